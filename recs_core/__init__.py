@@ -1,0 +1,8 @@
+"""What the models stand on. Only the names in `__all__` are public."""
+
+from recs_core.exports import on_demand
+
+__all__ = ["InputError", "Run", "Settings", "load_settings", "open_latest"]
+__getattr__ = on_demand(
+    __name__, InputError="errors", Run="runs", Settings="settings", load_settings="config", open_latest="runs"
+)

@@ -1,0 +1,92 @@
+"""The command line that every job shares, and its exit statuses."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+from pyspark.sql import SparkSession
+
+from recs_core import sample
+from recs_core.config import checked, load_settings, overridden
+from recs_core.console import log
+from recs_core.errors import InputError
+from recs_core.inputs.dataset import requested_period
+from recs_core.periods import Period
+from recs_core.settings import Settings
+from recs_core.spark.session import start_spark
+
+Job = Callable[[SparkSession, Settings, Period | None], object]
+
+_EPILOGUE = """\
+Without --config, the job runs on a small generated shop and writes under out/.
+
+A config to start from:
+
+  [events]
+  path = "logs/*.csv"        # CSV, JSON Lines or Parquet; or table = "db.events"
+  user = "customer_id"
+  item = "product_id"
+  time = "ordered_at"
+
+  [items]                    # optional, and [users] likewise
+  path = "products.csv"
+  id = "product_id"
+  label = "title"
+  categorical = ["brand"]    # also: multi, numeric, text, vector
+
+  [output]
+  path = "out"               # any Hadoop URI
+  top_n = 20
+
+docs/settings.md lists every setting.
+Exit status: 0 on success, 2 for a bad setting or bad input, 1 for anything else."""
+
+
+def run_job(name: str, description: str, job: Job, arguments: Sequence[str] | None = None) -> None:
+    flags = _parser(name, description).parse_args(arguments)
+    console = logging.StreamHandler(sys.stdout)
+    log.addHandler(console)
+    log.setLevel(logging.INFO)
+    try:
+        settings = _settings(flags.config, flags.set)
+        period = requested_period(flags.period, settings)
+        spark = start_spark(name)
+        sample.write_if_wanted(spark, settings)
+        job(spark, settings, period)
+    except InputError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    finally:
+        log.removeHandler(console)
+
+
+def _parser(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        name, description=description, epilog=_EPILOGUE, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--config", metavar="FILE", help="the settings, in TOML")
+    parser.add_argument(
+        "--period",
+        metavar="P",
+        help="a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the log's latest)",
+    )
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="override a setting, such as fire.rank=64; the value is TOML, or else plain text",
+    )
+    return parser
+
+
+def _settings(config: str | None, overrides: list[str]) -> Settings:
+    if config:
+        return load_settings(config, overrides)
+    given = overridden({}, overrides)
+    if any(override.startswith(("events.path=", "events.table=", "events=")) for override in overrides):
+        return checked(given)  # The user's own log, described by flags alone.
+    output = checked({"output": given.get("output", {})}).output.path
+    return checked(overridden(sample.config(output), overrides))

@@ -1,0 +1,54 @@
+"""What a person sees of a job: a line per step, with its sizes and seconds."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pyspark.sql import SparkSession
+
+from recs_core.spark.gateway import task_progress
+
+log = logging.getLogger("recs")
+_PROGRESS_SECONDS = 15
+
+
+@dataclass
+class Step:
+    summary: str = ""
+
+    def sizes(self, **counts: int) -> None:
+        self.summary = ", ".join(
+            f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count
+        )
+
+
+@dataclass
+class Steps:
+    """Times the steps of one run."""
+
+    spark: SparkSession
+    level: int = logging.INFO
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Step]:
+        step, started, finished = Step(), time.perf_counter(), threading.Event()
+        watcher = threading.Thread(target=self._show_progress, args=(name, started, finished), daemon=True)
+        watcher.start()
+        try:
+            yield step
+        finally:
+            finished.set()
+            watcher.join()
+        elapsed = time.perf_counter() - started
+        self.seconds[name] = round(self.seconds.get(name, 0) + elapsed, 2)
+        log.log(self.level, f"{name:<22}{elapsed:7.1f} s  {step.summary}".rstrip())
+
+    def _show_progress(self, name: str, started: float, finished: threading.Event) -> None:
+        while not finished.wait(_PROGRESS_SECONDS):
+            done, total = task_progress(self.spark)
+            tasks = f"{done} of {total} tasks" if total else "working"
+            log.log(self.level, f"  … {name:<18}{time.perf_counter() - started:7.0f} s  {tasks}")

@@ -1,0 +1,13 @@
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A bad setting or bad input. The message names the cause and the remedy; a job exits with status 2."""
+
+
+def choices(wrong: str, names: Iterable[str]) -> str:
+    """The names that do exist, led by the likeliest one."""
+    names = list(names)
+    guess = get_close_matches(wrong, names, n=1)
+    return (f"Did you mean {guess[0]!r}? " if guess else "") + f"There are: {', '.join(map(repr, names))}."

@@ -1,0 +1,104 @@
+"""The users table and the items table: one row per id, and the profiles of their features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import ELIGIBLE, FINGERPRINT, ID, LABEL, MEMBERS, REASON, ROW
+from recs_core.errors import InputError
+from recs_core.inputs import rejects
+from recs_core.inputs.features import feature_lists
+from recs_core.inputs.table import Table
+from recs_core.kernels.profiles import NO_PROFILES, Feature, Profiles, encode_profiles
+from recs_core.settings import EntitySettings, ItemSettings
+from recs_core.spark import gateway
+
+MAX_PROFILES = 5_000_000  # The driver holds their vectors.
+
+
+@dataclass(frozen=True)
+class Entities:
+    listed: DataFrame  # id, label, eligible, fingerprint
+    count: int
+    profiles: Profiles
+    rejected: DataFrame
+    rejected_counts: dict[str, int]
+    release: Callable[[], None]
+
+
+def read_entities(table: Table, ids: Column, settings: EntitySettings, max_rejected: float) -> Entities:
+    checked, features, checks = _parse(table, ids, settings)
+    lists = [feature.column for feature in features]
+    # Rejected rows fall into one group per reason, so a single pass serves the counts too.
+    by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
+        F.count("*").alias("rows"),
+        ((F.min(FINGERPRINT) != F.max(FINGERPRINT)) | (F.min(ELIGIBLE) != F.max(ELIGIBLE))).alias("disagree"),
+        *(F.min(name).alias(name) for name in (LABEL, ELIGIBLE, FINGERPRINT)),
+        *(F.first(name).alias(name) for name in lists),
+    )
+    by_id, release = gateway.pin(by_id, table.section)
+    survey = by_id.groupBy(REASON).agg(
+        F.count("*").alias("ids"),
+        F.sum("rows").alias("rows"),
+        F.min(F.when(F.col("disagree"), F.col(ID))).alias("disputed"),
+        F.approx_count_distinct(FINGERPRINT).alias("profiles"),
+    )
+    found = {row[REASON]: row for row in survey.collect()}
+    good = found.pop(None, None)
+    counts = {reason: row["rows"] for reason, row in sorted(found.items())}
+    rejected = rejects.rejected_rows(table, checked)
+    rejects.enforce(checks, counts, good["rows"] if good else 0, max_rejected, rejected)
+    if good is None:
+        raise InputError(f"[{table.section}] has no rows. Check its path and where, or remove the section.")
+    if good["disputed"] is not None:
+        raise InputError(
+            f"[{table.section}] lists {good['disputed']!r} more than once, with different values. "
+            f"Keep one row per id, for example with {table.section}.where."
+        )
+    if good["profiles"] > MAX_PROFILES:
+        raise InputError(
+            f"[{table.section}] has about {good['profiles']:,} distinct rows of features, and the limit is "
+            f"{MAX_PROFILES:,}. Leave out the columns that differ for almost every row."
+        )
+    usable = by_id.where(F.col(REASON).isNull())
+    listed = usable.select(ID, LABEL, ELIGIBLE, FINGERPRINT)
+    return Entities(listed, good["ids"], _profiles(usable, features), rejected, counts, release)
+
+
+def _parse(
+    table: Table, ids: Column, settings: EntitySettings
+) -> tuple[DataFrame, list[Feature], list[rejects.Check]]:
+    lists, feature_checks = feature_lists(table, settings)
+    label = table.column("label", settings.label) if settings.label else F.lit(None)
+    rule = settings.eligible if isinstance(settings, ItemSettings) else None
+    eligible = table.condition("eligible", rule) if rule else F.lit(True)
+    checks = [
+        rejects.malformed_check(table),
+        rejects.Check("no id", ids.isNull(), f"Leave such rows out with {table.section}.where."),
+        rejects.encoding_check(table, [ids.cast("string")]),
+        *feature_checks,
+    ]
+    parsed = table.frame.select(
+        ids.alias(ID),
+        label.cast("string").alias(LABEL),
+        F.when(~table.malformed, eligible).alias(ELIGIBLE),
+        *(column.alias(feature.column) for feature, column in lists.items()),
+        rejects.first_reason(checks).alias(REASON),
+        table.as_json().alias(ROW),
+    )
+    # The hash skips nulls, so a number between the columns keeps (a, null) apart from (null, a).
+    parts = [part for number, feature in enumerate(lists) for part in (F.lit(number), F.col(feature.column))]
+    return parsed.withColumn(FINGERPRINT, F.xxhash64(F.lit(0), *parts)), list(lists), checks
+
+
+def _profiles(usable: DataFrame, features: list[Feature]) -> Profiles:
+    if not features:
+        return NO_PROFILES
+    distinct = usable.groupBy(FINGERPRINT).agg(
+        F.count("*").alias(MEMBERS),
+        F.min(ID).alias(ID),
+        *(F.first(feature.column).alias(feature.column) for feature in features),
+    )
+    return encode_profiles(gateway.to_arrow(distinct), features)

@@ -1,0 +1,41 @@
+"""Ids are opaque. They keep their type, unless two tables can only agree on another."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import AtomicType, DataType, DoubleType, FloatType, IntegralType, LongType, StringType
+
+from recs_core.errors import InputError
+from recs_core.inputs.table import Table, try_cast
+
+_EXACT_BELOW = {FloatType(): 2**24, DoubleType(): 2**53}
+
+
+def id_column(table: Table, key: str, name: str) -> Column:
+    """The ids, with null for one that is missing or cannot be trusted."""
+    ids = table.column(key, name)
+    kind = table.type_of(ids)
+    if not isinstance(kind, AtomicType):
+        raise InputError(
+            f"{table.section}.{key} = {name!r} holds {kind.simpleString()}. Use numbers or text."
+        )
+    if kind in _EXACT_BELOW:  # pandas turns a column of integers into floats as soon as one is missing.
+        return F.when((F.abs(ids) < _EXACT_BELOW[kind]) & (ids == F.rint(ids)), ids.cast("long"))
+    return F.when(F.trim(ids) != "", ids) if isinstance(kind, StringType) else ids
+
+
+def shared_type(in_events: DataType, table: Table, listed: Column) -> DataType:
+    """The events' type if all of the table's ids fit it, or else one that holds both."""
+    in_table = table.type_of(listed)
+    if in_table == in_events or isinstance(in_events, StringType):
+        return in_events
+    ids = table.frame.select(listed.cast("string").alias("text")).dropna()
+    converted = try_cast("text", in_events.simpleString())
+    fits = ids.agg(F.count_distinct("text") == F.count_distinct(converted)).head(1)[0][0]
+    if fits:
+        return in_events
+    both_integers = isinstance(in_events, IntegralType) and isinstance(in_table, IntegralType)
+    return LongType() if both_integers else StringType()
+
+
+def as_type(ids: Column, table: Table, kind: DataType) -> Column:
+    return ids if table.type_of(ids) == kind else ids.cast("string").cast(kind)

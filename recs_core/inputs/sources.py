@@ -1,0 +1,93 @@
+"""Opening a file, folder, glob or catalog table with Spark's readers."""
+
+from pathlib import PurePosixPath
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from recs_core.errors import InputError
+from recs_core.inputs.table import MALFORMED, first_line, quoted
+from recs_core.periods import Period
+from recs_core.settings import Source
+from recs_core.spark.storage import Location
+
+_FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".orc": "orc",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+}
+_COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
+_CSV_OPTIONS = {
+    "escape": '"',  # As spreadsheets write it; Spark's own default is a backslash.
+    "multiline": True,
+    "enforceschema": False,  # Otherwise a file with its columns in another order is read by position.
+    "ignoreleadingwhitespace": True,
+    "ignoretrailingwhitespace": True,
+}
+
+
+def open_source(spark: SparkSession, section: str, source: Source, period: Period | None) -> DataFrame:
+    """All rows of the source. Text formats give text columns, so that ids stay as they were written."""
+    try:
+        if source.table:
+            return spark.read.options(**source.options).table(source.table)
+        if source.path:
+            return _open_files(spark, section, source, with_period(source.path, period))
+    except (PySparkException, Py4JJavaError) as error:
+        cause = first_line(error.java_exception if isinstance(error, Py4JJavaError) else error)
+        raise InputError(f"Cannot open [{section}] at {source.path or source.table}: {cause}") from None
+    raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
+
+
+def with_period(text: str, period: Period | None) -> str:
+    if period is None and "{period}" in text:
+        raise InputError(f"{text!r} depends on the period, so give --period.")
+    return text.replace("{period}", period.label) if period else text
+
+
+def _open_files(spark: SparkSession, section: str, source: Source, path: str) -> DataFrame:
+    location = Location.of(spark, path)
+    if (example := location.first_file()) is None:
+        raise InputError(f"{section}.path matches no file: {location}")
+    extension = _extension(example.name)
+    if not (form := source.format or _FORMATS.get(extension)):
+        raise InputError(
+            f"Set {section}.format, such as 'csv', 'json' or 'parquet': {example.name} does not say."
+        )
+    options = {key.lower(): value for key, value in source.options.items()}
+    if form.lower() == "csv":
+        if extension == ".tsv" and "delimiter" not in options:
+            options = {"sep": "\t"} | options
+        return _open_csv(spark, section, location.uri, source.columns, options)
+    if source.columns:
+        raise InputError(f"{section}.columns is for CSV files without a header; remove it.")
+    if form.lower() == "json":
+        options = {"columnnameofcorruptrecord": MALFORMED} | options
+    return spark.read.format(form).options(**options).load(location.uri)
+
+
+def _extension(name: str) -> str:
+    suffixes = [suffix for suffix in PurePosixPath(name.lower()).suffixes if suffix not in _COMPRESSED]
+    return suffixes[-1] if suffixes else ""
+
+
+def _open_csv(spark: SparkSession, section: str, uri: str, names: list[str] | None, given: dict) -> DataFrame:
+    options = _CSV_OPTIONS | {"header": names is None, "columnnameofcorruptrecord": MALFORMED} | given
+    found = spark.read.options(**options).csv(uri)
+    if not found.columns:
+        raise InputError(f"[{section}] is empty: {uri} has no rows.")
+    if names:
+        options["enforceschema"] = True
+    names = names or found.columns
+    schema = StructType([StructField(name, StringType()) for name in (*names, MALFORMED)])
+    rows = spark.read.options(**options).schema(schema).csv(uri)
+    # A spreadsheet saves an empty row as a line of separators.
+    return rows.where(F.coalesce(*map(quoted, names)).isNotNull())

@@ -1,0 +1,145 @@
+"""A user's table, and the columns and SQL that the settings pick from it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
+
+from recs_core.errors import InputError, choices
+
+MALFORMED = "_malformed"  # Holds the text of a line that the reader could not split into the columns.
+
+_QUOTED_OR_COMPARED_INTEGER = re.compile(
+    r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|->|<<|>>+)|([<>=]\s*-?\d{1,15})(?![\w.])"""
+)
+_READ_FAILURES = {
+    "CAST_INVALID_INPUT": "SQL in the settings met text that it cannot convert. "
+    "Write try_cast(column AS double), which gives null there.",
+    "CSV header does not conform": "The files must have the same columns in the same order.",
+    "Number of column in CSV header": "The files must have the same columns in the same order.",
+    "PARQUET_COLUMN_DATA_TYPE_MISMATCH": "The files must agree in their columns' types.",
+    "Parquet column cannot be converted": "The files must agree in their columns' types.",
+    "is not a Parquet file": "Remove that file, or set format.",
+    "Unexpected end of input stream": "A file is cut short. Deliver it again.",
+    "DATETIME_PATTERN": "Correct time_format: it takes Spark's patterns, such as 'd/M/yyyy H:mm'.",
+    "DIVIDE_BY_ZERO": "Write try_divide(a, b) in the settings' SQL.",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    section: str  # Where its settings are: events, users or items.
+    frame: DataFrame
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.frame.columns if name != MALFORMED]
+
+    @property
+    def malformed(self) -> Column:
+        return F.col(MALFORMED).isNotNull() if MALFORMED in self.frame.columns else F.lit(False)
+
+    def column(self, key: str, name: str) -> Column:
+        matches = self._matches(name)
+        if len(matches) != 1:
+            raise InputError(f"{self.section}.{key} = {name!r} names no single column. {self._advice(name)}")
+        return quoted(matches[0])
+
+    def expression(self, key: str, sql: str) -> Column:
+        """A column by its name, or else SQL."""
+        if self._matches(sql) or re.fullmatch(r"(?!true$|false$)[^\W\d]\w*", sql, re.IGNORECASE):
+            return self.column(key, sql)
+        try:
+            column = F.expr(_compare_as_decimals(sql))
+            self.type_of(column)
+        except AnalysisException as error:
+            cause = first_line(error).split(" Did you mean")[0]
+            raise InputError(f"{self.section}.{key} = {sql!r} fails: {cause} {self._advice(sql)}") from None
+        return column
+
+    def condition(self, key: str, sql: str) -> Column:
+        """A boolean, where null counts as false."""
+        column = self.expression(key, sql)
+        try:
+            self.type_of(column.cast("boolean"))
+        except AnalysisException:
+            raise InputError(f"{self.section}.{key} = {sql!r} must be true or false.") from None
+        return F.coalesce(column.cast("boolean"), F.lit(False))
+
+    def where(self, sql: str | None) -> "Table":
+        if sql is None:
+            return self
+        # A malformed row's fields mean nothing, so it goes on to be rejected.
+        keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
+        return replace(self, frame=self.frame.where(keep))
+
+    def type_of(self, column: Column) -> DataType:
+        return self.frame.select(column).schema[0].dataType
+
+    def as_json(self) -> Column:
+        """Each row as it came, for the table of rejected rows."""
+        fields = F.to_json(F.struct(*map(quoted, self.names)))
+        return F.coalesce(F.col(MALFORMED), fields) if MALFORMED in self.frame.columns else fields
+
+    def _matches(self, name: str) -> list[str]:
+        exact = [column for column in self.names if column == name]
+        return exact or [column for column in self.names if column.lower() == name.strip().lower()]
+
+    def _advice(self, wanted: str) -> str:
+        advice, header = choices(wanted, self.names), "".join(self.names)
+        if "\0" in header or "\ufffd" in header:
+            return f"The header is not UTF-8: set {self.section}.options.encoding, such as 'UTF-16'."
+        if separator := re.search(r"::|[;\t|,]", header):
+            return f"{advice} If the separator is {separator[0]!r}, set {self.section}.options.sep."
+        if MALFORMED in self.frame.columns:
+            return f"{advice} The first line must be the header; without one, set {self.section}.columns."
+        return advice
+
+
+def quoted(name: str) -> Column:
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def try_cast(column: str, to: str) -> Column:
+    """A column of ours as another type, or null. Spark 3.5 has this in SQL only."""
+    return F.expr(f"try_cast({column} AS {to})")
+
+
+def first_line(error: object) -> str:
+    return re.split(r"\n| SQLSTATE|; line \d", str(error).strip())[0].rstrip(";.") + "."
+
+
+@contextmanager
+def blaming_input(section: str) -> Iterator[None]:
+    """Turn the failures of a Spark job that bad input causes into a short message."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        trace = _with_causes(error)
+        for sign, remedy in _READ_FAILURES.items():
+            if found := re.search(
+                rf"[^\n]*{sign}[^\n]*(\n (Header|Schema)[^\n]*)*(\n(Expected|CSV file)[^\n]*)*", trace
+            ):
+                cause = re.split(r"(?:Exception|Error): ", " ".join(found[0].split()))[-1]
+                cause = re.split(r" Correct the value| SQLSTATE", cause)[0].rstrip(".")
+                raise InputError(f"Cannot read [{section}]: {cause}. {remedy}") from None
+        raise
+
+
+def _with_causes(error: BaseException | None) -> str:
+    if error is None:
+        return ""
+    return (
+        f"{error}\n{getattr(error, '_stackTrace', '')}\n{_with_causes(error.__cause__ or error.__context__)}"
+    )
+
+
+def _compare_as_decimals(sql: str) -> str:
+    """`price > 0` becomes `price > 0.0`: beside an integer, Spark would read a CSV's '0.85' as an integer."""
+    return _QUOTED_OR_COMPARED_INTEGER.sub(lambda found: found[1] or f"{found[2]}.0", sql)

@@ -1,0 +1,25 @@
+"""Between external ids, which live in Arrow arrays, and indices, which live in NumPy."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def sorted_unique(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return pc.unique(ids).drop_null().sort()
+
+
+def positions(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
+    """Where each id stands among the known ones, or −1."""
+    return np.array(pc.index_in(ids, value_set=known).fill_null(-1), np.int32)
+
+
+def take_or_null(ids: pa.Array, indices: np.ndarray) -> pa.Array:
+    """The ids at these indices, with a null for −1."""
+    return ids.take(pa.array(indices, mask=indices < 0))
+
+
+def flatten(lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """The values of all lists, each with the row that it came from."""
+    whole = lists.combine_chunks()
+    return pc.list_parent_indices(whole).to_numpy(), pc.list_flatten(whole)

@@ -1,0 +1,82 @@
+"""Writes the generated shop through Spark, at any size: python -m recs_core.sample --help"""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from recs_core.console import Steps
+from recs_core.kernels.shop import Shop, event_table, item_table, user_table
+from recs_core.kernels.sparse import chunks
+from recs_core.runs import writable_folder
+from recs_core.settings import Settings
+from recs_core.spark.packed import Packed
+from recs_core.spark.session import start_spark
+from recs_core.spark.storage import Location
+
+_FOLDER = "generated-shop"
+_EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the cluster.
+
+
+def config(output: str) -> dict[str, Any]:
+    """The settings of a job that was given none. conf/sample.toml is the same, with comments."""
+    folder = f"{output}/{_FOLDER}"
+    return {
+        "events": {"path": f"{folder}/events", "time": "time"},
+        "users": {"path": f"{folder}/users", "categorical": ["country"], "numeric": ["age"]},
+        "items": {
+            "path": f"{folder}/items",
+            "label": "title",
+            "categorical": ["category"],
+            "multi": {"tags": "|"},
+            "numeric": ["price"],
+            "text": ["title"],
+            "eligible": "in_stock",
+        },
+        "output": {"path": output},
+    }
+
+
+def write_if_wanted(spark: SparkSession, settings: Settings) -> None:
+    """Write the small shop if the settings read it and it is not there yet."""
+    if settings.events.path != config(settings.output.path)["events"]["path"]:
+        return
+    folder = writable_folder(spark, settings.output.path, _FOLDER)
+    if not (folder / "events" / "_SUCCESS").exists():
+        with Steps(spark).step("generate the sample") as step:
+            write_shop(folder, shop := Shop())
+            step.sizes(events=shop.events, users=shop.users, items=shop.items)
+
+
+def write_shop(folder: Location, shop: Shop) -> None:
+    groups = Packed.of_tasks(folder.spark, chunks(shop.users, shop.users * _EVENTS_PER_TASK // shop.events))
+    users = groups.to_rows(
+        lambda some: user_table(shop, some).to_batches(), "user long, country string, age long"
+    )
+    events = groups.to_rows(
+        lambda some: event_table(shop, some).to_batches(),
+        "user long, item long, time timestamp, device string",
+    )
+    (folder / "items").write_table(item_table(shop))
+    users.write.parquet((folder / "users").uri, mode="overwrite")
+    events.write.parquet((folder / "events").uri, mode="overwrite")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Write a generated shop's events, users and items as Parquet."
+    )
+    parser.add_argument("folder", help="a path or Hadoop URI")
+    for size in fields(Shop):
+        parser.add_argument(f"--{size.name}", type=int, default=size.default, help="default: %(default)s")
+    flags = vars(parser.parse_args())
+    folder, shop = flags.pop("folder"), Shop(**flags)
+    if min(shop.events, shop.users, shop.items) < 1 or shop.seed < 0:
+        parser.error("the sizes must be positive, and the seed not negative")
+    write_shop(Location.of(start_spark("generate a shop"), folder), shop)
+    print(f"Wrote {shop.events:,} events, {shop.users:,} users and {shop.items:,} items in {folder}")
+
+
+if __name__ == "__main__":
+    main()

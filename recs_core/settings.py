@@ -1,0 +1,137 @@
+"""Every setting, with its type and default. docs/settings.md says what each one does."""
+
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
+Weight = Annotated[float, Field(ge=0, le=1e6)]
+Days = Annotated[float, Field(gt=0)]
+Neighbours = Annotated[int, Field(ge=0, le=100_000)]
+PeriodLength = Literal["hour", "day", "week", "month", "year"]
+Repeats = Literal["log", "sum", "latest"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
+
+
+class Source(Section):
+    path: str | None = Field(None, min_length=1)
+    table: str | None = None
+    format: str | None = None
+    options: dict[str, str | bool | int | float] = {}
+    columns: list[str] | None = None
+    where: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.path and self.table:
+            raise ValueError("set path or table, not both")
+        return self
+
+
+class EventSettings(Source):
+    user: str = "user"
+    item: str = "item"
+    time: str | None = None
+    time_format: str | None = None
+    weight: str | None = None
+    repeats: Repeats = "log"
+    max_rejected: float = Field(0.05, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _format_has_a_column(self) -> Self:
+        if self.time_format and not self.time:
+            raise ValueError("time_format needs time, the name of the column that it describes")
+        return self
+
+
+class EntitySettings(Source):
+    id: str
+    label: str | None = None
+    categorical: list[str] = []
+    multi: dict[str, str] = {}
+    numeric: list[str] = []
+    text: list[str] = []
+    vector: list[str] = []
+
+    @property
+    def features(self) -> list[str]:
+        return [*self.categorical, *self.multi, *self.numeric, *self.text, *self.vector]
+
+    @model_validator(mode="after")
+    def _features_are_distinct(self) -> Self:
+        if repeated := [name for name in self.features if self.features.count(name) > 1]:
+            raise ValueError(f"{repeated[0]!r} is listed as a feature twice; keep one")
+        return self
+
+
+class UserSettings(EntitySettings):
+    id: str = "user"
+
+
+class ItemSettings(EntitySettings):
+    id: str = "item"
+    eligible: str | None = None
+
+
+class PeriodSettings(Section):
+    length: PeriodLength = "month"
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("use a zone's IANA name, such as 'UTC' or 'Europe/London'") from None
+        return name
+
+
+class OutputSettings(Section):
+    path: str = Field("out", min_length=1)
+    top_n: int = Field(20, ge=1, le=10_000)
+    exclude_seen: bool = True
+    keep_runs: int = Field(3, ge=1)
+
+
+class UserSide(Section):
+    weight: Weight = 0.2
+    threshold: float = Field(0.6, ge=0, le=1)
+    neighbours: Neighbours = 300
+    coefficients: list[Finite] = Field([0, 1], min_length=1)
+
+
+class ItemSide(UserSide):
+    threshold: float = Field(0.55, ge=0, le=1)
+
+
+class FireSettings(Section):
+    half_life_days: Days = 15
+    decay: Literal["exponential", "linear"] = "exponential"
+    rank: int = Field(128, ge=1, le=2048)
+    svd_passes: int = Field(3, ge=1)
+    neighbours: Neighbours = 300
+    low_pass: Weight = 0.3
+    history_weight: Weight = 1.0
+    trend_weight: Weight = 0.2
+    trend_power: float = Field(0.25, ge=0, le=10)
+    trend_half_life_days: Days = 7
+    blend: Literal["scaled", "raw"] = "scaled"
+    user_side: UserSide = UserSide()
+    item_side: ItemSide = ItemSide()
+
+
+class Settings(Section):
+    """A whole config. Sections may be given as dicts: `Settings(fire={"rank": 64})`."""
+
+    seed: int = Field(0, ge=0)
+    events: EventSettings = EventSettings()
+    users: UserSettings | None = None
+    items: ItemSettings | None = None
+    period: PeriodSettings = PeriodSettings()
+    output: OutputSettings = OutputSettings()
+    fire: FireSettings = FireSettings()

@@ -1,0 +1,1 @@
+"""How we use Spark: the session, packed blocks, shipped arrays and Hadoop paths."""

@@ -1,0 +1,178 @@
+"""Blocks of arrays as a DataFrame: one numbered part per partition, each part one Python value.
+
+Rows are packed once. From then on Spark moves a few large binary cells, and every function runs in
+`mapInArrow` on whole arrays. Consecutive `map` calls fuse into one trip to Python. Nothing here depends on
+the order in which tasks finish, so a rerun or a retried task gives the same sums.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from math import ceil
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from recs_core.kernels.sparse import chunks
+from recs_core.spark import gateway
+from recs_core.spark.shipping import Shipped, ship
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+RESULT_BYTES = 64 << 20  # What one Spark job may bring back to a driver with the default 1 GB heap.
+_PARCEL = "address int, sender int, payload binary"
+
+
+@dataclass(frozen=True)
+class Packed(Generic[T]):
+    frame: DataFrame
+    parts: int
+    unpack: Callable[[pa.Table], T]  # From a partition's rows to its value.
+    release: Callable[[], None] = field(default=lambda: None)
+
+    @staticmethod
+    def of_rows(frame: DataFrame, key: str, parts: int) -> "Packed[pa.Table]":
+        """The rows, with all those of one key in one part."""
+        return Packed(frame.repartition(parts, key), parts, lambda rows: rows)
+
+    @staticmethod
+    def of_tasks(spark: SparkSession, tasks: list[U]) -> "Packed[U]":
+        """A part for each of these small values."""
+        numbers = spark.range(0, len(tasks), 1, len(tasks))
+        return Packed(numbers, len(tasks), lambda rows: tasks[rows["id"][0].as_py()])
+
+    @property
+    def spark(self) -> SparkSession:
+        return self.frame.sparkSession
+
+    def ship(self, value: U) -> Shipped[U]:
+        return ship(self.spark, value)
+
+    def map(self, function: Callable[[T], U]) -> "Packed[U]":
+        unpack = self.unpack
+        return Packed(self.frame, self.parts, lambda rows: function(unpack(rows)))
+
+    def numbered(self) -> "Packed[tuple[int, T]]":
+        return self.map(lambda value: (_this_part(), value))
+
+    def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "Packed[list[U]]":
+        """Each part sends messages to numbered parts, which get them in the senders' order."""
+        return Packed(self._parcels(parts, send).repartition(parts, "address"), parts, _open_parcels)
+
+    def with_messages(self, messages: "Packed[list[tuple[int, U]]]") -> "Packed[tuple[T, list[U]]]":
+        """Each part, with the messages that are addressed to its number."""
+        # First in the union, so that its partitions keep their numbers and its parcels sort first.
+        own = self._parcels(self.parts, lambda value: [(_this_part(), value)], sender=-1)
+        both = own.union(messages._parcels(self.parts, iter)).repartition(self.parts, "address")
+        return Packed(both, self.parts, _open_parcels).map(lambda mail: (mail[0], mail[1:]))
+
+    def pin(self, name: str) -> "Packed[T]":
+        """Keep the values on the executors from their first use until `release`."""
+        frame, release = gateway.pin(self._sealed(), name)
+        return Packed(frame, self.parts, lambda rows: _open_parcels(rows)[0], release)
+
+    def collect(self, size: float = 0) -> Iterator[T]:
+        """The values in order. If their `size` in bytes is large, they arrive one at a time."""
+        if size <= RESULT_BYTES:
+            yield from (pickle.loads(row.payload) for row in self._sealed().collect())
+            return
+        frame, release = gateway.pin(self._sealed(), "results on their way to the driver")
+        frame.count()  # The iterator alone would compute the parts one by one.
+        yield from (pickle.loads(row.payload) for row in frame.toLocalIterator())
+        release()
+
+    def sum(self: "Packed[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
+        """Add up arrays of one shape. Large ones are added by range of rows, on the executors."""
+        size = int(np.prod(shape)) * itemsize
+        if size * self.parts <= RESULT_BYTES:
+            return _add(self.collect())
+        ranges = chunks(shape[0], ceil(shape[0] / part_count(self.spark, size * self.parts, RESULT_BYTES)))
+        pieces = self.route(len(ranges), lambda array: enumerate(array[rows] for rows in ranges))
+        return np.concatenate(list(pieces.map(_add).collect(size)))
+
+    def to_rows(
+        self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
+    ) -> DataFrame:
+        unpack = self.unpack
+
+        def run(incoming: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            if received := [batch for batch in incoming if len(batch)]:
+                yield from batches(unpack(pa.Table.from_batches(received)))
+
+        return self.frame.mapInArrow(run, schema)
+
+    def _sealed(self) -> DataFrame:
+        return self._parcels(1, lambda value: [(0, value)])
+
+    def _parcels(
+        self, parts: int, send: Callable[[T], Iterable[tuple[int, Any]]], sender: int = 0
+    ) -> DataFrame:
+        addresses = partition_addresses(parts)
+
+        def parcels(value: T) -> Iterator[pa.RecordBatch]:
+            for part, message in send(value):
+                yield pa.RecordBatch.from_pydict(
+                    {
+                        "address": pa.array([addresses[part]], pa.int32()),
+                        "sender": pa.array([sender or _this_part()], pa.int32()),
+                        "payload": pa.array([pickle.dumps(message, protocol=5)], pa.binary()),
+                    }
+                )
+
+        return self.to_rows(parcels, _PARCEL)
+
+
+def part_count(spark: SparkSession, size: float, part_size: float) -> int:
+    """Enough parts for none to pass `part_size`, in whole waves of tasks."""
+    slots = gateway.parallelism(spark)
+    return slots * max(1, ceil(size / part_size / slots))
+
+
+def partition_addresses(parts: int) -> list[int]:
+    """For each partition, an integer that `repartition(parts, column)` sends there.
+
+    The part numbers themselves would collide, leaving one task with two parts and another with none.
+    """
+    for tries in (parts << doubling for doubling in count(3)):
+        _, first = np.unique(_spark_hash(np.arange(tries, dtype=np.uint32)) % parts, return_index=True)
+        if len(first) == parts:
+            break
+    return first.tolist()
+
+
+def _spark_hash(numbers: np.ndarray) -> np.ndarray:
+    """Spark's `hash` of an int column: 32-bit MurmurHash3 with seed 42."""
+
+    def rotated(words: np.ndarray, by: int) -> np.ndarray:
+        return (words << by) | (words >> (32 - by))
+
+    state = rotated(numbers * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593) ^ np.uint32(42)
+    state = (rotated(state, 13) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ (state >> shift)) * np.uint32(factor)
+    return state.view(np.int32)
+
+
+def _this_part() -> int:
+    task = TaskContext.get()
+    assert task is not None
+    return task.partitionId()
+
+
+def _open_parcels(rows: pa.Table) -> list[Any]:
+    payloads = rows["payload"]
+    in_order = np.argsort(rows["sender"].to_numpy(), kind="stable")
+    return [pickle.loads(payloads[int(index)].as_buffer()) for index in in_order]
+
+
+def _add(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    total, *rest = arrays
+    for array in rest:
+        total += array
+    return total

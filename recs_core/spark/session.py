@@ -1,0 +1,67 @@
+"""Starting Spark, and the SQL options that reading relies on."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from recs_core.errors import InputError
+
+# Each gives way to a --conf of the same name.
+_DEFAULTS = {
+    "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
+    "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+}
+
+
+def start_spark(name: str) -> SparkSession:
+    if running := SparkSession.getActiveSession():
+        return running
+    _require_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    SparkContext._ensure_initialized()  # Only then does SparkConf see what spark-submit was given.
+    conf = SparkConf()
+    for key, value in _DEFAULTS.items():
+        conf.setIfMissing(key, value)
+    for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
+        logging.getLogger(logger).disabled = True
+    return SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
+
+
+@contextmanager
+def reading_options(spark: SparkSession, timezone: str) -> Iterator[None]:
+    """Make Spark 3.5 and 4 read alike, and then give a notebook its own options back."""
+    options = {
+        "spark.sql.session.timeZone": timezone,
+        "spark.sql.ansi.enabled": "true",  # Otherwise '0.5' is silently read as the integer 0.
+        "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+        "spark.sql.legacy.javaCharsets": "true",
+        "spark.sql.csv.parser.columnPruning.enabled": "false",  # Pruning hides rows with too many fields.
+    }
+    previous = {key: spark.conf.get(key, None) for key in options}
+    for key, value in options.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, was in previous.items():
+            if was is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, was)
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
+        raise InputError(
+            "Spark needs Java 17 or 21, and none was found in JAVA_HOME or on PATH. "
+            "Install it: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."
+        )

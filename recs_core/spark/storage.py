@@ -1,0 +1,126 @@
+"""Files and folders at any Hadoop URI."""
+
+import json
+import tempfile
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from recs_core.spark import gateway
+
+# Stores with real folders, where a file can be seen half written. An object store shows a new object whole.
+_RENAMING_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs", "abfs", "abfss"}
+
+
+@dataclass(frozen=True)
+class Location:
+    spark: SparkSession
+    filesystem: Any
+    path: Any
+
+    @staticmethod
+    def of(spark: SparkSession, uri: str) -> "Location":
+        path = _hadoop(spark).Path(uri)
+        filesystem = path.getFileSystem(gateway.hadoop_configuration(spark))
+        if filesystem.getUri().getScheme() == "file":
+            # The checksumming wrapper's .crc files go stale when a file is replaced.
+            filesystem = filesystem.getRawFileSystem()
+        return Location(spark, filesystem, filesystem.makeQualified(path))
+
+    def __truediv__(self, name: str) -> "Location":
+        return self._at(_hadoop(self.spark).Path(self.path, name))
+
+    def __str__(self) -> str:
+        return self.uri.removeprefix("file:")
+
+    @property
+    def uri(self) -> str:
+        return self.path.toString()
+
+    @property
+    def name(self) -> str:
+        return self.path.getName()
+
+    def exists(self) -> bool:
+        return self.filesystem.exists(self.path)
+
+    def children(self) -> list["Location"]:
+        return [self._at(status.getPath()) for status in self.filesystem.listStatus(self.path)]
+
+    def first_file(self) -> "Location | None":
+        """A data file that this path, folder or glob covers."""
+        pending = list(self.filesystem.globStatus(self.path) or [])
+        while pending:
+            status = pending.pop()
+            name = status.getPath().getName()
+            if name.startswith((".", "_")) and "=" not in name:  # Spark skips these too.
+                continue
+            if status.isFile():
+                return self._at(status.getPath())
+            pending += self.filesystem.listStatus(status.getPath())
+        return None
+
+    def make_folder(self) -> bool:
+        return self.filesystem.mkdirs(self.path)
+
+    def delete(self) -> None:
+        self.filesystem.delete(self.path, True)
+
+    def read_json(self) -> Any:
+        stream = self.filesystem.open(self.path)
+        try:
+            return json.loads(
+                bytes(gateway.jvm(self.spark).org.apache.commons.io.IOUtils.toByteArray(stream))
+            )
+        finally:
+            stream.close()
+
+    def write_text(self, text: str) -> None:
+        stream = self.filesystem.create(self.path, True)
+        try:
+            stream.write(text.encode())
+        finally:
+            stream.close()
+
+    def replace_json(self, value: Any) -> None:
+        """A reader sees the old file or the new one, whole."""
+        text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+        scheme = self.filesystem.getUri().getScheme()
+        if scheme != "file" and scheme not in _RENAMING_SCHEMES:
+            self.write_text(text)
+            return
+        draft = self._at(self.path.getParent()) / f".{self.name}.{uuid.uuid4().hex}"
+        draft.write_text(text)
+        if scheme != "file":
+            self._rename_over(draft)
+        elif not self.filesystem.rename(draft.path, self.path):  # On a local disk, FileContext deletes first.
+            raise OSError(f"Cannot replace {self}.")
+
+    def write_table(self, table: pa.Table) -> None:
+        """Write a table that the driver holds as a Parquet folder, with no Spark job."""
+        with tempfile.TemporaryDirectory() as folder:
+            local = Path(folder, "part-00000.parquet")
+            pq.write_table(table, local)
+            self.make_folder()
+            source = _hadoop(self.spark).Path(local.as_uri())
+            self.filesystem.copyFromLocalFile(False, True, source, (self / local.name).path)
+
+    def _rename_over(self, draft: "Location") -> None:
+        hadoop = _hadoop(self.spark)
+        option = getattr(hadoop, "Options$Rename")
+        overwrite = gateway.context(self.spark)._gateway.new_array(option, 1)  # type: ignore[union-attr]
+        overwrite[0] = option.OVERWRITE
+        files = hadoop.FileContext.getFileContext(self.path.toUri(), gateway.hadoop_configuration(self.spark))
+        files.rename(draft.path, self.path, overwrite)
+
+    def _at(self, path: Any) -> "Location":
+        return Location(self.spark, self.filesystem, path)
+
+
+def _hadoop(spark: SparkSession) -> Any:
+    return gateway.jvm(spark).org.apache.hadoop.fs
