@@ -69,7 +69,7 @@ def _parser(name: str, description: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--period",
         metavar="P",
-        help="a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the log's latest)",
+        help="a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the latest)",
     )
     parser.add_argument(
         "--set",

@@ -76,7 +76,8 @@ def _parse(
         F.when(table.malformed, True).alias(MALFORMED),
         table.as_json().alias(ROW),
     )
-    time, time_checks = F.lit(ALL.start).cast("long"), []
+    time = F.lit(ALL.start).cast("long")
+    time_checks: list[Check] = []
     if settings.time:
         time, time_checks = parse_time("raw_time", table.type_of(raw_time), settings.time_format)
     weight = try_cast("raw_weight", "double")
@@ -108,7 +109,7 @@ def _period_with_events(period: Period | None, latest: int | None, settings: Set
     found = period_at(latest, settings.period)
     if period and period != found:
         raise InputError(
-            f"Period {period.label} has no events. The latest before it is from {moment(latest):%Y-%m-%d %H:%M} "
-            f"UTC: deliver the missing events, or use --period {found.label}."
+            f"Period {period.label} has no events. The latest before it is from "
+            f"{moment(latest):%Y-%m-%d %H:%M} UTC: deliver the missing events, or use --period {found.label}."
         )
     return found

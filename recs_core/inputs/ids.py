@@ -7,7 +7,7 @@ from pyspark.sql.types import AtomicType, DataType, DoubleType, FloatType, Integ
 from recs_core.errors import InputError
 from recs_core.inputs.table import Table, try_cast
 
-_EXACT_BELOW = {FloatType(): 2**24, DoubleType(): 2**53}
+_EXACT_BELOW: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
 
 
 def id_column(table: Table, key: str, name: str) -> Column:

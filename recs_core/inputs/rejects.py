@@ -51,6 +51,6 @@ def enforce(
     allowance = "" if fatal else f", and events.max_rejected allows {limit:.1%}"
     reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
     raise InputError(
-        f"{unusable:,} of {unusable + usable:,} rows in [{example[TABLE]}] are unusable{allowance} ({reasons}).\n"
-        f"For example: {example[ROW][:300]}\n{worst.remedy}"
+        f"{unusable:,} of {unusable + usable:,} rows in [{example[TABLE]}] are unusable{allowance} "
+        f"({reasons}).\nFor example: {example[ROW][:300]}\n{worst.remedy}"
     )

@@ -1,6 +1,7 @@
 """Opening a file, folder, glob or catalog table with Spark's readers."""
 
 from pathlib import PurePosixPath
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -25,7 +26,7 @@ _FORMATS = {
     ".ndjson": "json",
 }
 _COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
-_CSV_OPTIONS = {
+_CSV_OPTIONS: dict[str, Any] = {
     "escape": '"',  # As spreadsheets write it; Spark's own default is a backslash.
     "multiline": True,
     "enforceschema": False,  # Otherwise a file with its columns in another order is read by position.

@@ -44,7 +44,7 @@ class ProfileIndex:
 
 @dataclass(frozen=True)
 class Profiles:
-    """Numbered by their smallest member, so that a tie that goes to the smaller index goes to the smaller id."""
+    """Numbered by their smallest member, so that the smaller index is also the smaller id."""
 
     members: np.ndarray
     fields: list[SparseField]

@@ -48,9 +48,9 @@ class Csr(NamedTuple):
 
 def csr(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> Csr:
     return Csr(
-        np.require(starts, np.int64, "CW"),
-        np.require(columns, np.int32, "CW"),
-        np.require(values, np.float32, "CW"),
+        np.require(starts, np.int64, ["C", "W"]),
+        np.require(columns, np.int32, ["C", "W"]),
+        np.require(values, np.float32, ["C", "W"]),
         int(width),
     )
 

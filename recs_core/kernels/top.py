@@ -23,7 +23,7 @@ def by_priority(allowed: np.ndarray, priority: np.ndarray) -> Candidates:
 
 def top(scores: np.ndarray, candidates: Candidates, count: int) -> np.ndarray:
     best = np.empty(count, np.int32)
-    return best[: select_top(np.require(scores, np.float32, "CW"), candidates, best)]
+    return best[: select_top(np.require(scores, np.float32, ["C", "W"]), candidates, best)]
 
 
 @kernel

@@ -69,5 +69,5 @@ def pin(frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
 
 def to_arrow(frame: DataFrame) -> pa.Table:
     """Collect a frame that is known to be small. Spark 3.5 has no `toArrow`."""
-    batches = frame._collect_as_arrow()
+    batches = frame._collect_as_arrow()  # type: ignore[operator]
     return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()

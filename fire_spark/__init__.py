@@ -1,0 +1,6 @@
+"""FIRE: time-decayed graph filters with side information (Xia et al., WWW 2022)."""
+
+from recs_core.exports import on_demand
+
+__all__ = ["FireModel", "fit"]
+__getattr__ = on_demand(__name__, FireModel="model", fit="model")

@@ -1,0 +1,99 @@
+"""The steps that make the history filter: W, its co-occurrence graph G and its singular vectors V."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fire_spark.kernels.matrix import MatrixBlock, decayed_matrix, normalised
+from fire_spark.kernels.products import cut_product
+from fire_spark.kernels.subspace import gram_times, leading_directions
+from recs_core.errors import InputError
+from recs_core.inputs.dataset import Dataset
+from recs_core.kernels import sparse
+from recs_core.kernels.sparse import Csr
+from recs_core.settings import Settings
+from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
+
+MAX_GRAPH_ENTRIES = 2_000_000_000  # The driver and each machine hold the graph, at 8 bytes an entry.
+_ENTRIES_PER_ITEM_BLOCK = 5_000_000
+_OVERSAMPLING = 32
+
+
+@dataclass(frozen=True)
+class Interactions:
+    blocks: Packed[MatrixBlock]
+    degrees: np.ndarray  # D_I
+    users: np.ndarray  # How many each item has.
+    reach: np.ndarray  # Per item, the entries of all its users: the work of summing its row of G.
+
+
+def interactions(data: Dataset, settings: Settings) -> Interactions:
+    period, fire, repeats = data.period, settings.fire, settings.events.repeats
+    blocks = data.blocks.map(lambda block: decayed_matrix(block, period, fire, repeats)).pin("W by user")
+
+    def item_totals(block: MatrixBlock) -> np.ndarray:
+        weights = block.weights
+        per_entry = (weights.values, np.ones(len(weights.values)), np.diff(weights.starts)[weights.rows])
+        return np.stack(
+            [np.bincount(weights.columns, x, weights.width) for x in per_entry], axis=1, dtype=float
+        )
+
+    degrees, users, reach = blocks.map(item_totals).sum((len(data.catalogue), 3)).T.copy()
+    return Interactions(blocks, degrees, users, reach)
+
+
+def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
+    """G = NᵀN, each row cut to its largest entries.
+
+    A user's row goes once to every block of items that it touches. With items {0, 1} and {2, 3} as blocks,
+    the row {0, 1} goes to the first alone and {1, 3} to both. A block can then sum its rows of G whole.
+    """
+    count = len(matrix.degrees)
+    row_sizes = np.minimum(matrix.reach, min(neighbours or count, count))
+    if row_sizes.sum() > MAX_GRAPH_ENTRIES:
+        raise InputError(
+            f"The co-occurrence graph could have {row_sizes.sum():,.0f} entries, and the limit is "
+            f"{MAX_GRAPH_ENTRIES:,}. Set fire.neighbours to at most {MAX_GRAPH_ENTRIES // count}, and not 0."
+        )
+    load = matrix.users / _ENTRIES_PER_ITEM_BLOCK + 8 * row_sizes / RESULT_BYTES
+    work = matrix.reach / matrix.reach.sum() + load / load.sum()
+    ranges = sparse.even_ranges(work, part_count(matrix.blocks.spark, load.sum(), 1))
+    degrees = matrix.blocks.ship(matrix.degrees)
+
+    def to_item_blocks(block: MatrixBlock) -> Iterator[tuple[int, Csr]]:
+        rows = normalised(block.weights, degrees.open())
+        owners = rows.rows
+        for part, items in enumerate(ranges):
+            touches = np.zeros(rows.height, bool)
+            touches[owners[(rows.columns >= items.start) & (rows.columns < items.stop)]] = True
+            yield part, rows.take(np.flatnonzero(touches))
+
+    def graph_rows(received: tuple[int, list[Csr]]) -> Csr:
+        rows = sparse.stack(received[1])
+        return cut_product(sparse.from_scipy(rows.scipy()[:, ranges[received[0]]].T), rows, keep=neighbours)
+
+    item_blocks = matrix.blocks.route(len(ranges), to_item_blocks).numbered()
+    return sparse.stack(item_blocks.map(graph_rows).collect(8 * row_sizes.sum()))
+
+
+def singular_vectors(matrix: Interactions, rank: int, passes: int, seed: int) -> np.ndarray:
+    """V, by randomized subspace iteration. It has fewer than `rank` columns if N has a lower rank."""
+    count = len(matrix.degrees)
+    basis = np.random.default_rng(seed).standard_normal((count, min(rank + _OVERSAMPLING, count)), np.float32)
+    basis = (
+        leading_directions(basis) if count < 4 * basis.shape[1] else basis
+    )  # A tall one is nearly orthogonal.
+    for _ in range(passes):
+        basis = leading_directions(_gram_times(matrix, basis))
+    return np.ascontiguousarray(basis[:, :rank])
+
+
+def _gram_times(matrix: Interactions, basis: np.ndarray) -> np.ndarray:
+    shipped = matrix.blocks.ship((matrix.degrees, basis))
+
+    def partial(block: MatrixBlock) -> np.ndarray:
+        degrees, vectors = shipped.open()
+        return gram_times(normalised(block.weights, degrees), vectors)
+
+    return matrix.blocks.map(partial).sum(basis.shape, basis.itemsize)

@@ -1,0 +1,1 @@
+"""FIRE's numerics on arrays. Nothing here imports Spark."""

@@ -1,0 +1,109 @@
+"""Sparse products that are cut row by row, so that the whole product never exists."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recs_core.kernels import sparse
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr
+from recs_core.kernels.top import drain, new_heap, offer
+
+CHUNK_CELLS = 1 << 22
+_SMALLEST = float(np.finfo(np.float32).tiny)
+
+
+class Cut(NamedTuple):
+    keep: int  # The largest entries of each row; ties go to the smaller column.
+    floor: float  # Smaller entries are dropped first.
+    diagonal: int  # Row r always keeps column `diagonal + r`, if it passes the floor. Negative: no such rule.
+
+
+def cut_product(
+    left: Csr,
+    right: Csr,
+    keep: int,
+    floor: float = 0,
+    scales: tuple[np.ndarray, np.ndarray] | None = None,
+    dense: tuple[np.ndarray, np.ndarray] | None = None,
+    diagonal: int | None = None,
+) -> Csr:
+    """The `keep` largest positive entries (0: all) in each row of `left · right + dense[0] · dense[1]ᵀ`.
+
+    `scales` multiply the rows and the columns before the cut.
+    """
+    keep = min(keep or right.width, right.width)
+    row_scales, column_scales = scales or (np.ones(left.height), np.ones(right.width))
+    parts = []
+    for rows in sparse.chunks(left.height, CHUNK_CELLS // (right.width if dense else keep)):
+        addend = dense[0][rows] @ dense[1].T if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
+        cut = Cut(keep, max(float(floor), _SMALLEST), -1 if diagonal is None else diagonal + rows.start)
+        some = left._replace(starts=left.starts[rows.start : rows.stop + 1])
+        parts.append(
+            sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
+        )
+    return sparse.stack(parts)
+
+
+@kernel
+def _cut_rows(
+    left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: Cut
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    height = len(left.starts) - 1
+    starts = np.zeros(height + 1, np.int64)
+    columns, values = np.empty(height * cut.keep, np.int32), np.empty(height * cut.keep, np.float32)
+    # Summed in float64 and compared in float32, so that equal entries tie whatever the order of the sum.
+    sums, cells = np.zeros(right.width), np.zeros(right.width, np.float32)
+    touched, is_touched = np.empty(right.width + 1, np.int32), np.zeros(right.width, np.bool_)
+    for row in range(height):
+        count = _add_row(left, right, row, sums, touched, is_touched)
+        if addend.shape[1]:
+            count = right.width
+            for column in range(count):
+                touched[column] = column
+                sums[column] += addend[row, column]
+        passed = 0
+        for place in range(count):
+            column = touched[place]
+            cells[column] = sums[column] * row_scales[row] * column_scales[column]
+            sums[column], is_touched[column] = 0, False
+            touched[passed] = column
+            passed += cells[column] >= cut.floor
+        kept = touched[:passed]
+        if passed > cut.keep:
+            kept = _largest(cells, kept, cut.keep, cut.diagonal + row if cut.diagonal >= 0 else -1)
+        for place, column in enumerate(kept):
+            columns[starts[row] + place], values[starts[row] + place] = column, cells[column]
+        starts[row + 1] = starts[row] + len(kept)
+    return starts, columns[: starts[-1]].copy(), values[: starts[-1]].copy()
+
+
+@kernel
+def _add_row(
+    left: Csr, right: Csr, row: int, sums: np.ndarray, touched: np.ndarray, is_touched: np.ndarray
+) -> int:
+    count = 0
+    for entry in range(left.starts[row], left.starts[row + 1]):
+        middle, factor = left.columns[entry], np.float64(left.values[entry])
+        for other in range(np.uint64(right.starts[middle]), np.uint64(right.starts[middle + 1])):
+            column = np.uint32(right.columns[other])
+            sums[column] += factor * right.values[other]
+            # Without a branch, which would be mispredicted half of the time.
+            touched[np.uint32(count)] = column
+            count += not is_touched[column]
+            is_touched[column] = True
+    return count
+
+
+@kernel
+def _largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
+    keys, best = new_heap(keep), np.zeros(keep, np.int32)
+    bar = np.float32(0)
+    for place, column in enumerate(columns):
+        if column == favoured:
+            offer(keys, best, np.float32(np.inf), column, column)
+        elif cells[column] >= bar:
+            offer(keys, best, cells[column], column, column)
+            if place >= keep and best[0] != favoured:
+                bar = cells[best[0]]
+    return best[: drain(keys, best)]

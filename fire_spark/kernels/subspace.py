@@ -1,0 +1,44 @@
+"""The two halves of a pass of subspace iteration: one for a block of users, one for the driver."""
+
+import numpy as np
+
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr, chunks
+
+_ROWS_AT_ONCE = 16_384
+_NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
+
+
+@kernel
+def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
+    """Nᵀ(N Q), a row of N at a time."""
+    product = np.zeros_like(basis)
+    projected = np.empty(basis.shape[1], np.float32)
+    for row in range(len(matrix.starts) - 1):
+        projected[:] = 0
+        for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+            value, source = matrix.values[entry], basis[matrix.columns[entry]]
+            for k in range(len(projected)):
+                projected[k] += value * source[k]
+        for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+            value, target = matrix.values[entry], product[matrix.columns[entry]]
+            for k in range(len(projected)):
+                target[k] += value * projected[k]
+    return product
+
+
+def leading_directions(vectors: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the columns' span, strongest first.
+
+    Each row of the result is a multiple of its own row alone. A QR would leave noise in the rows of faint
+    items, and D_I^−½ would then magnify it.
+    """
+    pieces = chunks(len(vectors), _ROWS_AT_ONCE)
+    gram = np.zeros((vectors.shape[1], vectors.shape[1]))
+    for rows in pieces:
+        exact = vectors[rows].astype(float)
+        gram += exact.T @ exact
+    squares, rotation = np.linalg.eigh(gram)
+    real = np.flatnonzero(squares > _NOISE**2 * squares.max(initial=0))[::-1]
+    mixing = rotation[:, real] / np.sqrt(squares[real])
+    return np.concatenate([(vectors[rows] @ mixing).astype(np.float32) for rows in pieces])

@@ -1,0 +1,108 @@
+"""The steps that make the side filters, and that bring each user block its neighbours' histories."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from fire_spark.history import MAX_GRAPH_ENTRIES
+from fire_spark.kernels.matrix import MatrixBlock
+from fire_spark.kernels.scoring import Neighbourhood, no_neighbours
+from fire_spark.kernels.similarity import SideFilter, cosines, normalised_similarity, polynomial, vectors_of
+from recs_core.errors import InputError
+from recs_core.kernels import sparse
+from recs_core.kernels.profiles import Profiles
+from recs_core.kernels.sparse import Csr
+from recs_core.settings import UserSide
+from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
+from recs_core.spark.shipping import ship
+
+
+def side_filter(spark: SparkSession, profiles: Profiles, side: UserSide, key: str) -> SideFilter:
+    """Ŝ = Σ coefficients[k] · S̃^k."""
+    count, members = len(profiles), profiles.members
+    identity, coefficients = float(side.coefficients[0]), list(np.trim_zeros(side.coefficients, "b"))
+    if not count or len(coefficients) < 2:
+        return SideFilter(identity, sparse.empty(count, count))
+
+    tasks, size = _row_ranges(spark, np.full(count, min(side.neighbours or count, count)), key)
+    vectors = ship(spark, vectors_of(profiles))
+    similar = tasks.map(lambda rows: cosines(vectors.open(), rows, side.threshold, side.neighbours))
+    normal = normalised_similarity(sparse.stack(similar.collect(size)), members)
+    if len(coefficients) == 2:
+        return SideFilter(identity, normal.with_values(coefficients[1] * normal.values))
+
+    links, reach = normal.with_values(np.ones(len(normal.values))).scipy(), np.ones(count)
+    for _ in coefficients[1:]:
+        reach = np.minimum(links @ reach, count)
+    tasks, size = _row_ranges(spark, reach, key)
+    shipped = ship(spark, (normal, members))
+    powers = tasks.map(lambda rows: polynomial(shipped.open()[0], rows, shipped.open()[1], coefficients))
+    return SideFilter(identity, sparse.stack(powers.collect(size)))
+
+
+def _row_ranges(spark: SparkSession, row_sizes: np.ndarray, key: str) -> tuple[Packed[slice], float]:
+    entries = float(row_sizes.sum())
+    if entries > MAX_GRAPH_ENTRIES:
+        raise InputError(
+            f"{key} could have {entries:,.0f} entries, and the limit is {MAX_GRAPH_ENTRIES:,}. "
+            "Give it fewer neighbours (0 keeps all) or fewer coefficients."
+        )
+    ranges = sparse.even_ranges(row_sizes + 1, part_count(spark, 8 * entries, RESULT_BYTES))
+    return Packed.of_tasks(spark, ranges), 8 * entries
+
+
+class _Offer(NamedTuple):
+    """From a user block to the keeper of a range of profiles."""
+
+    block: int
+    held: np.ndarray
+    sums: Csr  # Of W over the block's users, for each held profile.
+    wanted: np.ndarray
+
+
+def with_neighbours(
+    blocks: Packed[MatrixBlock], side: SideFilter
+) -> Packed[tuple[MatrixBlock, Neighbourhood]]:
+    """Each block with what its P1 needs. P1 itself is never stored: it could be users × items.
+
+    Blocks sum W within profiles and send the sums to each profile's keeper, with a list of the profiles that
+    they need. The keepers add up the sums and answer.
+    """
+    identity, count = side.identity, side.between.height
+    if not len(side.between.values):
+        return blocks.map(
+            lambda block: (
+                MatrixBlock(block.users, np.full_like(block.profiles, -1), block.weights),
+                no_neighbours(identity, block.weights.width),
+            )
+        )
+    between, ranges = blocks.ship(side.between), sparse.even_ranges(np.ones(count), blocks.parts)
+
+    def needed(block: MatrixBlock) -> np.ndarray:
+        return np.unique(between.open().take(np.unique(block.profiles[block.profiles >= 0])).columns)
+
+    def offers(numbered: tuple[int, MatrixBlock]) -> Iterator[tuple[int, _Offer]]:
+        number, block = numbered
+        sums = sparse.from_scipy(sparse.one_hot(block.profiles, count).scipy().T @ block.weights.scipy())
+        held, wanted = np.flatnonzero(np.diff(sums.starts)), needed(block)
+        for keeper, kept in enumerate(ranges):
+            mine, asked = (x[(x >= kept.start) & (x < kept.stop)] for x in (held, wanted))
+            yield keeper, _Offer(number, mine, sums.take(mine), asked)
+
+    def answers(received: list[_Offer]) -> list[tuple[int, Csr]]:
+        owners = sparse.one_hot(np.concatenate([offer.held for offer in received]), count)
+        sums = sparse.from_scipy(owners.scipy().T @ sparse.stack(offer.sums for offer in received).scipy())
+        return [(offer.block, sums.take(offer.wanted)) for offer in received]
+
+    def assemble(delivered: tuple[MatrixBlock, list[Csr]]) -> tuple[MatrixBlock, Neighbourhood]:
+        block, pieces = delivered
+        sums, lengths = sparse.stack(pieces), np.zeros(count, np.int64)
+        lengths[needed(block)] = np.diff(sums.starts)
+        by_profile = block.take(np.argsort(block.profiles, kind="stable"))
+        return by_profile, Neighbourhood(
+            identity, between.open(), sums._replace(starts=sparse.offsets(lengths))
+        )
+
+    return blocks.with_messages(blocks.numbered().route(len(ranges), offers).map(answers)).map(assemble)
