@@ -69,9 +69,7 @@ def show_run(run: Run, data: Dataset) -> None:
         names = {row[ID]: row[LABEL] for row in data.listed_users.where(F.col(ID).isin(users)).collect()}
     for user in users:
         log.info(f"\nUser {names.get(user) or user}")
-        for row in lists[user]:
-            label, because = data.catalogue.labels_of([row[ITEM], row.get(BECAUSE)])
-            reasons = [row.get(SOURCE), row.get(BECAUSE) is not None and f"because of {because}"]
-            log.info(
-                f"  {row[RANK]}. {label:<40} {row[SCORE]:7.3g}  {', '.join(filter(None, reasons))}".rstrip()
-            )
+        for place in lists[user]:
+            label, own = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
+            reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f", because of {own}")
+            log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())

@@ -17,6 +17,7 @@ class Cut(NamedTuple):
     keep: int  # The largest entries of each row; ties go to the smaller column.
     floor: float  # Smaller entries are dropped first.
     diagonal: int  # Row r always keeps column `diagonal + r`, if it passes the floor. Negative: no such rule.
+    grain: float  # If not zero, entries are rounded to its multiples.
 
 
 def cut_product(
@@ -27,6 +28,7 @@ def cut_product(
     scales: tuple[np.ndarray, np.ndarray] | None = None,
     dense: tuple[np.ndarray, np.ndarray] | None = None,
     diagonal: int | None = None,
+    grain: float = 0,
 ) -> Csr:
     """The `keep` largest positive entries (0: all) in each row of `left · right + dense[0] · dense[1]ᵀ`.
 
@@ -37,7 +39,8 @@ def cut_product(
     parts = []
     for rows in sparse.chunks(left.height, CHUNK_CELLS // (right.width if dense else keep)):
         addend = dense[0][rows] @ dense[1].T if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
-        cut = Cut(keep, max(float(floor), _SMALLEST), -1 if diagonal is None else diagonal + rows.start)
+        first = -1 if diagonal is None else diagonal + rows.start
+        cut = Cut(keep, max(float(floor), _SMALLEST), first, float(grain))
         some = left._replace(starts=left.starts[rows.start : rows.stop + 1])
         parts.append(
             sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
@@ -70,6 +73,9 @@ def _cut_rows(
             touched[passed] = column
             passed += cells[column] >= cut.floor
         kept = touched[:passed]
+        if cut.grain:
+            for column in kept:
+                cells[column] = np.rint(cells[column] / cut.grain) * cut.grain
         if passed > cut.keep:
             kept = _largest(cells, kept, cut.keep, cut.diagonal + row if cut.diagonal >= 0 else -1)
         for place, column in enumerate(kept):

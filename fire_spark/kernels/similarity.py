@@ -10,6 +10,7 @@ from recs_core.kernels.profiles import Profiles
 from recs_core.kernels.sparse import Csr
 
 _THRESHOLD_SLACK = 1e-6
+_GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.
 
 
 class Vectors(NamedTuple):
@@ -43,6 +44,7 @@ def cosines(vectors: Vectors, rows: slice, threshold: float, neighbours: int) ->
         scales=(vectors.inverse_lengths[rows], vectors.inverse_lengths),
         dense=(vectors.dense[rows], vectors.dense) if vectors.dense.shape[1] else None,
         diagonal=rows.start,
+        grain=_GRAIN,
     )
 
 

@@ -29,6 +29,7 @@ _COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
 _CSV_OPTIONS: dict[str, Any] = {
     "escape": '"',  # As spreadsheets write it; Spark's own default is a backslash.
     "multiline": True,
+    "columnnameofcorruptrecord": MALFORMED,
     "enforceschema": False,  # Otherwise a file with its columns in another order is read by position.
     "ignoreleadingwhitespace": True,
     "ignoretrailingwhitespace": True,
@@ -81,7 +82,7 @@ def _extension(name: str) -> str:
 
 
 def _open_csv(spark: SparkSession, section: str, uri: str, names: list[str] | None, given: dict) -> DataFrame:
-    options = _CSV_OPTIONS | {"header": names is None, "columnnameofcorruptrecord": MALFORMED} | given
+    options: dict[str, Any] = {**_CSV_OPTIONS, "header": names is None, **given}
     found = spark.read.options(**options).csv(uri)
     if not found.columns:
         raise InputError(f"[{section}] is empty: {uri} has no rows.")

@@ -1,10 +1,11 @@
 """Blocks of arrays as a DataFrame: one numbered part per partition, each part one Python value.
 
-Rows are packed once. From then on Spark moves a few large binary cells, and every function runs in
+Rows are packed once. From then on Spark moves a few binary cells, and every function runs in
 `mapInArrow` on whole arrays. Consecutive `map` calls fuse into one trip to Python. Nothing here depends on
 the order in which tasks finish, so a rerun or a retried task gives the same sums.
 """
 
+import io
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from recs_core.kernels.sparse import chunks
@@ -25,8 +27,10 @@ from recs_core.spark.shipping import Shipped, ship
 T = TypeVar("T")
 U = TypeVar("U")
 
-RESULT_BYTES = 64 << 20  # What one Spark job may bring back to a driver with the default 1 GB heap.
-_PARCEL = "address int, sender int, payload binary"
+RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
+_JOB_BYTES = 256 << 20  # Spark refuses a job whose results pass 1 GB.
+_CELL_BYTES = 400_000  # The JVM copies a cell many times, and its collector handles small arrays best.
+_PARCEL = pa.schema([("address", pa.int32()), ("sender", pa.int32()), ("payload", pa.binary())])
 
 
 @dataclass(frozen=True)
@@ -77,24 +81,25 @@ class Packed(Generic[T]):
         frame, release = gateway.pin(self._sealed(), name)
         return Packed(frame, self.parts, lambda rows: _open_parcels(rows)[0], release)
 
-    def collect(self, size: float = 0) -> Iterator[T]:
-        """The values in order. If their `size` in bytes is large, they arrive one at a time."""
-        if size <= RESULT_BYTES:
-            yield from (pickle.loads(row.payload) for row in self._sealed().collect())
-            return
+    def collect(self, size: float = 0) -> list[T]:
+        """The values in order. If their `size` in bytes is too much for one job, they arrive in several."""
+        if size <= _JOB_BYTES:
+            return _open_parcels(gateway.to_arrow(self._sealed()))
         frame, release = gateway.pin(self._sealed(), "results on their way to the driver")
-        frame.count()  # The iterator alone would compute the parts one by one.
-        yield from (pickle.loads(row.payload) for row in frame.toLocalIterator())
+        senders, values = frame["sender"], []
+        for some in chunks(self.parts, int(self.parts * _JOB_BYTES / size)):
+            values += _open_parcels(gateway.to_arrow(frame.where(senders.between(some.start, some.stop - 1))))
         release()
+        return values
 
     def sum(self: "Packed[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Add up arrays of one shape. Large ones are added by range of rows, on the executors."""
         size = int(np.prod(shape)) * itemsize
-        if size * self.parts <= RESULT_BYTES:
+        if size * self.parts <= 2 * RESULT_BYTES:
             return _add(self.collect())
         ranges = chunks(shape[0], ceil(shape[0] / part_count(self.spark, size * self.parts, RESULT_BYTES)))
         pieces = self.route(len(ranges), lambda array: enumerate(array[rows] for rows in ranges))
-        return np.concatenate(list(pieces.map(_add).collect(size)))
+        return np.concatenate(pieces.map(_add).collect(size))
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
@@ -117,15 +122,12 @@ class Packed(Generic[T]):
 
         def parcels(value: T) -> Iterator[pa.RecordBatch]:
             for part, message in send(value):
-                yield pa.RecordBatch.from_pydict(
-                    {
-                        "address": pa.array([addresses[part]], pa.int32()),
-                        "sender": pa.array([sender or _this_part()], pa.int32()),
-                        "payload": pa.array([pickle.dumps(message, protocol=5)], pa.binary()),
-                    }
-                )
+                pickled = memoryview(pickle.dumps(message, protocol=5))
+                for piece in chunks(len(pickled), _CELL_BYTES):
+                    cells = [addresses[part]], [sender or _this_part()], [pickled[piece]]
+                    yield pa.RecordBatch.from_arrays(list(cells), schema=_PARCEL)
 
-        return self.to_rows(parcels, _PARCEL)
+        return self.to_rows(parcels, from_arrow_schema(_PARCEL))
 
 
 def part_count(spark: SparkSession, size: float, part_size: float) -> int:
@@ -166,9 +168,13 @@ def _this_part() -> int:
 
 
 def _open_parcels(rows: pa.Table) -> list[Any]:
-    payloads = rows["payload"]
-    in_order = np.argsort(rows["sender"].to_numpy(), kind="stable")
-    return [pickle.loads(payloads[int(index)].as_buffer()) for index in in_order]
+    """A sender's cells stay in order, and a pickle marks its own end, so the cells can simply be joined."""
+    payloads, in_order = rows["payload"], np.argsort(rows["sender"].to_numpy(), kind="stable")
+    joined = b"".join(payloads[int(index)].as_buffer() for index in in_order)
+    stream, values = io.BytesIO(joined), []
+    while stream.tell() < len(joined):
+        values.append(pickle.load(stream))
+    return values
 
 
 def _add(arrays: Iterable[np.ndarray]) -> np.ndarray:

@@ -11,10 +11,13 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from recs_core.errors import InputError
+from recs_core.spark import gateway
 
+_FATAL_ERRORS = "org.apache.spark.util.SparkUncaughtExceptionHandler"
 # Each gives way to a --conf of the same name.
 _DEFAULTS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
+    "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
@@ -32,7 +35,11 @@ def start_spark(name: str) -> SparkSession:
         conf.setIfMissing(key, value)
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
         logging.getLogger(logger).disabled = True
-    return SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
+    spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
+    # A JVM that runs out of memory exits at once, and this logger has its last words.
+    log4j = gateway.jvm(spark).org.apache.logging.log4j
+    log4j.core.config.Configurator.setLevel(_FATAL_ERRORS, log4j.Level.ERROR)
+    return spark
 
 
 @contextmanager

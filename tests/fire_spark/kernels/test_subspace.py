@@ -1,0 +1,22 @@
+import numpy as np
+import scipy.sparse
+
+from fire_spark.kernels.subspace import gram_times, leading_directions
+from recs_core.kernels.sparse import from_scipy
+
+
+def test_gram_times_equals_the_dense_product():
+    matrix = scipy.sparse.random(30, 20, 0.2, random_state=0).toarray()
+    basis = np.random.default_rng(0).standard_normal((20, 5), np.float32)
+    np.testing.assert_allclose(gram_times(from_scipy(matrix), basis), matrix.T @ matrix @ basis, atol=1e-5)
+
+
+def test_leading_directions_are_the_singular_vectors_without_the_null_ones():
+    random = np.random.default_rng(0)
+    vectors = (random.normal(size=(40, 3)) @ random.normal(size=(3, 8))).astype(np.float32)
+    overlap = leading_directions(vectors).T @ np.linalg.svd(vectors)[0][:, :3]
+    np.testing.assert_allclose(np.abs(overlap), np.eye(3), atol=1e-4)
+
+
+def test_zeros_have_no_direction():
+    assert leading_directions(np.zeros((5, 3), np.float32)).shape == (5, 0)

@@ -1,0 +1,38 @@
+import pytest
+
+from recs_core import InputError
+from tests.support.frames import dataset, frame
+
+
+def read(spark, tmp_path, table, bought=(1, 2), **items):
+    frame(spark, user=["a"] * len(bought), item=list(bought)).write.parquet(str(tmp_path / "events"))
+    (tmp_path / "items.csv").write_text(table)
+    events = {"path": str(tmp_path / "events")}
+    return dataset(spark, events=events, items={"path": str(tmp_path / "items.csv")} | items)
+
+
+def test_equal_features_share_a_profile_and_an_identical_row_is_harmless(spark, tmp_path):
+    data = read(spark, tmp_path, "item,title\n1,Red mug\n1,Red mug\n3,MUG (red)\n4,Teapot\n", text=["title"])
+    assert data.catalogue.ids.to_pylist() == [1, 2, 3, 4]
+    assert data.catalogue.profiles.tolist() == [0, -1, 0, 1]
+
+
+def test_ids_become_text_when_the_table_has_some_that_are_no_numbers(spark, tmp_path):
+    assert read(spark, tmp_path, "item\n1\nPOST\n").catalogue.ids.to_pylist() == ["1", "2", "POST"]
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        ("item,colour\n1,red\n1,blue\n", {"categorical": ["colour"]}, "lists 1 more than once"),
+        ("item\n8\n9\n", {}, r"No id in \[items\] occurs in the events"),
+        ("item,price\n1,3 EUR\n", {"numeric": ["price"]}, "price is not a number"),
+        ('item,v\n1,"[1, 2]"\n2,[1]\n', {"vector": ["v"]}, "from 1 to 2 numbers"),
+        ("item,colour\n1,red\n", {"categorical": ["color"]}, "Did you mean 'colour'"),
+        ("item,stock\n1,0\n", {"eligible": "stock > 0"}, "No item meets"),
+    ],
+    ids=["repeated", "no match", "number", "vector", "column", "eligible"],
+)
+def test_a_bad_table_names_its_fault(spark, tmp_path, table, settings, message):
+    with pytest.raises(InputError, match=message):
+        read(spark, tmp_path, table, **settings)

@@ -1,0 +1,79 @@
+import gzip
+import json
+
+import pandas as pd
+import pytest
+
+from recs_core import InputError
+from tests.support.frames import dataset, events_of, frame
+
+NOON = 1709294400.0  # 2024-03-01 12:00 UTC
+CLEAN = [("007", "café", NOON, 2.5), ("8", 'a, "b"', NOON + 3600, 1.0)]
+CSV = 'user,item,time,stars\n007,café,2024-03-01 12:00:00,2.5\n8,"a, ""b""",2024-03-01T14:00:00+01:00,1\n'
+JSON_LINES = "".join(
+    json.dumps({"user": user, "item": item, "time": time * 1000, "stars": stars}) + "\n"
+    for user, item, time, stars in CLEAN
+)
+
+
+def read(spark, tmp_path, content, name="log.csv", period=None, **events):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return dataset(spark, period, events={"path": str(tmp_path / name), "time": "time"} | events)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("log.csv.gz", gzip.compress(CSV.encode()), {}),
+        ("log.csv", "\ufeff" + CSV.replace("user,item", "User, ITEM ").replace("\n", "\r\n,,,\r\n"), {}),
+        ("log.csv", CSV.encode("cp1252"), {"options": {"encoding": "windows-1252"}}),
+        ("log.jsonl", JSON_LINES, {"time_format": "millis"}),
+    ],
+    ids=["gzip", "spreadsheet", "windows-1252", "json"],
+)
+def test_files_give_the_same_events(spark, tmp_path, name, content, settings):
+    assert events_of(read(spark, tmp_path, content, name, weight="stars", **settings)) == CLEAN
+
+
+def test_a_catalog_table_keeps_its_types_and_takes_sql(spark):
+    times = pd.to_datetime([NOON] * 2, unit="s", utc=True)
+    frame(spark, user=[1, 2], item=[5, 6], time=times, kind=["buy", "return"]).write.saveAsTable("orders")
+    settings = {"table": "orders", "time": "time", "where": "kind = 'buy'", "weight": "length(kind)"}
+    assert events_of(dataset(spark, events=settings)) == [(1, 5, NOON, 3.0)]
+
+
+def test_unusable_rows_are_kept_with_their_reasons_and_later_ones_ignored(spark, tmp_path):
+    lines = {
+        "a,x,2024-03-01,1": None,
+        "later,y,2024-04-01,1": None,
+        ",x,2024-03-01,1": "no user",
+        "a, ,2024-03-01,1": "no item",
+        "a,x,,1": "no time",
+        "a,x,1/3/2024,1": "unreadable time",
+        "a,x,2999-01-01,1": "time in the future",
+        "a,x,2024-03-01,NaN": "unusable weight",
+        "a,x,2024-03-01,1,extra": "malformed row",
+    }
+    log = "\n".join(["user,item,time,w", *lines])
+    data = read(spark, tmp_path, log, period="2024-03", weight="w", max_rejected=1)
+    assert data.counts == {"events": 1, "users": 1, "items": 1}
+    assert data.rejected_counts == {f"events: {reason}": 1 for reason in lines.values() if reason}
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "message"),
+    [
+        ("user,item,time\na,x,1709294400000", {"time_format": "seconds"}, "time_format = 'millis'"),
+        ("user,item,time\na,x,1709294400", {}, "'seconds', 'millis' or a pattern"),
+        ("user;item;time\na;x;2024-03-01", {}, "If the separator is ';', set events.options.sep"),
+        (CSV.encode("cp1252"), {}, "options.encoding"),
+        (CSV, {"where": "strs > 1"}, "'stars'"),
+        (CSV, {"path": "nowhere/*.csv"}, "matches no file"),
+        (CSV, {"where": "time < '{period}'"}, "give --period"),
+        ("", {}, "is empty"),
+    ],
+    ids=["millis", "epoch", "separator", "encoding", "sql", "path", "period", "empty"],
+)
+def test_bad_input_names_its_remedy(spark, tmp_path, content, settings, message):
+    with pytest.raises(InputError, match=message):
+        read(spark, tmp_path, content, **settings)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+from recs_core.spark import packed
+from recs_core.spark.packed import Packed, partition_addresses
+
+
+@pytest.mark.parametrize("parts", [1, 7, 200])
+def test_addresses_are_where_spark_sends_them(spark, parts):
+    addresses = spark.range(1).select(F.explode(F.lit(partition_addresses(parts))).alias("address"))
+    assert [row[0] for row in addresses.select(F.pmod(F.hash("address"), F.lit(parts))).collect()] == [
+        *range(parts)
+    ]
+
+
+def test_messages_arrive_at_their_part_in_the_senders_order(spark):
+    parts = Packed.of_tasks(spark, ["a", "b", "c"])
+    letters = parts.map(lambda name: [(2, name), (0, name.upper())])
+    assert list(parts.with_messages(letters).collect()) == [("a", [*"ABC"]), ("b", []), ("c", [*"abc"])]
+
+
+def test_a_value_larger_than_a_cell_arrives_whole(spark):
+    parts = Packed.of_tasks(spark, [300_000, 200_000]).map(np.arange)
+    [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).collect()
+    assert [(len(x), x[-1]) for x in received] == [
+        (n, sign * (n - 1)) for n in (300_000, 200_000) for sign in (1, -1)
+    ]
+
+
+def test_a_large_sum_is_added_on_the_executors(spark, monkeypatch):
+    monkeypatch.setattr(packed, "RESULT_BYTES", 200)
+    monkeypatch.setattr(packed, "_JOB_BYTES", 200)
+    arrays = list(np.random.default_rng(0).integers(9, size=(3, 10, 3)))
+    np.testing.assert_array_equal(Packed.of_tasks(spark, arrays).sum((10, 3)), sum(arrays))

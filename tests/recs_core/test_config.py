@@ -1,0 +1,69 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from recs_core import InputError, Settings, load_settings, sample
+from recs_core.settings import Section
+
+ROOT = Path(__file__).parents[2]
+SAMPLE = ROOT / "conf/sample.toml"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("conf/*.toml")), ids=lambda path: path.stem)
+def test_shipped_configs_load(path):
+    assert load_settings(path).events.path
+
+
+def test_the_sample_config_is_what_a_job_uses_without_one():
+    assert load_settings(SAMPLE) == Settings(**sample.config("out"))
+
+
+def test_an_override_is_toml_or_else_text():
+    overrides = ["fire.user_side.coefficients=[0, 1, 2]", "fire.half_life_days=inf", "events.where=a = 'b'"]
+    settings = load_settings(SAMPLE, overrides)
+    assert settings.fire.user_side.coefficients == [0, 1, 2]
+    assert settings.fire.half_life_days == float("inf")
+    assert settings.events.where == "a = 'b'"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("fire.rnak=3", r"Unknown setting fire.rnak. Did you mean 'rank'\?.*'svd_passes'"),
+        ("item.path=x", r"Did you mean 'items'\?"),
+        ("items.labl=x", r"Did you mean 'label'\?"),
+        ("fire.rank=0", "fire.rank = 0"),
+        ("fire.low_pass=nan", "fire.low_pass"),
+        ("fire.decay=fast", "'exponential' or 'linear'"),
+        ("period.timezone=Paris", "IANA"),
+        ("events.table=t", "path or table, not both"),
+        ("fire.rank", "KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_named(override, message):
+    with pytest.raises(InputError, match=message):
+        load_settings(SAMPLE, [override])
+
+
+def test_a_config_may_have_a_byte_order_mark_and_a_broken_one_names_its_line(tmp_path):
+    config = tmp_path / "shop.toml"
+    config.write_bytes(b"\xef\xbb\xbfseed = 3\r\n")
+    assert load_settings(config).seed == 3
+    config.write_text("seed = 3\n[events\n")
+    with pytest.raises(InputError, match="line 2"):
+        load_settings(config)
+
+
+def keys_of(section):
+    for name, field in section.model_fields.items():
+        yield name
+        for kind in get_args(field.annotation) or [field.annotation]:
+            if isinstance(kind, type) and issubclass(kind, Section):
+                yield from keys_of(kind)
+
+
+def test_every_setting_is_documented():
+    documented = set(re.findall(r"`[\[\w.]*?(\w+)\]?`", (ROOT / "docs/settings.md").read_text()))
+    assert set(keys_of(Settings)) <= documented

@@ -1,0 +1,165 @@
+"""What every model promises, on the cases that break other recommenders."""
+
+import json
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recs_core import Settings, open_latest
+from tests.support.frames import frame, lists, rows
+
+NOW = pd.Timestamp("2024-03-20", tz="UTC")
+BIG = 2**63 - 100  # A float cannot tell such ids apart.
+TOP_N = 5
+
+
+@pytest.fixture(scope="module", params=["fire"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def fit(name):
+    return import_module(f"{name}_spark").fit
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """Two tastes of ten items, an item that everyone has, and some unusual users."""
+    random = np.random.default_rng(0)
+    histories = {f"00{n}": n % 2 * 10 + random.choice(10, 6, replace=False) for n in range(80)}
+    histories |= {
+        "zoë": [0] * 500,
+        "zoe": [11],
+        "nearly all": range(18),
+        "all": range(20),
+        "dormant": [10, 12, 13],
+    }
+    events = pd.DataFrame(
+        (user, BIG + int(item), NOW - pd.Timedelta(days=3650 * (user == "dormant"), minutes=minutes))
+        for user, items in histories.items()
+        for minutes, item in enumerate([*items, 20])
+    ).set_axis(["user", "item", "time"], axis=1)
+    users = {"user": [*list(histories)[:80], "new even", "new odd"], "club": ["even", "odd"] * 41}
+    # Text here and numbers in the events. The last item is new, and the one before it out of stock.
+    items = {"item": [str(BIG + n) for n in range(23)], "in_stock": [n != 21 for n in range(23)]}
+    return events, users, items | {"shelf": [str(n // 10) for n in range(23)]}
+
+
+@pytest.fixture(scope="module")
+def fit_shop(spark, fit, shop):
+    settings = Settings(
+        events={"time": "time"},
+        users={"categorical": ["club"]},
+        items={"categorical": ["shelf"], "eligible": "in_stock"},
+        output={"top_n": TOP_N},
+        fire={"rank": 3},
+    )
+
+    def tables(events):
+        model = fit(frame(spark, events), settings, users=frame(spark, shop[1]), items=frame(spark, shop[2]))
+        found = rows(model.recommendations()), rows(model.similar_items()), rows(model.fallback())
+        model.unpersist()
+        return found
+
+    return tables
+
+
+@pytest.fixture(scope="module")
+def tables(fit_shop, shop):
+    return fit_shop(shop[0])
+
+
+def test_every_user_gets_top_n_distinct_unseen_items_or_all_that_are_left(tables, shop):
+    events, users, _ = shop
+    found, eligible = lists(tables[0]), {BIG + n for n in range(23) if n != 21}
+    assert set(found) == {*events.user, *users["user"]}
+    for user, items in found.items():
+        allowed = eligible - set(events.item[events.user == user])
+        assert set(items) <= allowed
+        assert len(set(items)) == len(items) == min(TOP_N, len(allowed))
+    assert found["all"] == [BIG + 22]
+
+
+def test_scores_are_finite_and_fall_with_the_rank(tables):
+    for table in tables[:2]:
+        by_owner = table.groupby(table.columns[0])
+        assert np.isfinite(table.score).all()
+        assert (by_owner.score.diff().dropna() <= 0).all()
+        assert (table["rank"] == by_owner.cumcount() + 1).all()
+
+
+@pytest.mark.parametrize(
+    ("user", "taste"), [("zoë", 0), ("zoe", 1), ("dormant", 1), ("new even", 0), ("new odd", 1)]
+)
+def test_unusual_users_get_personal_lists(tables, user, taste):
+    best = [item for item in lists(tables[0])[user] if item != BIG + 20][:3]
+    assert [(item - BIG) // 10 for item in best] == [taste] * 3
+
+
+def test_similar_items_and_the_fallback_hold_top_n_eligible_items(tables):
+    similar = lists(tables[1])
+    assert set(similar) == {BIG + n for n in range(23)}
+    assert all(len(set(others) - {item, BIG + 21}) == TOP_N for item, others in similar.items())
+    assert (similar[BIG][0] - BIG) // 10 != 1
+    assert len(set(tables[2].item) - {BIG + 21}) == TOP_N
+
+
+def test_the_same_events_give_the_same_tables_in_any_order_and_delivered_twice(fit_shop, tables, shop):
+    again = fit_shop(pd.concat([shop[0]] * 2).sample(frac=1, random_state=0, ignore_index=True))
+    for first, second in zip(tables, again, strict=True):
+        pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ({"user": [1], "item": [7], "weight": [1]}, {}),
+        ({"user": [1, 2, 3], "item": [7, 8, 9], "weight": [1, 1, 1]}, {1: {8, 9}, 2: {7, 9}, 3: {7, 8}}),
+        ({"user": [1, 2], "item": [7, 8], "weight": [0, -1]}, {1: {8}, 2: {7}}),
+    ],
+    ids=["one event", "no shared items", "no positive weight"],
+)
+def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
+    model = fit(frame(spark, events), Settings(events={"weight": "weight"}))
+    found = rows(model.recommendations())
+    assert {user: set(items) for user, items in lists(found).items()} == expected
+    assert np.isfinite([*found.score, *rows(model.similar_items()).score]).all()
+    model.unpersist()
+
+
+def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_path, capsys):
+    log = tmp_path / "log.csv"
+    log.write_text(
+        "user,item,time\n" + "".join(f"0{n % 5},0{n % 7},{1709251200 + n}\n" for n in range(20)) + ",1,1\n"
+    )
+    (tmp_path / "empty.csv").write_text("user,item,time\n")
+    main = import_module(f"{name}_spark.job").main
+    flags = ["--set", f"events.path={log}", "events.time=time", "events.time_format=seconds"]
+    flags += [f"output.path={tmp_path}", "output.exclude_seen=false"]
+
+    main(flags)
+
+    run = open_latest(spark, tmp_path / name)
+    assert run.path in capsys.readouterr().out
+    assert (run.period, run.manifest["rows"]["recommendations"]) == ("2024-03", 35)
+    assert set(lists(run.table("recommendations"))["00"]) == {f"0{n}" for n in range(7)}
+    rejected = run.table("rejected").collect()
+    assert [(row.reason, json.loads(row.row)) for row in rejected] == [
+        ("no user", {"item": "1", "time": "1"})
+    ]
+
+    before = sorted((tmp_path / name).rglob("*"))
+    for mistake, message in [
+        (["--period", "2024-04"], "Period 2024-04 has no events"),
+        ([f"events.path={tmp_path}/empty.csv"], "The log has no events"),
+        (["events.user=usr"], "'user', 'item', 'time'"),
+        (["output.topn=3"], "Did you mean 'top_n'"),
+        (["events.time_format=millis"], "time_format = 'seconds'"),
+    ]:
+        with pytest.raises(SystemExit, match="2"):
+            main(flags + mistake)
+        assert message in capsys.readouterr().err
+    assert sorted((tmp_path / name).rglob("*")) == before
