@@ -20,12 +20,9 @@ from recs_core.kernels import sparse
 from recs_core.kernels.lists import list_rows, named
 from recs_core.kernels.top import by_priority
 from recs_core.settings import Settings
-from recs_core.spark.packed import Packed, part_count
 from recs_core.spark.shipping import Shipped
-from recs_core.tables import list_schema, single_list, single_list_frame
+from recs_core.tables import item_ranges, list_schema, single_list, single_list_frame
 from recs_core.trend import trend
-
-_ITEMS_PER_TASK = 50_000
 
 
 def fit(
@@ -113,11 +110,8 @@ class FireModel:
             ):
                 yield list_rows((ITEM, SIMILAR_ITEM), ids[some][chunk], lists.items, ids, score=lists.scores)
 
-        spark, kind = self._data.spark, self._data.item_type
-        tasks = Packed.of_tasks(
-            spark, sparse.even_ranges(np.ones(count), part_count(spark, count, _ITEMS_PER_TASK))
-        )
-        return tasks.to_rows(rows, list_schema({ITEM: kind, SIMILAR_ITEM: kind}))
+        kind = self._data.item_type
+        return item_ranges(self._data).to_rows(rows, list_schema({ITEM: kind, SIMILAR_ITEM: kind}))
 
     def fallback(self) -> DataFrame:
         """item, rank, score: the list for a visitor nobody knows."""

@@ -1,5 +1,6 @@
 """Every setting, with its type and default. docs/settings.md says what each one does."""
 
+import re
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -38,8 +39,21 @@ class EventSettings(Source):
     time: str | None = None
     time_format: str | None = None
     weight: str | None = None
+    context: list[str] = []
     repeats: Repeats = "log"
     max_rejected: float = Field(0.05, ge=0, le=1)
+
+    @property
+    def named_contexts(self) -> dict[str, str]:
+        """Each context's SQL by its name, which is what follows a closing AS, or else the SQL itself."""
+        parts = [(sql, re.fullmatch(r"(?is)(.+)\s+as\s+(\w+)\s*", sql)) for sql in self.context]
+        return {named[2] if named else sql: named[1] if named else sql for sql, named in parts}
+
+    @model_validator(mode="after")
+    def _contexts_are_distinct(self) -> Self:
+        if len(self.named_contexts) < len(self.context):
+            raise ValueError("two contexts have the same name; keep one, or end it with AS and another name")
+        return self
 
     @model_validator(mode="after")
     def _format_has_a_column(self) -> Self:
@@ -125,6 +139,26 @@ class FireSettings(Section):
     item_side: ItemSide = ItemSide()
 
 
+class RequestSettings(Source):
+    user: str = "user"
+
+
+class DfmSettings(Section):
+    objective: Literal["ranking", "rating"] = "ranking"
+    bits: int = Field(64, ge=8, le=256, multiple_of=8)
+    session: int = Field(0, ge=0, le=50)
+    rerank: int = Field(200, ge=0, le=10_000)
+    half_life_days: Days = 60
+    scale: float | None = Field(None, ge=1e-6, le=1e3)
+    confidence: Weight | None = None
+    penalty: Weight | None = None
+    balance: Weight | None = None
+    side_weight: float = Field(0.3, gt=0, le=100)
+    rounds: int = Field(8, ge=1, le=100)
+    context: dict[str, str | int | bool] = {}
+    requests: RequestSettings | None = None
+
+
 class Settings(Section):
     """A whole config. Sections may be given as dicts: `Settings(fire={"rank": 64})`."""
 
@@ -135,3 +169,4 @@ class Settings(Section):
     period: PeriodSettings = PeriodSettings()
     output: OutputSettings = OutputSettings()
     fire: FireSettings = FireSettings()
+    dfm: DfmSettings = DfmSettings()

@@ -11,19 +11,28 @@ from pyspark.sql.types import DataType, FloatType, IntegerType, StructField, Str
 from recs_core.columns import BECAUSE, ID, ITEM, LABEL, RANK, REASON, ROW, SCORE, SOURCE, TABLE, USER
 from recs_core.console import Steps, log
 from recs_core.inputs.dataset import Dataset
+from recs_core.kernels.sparse import even_ranges
 from recs_core.kernels.top import Candidates, top
 from recs_core.runs import Draft, Run
 from recs_core.settings import Settings
-from recs_core.spark.packed import Packed
+from recs_core.spark.packed import Packed, part_count
 from recs_core.spark.session import reading_options
 
 _NO_REJECTS = pa.schema([(name, pa.string()) for name in (TABLE, REASON, ROW)]).empty_table()
+_ITEMS_PER_TASK = 50_000
 _USERS_SHOWN, _PLACES_SHOWN = 3, 4
 
 
 def list_schema(keys: dict[str, DataType], **details: DataType) -> StructType:
     columns = {**keys, RANK: IntegerType(), SCORE: FloatType(), **details}
     return StructType([StructField(name, kind) for name, kind in columns.items()])
+
+
+def item_ranges(data: Dataset) -> Packed[slice]:
+    count = len(data.catalogue)
+    return Packed.of_tasks(
+        data.spark, even_ranges(np.ones(count), part_count(data.spark, count, _ITEMS_PER_TASK))
+    )
 
 
 def single_list(ids: pa.Array, scores: np.ndarray, candidates: Candidates, top_n: int) -> pa.Table:
@@ -69,7 +78,7 @@ def show_run(run: Run, data: Dataset) -> None:
         names = {row[ID]: row[LABEL] for row in data.listed_users.where(F.col(ID).isin(users)).collect()}
     for user in users:
         log.info(f"\nUser {names.get(user) or user}")
-        for place in lists[user]:
+        for place in lists[user][:_PLACES_SHOWN]:
             label, own = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
             reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f", because of {own}")
             log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())

@@ -15,7 +15,7 @@ BIG = 2**63 - 100  # A float cannot tell such ids apart.
 TOP_N = 5
 
 
-@pytest.fixture(scope="module", params=["fire"])
+@pytest.fixture(scope="module", params=["fire", "dfm"])
 def name(request):
     return request.param
 

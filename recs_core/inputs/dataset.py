@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType
 
 from recs_core.columns import FINGERPRINT, ID, ITEM, USER
@@ -26,7 +28,8 @@ from recs_core.spark.gateway import to_arrow
 from recs_core.spark.packed import Packed, part_count
 from recs_core.spark.session import reading_options
 
-BLOCK_ROWS = 1_500_000
+_BLOCK_ROWS = 1_500_000
+_BLOCK_QUERIES = 300_000  # With contexts or sessions, DFM may hold a vector per event.
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class Dataset:
     @property
     def spark(self) -> SparkSession:
         return self.blocks.spark
+
+    @property
+    def no_users(self) -> pa.Array:
+        return pa.array([], to_arrow_type(self.user_type))
 
 
 def requested_period(text: str | None, settings: Settings) -> Period | None:
@@ -140,10 +147,14 @@ def _pack(events: Events, users: Entities | None, items: Entities | None, settin
             users.listed.select(F.col(ID).alias(USER), FINGERPRINT), allowMissingColumns=True
         )
     user_profiles = users.profiles if users else NO_PROFILES
-    parts = part_count(rows.sparkSession, events.rows + (users.count if users else 0), BLOCK_ROWS)
+    size = _BLOCK_QUERIES if settings.events.context or settings.dfm.session else _BLOCK_ROWS
+    parts = part_count(rows.sparkSession, events.rows + (users.count if users else 0), size)
     grouped = Packed.of_rows(rows, USER, parts)
     lookups, timed = grouped.ship((catalogue.ids, user_profiles.index)), bool(settings.events.time)
-    blocks = grouped.map(lambda table: pack_events(table, *lookups.open(), timed)).pin("events by user")
+    contexts = list(settings.events.named_contexts)
+    blocks = grouped.map(lambda table: pack_events(table, *lookups.open(), timed, contexts)).pin(
+        "events by user"
+    )
 
     event_count, user_count, active = blocks.map(_census).sum((3,)).tolist()
     if users and user_count == active + users.count:

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
-from recs_core.columns import ITEM, REASON, ROW, TIME, USER, WEIGHT
+from recs_core.columns import CONTEXT, ITEM, REASON, ROW, TIME, USER, WEIGHT
 from recs_core.errors import InputError
 from recs_core.inputs import rejects
 from recs_core.inputs.rejects import Check
@@ -23,7 +23,7 @@ _LARGEST_WEIGHT = 1e15  # Sums of such weights still fit a float32.
 
 @dataclass(frozen=True)
 class Events:
-    usable: DataFrame  # user, item, time, weight
+    usable: DataFrame  # user, item, time, weight, and the contexts
     rejected: DataFrame
     rejected_counts: dict[str, int]
     rows: int
@@ -51,7 +51,7 @@ def read_events(
 
     latest = pc.max(good["latest"]).as_py()
     return Events(
-        usable=checked.where(is_usable).select(USER, ITEM, TIME, WEIGHT),
+        usable=checked.where(is_usable).drop(REASON, ROW),
         rejected=rejected,
         rejected_counts=counts,
         rows=rows,
@@ -68,6 +68,10 @@ def _parse(
     raw_weight = table.expression("weight", settings.weight) if settings.weight else F.lit(1)
     if not isinstance(table.type_of(raw_weight), NumericType | StringType | BooleanType):
         raise InputError(f"events.weight = {settings.weight!r} must be a number.")
+    contexts = {
+        f"{CONTEXT}{number}": F.when(~table.malformed, table.expression("context", sql).cast("string"))
+        for number, sql in enumerate(settings.named_contexts.values())
+    }
     picked = table.frame.select(
         user.alias(USER),
         item.alias(ITEM),
@@ -75,6 +79,7 @@ def _parse(
         F.when(~table.malformed, raw_weight).alias("raw_weight"),
         F.when(table.malformed, True).alias(MALFORMED),
         table.as_json().alias(ROW),
+        *(value.alias(name) for name, value in contexts.items()),
     )
     time = F.lit(ALL.start).cast("long")
     time_checks: list[Check] = []
@@ -96,7 +101,7 @@ def _parse(
         ),
     ]
     reason = rejects.first_reason(checks).alias(REASON)
-    return picked.select(USER, ITEM, time.alias(TIME), weight.alias(WEIGHT), reason, ROW), checks
+    return picked.select(USER, ITEM, time.alias(TIME), weight.alias(WEIGHT), *contexts, reason, ROW), checks
 
 
 def _period_with_events(period: Period | None, latest: int | None, settings: Settings) -> Period:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import FINGERPRINT, ITEM, TIME, USER, WEIGHT
+from recs_core.columns import CONTEXT, FINGERPRINT, ITEM, TIME, USER, WEIGHT
 from recs_core.kernels.arrow import positions, sorted_unique
 from recs_core.kernels.profiles import ProfileIndex
 from recs_core.kernels.sparse import Csr, csr, offsets
@@ -32,6 +32,7 @@ class EventBlock:
     items: np.ndarray
     times: np.ndarray
     weights: np.ndarray
+    contexts: dict[str, pa.DictionaryArray]
     catalogue_size: int
 
     @property
@@ -40,7 +41,9 @@ class EventBlock:
         return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.starts))
 
 
-def pack_events(rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, timed: bool) -> EventBlock:
+def pack_events(
+    rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, timed: bool, context_names: list[str]
+) -> EventBlock:
     """Pack rows of events, and of the users table: those have a fingerprint in place of an item."""
     users = sorted_unique(rows[USER])
     is_event = pc.is_valid(rows[ITEM])
@@ -50,7 +53,8 @@ def pack_events(rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, tim
 
     pairs = positions(events[USER], users).astype(np.int64) * len(catalogue)
     pairs += positions(events[ITEM], catalogue)
-    keys = pa.table({"pair": pairs, TIME: events[TIME], WEIGHT: events[WEIGHT]})
+    contexts = {name: events[name] for name in events.column_names if name.startswith(CONTEXT)}
+    keys = pa.table({"pair": pairs, TIME: events[TIME], WEIGHT: events[WEIGHT], **contexts})
     order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     times, weights = events[TIME].to_numpy(), events[WEIGHT].to_numpy()
     if timed:  # A delivery made twice is harmless. Without times, a repeated row is a real repeat.
@@ -63,6 +67,10 @@ def pack_events(rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, tim
         items=items.astype(np.int32),
         times=times[order],
         weights=weights[order].astype(np.float32),
+        contexts={
+            name: values.take(order).combine_chunks().dictionary_encode()
+            for name, values in zip(context_names, contexts.values(), strict=True)
+        },
         catalogue_size=len(catalogue),
     )
 

@@ -24,6 +24,11 @@ class Csr(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.starts))
 
+    @property
+    def filled(self) -> np.ndarray:
+        """Whether each row has an entry."""
+        return np.diff(self.starts) > 0
+
     def scipy(self) -> Any:
         return scipy.sparse.csr_matrix((self.values, self.columns, self.starts), (self.height, self.width))
 

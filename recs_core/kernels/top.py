@@ -73,7 +73,17 @@ def is_full(keys: np.ndarray) -> bool:
 
 
 @kernel
-def offer(keys: np.ndarray, indices: np.ndarray, score: np.float32, tie_rank: int, index: int) -> None:
+def worst_score(keys: np.ndarray) -> np.float32:
+    """Of a full heap."""
+    bits = (keys[0] + 0xFFFFFFFF) >> 32
+    magnitude = np.int32(abs(bits)).view(np.float32)
+    return magnitude if bits >= 0 else -magnitude
+
+
+@kernel
+def offer(
+    keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
+) -> None:
     bits = np.int64(np.float32(score).view(np.int32))
     key = ((bits if bits >= 0 else -(bits & 0x7FFFFFFF)) << 32) - tie_rank
     if key > keys[0]:

@@ -20,6 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
+from recs_core.kernels.in_memory import InMemory
 from recs_core.kernels.sparse import chunks
 from recs_core.spark import gateway
 from recs_core.spark.shipping import Shipped, ship
@@ -69,12 +70,27 @@ class Packed(Generic[T]):
         """Each part sends messages to numbered parts, which get them in the senders' order."""
         return Packed(self._parcels(parts, send).repartition(parts, "address"), parts, _open_parcels)
 
-    def with_messages(self, messages: "Packed[list[tuple[int, U]]]") -> "Packed[tuple[T, list[U]]]":
-        """Each part, with the messages that are addressed to its number."""
+    def with_messages(
+        self, messages: "Packed[list[tuple[int, U]]]", absent: T | None = None
+    ) -> "Packed[tuple[T, list[U]]]":
+        """Each part, with the messages to its number. A part that had no rows has no value but `absent`."""
         # First in the union, so that its partitions keep their numbers and its parcels sort first.
         own = self._parcels(self.parts, lambda value: [(_this_part(), value)], sender=-1)
         both = own.union(messages._parcels(self.parts, iter)).repartition(self.parts, "address")
-        return Packed(both, self.parts, _open_parcels).map(lambda mail: (mail[0], mail[1:]))
+
+        def open_mail(rows: pa.Table) -> tuple[T, list[U]]:
+            mail: list[Any] = (
+                _open_parcels(rows) if -1 in rows["sender"].to_numpy() else [absent, *_open_parcels(rows)]
+            )
+            return mail[0], mail[1:]
+
+        return Packed(both, self.parts, open_mail)
+
+    def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, list[pa.Table]]]":
+        """For parts from `of_rows` on a key of this type: each with the frame's rows of its keys."""
+        return self.with_messages(
+            Packed.of_rows(frame, key, self.parts).numbered().map(lambda rows: [rows]), absent
+        )
 
     def pin(self, name: str) -> "Packed[T]":
         """Keep the values on the executors from their first use until `release`."""
@@ -128,6 +144,9 @@ class Packed(Generic[T]):
                     yield pa.RecordBatch.from_arrays(list(cells), schema=_PARCEL)
 
         return self.to_rows(parcels, from_arrow_schema(_PARCEL))
+
+
+Parts = Packed[T] | InMemory[T]
 
 
 def part_count(spark: SparkSession, size: float, part_size: float) -> int:

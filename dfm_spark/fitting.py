@@ -1,0 +1,99 @@
+"""From a dataset to trained codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dfm_spark.kernels.features import FeatureSpace, feature_space
+from dfm_spark.kernels.queries import user_block
+from dfm_spark.requests import usual_context
+from dfm_spark.schedule import Round, real_start, rounds_on_codes, survey, take_signs
+from dfm_spark.selection import choose
+from dfm_spark.training import Machine, UserBlock
+from recs_core.console import Steps, log
+from recs_core.errors import InputError
+from recs_core.inputs.dataset import Dataset
+from recs_core.kernels.arrow import sorted_unique
+from recs_core.kernels.blocks import EventBlock
+from recs_core.settings import Settings
+from recs_core.spark.packed import Packed
+
+MAX_CONTEXT_VALUES = 100_000
+_REAL_ROUNDS = 6
+_STALLED = 3e-3  # Of the loss.
+
+
+@dataclass(frozen=True)
+class Trained:
+    space: FeatureSpace
+    ratings: tuple[float, float]  # The lowest and the highest.
+    real: Machine
+    codes: Machine  # Its blocks hold the users' factors of both.
+    rounds: list[Round]
+
+    @property
+    def users(self) -> Packed[UserBlock]:
+        assert isinstance(self.codes.users, Packed)
+        return self.codes.users
+
+
+def train(data: Dataset, settings: Settings, steps: Steps) -> Trained:
+    dfm, period, seed = settings.dfm, data.period, settings.seed
+    with steps.step("queries") as step:
+        space, ratings = _features_and_ratings(data, settings)
+        usual_context(settings, space)
+        shipped = data.blocks.ship(space)
+
+        def start(numbered: tuple[int, EventBlock]) -> UserBlock:
+            audience, queries = user_block(numbered[1], shipped.open(), period, settings, ratings)
+            zeros = np.zeros((len(audience.users), dfm.bits + 1), np.float32)
+            return UserBlock(seed + numbered[0], queries, zeros, audience=audience)
+
+        users = data.blocks.numbered().map(start).pin("queries by user")
+        layout = survey(
+            users, space.item_profiles.take(data.catalogue.profiles), dfm.objective == "ranking", seed
+        )
+        step.sizes(queries=layout.queries, entries=layout.entries, shared_features=len(space))
+    with steps.step("choose settings") as step:
+        objective = choose(users, layout, dfm)
+        shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
+        step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
+    with steps.step("real-valued start") as step:
+        real = real_start(users, layout, dfm.bits, objective, _REAL_ROUNDS)
+        step.sizes(factors=dfm.bits, rounds=_REAL_ROUNDS)
+    with steps.step("discrete rounds") as step:
+        rounds = []
+        for codes, report in rounds_on_codes(take_signs(real, objective), dfm.rounds, _STALLED):  # noqa: B007
+            rounds.append(report)
+            figures = (
+                f"objective {report.objective:,.0f}, {report.flips:,} flips, imbalance {report.imbalance:.3f}"
+            )
+            log.log(steps.level, f"  round {len(rounds)}: {figures}")
+        step.sizes(bits=dfm.bits, rounds=len(rounds))
+    return Trained(space, ratings, real, codes, rounds)
+
+
+def _features_and_ratings(data: Dataset, settings: Settings) -> tuple[FeatureSpace, tuple[float, float]]:
+    def look(block: EventBlock) -> tuple[dict[str, pa.Array], float, float]:
+        values = {
+            name: column.dictionary[: MAX_CONTEXT_VALUES + 1] for name, column in block.contexts.items()
+        }
+        return values, float(block.weights.min(initial=np.inf)), float(block.weights.max(initial=-np.inf))
+
+    contexts, ratings = {}, (0.0, 0.0)
+    if settings.events.context or settings.dfm.objective == "rating":
+        found, lows, highs = zip(*data.blocks.map(look).collect(), strict=True)
+        contexts = {
+            name: sorted_unique(pa.chunked_array([some[name] for some in found])) for name in found[0]
+        }
+        ratings = min(lows), max(highs)
+    for name, values in contexts.items():
+        if len(values) > MAX_CONTEXT_VALUES:
+            raise InputError(
+                f"The context {name!r} has more than {MAX_CONTEXT_VALUES:,} values. "
+                "Make it coarser in events.context, as hour(time) does for a time."
+            )
+    session_items = data.catalogue.ids.cast(pa.string()) if settings.dfm.session else None
+    profiles = data.user_profiles, data.item_profiles
+    return feature_space(*profiles, contexts, session_items, settings.dfm.side_weight), ratings

@@ -1,0 +1,1 @@
+"""DFM's numerics on arrays. Nothing here imports Spark."""

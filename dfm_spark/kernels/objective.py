@@ -1,0 +1,104 @@
+"""ŷ and the loss, for codes and for real-valued factors alike.
+
+A feature's *factor* is its code with its weight appended. A row of the machine is a query (user, context,
+session) and an item. Each of the two is summed into a *tower*, a vector with a bias appended, so that
+
+    ŷ = s ⟨p, q⟩ + the query's bias + the item's bias.
+
+The pairs within a tower are part of its bias. They count for ratings only.
+"""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr, chunks
+
+Numbers = TypeVar("Numbers", float, np.ndarray)
+
+
+class Objective(NamedTuple):
+    ranking: bool
+    binary: bool
+    scale: float  # s
+    confidence: float
+    penalty: float  # α
+    balance: float  # β, for codes.
+    ridge: float  # On the squared length of real-valued factors.
+
+
+def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Objective) -> np.ndarray:
+    """A tower per row, from its id's factor and its other features. An untrained factor is all zeros."""
+    summed = ids + features.scipy() @ shared if len(features.values) else ids.copy()
+    if not objective.ranking:
+        with_itself = _squares(ids) + features.with_values(features.values**2).scipy() @ _squares(shared)
+        summed[:, -1] += objective.scale / 2 * (_squares(summed) - with_itself)
+    return summed
+
+
+@kernel
+def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
+    """ŷ of two towers."""
+    product = np.float32(0)
+    for bit in range(len(own) - 1):
+        product += own[bit] * other[bit]
+    return scale * product + own[-1] + other[-1]
+
+
+@kernel
+def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) -> np.ndarray:
+    found = np.empty(len(entries.values))
+    for row in range(len(own)):
+        for entry in range(entries.starts[row], entries.starts[row + 1]):
+            found[entry] = predict(own[row], other[entries.columns[entry]], scale)
+    return found
+
+
+@kernel
+def slope(value: Numbers, predicted: Numbers, objective: Objective) -> Numbers:
+    """Half the derivative of the loss by ŷ. For ranking, less the ŷ² that `gram` counts for every pair."""
+    if objective.ranking:
+        return objective.confidence * value * (predicted - 1) - 1
+    return predicted - value
+
+
+@kernel
+def curvature(value: Numbers, objective: Objective) -> Numbers:
+    """Half the second derivative, likewise."""
+    return value * objective.confidence if objective.ranking else value * 0.0 + 1
+
+
+def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
+    """Y, such that a tower h has (h, 1) Y (h, 1)ᵀ as its sum of ŷ² over all of these. Zero for ratings."""
+    size = other.shape[1] + 1
+    total = np.zeros((size, size))
+    for rows in chunks(len(other) if objective.ranking else 0, 4096):
+        some = other[rows]
+        facing = np.hstack([objective.scale * some[:, :-1], np.ones_like(some[:, -1:]), some[:, -1:]])
+        total += facing.T @ facing
+    return total
+
+
+def loss(
+    entries: Csr, own: np.ndarray, other: np.ndarray, other_gram: np.ndarray, objective: Objective
+) -> float:
+    """The loss of these rows. A row without entries takes no part."""
+    predicted = predictions(entries, own, other, objective.scale)
+    if not objective.ranking:
+        return float(np.sum((entries.values - predicted) ** 2))
+    observed = (1 + objective.confidence * entries.values.astype(float)) * (1 - predicted) ** 2 - predicted**2
+    # In its own Gram matrix a tower has its bias and the 1 the other way round.
+    order = [*range(own.shape[1] - 1), -1, -2]
+    own_gram = gram(own[entries.filled], objective._replace(scale=1.0))[np.ix_(order, order)]
+    return float(observed.sum() + np.sum(own_gram * other_gram))
+
+
+def penalties(factors: np.ndarray, objective: Objective) -> float:
+    """α Σ w², and the ridge."""
+    weights = np.sum(factors[:, -1].astype(float) ** 2)
+    return float(objective.penalty * weights + objective.ridge * _squares(factors).sum(dtype=float))
+
+
+def _squares(factors: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", factors[:, :-1], factors[:, :-1])

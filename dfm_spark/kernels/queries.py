@@ -1,0 +1,128 @@
+"""A block of users as DFM sees it. A query is a distinct (user, context, session).
+
+events   al: (phone, 2) (phone, 7) (desk, 7)   →   starts   [0, 2]      al has two queries
+                                                   features [desk], [phone]
+                                                   entries  [7], [2, 7]
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dfm_spark.kernels.features import FeatureSpace
+from recs_core.kernels import sparse
+from recs_core.kernels.arrow import positions
+from recs_core.kernels.blocks import EventBlock, pair_weights, run_starts, time_decay
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr
+from recs_core.periods import Period
+from recs_core.settings import Settings
+
+
+class Queries(NamedTuple):
+    starts: np.ndarray  # Of each user's queries.
+    features: Csr  # x, less the user's id.
+    entries: Csr  # queries × items: W, or the mapped ratings.
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    @property
+    def trained_users(self) -> np.ndarray:
+        return np.diff(self.entries.starts[self.starts]) > 0
+
+
+@dataclass(frozen=True)
+class Audience:
+    """What it takes to serve the block's users."""
+
+    users: pa.Array
+    profiles: np.ndarray
+    seen: Csr
+    sessions: np.ndarray  # Each user's latest items, and then −1.
+
+
+def user_block(
+    block: EventBlock, space: FeatureSpace, period: Period, settings: Settings, ratings: tuple[float, float]
+) -> tuple[Audience, Queries]:
+    dfm, repeats, owners = settings.dfm, settings.events.repeats, block.owners
+    shape = (len(block.users), block.catalogue_size)
+    seen = pair_weights(owners, block.items, block.weights, "latest", shape)
+    used = np.flatnonzero(block.weights > 0) if dfm.objective == "ranking" else np.arange(len(owners))
+    owners, items, times, weights = owners[used], block.items[used], block.times[used], block.weights[used]
+
+    sessions, latest = _sessions(owners, items, times, len(block.users), dfm.session)
+    contexts = context_indices(block.contexts, space, len(block.items))[used]
+    keys = [owners, *contexts.T, *np.sort(sessions, axis=1).T]
+    # The sort is stable, so a query's events stay in the order of item and time.
+    order = np.lexsort(keys[::-1]) if len(keys) > 1 else np.arange(len(owners))
+    first = run_starts(*(key[order] for key in keys))
+    query = np.repeat(np.arange(len(first)), np.diff(np.append(first, len(order))))
+    items, times, weights, example = items[order], times[order], weights[order], order[first]
+
+    shape = (len(first), block.catalogue_size)
+    if dfm.objective == "ranking":
+        entries = pair_weights(
+            query, items, weights * time_decay(times, period, dfm.half_life_days), repeats, shape
+        )
+    else:
+        kept = np.append(run_starts(query, items), len(items))[1:] - 1 if repeats == "latest" else slice(None)
+        starts = sparse.offsets(np.bincount(query[kept], minlength=len(first)))
+        entries = sparse.csr(starts, items[kept], mapped_ratings(weights[kept], ratings, dfm.bits), shape[1])
+    features = space.user_profiles.scipy()[block.profiles[owners[example]]]
+    features += space.situations(contexts[example], sessions[example]).scipy()
+    starts = sparse.offsets(np.bincount(owners[example], minlength=len(block.users)))
+    return Audience(block.users, block.profiles, seen, latest), Queries(
+        starts, sparse.from_scipy(features), entries
+    )
+
+
+def mapped_ratings(ratings: np.ndarray, extremes: tuple[float, float], bits: int) -> np.ndarray:
+    """Onto ±2 · bits. If all are equal, they are zero."""
+    low, high = extremes
+    return (ratings - (low + high) / 2) * (4 * bits / (high - low) if high > low else 0)
+
+
+def context_indices(values: dict[str, pa.Array], space: FeatureSpace, count: int) -> np.ndarray:
+    """Rows × context fields, with −1 for a value that is null or unknown."""
+    indices = np.empty((count, len(space.contexts)), np.int32)
+    for place, name in enumerate(space.contexts):
+        indices[:, place] = positions(values[name].cast(pa.string()), space.fields[f"context.{name}"])
+    return indices
+
+
+def _sessions(
+    owners: np.ndarray, items: np.ndarray, times: np.ndarray, users: int, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's preceding items, and each user's latest ones."""
+    before, latest = np.full((len(items), length), -1, np.int32), np.full((users, length), -1, np.int32)
+    if length:
+        _follow(np.lexsort((times, owners)), owners, items, times, before, latest)
+    return before, latest
+
+
+@kernel
+def _follow(
+    order: np.ndarray,
+    owners: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray,
+    before: np.ndarray,
+    latest: np.ndarray,
+) -> None:
+    previous = -1
+    for event in order:
+        recent = latest[owners[event]]
+        # Events of one moment, such as the lines of an order, do not precede each other.
+        together = previous >= 0 and owners[previous] == owners[event] and times[previous] == times[event]
+        arriving = items[event]
+        for place in range(len(recent)):
+            before[event, place] = before[previous, place] if together else recent[place]
+        for place in range(len(recent)):
+            recent[place], arriving = arriving, recent[place]
+            if arriving == items[event]:
+                break
+        previous = event

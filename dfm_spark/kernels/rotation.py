@@ -1,0 +1,21 @@
+"""From real-valued factors to codes."""
+
+import numpy as np
+
+_ROUNDS, _MOST_ROWS = 30, 20_000
+
+
+def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
+    """The rotation that loses least by taking signs (iterative quantisation, Gong and Lazebnik 2011)."""
+    vectors = vectors[:: 1 + len(vectors) // _MOST_ROWS]
+    rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(vectors.shape[1],) * 2))[0]
+    for _ in range(_ROUNDS):
+        left, _, right = np.linalg.svd(vectors.T @ np.sign(vectors @ rotation.astype(np.float32)))
+        rotation = left @ right
+    return rotation.astype(np.float32)
+
+
+def to_codes(factors: np.ndarray, trained: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """The rotated factors' signs, with their weights. Features that were not trained stay zero."""
+    signs = np.where(factors[:, :-1] @ rotation >= 0, np.float32(1), np.float32(-1))
+    return np.hstack([signs, factors[:, -1:]]) * trained[:, None]

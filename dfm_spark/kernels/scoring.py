@@ -1,0 +1,179 @@
+"""From factors to lists: the best items by code, and then their order by the real-valued model."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.hamming import CodedItems, CodedQueries, best_by_code, pack_words
+from dfm_spark.kernels.objective import Objective, predict, towers
+from recs_core.kernels import sparse
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.lists import blank_lists
+from recs_core.kernels.sparse import Csr
+from recs_core.kernels.top import Candidates, drain, new_heap, offer
+
+_CHUNK_CELLS, _CHUNK_QUERIES = 1 << 23, 512
+
+
+class Scorer(NamedTuple):
+    """One of the two models, less its users."""
+
+    objective: Objective
+    shared: np.ndarray
+    items: np.ndarray  # Towers.
+
+
+class Catalogue(NamedTuple):
+    coded: CodedItems
+    codes: Scorer
+    real: Scorer
+    user_profiles: Csr  # x
+    item_profiles: np.ndarray  # The sum of x b over each profile's features. No rows if items have none.
+
+
+class Requests(NamedTuple):
+    """A row per list."""
+
+    codes: np.ndarray  # The user's own factor, or zeros.
+    real: np.ndarray
+    profiles: np.ndarray
+    situations: Csr  # x of the context and the session.
+    seen: Csr
+
+    def take(self, rows: np.ndarray) -> "Requests":
+        dense = self.codes[rows], self.real[rows], self.profiles[rows]
+        return Requests(*dense, self.situations.take(rows), self.seen.take(rows))
+
+
+class Lists(NamedTuple):
+    items: np.ndarray
+    scores: np.ndarray
+    code_scores: np.ndarray
+
+
+def coded_items(
+    factors: np.ndarray, scale: float, profiles: np.ndarray, candidates: Candidates
+) -> CodedItems:
+    words, scales = np.ascontiguousarray(pack_words(factors).T), np.float32(scale) * np.abs(factors[:, 0])
+    return CodedItems(words, scales, profiles.astype(np.int32), candidates, factors.shape[1] - 1)
+
+
+def recommend(
+    requests: Requests, catalogue: Catalogue, top_n: int, rerank: int
+) -> Iterator[tuple[np.ndarray, Lists]]:
+    """Lists for some requests at a time, with those requests' rows."""
+    width = len(catalogue.coded.scales)
+    in_order = np.argsort(requests.profiles, kind="stable")
+    for rows in _chunks(requests.profiles[in_order], width, len(catalogue.item_profiles)):
+        some = requests.take(in_order[rows])
+        best = blank_lists(len(some.profiles), min(max(top_n, rerank), width))
+        by_code = query_towers(some, catalogue, real=False)
+        best_by_code(_coded_queries(some, catalogue), catalogue.coded, some.seen, best)
+        final, own = (
+            (catalogue.real, query_towers(some, catalogue, real=True))
+            if rerank
+            else (catalogue.codes, by_code)
+        )
+        items = blank_lists(len(best), min(top_n, width))
+        lists = Lists(items, *np.zeros((2, *items.shape), np.float32))
+        _order(best, own, final.items, final.objective.scale, catalogue.coded.candidates, items)
+        _score(items, own, final.items, final.objective.scale, lists.scores)
+        _score(items, by_code, catalogue.codes.items, catalogue.codes.objective.scale, lists.code_scores)
+        yield in_order[rows], lists
+
+
+def query_towers(requests: Requests, catalogue: Catalogue, real: bool) -> np.ndarray:
+    features = catalogue.user_profiles.scipy()[requests.profiles] + requests.situations.scipy()
+    scorer, ids = (catalogue.real, requests.real) if real else (catalogue.codes, requests.codes)
+    return towers(ids, sparse.from_scipy(features), scorer.shared, scorer.objective)
+
+
+def nearest_in_code(
+    items: CodedItems, rows: slice, top_n: int
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """For these items, the others at the least Hamming distance, and ⟨b, b′⟩ / bits."""
+    width = len(items.scales)
+    for chunk in sparse.chunks(rows.stop - rows.start, _CHUNK_QUERIES):
+        own = np.arange(rows.start + chunk.start, rows.start + chunk.stop)
+        words, count = np.ascontiguousarray(items.words[:, own].T), len(own)
+        nothing = (
+            np.zeros((1, width), np.float32),
+            np.zeros(count, np.int64),
+            np.zeros((count, 0), np.float32),
+        )
+        queries = CodedQueries(np.arange(count + 1), words, np.ones(count, np.float32), *nothing)
+        best = blank_lists(count, min(top_n, width))
+        best_by_code(queries, items, sparse.one_hot(own, width), best)
+        differing = np.ascontiguousarray(items.words.T[best] ^ words[:, None]).view(np.uint8)
+        yield (
+            chunk,
+            best,
+            np.float32(1) - 2 * np.unpackbits(differing, axis=2).sum(2, np.float32) / items.bits,
+        )
+
+
+def _chunks(profiles: np.ndarray, items: int, item_profiles: int) -> Iterator[slice]:
+    """Few enough rows, and few enough distinct profiles, for their shared scores to stay small."""
+    most_rows = int(np.clip(_CHUNK_CELLS // max(item_profiles, 1), 16, _CHUNK_QUERIES))
+    distinct = np.cumsum(np.diff(profiles, prepend=-2) != 0)
+    start = 0
+    while start < len(profiles):
+        stop = min(
+            start + most_rows,
+            int(np.searchsorted(distinct, distinct[start] + max(_CHUNK_CELLS // items, 16))),
+        )
+        yield slice(start, stop)
+        start = stop
+
+
+def _coded_queries(requests: Requests, catalogue: Catalogue) -> CodedQueries:
+    """Split ŷ three ways: by user profile, by item profile, and code against code."""
+    objective, shared, items = catalogue.codes
+    distinct, base_rows = np.unique(requests.profiles, return_inverse=True)
+    sides = catalogue.user_profiles.scipy()[distinct] @ shared[:, :-1]
+    base = np.tile(items[:, -1], (len(distinct), 1))
+    if sides.any():
+        base += np.float32(objective.scale) * sides @ items[:, :-1].T
+
+    count, situations = len(requests.profiles), requests.situations
+    factors = np.concatenate([requests.codes, shared[situations.columns]])
+    owners = np.concatenate([np.arange(count), situations.rows])
+    x = np.concatenate([np.ones(count, np.float32), situations.values]) * np.abs(factors[:, 0])
+    used = np.flatnonzero(x)[np.argsort(owners[x > 0], kind="stable")]
+    personal = requests.codes[:, :-1] + situations.scipy() @ shared[:, :-1]
+    by_item_profile = np.float32(objective.scale) * personal @ catalogue.item_profiles.T
+    starts = sparse.offsets(np.bincount(owners[used], minlength=count))
+    return CodedQueries(starts, pack_words(factors[used]), x[used], base, base_rows, by_item_profile)
+
+
+@kernel
+def _order(
+    found: np.ndarray,
+    queries: np.ndarray,
+    items: np.ndarray,
+    scale: float,
+    candidates: Candidates,
+    best: np.ndarray,
+) -> None:
+    for row in range(len(found)):
+        keys = new_heap(best.shape[1])
+        for item in found[row]:
+            if item >= 0:
+                offer(
+                    keys,
+                    best[row],
+                    predict(queries[row], items[item], scale),
+                    candidates.tie_rank[item],
+                    item,
+                )
+        drain(keys, best[row])
+
+
+@kernel
+def _score(
+    lists: np.ndarray, queries: np.ndarray, items: np.ndarray, scale: float, scores: np.ndarray
+) -> None:
+    for row in range(len(lists)):
+        for place, item in enumerate(lists[row]):
+            scores[row, place] = predict(queries[row], items[item], scale)

@@ -1,0 +1,123 @@
+"""Moving the features that many users or items share: side features, contexts and session items.
+
+Their rows overlap and lie in every block. Blocks therefore sum only each feature's g and the diagonal of its
+A. The driver proposes joint moves from those, and the best is kept only if the objective falls.
+"""
+
+import numpy as np
+
+from dfm_spark.kernels.descent import TIE, descend
+from dfm_spark.kernels.objective import Objective, curvature, predictions, slope
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr, inverse_root
+
+_STEPS = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
+
+
+def quadratic_terms(
+    entries: Csr,
+    features: Csr,
+    own: np.ndarray,
+    other: np.ndarray,
+    other_gram: np.ndarray,
+    shared: np.ndarray,
+    objective: Objective,
+) -> np.ndarray:
+    """The loss's g and diagonal of A, as features × 2 × factor. `features` holds x for each row of `own`."""
+    scale = np.float32(objective.scale)
+    z = scale * other
+    z[:, -1] = 1
+    predicted = predictions(entries, own, other, objective.scale)
+    slopes = entries.with_values(slope(entries.values, predicted, objective))
+    curvatures = entries.with_values(curvature(entries.values, objective))
+    g, diagonal = slopes.scipy() @ z, curvatures.scipy() @ z**2
+
+    def by_feature(power: int, by_row: np.ndarray) -> np.ndarray:
+        return features.with_values(features.values**power).scipy().T @ by_row
+
+    if objective.ranking:
+        all_pairs = other_gram[:-1].astype(np.float32)
+        g += own @ all_pairs[:, :-1] + all_pairs[:, -1]
+        return np.stack([by_feature(1, g), by_feature(2, diagonal + np.diag(all_pairs))], axis=1)
+
+    # A feature also pairs with the rest of its own tower, so its z gains s (p − x b).
+    tower, code = scale * own, scale * shared
+    tower[:, -1] = code[:, -1] = 0
+    pull, mass = (weights.row_sums()[:, None].astype(np.float32) for weights in (slopes, curvatures))
+    first = curvatures.scipy() @ z
+    diagonal += tower * (2 * first + mass * tower)
+    g = by_feature(1, g + pull * tower) - code * by_feature(2, pull)
+    diagonal = by_feature(2, diagonal) - 2 * code * by_feature(3, first + mass * tower)
+    return np.stack([g, np.maximum(diagonal + code**2 * by_feature(4, mass), 0)], axis=1)
+
+
+def proposals(
+    shared: np.ndarray,
+    terms: np.ndarray,
+    movable: np.ndarray,
+    other_gram: np.ndarray,
+    delegates: np.ndarray,
+    weighted: bool,
+    objective: Objective,
+) -> list[np.ndarray]:
+    """Candidates for the shared factors, from the boldest to the most careful. Only `movable` rows differ."""
+    bits, current = shared.shape[1] - 1, shared[movable]
+    g, diagonal = terms[movable, 0], terms[movable, 1]
+    strength = np.array([objective.ridge] * bits + [objective.penalty], np.float32)
+    g = g + strength * current
+    g[:, : delegates.shape[1]] -= objective.balance * delegates[movable]
+    # Off the diagonal, A is taken to have the correlations of the other tower as a whole.
+    spread = inverse_root(np.diag(other_gram)[:-1])
+    correlation = (other_gram[:-1, :-1] * spread * spread[:, None]).astype(np.float32)
+    np.fill_diagonal(correlation, 1)
+    moved = current.copy()
+    gains = _descend_each(
+        moved, g.copy(), np.sqrt(diagonal), correlation, strength, objective.binary, weighted
+    )
+
+    if objective.binary:
+        place = np.argsort(np.argsort(-gains, kind="stable"))[:, None]
+        counts = sorted({1, *(int(np.ceil(step * np.sum(gains > 0))) for step in _STEPS)}, reverse=True)
+        moves = [np.where(place < count, moved, current) for count in counts]
+        moves += _careful_moves(current, g, diagonal + strength, weighted)
+    else:
+        moves = [current + np.float32(step) * (moved - current) for step in _STEPS]
+    candidates = [shared.copy() for _ in moves]
+    for candidate, move in zip(candidates, moves, strict=True):
+        candidate[movable] = move
+    return candidates
+
+
+def _careful_moves(
+    current: np.ndarray, g: np.ndarray, diagonal: np.ndarray, weighted: bool
+) -> list[np.ndarray]:
+    """The weights alone, and the best single flip. Its gain is exact, so no useful flip is left undone."""
+    gains = (current * g - diagonal * (1 + TIE))[:, :-1]
+    best, flipped, reweighted = np.unravel_index(gains.argmax(), gains.shape), current.copy(), current.copy()
+    flipped[best] *= -1 if gains[best] > 0 else 1
+    reweighted[:, -1] -= weighted * _STEPS[2] * g[:, -1] * inverse_root(diagonal[:, -1]) ** 2
+    return [reweighted, flipped]
+
+
+@kernel
+def _descend_each(
+    factors: np.ndarray,
+    g: np.ndarray,
+    roots: np.ndarray,
+    correlation: np.ndarray,
+    strength: np.ndarray,
+    binary: bool,
+    weighted: bool,
+) -> np.ndarray:
+    """Move each factor as if it were the only one. Returns what each expects to gain."""
+    a, gains = np.empty_like(correlation), np.zeros(len(factors))
+    for feature, factor in enumerate(factors):
+        for row in range(len(a)):
+            for column in range(len(a)):
+                a[row, column] = roots[feature, row] * correlation[row, column] * roots[feature, column]
+            a[row, row] += strength[row]
+        before, first_g = factor.copy(), g[feature].copy()
+        descend(factor, a, g[feature], binary, weighted)
+        for place in range(len(a)):
+            gains[feature] -= (factor[place] - before[place]) * (first_g[place] + g[feature, place])
+    return gains

@@ -1,0 +1,140 @@
+"""The order of training: a real-valued start, its signs, and rounds on the codes until they stall."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.delegates import delegate, moments
+from dfm_spark.kernels.objective import Objective, penalties
+from dfm_spark.kernels.rotation import best_rotation, to_codes
+from dfm_spark.training import (
+    Factors,
+    Layout,
+    Machine,
+    UserBlock,
+    UserTotals,
+    flips,
+    update_items,
+    update_shared,
+    update_users,
+    user_totals,
+)
+from recs_core.kernels import sparse
+from recs_core.kernels.sparse import Csr
+from recs_core.spark.packed import Parts
+
+# Shared features go first, so that they learn what their rows have in common before the ids take it.
+STEPS: list[Callable[[Machine], Machine]] = [
+    partial(update_shared, of_items=False),
+    update_users,
+    partial(update_shared, of_items=True),
+    update_items,
+]
+_ROW_COST = 30  # An item's own update costs about as much as this many of its entries.
+
+
+class Round(NamedTuple):
+    objective: float
+    loss: float
+    flips: int
+    imbalance: float
+
+
+def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int) -> Layout:
+    """Find the items and the shared features that have entries to learn from."""
+    items, width = item_features.height, item_features.width
+
+    def counts(block: UserBlock) -> np.ndarray:
+        _, features, entries = block.queries
+        values, used = entries.values.astype(float), features.take(entries.filled).columns
+        totals = [entries.filled.sum(), values.sum(), values @ values]
+        return np.concatenate(
+            [np.bincount(entries.columns, minlength=items), np.bincount(used, minlength=width), totals]
+        )
+
+    summed = users.map(counts).sum((items + width + 3,))
+    by_item, by_feature, (queries, total, squares) = np.split(summed, [items, items + width])
+    entries = max(by_item.sum(), 1)
+    variance = squares / entries - (0 if ranking else total / entries) ** 2
+    return Layout(
+        item_features=item_features,
+        item_ranges=sparse.even_ranges(by_item + _ROW_COST, users.parts),
+        trained_items=by_item > 0,
+        query_shared=by_feature > 0,
+        item_shared=np.bincount(item_features.take(by_item > 0).columns, minlength=width) > 0,
+        entries=int(entries),
+        queries=max(int(queries), 1),
+        typical=float(np.sqrt(max(variance, 0))) or 1.0,
+        seed=seed,
+    )
+
+
+def relaxed(objective: Objective, layout: Layout) -> Objective:
+    """The same loss on real-valued factors. The ridge follows the top singular value of like noise."""
+    sides = np.array([layout.queries, max(layout.trained_items.sum(), 1)])
+    noise = layout.typical * np.sqrt(layout.entries / sides).sum()
+    ridge = noise * max(objective.confidence, 1 / layout.typical) / 2 if objective.ranking else noise
+    return objective._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
+
+
+def real_start(
+    users: Parts[UserBlock], layout: Layout, bits: int, objective: Objective, rounds: int
+) -> Machine:
+    """Alternating least squares, from random items. The users' factors arrive as zeros."""
+    items = np.random.default_rng(layout.seed).standard_normal(
+        (len(layout.trained_items), bits + 1), np.float32
+    )
+    items *= np.float32(0.1) * layout.trained_items[:, None]
+    items[:, -1] = 0
+    factors = Factors(items, np.zeros((layout.item_features.width, bits + 1), np.float32), 0.0)
+    nothing = UserTotals(np.zeros((bits + 2, bits + 2)), moments(items[:0], 0), 0, 0)
+    machine = Machine(users, factors, layout, relaxed(objective, layout), nothing)
+    for _ in range(rounds):
+        machine = _one_round(machine)
+    return machine
+
+
+def take_signs(real: Machine, objective: Objective) -> Machine:
+    layout, (items, shared, intercept) = real.layout, real.factors
+    rotation = best_rotation(real.item_towers()[0][layout.trained_items, :-1], layout.seed)
+
+    def signs(block: UserBlock) -> UserBlock:
+        codes = to_codes(block.factors, block.queries.trained_users, rotation)
+        return replace(block, factors=codes, real=block.factors)
+
+    users = real.users.map(signs).pin("users' factors")
+    items = to_codes(items, layout.trained_items, rotation)
+    shared = to_codes(shared, layout.query_shared | layout.item_shared, rotation)
+    totals = user_totals(users, shared, objective)
+    real.users.release()
+    return Machine(users, Factors(items, shared, intercept), layout, objective, totals)
+
+
+def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[tuple[Machine, Round]]:
+    """Stops after a round that lowers the objective by no more than `tolerance` times the loss."""
+    previous = np.inf
+    for _ in range(most):
+        before, machine = machine.factors, _one_round(machine)
+        report = _report(before, machine)
+        yield machine, report
+        if previous - report.objective <= tolerance * report.loss:
+            return
+        previous = report.objective
+
+
+def _one_round(machine: Machine) -> Machine:
+    for step in STEPS:
+        machine = step(machine)
+    return machine
+
+
+def _report(before: Factors, machine: Machine) -> Round:
+    objective, (items, shared, _), totals = machine.objective, machine.factors, machine.totals
+    groups = [delegate(totals.moments), machine.delegate_of(items), machine.delegate_of(shared)]
+    value = machine.loss + totals.penalties + penalties(items, objective) + penalties(shared, objective)
+    value -= 2 * objective.balance * sum(group.agreement for group in groups)
+    flipped = totals.flips + flips(before.items, items) + flips(before.shared, shared)
+    return Round(value, machine.loss, flipped, (groups[0].imbalance + groups[1].imbalance) / 2)

@@ -1,0 +1,105 @@
+"""Choosing the scale, the confidence and the penalty on held-out training events.
+
+Each task trains on the same sample of users, in memory. The confidence and a ranking's penalty are tried in
+units that carry over from the sample to the whole log.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.holdout import quality, sample_users, split
+from dfm_spark.kernels.objective import Objective
+from dfm_spark.kernels.queries import Queries
+from dfm_spark.schedule import real_start, rounds_on_codes, survey, take_signs
+from dfm_spark.training import Layout, Machine, UserBlock
+from recs_core.kernels.in_memory import InMemory
+from recs_core.kernels.sparse import Csr
+from recs_core.settings import DfmSettings
+from recs_core.spark.packed import Packed
+
+_SAMPLE_ENTRIES, _FEWEST_ENTRIES = 120_000, 2000
+_REAL_ROUNDS, _CODE_ROUNDS = 3, 2
+
+
+class Choice(NamedTuple):
+    scale: float
+    confidence: float  # Times the typical W.
+    penalty: float  # For ranking, per query.
+
+
+class Grid(NamedTuple):
+    starts: list[Choice]  # A task for each. The first serves a log that is too small to choose on.
+    scales: list[float]  # Then tried in turn while they help, and the penalties likewise.
+    penalties: list[float]
+
+
+def grid_of(dfm: DfmSettings) -> Grid:
+    if dfm.objective == "rating":
+        penalties = [5.0, 0.5, 2.0, 15.0] if dfm.penalty is None else [dfm.penalty]
+        return Grid([Choice(1 / 4, 0, penalty) for penalty in penalties], [1 / 16, 1 / 64], [])
+    first, *smaller = (share / dfm.bits for share in (0.8, 0.4, 0.2, 0.1))
+    confidences = [6.0, 2.0, 18.0, 50.0] if dfm.confidence is None else [0.0]
+    return Grid([Choice(first, confidence, 0) for confidence in confidences], smaller, [0.5])
+
+
+def objective_of(choice: Choice, dfm: DfmSettings, layout: Layout) -> Objective:
+    """What the settings leave open comes from the choice."""
+    ranking = dfm.objective == "ranking"
+    chosen = {
+        "scale": choice.scale,
+        "confidence": choice.confidence / layout.typical,
+        "penalty": choice.penalty * (layout.queries if ranking else 1),
+        "balance": 0.1 if ranking else 10,
+    }
+    numbers = {
+        name: float(x if getattr(dfm, name) is None else getattr(dfm, name)) for name, x in chosen.items()
+    }
+    return Objective(ranking=ranking, binary=True, ridge=0.0, **numbers)
+
+
+def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Objective:
+    grid = grid_of(dfm)
+    is_open = len(grid.starts) > 1 or dfm.scale is None or dfm.penalty is None
+    if not is_open or layout.entries < _FEWEST_ENTRIES:
+        return objective_of(grid.starts[0], dfm, layout)
+    share, tasks, seed = _SAMPLE_ENTRIES / layout.entries, len(grid.starts), layout.seed
+    features = users.ship(layout.item_features)
+    samples = users.route(
+        tasks, lambda block: enumerate([sample_users(block.queries, share, block.seed)] * tasks)
+    )
+    trials = samples.numbered().map(
+        lambda task: _search(task[1], features.open(), grid.starts[task[0]], dfm, seed)
+    )
+    return objective_of(max(trials.collect(), key=lambda trial: trial[0])[1], dfm, layout)
+
+
+def _search(
+    samples: list[Queries], features: Csr, best: Choice, dfm: DfmSettings, seed: int
+) -> tuple[float, Choice]:
+    queries, held, items = split(samples, seed)
+    if not (len(held.values) and len(queries.entries.values)):
+        return -np.inf, best
+    users = InMemory(
+        [UserBlock(seed, queries, np.zeros((len(queries.starts) - 1, dfm.bits + 1), np.float32))]
+    )
+    layout = survey(users, features.take(items), dfm.objective == "ranking", seed)
+    real = real_start(users, layout, dfm.bits, objective_of(best, dfm, layout), _REAL_ROUNDS)
+
+    def judge(machine: Machine) -> float:
+        towers = machine.users.collect()[0].towers(machine.factors.shared, machine.objective)
+        return quality(held, queries.entries, towers, machine.item_towers()[0], machine.objective)
+
+    def judge_codes(choice: Choice) -> float:
+        *_, (machine, _) = rounds_on_codes(
+            take_signs(real, objective_of(choice, dfm, layout)), _CODE_ROUNDS, 0
+        )
+        return judge(machine)
+
+    score, grid = judge_codes(best), grid_of(dfm)
+    for name, values in (("scale", grid.scales), ("penalty", grid.penalties)):
+        for value in values if getattr(dfm, name) is None else []:
+            if (tried := judge_codes(choice := best._replace(**{name: value}))) <= score:
+                break
+            score, best = tried, choice
+    return (score + judge(real) if dfm.rerank else score), best
