@@ -66,7 +66,7 @@ def read_requests(frame: DataFrame, data: Dataset, settings: Settings) -> DataFr
 def requests_of(
     block: UserBlock, asked: list[pa.Table], usual: dict[str, str | None], space: FeatureSpace
 ) -> tuple[pa.Array, dict[str, pa.Array], Requests]:
-    """The requests made, and one in the usual context for each other user. Led by their users and contexts."""
+    """The requests made, and one in the usual context for each other user. With their users and contexts."""
     audience = block.audience
     assert audience is not None
     assert block.real is not None

@@ -5,10 +5,13 @@ Rows are packed once. From then on Spark moves a few binary cells, and every fun
 the order in which tasks finish, so a rerun or a retried task gives the same sums.
 """
 
+import gc
 import io
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from math import ceil
 from typing import Any, Generic, TypeVar
@@ -123,6 +126,7 @@ class Packed(Generic[T]):
         unpack = self.unpack
 
         def run(incoming: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            _freeze_imports(len(sys.modules))
             if received := [batch for batch in incoming if len(batch)]:
                 yield from batches(unpack(pa.Table.from_batches(received)))
 
@@ -178,6 +182,13 @@ def _spark_hash(numbers: np.ndarray) -> np.ndarray:
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         state = (state ^ (state >> shift)) * np.uint32(factor)
     return state.view(np.int32)
+
+
+@cache
+def _freeze_imports(module_count: int) -> None:
+    """Spark collects garbage after every task, and walking all that is imported takes longer than a task."""
+    gc.collect()
+    gc.freeze()
 
 
 def _this_part() -> int:

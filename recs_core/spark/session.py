@@ -33,6 +33,8 @@ def start_spark(name: str) -> SparkSession:
     conf = SparkConf()
     for key, value in _DEFAULTS.items():
         conf.setIfMissing(key, value)
+    if conf.get("spark.master", "local").startswith("local"):
+        conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
         logging.getLogger(logger).disabled = True
     spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
