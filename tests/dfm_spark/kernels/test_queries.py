@@ -1,0 +1,57 @@
+import numpy as np
+import pyarrow as pa
+
+from dfm_spark.kernels.features import feature_space
+from dfm_spark.kernels.queries import mapped_ratings, user_block
+from recs_core import Settings
+from recs_core.kernels.blocks import pack_events
+from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
+from recs_core.periods import ALL
+
+ITEMS = pa.array(list("abcd"))
+
+
+def queries_of(items, times, weights, repeats="sum", **dfm):
+    rows = {"user": [1] * len(items), "item": list(items), "time": times, "weight": weights}
+    block = pack_events(
+        pa.table(rows | {"fingerprint": [0] * len(items)}), ITEMS, NO_PROFILES.index, True, []
+    )
+    space = feature_space(NO_PROFILES, NO_PROFILES, {}, ITEMS if dfm.get("session") else None, 0.3)
+    return user_block(block, space, ALL, Settings(dfm=dfm, events={"repeats": repeats}), (1, 5))
+
+
+def test_a_session_holds_the_latest_distinct_items_before_the_event():
+    audience, queries = queries_of("abcbda", [1, 2, 2, 3, 4, 5], [1, 1, 1, 1, 1, 0], session=2)
+    found = zip(
+        queries.features.scipy().toarray().tolist(), queries.entries.scipy().toarray().tolist(), strict=True
+    )
+    assert list(found) == [
+        ([0, 0, 0, 0], [1, 0, 0, 0]),
+        ([1, 0, 0, 0], [0, 1, 1, 0]),
+        ([0, 0.5, 0.5, 0], [0, 1, 0, 1]),
+    ]
+    assert audience.sessions.tolist() == [[3, 1]]
+
+
+def test_each_rating_is_a_row_unless_the_latest_replaces_it():
+    for repeats, expected in (("log", [-16, 16, 0]), ("latest", [16, 0])):
+        _, queries = queries_of("aab", [1, 2, 3], [1, 5, 3], repeats, objective="rating", bits=8)
+        assert queries.entries.values.tolist() == expected
+
+
+def test_equal_ratings_map_to_zero():
+    assert mapped_ratings(np.float32([4, 4]), (4, 4), 64).tolist() == [0, 0]
+
+
+def test_text_and_vector_fields_share_the_side_weight():
+    columns = {
+        "title": [["red", "mug"], ["mug"], None],
+        "v": pa.array([[1, 0], [0, 1], None], pa.list_(pa.float32())),
+    }
+    table = pa.table({"id": [1, 2, 3], "fingerprint": [1, 2, 3], "members": [1, 1, 1], **columns})
+    items = encode_profiles(table, [Feature("title", "text", "title"), Feature("v", "vector", "v")])
+    space = feature_space(NO_PROFILES, items, {}, None, 0.4)
+    x = space.item_profiles.scipy().toarray()
+    assert list(space.fields) == ["item.title", "item.v"]
+    np.testing.assert_allclose([x[:, :2].sum(1), x[:, 2:].sum(1)], [[0.2, 0.2, 0, 0]] * 2, atol=1e-6)
+    assert x[0, 2:] @ x[1, 2:] < 1e-6  # Opposite ends of the one axis.

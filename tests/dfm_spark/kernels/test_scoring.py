@@ -1,0 +1,71 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dfm_spark.kernels.objective import Objective, towers
+from dfm_spark.kernels.scoring import Catalogue, Requests, Scorer, coded_items, nearest_in_code, recommend
+from recs_core.kernels import sparse
+from recs_core.kernels.top import by_priority
+
+USERS, ITEMS, SHARED, TOP_N = 9, 1100, 6, 7
+
+
+def eighths(random, *shape):
+    """Sums of these are exact, so ties are too."""
+    return (random.integers(-8, 9, shape) / 8).astype(np.float32)
+
+
+def codes(random, count, bits):
+    factors = np.hstack([random.choice(np.float32([-1, 1]), (count, bits)), eighths(random, count, 1)])
+    return factors * (random.random((count, 1)) < 0.8)
+
+
+def in_order(scores, allowed, trend):
+    order = np.lexsort((-trend, -scores))
+    return order[allowed[order]]
+
+
+@given(seed=st.integers(0, 999), bits=st.sampled_from([8, 64, 72, 256]), rerank=st.sampled_from([0, 3, 40]))
+def test_lists_equal_scoring_everything_and_sorting(seed, bits, rerank):
+    random = np.random.default_rng(seed)
+    objective = Objective(True, True, 0.25, 1.0, 0.0, 0.0, 0.0)
+    user_x, item_x, situations = (eighths(random, rows, SHARED).clip(0) for rows in (3, 4, USERS))
+    user_profiles, item_profiles = random.integers(3, size=USERS), random.integers(4, size=ITEMS)
+    users, items, shared = (codes(random, count, bits) for count in (USERS, ITEMS, SHARED))
+    real_users, real_items, real_shared = (
+        eighths(random, count, bits + 1) for count in (USERS, ITEMS, SHARED)
+    )
+    eligible, trend, seen = (
+        random.random(ITEMS) < 0.9,
+        random.integers(3, size=ITEMS),
+        random.random((USERS, ITEMS)) < 0.3,
+    )
+    seen[0, 4:] = True
+    features, scorers, scores = sparse.from_scipy(item_x[item_profiles]), [], []
+    for own, other, common in ((users, items, shared), (real_users, real_items, real_shared)):
+        scorers.append(Scorer(objective, common, towers(other, features, common, objective)))
+        p, q = own + (user_x[user_profiles] + situations) @ common, other + item_x[item_profiles] @ common
+        scores.append(0.25 * p[:, :-1] @ q[:, :-1].T + p[:, -1:] + q[:, -1])
+    coded = coded_items(items, 0.25, item_profiles, by_priority(eligible, trend))
+    catalogue = Catalogue(coded, *scorers, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
+    requests = Requests(
+        users, real_users, user_profiles, sparse.from_scipy(situations), sparse.from_scipy(seen)
+    )
+
+    [(rows, lists)] = recommend(requests, catalogue, TOP_N, rerank)
+
+    for user, found, final, by_code in zip(rows, *lists, strict=True):
+        candidates = in_order(scores[0][user], eligible & ~seen[user], trend)[: max(rerank, TOP_N)]
+        expected = in_order(scores[rerank > 0][user], np.isin(range(ITEMS), candidates), trend)[:TOP_N]
+        assert found[found >= 0].tolist() == expected.tolist()
+        np.testing.assert_array_equal(final[found >= 0], scores[rerank > 0][user, expected])
+        np.testing.assert_array_equal(by_code[found >= 0], scores[0][user, expected])
+
+
+def test_similar_items_are_the_nearest_in_code():
+    items = np.random.default_rng(0).choice(np.float32([-1, 1]), (50, 17))
+    coded = coded_items(items, 1, np.zeros(50), by_priority(np.ones(50, bool), np.zeros(50)))
+    [(_, best, scores)] = nearest_in_code(coded, slice(10, 20), 5)
+    agreement = (items[:, :-1] @ items[:, :-1].T / 16 - 9 * np.eye(50))[10:20]
+    np.testing.assert_array_equal(best, np.argsort(-agreement, kind="stable")[:, :5])
+    np.testing.assert_array_equal(scores, np.take_along_axis(agreement, best, 1))

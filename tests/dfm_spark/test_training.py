@@ -1,0 +1,60 @@
+"""Training on tiny problems with shared, multi-valued, context and session features."""
+
+import numpy as np
+import pytest
+
+from dfm_spark.kernels.delegates import delegate, delegate_rows
+from dfm_spark.kernels.objective import Objective
+from dfm_spark.schedule import STEPS, real_start, rounds_on_codes, take_signs
+from tests.support.tiny_dfm import BITS, brute_objective, groups, tiny_problem
+
+OBJECTIVES = {
+    "ranking": Objective(True, True, scale=0.04, confidence=8.0, penalty=0.5, balance=0.1, ridge=0.0),
+    "published": Objective(False, True, scale=1.0, confidence=0.0, penalty=0.0, balance=10.0, ridge=0.0),
+    "rating": Objective(False, True, scale=0.5, confidence=0.0, penalty=2.0, balance=1.0, ridge=0.0),
+}
+pytestmark = [
+    pytest.mark.parametrize("objective", OBJECTIVES.values(), ids=OBJECTIVES),
+    pytest.mark.parametrize("seed", [0, 1]),
+]
+
+
+def start(objective, seed, rounds):
+    return real_start(*tiny_problem(seed, objective.ranking), BITS, objective, rounds)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, binary):
+    machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 0)
+    values = [brute_objective(machine)]
+    for step in STEPS * 4:
+        machine = step(machine)
+        values.append(brute_objective(machine))
+    changes = np.diff(values).reshape(4, len(STEPS))
+    assert changes.max() <= 1e-5 * abs(values[0])
+    assert (changes.min(axis=0) < 0).all()
+
+
+def test_the_reported_objective_is_the_true_one(objective, seed):
+    for machine, report in rounds_on_codes(take_signs(start(objective, seed, 2), objective), 3, 0):
+        assert report.objective == pytest.approx(brute_objective(machine), rel=1e-4, abs=1e-2)
+
+
+def test_at_convergence_no_single_flip_helps(objective, seed):
+    *_, (machine, report) = rounds_on_codes(take_signs(start(objective, seed, 2), objective), 150, 1e-7)
+    of_users = delegate(machine.totals.moments)
+    delegates = [
+        np.concatenate(
+            [delegate_rows(block.factors, block.seed, of_users) for block in machine.users.values]
+        ),
+        machine.delegates(machine.factors.items),
+        machine.delegates(machine.factors.shared),
+    ]
+    factors = groups(machine)
+    reached = brute_objective(machine, factors, delegates)
+    assert report.flips == 0
+    for group in factors:
+        for place in map(tuple, np.argwhere(group[:, :-1])):
+            group[place] *= -1
+            assert brute_objective(machine, factors, delegates) >= reached - 1e-4 * report.loss
+            group[place] *= -1
