@@ -2,12 +2,18 @@ PYTHON ?= python3
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: setup run test lint java
+.PHONY: setup run report reproduce test lint java
 
 setup: java .venv/installed
 
 run: setup
 	$(IN_VENV) spark-submit jobs/fire_period.py $(ARGS)
+
+report: setup
+	$(IN_VENV) spark-submit jobs/backtest.py --set evaluation.periods=2 $(ARGS)
+
+reproduce: setup
+	$(IN_VENV) python benchmarks/quality.py $(ARGS)
 
 test: setup
 	$(IN_VENV) pytest -q $(ARGS)

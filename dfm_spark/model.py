@@ -13,20 +13,21 @@ from dfm_spark import stored
 from dfm_spark.fitting import Trained, train
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.queries import Audience, Queries
-from dfm_spark.kernels.scoring import Catalogue, Scorer, coded_items, nearest_in_code, recommend
-from dfm_spark.requests import check_settings, read_requests, requests_of, usual_context
+from dfm_spark.kernels.scoring import Catalogue, Scorer, coded_items, nearest_in_code, pair_scores, recommend
+from dfm_spark.requests import check_settings, read_requests, requests_of, usual_context, with_everyone
 from dfm_spark.training import Machine, UserBlock
 from recs_core.columns import CODE_SCORE, CONTEXT, ITEM, SCORE, SIMILAR_ITEM, USER
 from recs_core.console import Steps
+from recs_core.errors import InputError
 from recs_core.inputs.dataset import Dataset, Frames, load_dataset, requested_period
 from recs_core.kernels import sparse
+from recs_core.kernels.arrow import positions, sorted_unique
 from recs_core.kernels.lists import list_rows
 from recs_core.kernels.top import by_priority
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
-from recs_core.spark.session import reading_options
 from recs_core.spark.shipping import Shipped
-from recs_core.tables import item_ranges, list_schema, single_list, single_list_frame
+from recs_core.tables import item_ranges, list_schema, pair_schema, single_list, single_list_frame
 from recs_core.trend import trend
 
 
@@ -76,42 +77,63 @@ class DfmModel:
     def period(self) -> str:
         return self._data.period.label
 
-    def recommendations(self, requests: DataFrame | None = None) -> DataFrame:
-        """user, item, rank, score, code_score: a list for every user, in the context `dfm.context`.
+    def recommendations(
+        self, users: DataFrame | None = None, *, requests: DataFrame | None = None
+    ) -> DataFrame:
+        """user, item, rank, score, code_score: a list for every user, or for those in `users`.
 
-        `requests` has a user and a column per context. Its users get a list per row instead, and a column
-        `context` tells the lists apart.
+        Lists are for the context `dfm.context`. Or `requests` has a user and a column per context: its users
+        then get a list per row, and a column `context` tells the lists apart.
         """
-        data, items, output, rerank = (
-            self._data,
-            self._items,
-            self._settings.output,
-            self._settings.dfm.rerank,
-        )
-        usual, users = usual_context(self._settings, self._trained.space), self._trained.users
+        data, items, settings = self._data, self._items, self._settings
+        usual = usual_context(settings, self._trained.space)
         details: dict[str, DataType] = {CODE_SCORE: FloatType()}
-        work: Packed[tuple[UserBlock, list[pa.Table]]] = users.map(lambda block: (block, []))
-        if with_context := requests is not None:
-            with reading_options(data.spark, self._settings.period.timezone):
-                asked = read_requests(requests, data, self._settings)
+        if requests is not None:
+            if users is not None or not usual:
+                raise InputError("requests needs events.context, and cannot be combined with users.")
+            asked = read_requests(requests, data, settings)
             details[CONTEXT] = asked.schema[CONTEXT].dataType
-            work = users.with_rows(asked, USER, absent=self._no_users())
+            work = self._with_rows(asked).map(
+                lambda task: (task[0], with_everyone(task[1], task[0].users, usual))
+            )
+        elif users is not None:
+            work = self._with_rows(data.asked(users, USER))
+        else:
+            work = self._trained.users.map(lambda block: (block, pa.table({USER: block.users})))
 
-        def rows(task: tuple[UserBlock, list[pa.Table]]) -> Iterator[pa.RecordBatch]:
-            catalogue, ids, space = items.open()
-            owners, contexts, wanted = requests_of(*task, usual, space)
-            if not output.exclude_seen:
-                wanted = wanted._replace(seen=sparse.empty(len(owners), len(ids)))
-            for some, lists in recommend(wanted, catalogue, output.top_n, rerank):
+        def rows(task: tuple[UserBlock, pa.Table]) -> Iterator[pa.RecordBatch]:
+            (catalogue, ids, space), asked = items.open(), task[1]
+            wanted, owners = requests_of(*task, usual, space), asked[USER].combine_chunks()
+            if not settings.output.exclude_seen:
+                wanted = wanted._replace(seen=sparse.empty(len(asked), len(ids)))
+            for some, lists in recommend(wanted, catalogue, settings.output.top_n, settings.dfm.rerank):
                 cells = {SCORE: lists.scores, CODE_SCORE: lists.code_scores}
-                if with_context:
-                    places = np.repeat(some, lists.items.shape[1])
-                    cells[CONTEXT] = pa.StructArray.from_arrays(list(contexts.values()), list(contexts)).take(
-                        places
+                if CONTEXT in asked.column_names:
+                    cells[CONTEXT] = (
+                        asked[CONTEXT].take(np.repeat(some, lists.items.shape[1])).combine_chunks()
                     )
                 yield list_rows((USER, ITEM), owners.take(some), lists.items, ids, **cells)
 
         return work.to_rows(rows, list_schema({USER: data.user_type, ITEM: data.item_type}, **details))
+
+    def score(self, pairs: DataFrame) -> DataFrame:
+        """user, item, score, for each distinct pair, seen or not. An unknown item has no features."""
+        items, real = self._items, self._settings.dfm.rerank > 0
+        usual, model = (
+            usual_context(self._settings, self._trained.space),
+            self._trained.real if real else self._trained.codes,
+        )
+        intercept = model.factors.intercept
+
+        def rows(task: tuple[UserBlock, pa.Table]) -> list[pa.RecordBatch]:
+            (catalogue, ids, space), (block, asked) = items.open(), task
+            users = sorted_unique(asked[USER])
+            wanted = requests_of(block, pa.table({USER: users}), usual, space)
+            places = positions(asked[USER], users), positions(asked[ITEM], ids)
+            scores = pair_scores(wanted, catalogue, real, intercept, *places)
+            return asked.append_column(SCORE, pa.array(scores)).to_batches()
+
+        return self._with_rows(self._data.asked(pairs, USER, ITEM)).to_rows(rows, pair_schema(self._data))
 
     def similar_items(self) -> DataFrame:
         """item, similar_item, rank, score: the nearest in code, from 1 for the same code to −1."""
@@ -141,8 +163,11 @@ class DfmModel:
 
     def unpersist(self) -> None:
         """Free what the model keeps on the executors."""
-        self._trained.users.release()
+        self._release()
         self._data.release()
+
+    def _release(self) -> None:
+        self._trained.users.release()
 
     def _fallback(self) -> pa.Table:
         catalogue, ids, _ = self._items.open()
@@ -152,7 +177,7 @@ class DfmModel:
 
     def _tables(self, requests: DataFrame | None) -> dict[str, DataFrame | pa.Table]:
         return {
-            "recommendations": self.recommendations(requests),
+            "recommendations": self.recommendations(requests=requests),
             "similar_items": self.similar_items(),
             "fallback": self._fallback(),
             "codes": self.codes(),
@@ -162,11 +187,12 @@ class DfmModel:
     def _summary(self) -> dict[str, Any]:
         return stored.summary(self._trained)
 
-    def _no_users(self) -> UserBlock:
+    def _with_rows(self, frame: DataFrame) -> Packed[tuple[UserBlock, pa.Table]]:
         nothing, factors = sparse.empty(0, len(self._data.catalogue)), self._trained.codes.factors.items[:0]
         sessions = np.zeros((0, self._settings.dfm.session), np.int32)
         audience = Audience(self._data.no_users, np.zeros(0, np.int32), nothing, sessions)
-        return UserBlock(0, Queries(nothing.starts, nothing, nothing), factors, factors, audience)
+        nobody = UserBlock(0, Queries(nothing.starts, nothing, nothing), factors, factors, audience)
+        return self._trained.users.with_rows(frame, USER, absent=nobody)
 
 
 def _scorer(machine: Machine) -> Scorer:

@@ -11,9 +11,9 @@ from dfm_spark.kernels.scoring import Requests
 from dfm_spark.training import UserBlock
 from recs_core.columns import CONTEXT, USER
 from recs_core.errors import InputError, choices
+from recs_core.inputs.asked import with_ids
 from recs_core.inputs.dataset import Dataset
-from recs_core.inputs.ids import id_column
-from recs_core.inputs.table import Table, blaming_input, try_cast
+from recs_core.inputs.table import Table
 from recs_core.kernels.arrow import positions
 from recs_core.settings import RequestSettings, Settings
 
@@ -46,48 +46,37 @@ def usual_context(settings: Settings, space: FeatureSpace) -> dict[str, str | No
 def read_requests(frame: DataFrame, data: Dataset, settings: Settings) -> DataFrame:
     """The distinct rows of user and context, a struct of text."""
     given = settings.dfm.requests or RequestSettings()
-    table = Table("dfm.requests", frame).where(given.where)
-    values = [
-        table.column("context", name).cast("string").alias(name) for name in settings.events.named_contexts
-    ]
-    picked = table.frame.select(
-        F.when(~table.malformed, id_column(table, "user", given.user).cast("string")).alias("text"),
-        F.struct(*values).alias(CONTEXT),
-        table.as_json().alias("row"),
-    ).withColumn(USER, try_cast("text", data.user_type.simpleString()))
-    with blaming_input(table.section):
-        if bad := picked.where(F.col(USER).isNull()).head(1):
-            raise InputError(
-                f"[dfm.requests] has a row without a user id like the events': {bad[0]['row'][:300]}"
-            )
-    return picked.select(USER, CONTEXT).distinct()
+    table = with_ids(Table("dfm.requests", frame).where(given.where), USER, given.user, data.user_type)
+    names = settings.events.named_contexts
+    values = [table.column("context", name).cast("string").alias(name) for name in names]
+    return table.frame.select(USER, F.struct(*values).alias(CONTEXT)).distinct()
+
+
+def with_everyone(asked: pa.Table, users: pa.Array, usual: dict[str, str | None]) -> pa.Table:
+    """The requests, and one in the usual context for each other user."""
+    others = users.filter(positions(users, asked[USER].combine_chunks()) < 0)
+    contexts = pa.repeat(pa.scalar(usual, asked.schema.field(CONTEXT).type), len(others))
+    return pa.concat_tables([asked, pa.table([others, contexts], schema=asked.schema)])
 
 
 def requests_of(
-    block: UserBlock, asked: list[pa.Table], usual: dict[str, str | None], space: FeatureSpace
-) -> tuple[pa.Array, dict[str, pa.Array], Requests]:
-    """The requests made, and one in the usual context for each other user. With their users and contexts."""
+    block: UserBlock, asked: pa.Table, usual: dict[str, str | None], space: FeatureSpace
+) -> Requests:
+    """A request per row. Without a column of contexts, they are in the usual one."""
     audience = block.audience
     assert audience is not None
     assert block.real is not None
-    named = pa.concat_arrays([audience.users[:0], *(table[USER].combine_chunks() for table in asked)])
-    rows = positions(named, audience.users)
-    others = np.setdiff1d(np.arange(len(audience.users)), rows)
+    rows, has_context = positions(asked[USER], audience.users), CONTEXT in asked.column_names
     contexts = {
-        name: pa.concat_arrays(
-            [table[CONTEXT].combine_chunks().field(name) for table in asked]
-            + [pa.repeat(pa.scalar(value, pa.string()), len(others))]
-        )
+        name: asked[CONTEXT].combine_chunks().field(name)
+        if has_context
+        else pa.repeat(pa.scalar(value, pa.string()), len(rows))
         for name, value in usual.items()
     }
-    rows = np.append(rows, others)
 
     def of_rows(by_user: np.ndarray, unknown: int) -> np.ndarray:
         return np.concatenate([by_user, np.full((1, *by_user.shape[1:]), unknown, by_user.dtype)])[rows]
 
-    seen = audience.seen._replace(starts=np.append(audience.seen.starts, audience.seen.starts[-1])).take(rows)
     situations = space.situations(context_indices(contexts, space, len(rows)), of_rows(audience.sessions, -1))
-    requests = Requests(
-        of_rows(block.factors, 0), of_rows(block.real, 0), of_rows(audience.profiles, -1), situations, seen
-    )
-    return pa.concat_arrays([named, audience.users.take(others)]), contexts, requests
+    own = of_rows(block.factors, 0), of_rows(block.real, 0), of_rows(audience.profiles, -1)
+    return Requests(*own, situations, audience.seen.take_or_empty(rows))

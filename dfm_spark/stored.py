@@ -27,8 +27,7 @@ def codes_table(trained: Trained, data: Dataset) -> DataFrame:
     )
 
     def of_users(block: UserBlock) -> list[pa.RecordBatch]:
-        assert block.audience is not None
-        return _code_rows(USER, block.audience.users, block.factors)
+        return _code_rows(USER, block.users, block.factors)
 
     others = Packed.of_tasks(data.spark, [0, 1]).to_rows(
         lambda group: _code_rows(*shipped.open()[group]), _CODES

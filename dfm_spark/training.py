@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dfm_spark.kernels.delegates import Delegate, delegate, delegate_rows, moments
 from dfm_spark.kernels.descent import update_ids
@@ -27,6 +28,11 @@ class UserBlock:
     real: np.ndarray | None = None  # Once `factors` are codes.
     audience: Audience | None = None  # Carried along for serving.
     flips: int = 0  # In the last step.
+
+    @property
+    def users(self) -> pa.Array:
+        assert self.audience is not None
+        return self.audience.users
 
     def towers(self, shared: np.ndarray, objective: Objective) -> np.ndarray:
         return towers(self.factors[self.queries.owners], self.queries.features, shared, objective)

@@ -1,7 +1,8 @@
 """Every setting, with its type and default. docs/settings.md says what each one does."""
 
+import json
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -159,6 +160,36 @@ class DfmSettings(Section):
     requests: RequestSettings | None = None
 
 
+class EvaluationSettings(Section):
+    models: list[Literal["fire", "dfm", "trending", "popular", "als", "bias"]] = [
+        "fire",
+        "dfm",
+        "trending",
+        "popular",
+    ]
+    periods: int = Field(1, ge=1, le=1000)
+    k: list[Annotated[int, Field(ge=1, le=10_000)]] = Field([5, 10, 20], min_length=1)
+    min_weight: Finite | None = None
+    test: Source | None = None
+    candidates: Literal["catalogue", "rated"] = "catalogue"
+    recommendations: Source | None = None
+    als: dict[str, bool | int | float | str] = {}
+    trials: int = Field(60, ge=1)
+
+    @property
+    def headline_k(self) -> int:
+        """The k that verdicts and tuning go by: the one nearest to 10."""
+        return min(sorted(self.k), key=lambda k: abs(k - 10))
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not (self.models or self.recommendations):
+            raise ValueError("name at least one model")
+        if len(set(self.models)) < len(self.models) or len(set(self.k)) < len(self.k):
+            raise ValueError("models and k may hold each value once")
+        return self
+
+
 class Settings(Section):
     """A whole config. Sections may be given as dicts: `Settings(fire={"rank": 64})`."""
 
@@ -170,3 +201,7 @@ class Settings(Section):
     output: OutputSettings = OutputSettings()
     fire: FireSettings = FireSettings()
     dfm: DfmSettings = DfmSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    def as_json(self) -> dict[str, Any]:
+        return json.loads(self.model_dump_json(exclude_none=True))

@@ -1,14 +1,12 @@
 """What the models' jobs publish alike."""
 
-import json
-
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, FloatType, IntegerType, StructField, StructType
 
-from recs_core.columns import BECAUSE, ID, ITEM, LABEL, RANK, REASON, ROW, SCORE, SOURCE, TABLE, USER
+from recs_core.columns import BECAUSE, ITEM, RANK, REASON, ROW, SCORE, SOURCE, TABLE, USER
 from recs_core.console import Steps, log
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels.sparse import even_ranges
@@ -25,6 +23,11 @@ _USERS_SHOWN, _PLACES_SHOWN = 3, 4
 
 def list_schema(keys: dict[str, DataType], **details: DataType) -> StructType:
     columns = {**keys, RANK: IntegerType(), SCORE: FloatType(), **details}
+    return StructType([StructField(name, kind) for name, kind in columns.items()])
+
+
+def pair_schema(data: Dataset) -> StructType:
+    columns = {USER: data.user_type, ITEM: data.item_type, SCORE: FloatType()}
     return StructType([StructField(name, kind) for name, kind in columns.items()])
 
 
@@ -60,7 +63,7 @@ def write_tables(
         input=data.counts,
         rejected=data.rejected_counts,
         seconds=steps.seconds,
-        settings=json.loads(settings.model_dump_json(exclude_none=True)),
+        settings=settings.as_json(),
     )
 
 
@@ -73,11 +76,8 @@ def show_run(run: Run, data: Dataset) -> None:
     for row in run.table("recommendations").where(F.col(RANK) <= _PLACES_SHOWN).head(500 * _PLACES_SHOWN):
         lists.setdefault(row[USER], []).append(row.asDict())
     users = list(lists)[len(lists) // (2 * _USERS_SHOWN) :: max(len(lists) // _USERS_SHOWN, 1)][:_USERS_SHOWN]
-    names = {}
-    if data.listed_users is not None and "label" in run.manifest["settings"].get("users", {}):
-        names = {row[ID]: row[LABEL] for row in data.listed_users.where(F.col(ID).isin(users)).collect()}
-    for user in users:
-        log.info(f"\nUser {names.get(user) or user}")
+    for user, name in zip(users, data.user_labels(users), strict=True):
+        log.info(f"\nUser {name}")
         for place in lists[user][:_PLACES_SHOWN]:
             label, own = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
             reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f", because of {own}")

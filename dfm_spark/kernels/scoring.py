@@ -80,7 +80,28 @@ def recommend(
         _order(best, own, final.items, final.objective.scale, catalogue.coded.candidates, items)
         _score(items, own, final.items, final.objective.scale, lists.scores)
         _score(items, by_code, catalogue.codes.items, catalogue.codes.objective.scale, lists.code_scores)
+        unknown = ~by_code.any(axis=1)  # With nothing to go on, the list is the fallback.
+        items[unknown] = best[unknown, : items.shape[1]]
+        lists.scores[unknown] = lists.code_scores[unknown] = catalogue.codes.items[items[unknown], -1]
         yield in_order[rows], lists
+
+
+def pair_scores(
+    requests: Requests,
+    catalogue: Catalogue,
+    real: bool,
+    intercept: float,
+    rows: np.ndarray,
+    items: np.ndarray,
+) -> np.ndarray:
+    """ŷ of these requests, each with its item. Item −1 is unknown."""
+    queries, scorer = query_towers(requests, catalogue, real), catalogue.real if real else catalogue.codes
+    scores = np.empty((len(rows), 1), np.float32)
+    for some in sparse.chunks(len(rows), 65_536):
+        _score(
+            items[some, None].copy(), queries[rows[some]], scorer.items, scorer.objective.scale, scores[some]
+        )
+    return np.where(items >= 0, scores[:, 0], queries[rows, -1] + np.float32(intercept))
 
 
 def query_towers(requests: Requests, catalogue: Catalogue, real: bool) -> np.ndarray:

@@ -41,7 +41,7 @@ def cut_product(
         addend = dense[0][rows] @ dense[1].T if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
         first = -1 if diagonal is None else diagonal + rows.start
         cut = Cut(keep, max(float(floor), _SMALLEST), first, float(grain))
-        some = left._replace(starts=left.starts[rows.start : rows.stop + 1])
+        some = left.view(rows)
         parts.append(
             sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
         )

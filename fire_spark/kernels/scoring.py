@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fire_spark.kernels.matrix import MatrixBlock
 from fire_spark.kernels.similarity import SideFilter
 from recs_core.kernels import sparse
 from recs_core.kernels.compiled import kernel
 from recs_core.kernels.lists import blank_lists
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.top import Candidates, select_top_unseen
-from recs_core.settings import FireSettings
+from recs_core.settings import FireSettings, OutputSettings
 
 SOURCES = ["history", "user_features", "item_features", "trend"]
 _TREND_OFFSET = 0.001
@@ -26,7 +27,10 @@ class ItemFilters(NamedTuple):
     degrees: np.ndarray  # D_I
     side: SideFilter
     profiles: np.ndarray
-    trend: np.ndarray
+
+
+class Popularity(NamedTuple):
+    trend: np.ndarray  # t
     candidates: Candidates
 
 
@@ -54,6 +58,12 @@ class Lists(NamedTuple):
     because: np.ndarray
 
 
+class _Choice(NamedTuple):
+    candidates: Candidates
+    hidden: Csr
+    wanted: Csr
+
+
 def blend_of(fire: FireSettings, trend: np.ndarray) -> Blend:
     return Blend(
         float(fire.history_weight),
@@ -70,19 +80,21 @@ def no_neighbours(identity: float, items: int) -> Neighbourhood:
 
 
 def score_users(
-    weights: Csr,
-    profiles: np.ndarray,
+    block: MatrixBlock,
     neighbours: Neighbourhood,
     filters: ItemFilters,
+    popularity: Popularity,
     fire: FireSettings,
-    top_n: int,
-    exclude_seen: bool,
+    output: OutputSettings,
+    wanted: Csr | None = None,
 ) -> Iterator[tuple[slice, Lists]]:
-    """Lists for a few hundred rows of W at a time. Users of one profile share work if they are adjacent."""
-    blend = blend_of(fire, filters.trend)
-    filters = filters._replace(
-        candidates=filters.candidates._replace(allowed=filters.candidates.allowed.copy())
-    )
+    """Lists for a few hundred rows of W at a time. Users of one profile share work if they are adjacent.
+
+    The entries of `wanted`, users × items, are filled with their scores on the way.
+    """
+    weights, blend = block.weights, blend_of(fire, popularity.trend)
+    wanted = wanted or sparse.empty(weights.height, weights.width)
+    candidates = popularity.candidates._replace(allowed=popularity.candidates.allowed.copy())
     lowered = weights.with_values(
         weights.values * sparse.inverse_root(filters.degrees)[weights.columns]
     ).scipy()
@@ -92,10 +104,12 @@ def score_users(
     for rows in sparse.chunks(weights.height, size):
         count = rows.stop - rows.start
         smooth = np.matmul(lowered[rows] @ filters.basis, filters.basis.T, out=buffer[:count])
-        items = blank_lists(count, min(top_n, weights.width))
+        items = blank_lists(count, min(output.top_n, weights.width))
         lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), items.copy())
-        some = weights._replace(starts=weights.starts[rows.start : rows.stop + 1])
-        _fill_lists(some, profiles[rows], smooth, lift, neighbours, filters, blend, exclude_seen, lists)
+        some = weights.view(rows)
+        seen = some if output.exclude_seen else sparse.empty(count, weights.width)
+        choice = _Choice(candidates, seen, wanted.view(rows))
+        _fill_lists(some, block.profiles[rows], smooth, lift, neighbours, filters, blend, choice, lists)
         yield rows, lists
 
 
@@ -108,7 +122,7 @@ def _fill_lists(
     neighbours: Neighbourhood,
     filters: ItemFilters,
     blend: Blend,
-    exclude_seen: bool,
+    choice: _Choice,
     lists: Lists,
 ) -> None:
     width = weights.width
@@ -139,8 +153,10 @@ def _fill_lists(
         for item in range(width):
             personal = p3_share * p3[item] + p1_share * p1[item] + p2_share * p2[item]
             scores[item] = personal * blend.boost[item] + blend.bonus[item]
-        seen = items if exclude_seen else items[:0]
-        best = lists.items[user, : select_top_unseen(scores, filters.candidates, seen, lists.items[user])]
+        for entry in range(choice.wanted.starts[user], choice.wanted.starts[user + 1]):
+            choice.wanted.values[entry] = scores[choice.wanted.columns[entry]]
+        seen = choice.hidden.columns[choice.hidden.starts[user] : choice.hidden.starts[user + 1]]
+        best = lists.items[user, : select_top_unseen(scores, choice.candidates, seen, lists.items[user])]
 
         for place, item in enumerate(best):
             lists.scores[user, place] = scores[item]

@@ -11,9 +11,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType
 
-from recs_core.columns import FINGERPRINT, ID, ITEM, USER
+from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, USER
 from recs_core.console import Steps
 from recs_core.errors import InputError
+from recs_core.inputs.asked import distinct_ids
 from recs_core.inputs.catalogue import Catalogue, catalogue_of_events, catalogue_with_table, no_match
 from recs_core.inputs.entities import Entities, read_entities
 from recs_core.inputs.events import Events, read_events
@@ -49,7 +50,8 @@ class Dataset:
     item_profiles: Profiles
     user_type: DataType
     item_type: DataType
-    listed_users: DataFrame | None
+    id_columns: dict[str, str]  # What the events call the user and the item.
+    labelled_users: DataFrame | None
     counts: dict[str, int]
     rejected: DataFrame | None
     rejected_counts: dict[str, int]
@@ -62,6 +64,18 @@ class Dataset:
     @property
     def no_users(self) -> pa.Array:
         return pa.array([], to_arrow_type(self.user_type))
+
+    def user_labels(self, users: list) -> list[str]:
+        found = (
+            [] if self.labelled_users is None else self.labelled_users.where(F.col(ID).isin(users)).collect()
+        )
+        labels = {row[ID]: row[LABEL] for row in found}
+        return [labels.get(user) or str(user) for user in users]
+
+    def asked(self, frame: DataFrame, *roles: str) -> DataFrame:
+        """A caller's distinct users, or users and items, under our names and in the events' types."""
+        kinds = {USER: self.user_type, ITEM: self.item_type}
+        return distinct_ids(frame, {role: (self.id_columns[role], kinds[role]) for role in roles})
 
 
 def requested_period(text: str | None, settings: Settings) -> Period | None:
@@ -83,7 +97,7 @@ def open_frames(spark: SparkSession, settings: Settings, period: Period | None) 
 
 def load_dataset(frames: Frames, settings: Settings, period: Period | None, steps: Steps) -> Dataset:
     with reading_options(frames.events.sparkSession, settings.period.timezone):
-        log = _table("events", frames.events, settings.events, period)
+        log = source_table("events", frames.events, settings.events, period)
         with steps.step("read events") as step:
             user, user_table = _side(log, USER, frames.users, settings, period)
             item, item_table = _side(log, ITEM, frames.items, settings, period)
@@ -101,7 +115,7 @@ def load_dataset(frames: Frames, settings: Settings, period: Period | None, step
 _Listing = tuple[Table, Column, EntitySettings]
 
 
-def _table(section: str, frame: DataFrame, source: Source, period: Period | None) -> Table:
+def source_table(section: str, frame: DataFrame, source: Source, period: Period | None) -> Table:
     return Table(section, frame).where(source.where and with_period(source.where, period))
 
 
@@ -116,7 +130,7 @@ def _side(
             raise InputError(f"The settings describe [{section}], so pass that table too: {section}=….")
         return ids, None
     given = given or (UserSettings() if side == USER else ItemSettings())
-    table = _table(section, frame, given, period)
+    table = source_table(section, frame, given, period)
     listed = id_column(table, "id", given.id)
     with blaming_input(section):
         kind = shared_type(log.type_of(ids), table, listed)
@@ -176,7 +190,8 @@ def _pack(events: Events, users: Entities | None, items: Entities | None, settin
         item_profiles=items.profiles if items else NO_PROFILES,
         user_type=rows.schema[USER].dataType,
         item_type=rows.schema[ITEM].dataType,
-        listed_users=users.listed if users else None,
+        id_columns={USER: settings.events.user, ITEM: settings.events.item},
+        labelled_users=users.listed if users and settings.users and settings.users.label else None,
         counts={"events": event_count, "users": user_count, "items": len(catalogue)},
         rejected=reduce(lambda a, b: a.union(b), [t.rejected for t in with_rejects.values()])
         if with_rejects

@@ -35,6 +35,14 @@ class Csr(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Csr":
         return from_scipy(self.scipy()[rows])
 
+    def take_or_empty(self, rows: np.ndarray) -> "Csr":
+        """Row −1 is an empty one."""
+        return self._replace(starts=np.append(self.starts, self.starts[-1])).take(rows)
+
+    def view(self, rows: slice) -> "Csr":
+        """These rows for a kernel, with no copy: `starts` does not begin at zero."""
+        return self._replace(starts=self.starts[rows.start : rows.stop + 1])
+
     def transposed(self) -> "Csr":
         return from_scipy(self.scipy().T)
 

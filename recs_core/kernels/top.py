@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr
 
 _STRIDE = 64
 
@@ -56,6 +57,16 @@ def select_top_unseen(scores: np.ndarray, candidates: Candidates, seen: np.ndarr
     for place in range(len(seen)):
         candidates.allowed[seen[place]] = were_allowed[place]
     return count
+
+
+@kernel
+def select_rows(scores: np.ndarray, candidates: Candidates, seen: Csr, best: np.ndarray) -> None:
+    """`select_top_unseen` for each row."""
+    private = Candidates(candidates.allowed.copy(), candidates.tie_rank)
+    for row in range(len(scores)):
+        select_top_unseen(
+            scores[row], private, seen.columns[seen.starts[row] : seen.starts[row + 1]], best[row]
+        )
 
 
 # A min-heap of the best so far. A key holds a score's bits above its tie rank, so one comparison orders both.

@@ -20,7 +20,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from recs_core.kernels.in_memory import InMemory
@@ -89,11 +90,15 @@ class Packed(Generic[T]):
 
         return Packed(both, self.parts, open_mail)
 
-    def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, list[pa.Table]]]":
+    def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, pa.Table]]":
         """For parts from `of_rows` on a key of this type: each with the frame's rows of its keys."""
-        return self.with_messages(
-            Packed.of_rows(frame, key, self.parts).numbered().map(lambda rows: [rows]), absent
+        # The part is computed, since the union in `with_messages` renumbers the messages' partitions.
+        placed = Packed.of_rows(
+            frame.withColumn("part", F.pmod(F.hash(key), F.lit(self.parts))), key, self.parts
         )
+        addressed = placed.map(lambda rows: [(rows["part"][0].as_py(), rows.drop_columns("part"))])
+        no_rows = to_arrow_schema(frame.schema).empty_table()
+        return self.with_messages(addressed, absent).map(lambda mail: (mail[0], [*mail[1], no_rows][0]))
 
     def pin(self, name: str) -> "Packed[T]":
         """Keep the values on the executors from their first use until `release`."""

@@ -20,6 +20,16 @@ def test_messages_arrive_at_their_part_in_the_senders_order(spark):
     assert list(parts.with_messages(letters).collect()) == [("a", [*"ABC"]), ("b", []), ("c", [*"abc"])]
 
 
+def test_rows_meet_the_part_that_has_their_key_or_an_absent_one(spark):
+    parts = Packed.of_rows(spark.range(2), "id", 5).map(lambda rows: set(rows["id"].to_pylist()))
+    met = [
+        (keys, set(rows["id"].to_pylist()))
+        for keys, rows in parts.with_rows(spark.range(30), "id", set()).collect()
+    ]
+    assert [keys for keys, _ in met] == [asked & {0, 1} for _, asked in met]
+    assert sum(len(asked) for _, asked in met) == 30
+
+
 def test_a_value_larger_than_a_cell_arrives_whole(spark):
     parts = Packed.of_tasks(spark, [300_000, 200_000]).map(np.arange)
     [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).collect()

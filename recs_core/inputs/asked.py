@@ -1,0 +1,33 @@
+"""Tables that ask a fitted model about users, or about pairs of a user and an item."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
+
+from recs_core.errors import InputError
+from recs_core.inputs.ids import id_column
+from recs_core.inputs.table import Table, blaming_input, try_cast
+
+
+def with_ids(table: Table, name: str, column: str, kind: DataType) -> Table:
+    """With `name` holding the ids of `column` in the events' type. Rows without an id are left out."""
+    ids = id_column(table, name, column)
+    rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
+    if table.type_of(ids) == kind:
+        return Table(table.section, rows)
+    rows, converted = rows.withColumn(name, F.col(name).cast("string")), try_cast(name, kind.simpleString())
+    with blaming_input(table.section):
+        if bad := rows.where(converted.isNull()).head(1):
+            raise InputError(
+                f"[{table.section}] has the {name} {bad[0][name]!r}, and the events' ids are "
+                f"{kind.simpleString()}. Write the ids alike in both."
+            )
+    return Table(table.section, rows.withColumn(name, converted))
+
+
+def distinct_ids(frame: DataFrame, columns: dict[str, tuple[str, DataType]]) -> DataFrame:
+    """Each of our names comes from the events' column of that role, or else from a column of its own name."""
+    table = Table("request", frame)
+    for name, (in_events, kind) in columns.items():
+        table = with_ids(table, name, in_events if in_events in frame.columns else name, kind)
+    return table.frame.select(*columns).distinct()

@@ -1,0 +1,69 @@
+"""The report's charts, as images that are embedded in the page."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+TITLES = {
+    "fire": "FIRE",
+    "dfm": "DFM",
+    "trending": "Trending items",
+    "popular": "Popular items",
+    "als": "MLlib’s ALS",
+    "bias": "Biases alone",
+    "present": "Your present system",
+}
+COLOURS = dict(
+    zip(TITLES, ["#d1495b", "#2e6f95", "#b07d12", "#6b7280", "#3f7d4e", "#7a5195", "#111827"], strict=True)
+)
+
+
+def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None]], metric: str) -> str:
+    axes = _axes("Tested on", metric)
+    for model, line in values.items():
+        axes.plot(periods, [value or 0 for value in line], "o-", color=COLOURS[model], label=TITLES[model])
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False, ncols=2)
+    return _embedded(axes)
+
+
+def popularity_against_coverage(points: Mapping[str, tuple[float | None, float | None]]) -> str:
+    axes = _axes("Share of the catalogue that is recommended", "Places that go to best sellers")
+    for model, (coverage, popular) in points.items():
+        axes.scatter(
+            coverage or 0, popular or 0, s=70, color=COLOURS[model], label=TITLES[model], clip_on=False
+        )
+    axes.set(xlim=(0, None), ylim=(0, 1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False)
+    return _embedded(axes)
+
+
+def training_curve(objectives: Sequence[float]) -> str:
+    axes = _axes("Round", "Objective (lower is better)")
+    axes.plot(range(1, len(objectives) + 1), objectives, "o-", color=COLOURS["dfm"])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    return _embedded(axes)
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure(figsize=(4.6, 3), layout="constrained").subplots()
+    axes.set(xlabel=across, ylabel=up, axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="#e5e7eb")
+    return axes
+
+
+def _embedded(axes: Axes) -> str:
+    image = io.BytesIO()
+    with rc_context({"svg.hashsalt": "report"}):
+        axes.figure.savefig(image, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -1,0 +1,53 @@
+"""Means with 95% intervals, and paired differences from the best baseline."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import USER
+
+OURS = ("fire", "dfm")
+_Z = 1.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    ndcg: Estimate
+    baseline: str | None
+    difference: Estimate | None  # From the baseline, user by user.
+
+
+def compare(cases: DataFrame) -> list[Comparison]:
+    """Best first. `cases` has model, period, user and ndcg."""
+    means = _estimates(cases)
+    ranked = sorted(means, key=lambda model: (-means[model].value, model))
+    baseline, differences = next((model for model in ranked if model not in OURS), None), {}
+    if baseline:
+        theirs = cases.where(F.col("model") == baseline).select("period", USER, F.col("ndcg").alias("theirs"))
+        paired = cases.where(F.col("model") != baseline).join(theirs, ["period", USER], "inner")
+        differences = _estimates(paired.withColumn("ndcg", F.col("ndcg") - F.col("theirs")))
+    return [Comparison(model, means[model], baseline, differences.get(model)) for model in ranked]
+
+
+def _estimates(cases: DataFrame) -> dict[str, Estimate]:
+    """A user's cases in several periods are not independent, so the errors are summed user by user."""
+    by_user = cases.groupBy("model", USER).agg(F.sum("ndcg").alias("x"), F.count("*").alias("n"))
+    x, n = F.col("x"), F.col("n")
+    sums = by_user.groupBy("model").agg(F.count("*"), *map(F.sum, (n, x, x * x, x * n, n * n)))
+    estimates = {}
+    for model, users, count, total, xx, xn, nn in sums.collect():
+        mean = total / count
+        squares = max(xx - 2 * mean * xn + mean**2 * nn, 0)
+        margin = _Z * sqrt(squares * users / (users - 1)) / count if users > 1 else 1
+        estimates[model] = Estimate(mean, mean - margin, mean + margin)
+    return estimates
