@@ -24,7 +24,7 @@ def seconds(*arguments: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", help="Parquet with integer columns user and item")
-    parser.add_argument("--models", nargs="+", default=["fire"])
+    parser.add_argument("--models", nargs="+", default=["fire", "dfm"])
     parser.add_argument("--blocks", nargs="+", type=int, default=[2, 4], help="ALS gets the best of these")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as out:

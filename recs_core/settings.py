@@ -170,6 +170,7 @@ class EvaluationSettings(Section):
     periods: int = Field(1, ge=1, le=1000)
     k: list[Annotated[int, Field(ge=1, le=10_000)]] = Field([5, 10, 20], min_length=1)
     min_weight: Finite | None = None
+    where: str | None = None
     test: Source | None = None
     candidates: Literal["catalogue", "rated"] = "catalogue"
     recommendations: Source | None = None

@@ -102,6 +102,7 @@ def _events(table: Table, settings: Settings, period: Period | None) -> Events:
 
 
 def _read(table: Table, settings: Settings, period: Period | None, data: Dataset) -> DataFrame:
+    table = replace(table, frame=replace(table, section="evaluation").where(settings.evaluation.where).frame)
     usable = Table(table.section, _events(table, settings, period).usable)
     return with_ids(with_ids(usable, USER, USER, data.user_type), ITEM, ITEM, data.item_type).frame
 

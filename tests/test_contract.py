@@ -59,17 +59,27 @@ def fit_shop(spark, fit, shop):
     )
 
     def tables(events):
-        model = fit(frame(spark, events), settings, users=frame(spark, shop[1]), items=frame(spark, shop[2]))
+        model = fit(
+            frame(spark, events),
+            settings,
+            users=frame(spark, shop[1]),
+            items=frame(spark, shop[2]),
+            period="2024-03",
+        )
         found = rows(model.recommendations()), rows(model.similar_items()), rows(model.fallback())
-        model.unpersist()
-        return found
+        return model, found
 
     return tables
 
 
 @pytest.fixture(scope="module")
-def tables(fit_shop, shop):
+def fitted(fit_shop, shop):
     return fit_shop(shop[0])
+
+
+@pytest.fixture(scope="module")
+def tables(fitted):
+    return fitted[1]
 
 
 def test_every_user_gets_top_n_distinct_unseen_items_or_all_that_are_left(tables, shop):
@@ -107,8 +117,29 @@ def test_similar_items_and_the_fallback_hold_top_n_eligible_items(tables):
     assert len(set(tables[2].item) - {BIG + 21}) == TOP_N
 
 
-def test_the_same_events_give_the_same_tables_in_any_order_and_delivered_twice(fit_shop, tables, shop):
-    again = fit_shop(pd.concat([shop[0]] * 2).sample(frac=1, random_state=0, ignore_index=True))
+def test_chosen_users_get_their_usual_lists_and_a_stranger_the_fallback(spark, fitted):
+    model, (everyone, _, fallback) = fitted
+    found = lists(model.recommendations(frame(spark, user=["zoë", "new odd", "zoë", "stranger"])))
+    assert found == {user: lists(everyone)[user] for user in ("zoë", "new odd")} | {
+        "stranger": [*fallback.item]
+    }
+
+
+def test_pairs_get_the_scores_of_the_lists_and_unknown_ones_a_finite_score(spark, fitted):
+    model, listed = fitted[0], fitted[1][0][["user", "item", "score"]]
+    strangers = pd.DataFrame({"user": ["stranger", "zoe"], "item": [BIG, 5]})
+    found = rows(
+        model.score(frame(spark, pd.concat([listed[["user", "item"]], strangers], ignore_index=True)))
+    )
+    assert np.isfinite(found.score).sum() == len(listed) + 2
+    np.testing.assert_allclose(listed.merge(found, on=["user", "item"]).score_y, listed.score, atol=1e-5)
+
+
+def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tables, shop):
+    future = shop[0].assign(time=NOW + pd.Timedelta(days=30), item=shop[0].item + 3)
+    _, again = fit_shop(
+        pd.concat([shop[0], shop[0], future]).sample(frac=1, random_state=0, ignore_index=True)
+    )
     for first, second in zip(tables, again, strict=True):
         pd.testing.assert_frame_equal(first, second, check_exact=True)
 

@@ -1,0 +1,145 @@
+"""Prints the quality tables of docs/quality.md: python benchmarks/quality.py [TABLE ...]
+
+The public logs must be in data/, as that page describes.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+from scorers import compare_scorers
+
+from recs_core import Settings, load_settings
+from recs_core.console import Steps
+from recs_core.inputs.dataset import requested_period
+from recs_core.spark.session import start_spark
+from recs_eval import contenders
+from recs_eval.backtest import backtest
+from recs_eval.charts import TITLES
+from recs_eval.exam import prepare
+from recs_eval.folds import backtest_folds
+from recs_eval.metrics import averages
+from recs_eval.results import Results
+from recs_eval.search import changed
+from recs_eval.tune import tune
+
+CONF = Path(__file__).parents[1] / "conf"
+LAST_TRAINED = {"movielens": "2000-11", "online-retail": "2011-10", "movietweetings": "2013-07"}
+Rows = Iterator[Iterable[object]]
+
+
+def settings_of(log: str, *overrides: str) -> Settings:
+    return load_settings(CONF / f"{log}.toml", [f"output.path=out/quality/{log}", *overrides])
+
+
+def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
+    settings = changed(settings, {"evaluation.models": list(models)})
+    return backtest(spark, settings, requested_period(LAST_TRAINED.get(log), settings))
+
+
+def timed(spark: SparkSession) -> Rows:
+    """NDCG@10 on the next month, with default settings"""
+    models = ["fire", "dfm", "als", "trending", "popular"]
+    yield ["Log", *(TITLES[model] for model in models)]
+    for log in LAST_TRAINED:
+        results = tested(spark, log, settings_of(log, "fire={}"), *models)
+        yield [log, *(results.value(model, "ndcg") for model in models)]
+
+
+def tuned(spark: SparkSession) -> Rows:
+    """FIRE after 60 trials on the last month of training: NDCG@10 on the next month"""
+    yield ["Log", "Tuned FIRE", "Settings changed"]
+    for log, period in LAST_TRAINED.items():
+        settings = settings_of(log, "fire={}")
+        best = tune(spark, settings, requested_period(period, settings))
+        yield [
+            log,
+            tested(spark, log, best, "fire").value("fire", "ndcg"),
+            "no" if best == settings else "yes",
+        ]
+
+
+def ablation(spark: SparkSession) -> Rows:
+    """MovieLens 1M with FIRE as published"""
+    yield ["Filters", "F1@5", "F1@10", "The paper's F1@10", "New users' F1@10"]
+    settings, steps = settings_of("movielens"), Steps(spark)
+    [fold] = backtest_folds(spark, settings, requested_period(LAST_TRAINED["movielens"], settings), steps)
+    exam = prepare(fold, settings)
+    fire = contenders.fit("fire", exam, settings, steps)
+    keys = ["fire.user_side.weight", "fire.item_side.weight", "fire.history_weight"]
+    for filters, weights, paper in [
+        ("user side alone", (1, 0, 0), ".108"),
+        ("item side alone", (0, 1, 0), ".014"),
+        ("history alone", (0, 0, 1), ".052"),
+        ("both sides", (1, 1, 0), ".105"),
+        ("all", (1, 1, 1), ".112"),
+    ]:
+        blend = changed(settings, dict(zip(keys, weights, strict=True))).fire
+        rows = averages(fire.blended(blend).marks(exam, settings, [5, 10]))
+        f1 = {(row["segment"], row["k"]): row["value"] for row in rows if row["metric"] == "f1"}
+        yield [filters, f1["all", 5], f1["all", 10], paper, f1["new_users", 10]]
+
+
+def gowalla(spark: SparkSession) -> Rows:
+    """Gowalla, with FIRE as GF-CF"""
+    yield ["Model", "Recall@20"]
+    yield ["FIRE", tested(spark, "gowalla", settings_of("gowalla"), "fire").value("fire", "recall", k=20)]
+
+
+def ratings(spark: SparkSession) -> Rows:
+    """NDCG over each user's rated test items"""
+    yield ["Log", "Model", *(f"@{k}" for k in range(1, 11))]
+    for log in ("yelp", "amazon"):
+        runs = [(f"as published, {bits} bits", "dfm", f"dfm.bits={bits}") for bits in (8, 16, 32, 64)]
+        runs += [("our defaults", "dfm", 'dfm={objective="rating"}'), ("biases alone", "bias", "seed=0")]
+        for title, model, override in runs:
+            results = tested(spark, log, settings_of(log, override), model)
+            yield [log, title, *(results.value(model, "ndcg", k=k) for k in range(1, 11))]
+
+
+def codes(spark: SparkSession) -> Rows:
+    """Ranking, with every rating a hit: recall@20, and seconds to score every user's top 20"""
+    yield [
+        "Log",
+        "Bits",
+        "Codes",
+        "Re-ranked",
+        "Real-valued",
+        "Bytes a feature",
+        "Seconds by code",
+        "By floats",
+    ]
+    for log in ("yelp", "amazon"):
+        for bits in (8, 16, 32, 64):
+            events = f'events={{path="data/{log}/train.parquet"}}'
+            settings = settings_of(log, events, f"dfm={{bits={bits}}}", "evaluation.candidates=catalogue")
+            recalls, seconds = compare_scorers(spark, settings)
+            yield [
+                log,
+                bits,
+                *recalls,
+                f"{bits // 8 + 4} against {4 * bits + 4}",
+                *(f"{x:.2f}" for x in seconds),
+            ]
+
+
+TABLES = {table.__name__: table for table in (timed, tuned, ablation, gowalla, ratings, codes)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}; by default all")
+    tables, spark = [TABLES[name] for name in parser.parse_args().tables or TABLES], start_spark("quality")
+    for table in tables:
+        print(f"\n{table.__doc__}\n")
+        for number, row in enumerate(table(spark)):
+            cells = [f"{cell:.4f}".lstrip("0") if isinstance(cell, float) else str(cell) for cell in row]
+            print(
+                "| " + " | ".join(cells) + " |" + ("" if number else "\n" + "|---" * len(cells) + "|"),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recs_core import Settings, load_settings, open_latest
+from recs_core.periods import parse_period
+from recs_eval.search import changed, is_beyond_noise, spaces
+from recs_eval.tune import tune
+from tests.support.logs import saved, two_tastes
+
+
+def tuned(spark, folder, log, period=None, **sections):
+    folder.mkdir()
+    events = saved(log, folder / "log.parquet") | ({"time": "time"} if period else {})
+    settings = Settings(events=events, output={"path": str(folder)}, **sections)
+    tune(spark, settings, period and parse_period(period, settings.period))
+    run = Path(open_latest(spark, folder / "tune").path)
+    return settings, load_settings(run / "best.toml"), json.loads((run / "trials.json").read_text())
+
+
+def test_poor_settings_are_replaced_whatever_happens_after_the_period(spark, tmp_path):
+    log, sections = two_tastes(), {"fire": {"rank": 2, "trend_weight": 1000}, "evaluation": {"trials": 3}}
+    given, best, trials = tuned(spark, tmp_path / "a", log, "2024-03", **sections)
+    assert trials[0]["changes"] == {}
+    assert best.fire.trend_weight < 10
+    assert best.events == given.events
+
+    log.loc[log.time >= pd.Timestamp("2024-04-01", tz="UTC"), "item"] = 99
+    _, again, same_trials = tuned(spark, tmp_path / "b", log, "2024-03", **sections)
+    assert (again.fire, same_trials) == (best.fire, trials)
+
+
+def test_without_time_the_test_table_is_not_read_and_settings_stay_unless_beaten(spark, tmp_path):
+    evaluation = {"trials": 2, "test": {"path": "nowhere"}}
+    given, best, _ = tuned(
+        spark, tmp_path / "a", two_tastes(), fire={"rank": 2, "low_pass": 3}, evaluation=evaluation
+    )
+    assert best == given
+
+
+def test_noise_is_seldom_taken_for_a_gain():
+    gains = np.random.default_rng(0).normal(size=(400, 300))
+    assert np.mean([is_beyond_noise(row) for row in gains]) < 0.08
+    assert np.mean([is_beyond_noise(row + 0.25) for row in gains]) > 0.95
+
+
+def test_every_corner_of_the_search_is_a_valid_setting():
+    for model, objective in (("fire", "ranking"), ("dfm", "ranking"), ("dfm", "rating")):
+        features = {"categorical": ["x"]}
+        settings = Settings(
+            events={"time": "t"}, users=features, items=features, dfm={"objective": objective}
+        )
+        fitted, blend = spaces(model, settings)
+        for key, span in (fitted | blend).items():
+            low, high = (
+                (span.choices[0], span.choices[-1]) if hasattr(span, "choices") else (span.low, span.high)
+            )
+            assert changed(settings, {key: low}) != changed(settings, {key: high})
