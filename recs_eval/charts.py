@@ -29,7 +29,7 @@ def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None
         axes.plot(periods, [value or 0 for value in line], "o-", color=COLOURS[model], label=TITLES[model])
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.legend(frameon=False, ncols=2)
+    _legend_above(axes)
     return _embedded(axes)
 
 
@@ -42,7 +42,7 @@ def popularity_against_coverage(points: Mapping[str, tuple[float | None, float |
     axes.set(xlim=(0, None), ylim=(0, 1))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
+    _legend_above(axes)
     return _embedded(axes)
 
 
@@ -60,6 +60,10 @@ def _axes(across: str, up: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e5e7eb")
     return axes
+
+
+def _legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1.02), ncols=3, fontsize=8, columnspacing=1)
 
 
 def _embedded(axes: Axes) -> str:

@@ -50,6 +50,11 @@ class Results:
         values = [(row["value"], users[row["period"]]) for row in rows if row["metric"] == metric]
         return sum(value * count for value, count in values) / sum(users.values()) if values else None
 
+    def users_tested(self, segment: str) -> float:
+        """A user counts once for each period."""
+        model = self.metrics[0]["model"]
+        return sum(self.value(model, "users", segment, period.label) or 0 for period, _ in self.periods)
+
 
 def model_names(settings: Settings) -> list[str]:
     return [*settings.evaluation.models, *([PRESENT] if settings.evaluation.recommendations else [])]

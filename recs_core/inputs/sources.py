@@ -7,7 +7,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import LongType, StringType, StructField, StructType
 
 from recs_core.errors import InputError
 from recs_core.inputs.table import MALFORMED, first_line, quoted
@@ -73,7 +73,20 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
         raise InputError(f"{section}.columns is for CSV files without a header; remove it.")
     if form.lower() == "json":
         options = {"columnnameofcorruptrecord": MALFORMED} | options
-    return spark.read.format(form).options(**options).load(location.uri)
+    frame = spark.read.format(form).options(**options).load(location.uri)
+    return _with_nanosecond_times(frame, example) if form.lower() == "parquet" else frame
+
+
+def _with_nanosecond_times(frame: DataFrame, example: Location) -> DataFrame:
+    """Spark reads them as plain numbers, and only the file's footer says that they are times."""
+    for name, annotation in example.parquet_annotations().items():
+        if annotation.startswith("TIMESTAMP(NANOS") and frame.schema[name].dataType == LongType():
+            time = F.timestamp_micros(F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long"))
+            is_wall_clock = annotation.endswith("false)")
+            frame = frame.withColumn(
+                name, F.to_utc_timestamp(time, F.current_timezone()) if is_wall_clock else time
+            )
+    return frame
 
 
 def _extension(name: str) -> str:

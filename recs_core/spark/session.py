@@ -51,6 +51,7 @@ def reading_options(spark: SparkSession, timezone: str) -> Iterator[None]:
         "spark.sql.session.timeZone": timezone,
         "spark.sql.ansi.enabled": "true",  # Otherwise '0.5' is silently read as the integer 0.
         "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+        "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes such times, and Spark refuses them.
         "spark.sql.legacy.javaCharsets": "true",
         "spark.sql.csv.parser.columnPruning.enabled": "false",  # Pruning hides rows with too many fields.
     }

@@ -80,6 +80,13 @@ class Location:
         finally:
             stream.close()
 
+    def parquet_annotations(self) -> dict[str, str]:
+        """The logical type of each column of this file."""
+        reader = gateway.jvm(self.spark).org.apache.parquet.hadoop.ParquetFileReader
+        footer = reader.readFooter(gateway.hadoop_configuration(self.spark), self.path)
+        fields = footer.getFileMetaData().getSchema().getFields()
+        return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in fields}
+
     def write_text(self, text: str) -> None:
         stream = self.filesystem.create(self.path, True)
         try:

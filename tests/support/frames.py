@@ -35,9 +35,9 @@ def lists(table):
     return {key: group[item].tolist() for key, group in found.groupby(owner)}
 
 
-def dataset(spark, period=None, **sections):
+def dataset(spark, through=None, **sections):
     settings = Settings(**sections)
-    period = requested_period(period, settings)
+    period = requested_period(through, settings)
     return load_dataset(open_frames(spark, settings, period), settings, period, Steps(spark))
 
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -33,6 +34,19 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
 )
 def test_files_give_the_same_events(spark, tmp_path, name, content, settings):
     assert events_of(read(spark, tmp_path, content, name, weight="stars", **settings)) == CLEAN
+
+
+@pytest.mark.parametrize("written", ["2024-03-01 21:00", "2024-03-01 12:00Z"], ids=["wall clock", "instant"])
+def test_parquet_from_pandas_has_nanoseconds_and_unsigned_ids(spark, tmp_path, written):
+    columns = {
+        "user": np.uint64([2**64 - 1]),
+        "item": np.uint32([2**32 - 1]),
+        "time": pd.to_datetime([written]),
+    }
+    pd.DataFrame(columns).to_parquet(tmp_path / "log.parquet")
+    events = {"path": f"{tmp_path}/log.parquet", "time": "time"}
+    data = dataset(spark, events=events, period={"timezone": "Asia/Tokyo"})
+    assert events_of(data) == [(2**64 - 1, 2**32 - 1, NOON, 1.0)]
 
 
 def test_a_catalog_table_keeps_its_types_and_takes_sql(spark):
