@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import SparkSession
 
 from dfm_spark.model import build
-from dfm_spark.requests import check_settings
+from dfm_spark.requests import check_settings, read_requests
 from recs_core.cli import run_job
 from recs_core.console import Steps
 from recs_core.inputs.dataset import load_dataset, open_frames
@@ -20,8 +20,10 @@ def dfm_period(spark: SparkSession, settings: Settings, period: Period | None) -
     check_settings(settings)
     steps, source = Steps(spark), settings.dfm.requests
     home = writable_folder(spark, settings.output.path, "dfm")
-    requests = open_source(spark, "dfm.requests", source, period) if source else None
     data = load_dataset(open_frames(spark, settings, period), settings, period, steps)
+    requests = open_source(spark, "dfm.requests", source, data.period) if source else None
+    if requests is not None:
+        read_requests(requests, data, settings)  # So that a bad table fails before the training.
     model = build(data, settings, steps)
     with publishing(home, data.period, settings.output.keep_runs) as draft:
         write_tables(draft, model._tables(requests), data, settings, steps)

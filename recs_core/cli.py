@@ -14,7 +14,7 @@ from recs_core.errors import InputError
 from recs_core.inputs.dataset import requested_period
 from recs_core.periods import Period
 from recs_core.settings import Settings
-from recs_core.spark.session import start_spark
+from recs_core.spark.session import reading_options, start_spark
 
 Job = Callable[[SparkSession, Settings, Period | None], object]
 
@@ -53,7 +53,8 @@ def run_job(name: str, description: str, job: Job, arguments: Sequence[str] | No
         period = requested_period(flags.period, settings)
         spark = start_spark(name)
         sample.write_if_wanted(spark, settings)
-        job(spark, settings, period)
+        with reading_options(spark, settings.period.timezone):
+            job(spark, settings, period)
     except InputError as error:
         print(f"{name}: {error}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -105,7 +105,9 @@ def test_scores_are_finite_and_fall_with_the_rank(tables):
     ("user", "taste"), [("zoë", 0), ("zoe", 1), ("dormant", 1), ("new even", 0), ("new odd", 1)]
 )
 def test_unusual_users_get_personal_lists(tables, user, taste):
-    best = [item for item in lists(tables[0])[user] if item != BIG + 20][:3]
+    best = [item for item in lists(tables[0])[user] if item < BIG + 20][
+        :3
+    ]  # The rest belong to neither taste.
     assert [(item - BIG) // 10 for item in best] == [taste] * 3
 
 

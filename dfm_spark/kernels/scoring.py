@@ -80,7 +80,7 @@ def recommend(
         _order(best, own, final.items, final.objective.scale, catalogue.coded.candidates, items)
         _score(items, own, final.items, final.objective.scale, lists.scores)
         _score(items, by_code, catalogue.codes.items, catalogue.codes.objective.scale, lists.code_scores)
-        unknown = ~by_code.any(axis=1)  # With nothing to go on, the list is the fallback.
+        unknown = ~(by_code.any(axis=1) | own.any(axis=1))  # They get the fallback.
         items[unknown] = best[unknown, : items.shape[1]]
         lists.scores[unknown] = lists.code_scores[unknown] = catalogue.codes.items[items[unknown], -1]
         yield in_order[rows], lists

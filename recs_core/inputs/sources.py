@@ -2,6 +2,7 @@
 
 from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -99,10 +100,25 @@ def _open_csv(spark: SparkSession, section: str, uri: str, names: list[str] | No
     found = spark.read.options(**options).csv(uri)
     if not found.columns:
         raise InputError(f"[{section}] is empty: {uri} has no rows.")
-    if names:
+    # Spark renames a blank or repeated heading after its position, and then fails its own check of the header.
+    is_renamed = any(name.endswith(str(place)) for place, name in enumerate(found.columns))
+    if is_renamed and not names:
+        _require_one_header(spark, section, found.inputFiles(), options)
+    if is_renamed or names:
         options["enforceschema"] = True
     names = names or found.columns
     schema = StructType([StructField(name, StringType()) for name in (*names, MALFORMED)])
     rows = spark.read.options(**options).schema(schema).csv(uri)
     # A spreadsheet saves an empty row as a line of separators.
     return rows.where(F.coalesce(*map(quoted, names)).isNotNull())
+
+
+def _require_one_header(spark: SparkSession, section: str, files: list[str], options: dict[str, Any]) -> None:
+    headers = {
+        tuple(spark.read.options(**options).csv(unquote(file)).columns): file for file in sorted(files)
+    }
+    if len(found := [file for header, file in headers.items() if header]) > 1:
+        raise InputError(
+            f"Cannot read [{section}]: the headers of {found[0]} and {found[1]} differ. "
+            "The files must have the same columns in the same order."
+        )

@@ -25,7 +25,8 @@ def frame(spark, table=None, **columns):
 def rows(table):
     """Sorted by owner and rank, with exact ids."""
     found = to_arrow(table).to_pandas(integer_object_nulls=True)
-    keys = [name for name in (found.columns[0], "rank") if name in found]
+    owner = [] if found.columns[1] == "rank" else [found.columns[0]]
+    keys = owner + ["rank"] * ("rank" in found)
     return found.sort_values(keys, ignore_index=True)
 
 

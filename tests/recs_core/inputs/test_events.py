@@ -28,9 +28,10 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
         ("log.csv.gz", gzip.compress(CSV.encode()), {}),
         ("log.csv", "\ufeff" + CSV.replace("user,item", "User, ITEM ").replace("\n", "\r\n,,,\r\n"), {}),
         ("log.csv", CSV.encode("cp1252"), {"options": {"encoding": "windows-1252"}}),
+        ("my log.csv", ",note,note," + CSV.replace("\n", "\n0,,,", 2), {}),
         ("log.jsonl", JSON_LINES, {"time_format": "millis"}),
     ],
-    ids=["gzip", "spreadsheet", "windows-1252", "json"],
+    ids=["gzip", "spreadsheet", "windows-1252", "blank and repeated headings", "json"],
 )
 def test_files_give_the_same_events(spark, tmp_path, name, content, settings):
     assert events_of(read(spark, tmp_path, content, name, weight="stars", **settings)) == CLEAN
@@ -47,6 +48,13 @@ def test_parquet_from_pandas_has_nanoseconds_and_unsigned_ids(spark, tmp_path, w
     events = {"path": f"{tmp_path}/log.parquet", "time": "time"}
     data = dataset(spark, events=events, period={"timezone": "Asia/Tokyo"})
     assert events_of(data) == [(2**64 - 1, 2**32 - 1, NOON, 1.0)]
+
+
+@pytest.mark.parametrize("first", ["row", ""])
+def test_files_with_their_columns_in_different_orders_are_refused(spark, tmp_path, first):
+    (tmp_path / "other.csv").write_text(f"{first},item,user,time\n0,x,a,2024-03-01\n")
+    with pytest.raises(InputError, match="same columns in the same order"):
+        read(spark, tmp_path, f"{first},user,item,time\n0,a,x,2024-03-01\n", path=str(tmp_path))
 
 
 def test_a_catalog_table_keeps_its_types_and_takes_sql(spark):
