@@ -100,7 +100,7 @@ def _open_csv(spark: SparkSession, section: str, uri: str, names: list[str] | No
     found = spark.read.options(**options).csv(uri)
     if not found.columns:
         raise InputError(f"[{section}] is empty: {uri} has no rows.")
-    # Spark renames a blank or repeated heading after its position, and then fails its own check of the header.
+    # Spark renames a blank or repeated heading after its position, and then fails its own header check.
     is_renamed = any(name.endswith(str(place)) for place, name in enumerate(found.columns))
     if is_renamed and not names:
         _require_one_header(spark, section, found.inputFiles(), options)
