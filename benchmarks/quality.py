@@ -40,11 +40,12 @@ def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> R
 
 def timed(spark: SparkSession) -> Rows:
     """NDCG@10 on the next month, with default settings"""
-    models = ["fire", "dfm", "als", "trending", "popular"]
-    yield ["Log", *(TITLES[model] for model in models)]
+    models = ["fire", "dfm", "trending", "popular", "als"]
+    yield ["Log", *(TITLES[model] for model in models), "ALS at alpha 1"]
     for log in LAST_TRAINED:
         results = tested(spark, log, settings_of(log, "fire={}"), *models)
-        yield [log, *(results.value(model, "ndcg") for model in models)]
+        gentler = tested(spark, log, settings_of(log, "evaluation.als.alpha=1"), "als")
+        yield [log, *(results.value(model, "ndcg") for model in models), gentler.value("als", "ndcg")]
 
 
 def tuned(spark: SparkSession) -> Rows:
