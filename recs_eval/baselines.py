@@ -20,7 +20,7 @@ from recs_core.kernels.blocks import EventBlock, pair_weights
 from recs_core.kernels.lists import blank_lists, list_rows
 from recs_core.kernels.top import Candidates, by_priority, select_rows
 from recs_core.settings import FireSettings, Settings
-from recs_core.spark.gateway import parallelism, to_arrow
+from recs_core.spark.gateway import parallelism, pin, to_arrow
 from recs_core.spark.shipping import Shipped
 from recs_core.tables import list_schema, pair_schema
 from recs_core.trend import trend
@@ -133,7 +133,11 @@ def als(exam: Exam, settings: Settings) -> Baseline:
         columns = [user_numbers(*numbered, parts)[pairs.rows], pairs.columns, pairs.values]
         return pa.table(columns, list(_ALS_COLUMNS.values())).to_batches(65_536)
 
-    fitted = estimator.fit(data.blocks.numbered().to_rows(ratings, "number int, position int, value float"))
+    # Pinned, since MLlib first peeks at one row, and a Python worker that is cut short prints a stack trace.
+    rows = data.blocks.numbered().to_rows(ratings, "number int, position int, value float")
+    rows, release = pin(rows, "pairs for ALS")
+    fitted = estimator.fit(rows)
+    release()
     found, vectors = to_arrow(fitted.itemFactors), np.zeros((len(data.catalogue), fitted.rank), np.float32)
     vectors[found["id"].to_numpy()] = flatten(found["features"])[1].to_numpy().reshape(-1, fitted.rank)
     users = exam.users.join(fitted.userFactors.toDF("number", "vector"), "number", "left")
