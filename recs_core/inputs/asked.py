@@ -6,12 +6,18 @@ from pyspark.sql.types import DataType
 
 from recs_core.errors import InputError
 from recs_core.inputs.ids import id_column
-from recs_core.inputs.table import Table, blaming_input, try_cast
+from recs_core.inputs.rejects import malformed_check
+from recs_core.inputs.table import MALFORMED, Table, blaming_input, try_cast
 
 
 def with_ids(table: Table, name: str, column: str, kind: DataType) -> Table:
     """With `name` holding the ids of `column` in the events' type. Rows without an id are left out."""
     ids = id_column(table, name, column)
+    with blaming_input(table.section):
+        if MALFORMED in table.frame.columns and (bad := table.frame.where(table.malformed).head(1)):
+            raise InputError(
+                f"[{table.section}] has a malformed row: {bad[0][MALFORMED][:300]}\n{malformed_check(table).remedy}"
+            )
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
     if table.type_of(ids) == kind:
         return Table(table.section, rows)
