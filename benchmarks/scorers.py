@@ -1,10 +1,12 @@
 """One DFM fit served three ways: by its codes, re-ranked, and by its real-valued model alone."""
 
+import sys
 import time
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
 from dfm_spark.kernels.scoring import Catalogue, Requests, query_towers, recommend
@@ -22,6 +24,7 @@ from recs_eval.metrics import averages, list_marks
 from recs_eval.search import changed
 
 TOP_N = 20
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # The workers cannot import this file.
 
 
 def by_floats(requests: Requests, catalogue: Catalogue) -> np.ndarray:

@@ -15,9 +15,8 @@ def with_ids(table: Table, name: str, column: str, kind: DataType) -> Table:
     ids = id_column(table, name, column)
     with blaming_input(table.section):
         if MALFORMED in table.frame.columns and (bad := table.frame.where(table.malformed).head(1)):
-            raise InputError(
-                f"[{table.section}] has a malformed row: {bad[0][MALFORMED][:300]}\n{malformed_check(table).remedy}"
-            )
+            row, remedy = bad[0][MALFORMED][:300], malformed_check(table).remedy
+            raise InputError(f"[{table.section}] has a malformed row: {row}\n{remedy}")
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
     if table.type_of(ids) == kind:
         return Table(table.section, rows)
