@@ -9,7 +9,7 @@ from dfm_spark.kernels.features import FeatureSpace, feature_space
 from dfm_spark.kernels.queries import user_block
 from dfm_spark.requests import usual_context
 from dfm_spark.schedule import Round, real_start, rounds_on_codes, survey, take_signs
-from dfm_spark.selection import choose
+from dfm_spark.selection import choose, objective_of
 from dfm_spark.training import Machine, UserBlock
 from recs_core.console import Steps, log
 from recs_core.errors import InputError
@@ -56,11 +56,12 @@ def train(data: Dataset, settings: Settings, steps: Steps) -> Trained:
         )
         step.sizes(queries=layout.queries, entries=layout.entries, shared_features=len(space))
     with steps.step("choose settings") as step:
-        objective = choose(users, layout, dfm)
+        choice = choose(users, layout, dfm)
+        objective = objective_of(choice, dfm, layout)
         shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
     with steps.step("real-valued start") as step:
-        real = real_start(users, layout, dfm.bits, objective, _REAL_ROUNDS)
+        real = real_start(users, layout, dfm.bits, objective, _REAL_ROUNDS, choice.ridge)
         step.sizes(factors=dfm.bits, rounds=_REAL_ROUNDS)
     with steps.step("discrete rounds") as step:
         rounds = []

@@ -72,16 +72,16 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
     )
 
 
-def relaxed(objective: Objective, layout: Layout) -> Objective:
+def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
     """The same loss on real-valued factors. The ridge follows the top singular value of like noise."""
     sides = np.array([layout.queries, max(layout.trained_items.sum(), 1)])
     noise = layout.typical * np.sqrt(layout.entries / sides).sum()
     ridge = noise * max(objective.confidence, 1 / layout.typical) / 2 if objective.ranking else noise
-    return objective._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
+    return objective._replace(binary=False, scale=1.0, balance=0.0, ridge=float(times * ridge))
 
 
 def real_start(
-    users: Parts[UserBlock], layout: Layout, bits: int, objective: Objective, rounds: int
+    users: Parts[UserBlock], layout: Layout, bits: int, objective: Objective, rounds: int, ridge: float = 1
 ) -> Machine:
     """Alternating least squares, from random items. The users' factors arrive as zeros."""
     items = np.random.default_rng(layout.seed).standard_normal(
@@ -91,7 +91,7 @@ def real_start(
     items[:, -1] = 0
     factors = Factors(items, np.zeros((layout.item_features.width, bits + 1), np.float32), 0.0)
     nothing = UserTotals(np.zeros((bits + 2, bits + 2)), moments(items[:0], 0), 0, 0)
-    machine = Machine(users, factors, layout, relaxed(objective, layout), nothing)
+    machine = Machine(users, factors, layout, relaxed(objective, layout, ridge), nothing)
     for _ in range(rounds):
         machine = _one_round(machine)
     return machine

@@ -4,6 +4,7 @@ Each task trains on the same sample of users, in memory. The confidence and a ra
 units that carry over from the sample to the whole log.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Choice(NamedTuple):
     scale: float
     confidence: float  # Times the typical W.
     penalty: float  # For ranking, per query.
+    ridge: float = 1  # Of the real-valued start, against its usual one.
 
 
 class Grid(NamedTuple):
@@ -36,8 +38,8 @@ class Grid(NamedTuple):
 
 def grid_of(dfm: DfmSettings) -> Grid:
     if dfm.objective == "rating":
-        penalties = [5.0, 0.5, 2.0, 15.0] if dfm.penalty is None else [dfm.penalty]
-        return Grid([Choice(1 / 4, 0, penalty) for penalty in penalties], [1 / 16, 1 / 64], [])
+        pairs = product((5.0, 1.5), (1, 2)) if dfm.penalty is None else [(dfm.penalty, 1)]
+        return Grid([Choice(1 / 4, 0, *pair) for pair in pairs], [1 / 16, 1 / 64], [])
     first, *smaller = (share / dfm.bits for share in (0.8, 0.4, 0.2, 0.1))
     confidences = [6.0, 2.0, 18.0, 50.0] if dfm.confidence is None else [0.0]
     return Grid([Choice(first, confidence, 0) for confidence in confidences], smaller, [0.5])
@@ -58,11 +60,11 @@ def objective_of(choice: Choice, dfm: DfmSettings, layout: Layout) -> Objective:
     return Objective(ranking=ranking, binary=True, ridge=0.0, **numbers)
 
 
-def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Objective:
+def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Choice:
     grid = grid_of(dfm)
     is_open = len(grid.starts) > 1 or dfm.scale is None or dfm.penalty is None
     if not is_open or layout.entries < _FEWEST_ENTRIES:
-        return objective_of(grid.starts[0], dfm, layout)
+        return grid.starts[0]
     share, tasks, seed = _SAMPLE_ENTRIES / layout.entries, len(grid.starts), layout.seed
     features = users.ship(layout.item_features)
     samples = users.route(
@@ -71,7 +73,7 @@ def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Object
     trials = samples.numbered().map(
         lambda task: _search(task[1], features.open(), grid.starts[task[0]], dfm, seed)
     )
-    return objective_of(max(trials.collect(), key=lambda trial: trial[0])[1], dfm, layout)
+    return max(trials.collect(), key=lambda trial: trial[0])[1]
 
 
 def _search(
@@ -84,7 +86,7 @@ def _search(
         [UserBlock(seed, queries, np.zeros((len(queries.starts) - 1, dfm.bits + 1), np.float32))]
     )
     layout = survey(users, features.take(items), dfm.objective == "ranking", seed)
-    real = real_start(users, layout, dfm.bits, objective_of(best, dfm, layout), _REAL_ROUNDS)
+    real = real_start(users, layout, dfm.bits, objective_of(best, dfm, layout), _REAL_ROUNDS, best.ridge)
 
     def judge(machine: Machine) -> float:
         towers = machine.users.collect()[0].towers(machine.factors.shared, machine.objective)

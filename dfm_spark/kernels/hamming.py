@@ -7,9 +7,9 @@ from numba.extending import intrinsic
 
 from recs_core.kernels.compiled import kernel
 from recs_core.kernels.sparse import Csr
-from recs_core.kernels.top import Candidates, drain, is_full, new_heap, offer, worst_score
+from recs_core.kernels.top import Candidates, drain, is_full, new_heap, offer, reaches, worst_score
 
-_TILE, _STRIDE = 1024, 64  # A tile of items stays in the first-level cache while all queries pass over it.
+_TILE, _STRIDE = 2048, 64  # A tile of items stays in the first-level cache while all queries pass over it.
 
 
 class CodedItems(NamedTuple):
@@ -51,51 +51,86 @@ def best_by_code(queries: CodedQueries, items: CodedItems, seen: Csr, best: np.n
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
     for start in range(0, width, _TILE):
-        scores = tile[: min(_TILE, width - start)]
+        stop = min(start + _TILE, width)
+        scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         for query in range(count):
-            _score_tile(queries, query, items, start, scores)
-            if not _contenders(scores, bars[query]):
-                continue
-            own, bar = seen.columns[seen.starts[query] : seen.starts[query + 1]], bars[query]
-            keys, kept = heaps[query], best[query]
-            for stretch in range(0, len(scores), _STRIDE):
-                if _contenders(scores[stretch : stretch + _STRIDE], bar):
-                    for offset in range(stretch, min(stretch + _STRIDE, len(scores))):
-                        item = start + offset
-                        if scores[offset] >= bar and items.candidates.allowed[item] and not _holds(own, item):
-                            offer(keys, kept, scores[offset], items.candidates.tie_rank[item], item)
-                            if is_full(keys):
-                                bar = worst_score(keys)
-            bars[query] = bar
+            # Each term is added to the sum so far, which starts as the base and is not copied.
+            total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
+            if queries.by_item_profile.shape[1]:
+                _add_by_profile(total, queries.by_item_profile[query], profiles, scores)
+                total = scores
+            for code in range(queries.starts[query], queries.starts[query + 1]):
+                for word in range(len(items.words)):
+                    ours, theirs = queries.words[code, word], items.words[word][start:stop]
+                    size = min(64, items.bits - 64 * word)
+                    has_contender = _add_agreement(
+                        total, ours, theirs, size, queries.x[code], scales, bar, scores
+                    )
+                    total = scores
+            if has_contender:
+                own = seen.columns[seen.starts[query] : seen.starts[query + 1]]
+                bars[query] = _offer_tile(total, start, bar, items.candidates, own, heaps[query], best[query])
     for query in range(count):
         drain(heaps[query], best[query])
 
 
 @kernel
-def _score_tile(queries: CodedQueries, query: int, items: CodedItems, start: int, scores: np.ndarray) -> None:
-    stop = start + len(scores)
-    base, scales = queries.base[queries.base_rows[query], start:stop], items.scales[start:stop]
-    for item in range(len(scores)):
-        scores[item] = base[item]
-    for code in range(queries.starts[query], queries.starts[query + 1]):
-        for word in range(len(items.words)):
-            ours, theirs, x = queries.words[code, word], items.words[word, start:stop], queries.x[code]
-            size = np.float32(min(64, items.bits - 64 * word))
-            for item in range(len(scores)):
-                differing = np.float32(np.int32(_popcount(ours ^ theirs[item])))
-                scores[item] += x * scales[item] * (size - np.float32(2) * differing)
-    if queries.by_item_profile.shape[1]:
-        shared, profiles = queries.by_item_profile[query], items.profiles[start:stop]
+def _add_agreement(
+    total: np.ndarray,
+    ours: np.uint64,
+    theirs: np.ndarray,
+    bits: int,
+    x: np.float32,
+    scales: np.ndarray,
+    bar: np.float32,
+    scores: np.ndarray,
+) -> bool:
+    """scores = total + x s ⟨ours, theirs⟩. Says whether any reaches the bar."""
+    found = np.int32(0)
+    if total.ctypes.data == scores.ctypes.data:  # The compiler vectorises only what it knows not to overlap.
         for item in range(len(scores)):
-            scores[item] += shared[np.uint32(profiles[item])]
+            scores[item] += x * scales[item] * _agreement(ours, theirs[item], bits)
+            found = np.int32(found | np.int32(scores[item] >= bar))
+    else:
+        for item in range(len(scores)):
+            scores[item] = total[item] + x * scales[item] * _agreement(ours, theirs[item], bits)
+            found = np.int32(found | np.int32(scores[item] >= bar))
+    return bool(found)
 
 
 @kernel
-def _contenders(scores: np.ndarray, bar: np.float32) -> bool:
-    found = False
-    for place in range(len(scores)):
-        found |= scores[place] >= bar
-    return found
+def _agreement(ours: np.uint64, theirs: np.uint64, bits: int) -> np.float32:
+    return np.float32(np.int32(bits - 2 * np.int32(_popcount(ours ^ theirs))))
+
+
+@kernel
+def _add_by_profile(total: np.ndarray, shared: np.ndarray, profiles: np.ndarray, scores: np.ndarray) -> None:
+    for item in range(len(scores)):
+        scores[item] = total[item] + shared[np.uint32(profiles[item])]
+
+
+@kernel
+def _offer_tile(
+    scores: np.ndarray,
+    start: int,
+    bar: np.float32,
+    candidates: Candidates,
+    seen: np.ndarray,
+    keys: np.ndarray,
+    best: np.ndarray,
+) -> np.float32:
+    """Returns the new bar: the score that an item needs in order to enter the list."""
+    for first in range(0, len(scores), _STRIDE):
+        stretch = scores[first : first + _STRIDE]
+        if not reaches(stretch, bar):
+            continue
+        for offset in range(len(stretch)):
+            item = start + first + offset
+            if stretch[offset] >= bar and candidates.allowed[item] and not _holds(seen, item):
+                offer(keys, best, stretch[offset], candidates.tie_rank[item], item)
+                if is_full(keys):
+                    bar = worst_score(keys)
+    return bar
 
 
 @kernel

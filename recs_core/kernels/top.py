@@ -34,17 +34,22 @@ def select_top(scores: np.ndarray, candidates: Candidates, best: np.ndarray) -> 
     bar = np.float32(-np.inf)
     for start in range(0, len(scores), _STRIDE):
         stretch = scores[start : start + _STRIDE]
-        # Counting compiles to vector instructions, and most stretches hold no contender.
-        contenders = 0
-        for offset in range(len(stretch)):
-            contenders += stretch[offset] >= bar
-        if contenders:
+        if reaches(stretch, bar):
             for index in range(start, start + len(stretch)):
                 if scores[index] >= bar and candidates.allowed[index]:
                     offer(keys, best, scores[index], candidates.tie_rank[index], index)
                     if is_full(keys):
                         bar = scores[best[0]]
     return drain(keys, best)
+
+
+@kernel
+def reaches(scores: np.ndarray, bar: np.float32) -> bool:
+    """Counting compiles to vector instructions, and most stretches of scores hold no contender."""
+    contenders = np.int32(0)
+    for place in range(len(scores)):
+        contenders = np.int32(contenders + np.int32(scores[place] >= bar))
+    return bool(contenders)
 
 
 @kernel

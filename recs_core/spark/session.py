@@ -18,7 +18,6 @@ _FATAL_ERRORS = "org.apache.spark.util.SparkUncaughtExceptionHandler"
 _DEFAULTS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
-    "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
 }
@@ -33,6 +32,7 @@ def start_spark(name: str) -> SparkSession:
     conf = SparkConf()
     for key, value in _DEFAULTS.items():
         conf.setIfMissing(key, value)
+    conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
     if conf.get("spark.master", "local").startswith("local"):
         conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
