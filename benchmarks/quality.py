@@ -85,12 +85,7 @@ def ablation(spark: SparkSession) -> Rows:
 def gowalla(spark: SparkSession) -> Rows:
     """Gowalla, with FIRE as GF-CF"""
     yield ["Model", "Recall@20"]
-    for title, overrides in {
-        "GF-CF": [],
-        "degree_power 0.35": ["fire.degree_power=0.35", "fire.low_pass=0.8"],
-    }.items():
-        results = tested(spark, "gowalla", settings_of("gowalla", *overrides), "fire")
-        yield [title, results.value("fire", "recall", k=20)]
+    yield ["FIRE", tested(spark, "gowalla", settings_of("gowalla"), "fire").value("fire", "recall", k=20)]
 
 
 def ratings(spark: SparkSession) -> Rows:

@@ -43,7 +43,7 @@ def interactions(data: Dataset, settings: Settings) -> Interactions:
     return Interactions(blocks, degrees, users, reach)
 
 
-def cooccurrence_graph(matrix: Interactions, neighbours: int, degree_power: float) -> Csr:
+def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
     """G = NᵀN, each row cut to its largest entries.
 
     A user's row goes once to every block of items that it touches. With items {0, 1} and {2, 3} as blocks,
@@ -62,7 +62,7 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int, degree_power: floa
     degrees = matrix.blocks.ship(matrix.degrees)
 
     def to_item_blocks(block: MatrixBlock) -> Iterator[tuple[int, Csr]]:
-        rows = normalised(block.weights, degrees.open(), degree_power)
+        rows = normalised(block.weights, degrees.open())
         owners = rows.rows
         for part, items in enumerate(ranges):
             touches = np.zeros(rows.height, bool)

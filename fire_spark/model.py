@@ -41,7 +41,7 @@ def build(data: Dataset, settings: Settings, steps: Steps) -> "FireModel":
         matrix, popularity = interactions(data, settings), popularity_of(data, fire)
         step.sizes(entries=int(matrix.users.sum()))
     with steps.step("co-occurrence graph") as step:
-        graph = cooccurrence_graph(matrix, fire.neighbours, fire.degree_power)
+        graph = cooccurrence_graph(matrix, fire.neighbours)
         step.sizes(edges=len(graph.values))
     with steps.step("singular vectors") as step:
         basis = singular_vectors(matrix, fire.rank, fire.svd_passes, settings.seed)

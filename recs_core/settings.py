@@ -130,7 +130,6 @@ class FireSettings(Section):
     rank: int = Field(128, ge=1, le=2048)
     svd_passes: int = Field(3, ge=1)
     neighbours: Neighbours = 300
-    degree_power: float = Field(0.5, ge=0, le=1)
     low_pass: Weight = 0.3
     history_weight: Weight = 1.0
     trend_weight: Weight = 0.2

@@ -56,8 +56,6 @@ def spaces(model: str, settings: Settings) -> tuple[Space, Space]:
         fitted["dfm.scale"] = FloatDistribution(0.1 / dfm.bits, 1.5 / dfm.bits, log=True)
         return fitted | {"dfm.confidence": FloatDistribution(1, 300, log=True)}, {}
 
-    if not is_timed:  # Where it has won on validation.
-        fitted["fire.degree_power"] = CategoricalDistribution([0.25, 0.35, 0.5])
     fitted["fire.rank"] = CategoricalDistribution([16, 32, 64, 128, 256])
     fitted |= {
         f"fire.{side}_side.threshold": CategoricalDistribution([0.3, 0.55, 0.6, 0.9]) for side in sides

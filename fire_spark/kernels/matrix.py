@@ -30,6 +30,6 @@ def decayed_matrix(block: EventBlock, period: Period, fire: FireSettings, repeat
     )
 
 
-def normalised(weights: Csr, item_degrees: np.ndarray, power: float = 0.5) -> Csr:
-    """N = D_U^−power W D_I^−½."""
-    return weights.scaled(inverse_root(weights.row_sums()) ** (2 * power), inverse_root(item_degrees))
+def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
+    """N = D_U^−½ W D_I^−½."""
+    return weights.scaled(inverse_root(weights.row_sums()), inverse_root(item_degrees))

@@ -25,7 +25,6 @@ CUT = {
 }
 POLYNOMIAL = {
     "decay": "linear",
-    "degree_power": 0.35,
     "half_life_days": 20,
     "user_side": {"threshold": 0.5, "coefficients": [0.3, 1, 0.5]},
     "item_side": {"threshold": 0.3, "neighbours": 5, "coefficients": [0.1, 0.5, -0.2, 1]},

@@ -85,12 +85,7 @@ class DenseFire:
         normal, degrees = normalised(self.weights), self.weights.sum(0)
         _, self.spectrum, directions = np.linalg.svd(normal)
         basis = directions[: fire.rank].T
-        damped = (
-            inverse_root(self.weights.sum(1))[:, None] ** (2 * fire.degree_power)
-            * self.weights
-            * inverse_root(degrees)
-        )
-        self.graph = keep_largest(damped.T @ damped, fire.neighbours)
+        self.graph = keep_largest(normal.T @ normal, fire.neighbours)
         low_pass = inverse_root(degrees)[:, None] * (basis @ basis.T) * np.sqrt(degrees)
         self.history = self.graph + fire.low_pass * low_pass
         self.user_side = side_filter(feature_vectors(users, settings.users), fire.user_side)
