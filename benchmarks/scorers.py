@@ -10,9 +10,9 @@ from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
 from dfm_spark.kernels.scoring import Catalogue, Requests, query_towers, recommend
+from dfm_spark.machine import UserBlock
 from dfm_spark.model import build
 from dfm_spark.requests import requests_of
-from dfm_spark.training import UserBlock
 from recs_core import Settings
 from recs_core.console import Steps
 from recs_core.kernels.lists import blank_lists, list_rows

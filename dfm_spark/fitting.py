@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from dfm_spark.kernels.features import FeatureSpace, feature_space
 from dfm_spark.kernels.queries import user_block
+from dfm_spark.machine import Machine, UserBlock
 from dfm_spark.requests import usual_context
 from dfm_spark.schedule import Round, real_start, rounds_on_codes, survey, take_signs
 from dfm_spark.selection import choose, objective_of
-from dfm_spark.training import Machine, UserBlock
 from recs_core.console import Steps, log
 from recs_core.errors import InputError
 from recs_core.inputs.dataset import Dataset

@@ -14,8 +14,8 @@ from dfm_spark.fitting import Trained, train
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.queries import Audience, Queries
 from dfm_spark.kernels.scoring import Catalogue, Scorer, coded_items, nearest_in_code, pair_scores, recommend
+from dfm_spark.machine import Machine, UserBlock
 from dfm_spark.requests import check_settings, read_requests, requests_of, usual_context, with_everyone
-from dfm_spark.training import Machine, UserBlock
 from recs_core.columns import CODE_SCORE, CONTEXT, ITEM, SCORE, SIMILAR_ITEM, USER
 from recs_core.console import Steps
 from recs_core.errors import InputError
@@ -119,10 +119,8 @@ class DfmModel:
     def score(self, pairs: DataFrame) -> DataFrame:
         """user, item, score, for each distinct pair, seen or not. An unknown item has no features."""
         items, real = self._items, self._settings.dfm.rerank > 0
-        usual, model = (
-            usual_context(self._settings, self._trained.space),
-            self._trained.real if real else self._trained.codes,
-        )
+        usual = usual_context(self._settings, self._trained.space)
+        model = self._trained.real if real else self._trained.codes
         intercept = model.factors.intercept
 
         def rows(task: tuple[UserBlock, pa.Table]) -> list[pa.RecordBatch]:

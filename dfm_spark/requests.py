@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.queries import context_indices
 from dfm_spark.kernels.scoring import Requests
-from dfm_spark.training import UserBlock
+from dfm_spark.machine import UserBlock
 from recs_core.columns import CONTEXT, USER
 from recs_core.errors import InputError, choices
 from recs_core.inputs.asked import with_ids

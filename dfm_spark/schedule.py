@@ -7,21 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dfm_spark.id_steps import update_items, update_users
 from dfm_spark.kernels.delegates import delegate, moments
 from dfm_spark.kernels.objective import Objective, penalties
 from dfm_spark.kernels.rotation import best_rotation, to_codes
-from dfm_spark.training import (
+from dfm_spark.machine import (
     Factors,
     Layout,
     Machine,
     UserBlock,
     UserTotals,
     flips,
-    update_items,
-    update_shared,
-    update_users,
     user_totals,
 )
+from dfm_spark.shared_step import update_shared
 from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr
 from recs_core.spark.packed import Parts

@@ -12,8 +12,8 @@ import numpy as np
 from dfm_spark.kernels.holdout import quality, sample_users, split
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
+from dfm_spark.machine import Layout, Machine, UserBlock
 from dfm_spark.schedule import real_start, rounds_on_codes, survey, take_signs
-from dfm_spark.training import Layout, Machine, UserBlock
 from recs_core.kernels.in_memory import InMemory
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import DfmSettings

@@ -10,7 +10,7 @@ from pyspark.sql.types import ArrayType, IntegerType, StructField, StructType
 
 from dfm_spark.fitting import Trained
 from dfm_spark.kernels.hamming import pack_bits
-from dfm_spark.training import UserBlock
+from dfm_spark.machine import UserBlock
 from recs_core.columns import ELIGIBLE, ITEM, USER
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels import sparse

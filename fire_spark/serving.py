@@ -77,10 +77,8 @@ class Serving:
             users, columns = positions(asked[USER], block.users), positions(asked[ITEM], ids)
             order = np.flatnonzero(columns >= 0)[np.argsort(users[columns >= 0], kind="stable")]
             starts = sparse.offsets(np.bincount(users[order], minlength=len(block.users)))
-            wanted, scores = (
-                sparse.csr(starts, columns[order], np.zeros(len(order)), len(ids)),
-                np.zeros(len(asked), np.float32),
-            )
+            wanted = sparse.csr(starts, columns[order], np.zeros(len(order)), len(ids))
+            scores = np.zeros(len(asked), np.float32)
             for _ in score_users(
                 block, neighbours, filters, popularity.open(), settings.fire, settings.output, wanted
             ):

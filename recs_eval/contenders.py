@@ -65,11 +65,12 @@ def fit(name: str, exam: Exam, settings: Settings, steps: Steps) -> Contender:
         return replace(_of_fire(serving, exam), release=release)
     if name == "dfm":
         machine = dfm.build(exam.data, settings, steps)
-        lists, scores = (
-            lambda: machine.recommendations(exam.users.select(USER)),
-            lambda: machine.score(exam.pairs),
+        return Contender(
+            lists=lambda: machine.recommendations(exam.users.select(USER)),
+            scores=lambda: machine.score(exam.pairs),
+            release=machine._release,
+            rounds=machine._summary()["rounds"],
         )
-        return Contender(lists, scores, machine._release, rounds=machine._summary()["rounds"])
     if name == PRESENT:
         theirs = _present_lists(exam, settings)
         return Contender(lambda: theirs, lambda: theirs.select(USER, ITEM, (-F.col(RANK)).alias(SCORE)))

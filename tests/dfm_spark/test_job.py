@@ -35,10 +35,8 @@ def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by
     train.to_parquet(tmp_path / "events.parquet")
     test.to_csv(tmp_path / "requests.csv")
     events = {"path": f"{tmp_path}/events.parquet", "time": "time", "time_format": "seconds"}
-    output, dfm = (
-        {"path": str(tmp_path), "top_n": 5, "exclude_seen": False},
-        {"bits": 16, "rerank": 0, "rounds": 3},
-    )
+    output = {"path": str(tmp_path), "top_n": 5, "exclude_seen": False}
+    dfm = {"bits": 16, "rerank": 0, "rounds": 3}
     if decided_by == "context":
         events["context"], dfm["requests"] = ["lower(device) AS device"], {"path": f"{tmp_path}/requests.csv"}
     else:

@@ -75,11 +75,9 @@ def test_tables_equal_the_dense_formulas(spark, blocks, count, fire, repeats):
     model = fire_spark.fit(
         frame(spark, events), settings, users=frame(spark, users), items=frame(spark, items)
     )
-    found, similar, fallback = (
-        rows(model.recommendations()),
-        rows(model.similar_items()),
-        rows(model.fallback()),
-    )
+    found = rows(model.recommendations())
+    similar = rows(model.similar_items())
+    fallback = rows(model.fallback())
     model.unpersist()
 
     allowed = np.tile(items.in_stock, (USERS, 1))

@@ -108,10 +108,8 @@ def test_where_and_min_weight_narrow_the_hits(spark, tmp_path):
 
 def test_ratings_are_ordered_on_a_fixed_table(spark, tmp_path):
     pairs = pd.MultiIndex.from_product([range(30), range(12)], names=["user", "item"]).to_frame(index=False)
-    ratings, is_test = (
-        pairs.assign(stars=1 + pairs.item // 4 + pairs.user % 3),
-        (pairs.user + pairs.item) % 4 == 0,
-    )
+    ratings = pairs.assign(stars=1 + pairs.item // 4 + pairs.user % 3)
+    is_test = (pairs.user + pairs.item) % 4 == 0
     settings = Settings(
         events=saved(ratings[~is_test], tmp_path / "train.parquet") | {"weight": "stars"},
         output={"path": str(tmp_path)},

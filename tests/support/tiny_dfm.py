@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from dfm_spark.kernels.queries import Queries
+from dfm_spark.machine import UserBlock
 from dfm_spark.schedule import survey
-from dfm_spark.training import UserBlock
 from recs_core.kernels import sparse
 from recs_core.kernels.in_memory import InMemory
 

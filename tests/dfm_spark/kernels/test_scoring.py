@@ -35,11 +35,9 @@ def test_lists_equal_scoring_everything_and_sorting(seed, bits, rerank):
     real_users, real_items, real_shared = (
         eighths(random, count, bits + 1) for count in (USERS, ITEMS, SHARED)
     )
-    eligible, trend, seen = (
-        random.random(ITEMS) < 0.9,
-        random.integers(3, size=ITEMS),
-        random.random((USERS, ITEMS)) < 0.3,
-    )
+    eligible = random.random(ITEMS) < 0.9
+    trend = random.integers(3, size=ITEMS)
+    seen = random.random((USERS, ITEMS)) < 0.3
     seen[0, 4:] = True
     features, scorers, scores = sparse.from_scipy(item_x[item_profiles]), [], []
     for own, other, common in ((users, items, shared), (real_users, real_items, real_shared)):
