@@ -20,12 +20,15 @@ class Codes:
         run = Path(path)
         if (run / "latest.json").exists():
             run /= json.loads((run / "latest.json").read_bytes())["run"]
+        if not (run / "manifest.json").exists():
+            raise ValueError(f"{path} holds no run. Give DFM's folder, such as out/dfm.")
         self._manifest = manifest = json.loads((run / "manifest.json").read_bytes())
         if manifest["format_version"] > _FORMAT_VERSION or "codes" not in manifest["rows"]:
             raise ValueError(f"{run} is not a DFM run of format version {_FORMAT_VERSION} or lower.")
         self._settings = manifest["settings"]
         codes = pq.read_table(run / "codes").to_pylist()
         self._codes = {(row["field"], row["value"]): (row["code"], row["weight"]) for row in codes}
+        self._contexts = manifest["contexts"]
         self._profiles: dict[tuple[str, int], list[_Feature]] = {}
         for row in pq.read_table(run / "model/profiles").to_pylist():
             side = row["field"].partition(".")[0]
@@ -50,6 +53,8 @@ class Codes:
 
         The defaults are the run's: its `dfm.context`, the user's latest items and its `output.top_n`.
         """
+        if top_n is not None and top_n < 1:
+            raise ValueError("top_n must be at least 1.")
         scores = self._scores(self._query(user, context, session), self._towers)
         allowed, output = self._items["eligible"].to_numpy().copy(), self._settings["output"]
         seen = [*self._user(user).get("seen", []), *(session or [])] if output["exclude_seen"] else []
@@ -61,14 +66,18 @@ class Codes:
         )
 
     def score(self, rows: Iterable[Mapping[str, Any]] | pa.Table) -> np.ndarray:
-        """ŷ for rows with an item, and perhaps a user, context and session. Unknown values add nothing."""
+        """ŷ for rows with an item, and perhaps a user, a session and contexts. Unknown values add nothing.
+
+        Contexts are keys of the row, or are nested under "context".
+        """
         scores = []
         for row in rows.to_pylist() if isinstance(rows, pa.Table) else rows:
+            if "item" not in row:
+                raise ValueError(f"A row needs the key 'item', and this one has {list(row)}.")
             place = self._item_rows.get(_text(row["item"]))
             item = self._tower([]) if place is None else self._towers[place]
-            scores.append(
-                self._scores(self._query(row.get("user"), row.get("context"), row.get("session")), item)
-            )
+            context = {name: row[name] for name in self._contexts if name in row} or row.get("context")
+            scores.append(self._scores(self._query(row.get("user"), context, row.get("session")), item))
         return np.array(scores, np.float32)
 
     def _scores(self, query: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -81,6 +90,10 @@ class Codes:
         known, dfm = self._user(user), self._settings["dfm"]
         features = self._own("user", _text(user), known["profile"]) if known else []
         context = dfm["context"] if context is None else context
+        if unknown := set(context) - set(self._contexts):
+            raise ValueError(f"{unknown.pop()!r} is no context of this run. There are: {self._contexts}.")
+        if isinstance(session, str):
+            raise ValueError(f"session is a list of items: write [{session!r}].")
         features += [
             (f"context.{name}", _text(value), 1) for name, value in context.items() if value is not None
         ]
@@ -109,7 +122,9 @@ class Codes:
 
 
 def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
 
 def _rows_by_text(ids: pa.ChunkedArray) -> dict[str, int]:

@@ -15,10 +15,20 @@ from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.queries import Audience, Queries
 from dfm_spark.kernels.scoring import Catalogue, Scorer, coded_items, nearest_in_code, pair_scores, recommend
 from dfm_spark.machine import Machine, UserBlock
-from dfm_spark.requests import check_settings, read_requests, requests_of, usual_context, with_everyone
+from dfm_spark.requests import (
+    check_settings,
+    read_requests,
+    requests_of,
+    usual_context,
+    warn_of_unknown_values,
+    warn_of_unused_contexts,
+    with_everyone,
+)
 from recs_core.columns import CODE_SCORE, CONTEXT, ITEM, SCORE, SIMILAR_ITEM, USER
+from recs_core.config import as_settings
 from recs_core.console import Steps
 from recs_core.errors import InputError
+from recs_core.inputs.asked import spark_frame
 from recs_core.inputs.dataset import Dataset, Frames, load_dataset, requested_period
 from recs_core.kernels import sparse
 from recs_core.kernels.arrow import positions, sorted_unique
@@ -33,14 +43,14 @@ from recs_core.trend import trend
 
 def fit(
     events: DataFrame,
-    settings: Settings | None = None,
+    settings: Settings | dict[str, Any] | None = None,
     *,
     users: DataFrame | None = None,
     items: DataFrame | None = None,
     period: str | None = None,
 ) -> "DfmModel":
     """Fit DFM on the events up to the end of `period`, by default that of the latest event."""
-    settings, steps = settings or Settings(), Steps(events.sparkSession)
+    settings, steps = as_settings(settings), Steps(spark_frame("events", events).sparkSession)
     check_settings(settings)
     data = load_dataset(Frames(events, users, items), settings, requested_period(period, settings), steps)
     return build(data, settings, steps)
@@ -92,12 +102,14 @@ class DfmModel:
             if users is not None or not usual:
                 raise InputError("requests needs events.context, and cannot be combined with users.")
             asked = read_requests(requests, data, settings)
+            warn_of_unknown_values(asked, self._trained.space)
             details[CONTEXT] = asked.schema[CONTEXT].dataType
             work = self._with_rows(asked).map(
                 lambda task: (task[0], with_everyone(task[1], task[0].users, usual))
             )
         elif users is not None:
             work = self._with_rows(data.asked(users, USER))
+            warn_of_unused_contexts(users, self._trained.space)
         else:
             work = self._trained.users.map(lambda block: (block, pa.table({USER: block.users})))
 
@@ -117,7 +129,7 @@ class DfmModel:
         return work.to_rows(rows, list_schema({USER: data.user_type, ITEM: data.item_type}, **details))
 
     def score(self, pairs: DataFrame) -> DataFrame:
-        """user, item, score, for each distinct pair, seen or not. An unknown item has no features."""
+        """user, item, score, for each distinct pair, seen or not, in the context `dfm.context`."""
         items, real = self._items, self._settings.dfm.rerank > 0
         usual = usual_context(self._settings, self._trained.space)
         model = self._trained.real if real else self._trained.codes
@@ -131,7 +143,9 @@ class DfmModel:
             scores = pair_scores(wanted, catalogue, real, intercept, *places)
             return asked.append_column(SCORE, pa.array(scores)).to_batches()
 
-        return self._with_rows(self._data.asked(pairs, USER, ITEM)).to_rows(rows, pair_schema(self._data))
+        asked = self._data.asked(pairs, USER, ITEM)
+        warn_of_unused_contexts(pairs, self._trained.space)
+        return self._with_rows(asked).to_rows(rows, pair_schema(self._data))
 
     def similar_items(self) -> DataFrame:
         """item, similar_item, rank, score: the nearest in code, from 1 for the same code to −1."""

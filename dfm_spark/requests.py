@@ -10,12 +10,15 @@ from dfm_spark.kernels.queries import context_indices
 from dfm_spark.kernels.scoring import Requests
 from dfm_spark.machine import UserBlock
 from recs_core.columns import CONTEXT, USER
+from recs_core.console import log
 from recs_core.errors import InputError, choices
-from recs_core.inputs.asked import with_ids
+from recs_core.inputs.asked import id_name, spark_frame, with_ids
 from recs_core.inputs.dataset import Dataset
+from recs_core.inputs.events import context_text
 from recs_core.inputs.table import Table
 from recs_core.kernels.arrow import positions
-from recs_core.settings import RequestSettings, Settings
+from recs_core.settings import Settings
+from recs_core.spark.gateway import to_arrow
 
 
 def check_settings(settings: Settings) -> None:
@@ -45,11 +48,28 @@ def usual_context(settings: Settings, space: FeatureSpace) -> dict[str, str | No
 
 def read_requests(frame: DataFrame, data: Dataset, settings: Settings) -> DataFrame:
     """The distinct rows of user and context, a struct of text."""
-    given = settings.dfm.requests or RequestSettings()
-    table = with_ids(Table("dfm.requests", frame).where(given.where), USER, given.user, data.user_type)
-    names = settings.events.named_contexts
-    values = [table.column("context", name).cast("string").alias(name) for name in names]
+    table = Table("dfm.requests", spark_frame("requests", frame))
+    table = table.where(settings.dfm.requests.where if settings.dfm.requests else None)
+    table = with_ids(table, USER, id_name(frame, USER, settings.events.user), data.user_type)
+    values = [
+        context_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
+    ]
     return table.frame.select(USER, F.struct(*values).alias(CONTEXT)).distinct()
+
+
+def warn_of_unknown_values(asked: DataFrame, space: FeatureSpace) -> None:
+    """A new device must not stop the night's run, yet "09" for 9 must not pass in silence."""
+    for name in space.contexts:
+        values = to_arrow(asked.select(F.col(CONTEXT)[name]).dropna().distinct().limit(100_000))[0]
+        if unknown := values.filter(positions(values, space.fields[f"context.{name}"]) < 0).to_pylist():
+            log.warning(
+                f"No event has the {name} of some requests, such as {min(unknown)!r}. It adds nothing there."
+            )
+
+
+def warn_of_unused_contexts(frame: DataFrame, space: FeatureSpace) -> None:
+    if unused := [name for name in space.contexts if name in frame.columns]:
+        log.warning(f"The column {unused[0]!r} is not used here. recommendations(requests=…) takes contexts.")
 
 
 def with_everyone(asked: pa.Table, users: pa.Array, usual: dict[str, str | None]) -> pa.Table:

@@ -74,6 +74,7 @@ def summary(trained: Trained) -> dict[str, Any]:
     return {
         "intercept": trained.codes.factors.intercept,
         **{name: getattr(objective, name) for name in ("scale", "confidence", "penalty", "balance")},
+        "contexts": trained.space.contexts,
         "ratings": None if objective.ranking else list(trained.ratings),
         "rounds": [report._asdict() for report in trained.rounds],
     }

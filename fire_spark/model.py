@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,9 @@ from fire_spark.kernels.scoring import ItemFilters, no_neighbours, score_users
 from fire_spark.serving import Serving, popularity_of
 from fire_spark.sides import side_filter, with_neighbours
 from recs_core.columns import ITEM, SIMILAR_ITEM, USER
+from recs_core.config import as_settings
 from recs_core.console import Steps
+from recs_core.inputs.asked import spark_frame
 from recs_core.inputs.dataset import Dataset, Frames, load_dataset, requested_period
 from recs_core.kernels import sparse
 from recs_core.kernels.lists import list_rows
@@ -23,14 +26,14 @@ from recs_core.tables import item_ranges, list_schema, single_list, single_list_
 
 def fit(
     events: DataFrame,
-    settings: Settings | None = None,
+    settings: Settings | dict[str, Any] | None = None,
     *,
     users: DataFrame | None = None,
     items: DataFrame | None = None,
     period: str | None = None,
 ) -> "FireModel":
     """Fit FIRE on the events up to the end of `period`, by default that of the latest event."""
-    settings, steps = settings or Settings(), Steps(events.sparkSession)
+    settings, steps = as_settings(settings), Steps(spark_frame("events", events).sparkSession)
     data = load_dataset(Frames(events, users, items), settings, requested_period(period, settings), steps)
     return build(data, settings, steps)
 

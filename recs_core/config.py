@@ -38,6 +38,10 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
     return tree
 
 
+def as_settings(given: Settings | dict[str, Any] | None) -> Settings:
+    return given if isinstance(given, Settings) else checked(given or {})
+
+
 def checked(tree: dict[str, Any]) -> Settings:
     try:
         return Settings.model_validate(tree)

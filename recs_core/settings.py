@@ -140,10 +140,6 @@ class FireSettings(Section):
     item_side: ItemSide = ItemSide()
 
 
-class RequestSettings(Source):
-    user: str = "user"
-
-
 class DfmSettings(Section):
     objective: Literal["ranking", "rating"] = "ranking"
     bits: int = Field(64, ge=8, le=256, multiple_of=8)
@@ -157,7 +153,7 @@ class DfmSettings(Section):
     side_weight: float = Field(0.3, gt=0, le=100)
     rounds: int = Field(8, ge=1, le=100)
     context: dict[str, str | int | bool] = {}
-    requests: RequestSettings | None = None
+    requests: Source | None = None
 
 
 class EvaluationSettings(Section):

@@ -79,6 +79,7 @@ def show_run(run: Run, data: Dataset) -> None:
     for user, name in zip(users, data.user_labels(users), strict=True):
         log.info(f"\nUser {name}")
         for place in lists[user][:_PLACES_SHOWN]:
-            label, own = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
-            reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f", because of {own}")
+            labels = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
+            label, own = (" ".join(text.split()) for text in labels)
+            reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f"; goes with {own}")
             log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())

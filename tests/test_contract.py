@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recs_core import Settings, open_latest
+from recs_core import InputError, Settings, open_latest
 from tests.support.frames import frame, lists, rows
 
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
@@ -161,6 +161,13 @@ def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
     assert {user: set(items) for user, items in lists(found).items()} == expected
     assert np.isfinite([*found.score, *rows(model.similar_items()).score]).all()
     model.unpersist()
+
+
+def test_a_notebooks_slips_are_named(spark, fit):
+    with pytest.raises(InputError, match="must be a Spark DataFrame, and is a pandas"):
+        fit(pd.DataFrame())
+    with pytest.raises(InputError, match="Did you mean 'top_n'"):
+        fit(spark.range(1), {"output": {"topn": 3}})
 
 
 def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_path, capsys):

@@ -8,6 +8,21 @@ from recs_core.errors import InputError
 from recs_core.inputs.ids import id_column
 from recs_core.inputs.rejects import malformed_check
 from recs_core.inputs.table import MALFORMED, Table, blaming_input, try_cast
+from recs_core.spark.gateway import NO_CONNECT
+
+
+def spark_frame(name: str, given: object) -> DataFrame:
+    if ".connect." in type(given).__module__:
+        raise InputError(NO_CONNECT)
+    if not isinstance(given, DataFrame):
+        kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}".removeprefix("builtins.")
+        raise InputError(f"{name} must be a Spark DataFrame, and is a {kind}. Use spark.createDataFrame.")
+    return given
+
+
+def id_name(frame: DataFrame, role: str, in_events: str) -> str:
+    """A caller's table names an id column as the events do, or else after its role."""
+    return in_events if in_events in frame.columns else role
 
 
 def with_ids(table: Table, name: str, column: str, kind: DataType) -> Table:
@@ -31,8 +46,7 @@ def with_ids(table: Table, name: str, column: str, kind: DataType) -> Table:
 
 
 def distinct_ids(frame: DataFrame, columns: dict[str, tuple[str, DataType]]) -> DataFrame:
-    """Each of our names comes from the events' column of that role, or else from a column of its own name."""
-    table = Table("request", frame)
+    table = Table("request", spark_frame("The argument", frame))
     for name, (in_events, kind) in columns.items():
-        table = with_ids(table, name, in_events if in_events in frame.columns else name, kind)
+        table = with_ids(table, name, id_name(frame, name, in_events), kind)
     return table.frame.select(*columns).distinct()

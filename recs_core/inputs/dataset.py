@@ -14,7 +14,7 @@ from pyspark.sql.types import DataType
 from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, USER
 from recs_core.console import Steps
 from recs_core.errors import InputError
-from recs_core.inputs.asked import distinct_ids
+from recs_core.inputs.asked import distinct_ids, spark_frame
 from recs_core.inputs.catalogue import Catalogue, catalogue_of_events, catalogue_with_table, no_match
 from recs_core.inputs.entities import Entities, read_entities
 from recs_core.inputs.events import Events, read_events
@@ -130,7 +130,7 @@ def _side(
             raise InputError(f"The settings describe [{section}], so pass that table too: {section}=….")
         return ids, None
     given = given or (UserSettings() if side == USER else ItemSettings())
-    table = source_table(section, frame, given, period)
+    table = source_table(section, spark_frame(section, frame), given, period)
     listed = id_column(table, "id", given.id)
     with blaming_input(section):
         kind = shared_type(log.type_of(ids), table, listed)

@@ -61,6 +61,12 @@ def read_events(
     )
 
 
+def context_text(values: Column) -> Column:
+    """Trimmed, and without the ".0" that pandas gives whole numbers in a column with a gap."""
+    text = F.regexp_replace(F.trim(values.cast("string")), r"^(-?\d+)\.0+$", "$1")
+    return F.when(text != "", text)
+
+
 def _parse(
     table: Table, user: Column, item: Column, settings: EventSettings
 ) -> tuple[DataFrame, list[Check]]:
@@ -69,7 +75,7 @@ def _parse(
     if not isinstance(table.type_of(raw_weight), NumericType | StringType | BooleanType):
         raise InputError(f"events.weight = {settings.weight!r} must be a number.")
     contexts = {
-        f"{CONTEXT}{number}": F.when(~table.malformed, table.expression("context", sql).cast("string"))
+        f"{CONTEXT}{number}": F.when(~table.malformed, context_text(table.expression("context", sql)))
         for number, sql in enumerate(settings.named_contexts.values())
     }
     picked = table.frame.select(

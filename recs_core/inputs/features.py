@@ -2,7 +2,7 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, AtomicType, DataType, NumericType, StringType
+from pyspark.sql.types import ArrayType, AtomicType, DataType, NullType, NumericType, StringType
 
 from recs_core.errors import InputError
 from recs_core.inputs.rejects import Check
@@ -60,7 +60,7 @@ def _tokens(values: Column) -> Column:
 
 def _plain(table: Table, key: str, name: str) -> Column:
     column = table.column(key, name)
-    if not isinstance(kind := table.type_of(column), AtomicType):
+    if not isinstance(kind := table.type_of(column), AtomicType | NullType):
         raise _wrong_kind(table, key, name, kind, "List an array under multi or vector.")
     return column.cast("string")
 
@@ -78,7 +78,8 @@ def _parts(table: Table, name: str, separator: str) -> Column:
 def _vector(table: Table, name: str) -> tuple[Column, Column]:
     column = table.column("vector", name)
     kind = table.type_of(column)
-    if isinstance(kind, StringType):
+    if isinstance(kind, StringType | NullType):
+        column = column.cast("string")
         vector = F.from_json(column, "array<float>")
         is_unreadable = vector.isNull() & ~column.rlike(_NO_NUMBER)
     elif isinstance(kind, ArrayType) and isinstance(kind.elementType, NumericType):

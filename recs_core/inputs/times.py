@@ -1,5 +1,6 @@
 """Event times, as microseconds since 1970."""
 
+import re
 from datetime import UTC, datetime
 
 from pyspark.sql import Column
@@ -29,6 +30,11 @@ def parse_time(raw: str, kind: DataType, time_format: str | None) -> tuple[Colum
         time = F.rint(time).cast("long")
         checks.append(_unit_check(number, time_format))
     elif time_format:
+        if re.search("[%Y]", re.sub("'[^']*'", "", time_format)):
+            raise InputError(
+                f"events.time_format = {time_format!r} is not one of Spark's patterns, such as "
+                "'d/M/yyyy HH:mm:ss'. ISO times need none."
+            )
         time = F.unix_micros(F.try_to_timestamp(F.col(raw).cast("string"), F.lit(time_format)))
     elif isinstance(kind, StringType):
         # The cast alone would take "2011" for a year and "12:30" for today.
@@ -38,6 +44,7 @@ def parse_time(raw: str, kind: DataType, time_format: str | None) -> tuple[Colum
     else:
         raise InputError(f"events.time holds {kind.simpleString()}. Use timestamps, dates, text or numbers.")
     formats = "Set events.time_format to 'seconds', 'millis' or a pattern such as 'd/M/yyyy H:mm'."
+    formats += " ISO times need none."
     return time, [
         Check("no time", F.col(raw).isNull(), "Check events.time, or leave such rows out with events.where."),
         *checks,

@@ -55,9 +55,6 @@ class Csr(NamedTuple):
     def row_sums(self) -> np.ndarray:
         return np.bincount(self.rows, self.values, self.height).astype(float)
 
-    def column_sums(self) -> np.ndarray:
-        return np.bincount(self.columns, self.values, self.width).astype(float)
-
 
 def csr(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> Csr:
     return Csr(

@@ -11,10 +11,12 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from recs_core.errors import InputError
 
+NO_CONNECT = "Spark Connect is not supported. Use spark-submit or a classic Spark session."
+
 
 def context(spark: SparkSession) -> SparkContext:
     if ".connect." in type(spark).__module__:
-        raise InputError("Spark Connect is not supported. Use spark-submit or a classic Spark session.")
+        raise InputError(NO_CONNECT)
     return spark.sparkContext
 
 

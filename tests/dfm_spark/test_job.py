@@ -55,7 +55,7 @@ def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by
     assert set(codes.recommend("a stranger", **other)["item"].to_pylist()) == set(range(10, 15))
 
 
-def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path):
+def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path, caplog):
     random = np.random.default_rng(0)
     ratings = {"user": random.integers(12, size=60), "item": random.integers(14, size=60)}
     ratings |= {"stars": random.integers(1, 6, 60), "device": random.choice(DEVICES[:2], 60)}
@@ -63,7 +63,7 @@ def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path):
         "events": ratings,
         "users": {"user": range(13), "club": [*"ab" * 6, "never seen"]},
         "items": {"item": range(16), "tags": ["x|y", "y", "z|x", None] * 3 + ["once", "x", "y|z", "unseen"]},
-        "requests": {"user": [0, 0, 99], "device": ["desk", "fridge", "desk"]},
+        "requests": {"user": [0, 0, 99], "device": [" desk", "fridge", "desk"]},
     }
     for name, table in tables.items():
         pd.DataFrame(table).to_parquet(tmp_path / f"{name}.parquet")
@@ -94,6 +94,16 @@ def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path):
     assert set(stored.field) == {"user", "item", "user.club", "item.tags", "context.device"}
     assert {"never seen", "unseen", "15"}.isdisjoint(stored.value)
     assert set(stored.code.map(len)) == {3}
+
+    assert "such as 'fridge'" in caplog.text
+    flat, nested = (
+        {"user": 0.0, "item": 3, "device": "desk"},
+        {"user": 0, "item": 3, "context": {"device": "desk"}},
+    )
+    assert codes.score([flat]) == codes.score([nested]) != codes.score([{"user": 0, "item": 3}])
+    for mistake, message in [({"context": {"devise": "tv"}}, "no context"), ({"session": "3"}, "a list")]:
+        with pytest.raises(ValueError, match=message):
+            codes.recommend(0, **mistake)
 
     blocked = "import sys; sys.modules.update(pyspark=None, numba=None, scipy=None, pydantic=None)"
     program = f"{blocked}; from dfm_spark import Codes; print(len(Codes(sys.argv[1]).recommend(1)))"

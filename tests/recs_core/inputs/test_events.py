@@ -57,6 +57,14 @@ def test_files_with_their_columns_in_different_orders_are_refused(spark, tmp_pat
         read(spark, tmp_path, f"{first},user,item,time\n0,a,x,2024-03-01\n", path=str(tmp_path))
 
 
+def test_a_context_is_the_same_as_a_whole_float(spark, tmp_path):
+    log = "user,item,time,hour\n" + "".join(
+        f"a,{n},2024-03-01,{x}\n" for n, x in enumerate(["20", "20.0", "2.05", ""])
+    )
+    [block] = read(spark, tmp_path, log, context=["hour"]).blocks.collect()
+    assert block.contexts["hour"].to_pylist() == ["20", "20", "2.05", None]
+
+
 def test_a_catalog_table_keeps_its_types_and_takes_sql(spark):
     times = pd.to_datetime([NOON] * 2, unit="s", utc=True)
     frame(spark, user=[1, 2], item=[5, 6], time=times, kind=["buy", "return"]).write.saveAsTable("orders")
@@ -92,9 +100,10 @@ def test_unusable_rows_are_kept_with_their_reasons_and_later_ones_ignored(spark,
         (CSV, {"where": "strs > 1"}, "'stars'"),
         (CSV, {"path": "nowhere/*.csv"}, "matches no file"),
         (CSV, {"where": "time < '{period}'"}, "give --period"),
+        (CSV, {"time_format": "%Y-%m-%d"}, "not one of Spark's patterns"),
         ("", {}, "is empty"),
     ],
-    ids=["millis", "epoch", "separator", "encoding", "sql", "path", "period", "empty"],
+    ids=["millis", "epoch", "separator", "encoding", "sql", "path", "period", "strftime", "empty"],
 )
 def test_bad_input_names_its_remedy(spark, tmp_path, content, settings, message):
     with pytest.raises(InputError, match=message):
