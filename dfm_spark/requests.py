@@ -60,7 +60,8 @@ def read_requests(frame: DataFrame, data: Dataset, settings: Settings) -> DataFr
 def warn_of_unknown_values(asked: DataFrame, space: FeatureSpace) -> None:
     """A new device must not stop the night's run, yet "09" for 9 must not pass in silence."""
     for name in space.contexts:
-        values = to_arrow(asked.select(F.col(CONTEXT)[name]).dropna().distinct().limit(100_000))[0]
+        values = to_arrow(asked.select(F.col(CONTEXT)[name].alias(CONTEXT)).distinct().limit(100_000))[0]
+        values = values.drop_null()
         if unknown := values.filter(positions(values, space.fields[f"context.{name}"]) < 0).to_pylist():
             log.warning(
                 f"No event has the {name} of some requests, such as {min(unknown)!r}. It adds nothing there."

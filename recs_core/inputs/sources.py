@@ -30,6 +30,7 @@ _COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
 _CSV_OPTIONS: dict[str, Any] = {
     "escape": '"',  # As spreadsheets write it; Spark's own default is a backslash.
     "multiline": True,
+    "linesep": "\n",  # A CR before it is trimmed. Left to guess, Spark joins lines whose ends differ.
     "columnnameofcorruptrecord": MALFORMED,
     "enforceschema": False,  # Otherwise a file with its columns in another order is read by position.
     "ignoreleadingwhitespace": True,

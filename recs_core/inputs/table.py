@@ -95,6 +95,8 @@ class Table:
         advice, header = choices(wanted, self.names), "".join(self.names)
         if "\0" in header or "\ufffd" in header:
             return f"The header is not UTF-8: set {self.section}.options.encoding, such as 'UTF-16'."
+        if "\r" in header:
+            return f'The lines end in a bare CR: set {self.section}.options.lineSep = "\\r".'
         if separator := re.search(r"::|[;\t|,]", header):
             return f"{advice} If the separator is {separator[0]!r}, set {self.section}.options.sep."
         if MALFORMED in self.frame.columns:

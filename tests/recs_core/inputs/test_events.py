@@ -29,9 +29,21 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
         ("log.csv", "\ufeff" + CSV.replace("user,item", "User, ITEM ").replace("\n", "\r\n,,,\r\n"), {}),
         ("log.csv", CSV.encode("cp1252"), {"options": {"encoding": "windows-1252"}}),
         ("my log.csv", ",note,note," + CSV.replace("\n", "\n0,,,", 2), {}),
+        ("log.csv", CSV.replace("2.5", '"2.5"').replace("\n", "\r\n", 2), {}),
+        ("log.csv", CSV.replace("\n", "\r"), {"options": {"lineSep": "\r"}}),
+        ("log.csv", CSV.replace("\n", "\r\n").encode("utf-16"), {"options": {"encoding": "UTF-16"}}),
         ("log.jsonl", JSON_LINES, {"time_format": "millis"}),
     ],
-    ids=["gzip", "spreadsheet", "windows-1252", "blank and repeated headings", "json"],
+    ids=[
+        "gzip",
+        "spreadsheet",
+        "windows-1252",
+        "blank and repeated headings",
+        "mixed line ends",
+        "CR",
+        "UTF-16",
+        "json",
+    ],
 )
 def test_files_give_the_same_events(spark, tmp_path, name, content, settings):
     assert events_of(read(spark, tmp_path, content, name, weight="stars", **settings)) == CLEAN
@@ -101,9 +113,10 @@ def test_unusable_rows_are_kept_with_their_reasons_and_later_ones_ignored(spark,
         (CSV, {"path": "nowhere/*.csv"}, "matches no file"),
         (CSV, {"where": "time < '{period}'"}, "give --period"),
         (CSV, {"time_format": "%Y-%m-%d"}, "not one of Spark's patterns"),
+        ("user,item,time\ra,x,2024-03-01\r", {}, "options.lineSep"),
         ("", {}, "is empty"),
     ],
-    ids=["millis", "epoch", "separator", "encoding", "sql", "path", "period", "strftime", "empty"],
+    ids=["millis", "epoch", "separator", "encoding", "sql", "path", "period", "strftime", "CR", "empty"],
 )
 def test_bad_input_names_its_remedy(spark, tmp_path, content, settings, message):
     with pytest.raises(InputError, match=message):
