@@ -12,7 +12,7 @@ from scorers import compare_scorers
 
 from recs_core import Settings, load_settings
 from recs_core.console import Steps
-from recs_core.inputs.dataset import requested_period
+from recs_core.inputs.frames import requested_period
 from recs_core.spark.session import start_spark
 from recs_eval import contenders
 from recs_eval.backtest import backtest

@@ -10,17 +10,18 @@ from dfm_spark.kernels.queries import user_block
 from dfm_spark.machine import Machine, UserBlock
 from dfm_spark.requests import usual_context
 from dfm_spark.schedule import Round, real_start, rounds_on_codes, survey, take_signs
-from dfm_spark.selection import choose, objective_of
+from dfm_spark.selection import Choice, choose, objective_of
+from dfm_spark.warm_start import earlier_start
+from recs_core import limits
 from recs_core.console import Steps, log
-from recs_core.errors import InputError
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels.arrow import sorted_unique
 from recs_core.kernels.blocks import EventBlock
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
+from recs_core.stores.runs import Run
 
-MAX_CONTEXT_VALUES = 100_000
-_REAL_ROUNDS = 6
+_REAL_ROUNDS, _WARM_ROUNDS = 6, 2
 _STALLED = 3e-3  # Of the loss.
 
 
@@ -31,6 +32,9 @@ class Trained:
     real: Machine
     codes: Machine  # Its blocks hold the users' factors of both.
     rounds: list[Round]
+    choice: Choice
+    chosen_on: int
+    warm_start: str | None
 
     @property
     def users(self) -> Packed[UserBlock]:
@@ -38,8 +42,9 @@ class Trained:
         return self.codes.users
 
 
-def train(data: Dataset, settings: Settings, steps: Steps) -> Trained:
+def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None = None) -> Trained:
     dfm, period, seed = settings.dfm, data.period, settings.seed
+    limits.FACTORS.check(len(data.catalogue) * dfm.bits, "items × dfm.bits")
     with steps.step("queries") as step:
         space, ratings = _features_and_ratings(data, settings)
         usual_context(settings, space)
@@ -56,29 +61,36 @@ def train(data: Dataset, settings: Settings, steps: Steps) -> Trained:
         )
         step.sizes(queries=layout.queries, entries=layout.entries, shared_features=len(space))
     with steps.step("choose settings") as step:
-        choice = choose(users, layout, dfm)
+        warm = earlier_start(earlier, data.catalogue.ids, space, layout, settings)
+        choice = warm.choice if warm else choose(users, layout, dfm)
         objective = objective_of(choice, dfm, layout)
         shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
     with steps.step("real-valued start") as step:
-        real = real_start(users, layout, dfm.bits, objective, _REAL_ROUNDS, choice.ridge)
-        step.sizes(factors=dfm.bits, rounds=_REAL_ROUNDS)
+        count = _WARM_ROUNDS if warm else _REAL_ROUNDS
+        real = real_start(
+            users, layout, dfm.bits, objective, count, choice.ridge, warm.real if warm else None
+        )
+        step.sizes(factors=dfm.bits, rounds=count)
     with steps.step("discrete rounds") as step:
-        rounds = []
-        for codes, report in rounds_on_codes(take_signs(real, objective), dfm.rounds, _STALLED):  # noqa: B007
+        codes, rounds = take_signs(real, objective, warm.codes if warm else None), []
+        most = min(dfm.rounds, _WARM_ROUNDS) if warm else dfm.rounds
+        for codes, report in rounds_on_codes(codes, most, _STALLED):  # noqa: B007, B020
             rounds.append(report)
             figures = (
                 f"objective {report.objective:,.0f}, {report.flips:,} flips, imbalance {report.imbalance:.3f}"
             )
             log.log(steps.level, f"  round {len(rounds)}: {figures}")
         step.sizes(bits=dfm.bits, rounds=len(rounds))
-    return Trained(space, ratings, real, codes, rounds)
+    origin = (warm.chosen_on, warm.run) if warm else (layout.entries, None)
+    return Trained(space, ratings, real, codes, rounds, choice, *origin)
 
 
 def _features_and_ratings(data: Dataset, settings: Settings) -> tuple[FeatureSpace, tuple[float, float]]:
     def look(block: EventBlock) -> tuple[dict[str, pa.Array], float, float]:
         values = {
-            name: column.dictionary[: MAX_CONTEXT_VALUES + 1] for name, column in block.contexts.items()
+            name: column.dictionary[: limits.CONTEXT_VALUES.most + 1]
+            for name, column in block.contexts.items()
         }
         return values, float(block.weights.min(initial=np.inf)), float(block.weights.max(initial=-np.inf))
 
@@ -90,11 +102,7 @@ def _features_and_ratings(data: Dataset, settings: Settings) -> tuple[FeatureSpa
         }
         ratings = min(lows), max(highs)
     for name, values in contexts.items():
-        if len(values) > MAX_CONTEXT_VALUES:
-            raise InputError(
-                f"The context {name!r} has more than {MAX_CONTEXT_VALUES:,} values. "
-                "Make it coarser in events.context, as hour(time) does for a time."
-            )
+        limits.CONTEXT_VALUES.check(len(values), f"The context {name!r}")
     session_items = data.catalogue.ids.cast(pa.string()) if settings.dfm.session else None
     profiles = data.user_profiles, data.item_profiles
     return feature_space(*profiles, contexts, session_items, settings.dfm.side_weight), ratings

@@ -29,7 +29,9 @@ from recs_core.config import as_settings
 from recs_core.console import Steps
 from recs_core.errors import InputError
 from recs_core.inputs.asked import spark_frame
-from recs_core.inputs.dataset import Dataset, Frames, load_dataset, requested_period
+from recs_core.inputs.dataset import Dataset, load_dataset
+from recs_core.inputs.frames import given_frames
+from recs_core.inputs.table import Table
 from recs_core.kernels import sparse
 from recs_core.kernels.arrow import positions, sorted_unique
 from recs_core.kernels.lists import list_rows
@@ -37,6 +39,7 @@ from recs_core.kernels.top import by_priority
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.spark.shipping import Shipped
+from recs_core.stores.runs import Run
 from recs_core.tables import item_ranges, list_schema, pair_schema, single_list, single_list_frame
 from recs_core.trend import trend
 
@@ -52,12 +55,15 @@ def fit(
     """Fit DFM on the events up to the end of `period`, by default that of the latest event."""
     settings, steps = as_settings(settings), Steps(spark_frame("events", events).sparkSession)
     check_settings(settings)
-    data = load_dataset(Frames(events, users, items), settings, requested_period(period, settings), steps)
+    data = load_dataset(given_frames(events, users, items, settings, period), settings, steps)
     return build(data, settings, steps)
 
 
-def build(data: Dataset, settings: Settings, steps: Steps) -> "DfmModel":
-    trained, item_trend = train(data, settings, steps), trend(data, settings.fire.trend_half_life_days)
+def build(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None = None) -> "DfmModel":
+    trained, item_trend = (
+        train(data, settings, steps, earlier),
+        trend(data, settings.fire.trend_half_life_days),
+    )
     codes, space, profiles = trained.codes, trained.space, data.catalogue.profiles
     candidates = by_priority(data.catalogue.eligible, item_trend)
     sides = space.item_profiles.scipy() @ codes.factors.shared[:, :-1]
@@ -95,13 +101,18 @@ class DfmModel:
         Lists are for the context `dfm.context`. Or `requests` has a user and a column per context: its users
         then get a list per row, and a column `context` tells the lists apart.
         """
+        if requests is None:
+            return self._lists(users, None)
+        if users is not None or not self._settings.events.context:
+            raise InputError("requests needs events.context, and cannot be combined with users.")
+        table = Table("requests", spark_frame("requests", requests))
+        return self._lists(None, read_requests(table, self._data, self._settings))
+
+    def _lists(self, users: DataFrame | None, asked: DataFrame | None) -> DataFrame:
         data, items, settings = self._data, self._items, self._settings
         usual = usual_context(settings, self._trained.space)
         details: dict[str, DataType] = {CODE_SCORE: FloatType()}
-        if requests is not None:
-            if users is not None or not usual:
-                raise InputError("requests needs events.context, and cannot be combined with users.")
-            asked = read_requests(requests, data, settings)
+        if asked is not None:
             warn_of_unknown_values(asked, self._trained.space)
             details[CONTEXT] = asked.schema[CONTEXT].dataType
             work = self._with_rows(asked).map(
@@ -189,7 +200,7 @@ class DfmModel:
 
     def _tables(self, requests: DataFrame | None) -> dict[str, DataFrame | pa.Table]:
         return {
-            "recommendations": self.recommendations(requests=requests),
+            "recommendations": self._lists(None, requests),
             "similar_items": self.similar_items(),
             "fallback": self._fallback(),
             "codes": self.codes(),

@@ -12,9 +12,11 @@ from dfm_spark.machine import UserBlock
 from recs_core.columns import CONTEXT, USER
 from recs_core.console import log
 from recs_core.errors import InputError, choices
-from recs_core.inputs.asked import id_name, spark_frame, with_ids
+from recs_core.inputs.asked import id_name, with_ids
 from recs_core.inputs.dataset import Dataset
-from recs_core.inputs.events import context_text
+from recs_core.inputs.forgetting import forgotten_users, without
+from recs_core.inputs.log import context_text
+from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import Table
 from recs_core.kernels.arrow import positions
 from recs_core.settings import Settings
@@ -46,11 +48,16 @@ def usual_context(settings: Settings, space: FeatureSpace) -> dict[str, str | No
     return {name: given.get(name) for name in space.contexts}
 
 
-def read_requests(frame: DataFrame, data: Dataset, settings: Settings) -> DataFrame:
+def stored_requests(data: Dataset, settings: Settings) -> DataFrame | None:
+    if not (source := settings.dfm.requests):
+        return None
+    asked = read_requests(open_table(data.spark, "dfm.requests", source, data.period), data, settings)
+    return without(asked, USER, forgotten_users(data.spark, settings))
+
+
+def read_requests(table: Table, data: Dataset, settings: Settings) -> DataFrame:
     """The distinct rows of user and context, a struct of text."""
-    table = Table("dfm.requests", spark_frame("requests", frame))
-    table = table.where(settings.dfm.requests.where if settings.dfm.requests else None)
-    table = with_ids(table, USER, id_name(frame, USER, settings.events.user), data.user_type)
+    table = with_ids(table, USER, id_name(table, USER, settings.events.user), data.user_type)
     values = [
         context_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from dfm_spark.id_steps import update_items, update_users
 from dfm_spark.kernels.delegates import delegate, moments
 from dfm_spark.kernels.objective import Objective, penalties
-from dfm_spark.kernels.rotation import best_rotation, to_codes
+from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
 from dfm_spark.machine import (
     Factors,
     Layout,
@@ -80,25 +80,38 @@ def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
 
 
 def real_start(
-    users: Parts[UserBlock], layout: Layout, bits: int, objective: Objective, rounds: int, ridge: float = 1
+    users: Parts[UserBlock],
+    layout: Layout,
+    bits: int,
+    objective: Objective,
+    rounds: int,
+    ridge: float = 1,
+    earlier: Factors | None = None,
 ) -> Machine:
-    """Alternating least squares, from random items. The users' factors arrive as zeros."""
+    """Alternating least squares, from `earlier` or from random items. The users' factors arrive as zeros."""
     items = np.random.default_rng(layout.seed).standard_normal(
         (len(layout.trained_items), bits + 1), np.float32
     )
     items *= np.float32(0.1) * layout.trained_items[:, None]
     items[:, -1] = 0
     factors = Factors(items, np.zeros((layout.item_features.width, bits + 1), np.float32), 0.0)
+    if earlier:  # A new item starts at zero, since noise would weigh on the users' first step.
+        factors = earlier
     nothing = UserTotals(np.zeros((bits + 2, bits + 2)), moments(items[:0], 0), 0, 0)
     machine = Machine(users, factors, layout, relaxed(objective, layout, ridge), nothing)
-    for _ in range(rounds):
-        machine = _one_round(machine)
+    for number in range(rounds):
+        # Against users of zeros, the first step would undo what the shared features know.
+        machine = _one_round(machine, STEPS[1:] if earlier and not number else STEPS)
     return machine
 
 
-def take_signs(real: Machine, objective: Objective) -> Machine:
+def take_signs(real: Machine, objective: Objective, earlier: Factors | None = None) -> Machine:
+    """Features that have an `earlier` code keep it, and the others are turned to agree with those."""
     layout, (items, shared, intercept) = real.layout, real.factors
-    rotation = best_rotation(real.item_towers()[0][layout.trained_items, :-1], layout.seed)
+    if earlier:
+        rotation = rotation_onto(items[:, :-1], earlier.items[:, :-1])
+    else:
+        rotation = best_rotation(real.item_towers()[0][layout.trained_items, :-1], layout.seed)
 
     def signs(block: UserBlock) -> UserBlock:
         codes = to_codes(block.factors, block.queries.trained_users, rotation)
@@ -107,6 +120,11 @@ def take_signs(real: Machine, objective: Objective) -> Machine:
     users = real.users.map(signs).pin("users' factors")
     items = to_codes(items, layout.trained_items, rotation)
     shared = to_codes(shared, layout.query_shared | layout.item_shared, rotation)
+    if earlier:
+        items, shared = (
+            np.where(old[:, :1] != 0, old, new) for old, new in zip(earlier[:2], (items, shared), strict=True)
+        )
+        intercept = earlier.intercept
     totals = user_totals(users, shared, objective)
     real.users.release()
     return Machine(users, Factors(items, shared, intercept), layout, objective, totals)
@@ -116,7 +134,7 @@ def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[t
     """Stops after a round that lowers the objective by no more than `tolerance` times the loss."""
     previous = np.inf
     for _ in range(most):
-        before, machine = machine.factors, _one_round(machine)
+        before, machine = machine.factors, _one_round(machine, STEPS)
         report = _report(before, machine)
         yield machine, report
         if previous - report.objective <= tolerance * report.loss:
@@ -124,8 +142,8 @@ def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[t
         previous = report.objective
 
 
-def _one_round(machine: Machine) -> Machine:
-    for step in STEPS:
+def _one_round(machine: Machine, steps: list[Callable[[Machine], Machine]]) -> Machine:
+    for step in steps:
         machine = step(machine)
     return machine
 

@@ -11,6 +11,7 @@ from pyspark.sql.types import ArrayType, IntegerType, StructField, StructType
 from dfm_spark.fitting import Trained
 from dfm_spark.kernels.hamming import pack_bits
 from dfm_spark.machine import UserBlock
+from dfm_spark.warm_start import factor_table
 from recs_core.columns import ELIGIBLE, ITEM, USER
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels import sparse
@@ -55,6 +56,9 @@ def model_tables(trained: Trained, data: Dataset, trend: np.ndarray) -> dict[str
     return {
         "model/users": trained.users.to_rows(user_rows, StructType([StructField(*x) for x in kinds.items()])),
         "model/items": pa.table(items),
+        "model/factors": factor_table(
+            trained.real.factors, trained.codes.factors, catalogue.ids, trained.space
+        ),
         "model/profiles": pa.concat_tables(
             pa.table(
                 {
@@ -76,6 +80,10 @@ def summary(trained: Trained) -> dict[str, Any]:
         **{name: getattr(objective, name) for name in ("scale", "confidence", "penalty", "balance")},
         "contexts": trained.space.contexts,
         "ratings": None if objective.ranking else list(trained.ratings),
+        "warm_start": trained.warm_start,
+        "choice": trained.choice._asdict(),
+        "chosen_on": trained.chosen_on,
+        "real_intercept": trained.real.factors.intercept,
         "rounds": [report._asdict() for report in trained.rounds],
     }
 

@@ -8,14 +8,13 @@ import numpy as np
 from fire_spark.kernels.matrix import MatrixBlock, decayed_matrix, normalised
 from fire_spark.kernels.products import cut_product
 from fire_spark.kernels.subspace import gram_times, leading_directions
-from recs_core.errors import InputError
+from recs_core import limits
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import Settings
 from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
 
-MAX_GRAPH_ENTRIES = 2_000_000_000  # The driver and each machine hold the graph, at 8 bytes an entry.
 _ENTRIES_PER_ITEM_BLOCK = 5_000_000
 _OVERSAMPLING = 32
 
@@ -51,11 +50,7 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
     """
     count = len(matrix.degrees)
     row_sizes = np.minimum(matrix.reach, min(neighbours or count, count))
-    if row_sizes.sum() > MAX_GRAPH_ENTRIES:
-        raise InputError(
-            f"The co-occurrence graph could have {row_sizes.sum():,.0f} entries, and the limit is "
-            f"{MAX_GRAPH_ENTRIES:,}. Set fire.neighbours to at most {MAX_GRAPH_ENTRIES // count}, and not 0."
-        )
+    limits.GRAPH_ENTRIES.check(row_sizes.sum(), "With this fire.neighbours, the co-occurrence graph")
     load = matrix.users / _ENTRIES_PER_ITEM_BLOCK + 8 * row_sizes / RESULT_BYTES
     work = matrix.reach / matrix.reach.sum() + load / load.sum()
     ranges = sparse.even_ranges(work, part_count(matrix.blocks.spark, load.sum(), 1))
@@ -77,13 +72,18 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
     return sparse.stack(item_blocks.map(graph_rows).collect(8 * row_sizes.sum()))
 
 
-def singular_vectors(matrix: Interactions, rank: int, passes: int, seed: int) -> np.ndarray:
-    """V, by randomized subspace iteration. It has fewer than `rank` columns if N has a lower rank."""
+def singular_vectors(
+    matrix: Interactions, rank: int, passes: int, seed: int, start: np.ndarray | None
+) -> np.ndarray:
+    """V, by subspace iteration from `start` or from noise. It has fewer than `rank` columns if N has."""
     count = len(matrix.degrees)
     basis = np.random.default_rng(seed).standard_normal((count, min(rank + _OVERSAMPLING, count)), np.float32)
-    basis = (
-        leading_directions(basis) if count < 4 * basis.shape[1] else basis
-    )  # A tall one is nearly orthogonal.
+    if start is not None:
+        basis /= np.float32(np.sqrt(count))
+        # A little noise stays, so that no column is empty if the items that it lived on are gone.
+        basis[:, : start.shape[1]] = start + np.float32(0.01) * basis[:, : start.shape[1]]
+    if count < 4 * basis.shape[1]:  # A tall one is nearly orthogonal.
+        basis = leading_directions(basis)
     for _ in range(passes):
         basis = leading_directions(_gram_times(matrix, basis))
     return np.ascontiguousarray(basis[:, :rank])

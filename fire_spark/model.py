@@ -8,19 +8,23 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from fire_spark import warm_start
 from fire_spark.history import Interactions, cooccurrence_graph, interactions, singular_vectors
 from fire_spark.kernels.matrix import MatrixBlock
 from fire_spark.kernels.scoring import ItemFilters, no_neighbours, score_users
 from fire_spark.serving import Serving, popularity_of
-from fire_spark.sides import side_filter, with_neighbours
+from fire_spark.sides import side_filter, similarities, with_neighbours
+from recs_core import limits
 from recs_core.columns import ITEM, SIMILAR_ITEM, USER
 from recs_core.config import as_settings
 from recs_core.console import Steps
 from recs_core.inputs.asked import spark_frame
-from recs_core.inputs.dataset import Dataset, Frames, load_dataset, requested_period
+from recs_core.inputs.dataset import Dataset, load_dataset
+from recs_core.inputs.frames import given_frames
 from recs_core.kernels import sparse
 from recs_core.kernels.lists import list_rows
 from recs_core.settings import Settings
+from recs_core.stores.runs import Run
 from recs_core.tables import item_ranges, list_schema, single_list, single_list_frame
 
 
@@ -34,12 +38,13 @@ def fit(
 ) -> "FireModel":
     """Fit FIRE on the events up to the end of `period`, by default that of the latest event."""
     settings, steps = as_settings(settings), Steps(spark_frame("events", events).sparkSession)
-    data = load_dataset(Frames(events, users, items), settings, requested_period(period, settings), steps)
+    data = load_dataset(given_frames(events, users, items, settings, period), settings, steps)
     return build(data, settings, steps)
 
 
-def build(data: Dataset, settings: Settings, steps: Steps) -> "FireModel":
-    fire = settings.fire
+def build(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None = None) -> "FireModel":
+    fire, ids = settings.fire, data.catalogue.ids
+    limits.FACTORS.check(len(ids) * min(fire.rank, len(ids)), "items × fire.rank")
     with steps.step("decayed matrix") as step:
         matrix, popularity = interactions(data, settings), popularity_of(data, fire)
         step.sizes(entries=int(matrix.users.sum()))
@@ -47,17 +52,26 @@ def build(data: Dataset, settings: Settings, steps: Steps) -> "FireModel":
         graph = cooccurrence_graph(matrix, fire.neighbours)
         step.sizes(edges=len(graph.values))
     with steps.step("singular vectors") as step:
-        basis = singular_vectors(matrix, fire.rank, fire.svd_passes, settings.seed)
-        step.sizes(vectors=basis.shape[1], passes=fire.svd_passes)
-    with steps.step("side filters") as step:
-        user_side = side_filter(data.spark, data.user_profiles, fire.user_side, "fire.user_side")
-        item_side = side_filter(data.spark, data.item_profiles, fire.item_side, "fire.item_side")
-        step.sizes(user_edges=len(user_side.between.values), item_edges=len(item_side.between.values))
-    filters = ItemFilters(graph, basis, matrix.degrees, item_side, data.catalogue.profiles)
-    items = data.blocks.ship((filters, data.catalogue.ids))
-    return FireModel(
-        Serving(data, settings, with_neighbours(matrix.blocks, user_side), items, popularity), matrix
-    )
+        start = warm_start.earlier_basis(earlier, ids, fire.rank)
+        passes = fire.svd_passes if start is None else max(1, fire.svd_passes - warm_start.PASSES_SAVED)
+        basis = singular_vectors(matrix, fire.rank, passes, settings.seed, start)
+        step.sizes(vectors=basis.shape[1], passes=passes)
+    sides, drift, kept = {}, {}, {"model/basis": warm_start.basis_table(ids, basis)}
+    for side, profiles in ((USER, data.user_profiles), (ITEM, data.item_profiles)):
+        with steps.step(f"{side} side", quiet=not len(profiles)) as step:
+            cut, key = getattr(fire, f"{side}_side"), f"fire.{side}_side"
+            known, drift[side] = warm_start.earlier_similarities(earlier, side, profiles, settings)
+            similar = similarities(data.spark, profiles, cut, key, known)
+            sides[side] = side_filter(data.spark, similar, profiles.members, cut, key)
+            if len(similar.values):
+                kept[f"model/{side}_similarity"] = warm_start.similarity_table(profiles, similar)
+            step.sizes(
+                edges=len(similar.values), profiles_reused=int((~known.is_fresh).sum()) if known else 0
+            )
+    filters = ItemFilters(graph, basis, matrix.degrees, sides[ITEM], data.catalogue.profiles)
+    blocks, items = with_neighbours(matrix.blocks, sides[USER]), data.blocks.ship((filters, ids))
+    summary = {"warm_start": earlier._name if earlier and start is not None else None, "drift": drift}
+    return FireModel(Serving(data, settings, blocks, items, popularity), matrix, kept, summary)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +80,8 @@ class FireModel:
 
     _serving: Serving
     _matrix: Interactions
+    _kept: dict[str, pa.Table]  # For a warm start.
+    _summary: dict[str, Any]
 
     @property
     def period(self) -> str:
@@ -118,12 +134,9 @@ class FireModel:
         )
 
     def _tables(self) -> dict[str, DataFrame | pa.Table]:
-        filters, ids = self._serving.items.open()
-        starts = np.arange(len(ids) + 1) * filters.basis.shape[1]
-        vectors = pa.LargeListArray.from_arrays(starts, filters.basis.ravel())
         return {
             "recommendations": self.recommendations(),
             "similar_items": self.similar_items(),
             "fallback": self._fallback(),
-            "model/basis": pa.table({ITEM: ids, "vector": vectors}),
+            **self._kept,
         }

@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from pyspark.sql import SparkSession
 
-from fire_spark.history import MAX_GRAPH_ENTRIES
 from fire_spark.kernels.matrix import MatrixBlock
 from fire_spark.kernels.scoring import Neighbourhood, no_neighbours
-from fire_spark.kernels.similarity import SideFilter, cosines, normalised_similarity, polynomial, vectors_of
-from recs_core.errors import InputError
+from fire_spark.kernels.similarity import (
+    Known,
+    SideFilter,
+    cosines,
+    normalised_similarity,
+    polynomial,
+    vectors_of,
+)
+from recs_core import limits
 from recs_core.kernels import sparse
 from recs_core.kernels.profiles import Profiles
 from recs_core.kernels.sparse import Csr
@@ -19,17 +25,34 @@ from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
 from recs_core.spark.shipping import ship
 
 
-def side_filter(spark: SparkSession, profiles: Profiles, side: UserSide, key: str) -> SideFilter:
-    """Ŝ = Σ coefficients[k] · S̃^k."""
-    count, members = len(profiles), profiles.members
-    identity, coefficients = float(side.coefficients[0]), list(np.trim_zeros(side.coefficients, "b"))
-    if not count or len(coefficients) < 2:
-        return SideFilter(identity, sparse.empty(count, count))
-
+def similarities(
+    spark: SparkSession, profiles: Profiles, side: UserSide, key: str, known: Known | None
+) -> Csr:
+    """S, between profiles. It is empty if the filter does not use it."""
+    count = len(profiles)
+    if not count or not any(side.coefficients[1:]):
+        return sparse.empty(count, count)
+    if known is not None and not known.is_fresh.any():
+        return known.edges
     tasks, size = _row_ranges(spark, np.full(count, min(side.neighbours or count, count)), key)
-    vectors = ship(spark, vectors_of(profiles))
-    similar = tasks.map(lambda rows: cosines(vectors.open(), rows, side.threshold, side.neighbours))
-    normal = normalised_similarity(sparse.stack(similar.collect(size)), members)
+    shipped = ship(spark, (vectors_of(profiles), known))
+
+    def some_rows(rows: slice) -> Csr:
+        vectors, known = shipped.open()
+        return cosines(vectors, rows, side.threshold, side.neighbours, known)
+
+    return sparse.stack(tasks.map(some_rows).collect(size))
+
+
+def side_filter(
+    spark: SparkSession, similar: Csr, members: np.ndarray, side: UserSide, key: str
+) -> SideFilter:
+    """Ŝ = Σ coefficients[k] · S̃^k."""
+    count = similar.height
+    identity, coefficients = float(side.coefficients[0]), list(np.trim_zeros(side.coefficients, "b"))
+    if not len(similar.values):
+        return SideFilter(identity, similar)
+    normal = normalised_similarity(similar, members)
     if len(coefficients) == 2:
         return SideFilter(identity, normal.with_values(coefficients[1] * normal.values))
 
@@ -44,11 +67,7 @@ def side_filter(spark: SparkSession, profiles: Profiles, side: UserSide, key: st
 
 def _row_ranges(spark: SparkSession, row_sizes: np.ndarray, key: str) -> tuple[Packed[slice], float]:
     entries = float(row_sizes.sum())
-    if entries > MAX_GRAPH_ENTRIES:
-        raise InputError(
-            f"{key} could have {entries:,.0f} entries, and the limit is {MAX_GRAPH_ENTRIES:,}. "
-            "Give it fewer neighbours (0 keeps all) or fewer coefficients."
-        )
+    limits.GRAPH_ENTRIES.check(entries, key)
     ranges = sparse.even_ranges(row_sizes + 1, part_count(spark, 8 * entries, RESULT_BYTES))
     return Packed.of_tasks(spark, ranges), 8 * entries
 

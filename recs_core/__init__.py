@@ -4,5 +4,10 @@ from recs_core.exports import on_demand
 
 __all__ = ["InputError", "Run", "Settings", "load_settings", "open_latest"]
 __getattr__ = on_demand(
-    __name__, InputError="errors", Run="runs", Settings="settings", load_settings="config", open_latest="runs"
+    __name__,
+    InputError="errors",
+    Run="stores.runs",
+    Settings="settings",
+    load_settings="config",
+    open_latest="stores.runs",
 )

@@ -10,8 +10,9 @@ from pyspark.sql import SparkSession
 from recs_core import sample
 from recs_core.config import checked, load_settings, overridden
 from recs_core.console import log
-from recs_core.errors import InputError
-from recs_core.inputs.dataset import requested_period
+from recs_core.errors import EmptyPeriod, InputError
+from recs_core.inputs.frames import requested_period, requested_periods
+from recs_core.period_job import roll_back
 from recs_core.periods import Period
 from recs_core.settings import Settings
 from recs_core.spark.session import reading_options, start_spark
@@ -43,18 +44,26 @@ docs/settings.md lists every setting.
 Exit status: 0 on success, 2 for a bad setting or bad input, 1 for anything else."""
 
 
-def run_job(name: str, description: str, job: Job, arguments: Sequence[str] | None = None) -> None:
-    flags = _parser(name, description).parse_args(arguments)
+def run_job(
+    name: str, description: str, job: Job, arguments: Sequence[str] | None = None, model: str | None = None
+) -> None:
+    """The job of a `model` also takes a range of periods, and --rollback."""
+    flags = _parser(name, description, model is not None).parse_args(arguments)
     console = logging.StreamHandler(sys.stdout)
     log.addHandler(console)
     log.setLevel(logging.INFO)
     try:
         settings = _settings(flags.config, flags.set)
-        period = requested_period(flags.period, settings)
-        spark = start_spark(name)
+        periods = (
+            requested_periods(flags.period, settings) if model else [requested_period(flags.period, settings)]
+        )
+        spark = start_spark(name, settings.uses_catalog)
+        if model and flags.rollback is not None:
+            roll_back(spark, model, settings, flags.rollback or None)
+            return
         sample.write_if_wanted(spark, settings)
         with reading_options(spark, settings.period.timezone):
-            job(spark, settings, period)
+            _each_period(spark, job, settings, periods)
     except InputError as error:
         print(f"{name}: {error}", file=sys.stderr)
         raise SystemExit(2) from None
@@ -62,7 +71,22 @@ def run_job(name: str, description: str, job: Job, arguments: Sequence[str] | No
         log.removeHandler(console)
 
 
-def _parser(name: str, description: str) -> argparse.ArgumentParser:
+def _each_period(spark: SparkSession, job: Job, settings: Settings, periods: list[Period | None]) -> None:
+    if len(periods) > settings.output.keep_runs:
+        log.info(
+            f"Only the last {settings.output.keep_runs} runs will stay. Raise output.keep_runs to keep more."
+        )
+    skipped = 0
+    for period in periods:
+        try:
+            job(spark, settings, period)
+        except EmptyPeriod as error:
+            if (skipped := skipped + 1) == len(periods):
+                raise
+            log.warning(f"Skipped. {error}")
+
+
+def _parser(name: str, description: str, publishes_lists: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         name, description=description, epilog=_EPILOGUE, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -70,8 +94,17 @@ def _parser(name: str, description: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--period",
         metavar="P",
-        help="a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the latest)",
+        help="a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the latest)"
+        + "; FIRST..LAST backfills a range" * publishes_lists,
     )
+    if publishes_lists:
+        parser.add_argument(
+            "--rollback",
+            metavar="RUN",
+            nargs="?",
+            const="",
+            help="only point latest.json back to this run (default: the one before the latest)",
+        )
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",

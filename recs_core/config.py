@@ -62,12 +62,13 @@ def _describe(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         return f"Unknown setting {key}. {choices(place[-1], _section_at(place[:-1]).model_fields)}"
     shown = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
-    return f"Bad setting {key}{shown}: {problem['msg'].removeprefix('Value error, ')}."
+    return f"Bad setting{' ' * bool(key)}{key}{shown}: {problem['msg'].removeprefix('Value error, ')}."
 
 
 def _section_at(place: list[str]) -> type[Section]:
     section: Any = Settings
     for name in place:
-        annotation = section.model_fields[name].annotation
-        section = (get_args(annotation) or (annotation,))[0]
+        section = section.model_fields[name].annotation
+        while get_args(section):
+            section = get_args(section)[0]
     return section

@@ -34,7 +34,7 @@ class Steps:
     seconds: dict[str, float] = field(default_factory=dict)
 
     @contextmanager
-    def step(self, name: str) -> Iterator[Step]:
+    def step(self, name: str, quiet: bool = False) -> Iterator[Step]:
         step, started, finished = Step(), time.perf_counter(), threading.Event()
         watcher = threading.Thread(target=self._show_progress, args=(name, started, finished), daemon=True)
         watcher.start()
@@ -45,7 +45,9 @@ class Steps:
             watcher.join()
         elapsed = time.perf_counter() - started
         self.seconds[name] = round(self.seconds.get(name, 0) + elapsed, 2)
-        log.log(self.level, f"{name:<22}{elapsed:7.1f} s  {step.summary}".rstrip())
+        log.log(
+            logging.DEBUG if quiet else self.level, f"{name:<22}{elapsed:7.1f} s  {step.summary}".rstrip()
+        )
 
     def _show_progress(self, name: str, started: float, finished: threading.Event) -> None:
         while not finished.wait(_PROGRESS_SECONDS):

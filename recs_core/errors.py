@@ -1,9 +1,20 @@
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A bad setting or bad input. The message names the cause and the remedy; a job exits with status 2."""
+
+
+class EmptyPeriod(InputError):
+    """A backfill goes on past such a period."""
+
+
+def first_line(error: object) -> str:
+    """Of an error from Spark or from the JVM."""
+    text = str(getattr(error, "java_exception", error)).strip()
+    return re.split(r"\n| SQLSTATE|; line \d", text)[0].rstrip(";.") + "."
 
 
 def choices(wrong: str, names: Iterable[str]) -> str:

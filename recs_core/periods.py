@@ -56,6 +56,25 @@ def parse_period(text: str, calendar: PeriodSettings) -> Period:
         ) from None
 
 
+def parse_periods(text: str, calendar: PeriodSettings) -> list[Period]:
+    """One period, or all of `FIRST..LAST`."""
+    first, *last = (parse_period(end.strip(), calendar) for end in text.split("..", 1))
+    if last and last[0].start < first.start:
+        raise InputError(f"The range {text} runs backwards. Give the earlier period first.")
+    periods = [first]
+    while last and periods[-1].start < last[0].start:
+        periods.append(period_at(periods[-1].end, calendar))
+    return periods
+
+
+def earlier(period: Period, count: int, calendar: PeriodSettings) -> Period:
+    """The period so many before this one, or after it if `count` is negative. It stops at the year 1900."""
+    for _ in range(abs(count)):
+        if moment(period.start).year >= 1900:
+            period = period_at(period.start - 1 if count > 0 else period.end, calendar)
+    return period
+
+
 def microseconds(when: datetime) -> int:
     return (when - _EPOCH) // timedelta(microseconds=1)
 

@@ -9,11 +9,11 @@ from pyspark.sql import SparkSession
 from recs_core.console import Steps
 from recs_core.kernels.shop import Shop, event_table, item_table, user_table
 from recs_core.kernels.sparse import chunks
-from recs_core.runs import writable_folder
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.spark.session import start_spark
 from recs_core.spark.storage import Location
+from recs_core.stores.leases import leased
 
 _FOLDER = "generated-shop"
 _EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the cluster.
@@ -42,11 +42,12 @@ def write_if_wanted(spark: SparkSession, settings: Settings) -> None:
     """Write the small shop if the settings read it and it is not there yet."""
     if settings.events.path != config(settings.output.path)["events"]["path"]:
         return
-    folder = writable_folder(spark, settings.output.path, _FOLDER)
-    if not (folder / "events" / "_SUCCESS").exists():
-        with Steps(spark).step("generate the sample") as step:
-            write_shop(folder, shop := Shop())
-            step.sizes(events=shop.events, users=shop.users, items=shop.items)
+    folder = Location.of(spark, settings.output.path, "output.path") / _FOLDER
+    with leased(folder, "output.path") as lease, lease.turn():
+        if not (folder / "events" / "_SUCCESS").exists():
+            with Steps(spark).step("generate the sample") as step:
+                write_shop(folder, shop := Shop())
+                step.sizes(events=shop.events, users=shop.users, items=shop.items)
 
 
 def write_shop(folder: Location, shop: Shop) -> None:

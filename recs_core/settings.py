@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
@@ -25,6 +25,9 @@ class Source(Section):
     format: str | None = None
     options: dict[str, str | bool | int | float] = {}
     columns: list[str] | None = None
+    title_rows: int = Field(0, ge=0, le=100)
+    decimal: Literal[".", ","] = "."
+    float_ids: bool | None = None
     where: str | None = None
 
     @model_validator(mode="after")
@@ -34,12 +37,18 @@ class Source(Section):
         return self
 
 
+PathOrSource = Annotated[Source, BeforeValidator(lambda x: {"path": x} if isinstance(x, str) else x)]
+
+
 class EventSettings(Source):
     user: str = "user"
     item: str = "item"
     time: str | None = None
     time_format: str | None = None
     weight: str | None = None
+    id: str | None = None
+    seen: str | None = None
+    forget: PathOrSource | None = None
     context: list[str] = []
     repeats: Repeats = "log"
     max_rejected: float = Field(0.05, ge=0, le=1)
@@ -111,6 +120,24 @@ class OutputSettings(Section):
     top_n: int = Field(20, ge=1, le=10_000)
     exclude_seen: bool = True
     keep_runs: int = Field(3, ge=1)
+    table: str | None = None
+
+    @field_validator("table")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+){0,2}", name.replace("{model}", "x")):
+            raise ValueError("use letters, digits and underscores, as in 'shop.{model}_lists'")
+        return name
+
+
+class HistorySettings(Section):
+    path: str = Field(min_length=1)
+    keep_periods: int | None = Field(None, ge=1, le=100_000)
+
+
+class GuardSettings(Section):
+    events: float = Field(0.25, ge=0, le=1)
+    users: float = Field(0.5, ge=0, le=1)
 
 
 class UserSide(Section):
@@ -136,6 +163,7 @@ class FireSettings(Section):
     trend_power: float = Field(0.25, ge=0, le=10)
     trend_half_life_days: Days = 7
     blend: Literal["scaled", "raw"] = "scaled"
+    warm_start: bool = True
     user_side: UserSide = UserSide()
     item_side: ItemSide = ItemSide()
 
@@ -146,6 +174,7 @@ class DfmSettings(Section):
     session: int = Field(0, ge=0, le=50)
     rerank: int = Field(200, ge=0, le=10_000)
     half_life_days: Days = 60
+    warm_start: bool = True
     scale: float | None = Field(None, ge=1e-6, le=1e3)
     confidence: Weight | None = None
     penalty: Weight | None = None
@@ -196,9 +225,24 @@ class Settings(Section):
     items: ItemSettings | None = None
     period: PeriodSettings = PeriodSettings()
     output: OutputSettings = OutputSettings()
+    history: HistorySettings | None = None
+    guard: GuardSettings = GuardSettings()
     fire: FireSettings = FireSettings()
     dfm: DfmSettings = DfmSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def uses_catalog(self) -> bool:
+        sources = [self.events, self.events.forget, self.users, self.items, self.output, self.dfm.requests]
+        return any(x and x.table for x in (*sources, self.evaluation.test, self.evaluation.recommendations))
+
+    @model_validator(mode="after")
+    def _history_can_tell_events_apart(self) -> Self:
+        if self.history and not (self.events.time or self.events.id):
+            raise ValueError("[history] needs events.time or events.id, to know which events it has")
+        if self.history and self.history.keep_periods and not self.events.time:
+            raise ValueError("history.keep_periods needs events.time")
+        return self
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(self.model_dump_json(exclude_none=True))

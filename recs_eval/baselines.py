@@ -12,8 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recs_core.columns import ITEM, SCORE, USER
-from recs_core.errors import InputError, choices
-from recs_core.inputs.table import first_line
+from recs_core.errors import InputError, choices, first_line
 from recs_core.kernels import sparse
 from recs_core.kernels.arrow import flatten, positions
 from recs_core.kernels.blocks import EventBlock, pair_weights

@@ -14,8 +14,7 @@ from recs_core.columns import ITEM, RANK, SCORE, USER
 from recs_core.console import Steps
 from recs_core.errors import InputError
 from recs_core.inputs.asked import with_ids
-from recs_core.inputs.dataset import source_table
-from recs_core.inputs.sources import open_source
+from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import try_cast
 from recs_core.settings import FireSettings, Settings
 from recs_eval import baselines
@@ -104,7 +103,7 @@ def _present_lists(exam: Exam, settings: Settings) -> DataFrame:
     """As delivered, but numbered from 1 and with an item's later repeats left out."""
     section, source, data = "evaluation.recommendations", settings.evaluation.recommendations, exam.data
     assert source is not None
-    table = source_table(section, open_source(data.spark, section, source, data.period), source, data.period)
+    table = open_table(data.spark, section, source, data.period)
     table = with_ids(with_ids(table, USER, USER, data.user_type), ITEM, ITEM, data.item_type)
     given = table.frame.select(USER, ITEM, table.column(RANK, RANK).alias(RANK)).withColumn(
         "place", try_cast(RANK, "double")

@@ -10,9 +10,9 @@ from recs_core.cli import run_job
 from recs_core.console import Steps, log
 from recs_core.errors import InputError
 from recs_core.periods import Period, period_at
-from recs_core.runs import publishing, writable_folder
 from recs_core.settings import Settings
 from recs_core.spark.session import reading_options
+from recs_core.stores.publishing import publisher
 from recs_eval import contenders
 from recs_eval.comparison import OURS
 from recs_eval.exam import prepare
@@ -26,9 +26,29 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
     if (model := next((name for name in settings.evaluation.models if name in OURS), None)) is None:
         raise InputError("Put 'fire' or 'dfm' in evaluation.models: the first of them is tuned.")
     contenders.check([model], settings)
-    steps, home = Steps(spark), writable_folder(spark, settings.output.path, "tune")
-    with reading_options(spark, settings.period.timezone):
-        folds = validation_folds(spark, settings, period, steps)
+    steps = Steps(spark)
+    with publisher(spark, settings.output, "tune") as runs:
+        done, last = _search(model, settings, period, steps)
+        changes = _winning_changes(done)
+        best = changed(settings, changes)
+        with runs.run(last) as draft:
+            (draft.folder / "best.toml").write_text(tomli_w.dumps(best.model_dump(exclude_none=True)))
+            (draft.folder / "trials.json").replace_json(
+                [{"ndcg": t.value, "changes": t.changes} for t in done]
+            )
+            draft.manifest.update(
+                model=model, changes=changes, seconds=steps.seconds, settings=settings.as_json()
+            )
+    log.info(f"The config is {draft.folder / 'best.toml'}")
+    return best
+
+
+def _search(
+    model: str, settings: Settings, period: Period | None, steps: Steps
+) -> tuple[list[Trial], Period]:
+    """The trials, and the last period that they were validated on."""
+    with reading_options(steps.spark, settings.period.timezone):
+        folds = validation_folds(steps.spark, settings, period, steps)
         exams = [prepare(fold, settings, _SAMPLED_USERS) for fold in folds]
         tested_on = ", ".join(exam.tested_on for exam in exams)
         log.info(f"Tuning {model} by NDCG@{settings.evaluation.headline_k} on {tested_on}")
@@ -36,17 +56,8 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
     for exam in exams:
         exam.release()
         exam.data.release()
-    changes, trained = _winning_changes(done), exams[-1].data.period
-    best = changed(settings, changes)
-    last = period_at(trained.end, settings.period) if settings.events.time else trained
-    with publishing(home, last, settings.output.keep_runs) as draft:
-        (draft.folder / "best.toml").write_text(tomli_w.dumps(best.model_dump(exclude_none=True)))
-        (draft.folder / "trials.json").replace_json([{"ndcg": t.value, "changes": t.changes} for t in done])
-        draft.manifest.update(
-            model=model, changes=changes, seconds=steps.seconds, settings=settings.as_json()
-        )
-    log.info(f"The config is {draft.folder / 'best.toml'}")
-    return best
+    trained = exams[-1].data.period
+    return done, period_at(trained.end, settings.period) if settings.events.time else trained
 
 
 def _winning_changes(done: list[Trial]) -> dict[str, Any]:

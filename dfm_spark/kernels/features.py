@@ -95,7 +95,9 @@ def _directions(name: str, vectors: np.ndarray) -> SparseField:
     """A feature for each end of the leading principal axes, with x in proportion to the distance along it."""
     present = np.count_nonzero(vectors, axis=1) > 0
     centred = (vectors - vectors.sum(axis=0) / max(present.sum(), 1)) * present[:, None]
-    along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :_DIRECTIONS]
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :_DIRECTIONS]
+    # An axis has either sign. Fixing it lets "+1" mean the same in the next period.
+    along = centred @ (axes * np.sign(np.sum(axes**3, axis=0) + 1e-12))
     names = pa.array([f"{end}{axis + 1}" for end in "+-" for axis in range(along.shape[1])], pa.string())
     return SparseField(name, "vector", names, sparse.from_scipy(np.hstack([along, -along]).clip(0)))
 

@@ -10,9 +10,14 @@ def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
     vectors = vectors[:: 1 + len(vectors) // _MOST_ROWS]
     rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(vectors.shape[1],) * 2))[0]
     for _ in range(_ROUNDS):
-        left, _, right = np.linalg.svd(vectors.T @ np.sign(vectors @ rotation.astype(np.float32)))
-        rotation = left @ right
-    return rotation.astype(np.float32)
+        rotation = rotation_onto(vectors, np.sign(vectors @ rotation.astype(np.float32)))
+    return rotation
+
+
+def rotation_onto(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The rotation that brings the vectors nearest to their targets (orthogonal Procrustes)."""
+    left, _, right = np.linalg.svd(vectors.T @ targets)
+    return (left @ right).astype(np.float32)
 
 
 def to_codes(factors: np.ndarray, trained: np.ndarray, rotation: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ _SMALLEST = float(np.finfo(np.float32).tiny)
 class Cut(NamedTuple):
     keep: int  # The largest entries of each row; ties go to the smaller column.
     floor: float  # Smaller entries are dropped first.
-    diagonal: int  # Row r always keeps column `diagonal + r`, if it passes the floor. Negative: no such rule.
+    favoured: np.ndarray  # Per row, a column that is always kept if it passes the floor, or −1.
     grain: float  # If not zero, entries are rounded to its multiples.
 
 
@@ -27,7 +27,7 @@ def cut_product(
     floor: float = 0,
     scales: tuple[np.ndarray, np.ndarray] | None = None,
     dense: tuple[np.ndarray, np.ndarray] | None = None,
-    diagonal: int | None = None,
+    favoured: np.ndarray | None = None,
     grain: float = 0,
 ) -> Csr:
     """The `keep` largest positive entries (0: all) in each row of `left · right + dense[0] · dense[1]ᵀ`.
@@ -36,11 +36,11 @@ def cut_product(
     """
     keep = min(keep or right.width, right.width)
     row_scales, column_scales = scales or (np.ones(left.height), np.ones(right.width))
-    parts = []
+    favoured = np.full(left.height, -1) if favoured is None else favoured
+    parts = [sparse.empty(0, right.width)]
     for rows in sparse.chunks(left.height, CHUNK_CELLS // (right.width if dense else keep)):
         addend = dense[0][rows] @ dense[1].T if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
-        first = -1 if diagonal is None else diagonal + rows.start
-        cut = Cut(keep, max(float(floor), _SMALLEST), first, float(grain))
+        cut = Cut(keep, max(float(floor), _SMALLEST), favoured[rows], float(grain))
         some = left.view(rows)
         parts.append(
             sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
@@ -77,7 +77,7 @@ def _cut_rows(
             for column in kept:
                 cells[column] = np.rint(cells[column] / cut.grain) * cut.grain
         if passed > cut.keep:
-            kept = _largest(cells, kept, cut.keep, cut.diagonal + row if cut.diagonal >= 0 else -1)
+            kept = _largest(cells, kept, cut.keep, cut.favoured[row])
         for place, column in enumerate(kept):
             columns[starts[row] + place], values[starts[row] + place] = column, cells[column]
         starts[row + 1] = starts[row] + len(kept)

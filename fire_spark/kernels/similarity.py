@@ -19,6 +19,17 @@ class Vectors(NamedTuple):
     dense: np.ndarray
     inverse_lengths: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Vectors":
+        tokens = self.tokens.take(rows)
+        return Vectors(tokens, tokens.transposed(), self.dense[rows], self.inverse_lengths[rows])
+
+
+class Known(NamedTuple):
+    """The cosines that an earlier run found between profiles that still exist."""
+
+    edges: Csr
+    is_fresh: np.ndarray  # The profiles that it did not have.
+
 
 class SideFilter(NamedTuple):
     """Ŝ[i, j] = identity · [i = j] + between[profile of i, profile of j]."""
@@ -34,16 +45,36 @@ def vectors_of(profiles: Profiles) -> Vectors:
     return Vectors(tokens, tokens.transposed(), dense, sparse.inverse_root(squares))
 
 
-def cosines(vectors: Vectors, rows: slice, threshold: float, neighbours: int) -> Csr:
+def cosines(
+    vectors: Vectors, rows: slice, threshold: float, neighbours: int, known: Known | None = None
+) -> Csr:
     """These rows of S: each profile's most similar profiles, itself included."""
+    own = np.arange(rows.start, rows.stop)
+    if known is None:
+        return _nearest(vectors.take(own), vectors, own, threshold, neighbours)
+    is_fresh, fresh = known.is_fresh[own], np.flatnonzero(known.is_fresh)
+    new, old = own[is_fresh], own[~is_fresh]
+    of_old = known.edges.take(old)
+    if len(fresh):
+        added = _nearest(vectors.take(old), vectors.take(fresh), None, threshold, neighbours)
+        added = sparse.csr(added.starts, fresh[added.columns], added.values, of_old.width)
+        both, each = sparse.from_scipy(of_old.scipy() + added.scipy()), np.arange(len(old))
+        of_old = cut_product(sparse.one_hot(each, len(old)), both, neighbours, favoured=old)
+    of_new = _nearest(vectors.take(new), vectors, new, threshold, neighbours)
+    return sparse.stack([of_old, of_new]).take(np.argsort(np.concatenate([old, new])))
+
+
+def _nearest(
+    some: Vectors, among: Vectors, selves: np.ndarray | None, threshold: float, neighbours: int
+) -> Csr:
     return cut_product(
-        vectors.tokens.take(rows),
-        vectors.by_token,
+        some.tokens,
+        among.by_token,
         keep=neighbours,
         floor=threshold - _THRESHOLD_SLACK,
-        scales=(vectors.inverse_lengths[rows], vectors.inverse_lengths),
-        dense=(vectors.dense[rows], vectors.dense) if vectors.dense.shape[1] else None,
-        diagonal=rows.start,
+        scales=(some.inverse_lengths, among.inverse_lengths),
+        dense=(some.dense, among.dense) if among.dense.shape[1] else None,
+        favoured=selves,
         grain=_GRAIN,
     )
 

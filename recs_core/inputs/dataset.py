@@ -1,7 +1,7 @@
 """What every model is fitted on: the log up to a period's end, packed into blocks of users."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -13,31 +13,24 @@ from pyspark.sql.types import DataType
 
 from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, USER
 from recs_core.console import Steps
-from recs_core.errors import InputError
-from recs_core.inputs.asked import distinct_ids, spark_frame
+from recs_core.inputs.asked import distinct_ids
 from recs_core.inputs.catalogue import Catalogue, catalogue_of_events, catalogue_with_table, no_match
 from recs_core.inputs.entities import Entities, read_entities
 from recs_core.inputs.events import Events, read_events
+from recs_core.inputs.frames import Frames
 from recs_core.inputs.ids import as_type, id_column, shared_type
-from recs_core.inputs.sources import open_source, with_period
+from recs_core.inputs.log import Log
 from recs_core.inputs.table import Table, blaming_input
 from recs_core.kernels.blocks import EventBlock, pack_events
 from recs_core.kernels.profiles import NO_PROFILES, Profiles
-from recs_core.periods import ALL, Period, parse_period
-from recs_core.settings import EntitySettings, ItemSettings, Settings, Source, UserSettings
+from recs_core.periods import DAY, Period
+from recs_core.settings import EntitySettings, Settings
 from recs_core.spark.gateway import to_arrow
 from recs_core.spark.packed import Packed, part_count
 from recs_core.spark.session import reading_options
 
 _BLOCK_ROWS = 1_500_000
 _BLOCK_QUERIES = 300_000  # With contexts or sessions, DFM may hold a vector per event.
-
-
-@dataclass(frozen=True)
-class Frames:
-    events: DataFrame
-    users: DataFrame | None = None
-    items: DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +46,7 @@ class Dataset:
     id_columns: dict[str, str]  # What the events call the user and the item.
     labelled_users: DataFrame | None
     counts: dict[str, int]
+    sizes: dict[str, int]  # What the guard watches.
     rejected: DataFrame | None
     rejected_counts: dict[str, int]
     release: Callable[[], None]
@@ -78,31 +72,12 @@ class Dataset:
         return distinct_ids(frame, {role: (self.id_columns[role], kinds[role]) for role in roles})
 
 
-def requested_period(text: str | None, settings: Settings) -> Period | None:
-    if text is None or settings.events.time:
-        return None if text is None else parse_period(text, settings.period)
-    if text != ALL.label:
-        raise InputError(f"Period {text} needs events.time. Without it, the log is one period, 'all'.")
-    return ALL
-
-
-def open_frames(spark: SparkSession, settings: Settings, period: Period | None) -> Frames:
-    with reading_options(spark, settings.period.timezone):
-        return Frames(
-            open_source(spark, "events", settings.events, period),
-            open_source(spark, "users", settings.users, period) if settings.users else None,
-            open_source(spark, "items", settings.items, period) if settings.items else None,
-        )
-
-
-def load_dataset(frames: Frames, settings: Settings, period: Period | None, steps: Steps) -> Dataset:
-    with reading_options(frames.events.sparkSession, settings.period.timezone):
-        log = source_table("events", frames.events, settings.events, period)
+def load_dataset(frames: Frames, settings: Settings, steps: Steps) -> Dataset:
+    with reading_options(steps.spark, settings.period.timezone):
         with steps.step("read events") as step:
-            user, user_table = _side(log, USER, frames.users, settings, period)
-            item, item_table = _side(log, ITEM, frames.items, settings, period)
-            with blaming_input("events"):
-                events = read_events(log, user, item, settings, period)
+            log, user_table = _matched(frames.events, USER, frames.users)
+            log, item_table = _matched(log, ITEM, frames.items)
+            events = read_events(log, settings)
             step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
         users = _entities(user_table, settings, steps)
         items = _entities(item_table, settings, steps)
@@ -115,26 +90,16 @@ def load_dataset(frames: Frames, settings: Settings, period: Period | None, step
 _Listing = tuple[Table, Column, EntitySettings]
 
 
-def source_table(section: str, frame: DataFrame, source: Source, period: Period | None) -> Table:
-    return Table(section, frame).where(source.where and with_period(source.where, period))
-
-
-def _side(
-    log: Table, side: str, frame: DataFrame | None, settings: Settings, period: Period | None
-) -> tuple[Column, _Listing | None]:
-    """The events' user or item ids and that side's table, with their ids brought to one type."""
-    section = f"{side}s"
-    ids, given = id_column(log, side, getattr(settings.events, side)), getattr(settings, section)
-    if frame is None:
-        if given:
-            raise InputError(f"The settings describe [{section}], so pass that table too: {section}=….")
-        return ids, None
-    given = given or (UserSettings() if side == USER else ItemSettings())
-    table = source_table(section, spark_frame(section, frame), given, period)
-    listed = id_column(table, "id", given.id)
-    with blaming_input(section):
-        kind = shared_type(log.type_of(ids), table, listed)
-    return as_type(ids, log, kind), (table, as_type(listed, table, kind), given)
+def _matched(log: Log, side: str, table: Table | None) -> tuple[Log, _Listing | None]:
+    """The log and that side's table, with their ids brought to one type."""
+    if table is None:
+        return log, None
+    assert isinstance(table.source, EntitySettings)
+    listed = id_column(table, "id", table.source.id)
+    with blaming_input(table.section):
+        kind = shared_type(log.rows.schema[side].dataType, table, listed)
+    rows = log.rows.withColumn(side, as_type(F.col(side), Table(log.section, log.rows), kind))
+    return replace(log, rows=rows), (table, as_type(listed, table, kind), table.source)
 
 
 def _entities(listing: _Listing | None, settings: Settings, steps: Steps) -> Entities | None:
@@ -164,13 +129,19 @@ def _pack(events: Events, users: Entities | None, items: Entities | None, settin
     size = _BLOCK_QUERIES if settings.events.context or settings.dfm.session else _BLOCK_ROWS
     parts = part_count(rows.sparkSession, events.rows + (users.count if users else 0), size)
     grouped = Packed.of_rows(rows, USER, parts)
-    lookups, timed = grouped.ship((catalogue.ids, user_profiles.index)), bool(settings.events.time)
+    lookups, merge = (
+        grouped.ship((catalogue.ids, user_profiles.index)),
+        bool(settings.events.time and not settings.events.id),
+    )
     contexts = list(settings.events.named_contexts)
-    blocks = grouped.map(lambda table: pack_events(table, *lookups.open(), timed, contexts)).pin(
+    blocks = grouped.map(lambda table: pack_events(table, *lookups.open(), merge, contexts)).pin(
         "events by user"
     )
 
-    event_count, user_count, active = blocks.map(_census).sum((3,)).tolist()
+    week_ago = events.latest - 7 * DAY
+    event_count, last_week, user_count, active = (
+        blocks.map(lambda block: _census(block, week_ago)).sum((4,)).tolist()
+    )
     if users and user_count == active + users.count:
         raise no_match("users", users.listed.head(1)[0][ID], events.usable.head(1)[0][USER])
     tables: dict[str, Events | Entities | None] = {"events": events, "users": users, "items": items}
@@ -193,6 +164,7 @@ def _pack(events: Events, users: Entities | None, items: Entities | None, settin
         id_columns={USER: settings.events.user, ITEM: settings.events.item},
         labelled_users=users.listed if users and settings.users and settings.users.label else None,
         counts={"events": event_count, "users": user_count, "items": len(catalogue)},
+        sizes={"last_week": last_week, "served": user_count},
         rejected=reduce(lambda a, b: a.union(b), [t.rejected for t in with_rejects.values()])
         if with_rejects
         else None,
@@ -205,5 +177,12 @@ def _pack(events: Events, users: Entities | None, items: Entities | None, settin
     )
 
 
-def _census(block: EventBlock) -> np.ndarray:
-    return np.array([len(block.items), len(block.users), np.count_nonzero(np.diff(block.starts))])
+def _census(block: EventBlock, week_ago: int) -> np.ndarray:
+    return np.array(
+        [
+            len(block.items),
+            np.sum(block.times > week_ago),
+            len(block.users),
+            np.count_nonzero(np.diff(block.starts)),
+        ]
+    )

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from recs_core import limits
 from recs_core.columns import ELIGIBLE, FINGERPRINT, ID, LABEL, MEMBERS, REASON, ROW
 from recs_core.errors import InputError
 from recs_core.inputs import rejects
 from recs_core.inputs.features import feature_lists
+from recs_core.inputs.ids import id_checks
 from recs_core.inputs.table import Table
 from recs_core.kernels.profiles import NO_PROFILES, Feature, Profiles, encode_profiles
 from recs_core.settings import EntitySettings, ItemSettings
 from recs_core.spark import gateway
-
-MAX_PROFILES = 5_000_000  # The driver holds their vectors.
+from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Entities:
 
 def read_entities(table: Table, ids: Column, settings: EntitySettings, max_rejected: float) -> Entities:
     checked, features, checks = _parse(table, ids, settings)
+    vectors = [feature for feature in features if feature.kind == "vector"]
     lists = [feature.column for feature in features]
     # Rejected rows fall into one group per reason, so a single pass serves the counts too.
     by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
@@ -44,11 +47,12 @@ def read_entities(table: Table, ids: Column, settings: EntitySettings, max_rejec
         F.sum("rows").alias("rows"),
         F.min(F.when(F.col("disagree"), F.col(ID))).alias("disputed"),
         F.approx_count_distinct(FINGERPRINT).alias("profiles"),
+        *(F.max(F.size(feature.column)).alias(feature.column) for feature in vectors),
     )
     found = {row[REASON]: row for row in survey.collect()}
     good = found.pop(None, None)
     counts = {reason: row["rows"] for reason, row in sorted(found.items())}
-    rejected = rejects.rejected_rows(table, checked)
+    rejected = rejects.rejected_rows(table.section, checked)
     rejects.enforce(checks, counts, good["rows"] if good else 0, max_rejected, rejected)
     if good is None:
         raise InputError(f"[{table.section}] has no rows. Check its path and where, or remove the section.")
@@ -57,14 +61,21 @@ def read_entities(table: Table, ids: Column, settings: EntitySettings, max_rejec
             f"[{table.section}] lists {good['disputed']!r} more than once, with different values. "
             f"Keep one row per id, for example with {table.section}.where."
         )
-    if good["profiles"] > MAX_PROFILES:
-        raise InputError(
-            f"[{table.section}] has about {good['profiles']:,} distinct rows of features, and the limit is "
-            f"{MAX_PROFILES:,}. Leave out the columns that differ for almost every row."
-        )
+    limits.PROFILES.check(good["profiles"], f"[{table.section}]")
+    lengths = {feature.name: max(good[feature.column] or 0, 0) for feature in vectors}
+    for name, length in lengths.items():
+        limits.VECTOR_LENGTH.check(length, f"The column {name!r}")
+    limits.VECTOR_NUMBERS.check(numbers := good["profiles"] * sum(lengths.values()), f"[{table.section}]")
     usable = by_id.where(F.col(REASON).isNull())
     listed = usable.select(ID, LABEL, ELIGIBLE, FINGERPRINT)
-    return Entities(listed, good["ids"], _profiles(usable, features), rejected, counts, release)
+    return Entities(
+        listed,
+        good["ids"],
+        _profiles(usable, features, 4 * numbers + 200 * good["profiles"]),
+        rejected,
+        counts,
+        release,
+    )
 
 
 def _parse(
@@ -75,9 +86,8 @@ def _parse(
     rule = settings.eligible if isinstance(settings, ItemSettings) else None
     eligible = table.condition("eligible", rule) if rule else F.lit(True)
     checks = [
-        rejects.malformed_check(table),
-        rejects.Check("no id", ids.isNull(), f"Leave such rows out with {table.section}.where."),
-        rejects.encoding_check(table, [ids.cast("string")]),
+        *rejects.row_checks(table),
+        *id_checks(table, {ID: ids}, f"Leave such rows out with {table.section}.where."),
         *feature_checks,
     ]
     parsed = table.frame.select(
@@ -93,7 +103,7 @@ def _parse(
     return parsed.withColumn(FINGERPRINT, F.xxhash64(F.lit(0), *parts)), list(lists), checks
 
 
-def _profiles(usable: DataFrame, features: list[Feature]) -> Profiles:
+def _profiles(usable: DataFrame, features: list[Feature], size: float) -> Profiles:
     if not features:
         return NO_PROFILES
     distinct = usable.groupBy(FINGERPRINT).agg(
@@ -101,4 +111,7 @@ def _profiles(usable: DataFrame, features: list[Feature]) -> Profiles:
         F.min(ID).alias(ID),
         *(F.first(feature.column).alias(feature.column) for feature in features),
     )
-    return encode_profiles(gateway.to_arrow(distinct), features)
+    if size <= RESULT_BYTES:
+        return encode_profiles(gateway.to_arrow(distinct), features)
+    parts = Packed.of_rows(distinct, FINGERPRINT, part_count(usable.sparkSession, size, RESULT_BYTES))
+    return encode_profiles(pa.concat_tables(parts.collect(size)), features)

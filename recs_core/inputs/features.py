@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, DataType, NullType, NumericType, StringType
 
 from recs_core.errors import InputError
-from recs_core.inputs.rejects import Check
+from recs_core.inputs.rejects import Check, decimal_check
 from recs_core.inputs.table import Table
 from recs_core.kernels.profiles import Feature
 from recs_core.settings import EntitySettings
@@ -25,12 +25,13 @@ def feature_lists(table: Table, settings: EntitySettings) -> tuple[dict[Feature,
         elif name in settings.multi:
             lists[Feature(name, "tokens", alias)] = _tokens(_parts(table, name, settings.multi[name]))
         elif name in settings.numeric:
-            text = _plain(table, "numeric", name)
+            text = table.number(_plain(table, "numeric", name))
             value = F.when(text.rlike(_NUMBER), text.cast("double"))
             lists[Feature(name, "tokens", alias)] = _tokens(
                 F.array(decile(value, table.frame).cast("string"))
             )
-            remedy = "Write numbers with a decimal point and no unit or thousands separator."
+            remedy = "Write numbers with no unit or thousands separator."
+            checks.append(decimal_check(table, text))
             checks.append(Check(f"{name} is not a number", value.isNull() & ~text.rlike(_NO_NUMBER), remedy))
         elif name in settings.text:
             words = F.regexp_extract_all(

@@ -1,13 +1,18 @@
 """Ids are opaque. They keep their type, unless two tables can only agree on another."""
 
+from functools import reduce
+
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import AtomicType, DataType, DoubleType, FloatType, IntegralType, LongType, StringType
 
 from recs_core.errors import InputError
+from recs_core.inputs.rejects import Check
 from recs_core.inputs.table import Table, try_cast
 
 _EXACT_BELOW: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
+_AS_FLOAT = r"^(-?\d+)\.0+$"
+_ROUNDED = r"^-?\d\.\d+[eE]\+\d+$"  # A spreadsheet's way with a long number, which loses digits.
 
 
 def id_column(table: Table, key: str, name: str) -> Column:
@@ -20,7 +25,30 @@ def id_column(table: Table, key: str, name: str) -> Column:
         )
     if kind in _EXACT_BELOW:  # pandas turns a column of integers into floats as soon as one is missing.
         return F.when((F.abs(ids) < _EXACT_BELOW[kind]) & (ids == F.rint(ids)), ids.cast("long"))
-    return F.when(F.trim(ids) != "", ids) if isinstance(kind, StringType) else ids
+    if not isinstance(kind, StringType):
+        return ids
+    return F.when(
+        F.trim(ids) != "", F.regexp_replace(ids, _AS_FLOAT, "$1") if table.source.float_ids else ids
+    )
+
+
+def id_checks(table: Table, ids: dict[str, Column], if_missing: str) -> list[Check]:
+    checks = [Check(f"no {role}", column.isNull(), if_missing) for role, column in ids.items()]
+    if not table.is_text or table.source.float_ids is False:
+        return checks
+
+    def any_is(pattern: str) -> Column:
+        # The cheap test first: few ids hold a point.
+        texts = [column.cast("string") for column in ids.values()]
+        return reduce(Column.__or__, [text.contains(".") & text.rlike(pattern) for text in texts])
+
+    keep = f"If the ids are meant so, set {table.section}.float_ids = false."
+    strip = f"To read an id such as 17850.0 as 17850, set {table.section}.float_ids = true."
+    return [
+        *checks,
+        Check("id written as a float", any_is(_AS_FLOAT), f"{strip} {keep}", fatal=True),
+        Check("id with an exponent", any_is(_ROUNDED), f"Export the ids as text. {keep}", fatal=True),
+    ]
 
 
 def shared_type(in_events: DataType, table: Table, listed: Column) -> DataType:

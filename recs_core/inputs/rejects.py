@@ -18,22 +18,25 @@ class Check:
     fatal: bool = False  # The fault lies in a setting, so even a few such rows stop the run.
 
 
-def malformed_check(table: Table) -> Check:
-    remedy = f"Check the separator and the quoting in {table.section}.options."
-    return Check("malformed row", table.malformed, remedy)
+def row_checks(table: Table) -> list[Check]:
+    options = f"{table.section}.options"
+    return [
+        Check("malformed row", table.malformed, f"Check the separator and the quoting in {options}."),
+        Check("not UTF-8", table.garbled, f"Set {options}.encoding, such as 'windows-1252'.", fatal=True),
+    ]
 
 
-def encoding_check(table: Table, texts: list[Column]) -> Check:
-    remedy = f"Set {table.section}.options.encoding, such as 'windows-1252'."
-    return Check("not UTF-8", F.concat_ws("", *texts).contains("\ufffd"), remedy, fatal=True)
+def decimal_check(table: Table, text: Column) -> Check:
+    remedy = f"If that comma is a decimal mark, set {table.section}.decimal = ','. Otherwise remove it."
+    return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), remedy, fatal=True)
 
 
 def first_reason(checks: list[Check]) -> Column:
     return F.coalesce(*(F.when(check.fails, check.reason) for check in checks))
 
 
-def rejected_rows(table: Table, checked: DataFrame) -> DataFrame:
-    return checked.where(F.col(REASON).isNotNull()).select(F.lit(table.section).alias(TABLE), REASON, ROW)
+def rejected_rows(section: str, checked: DataFrame) -> DataFrame:
+    return checked.where(F.col(REASON).isNotNull()).select(F.lit(section).alias(TABLE), REASON, ROW)
 
 
 def enforce(
@@ -44,7 +47,7 @@ def enforce(
     unusable = sum(counts.values())
     share = unusable / max(unusable + usable, 1)
     fatal = [check for check in failed if check.fatal]
-    if not (fatal or share > limit or (unusable and not usable)):
+    if not failed or not (fatal or share > limit or not usable):
         return
     worst = max(fatal or failed, key=lambda check: counts[check.reason])
     example = rejected.where(F.col(REASON) == worst.reason).head(1)[0]

@@ -9,20 +9,21 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StringType
 
-from recs_core.errors import InputError, choices
+from recs_core.columns import DELIVERED
+from recs_core.errors import InputError, choices, first_line
+from recs_core.settings import Source
 
 MALFORMED = "_malformed"  # Holds the text of a line that the reader could not split into the columns.
+ORIGIN = "_origin"  # Orders rows by their file's time and name, and then by their place in it.
 
 _QUOTED_OR_COMPARED_INTEGER = re.compile(
     r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|->|<<|>>+)|([<>=]\s*-?\d{1,15})(?![\w.])"""
 )
 _READ_FAILURES = {
     "CAST_INVALID_INPUT": "SQL in the settings met text that it cannot convert. "
-    "Write try_cast(column AS double), which gives null there.",
-    "CSV header does not conform": "The files must have the same columns in the same order.",
-    "Number of column in CSV header": "The files must have the same columns in the same order.",
+    "Write try_cast(column AS double), which gives null, or replace(column, ',', '.') for a decimal comma.",
     "PARQUET_COLUMN_DATA_TYPE_MISMATCH": "The files must agree in their columns' types.",
     "Parquet column cannot be converted": "The files must agree in their columns' types.",
     "is not a Parquet file": "Remove that file, or set format.",
@@ -36,14 +37,47 @@ _READ_FAILURES = {
 class Table:
     section: str  # Where its settings are: events, users or items.
     frame: DataFrame
+    source: Source = Source()  # noqa: RUF009  It is frozen.
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.frame.columns if name != MALFORMED]
+        return [name for name in self.frame.columns if name not in (MALFORMED, ORIGIN)]
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it comes from CSV."""
+        return MALFORMED in self.frame.columns
 
     @property
     def malformed(self) -> Column:
-        return F.col(MALFORMED).isNotNull() if MALFORMED in self.frame.columns else F.lit(False)
+        return F.col(MALFORMED).isNotNull() if self.is_text else F.lit(False)
+
+    @property
+    def garbled(self) -> Column:
+        """Whether a column that the settings mention held bytes that are not UTF-8."""
+        if not self.is_text or {"encoding", "charset"} & {key.lower() for key in self.source.options}:
+            return F.lit(False)
+        mentioned = self.source.model_dump_json(exclude={"path", "columns"}, exclude_none=True).lower()
+        used = [quoted(name).cast("string") for name in self.names if name.lower() in mentioned]
+        return F.concat_ws("", *used).contains("\ufffd")
+
+    @property
+    def origin(self) -> Column:
+        if ORIGIN in self.frame.columns:
+            return F.col(ORIGIN)
+        return F.struct(
+            F.unix_micros(F.current_timestamp()).alias(DELIVERED), F.monotonically_increasing_id()
+        )
+
+    def number(self, column: Column) -> Column:
+        """With a decimal point, and without the points that group thousands beside a decimal comma."""
+        if self.source.decimal == "." or not isinstance(self.type_of(column), StringType):
+            return column
+        is_grouped = column.rlike(r"^\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
+        return F.when(is_grouped, F.translate(column, ",.", ".")).otherwise(F.translate(column, ",", "."))
+
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
 
     def column(self, key: str, name: str) -> Column:
         matches = self._matches(name)
@@ -76,7 +110,7 @@ class Table:
         if sql is None:
             return self
         # A malformed row's fields mean nothing, so it goes on to be rejected.
-        keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
+        keep = F.when(self.malformed | self.garbled, True).otherwise(self.condition("where", sql))
         return replace(self, frame=self.frame.where(keep))
 
     def type_of(self, column: Column) -> DataType:
@@ -85,7 +119,7 @@ class Table:
     def as_json(self) -> Column:
         """Each row as it came, for the table of rejected rows."""
         fields = F.to_json(F.struct(*map(quoted, self.names)))
-        return F.coalesce(F.col(MALFORMED), fields) if MALFORMED in self.frame.columns else fields
+        return F.coalesce(F.col(MALFORMED), fields) if self.is_text else fields
 
     def _matches(self, name: str) -> list[str]:
         exact = [column for column in self.names if column == name]
@@ -99,8 +133,11 @@ class Table:
             return f'The lines end in a bare CR: set {self.section}.options.lineSep = "\\r".'
         if separator := re.search(r"::|[;\t|,]", header):
             return f"{advice} If the separator is {separator[0]!r}, set {self.section}.options.sep."
-        if MALFORMED in self.frame.columns:
-            return f"{advice} The first line must be the header; without one, set {self.section}.columns."
+        if self.is_text:
+            return (
+                f"{advice} If a title stands above the header, set {self.section}.title_rows to its number "
+                f"of rows. If there is no header, set {self.section}.columns."
+            )
         return advice
 
 
@@ -113,10 +150,6 @@ def try_cast(column: str, to: str) -> Column:
     return F.expr(f"try_cast({column} AS {to})")
 
 
-def first_line(error: object) -> str:
-    return re.split(r"\n| SQLSTATE|; line \d", str(error).strip())[0].rstrip(";.") + "."
-
-
 @contextmanager
 def blaming_input(section: str) -> Iterator[None]:
     """Turn the failures of a Spark job that bad input causes into a short message."""
@@ -125,9 +158,7 @@ def blaming_input(section: str) -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         trace = _with_causes(error)
         for sign, remedy in _READ_FAILURES.items():
-            if found := re.search(
-                rf"[^\n]*{sign}[^\n]*(\n (Header|Schema)[^\n]*)*(\n(Expected|CSV file)[^\n]*)*", trace
-            ):
+            if found := re.search(rf"[^\n]*{sign}[^\n]*", trace):
                 cause = re.split(r"(?:Exception|Error): ", " ".join(found[0].split()))[-1]
                 cause = re.split(r" Correct the value| SQLSTATE", cause)[0].rstrip(".")
                 raise InputError(f"Cannot read [{section}]: {cause}. {remedy}") from None

@@ -23,3 +23,14 @@ def flatten(lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """The values of all lists, each with the row that it came from."""
     whole = lists.combine_chunks()
     return pc.list_parent_indices(whole).to_numpy(), pc.list_flatten(whole)
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    """A list per row."""
+    return pa.LargeListArray.from_arrays(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
+
+
+def as_matrix(lists: pa.ChunkedArray, width: int = 0) -> np.ndarray:
+    """Of lists that are equally long. If there are none, it has this `width`."""
+    values = np.array(pc.list_flatten(lists))
+    return values.reshape(len(lists), len(values) // len(lists) if len(lists) else width)

@@ -42,7 +42,7 @@ class EventBlock:
 
 
 def pack_events(
-    rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, timed: bool, context_names: list[str]
+    rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, merge: bool, context_names: list[str]
 ) -> EventBlock:
     """Pack rows of events, and of the users table: those have a fingerprint in place of an item."""
     users = sorted_unique(rows[USER])
@@ -57,7 +57,7 @@ def pack_events(
     keys = pa.table({"pair": pairs, TIME: events[TIME], WEIGHT: events[WEIGHT], **contexts})
     order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     times, weights = events[TIME].to_numpy(), events[WEIGHT].to_numpy()
-    if timed:  # A delivery made twice is harmless. Without times, a repeated row is a real repeat.
+    if merge:  # A delivery made twice is harmless. With ids or without times, equal rows are real repeats.
         order = order[run_starts(pairs[order], times[order], weights[order])]
     owners, items = np.divmod(pairs[order], len(catalogue))
     return EventBlock(

@@ -1,14 +1,15 @@
 """The one way a kernel is compiled: serial, and once per machine."""
 
 import hashlib
-import inspect
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numba
+from numba.core import caching
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,19 +18,33 @@ _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "
 
 
 def kernel(function: F) -> F:
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent, previous)
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # No folder is writable, as in some containers.
-        return numba.njit(function, **_OPTIONS)
-    finally:
-        numba.config.CACHE_DIR = previous
+    compiled = numba.njit(function, **_OPTIONS)
+    with suppress(RuntimeError):  # No folder is writable, as in some containers.
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+class _ByContent(caching.InTreeCacheLocator):
+    """numba's own cache goes by a file's path, which changes each time a cluster unpacks the code."""
+
+    def get_cache_path(self) -> str:
+        root = numba.config.CACHE_DIR or os.path.expanduser("~/.cache")
+        return os.path.join(root, "fire-spark", _digest(Path(self._py_file).parent))
+
+    def get_source_stamp(self) -> int:
+        return 0
+
+
+class _Results(caching.CompileResultCacheImpl):
+    _locator_classes: ClassVar = [_ByContent]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Results
 
 
 @cache
-def _cache_folder(kernels: Path, chosen: str) -> str:
-    # numba misses a change to a function called from another file, so the folder is named after all of them.
-    sources = sorted([*kernels.glob("*.py"), *Path(__file__).parent.glob("*.py")])
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    return os.path.join(chosen or os.path.expanduser("~/.cache"), "fire-spark", digest)
+def _digest(kernels: Path) -> str:
+    """Of all the files, since a kernel holds the code of those that it calls."""
+    sources = [*sorted(kernels.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

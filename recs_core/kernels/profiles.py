@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recs_core import limits
 from recs_core.columns import FINGERPRINT, ID, MEMBERS
 from recs_core.errors import InputError
 from recs_core.kernels import sparse
@@ -76,6 +77,8 @@ def encode_profiles(distinct: pa.Table, features: list[Feature]) -> Profiles:
 def _sparse_field(feature: Feature, lists: pa.ChunkedArray, members: np.ndarray) -> SparseField:
     rows, values = flatten(lists)
     vocabulary = sorted_unique(values)
+    if feature.kind == "tokens":
+        limits.FEATURE_VALUES.check(len(vocabulary), f"The column {feature.name!r}")
     counts = sparse.from_entries(rows, positions(values, vocabulary), 1, (len(lists), len(vocabulary)))
     matrix = _tf_idf(counts, members) if feature.kind == "text" else counts
     return SparseField(feature.name, feature.kind, vocabulary, matrix)

@@ -23,7 +23,7 @@ _DEFAULTS = {
 }
 
 
-def start_spark(name: str) -> SparkSession:
+def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
     if running := SparkSession.getActiveSession():
         return running
     _require_java()
@@ -35,6 +35,8 @@ def start_spark(name: str) -> SparkSession:
     conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
     if conf.get("spark.master", "local").startswith("local"):
         conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
+    if uses_catalog:  # Spark's own default forgets its tables when the job ends.
+        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
         logging.getLogger(logger).disabled = True
     spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()

@@ -2,19 +2,24 @@
 
 import json
 import tempfile
-import uuid
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from recs_core.errors import InputError, first_line
 from recs_core.spark import gateway
 
 # Stores with real folders, where a file can be seen half written. An object store shows a new object whole.
 _RENAMING_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs", "abfs", "abfss"}
+_HEAD_BYTES = 65_536
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,12 @@ class Location:
     path: Any
 
     @staticmethod
-    def of(spark: SparkSession, uri: str) -> "Location":
-        path = _hadoop(spark).Path(uri)
-        filesystem = path.getFileSystem(gateway.hadoop_configuration(spark))
+    def of(spark: SparkSession, uri: str, setting: str = "the path") -> "Location":
+        try:
+            path = _hadoop(spark).Path(uri)
+            filesystem = path.getFileSystem(gateway.hadoop_configuration(spark))
+        except (Py4JJavaError, PySparkException) as error:
+            raise InputError(f"Cannot open {setting} = {uri!r}: {first_line(error)}") from None
         if filesystem.getUri().getScheme() == "file":
             # The checksumming wrapper's .crc files go stale when a file is replaced.
             filesystem = filesystem.getRawFileSystem()
@@ -49,11 +57,13 @@ class Location:
     def exists(self) -> bool:
         return self.filesystem.exists(self.path)
 
-    def children(self) -> list["Location"]:
-        return [self._at(status.getPath()) for status in self.filesystem.listStatus(self.path)]
+    def modification_times(self) -> dict[str, float]:
+        """Of what this folder holds, in seconds. A missing folder holds nothing."""
+        statuses = self.filesystem.listStatus(self.path) if self.exists() else []
+        return {status.getPath().getName(): status.getModificationTime() / 1000 for status in statuses}
 
-    def first_file(self) -> "Location | None":
-        """A data file that this path, folder or glob covers."""
+    def data_files(self) -> Iterator["Location"]:
+        """Those that this path, folder or glob covers."""
         pending = list(self.filesystem.globStatus(self.path) or [])
         while pending:
             status = pending.pop()
@@ -61,9 +71,18 @@ class Location:
             if name.startswith((".", "_")) and "=" not in name:  # Spark skips these too.
                 continue
             if status.isFile():
-                return self._at(status.getPath())
-            pending += self.filesystem.listStatus(status.getPath())
-        return None
+                yield self._at(status.getPath())
+            else:
+                pending += self.filesystem.listStatus(status.getPath())
+
+    def first_lines(self, count: int) -> tuple[bytes, ...]:
+        """Of those that are not blank, decompressed."""
+        hadoop = gateway.jvm(self.spark).org.apache.hadoop
+        codec = hadoop.io.compress.CompressionCodecFactory(self.filesystem.getConf()).getCodec(self.path)
+        with closing(self.filesystem.open(self.path)) as file:
+            stream = file if codec is None else codec.createInputStream(file)
+            lines = bytes(stream.readNBytes(_HEAD_BYTES)).splitlines()
+        return tuple(line for line in lines if line.strip(b"\0 \t,;"))[:count]
 
     def make_folder(self) -> bool:
         return self.filesystem.mkdirs(self.path)
@@ -72,13 +91,21 @@ class Location:
         self.filesystem.delete(self.path, True)
 
     def read_json(self) -> Any:
-        stream = self.filesystem.open(self.path)
+        """None if there is no such file."""
         try:
-            return json.loads(
-                bytes(gateway.jvm(self.spark).org.apache.commons.io.IOUtils.toByteArray(stream))
-            )
-        finally:
-            stream.close()
+            with closing(self.filesystem.open(self.path)) as stream:
+                return json.loads(bytes(stream.readAllBytes()))
+        except Py4JJavaError:
+            if self.exists():
+                raise
+            return None
+
+    def read_table(self) -> pa.Table:
+        """A Parquet folder onto the driver, with no Spark job and past no limit of the JVM's."""
+        with tempfile.TemporaryDirectory() as folder:
+            local = Path(folder, "table")
+            self.filesystem.copyToLocalFile(False, self.path, _hadoop(self.spark).Path(f"file:{local}"), True)
+            return pq.read_table(local)
 
     def parquet_annotations(self) -> dict[str, str]:
         """The logical type of each column of this file."""
@@ -88,20 +115,17 @@ class Location:
         return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in fields}
 
     def write_text(self, text: str) -> None:
-        stream = self.filesystem.create(self.path, True)
-        try:
+        with closing(self.filesystem.create(self.path, True)) as stream:
             stream.write(text.encode())
-        finally:
-            stream.close()
 
     def replace_json(self, value: Any) -> None:
-        """A reader sees the old file or the new one, whole."""
+        """A reader sees the old file or the new one, whole. One job may write it at a time."""
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
         scheme = self.filesystem.getUri().getScheme()
         if scheme != "file" and scheme not in _RENAMING_SCHEMES:
             self.write_text(text)
             return
-        draft = self._at(self.path.getParent()) / f".{self.name}.{uuid.uuid4().hex}"
+        draft = self._at(self.path.getParent()) / f".{self.name}.draft"
         draft.write_text(text)
         if scheme != "file":
             self._rename_over(draft)
@@ -112,9 +136,9 @@ class Location:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
         with tempfile.TemporaryDirectory() as folder:
             local = Path(folder, "part-00000.parquet")
-            pq.write_table(table, local)
+            pq.write_table(table, local, use_dictionary=False)
             self.make_folder()
-            source = _hadoop(self.spark).Path(local.as_uri())
+            source = _hadoop(self.spark).Path(f"file:{local}")
             self.filesystem.copyFromLocalFile(False, True, source, (self / local.name).path)
 
     def _rename_over(self, draft: "Location") -> None:

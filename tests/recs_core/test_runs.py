@@ -2,10 +2,10 @@ import json
 
 import pyarrow as pa
 import pytest
+from recs_core.runs import publishing, writable_folder
 
 from recs_core import InputError, open_latest
 from recs_core.periods import parse_period
-from recs_core.runs import publishing, writable_folder
 from recs_core.settings import PeriodSettings
 
 

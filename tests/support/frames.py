@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recs_core.console import Steps
-from recs_core.inputs.dataset import load_dataset, open_frames, requested_period
+from recs_core.inputs.dataset import load_dataset
+from recs_core.inputs.frames import open_frames, requested_period
 from recs_core.settings import Settings
 from recs_core.spark.gateway import to_arrow
 
@@ -39,7 +40,7 @@ def lists(table):
 def dataset(spark, through=None, **sections):
     settings = Settings(**sections)
     period = requested_period(through, settings)
-    return load_dataset(open_frames(spark, settings, period), settings, period, Steps(spark))
+    return load_dataset(open_frames(spark, settings, period), settings, Steps(spark))
 
 
 def events_of(data):

@@ -26,5 +26,5 @@ def test_cut_product_equals_cutting_the_whole_product(seed, keep, floor, with_de
 
 def test_a_row_keeps_its_diagonal_among_equals():
     ones = from_scipy(np.ones((4, 1)))
-    found = cut_product(ones, ones.transposed(), keep=2, diagonal=0).scipy().toarray()
+    found = cut_product(ones, ones.transposed(), keep=2, favoured=np.arange(ones.height)).scipy().toarray()
     assert found.tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]]

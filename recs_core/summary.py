@@ -1,0 +1,27 @@
+"""The end of a job's console: where the tables are, and the start of a few lists."""
+
+from pyspark.sql import functions as F
+
+from recs_core.columns import BECAUSE, ITEM, RANK, SCORE, SOURCE, USER
+from recs_core.console import log
+from recs_core.inputs.dataset import Dataset
+from recs_core.stores.runs import Run
+
+_USERS_SHOWN, _PLACES_SHOWN = 3, 4
+
+
+def show_run(run: Run, data: Dataset) -> None:
+    log.info(f"\nPublished {run.period} in {run.path}")
+    for reason, count in data.rejected_counts.items():
+        log.info(f"  {count:,} rejected from {reason}")
+    lists: dict[object, list[dict]] = {}
+    for row in run.table("recommendations").where(F.col(RANK) <= _PLACES_SHOWN).head(500 * _PLACES_SHOWN):
+        lists.setdefault(row[USER], []).append(row.asDict())
+    users = list(lists)[len(lists) // (2 * _USERS_SHOWN) :: max(len(lists) // _USERS_SHOWN, 1)][:_USERS_SHOWN]
+    for user, name in zip(users, data.user_labels(users), strict=True):
+        log.info(f"\nUser {name}")
+        for place in lists[user][:_PLACES_SHOWN]:
+            labels = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
+            label, own = (" ".join(text.split()) for text in labels)
+            reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f"; goes with {own}")
+            log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())

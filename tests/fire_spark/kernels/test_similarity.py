@@ -1,0 +1,25 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fire_spark.kernels.similarity import Known, Vectors, cosines
+from recs_core.kernels import sparse
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 1, 4]), st.sampled_from([0, 3]), st.floats(0, 1))
+def test_adding_profiles_to_known_cosines_equals_computing_all(seed, neighbours, dense_width, fresh_share):
+    random = np.random.default_rng(seed)
+    tokens, dense = (random.random((15, 6)) < 0.4) * 1.0, random.normal(size=(15, dense_width))
+    lengths = sparse.inverse_root((tokens**2).sum(1) + (dense**2).sum(1))
+    vectors = Vectors(
+        sparse.from_scipy(tokens), sparse.from_scipy(tokens.T), dense.astype(np.float32), lengths
+    )
+    is_fresh = (random.random(15) < fresh_share) & (np.arange(15) != 7)
+    old = np.flatnonzero(~is_fresh)
+    before = cosines(vectors.take(old), slice(0, len(old)), 0.3, neighbours)
+    edges = sparse.from_entries(old[before.rows], old[before.columns], before.values, (15, 15))
+
+    updated = cosines(vectors, slice(3, 15), 0.3, neighbours, Known(edges, is_fresh))
+
+    whole = cosines(vectors, slice(3, 15), 0.3, neighbours)
+    np.testing.assert_allclose(updated.scipy().toarray(), whole.scipy().toarray(), atol=1e-5)
