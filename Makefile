@@ -1,8 +1,9 @@
 PYTHON ?= python3
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
+DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 
-.PHONY: setup run report reproduce test lint java
+.PHONY: setup run report reproduce dist test test-faults test-cluster test-versions lint java
 
 setup: java .venv/installed
 
@@ -17,6 +18,32 @@ reproduce: setup
 
 test: setup
 	$(IN_VENV) pytest -q $(ARGS)
+
+test-faults: setup
+	$(IN_VENV) pytest -q tests/long/test_faults.py $(ARGS)
+
+test-cluster: dist
+	$(IN_VENV) pytest -q tests/long/test_cluster.py $(ARGS)
+
+test-versions: dist build/spark-3.5 build/spark-4
+	set -e; for spark in $(filter build/%,$^); do for model in fire dfm; do \
+	  SPARK_HOME=$(CURDIR)/$$spark/pyspark PYSPARK_PYTHON=$(CURDIR)/dist/environment/bin/python \
+	    $$spark/pyspark/bin/spark-submit dist/jobs/$${model}_period.py --period 2024-05..2024-06 \
+	    --set output.path=$$spark/out history.path=$$spark/out/history; \
+	done; done
+
+# The cluster brings its own pyspark. The other packages get the versions that .venv has.
+dist: setup
+	rm -rf dist build/lib
+	$(PYTHON) -m venv --copies --without-pip dist/environment
+	.venv/bin/pip freeze --exclude-editable > dist/versions.txt
+	$(DIST_PIP) install --quiet --constraint dist/versions.txt .
+	$(DIST_PIP) uninstall --quiet --yes pyspark py4j
+	cp -r jobs dist/
+	tar -C dist/environment -czf dist/fire-spark.tar.gz .
+
+build/spark-%: | setup
+	.venv/bin/pip install --quiet --target $@ "pyspark==$*.*"
 
 lint: .venv/installed
 	$(IN_VENV) ruff check .

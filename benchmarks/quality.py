@@ -3,17 +3,15 @@
 The public logs must be in data/, as that page describes.
 """
 
-import argparse
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pyspark.sql import SparkSession
 from scorers import compare_scorers
+from tables import Rows, print_tables
 
 from recs_core import Settings, load_settings
 from recs_core.console import Steps
 from recs_core.inputs.frames import requested_period
-from recs_core.spark.session import start_spark
 from recs_eval import contenders
 from recs_eval.backtest import backtest
 from recs_eval.charts import TITLES
@@ -26,7 +24,6 @@ from recs_eval.tune import tune
 
 CONF = Path(__file__).parents[1] / "conf"
 LAST_TRAINED = {"movielens": "2000-11", "online-retail": "2011-10", "movietweetings": "2013-07"}
-Rows = Iterator[Iterable[object]]
 
 
 def settings_of(log: str, *overrides: str) -> Settings:
@@ -125,22 +122,5 @@ def codes(spark: SparkSession) -> Rows:
             ]
 
 
-TABLES = {table.__name__: table for table in (timed, tuned, ablation, gowalla, ratings, codes)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}; by default all")
-    tables, spark = [TABLES[name] for name in parser.parse_args().tables or TABLES], start_spark("quality")
-    for table in tables:
-        print(f"\n{table.__doc__}\n")
-        for number, row in enumerate(table(spark)):
-            cells = [f"{cell:.4f}".lstrip("0") if isinstance(cell, float) else str(cell) for cell in row]
-            print(
-                "| " + " | ".join(cells) + " |" + ("" if number else "\n" + "|---" * len(cells) + "|"),
-                flush=True,
-            )
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, timed, tuned, ablation, gowalla, ratings, codes)

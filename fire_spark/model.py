@@ -55,7 +55,7 @@ def build(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None =
         start = warm_start.earlier_basis(earlier, ids, fire.rank)
         passes = fire.svd_passes if start is None else max(1, fire.svd_passes - warm_start.PASSES_SAVED)
         basis = singular_vectors(matrix, fire.rank, passes, settings.seed, start)
-        step.sizes(vectors=basis.shape[1], passes=passes)
+        step.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
     sides, drift, kept = {}, {}, {"model/basis": warm_start.basis_table(ids, basis)}
     for side, profiles in ((USER, data.user_profiles), (ITEM, data.item_profiles)):
         with steps.step(f"{side} side", quiet=not len(profiles)) as step:

@@ -15,7 +15,7 @@ from tests.support.logs import saved, two_tastes
 def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_path, capsys, model):
     log = two_tastes()
     april = log.time >= "2024-04-01"
-    log = log[april | ~(log.user.isin([0, 1]) | log.item.isin([0, 20]))]
+    log = log[april | ~(log.user.isin([1]) | log.item.isin([0, 20]))]
     items = pd.DataFrame({"item": range(40), "shelf": np.arange(40) // 10})
     main, home = import_module(f"{model}_spark.job").main, tmp_path / "out" / model
     flags = ["--set", "events.time=time", f"output.path={home.parent}", f"history.path={tmp_path}/history"]
@@ -34,7 +34,7 @@ def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_p
     found = rows(first.table("recommendations"))
     assert "Skipped. Period 2024-05 has no events" in capsys.readouterr().out
     assert (first.period, first.manifest["warm_start"][:7]) == ("2024-04", "2024-03")
-    assert {0, 1} <= set(found.user)
+    assert set(found.user) == set(log.user)
     assert np.mean(found.item // 20 == found.user % 2) > 0.95
 
     saved(log.tail(5), tmp_path / "log.parquet")

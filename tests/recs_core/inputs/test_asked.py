@@ -3,8 +3,7 @@ from pyspark.sql.types import LongType
 
 from recs_core import InputError
 from recs_core.inputs.asked import with_ids
-from recs_core.inputs.sources import open_source
-from recs_core.inputs.table import Table
+from recs_core.inputs.sources import open_table
 from recs_core.settings import Source
 from recs_core.spark.session import reading_options
 
@@ -12,7 +11,7 @@ from recs_core.spark.session import reading_options
 def users_in(spark, tmp_path, text):
     (tmp_path / "asked.csv").write_text(text)
     with reading_options(spark, "UTC"):
-        table = Table("asked", open_source(spark, "asked", Source(path=f"{tmp_path}/asked.csv"), None))
+        table = open_table(spark, "asked", Source(path=f"{tmp_path}/asked.csv"), None)
         return [row.user for row in with_ids(table, "user", "customer", LongType()).frame.collect()]
 
 

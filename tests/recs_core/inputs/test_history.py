@@ -9,6 +9,8 @@ from recs_core.inputs import history
 from recs_core.inputs.frames import open_log
 from recs_core.periods import parse_period
 from recs_core.spark.session import reading_options
+from tests.support.crashes import dying
+from tests.support.stores import leftovers
 
 
 @pytest.fixture
@@ -61,11 +63,17 @@ def test_expired_and_forgotten_events_leave_the_store_and_do_not_come_back(deliv
     assert stored(tmp_path) == [["ax"]]
 
 
-def test_small_batches_are_compacted(deliver, tmp_path, monkeypatch):
+def test_a_death_in_an_append_or_a_compaction_loses_nothing(deliver, tmp_path, monkeypatch):
     monkeypatch.setattr(history, "_MOST_BATCHES", 2)
-    for user in "abc":
-        deliver(f"{user},x,2024-03-01,")
-    assert stored(tmp_path) == [["ax", "bx", "cx"]]
+    deliver("a,x,2024-03-01,")
+    [first] = tmp_path.glob("history/batches/*/manifest.json")
+    deliver("b,x,2024-03-01,")
+    for fatal in (lambda _, path: path.endswith(".draft"), lambda _, path: path == str(first)):
+        with dying(fatal) as lost:
+            deliver("c,x,2024-03-01,")
+        assert lost
+    assert set(deliver()) == {"ax", "bx", "cx"}
+    assert (stored(tmp_path), leftovers(tmp_path / "history")) == ([["ax", "bx", "cx"]], [])
 
 
 def test_other_event_settings_and_a_newer_format_are_refused(deliver, tmp_path):

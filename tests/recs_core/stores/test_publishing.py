@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from recs_core.periods import parse_period
 from recs_core.settings import GuardSettings, PeriodSettings
 from recs_core.stores.guard import guard
 from recs_core.stores.runs import Run
+from tests.support.crashes import dying
+from tests.support.stores import leftovers, whole_run
 
 
 def opened(spark, output, **options):
@@ -51,6 +54,22 @@ def test_a_failed_run_leaves_nothing(spark, tmp_path):
     with pytest.raises(OSError, match="disk full"):
         publish(spark, tmp_path, "2024-02", fail=True)
     assert [latest(spark, tmp_path)] == periods_in(tmp_path) == ["2024-01"]
+
+
+def test_a_death_at_any_change_leaves_a_whole_run_and_the_next_job_clears_up(spark, tmp_path):
+    home = tmp_path / "model"
+    for label in ("2024-01", "2024-02"):
+        publish(spark, tmp_path, label, keep_runs=1)
+    for point in count():
+        with dying(lambda number, _, point=point: number == point + 1) as lost:  # The first takes the lease.
+            publish(spark, tmp_path, "2024-02", keep_runs=1)
+        assert whole_run(home).startswith("runs/2024-02")
+        run = publish(spark, tmp_path, "2024-02", keep_runs=1)
+        assert run.path.endswith(whole_run(home))
+        assert (leftovers(home), periods_in(tmp_path)) == ([], ["2024-01", "2024-02"])
+        if not lost:
+            break
+    assert point > 10
 
 
 def test_the_pointer_never_moves_back_and_old_runs_go(spark, tmp_path):

@@ -1,0 +1,131 @@
+"""Prints the tables of docs/operations.md: python benchmarks/updates.py [TABLE ...]"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import SparkSession
+from quality import settings_of, tested
+from tables import Rows, print_tables
+
+from dfm_spark.job import dfm_period
+from fire_spark.job import fire_period
+from recs_core import Run, Settings, open_latest
+from recs_core.inputs.frames import requested_period
+from recs_core.kernels.shop import Shop
+from recs_core.sample import write_shop
+from recs_core.spark.session import reading_options
+from recs_core.spark.storage import Location
+from recs_eval.contenders import PRESENT
+from recs_eval.search import changed
+
+JOBS = {"fire": fire_period, "dfm": dfm_period}
+_NOT_BUILDING = ("read", "pack", "append", "recommendations", "similar", "fallback", "codes", "model")
+
+
+def run(spark: SparkSession, model: str, settings: Settings, label: str | None) -> Run:
+    with reading_options(spark, settings.period.timezone):
+        JOBS[model](spark, settings, requested_period(label, settings))
+    return open_latest(spark, f"{settings.output.path}/{model}")
+
+
+def stored_in(folder: str, settings: Settings) -> Settings:
+    paths = {
+        "events.path": f"{folder}/delivery.csv",
+        "output.path": folder,
+        "history": {"path": f"{folder}/history"},
+    }
+    return changed(settings, paths)
+
+
+def retail_lines() -> tuple[pd.DataFrame, pd.Series]:
+    lines = pd.read_csv(settings_of("online-retail").events.path, dtype=str, keep_default_na=False)
+    return lines, pd.to_datetime(lines.InvoiceDate)
+
+
+def monthly(spark: SparkSession) -> Rows:
+    """Online Retail month by month to 2011-10, with 5% of the rows a month late and 5% delivered again"""
+    yield ["Model", "Cold tables equal one run's", "NDCG@10, cold", "NDCG@10, warm"]
+    (lines, times), plain = retail_lines(), settings_of("online-retail")
+    months, luck = times.dt.to_period("M"), np.random.default_rng(0).random(len(lines))
+    last = pd.Period("2011-10")
+    for model in JOBS:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = stored_in(folder, plain)
+            for month in pd.period_range("2010-12", last, freq="M"):
+                on_time = (months == month) & ((luck > 0.05) | (month == last))
+                lines[on_time | (months == month - 1) & (luck < 0.1)].to_csv(
+                    settings.events.path, index=False
+                )
+                warm = run(spark, model, settings, str(month))
+            assert warm.manifest["warm_start"]
+            cold = run(spark, model, changed(settings, {f"{model}.warm_start": False}), str(last))
+            whole = run(spark, model, changed(plain, {"output.path": f"{folder}/whole"}), str(last))
+            is_equal = all(
+                not cold.table(name).exceptAll(whole.table(name)).head(1)
+                and cold.manifest["rows"][name] == whole.manifest["rows"][name]
+                for name in ("recommendations", "similar_items", "fallback")
+            )
+            lists = [
+                {"evaluation.recommendations": {"path": f"{x.path}/recommendations"}} for x in (cold, warm)
+            ]
+            results = [tested(spark, "online-retail", changed(plain, change)) for change in lists]
+            yield [model, "yes" if is_equal else "NO", *(x.value(PRESENT, "ndcg") for x in results)]
+
+
+def nightly(spark: SparkSession) -> Rows:
+    """Online Retail night by night from 2011-10-10, under a monthly config"""
+    yield ["Model", "Runs", "Of them in November", "Warm", "Most files"]
+    lines, times = retail_lines()
+    for model in JOBS:
+        with tempfile.TemporaryDirectory() as folder:
+            settings, runs, files = stored_in(folder, settings_of("online-retail")), [], []
+            for day in pd.date_range("2011-10-10", periods=35):
+                delivered = times.dt.normalize().between(day if runs else times.min(), day)
+                lines[delivered].to_csv(settings.events.path, index=False)
+                runs.append(run(spark, model, settings, None))
+                files.append(sum(path.is_file() for path in Path(folder).rglob("*")))
+            later, warm = (
+                sum(x.period == "2011-11" for x in runs),
+                sum(bool(x.manifest["warm_start"]) for x in runs),
+            )
+            yield [model, len({x.path for x in runs}), later, warm, max(files)]
+
+
+def speed(spark: SparkSession) -> Rows:
+    """Seconds for the last month of 10 million generated events"""
+    yield [
+        "Model",
+        "Building, from scratch",
+        "As an update",
+        "Ratio",
+        "All steps, from scratch",
+        "As an update",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        write_shop(Location.of(spark, folder), Shop(10_000_000, 200_000, 50_000))
+        settings = Settings(events={"path": f"{folder}/events", "time": "time"}, output={"path": folder})
+        for model in JOBS:
+            run(spark, model, settings, "2024-05")
+            both = [
+                run(spark, model, changed(settings, {f"{model}.warm_start": warm}), "2024-06").manifest[
+                    "seconds"
+                ]
+                for warm in (False, True)
+            ]
+            cold, warm = (
+                sum(x for step, x in seconds.items() if not step.startswith(_NOT_BUILDING))
+                for seconds in both
+            )
+            yield [
+                model,
+                round(cold),
+                round(warm),
+                f"{cold / warm:.1f}×",
+                *(round(sum(x.values())) for x in both),
+            ]
+
+
+if __name__ == "__main__":
+    print_tables(__doc__, monthly, nightly, speed)

@@ -1,0 +1,128 @@
+"""Real jobs under real faults, while another process polls their pointers: make test-faults"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.support import stores
+from tests.support.logs import saved, two_tastes
+
+ROOT = Path(__file__).parents[2]
+MODELS = ("fire", "dfm")
+# A kill follows at once when a new file of this pattern appears.
+TRIGGERS = [
+    "history/.leases/*.uses.*",
+    "history/batches/*/events",
+    "history/batches/*/events/_SUCCESS",
+    "history/batches/*/manifest.json",
+    "out/fire/runs/*/recommendations",
+    "out/fire/runs/*/fallback",
+    "out/fire/runs/*/rejected",
+    "out/fire/runs/*/manifest.json",
+]
+
+
+@dataclass
+class Shop:
+    folder: Path
+    users: int = 0
+
+    def deliver(self):
+        """A delivery holds only a new user, so all the others must come from the history."""
+        log = two_tastes()
+        saved(log.tail(5).assign(user=self.users) if self.users else log, self.folder / "log.parquet")
+        self.users = self.users + 1 if self.users else log.user.nunique()
+
+    @property
+    def flags(self):
+        paths = {"events": "log.parquet", "output": "out", "history": "history"}
+        sets = [f"{section}.path={self.folder / name}" for section, name in paths.items()]
+        return ["--set", *sets, "events.time=time", "dfm.bits=8", "dfm.rounds=1"]
+
+    def start(self, model, *prefix):
+        command = [*prefix, "spark-submit", ROOT / f"jobs/{model}_period.py", *self.flags]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, start_new_session=True, **output)
+
+    def recover(self, model="fire"):
+        home = self.folder / "out" / model
+        import_module(f"{model}_spark.job").main(self.flags)
+        assert pd.read_parquet(home / stores.whole_run(home) / "recommendations").user.nunique() == self.users
+        assert stores.leftovers(home, self.folder / "history") == []
+
+
+@pytest.fixture(scope="module")
+def polled(spark, tmp_path_factory):
+    shop = Shop(tmp_path_factory.mktemp("shop"))
+    shop.deliver()
+    for model in MODELS:
+        shop.recover(model)
+    homes = [shop.folder / "out" / model for model in MODELS]
+    with subprocess.Popen([sys.executable, stores.__file__, *homes], stdin=subprocess.PIPE) as reader:
+        yield shop, reader
+
+
+@pytest.fixture
+def shop(polled):
+    polled[0].deliver()
+    yield polled[0]
+    assert polled[1].poll() is None, "the reader saw a run that was not whole"
+
+
+@pytest.fixture(scope="module")
+def duration(polled):
+    started, job = time.monotonic(), polled[0].start("fire")
+    assert "Published" in job.communicate()[0]
+    return time.monotonic() - started
+
+
+def kill(job):
+    os.killpg(job.pid, signal.SIGKILL)
+    job.communicate()
+    assert job.returncode == -signal.SIGKILL, "the job had ended already"
+
+
+@pytest.mark.parametrize("share", [round(0.25 + 0.055 * step, 2) for step in range(12)])
+def test_a_kill_at_a_share_of_the_run(duration, shop, share):
+    job = shop.start("fire")
+    time.sleep(share * duration)
+    kill(job)
+    shop.recover()
+
+
+@pytest.mark.parametrize("trigger", TRIGGERS)
+def test_a_kill_in_the_append_or_the_publish(shop, trigger):
+    before, job = set(shop.folder.glob(trigger)), shop.start("fire")
+    while job.poll() is None and not set(shop.folder.glob(trigger)) - before:
+        time.sleep(0.002)
+    kill(job)
+    shop.recover()
+
+
+@pytest.mark.parametrize("models", [("fire", "fire"), MODELS], ids="+".join)
+def test_two_jobs_at_once(shop, models):
+    for job in [shop.start(model) for model in models]:
+        assert "Published" in job.communicate()[0]
+        assert job.returncode == 0
+    shop.recover(models[1])
+
+
+def test_an_output_that_cannot_be_written(shop):
+    folders = [path for path in (shop.folder / "out").rglob("*") if path.is_dir()]
+    for folder in folders:
+        folder.chmod(0o555)
+    # Root can write anywhere unless it gives that up.
+    job = shop.start("fire", *["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0))
+    message = job.communicate()[0]
+    for folder in folders:
+        folder.chmod(0o755)
+    assert (job.returncode, "Cannot write to output.path" in message) == (2, True)
+    shop.recover()
