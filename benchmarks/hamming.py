@@ -7,13 +7,16 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import faiss
 import numpy as np
+import pyarrow as pa
 from implicit.cpu.topk import topk
 
 from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_bits, pack_words
 from dfm_spark.kernels.scoring import coded_items
-from recs_core.kernels import sparse
+from recs_core.inputs.catalogue import catalogue_of_events
 from recs_core.kernels.lists import blank_lists
-from recs_core.kernels.top import by_priority
+from recs_core.kernels.markets import everywhere
+from recs_core.kernels.rules import visitors
+from recs_core.settings import OutputSettings
 
 BITS, ITEMS, USERS, TOP_N = 64, 250_000, 512, 20
 
@@ -21,7 +24,8 @@ random = np.random.default_rng(0)
 real_items, real_users = (random.standard_normal((count, BITS + 1), np.float32) for count in (ITEMS, USERS))
 items, users = np.sign(real_items), np.sign(real_users)
 
-coded = coded_items(items, 1, np.zeros(ITEMS), by_priority(np.ones(ITEMS, bool), np.zeros(ITEMS)))
+coded = coded_items(items, 1, np.zeros(ITEMS))
+rules = catalogue_of_events(pa.array(range(ITEMS))).rules(np.zeros(ITEMS), OutputSettings())
 shared = np.zeros((1, ITEMS), np.float32), np.zeros(USERS, np.int64), np.zeros((USERS, 0), np.float32)
 queries = CodedQueries(np.arange(USERS + 1), pack_words(users), np.ones(USERS, np.float32), *shared)
 best, index = blank_lists(USERS, TOP_N), faiss.IndexBinaryFlat(BITS)
@@ -29,7 +33,7 @@ index.add(pack_bits(items))
 floats = [np.ascontiguousarray(factors[:, :-1]) for factors in (real_items, real_users)]
 
 contenders = {
-    "DFM's kernel": lambda: best_by_code(queries, coded, sparse.empty(USERS, ITEMS), best),
+    "DFM's kernel": lambda: best_by_code(queries, coded, rules, visitors(everywhere(USERS), rules), best),
     "faiss IndexBinaryFlat": lambda: index.search(pack_bits(users), TOP_N),
     "implicit's float top-k": lambda: topk(*floats, TOP_N, num_threads=1),
 }

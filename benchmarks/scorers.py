@@ -9,15 +9,16 @@ import pyarrow as pa
 from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
+from dfm_spark.fitting import train
 from dfm_spark.kernels.scoring import Catalogue, Requests, query_towers, recommend
-from dfm_spark.machine import UserBlock
-from dfm_spark.model import build
 from dfm_spark.requests import requests_of
+from dfm_spark.serving import serving_of
+from dfm_spark.trained import Members
 from recs_core import Settings
 from recs_core.console import Steps
 from recs_core.kernels.lists import blank_lists, list_rows
+from recs_core.kernels.rules import select_rows
 from recs_core.kernels.sparse import chunks
-from recs_core.kernels.top import select_rows
 from recs_eval.exam import prepare
 from recs_eval.folds import backtest_folds
 from recs_eval.metrics import averages, list_marks
@@ -32,24 +33,26 @@ def by_floats(requests: Requests, catalogue: Catalogue) -> np.ndarray:
     queries[:, -1] = 1
     for rows in chunks(len(best), 128):
         scores = queries[rows] @ catalogue.real.items.T
-        select_rows(scores, catalogue.coded.candidates, requests.seen.view(rows), best[rows])
+        select_rows(scores, catalogue.rules, requests.access.view(rows), best[rows])
     return best
 
 
 def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float], np.ndarray]:
     """The three recalls, and the seconds of one core that codes and floats take to score."""
     [fold] = backtest_folds(spark, settings, None, Steps(spark))
-    exam, model = prepare(fold, settings), build(fold.data, settings, Steps(spark))
-    items, users = model._items, model._trained.users
+    exam, model = prepare(fold, settings), serving_of(train(fold.data, settings, Steps(spark)), settings)
+    items, users = model.items, model.trained.members
 
-    def everyone(block: UserBlock) -> tuple[Requests, Catalogue]:
+    def everyone(block: Members) -> tuple[Requests, Catalogue]:
         catalogue, _, space = items.open()
-        return requests_of(block, pa.table({"user": block.users}), {}, space), catalogue
+        return requests_of(block, pa.table({"user": block.audience.users}), {}, space), catalogue
 
-    def real_lists(block: UserBlock) -> list[pa.RecordBatch]:
-        return [list_rows(("user", "item"), block.users, by_floats(*everyone(block)), items.open()[1])]
+    def real_lists(block: Members) -> list[pa.RecordBatch]:
+        return [
+            list_rows(("user", "item"), block.audience.users, by_floats(*everyone(block)), items.open()[1])
+        ]
 
-    def seconds(block: UserBlock) -> np.ndarray:
+    def seconds(block: Members) -> np.ndarray:
         inputs, moments = everyone(block), [time.process_time()]
         for scorer in (lambda: list(recommend(*inputs, TOP_N, 0)), lambda: by_floats(*inputs)):
             scorer()
@@ -60,13 +63,14 @@ def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float
         rows = averages(list_marks(lists, exam.truth, [TOP_N]))
         return next(row["value"] for row in rows if (row["segment"], row["metric"]) == ("all", "recall"))
 
-    alone = replace(model, _settings=changed(settings, {"dfm.rerank": 0}))
+    alone = replace(model, settings=changed(settings, {"dfm.rerank": 0}))
     lists = (
-        alone.recommendations(),
-        model.recommendations(),
+        alone.lists(),
+        model.lists(),
         users.to_rows(real_lists, "user int, item int, rank int"),
     )
     found = [recall(some) for some in lists], users.map(seconds).sum((2,))
     exam.release()
-    model.unpersist()
+    users.release()
+    fold.data.release()
     return found

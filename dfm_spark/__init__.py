@@ -2,5 +2,5 @@
 
 from recs_core.exports import on_demand
 
-__all__ = ["Codes", "DfmModel", "fit"]
-__getattr__ = on_demand(__name__, Codes="codes", DfmModel="model", fit="model")
+__all__ = ["Codes", "DfmModel", "fit", "load"]
+__getattr__ = on_demand(__name__, Codes="codes", DfmModel="model", fit="model", load="model")

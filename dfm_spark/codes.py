@@ -23,22 +23,25 @@ class Codes:
         if not (run / "manifest.json").exists():
             raise ValueError(f"{path} holds no run. Give DFM's folder, such as out/dfm.")
         self._manifest = manifest = json.loads((run / "manifest.json").read_bytes())
-        if manifest["format_version"] > _FORMAT_VERSION or "codes" not in manifest["rows"]:
+        if manifest["format_version"] > _FORMAT_VERSION or manifest.get("model") != "dfm":
             raise ValueError(f"{run} is not a DFM run of format version {_FORMAT_VERSION} or lower.")
         self._settings = manifest["settings"]
         codes = pq.read_table(run / "codes").to_pylist()
         self._codes = {(row["field"], row["value"]): (row["code"], row["weight"]) for row in codes}
         self._contexts = manifest["contexts"]
-        self._profiles: dict[tuple[str, int], list[_Feature]] = {}
-        for row in pq.read_table(run / "model/profiles").to_pylist():
-            side = row["field"].partition(".")[0]
-            self._profiles.setdefault((side, row["profile"]), []).append(
-                (row["field"], row["value"], row["x"])
-            )
-        self._users = pq.read_table(run / "model/users")
-        self._user_rows = _rows_by_text(self._users["user"])
-        self._items = pq.read_table(run / "model/items")
-        self._item_rows = _rows_by_text(self._items["item"])
+        self._users, self._items = pq.read_table(run / "model/users"), pq.read_table(run / "model/items")
+        shared = pq.read_table(run / "model/factors", columns=["field", "value"])[len(self._items) :]
+        names = [(row["field"], row["value"]) for row in shared.to_pylist()]
+        self._profiles: dict[tuple[str, int], list[_Feature]] = {
+            (side, profile): [(*names[at], x) for at, x in zip(row["features"], row["x"], strict=True)]
+            for side in ("user", "item")
+            for profile, row in enumerate(pq.read_table(run / f"model/{side}_profiles").to_pylist())
+        }
+        self._user_rows, self._item_rows = (
+            _rows_by_text(self._users["user"]),
+            _rows_by_text(self._items["item"]),
+        )
+        self._item_names, self._markets = list(self._item_rows), np.array(self._items["markets"].to_pylist())
         listed = zip(self._item_rows, self._items["profile"].to_pylist(), strict=True)
         self._towers = np.array([self._tower(self._own("item", *item)) for item in listed], np.float32)
 
@@ -48,19 +51,18 @@ class Codes:
         context: Mapping[str, Any] | None = None,
         session: Sequence[Any] | None = None,
         top_n: int | None = None,
+        market: str | None = None,
     ) -> pa.Table:
         """item, rank, score, by the codes alone. `session` lists items, latest first.
 
-        The defaults are the run's: its `dfm.context`, the user's latest items and its `output.top_n`.
+        The defaults are the run's: its `dfm.context`, its `output.top_n`, and the user's items and markets.
         """
         if top_n is not None and top_n < 1:
             raise ValueError("top_n must be at least 1.")
         scores = self._scores(self._query(user, context, session), self._towers)
-        allowed, output = self._items["eligible"].to_numpy().copy(), self._settings["output"]
-        seen = [*self._user(user).get("seen", []), *(session or [])] if output["exclude_seen"] else []
-        allowed[[self._item_rows[item] for item in map(_text, seen) if item in self._item_rows]] = False
+        allowed, output = self._allowed(self._user(user), session or [], market), self._settings["output"]
         in_order = np.lexsort((-self._items["trend"].to_numpy(), -scores))
-        best = in_order[allowed[in_order]][: output["top_n"] if top_n is None else top_n]
+        best = self._capped(in_order[allowed[in_order]])[: output["top_n"] if top_n is None else top_n]
         return pa.table(
             {"item": self._items["item"].take(best), "rank": np.arange(len(best)) + 1, "score": scores[best]}
         )
@@ -80,6 +82,27 @@ class Codes:
             scores.append(self._scores(self._query(row.get("user"), context, row.get("session")), item))
         return np.array(scores, np.float32)
 
+    def _allowed(self, known: dict[str, Any], session: Sequence[Any], market: str | None) -> np.ndarray:
+        markets, names = np.array(known.get("markets", -1)), self._manifest["markets"]
+        if market is not None:
+            word, bit = divmod(names.index(_text(market)) + 1 if _text(market) in names else 0, 64)
+            markets = (np.arange(self._markets.shape[1]) == word).astype(np.int64) << bit
+        allowed = self._items["eligible"].to_numpy() & (self._markets & markets).any(axis=1)
+        allowed[known.get("hidden", [])] = False
+        if self._settings["output"]["exclude_seen"]:
+            allowed[[self._item_rows[item] for item in map(_text, session) if item in self._item_rows]] = (
+                False
+            )
+        return allowed
+
+    def _capped(self, in_order: np.ndarray) -> np.ndarray:
+        if not (cap := self._settings["output"].get("max_per_category")):
+            return in_order
+        categories = self._items["category"].to_numpy()[in_order]
+        grouped, ahead = np.argsort(categories, kind="stable"), np.empty(len(in_order), int)
+        ahead[grouped] = np.arange(len(grouped)) - np.searchsorted(categories[grouped], categories[grouped])
+        return in_order[(ahead < cap) | (categories < 0)]
+
     def _scores(self, query: np.ndarray, items: np.ndarray) -> np.ndarray:
         pairs = self._manifest["scale"] * (items[..., :-1] @ query[:-1])
         return self._manifest["intercept"] + query[-1] + items[..., -1] + pairs
@@ -97,7 +120,8 @@ class Codes:
         features += [
             (f"context.{name}", _text(value), 1) for name, value in context.items() if value is not None
         ]
-        items = list(dict.fromkeys(map(_text, known.get("session", []) if session is None else session)))
+        own = [self._item_names[row] for row in known.get("session", []) if row >= 0]
+        items = list(dict.fromkeys(map(_text, own if session is None else session)))
         latest = items[: dfm["session"]]
         return self._tower(features + [("session.item", item, 1 / len(latest)) for item in latest])
 

@@ -1,45 +1,32 @@
 """From a dataset to trained codes."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from dfm_spark.kernels.features import FeatureSpace, feature_space
-from dfm_spark.kernels.queries import user_block
+from dfm_spark.kernels.queries import latest_items, queries_of
 from dfm_spark.machine import Machine, UserBlock
 from dfm_spark.requests import usual_context
-from dfm_spark.schedule import Round, real_start, rounds_on_codes, survey, take_signs
-from dfm_spark.selection import Choice, choose, objective_of
+from dfm_spark.schedule import real_start, rounds_on_codes, survey, take_signs
+from dfm_spark.selection import choose, objective_of
+from dfm_spark.trained import Members, Parameters, Trained
 from dfm_spark.warm_start import earlier_start
 from recs_core import limits
 from recs_core.console import Steps, log
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels.arrow import sorted_unique
+from recs_core.kernels.audience import Audience, audience_of
 from recs_core.kernels.blocks import EventBlock
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.stores.runs import Run
+from recs_core.trend import trend
 
 _REAL_ROUNDS, _WARM_ROUNDS = 6, 2
 _STALLED = 3e-3  # Of the loss.
-
-
-@dataclass(frozen=True)
-class Trained:
-    space: FeatureSpace
-    ratings: tuple[float, float]  # The lowest and the highest.
-    real: Machine
-    codes: Machine  # Its blocks hold the users' factors of both.
-    rounds: list[Round]
-    choice: Choice
-    chosen_on: int
-    warm_start: str | None
-
-    @property
-    def users(self) -> Packed[UserBlock]:
-        assert isinstance(self.codes.users, Packed)
-        return self.codes.users
 
 
 def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None = None) -> Trained:
@@ -51,9 +38,9 @@ def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None =
         shipped = data.blocks.ship(space)
 
         def start(numbered: tuple[int, EventBlock]) -> UserBlock:
-            audience, queries = user_block(numbered[1], shipped.open(), period, settings, ratings)
-            zeros = np.zeros((len(audience.users), dfm.bits + 1), np.float32)
-            return UserBlock(seed + numbered[0], queries, zeros, audience=audience)
+            queries = queries_of(numbered[1], shipped.open(), period, settings, ratings)
+            zeros = np.zeros((len(numbered[1].users), dfm.bits + 1), np.float32)
+            return UserBlock(seed + numbered[0], queries, zeros)
 
         users = data.blocks.numbered().map(start).pin("queries by user")
         layout = survey(
@@ -82,8 +69,35 @@ def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None =
             )
             log.log(steps.level, f"  round {len(rounds)}: {figures}")
         step.sizes(bits=dfm.bits, rounds=len(rounds))
-    origin = (warm.chosen_on, warm.run) if warm else (layout.entries, None)
-    return Trained(space, ratings, real, codes, rounds, choice, *origin)
+    with steps.step("gather users", quiet=True):
+        members, recent = _members(data, codes, settings), trend(data, settings.fire.trend_half_life_days)
+    summary = {
+        "warm_start": warm.run if warm else None,
+        "choice": choice._asdict(),
+        "chosen_on": warm.chosen_on if warm else layout.entries,
+        "rounds": [report._asdict() for report in rounds],
+    }
+    both = Parameters(codes.objective, codes.factors), Parameters(real.objective, real.factors)
+    return Trained(data.scope, space, ratings, *both, members, recent, summary)
+
+
+def _members(data: Dataset, codes: Machine, settings: Settings) -> Packed[Members]:
+    """What only serving needs joins the factors here, so that no step of training has to carry it."""
+    assert isinstance(codes.users, Packed)
+    now = data.latest
+
+    def known(block: EventBlock) -> tuple[Audience, np.ndarray]:
+        return audience_of(block, settings.output, now), latest_items(block, settings.dfm)
+
+    factors = codes.users.numbered().map(lambda x: [(x[0], (x[1].factors, cast(np.ndarray, x[1].real)))])
+    joined = data.blocks.map(known).with_messages(factors)
+    members = joined.map(lambda mail: Members(*mail[0], *mail[1][0])).pin("users to serve")
+
+    def release() -> None:
+        members.release()
+        codes.users.release()
+
+    return replace(members, release=release)
 
 
 def _features_and_ratings(data: Dataset, settings: Settings) -> tuple[FeatureSpace, tuple[float, float]]:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from dfm_spark.kernels.delegates import Delegate, delegate, delegate_rows, moments
 from dfm_spark.kernels.objective import Objective, gram, penalties, towers
-from dfm_spark.kernels.queries import Audience, Queries
+from dfm_spark.kernels.queries import Queries
 from recs_core.kernels.sparse import Csr
 from recs_core.spark.packed import Parts
 
@@ -22,13 +21,7 @@ class UserBlock:
     queries: Queries
     factors: np.ndarray
     real: np.ndarray | None = None  # Once `factors` are codes.
-    audience: Audience | None = None  # Carried along for serving.
     flips: int = 0  # In the last step.
-
-    @property
-    def users(self) -> pa.Array:
-        assert self.audience is not None
-        return self.audience.users
 
     def towers(self, shared: np.ndarray, objective: Objective) -> np.ndarray:
         return towers(self.factors[self.queries.owners], self.queries.features, shared, objective)

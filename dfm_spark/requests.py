@@ -1,6 +1,5 @@
 """Whom to recommend for, and in which context."""
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -8,16 +7,15 @@ from pyspark.sql import functions as F
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.queries import context_indices
 from dfm_spark.kernels.scoring import Requests
-from dfm_spark.machine import UserBlock
+from dfm_spark.trained import Members
 from recs_core.columns import CONTEXT, USER
 from recs_core.console import log
 from recs_core.errors import InputError, choices
 from recs_core.inputs.asked import id_name, with_ids
-from recs_core.inputs.dataset import Dataset
 from recs_core.inputs.forgetting import forgotten_users, without
-from recs_core.inputs.log import context_text
+from recs_core.inputs.scope import Scope
 from recs_core.inputs.sources import open_table
-from recs_core.inputs.table import Table
+from recs_core.inputs.table import Table, value_text
 from recs_core.kernels.arrow import positions
 from recs_core.settings import Settings
 from recs_core.spark.gateway import to_arrow
@@ -48,18 +46,18 @@ def usual_context(settings: Settings, space: FeatureSpace) -> dict[str, str | No
     return {name: given.get(name) for name in space.contexts}
 
 
-def stored_requests(data: Dataset, settings: Settings) -> DataFrame | None:
+def stored_requests(scope: Scope, settings: Settings) -> DataFrame | None:
     if not (source := settings.dfm.requests):
         return None
-    asked = read_requests(open_table(data.spark, "dfm.requests", source, data.period), data, settings)
-    return without(asked, USER, forgotten_users(data.spark, settings))
+    asked = read_requests(open_table(scope.spark, "dfm.requests", source, scope.period), scope, settings)
+    return without(asked, USER, forgotten_users(scope.spark, settings))
 
 
-def read_requests(table: Table, data: Dataset, settings: Settings) -> DataFrame:
+def read_requests(table: Table, scope: Scope, settings: Settings) -> DataFrame:
     """The distinct rows of user and context, a struct of text."""
-    table = with_ids(table, USER, id_name(table, USER, settings.events.user), data.user_type)
+    table = with_ids(table, USER, id_name(table, USER, settings.events.user), scope.user_type)
     values = [
-        context_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
+        value_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
     ]
     return table.frame.select(USER, F.struct(*values).alias(CONTEXT)).distinct()
 
@@ -88,23 +86,16 @@ def with_everyone(asked: pa.Table, users: pa.Array, usual: dict[str, str | None]
 
 
 def requests_of(
-    block: UserBlock, asked: pa.Table, usual: dict[str, str | None], space: FeatureSpace
+    block: Members, asked: pa.Table, usual: dict[str, str | None], space: FeatureSpace
 ) -> Requests:
     """A request per row. Without a column of contexts, they are in the usual one."""
-    audience = block.audience
-    assert audience is not None
-    assert block.real is not None
-    rows, has_context = positions(asked[USER], audience.users), CONTEXT in asked.column_names
+    members, has_context = block.of(asked[USER].combine_chunks()), CONTEXT in asked.column_names
     contexts = {
         name: asked[CONTEXT].combine_chunks().field(name)
         if has_context
-        else pa.repeat(pa.scalar(value, pa.string()), len(rows))
+        else pa.repeat(pa.scalar(value, pa.string()), len(asked))
         for name, value in usual.items()
     }
-
-    def of_rows(by_user: np.ndarray, unknown: int) -> np.ndarray:
-        return np.concatenate([by_user, np.full((1, *by_user.shape[1:]), unknown, by_user.dtype)])[rows]
-
-    situations = space.situations(context_indices(contexts, space, len(rows)), of_rows(audience.sessions, -1))
-    own = of_rows(block.factors, 0), of_rows(block.real, 0), of_rows(audience.profiles, -1)
-    return Requests(*own, situations, audience.seen.take_or_empty(rows))
+    situations = space.situations(context_indices(contexts, space, len(asked)), members.sessions)
+    audience = members.audience
+    return Requests(members.codes, members.real, audience.profiles, situations, audience.access)

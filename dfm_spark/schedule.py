@@ -72,11 +72,11 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
 
 
 def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
-    """The same loss on real-valued factors. The ridge follows the top singular value of like noise."""
+    """With a ridge that follows the top singular value of like noise."""
     sides = np.array([layout.queries, max(layout.trained_items.sum(), 1)])
     noise = layout.typical * np.sqrt(layout.entries / sides).sum()
     ridge = noise * max(objective.confidence, 1 / layout.typical) / 2 if objective.ranking else noise
-    return objective._replace(binary=False, scale=1.0, balance=0.0, ridge=float(times * ridge))
+    return objective.relaxed(times * ridge)
 
 
 def real_start(

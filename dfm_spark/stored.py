@@ -1,91 +1,103 @@
-"""What a run keeps so that ŷ can be computed without Spark: `codes/`, `model/` and the manifest's numbers."""
+"""DFM as Parquet tables, and back. They hold all that ŷ needs, with or without Spark."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
-from pyspark.sql.types import ArrayType, IntegerType, StructField, StructType
 
-from dfm_spark.fitting import Trained
+from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.hamming import pack_bits
-from dfm_spark.machine import UserBlock
+from dfm_spark.kernels.objective import Objective
+from dfm_spark.machine import Factors
+from dfm_spark.trained import Members, Parameters, Trained
 from dfm_spark.warm_start import factor_table
-from recs_core.columns import ELIGIBLE, ITEM, USER
-from recs_core.inputs.dataset import Dataset
-from recs_core.kernels import sparse
+from recs_core.columns import ITEM, USER
+from recs_core.kernels.arrow import as_csr, as_lists, as_matrix, csr_lists
+from recs_core.kernels.audience import Audience
+from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
+from recs_core.stores.saved import Saved, Tables, audience_in, description, item_table, user_table
 
 _CODES = "field string, value string, weight float, code binary"
 _ROWS_PER_BATCH = 20_000
 
 
-def codes_table(trained: Trained, data: Dataset) -> DataFrame:
-    factors, users = trained.codes.factors, trained.users
-    shipped = users.ship(
-        [(ITEM, data.catalogue.ids, factors.items), (*trained.space.names(), factors.shared)]
-    )
-
-    def of_users(block: UserBlock) -> list[pa.RecordBatch]:
-        return _code_rows(USER, block.users, block.factors)
-
-    others = Packed.of_tasks(data.spark, [0, 1]).to_rows(
-        lambda group: _code_rows(*shipped.open()[group]), _CODES
-    )
-    return users.to_rows(of_users, _CODES).union(others)
+def codes_table(trained: Trained) -> DataFrame:
+    factors, members, ids = trained.codes.factors, trained.members, trained.scope.catalogue.ids
+    shipped = members.ship([(ITEM, ids, factors.items), (*trained.space.names(), factors.shared)])
+    users = members.to_rows(lambda block: _code_rows(USER, block.audience.users, block.codes), _CODES)
+    groups = Packed.of_tasks(members.spark, [0, 1])
+    return users.union(groups.to_rows(lambda group: _code_rows(*shipped.open()[group]), _CODES))
 
 
-def model_tables(trained: Trained, data: Dataset, trend: np.ndarray) -> dict[str, DataFrame | pa.Table]:
-    catalogue, ids = data.catalogue, trained.users.ship(data.catalogue.ids)
+def model_tables(trained: Trained, settings: Settings) -> Tables:
+    scope, space, is_whole = trained.scope, trained.space, settings.output.save_model
+    schema = ["session array<int>", *["code array<float>", "real array<float>"] * is_whole]
 
-    def user_rows(block: UserBlock) -> Iterator[pa.RecordBatch]:
-        audience = block.audience
-        assert audience is not None
-        held = audience.sessions >= 0
-        session = _lists(sparse.offsets(held.sum(axis=1)), ids.open().take(audience.sessions[held]))
-        seen = _lists(audience.seen.starts, ids.open().take(audience.seen.columns))
-        columns = {USER: audience.users, "profile": audience.profiles, "session": session, "seen": seen}
-        yield from pa.table(columns).to_batches(_ROWS_PER_BATCH)
+    def columns(block: Members) -> tuple[Audience, list[pa.Array]]:
+        return block.audience, [as_lists(x) for x in (block.sessions, *[block.codes, block.real] * is_whole)]
 
-    lists = ArrayType(data.item_type)
-    kinds = {USER: data.user_type, "profile": IntegerType(), "session": lists, "seen": lists}
-    items = {ITEM: catalogue.ids, "profile": catalogue.profiles, ELIGIBLE: catalogue.eligible, "trend": trend}
-    profiles = [trained.space.user_profiles, trained.space.item_profiles]
-    fields, values = trained.space.names()
     return {
-        "model/users": trained.users.to_rows(user_rows, StructType([StructField(*x) for x in kinds.items()])),
-        "model/items": pa.table(items),
+        "codes": codes_table(trained),
+        "model/users": user_table(scope, trained.members, columns, schema),
+        "model/items": item_table(scope.catalogue, trained.trend),
         "model/factors": factor_table(
-            trained.real.factors, trained.codes.factors, catalogue.ids, trained.space
+            trained.real.factors, trained.codes.factors, scope.catalogue.ids, space
         ),
-        "model/profiles": pa.concat_tables(
-            pa.table(
-                {
-                    "profile": x.rows,
-                    "field": fields.take(x.columns),
-                    "value": values.take(x.columns),
-                    "x": x.values,
-                }
-            )
-            for x in profiles
-        ),
+        "model/user_profiles": pa.table(list(csr_lists(space.user_profiles)), ["features", "x"]),
+        "model/item_profiles": pa.table(list(csr_lists(space.item_profiles)), ["features", "x"]),
     }
 
 
-def summary(trained: Trained) -> dict[str, Any]:
-    objective = trained.codes.objective
+def summary(trained: Trained, settings: Settings) -> dict[str, Any]:
+    codes, real, space = trained.codes, trained.real, trained.space
     return {
-        "intercept": trained.codes.factors.intercept,
-        **{name: getattr(objective, name) for name in ("scale", "confidence", "penalty", "balance")},
-        "contexts": trained.space.contexts,
-        "ratings": None if objective.ranking else list(trained.ratings),
-        "warm_start": trained.warm_start,
-        "choice": trained.choice._asdict(),
-        "chosen_on": trained.chosen_on,
-        "real_intercept": trained.real.factors.intercept,
-        "rounds": [report._asdict() for report in trained.rounds],
+        **description("dfm", trained.scope, settings),
+        "intercept": codes.factors.intercept,
+        **{name: getattr(codes.objective, name) for name in ("scale", "confidence", "penalty", "balance")},
+        "real_intercept": real.factors.intercept,
+        "ridge": real.objective.ridge,
+        "fields": list(space.fields),
+        "contexts": space.contexts,
+        "ratings": None if codes.objective.ranking else list(trained.ratings),
+        **trained.report,
     }
+
+
+def restored(saved: Saved) -> Trained:
+    manifest, count, table = saved.run.manifest, len(saved.items), saved.run._on_driver("model/factors")
+    numbers = {name: manifest[name] for name in ("scale", "confidence", "penalty", "balance")}
+    objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
+    codes, real = (
+        Factors(as_matrix(table[column])[:count], as_matrix(table[column])[count:], manifest[intercept])
+        for column, intercept in (("code", "intercept"), ("real", "real_intercept"))
+    )
+
+    low, high = manifest["ratings"] or (0, 0)
+
+    def members(rows: pa.Table) -> Members:
+        return Members(audience_in(rows, count), *(as_matrix(rows[x]) for x in ("session", "code", "real")))
+
+    return Trained(
+        scope=saved.scope,
+        space=_space(saved, table[count:]),
+        ratings=(low, high),
+        codes=Parameters(objective, codes),
+        real=Parameters(objective.relaxed(manifest["ridge"]), real),
+        members=saved.users.map(members).pin("users to serve"),
+        trend=np.array(saved.items["trend"]),
+        report={},
+    )
+
+
+def _space(saved: Saved, shared: pa.Table) -> FeatureSpace:
+    fields, values = saved.run.manifest["fields"], shared["value"]
+    by_field = {name: values.filter(pc.equal(shared["field"], name)).combine_chunks() for name in fields}
+    users, items = (saved.run._on_driver(f"model/{side}_profiles") for side in (USER, ITEM))
+    profiles = [as_csr(table["features"], table["x"], len(shared)) for table in (users, items)]
+    return FeatureSpace(by_field, profiles[0], profiles[1], saved.run.manifest["contexts"])
 
 
 def _code_rows(fields: str | pa.Array, values: pa.Array, factors: np.ndarray) -> list[pa.RecordBatch]:
@@ -100,7 +112,3 @@ def _code_rows(fields: str | pa.Array, values: pa.Array, factors: np.ndarray) ->
         "code": codes.cast(pa.binary()),
     }
     return pa.table(columns).filter(factors[:, 0] != 0).to_batches(_ROWS_PER_BATCH)
-
-
-def _lists(starts: np.ndarray, values: pa.Array) -> pa.Array:
-    return pa.ListArray.from_arrays(starts.astype(np.int32), values)

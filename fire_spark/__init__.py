@@ -2,5 +2,5 @@
 
 from recs_core.exports import on_demand
 
-__all__ = ["FireModel", "fit"]
-__getattr__ = on_demand(__name__, FireModel="model", fit="model")
+__all__ = ["FireModel", "fit", "load"]
+__getattr__ = on_demand(__name__, FireModel="model", fit="model", load="model")

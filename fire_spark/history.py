@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fire_spark.kernels.matrix import MatrixBlock, decayed_matrix, normalised
+from fire_spark.kernels.matrix import heaviest, normalised, only
 from fire_spark.kernels.products import cut_product
 from fire_spark.kernels.subspace import gram_times, leading_directions
 from recs_core import limits
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels import sparse
+from recs_core.kernels.blocks import decayed_matrix
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import Settings
 from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
@@ -21,7 +22,7 @@ _OVERSAMPLING = 32
 
 @dataclass(frozen=True)
 class Interactions:
-    blocks: Packed[MatrixBlock]
+    blocks: Packed[Csr]
     degrees: np.ndarray  # D_I
     users: np.ndarray  # How many each item has.
     reach: np.ndarray  # Per item, the entries of all its users: the work of summing its row of G.
@@ -29,11 +30,12 @@ class Interactions:
 
 def interactions(data: Dataset, settings: Settings) -> Interactions:
     period, fire, repeats = data.period, settings.fire, settings.events.repeats
-    blocks = data.blocks.map(lambda block: decayed_matrix(block, period, fire, repeats)).pin("W by user")
+    decay, most = (fire.half_life_days, fire.decay), fire.max_user_items or len(data.catalogue)
+    blocks = data.blocks.map(lambda block: decayed_matrix(block, period, repeats, *decay)).pin("W by user")
 
-    def item_totals(block: MatrixBlock) -> np.ndarray:
-        weights = block.weights
-        per_entry = (weights.values, np.ones(len(weights.values)), np.diff(weights.starts)[weights.rows])
+    def item_totals(weights: Csr) -> np.ndarray:
+        sizes = np.diff(weights.starts)
+        per_entry = (weights.values, np.ones(len(weights.values)), np.repeat(sizes.clip(max=most), sizes))
         return np.stack(
             [np.bincount(weights.columns, x, weights.width) for x in per_entry], axis=1, dtype=float
         )
@@ -42,7 +44,7 @@ def interactions(data: Dataset, settings: Settings) -> Interactions:
     return Interactions(blocks, degrees, users, reach)
 
 
-def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
+def cooccurrence_graph(matrix: Interactions, neighbours: int, max_user_items: int) -> Csr:
     """G = NᵀN, each row cut to its largest entries.
 
     A user's row goes once to every block of items that it touches. With items {0, 1} and {2, 3} as blocks,
@@ -56,8 +58,8 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int) -> Csr:
     ranges = sparse.even_ranges(work, part_count(matrix.blocks.spark, load.sum(), 1))
     degrees = matrix.blocks.ship(matrix.degrees)
 
-    def to_item_blocks(block: MatrixBlock) -> Iterator[tuple[int, Csr]]:
-        rows = normalised(block.weights, degrees.open())
+    def to_item_blocks(weights: Csr) -> Iterator[tuple[int, Csr]]:
+        rows = only(normalised(weights, degrees.open()), heaviest(weights, max_user_items))
         owners = rows.rows
         for part, items in enumerate(ranges):
             touches = np.zeros(rows.height, bool)
@@ -92,8 +94,8 @@ def singular_vectors(
 def _gram_times(matrix: Interactions, basis: np.ndarray) -> np.ndarray:
     shipped = matrix.blocks.ship((matrix.degrees, basis))
 
-    def partial(block: MatrixBlock) -> np.ndarray:
+    def partial(weights: Csr) -> np.ndarray:
         degrees, vectors = shipped.open()
-        return gram_times(normalised(block.weights, degrees), vectors)
+        return gram_times(normalised(weights, degrees), vectors)
 
     return matrix.blocks.map(partial).sum(basis.shape, basis.itemsize)

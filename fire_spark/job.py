@@ -4,22 +4,29 @@ from collections.abc import Sequence
 
 from pyspark.sql import SparkSession
 
-from fire_spark.model import build
+from fire_spark import stored
+from fire_spark.fitting import build
 from recs_core.cli import run_job
 from recs_core.period_job import period_job
 from recs_core.periods import Period
 from recs_core.settings import Settings
+from recs_core.stores.saved import Tables, description
 
 
 def fire_period(spark: SparkSession, settings: Settings, period: Period | None) -> None:
     with period_job(spark, "fire", settings, period) as job:
-        model = build(job.data, settings, job.steps, job.earlier)
-        job.publish(model._tables(), model._summary)
-        model._release()
+        fitted = build(job.data, settings, job.steps, job.earlier)
+        serving = fitted.serving
+        tables: Tables = {
+            "recommendations": serving.lists(),
+            "similar_items": serving.similar_items(),
+            "fallback": serving.fallback(),
+            **fitted.kept,
+            **(stored.model_tables(fitted) if settings.output.save_model else {}),
+        }
+        job.publish(tables, description("fire", serving.scope, settings) | fitted.summary)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    description = (
-        "Publish FIRE's recommendations, similar items and fallback list for one period, as Parquet."
-    )
-    run_job("fire-period", description, fire_period, arguments, model="fire")
+    purpose = "Publish FIRE's recommendations, similar items and fallback list for one period, as Parquet."
+    run_job("fire-period", purpose, fire_period, arguments, model="fire")

@@ -1,13 +1,13 @@
 """The steps that make the side filters, and that bring each user block its neighbours' histories."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import SparkSession
 
-from fire_spark.kernels.matrix import MatrixBlock
-from fire_spark.kernels.scoring import Neighbourhood, no_neighbours
+from fire_spark.kernels.signals import Neighbourhood, no_neighbours
 from fire_spark.kernels.similarity import (
     Known,
     SideFilter,
@@ -18,6 +18,7 @@ from fire_spark.kernels.similarity import (
 )
 from recs_core import limits
 from recs_core.kernels import sparse
+from recs_core.kernels.audience import Histories
 from recs_core.kernels.profiles import Profiles
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import UserSide
@@ -81,9 +82,7 @@ class _Offer(NamedTuple):
     wanted: np.ndarray
 
 
-def with_neighbours(
-    blocks: Packed[MatrixBlock], side: SideFilter
-) -> Packed[tuple[MatrixBlock, Neighbourhood]]:
+def with_neighbours(blocks: Packed[Histories], side: SideFilter) -> Packed[tuple[Histories, Neighbourhood]]:
     """Each block with what its P1 needs. P1 itself is never stored: it could be users × items.
 
     Blocks sum W within profiles and send the sums to each profile's keeper, with a list of the profiles that
@@ -93,18 +92,22 @@ def with_neighbours(
     if not len(side.between.values):
         return blocks.map(
             lambda block: (
-                MatrixBlock(block.users, np.full_like(block.profiles, -1), block.weights),
+                _without_profiles(block),
                 no_neighbours(identity, block.weights.width),
             )
         )
     between, ranges = blocks.ship(side.between), sparse.even_ranges(np.ones(count), blocks.parts)
 
-    def needed(block: MatrixBlock) -> np.ndarray:
-        return np.unique(between.open().take(np.unique(block.profiles[block.profiles >= 0])).columns)
+    def needed(block: Histories) -> np.ndarray:
+        return np.unique(
+            between.open().take(np.unique(block.audience.profiles[block.audience.profiles >= 0])).columns
+        )
 
-    def offers(numbered: tuple[int, MatrixBlock]) -> Iterator[tuple[int, _Offer]]:
+    def offers(numbered: tuple[int, Histories]) -> Iterator[tuple[int, _Offer]]:
         number, block = numbered
-        sums = sparse.from_scipy(sparse.one_hot(block.profiles, count).scipy().T @ block.weights.scipy())
+        sums = sparse.from_scipy(
+            sparse.one_hot(block.audience.profiles, count).scipy().T @ block.weights.scipy()
+        )
         held, wanted = np.flatnonzero(np.diff(sums.starts)), needed(block)
         for keeper, kept in enumerate(ranges):
             mine, asked = (x[(x >= kept.start) & (x < kept.stop)] for x in (held, wanted))
@@ -115,13 +118,18 @@ def with_neighbours(
         sums = sparse.from_scipy(owners.scipy().T @ sparse.stack(offer.sums for offer in received).scipy())
         return [(offer.block, sums.take(offer.wanted)) for offer in received]
 
-    def assemble(delivered: tuple[MatrixBlock, list[Csr]]) -> tuple[MatrixBlock, Neighbourhood]:
+    def assemble(delivered: tuple[Histories, list[Csr]]) -> tuple[Histories, Neighbourhood]:
         block, pieces = delivered
         sums, lengths = sparse.stack(pieces), np.zeros(count, np.int64)
         lengths[needed(block)] = np.diff(sums.starts)
-        by_profile = block.take(np.argsort(block.profiles, kind="stable"))
-        return by_profile, Neighbourhood(
-            identity, between.open(), sums._replace(starts=sparse.offsets(lengths))
-        )
+        own = np.where(np.isin(np.arange(count), block.audience.profiles), np.arange(count), -1)
+        near = between.open().take_or_empty(own)
+        return block, Neighbourhood(identity, near, sums._replace(starts=sparse.offsets(lengths)))
 
     return blocks.with_messages(blocks.numbered().route(len(ranges), offers).map(answers)).map(assemble)
+
+
+def _without_profiles(block: Histories) -> Histories:
+    return replace(
+        block, audience=replace(block.audience, profiles=np.full_like(block.audience.profiles, -1))
+    )

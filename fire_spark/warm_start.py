@@ -8,7 +8,7 @@ import pyarrow as pa
 from fire_spark.kernels.similarity import Known
 from recs_core.columns import FINGERPRINT, ITEM
 from recs_core.kernels import sparse
-from recs_core.kernels.arrow import as_lists, as_matrix, flatten, positions
+from recs_core.kernels.arrow import as_lists, as_matrix, csr_lists, flatten, positions
 from recs_core.kernels.profiles import Profiles
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import Settings
@@ -42,14 +42,8 @@ def earlier_basis(run: Run | None, ids: pa.Array, rank: int) -> np.ndarray | Non
 
 def similarity_table(profiles: Profiles, similar: Csr) -> pa.Table:
     first = np.unique(profiles.index.profiles, return_index=True)[1]
-    return pa.table(
-        {
-            FINGERPRINT: profiles.index.fingerprints.take(first),
-            "members": profiles.members,
-            "neighbours": pa.LargeListArray.from_arrays(similar.starts, similar.columns),
-            "cosines": pa.LargeListArray.from_arrays(similar.starts, similar.values),
-        }
-    )
+    columns = [profiles.index.fingerprints.take(first), profiles.members, *csr_lists(similar)]
+    return pa.table(columns, [FINGERPRINT, "members", "neighbours", "cosines"])
 
 
 def earlier_similarities(run: Run | None, side: str, profiles: Profiles, settings: Settings) -> Reuse:

@@ -12,6 +12,9 @@ CONTEXT = "context"  # In the events, followed by a number.
 ID = "id"
 LABEL = "label"
 ELIGIBLE = "eligible"
+MARKET = "market"
+CATEGORY = "category"
+BASKET = "basket"
 FINGERPRINT = "fingerprint"  # A hash of a row's features.
 MEMBERS = "members"
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from recs_core.columns import REASON, ROW, TABLE
 from recs_core.console import Steps, log
@@ -19,17 +19,16 @@ from recs_core.settings import Settings
 from recs_core.stores.guard import guard
 from recs_core.stores.publishing import Publisher, publisher
 from recs_core.stores.runs import Run
+from recs_core.stores.saved import Tables
 from recs_core.stores.view import check_view, point_view
 from recs_core.summary import show_run
 
-Tables = dict[str, DataFrame | pa.Table]
 _NO_REJECTS = pa.schema([(name, pa.string()) for name in (TABLE, REASON, ROW)]).empty_table()
 
 
 @dataclass(frozen=True)
 class PeriodJob:
     data: Dataset
-    settings: Settings
     steps: Steps
     earlier: Run | None  # What a warm start may begin from.
     _publisher: Publisher
@@ -49,7 +48,6 @@ class PeriodJob:
                 rejected=data.rejected_counts,
                 guard=data.sizes,
                 seconds=self.steps.seconds,
-                settings=self.settings.as_json(),
             )
         if summary["warm_start"]:
             log.info(f"\nStarted warm from the run {summary['warm_start']}")
@@ -68,7 +66,7 @@ def period_job(
         held.callback(data.release)
         previous, earlier = runs.predecessors(data.period)
         guard(data.sizes, previous, settings.guard)
-        yield PeriodJob(data, settings, steps, earlier if getattr(settings, model).warm_start else None, runs)
+        yield PeriodJob(data, steps, earlier if getattr(settings, model).warm_start else None, runs)
         if history:
             history.tidy(data.period)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from recs_core.console import Steps
-from recs_core.kernels.shop import Shop, event_table, item_table, user_table
+from recs_core.kernels.shop import Shop, blocked_table, event_table, item_table, user_table
 from recs_core.kernels.sparse import chunks
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
@@ -57,9 +57,10 @@ def write_shop(folder: Location, shop: Shop) -> None:
     )
     events = groups.to_rows(
         lambda some: event_table(shop, some).to_batches(),
-        "user long, item long, time timestamp, device string",
+        "user long, item long, time timestamp, device string, kind string",
     )
     (folder / "items").write_table(item_table(shop))
+    (folder / "blocked").write_table(blocked_table(shop))
     users.write.parquet((folder / "users").uri, mode="overwrite")
     events.write.parquet((folder / "events").uri, mode="overwrite")
 

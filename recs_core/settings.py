@@ -80,6 +80,7 @@ class EntitySettings(Source):
     numeric: list[str] = []
     text: list[str] = []
     vector: list[str] = []
+    market: str | None = None
 
     @property
     def features(self) -> list[str]:
@@ -99,6 +100,7 @@ class UserSettings(EntitySettings):
 class ItemSettings(EntitySettings):
     id: str = "item"
     eligible: str | None = None
+    category: str | None = None
 
 
 class PeriodSettings(Section):
@@ -119,8 +121,22 @@ class OutputSettings(Section):
     path: str = Field("out", min_length=1)
     top_n: int = Field(20, ge=1, le=10_000)
     exclude_seen: bool = True
+    exclude_seen_days: Days | None = None
+    exclude: PathOrSource | None = None
+    max_per_category: int | None = Field(None, ge=1, le=10_000)
+    active_days: Days | None = None
+    new_item_slots: int = Field(0, ge=0, le=10_000)
     keep_runs: int = Field(3, ge=1)
     table: str | None = None
+    save_model: bool = False
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.exclude_seen_days and not self.exclude_seen:
+            raise ValueError("exclude_seen_days needs exclude_seen = true; remove one of the two")
+        if self.new_item_slots > self.top_n:
+            raise ValueError("new_item_slots cannot be more than top_n")
+        return self
 
     @field_validator("table")
     @classmethod
@@ -158,7 +174,9 @@ class FireSettings(Section):
     svd_passes: int = Field(3, ge=1)
     neighbours: Neighbours = 300
     low_pass: Weight = 0.3
+    max_user_items: int = Field(5000, ge=0)
     history_weight: Weight = 1.0
+    repeat_weight: Weight = 0.0
     trend_weight: Weight = 0.2
     trend_power: float = Field(0.25, ge=0, le=10)
     trend_half_life_days: Days = 7
@@ -186,7 +204,7 @@ class DfmSettings(Section):
 
 
 class EvaluationSettings(Section):
-    models: list[Literal["fire", "dfm", "trending", "popular", "als", "bias"]] = [
+    models: list[Literal["fire", "dfm", "trending", "popular", "repeats", "als", "bias"]] = [
         "fire",
         "dfm",
         "trending",
@@ -232,9 +250,28 @@ class Settings(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
 
     @property
+    def allows_repeats(self) -> bool:
+        """Whether a list can hold an item that its user has had."""
+        return not self.output.exclude_seen or bool(self.output.exclude_seen_days or self.events.seen)
+
+    @property
     def uses_catalog(self) -> bool:
-        sources = [self.events, self.events.forget, self.users, self.items, self.output, self.dfm.requests]
-        return any(x and x.table for x in (*sources, self.evaluation.test, self.evaluation.recommendations))
+        events, output, evaluation = self.events, self.output, self.evaluation
+        named = [events, events.forget, self.users, self.items, output, output.exclude, self.dfm.requests]
+        return any(x and x.table for x in (*named, evaluation.test, evaluation.recommendations))
+
+    @model_validator(mode="after")
+    def _rules_have_what_they_need(self) -> Self:
+        output, users, items = self.output, self.users or UserSettings(), self.items or ItemSettings()
+        if bool(users.market) != bool(items.market):
+            raise ValueError("set market in both [users] and [items], or in neither")
+        if bool(output.max_per_category) != bool(items.category):
+            raise ValueError("set both output.max_per_category and items.category, or neither")
+        if (output.exclude_seen_days or output.active_days) and not self.events.time:
+            raise ValueError("output.exclude_seen_days and output.active_days need events.time")
+        if output.new_item_slots and not items.features:
+            raise ValueError("output.new_item_slots needs features in [items], to match new items with users")
+        return self
 
     @model_validator(mode="after")
     def _history_can_tell_events_apart(self) -> Self:

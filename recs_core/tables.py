@@ -2,42 +2,52 @@
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, FloatType, IntegerType, StructField, StructType
 
-from recs_core.columns import ITEM, RANK, SCORE, USER
-from recs_core.inputs.dataset import Dataset
+from recs_core.columns import ITEM, MARKET, RANK, SCORE, USER
+from recs_core.inputs.scope import Scope
+from recs_core.kernels.lists import blank_lists, list_rows
+from recs_core.kernels.markets import market_bits
+from recs_core.kernels.rules import Rules, select, visitors
 from recs_core.kernels.sparse import even_ranges
-from recs_core.kernels.top import Candidates, top
 from recs_core.spark.packed import Packed, part_count
 
 _ITEMS_PER_TASK = 50_000
 
 
+def schema_of(columns: dict[str, DataType]) -> StructType:
+    return StructType([StructField(name, kind) for name, kind in columns.items()])
+
+
 def list_schema(keys: dict[str, DataType], **details: DataType) -> StructType:
-    columns = {**keys, RANK: IntegerType(), SCORE: FloatType(), **details}
-    return StructType([StructField(name, kind) for name, kind in columns.items()])
+    return schema_of({**keys, RANK: IntegerType(), SCORE: FloatType(), **details})
 
 
-def pair_schema(data: Dataset) -> StructType:
-    columns = {USER: data.user_type, ITEM: data.item_type, SCORE: FloatType()}
-    return StructType([StructField(name, kind) for name, kind in columns.items()])
+def pair_schema(scope: Scope) -> StructType:
+    return schema_of({USER: scope.user_type, ITEM: scope.item_type, SCORE: FloatType()})
 
 
-def item_ranges(data: Dataset) -> Packed[slice]:
-    count = len(data.catalogue)
-    return Packed.of_tasks(
-        data.spark, even_ranges(np.ones(count), part_count(data.spark, count, _ITEMS_PER_TASK))
-    )
+def item_ranges(scope: Scope) -> Packed[slice]:
+    count = len(scope.catalogue)
+    ranges = even_ranges(np.ones(count), part_count(scope.spark, count, _ITEMS_PER_TASK))
+    return Packed.of_tasks(scope.spark, ranges)
 
 
-def single_list(ids: pa.Array, scores: np.ndarray, candidates: Candidates, top_n: int) -> pa.Table:
-    best = top(scores, candidates, top_n)
-    ranks = np.arange(1, len(best) + 1, dtype=np.int32)
-    return pa.table({ITEM: ids.take(best), RANK: ranks, SCORE: scores[best].astype(np.float32)})
+def fallback_table(scope: Scope, scores: np.ndarray, rules: Rules, top_n: int) -> pa.Table:
+    """With markets, a list for each, after the one for a visitor whose market is not known."""
+    names = pa.array([None, *scope.markets.to_pylist()], pa.string())
+    alone = pa.chunked_array([[[], *([name] for name in names[1:].to_pylist())]], pa.list_(pa.string()))
+    access, scores = visitors(market_bits(alone, scope.markets), rules), np.array(scores, np.float32)
+    best = blank_lists(len(names), rules.longest(top_n))
+    for row, places in enumerate(best):
+        select(scores, rules, access, row, places)
+    rows = list_rows((MARKET, ITEM), names, best, scope.catalogue.ids, score=scores[best])
+    return pa.table(rows).select([ITEM, RANK, SCORE, *[MARKET] * bool(len(scope.markets))])
 
 
-def single_list_frame(spark: SparkSession, table: pa.Table, item_type: DataType) -> DataFrame:
-    return Packed.of_tasks(spark, [table]).to_rows(
-        lambda rows: rows.to_batches(), list_schema({ITEM: item_type})
-    )
+def as_frame(scope: Scope, table: pa.Table) -> DataFrame:
+    """Of a small table that the driver holds."""
+    schema = from_arrow_schema(table.schema)
+    return Packed.of_tasks(scope.spark, [table]).to_rows(lambda rows: rows.to_batches(), schema)

@@ -1,6 +1,6 @@
-"""The rivals: popular, trending, biases and MLlib's ALS. They are served under our models' rules."""
+"""The rivals: popular, trending, repeats, biases and MLlib's ALS. They are served under our models' rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,27 +14,40 @@ from pyspark.sql import functions as F
 from recs_core.columns import ITEM, SCORE, USER
 from recs_core.errors import InputError, choices, first_line
 from recs_core.kernels import sparse
-from recs_core.kernels.arrow import flatten, positions
-from recs_core.kernels.blocks import EventBlock, pair_weights
+from recs_core.kernels.arrow import as_matrix, flatten, positions
+from recs_core.kernels.audience import Histories, audience_of
+from recs_core.kernels.blocks import EventBlock, decayed_matrix, pair_weights
 from recs_core.kernels.lists import blank_lists, list_rows
-from recs_core.kernels.top import Candidates, by_priority, select_rows
+from recs_core.kernels.rules import Rules, select_rows
 from recs_core.settings import FireSettings, Settings
 from recs_core.spark.gateway import parallelism, pin, to_arrow
+from recs_core.spark.packed import Packed
 from recs_core.spark.shipping import Shipped
 from recs_core.tables import list_schema, pair_schema
 from recs_core.trend import trend
 from recs_eval.exam import Exam, user_numbers
 
 _BIAS_PASSES, _BIAS_PENALTY = 8, 3.0
+_REPEATS_HALF_LIFE_DAYS = 60
 _ALS_COLUMNS = {"userCol": "number", "itemCol": "position", "ratingCol": "value"}
 
 
 @dataclass(frozen=True)
 class _Items:
     ids: pa.Array
-    candidates: Candidates
+    rules: Rules
     scores: np.ndarray  # For a user without a vector.
     vectors: np.ndarray
+    own_first: bool  # Whether a user's own items go before all others.
+
+    def score(self, block: Histories, vectors: pa.ChunkedArray) -> np.ndarray:
+        scores, own = np.tile(self.scores, (len(vectors), 1)), block.weights
+        if (present := pc.is_valid(vectors).to_numpy()).any():
+            scores[present] = as_matrix(vectors.drop_null()) @ self.vectors.T
+        if self.own_first:  # The others' scores are at most zero.
+            is_own = own.values > 0
+            scores[own.rows[is_own], own.columns[is_own]] = own.values[is_own]
+        return scores
 
 
 @dataclass(frozen=True)
@@ -45,47 +58,51 @@ class Baseline:
     items: Shipped[_Items]
 
     def lists(self) -> DataFrame:
-        shipped, output, data = self.items, self.settings.output, self.exam.data
+        shipped, top_n, scope = self.items, self.settings.output.top_n, self.exam.data.scope
 
-        def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def rows(task: tuple[Histories, pa.Table]) -> Iterator[pa.RecordBatch]:
             items = shipped.open()
-            for batch in batches:
-                for some in sparse.chunks(len(batch), (1 << 23) // len(items.ids)):
-                    users = pa.Table.from_batches([batch[some]])
-                    has_vector, vectors = _vectors(users, items)
-                    scores = np.tile(items.scores, (len(users), 1))
-                    scores[has_vector] = vectors[has_vector] @ items.vectors.T
-                    owners, columns = flatten(users["seen"])
-                    seen = sparse.from_entries(owners, columns.to_numpy(), 1, scores.shape)
-                    best = blank_lists(len(users), min(output.top_n, len(items.ids)))
-                    select_rows(
-                        scores,
-                        items.candidates,
-                        seen if output.exclude_seen else sparse.empty(*scores.shape),
-                        best,
-                    )
-                    cells = np.take_along_axis(scores, best, axis=1)
-                    yield list_rows((USER, ITEM), batch[USER][some], best, items.ids, score=cells)
+            for _, block, scores in _scored(*task, items):
+                best = blank_lists(len(scores), items.rules.longest(top_n))
+                select_rows(scores, items.rules, block.audience.access, best)
+                cells = np.take_along_axis(scores, best, axis=1)
+                yield list_rows((USER, ITEM), block.audience.users, best, items.ids, score=cells)
 
-        return self.users.mapInArrow(rows, list_schema({USER: data.user_type, ITEM: data.item_type}))
+        schema = list_schema({USER: scope.user_type, ITEM: scope.item_type})
+        return self._with_histories(self.users.select(USER, "vector")).to_rows(rows, schema)
 
     def scores(self) -> DataFrame:
         shipped = self.items
 
-        def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def rows(task: tuple[Histories, pa.Table]) -> Iterator[pa.RecordBatch]:
             items = shipped.open()
-            for batch in batches:
-                has_vector, vectors = _vectors(pa.Table.from_batches([batch]), items)
-                places = positions(batch[ITEM], items.ids)
-                scores = np.where(
-                    has_vector, np.einsum("ij,ij->i", vectors, items.vectors[places]), items.scores[places]
-                )
-                yield pa.record_batch(
-                    [batch[USER], batch[ITEM], pa.array(scores * (places >= 0))], [USER, ITEM, SCORE]
-                )
+            for asked, _, scores in _scored(*task, items):
+                owners, wanted = flatten(asked[ITEM])
+                places = positions(wanted, items.ids)
+                columns = [asked[USER].take(owners), wanted, scores[owners, places] * (places >= 0)]
+                yield from pa.table(columns, [USER, ITEM, SCORE]).to_batches()
 
-        pairs = self.exam.pairs.join(self.users.select(USER, "vector"), USER, "inner")
-        return pairs.mapInArrow(rows, pair_schema(self.exam.data))
+        pairs = self.exam.pairs.groupBy(USER).agg(F.collect_list(ITEM).alias(ITEM))
+        asked = self.users.select(USER, "vector").join(pairs, USER, "inner")
+        return self._with_histories(asked).to_rows(rows, pair_schema(self.exam.data.scope))
+
+    def _with_histories(self, asked: DataFrame) -> Packed[tuple[Histories, pa.Table]]:
+        data, output = self.exam.data, self.settings.output
+        period, now = data.period, data.latest
+        blocks = data.blocks.map(
+            lambda block: Histories(
+                audience_of(block, output, now), decayed_matrix(block, period, "sum", _REPEATS_HALF_LIFE_DAYS)
+            )
+        )
+        return blocks.with_rows(asked, USER, data.scope.nobody)
+
+
+def _scored(
+    block: Histories, asked: pa.Table, items: _Items
+) -> Iterator[tuple[pa.Table, Histories, np.ndarray]]:
+    for rows in sparse.chunks(len(asked), (1 << 23) // len(items.ids)):
+        some = block.of(asked[USER][rows].combine_chunks())
+        yield asked[rows], some, items.score(some, asked["vector"][rows])
 
 
 def popular(exam: Exam, settings: Settings) -> Baseline:
@@ -96,6 +113,13 @@ def popular(exam: Exam, settings: Settings) -> Baseline:
 def trending(exam: Exam, settings: Settings) -> Baseline:
     """At the default half-life, so that tuning FIRE does not move its rival."""
     return _baseline(exam, settings, trend(exam.data, FireSettings().trend_half_life_days))
+
+
+def repeats(exam: Exam, settings: Settings) -> Baseline:
+    """What the user has had most, lately, and then the trending items."""
+    return _baseline(
+        exam, settings, trend(exam.data, FireSettings().trend_half_life_days) - 1, own_first=True
+    )
 
 
 def bias(exam: Exam, settings: Settings) -> Baseline:
@@ -124,11 +148,11 @@ def bias(exam: Exam, settings: Settings) -> Baseline:
 def als(exam: Exam, settings: Settings) -> Baseline:
     """On the same pairs' weights as our models, without decay. New users get the popular items."""
     data, estimator, parts = exam.data, als_estimator(settings), exam.data.blocks.parts
-    repeats = settings.events.repeats if estimator.getImplicitPrefs() else None
+    merging = settings.events.repeats if estimator.getImplicitPrefs() else "latest"
 
     def ratings(numbered: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
         block, shape = numbered[1], (len(numbered[1].users), numbered[1].catalogue_size)
-        pairs = pair_weights(block.owners, block.items, block.weights, repeats or "latest", shape)
+        pairs = pair_weights(block.owners, block.items, block.weights, merging, shape)
         columns = [user_numbers(*numbered, parts)[pairs.rows], pairs.columns, pairs.values]
         return pa.table(columns, list(_ALS_COLUMNS.values())).to_batches(65_536)
 
@@ -138,7 +162,7 @@ def als(exam: Exam, settings: Settings) -> Baseline:
     fitted = estimator.fit(rows)
     release()
     found, vectors = to_arrow(fitted.itemFactors), np.zeros((len(data.catalogue), fitted.rank), np.float32)
-    vectors[found["id"].to_numpy()] = flatten(found["features"])[1].to_numpy().reshape(-1, fitted.rank)
+    vectors[found["id"].to_numpy()] = as_matrix(found["features"])
     users = exam.users.join(fitted.userFactors.toDF("number", "vector"), "number", "left")
     return _baseline(exam, settings, exam.popularity, users, vectors)
 
@@ -171,18 +195,11 @@ def _baseline(
     scores: np.ndarray,
     users: DataFrame | None = None,
     vectors: np.ndarray | None = None,
+    own_first: bool = False,
 ) -> Baseline:
     catalogue = exam.data.catalogue
     users = exam.users.withColumn("vector", F.lit(None).cast("array<float>")) if users is None else users
     vectors = np.zeros((len(scores), 0), np.float32) if vectors is None else vectors
-    items = _Items(
-        catalogue.ids, by_priority(catalogue.eligible, exam.popularity), scores.astype(np.float32), vectors
-    )
+    rules = catalogue.rules(exam.popularity, settings.output)
+    items = _Items(catalogue.ids, rules, scores.astype(np.float32), vectors, own_first)
     return Baseline(exam, settings, users, exam.data.blocks.ship(items))
-
-
-def _vectors(users: pa.Table, items: _Items) -> tuple[np.ndarray, np.ndarray]:
-    present = pc.is_valid(users["vector"]).to_numpy()
-    vectors = np.zeros((len(users), items.vectors.shape[1]), np.float32)
-    vectors[present] = flatten(users["vector"])[1].to_numpy().reshape(present.sum(), vectors.shape[1])
-    return present, vectors

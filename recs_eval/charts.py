@@ -14,13 +14,13 @@ TITLES = {
     "dfm": "DFM",
     "trending": "Trending items",
     "popular": "Popular items",
+    "repeats": "Own repeats",
     "als": "MLlib’s ALS",
     "bias": "Biases alone",
     "present": "Your present system",
 }
-COLOURS = dict(
-    zip(TITLES, ["#d1495b", "#2e6f95", "#b07d12", "#6b7280", "#3f7d4e", "#7a5195", "#111827"], strict=True)
-)
+_PALETTE = ["#d1495b", "#2e6f95", "#b07d12", "#6b7280", "#0f8b8d", "#3f7d4e", "#7a5195", "#111827"]
+COLOURS = dict(zip(TITLES, _PALETTE, strict=True))
 
 
 def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None]], metric: str) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from dfm_spark import model as dfm
+from dfm_spark.fitting import train
 from dfm_spark.requests import check_settings
-from fire_spark import model as fire
+from dfm_spark.serving import serving_of
+from fire_spark.fitting import blended, build
 from fire_spark.serving import Serving
 from recs_core.columns import ITEM, RANK, SCORE, USER
 from recs_core.console import Steps
@@ -45,30 +46,28 @@ def check(models: list[str], settings: Settings) -> None:
         check_settings(settings)
     if "als" in models:
         baselines.als_estimator(settings)
+    if "repeats" in models and not settings.allows_repeats:
+        raise InputError("The model 'repeats' needs output.exclude_seen = false, or exclude_seen_days.")
     if ("bias" in models or evaluation.candidates == "rated") and not settings.events.weight:
         raise InputError("The model 'bias' and candidates = 'rated' need events.weight, the ratings' column.")
 
 
 def fit(name: str, exam: Exam, settings: Settings, steps: Steps) -> Contender:
-    output = settings.output.model_copy(update={"top_n": max(settings.evaluation.k)})
+    """Slots are a list's last places, so with them the list keeps its length if that is enough."""
+    top_n = max(*settings.evaluation.k, settings.output.top_n if settings.output.new_item_slots else 0)
+    output = settings.output.model_copy(update={"top_n": top_n})
     settings = settings.model_copy(update={"output": output})
     if name == "fire":
-        model = fire.build(exam.data, settings, steps)
-        serving = model._serving.only(exam.users.select(USER))
+        serving = build(exam.data, settings, steps).serving.only(exam.users.select(USER))
         serving = replace(serving, blocks=serving.blocks.pin("W of the test users"))
-
-        def release() -> None:
-            serving.blocks.release()
-            model._release()
-
-        return replace(_of_fire(serving, exam), release=release)
+        return replace(_of_fire(serving, exam), release=serving.blocks.release)
     if name == "dfm":
-        machine = dfm.build(exam.data, settings, steps)
+        machine = serving_of(train(exam.data, settings, steps), settings)
         return Contender(
-            lists=lambda: machine.recommendations(exam.users.select(USER)),
-            scores=lambda: machine.score(exam.pairs),
-            release=machine._release,
-            rounds=machine._summary()["rounds"],
+            lists=lambda: machine.lists_for(exam.users.select(USER)),
+            scores=lambda: machine.scores(exam.pairs),
+            release=machine.trained.members.release,
+            rounds=machine.trained.report["rounds"],
         )
     if name == PRESENT:
         theirs = _present_lists(exam, settings)
@@ -85,6 +84,7 @@ def without_each_part(settings: Settings) -> Iterator[tuple[str, FireSettings]]:
         if table and table.features:
             key = f"{side}_side"
             changes[f"{side} features"] = {key: getattr(whole, key).model_copy(update={"weight": 0})}
+    changes["repeats"] = {"repeat_weight": 0}
     changes["trend"] = {"trend_weight": 0, "trend_power": 0}
     for part, change in changes.items():
         if (less := whole.model_copy(update=change)) != whole:
@@ -95,7 +95,7 @@ def _of_fire(serving: Serving, exam: Exam) -> Contender:
     return Contender(
         serving.lists,
         lambda: serving.scores(exam.pairs),
-        blended=lambda other: _of_fire(serving.blended(other), exam),
+        blended=lambda other: _of_fire(blended(serving, exam.data, other), exam),
     )
 
 
@@ -104,7 +104,7 @@ def _present_lists(exam: Exam, settings: Settings) -> DataFrame:
     section, source, data = "evaluation.recommendations", settings.evaluation.recommendations, exam.data
     assert source is not None
     table = open_table(data.spark, section, source, data.period)
-    table = with_ids(with_ids(table, USER, USER, data.user_type), ITEM, ITEM, data.item_type)
+    table = with_ids(with_ids(table, USER, USER, data.scope.user_type), ITEM, ITEM, data.scope.item_type)
     given = table.frame.select(USER, ITEM, table.column(RANK, RANK).alias(RANK)).withColumn(
         "place", try_cast(RANK, "double")
     )

@@ -12,8 +12,10 @@ from recs_core.columns import ITEM, TIME, USER, WEIGHT
 from recs_core.errors import InputError
 from recs_core.inputs.dataset import Dataset
 from recs_core.inputs.table import blaming_input
-from recs_core.kernels.blocks import EventBlock, pair_weights
-from recs_core.settings import Settings
+from recs_core.kernels.arrow import csr_lists
+from recs_core.kernels.audience import audience_of
+from recs_core.kernels.blocks import EventBlock, run_starts
+from recs_core.settings import OutputSettings, Settings
 from recs_core.spark import gateway
 from recs_core.spark.packed import Packed
 from recs_core.trend import trend
@@ -26,7 +28,7 @@ POPULAR_SHARE = 0.01  # Of the catalogue: its most popular items.
 class Exam:
     data: Dataset
     tested_on: str
-    users: DataFrame  # user, number (null if unknown), seen (catalogue positions)
+    users: DataFrame  # user, number (null if unknown), items (how many they had)
     truth: DataFrame  # segment, user, item, weight. A hit has a row for each of its segments.
     items: DataFrame  # item, position, is_popular, is_new
     popularity: np.ndarray
@@ -55,12 +57,13 @@ def prepare(fold: Fold, settings: Settings, most_users: int | None = None) -> Ex
     by_user = (
         tested.join(F.broadcast(items), ITEM, "left").groupBy(USER).agg(F.collect_list(choice).alias("hits"))
     )
-    by_user = by_user.join(_histories(data), USER, "left")
-    if settings.output.exclude_seen and not is_rated:
-        unseen = F.filter(
-            "hits", lambda hit: ~F.coalesce(F.array_contains("seen", hit["position"]), F.lit(False))
+    by_user = by_user.join(_histories(data, settings.output), USER, "left")
+    if not is_rated:
+        possible = F.filter(
+            "hits", lambda hit: ~F.coalesce(F.array_contains("hidden", hit["position"]), F.lit(False))
         )
-        by_user = by_user.withColumn("hits", unseen).where(F.size("hits") > 0)
+        by_user = by_user.withColumn("hits", possible).where(F.size("hits") > 0)
+    by_user = by_user.drop("hidden").fillna(0, "items")
     if most_users:
         by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(most_users)
     by_user, release = gateway.pin(by_user.repartition(data.blocks.parts, USER), "test users")
@@ -71,36 +74,33 @@ def prepare(fold: Fold, settings: Settings, most_users: int | None = None) -> Ex
                 "Check evaluation.min_weight, and output.exclude_seen if users only repeat themselves."
             )
 
-    kind = F.when(F.size("seen") > 0, "known_users").otherwise("new_users")
+    kind = F.when(F.col("items") > 0, "known_users").otherwise("new_users")
     segments = F.array_compact(F.array(F.lit("all"), "kind", F.when(F.col("hit.is_new"), "new_items")))
     truth = by_user.select(USER, kind.alias("kind"), F.explode("hits").alias("hit"))
     truth = truth.select(F.explode(segments).alias("segment"), USER, f"hit.{ITEM}", f"hit.{WEIGHT}")
     return Exam(
-        data, fold.tested_on, by_user.select(USER, "number", "seen"), truth, items, popularity, release
+        data, fold.tested_on, by_user.select(USER, "number", "items"), truth, items, popularity, release
     )
 
 
-def _histories(data: Dataset) -> DataFrame:
-    parts = data.blocks.parts
+def _histories(data: Dataset, output: OutputSettings) -> DataFrame:
+    parts, now = data.blocks.parts, data.latest
 
     def rows(numbered: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
-        block = numbered[1]
-        shape = (len(block.users), block.catalogue_size)
-        seen = pair_weights(block.owners, block.items, block.weights, "latest", shape)
-        lists = pa.ListArray.from_arrays(seen.starts.astype(np.int32), seen.columns)
-        return pa.table(
-            {USER: block.users, "number": user_numbers(*numbered, parts), "seen": lists}
-        ).to_batches()
+        block, owners = numbered[1], numbered[1].owners
+        counts = np.bincount(owners[run_starts(owners, block.items)], minlength=len(block.users))
+        hidden = csr_lists(audience_of(block, output, now).access.hidden)[0].cast(pa.list_(pa.int32()))
+        columns = [block.users, user_numbers(*numbered, parts), counts, hidden]
+        return pa.table(columns, [USER, "number", "items", "hidden"]).to_batches()
 
-    return data.blocks.numbered().to_rows(
-        rows, f"{USER} {data.user_type.simpleString()}, number int, seen array<int>"
-    )
+    schema = f"{USER} {data.scope.user_type.simpleString()}, number int, items long, hidden array<int>"
+    return data.blocks.numbered().to_rows(rows, schema)
 
 
 def _item_table(data: Dataset, popularity: np.ndarray) -> DataFrame:
     count = len(popularity)
     is_popular = np.argsort(np.argsort(-popularity, kind="stable")) < np.ceil(POPULAR_SHARE * count)
     columns = {ITEM: data.catalogue.ids, "position": np.arange(count, dtype=np.int32)}
-    table = data.blocks.ship(pa.table(columns | {"is_popular": is_popular, "is_new": popularity == 0}))
-    schema = f"{ITEM} {data.item_type.simpleString()}, position int, is_popular boolean, is_new boolean"
+    table = data.blocks.ship(pa.table(columns | {"is_popular": is_popular, "is_new": data.catalogue.is_new}))
+    schema = f"{ITEM} {data.scope.item_type.simpleString()}, position int, is_popular boolean, is_new boolean"
     return Packed.of_tasks(data.spark, [table]).to_rows(lambda shipped: shipped.open().to_batches(), schema)

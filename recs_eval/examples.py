@@ -33,13 +33,13 @@ class Example:
 
 def examples(exam: Exam, lists: DataFrame) -> list[Example]:
     """Chosen by a hash of the id, and not by how well they were served."""
-    data, is_known = exam.data, F.coalesce(F.size("seen") > 0, F.lit(False))
-    by_chance = exam.users.select(USER, F.when(is_known, F.size("seen")).otherwise(0).alias("items")).orderBy(
-        F.xxhash64(USER)
-    )
+    data, by_chance = exam.data, exam.users.select(USER, "items").orderBy(F.xxhash64(USER))
     known, new = (by_chance.where((F.col("items") > 0) == wanted).head(_USERS) for wanted in (True, False))
     seen = dict(map(tuple, [*known[: _USERS - min(len(new), _MOST_NEW)], *new][:_USERS]))
-    is_shown, users = F.col(USER).isin(list(seen)), pa.array(list(seen), data.no_users.type)
+    is_shown, users = (
+        F.col(USER).isin(list(seen)),
+        pa.array(list(seen), data.scope.nobody.audience.users.type),
+    )
     hits = set(map(tuple, exam.pairs.where(is_shown).collect()))
     latest = {
         user: items

@@ -107,7 +107,9 @@ def _hits_of(table: Table, settings: Settings, period: Period | None) -> Log:
 def _read(log: Log, settings: Settings, data: Dataset) -> DataFrame:
     with reading_options(data.spark, settings.period.timezone):
         usable = Table(log.section, read_events(log, settings).usable)
-    return with_ids(with_ids(usable, USER, USER, data.user_type), ITEM, ITEM, data.item_type).frame
+    return with_ids(
+        with_ids(usable, USER, USER, data.scope.user_type), ITEM, ITEM, data.scope.item_type
+    ).frame
 
 
 def _of_test_table(settings: Settings, table: Table) -> Settings:

@@ -64,6 +64,8 @@ def spaces(model: str, settings: Settings) -> tuple[Space, Space]:
     blend["fire.low_pass"] = FloatDistribution(0.01, 3, log=True)
     blend["fire.trend_weight"] = FloatDistribution(0.01, 5, log=True)
     blend["fire.trend_power"] = FloatDistribution(0, 1)
+    if settings.allows_repeats:
+        blend["fire.repeat_weight"] = FloatDistribution(0.01, 30, log=True)
     if is_timed:
         blend["fire.trend_half_life_days"] = FloatDistribution(1, 60, log=True)
     return fitted, blend

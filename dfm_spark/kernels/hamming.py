@@ -6,17 +6,16 @@ import numpy as np
 from numba.extending import intrinsic
 
 from recs_core.kernels.compiled import kernel
-from recs_core.kernels.sparse import Csr
-from recs_core.kernels.top import Candidates, drain, is_full, new_heap, offer, reaches, worst_score
+from recs_core.kernels.rules import Access, Rules, enter_all
+from recs_core.kernels.top import drain, new_heap
 
-_TILE, _STRIDE = 2048, 64  # A tile of items stays in the first-level cache while all queries pass over it.
+_TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
 
 
 class CodedItems(NamedTuple):
     words: np.ndarray  # words × items
     scales: np.ndarray  # s, or 0 for an item without a code of its own.
     profiles: np.ndarray
-    candidates: Candidates
     bits: int
 
 
@@ -28,9 +27,7 @@ class CodedQueries(NamedTuple):
     x: np.ndarray
     base: np.ndarray  # Per item, the part of ŷ that the queries of one user profile share.
     base_rows: np.ndarray
-    by_item_profile: (
-        np.ndarray
-    )  # Per query, the part that the items of one profile share. May have no columns.
+    by_item_profile: np.ndarray  # Per query, the part that one profile's items share; or no columns.
 
 
 def pack_bits(factors: np.ndarray) -> np.ndarray:
@@ -45,8 +42,10 @@ def pack_words(factors: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def best_by_code(queries: CodedQueries, items: CodedItems, seen: Csr, best: np.ndarray) -> None:
-    """Fill each row of `best` with the query's best allowed, unseen items. `seen` has sorted rows."""
+def best_by_code(
+    queries: CodedQueries, items: CodedItems, rules: Rules, access: Access, best: np.ndarray
+) -> None:
+    """Fill each row of `best` with the query's best permitted items."""
     count, width = len(best), len(items.scales)
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
@@ -68,8 +67,7 @@ def best_by_code(queries: CodedQueries, items: CodedItems, seen: Csr, best: np.n
                     )
                     total = scores
             if has_contender:
-                own = seen.columns[seen.starts[query] : seen.starts[query + 1]]
-                bars[query] = _offer_tile(total, start, bar, items.candidates, own, heaps[query], best[query])
+                bars[query] = enter_all(heaps[query], best[query], total, start, rules, access, query)
     for query in range(count):
         drain(heaps[query], best[query])
 
@@ -107,36 +105,6 @@ def _agreement(ours: np.uint64, theirs: np.uint64, bits: int) -> np.float32:
 def _add_by_profile(total: np.ndarray, shared: np.ndarray, profiles: np.ndarray, scores: np.ndarray) -> None:
     for item in range(len(scores)):
         scores[item] = total[item] + shared[np.uint32(profiles[item])]
-
-
-@kernel
-def _offer_tile(
-    scores: np.ndarray,
-    start: int,
-    bar: np.float32,
-    candidates: Candidates,
-    seen: np.ndarray,
-    keys: np.ndarray,
-    best: np.ndarray,
-) -> np.float32:
-    """Returns the new bar: the score that an item needs in order to enter the list."""
-    for first in range(0, len(scores), _STRIDE):
-        stretch = scores[first : first + _STRIDE]
-        if not reaches(stretch, bar):
-            continue
-        for offset in range(len(stretch)):
-            item = start + first + offset
-            if stretch[offset] >= bar and candidates.allowed[item] and not _holds(seen, item):
-                offer(keys, best, stretch[offset], candidates.tie_rank[item], item)
-                if is_full(keys):
-                    bar = worst_score(keys)
-    return bar
-
-
-@kernel
-def _holds(ordered: np.ndarray, value: int) -> bool:
-    place = np.searchsorted(ordered, value)
-    return bool(place < len(ordered) and ordered[place] == value)
 
 
 @intrinsic

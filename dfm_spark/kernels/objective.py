@@ -27,6 +27,10 @@ class Objective(NamedTuple):
     balance: float  # β, for codes.
     ridge: float  # On the squared length of real-valued factors.
 
+    def relaxed(self, ridge: float) -> "Objective":
+        """The same loss on real-valued factors."""
+        return self._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
+
 
 def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Objective) -> np.ndarray:
     """A tower per row, from its id's factor and its other features. An untrained factor is all zeros."""

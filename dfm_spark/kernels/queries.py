@@ -5,7 +5,6 @@ events   al: (phone, 2) (phone, 7) (desk, 7)   →   starts   [0, 2]      al has
                                                    entries  [7], [2, 7]
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from recs_core.kernels.blocks import EventBlock, pair_weights, run_starts, time_
 from recs_core.kernels.compiled import kernel
 from recs_core.kernels.sparse import Csr
 from recs_core.periods import Period
-from recs_core.settings import Settings
+from recs_core.settings import DfmSettings, Settings
 
 
 class Queries(NamedTuple):
@@ -35,26 +34,13 @@ class Queries(NamedTuple):
         return np.diff(self.entries.starts[self.starts]) > 0
 
 
-@dataclass(frozen=True)
-class Audience:
-    """What it takes to serve the block's users."""
-
-    users: pa.Array
-    profiles: np.ndarray
-    seen: Csr
-    sessions: np.ndarray  # Each user's latest items, and then −1.
-
-
-def user_block(
+def queries_of(
     block: EventBlock, space: FeatureSpace, period: Period, settings: Settings, ratings: tuple[float, float]
-) -> tuple[Audience, Queries]:
-    dfm, repeats, owners = settings.dfm, settings.events.repeats, block.owners
-    shape = (len(block.users), block.catalogue_size)
-    seen = pair_weights(owners, block.items, block.weights, "latest", shape)
-    used = np.flatnonzero(block.weights > 0) if dfm.objective == "ranking" else np.arange(len(owners))
-    owners, items, times, weights = owners[used], block.items[used], block.times[used], block.weights[used]
+) -> Queries:
+    dfm, repeats, used = settings.dfm, settings.events.repeats, _used(block, settings.dfm)
+    owners, items, times, weights = (x[used] for x in (block.owners, block.items, block.times, block.weights))
 
-    sessions, latest = _sessions(owners, items, times, len(block.users), dfm.session)
+    sessions = _sessions(owners, items, times, len(block.users), dfm.session)[0]
     contexts = context_indices(block.contexts, space, len(block.items))[used]
     keys = [owners, *contexts.T, *np.sort(sessions, axis=1).T]
     # The sort is stable, so a query's events stay in the order of item and time.
@@ -75,9 +61,15 @@ def user_block(
     features = space.user_profiles.scipy()[block.profiles[owners[example]]]
     features += space.situations(contexts[example], sessions[example]).scipy()
     starts = sparse.offsets(np.bincount(owners[example], minlength=len(block.users)))
-    return Audience(block.users, block.profiles, seen, latest), Queries(
-        starts, sparse.from_scipy(features), entries
-    )
+    return Queries(starts, sparse.from_scipy(features), entries)
+
+
+def latest_items(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
+    """Each user's session for their next list, padded with −1."""
+    used = _used(block, dfm)
+    return _sessions(block.owners[used], block.items[used], block.times[used], len(block.users), dfm.session)[
+        1
+    ]
 
 
 def mapped_ratings(ratings: np.ndarray, extremes: tuple[float, float], bits: int) -> np.ndarray:
@@ -92,6 +84,10 @@ def context_indices(values: dict[str, pa.Array], space: FeatureSpace, count: int
     for place, name in enumerate(space.contexts):
         indices[:, place] = positions(values[name].cast(pa.string()), space.fields[f"context.{name}"])
     return indices
+
+
+def _used(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
+    return np.flatnonzero((block.weights > 0) | (dfm.objective == "rating"))
 
 
 def _sessions(

@@ -10,8 +10,9 @@ from dfm_spark.kernels.objective import Objective, predict, towers
 from recs_core.kernels import sparse
 from recs_core.kernels.compiled import kernel
 from recs_core.kernels.lists import blank_lists
+from recs_core.kernels.rules import Access, Rules, enter, fill_slots, others, permits
 from recs_core.kernels.sparse import Csr
-from recs_core.kernels.top import Candidates, drain, new_heap, offer
+from recs_core.kernels.top import bar_of, drain, new_heap
 
 _CHUNK_CELLS, _CHUNK_QUERIES = 1 << 23, 512
 
@@ -26,6 +27,7 @@ class Scorer(NamedTuple):
 
 class Catalogue(NamedTuple):
     coded: CodedItems
+    rules: Rules
     codes: Scorer
     real: Scorer
     user_profiles: Csr  # x
@@ -39,11 +41,11 @@ class Requests(NamedTuple):
     real: np.ndarray
     profiles: np.ndarray
     situations: Csr  # x of the context and the session.
-    seen: Csr
+    access: Access
 
     def take(self, rows: np.ndarray) -> "Requests":
         dense = self.codes[rows], self.real[rows], self.profiles[rows]
-        return Requests(*dense, self.situations.take(rows), self.seen.take(rows))
+        return Requests(*dense, self.situations.take(rows), self.access.take(rows))
 
 
 class Lists(NamedTuple):
@@ -52,37 +54,32 @@ class Lists(NamedTuple):
     code_scores: np.ndarray
 
 
-def coded_items(
-    factors: np.ndarray, scale: float, profiles: np.ndarray, candidates: Candidates
-) -> CodedItems:
+def coded_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> CodedItems:
     words, scales = np.ascontiguousarray(pack_words(factors).T), np.float32(scale) * np.abs(factors[:, 0])
-    return CodedItems(words, scales, profiles.astype(np.int32), candidates, factors.shape[1] - 1)
+    return CodedItems(words, scales, profiles.astype(np.int32), factors.shape[1] - 1)
 
 
 def recommend(
     requests: Requests, catalogue: Catalogue, top_n: int, rerank: int
 ) -> Iterator[tuple[np.ndarray, Lists]]:
     """Lists for some requests at a time, with those requests' rows."""
-    width = len(catalogue.coded.scales)
+    rules, codes, final = catalogue.rules, catalogue.codes, catalogue.real if rerank else catalogue.codes
+    # With the cap raised in proportion, the candidates always hold a full list.
+    wider = rules._replace(cap=rules.cap * max(rerank // top_n, 1))
+    length, candidates = rules.longest(top_n), wider.longest(max(top_n, rerank))
     in_order = np.argsort(requests.profiles, kind="stable")
-    for rows in _chunks(requests.profiles[in_order], width, len(catalogue.item_profiles)):
+    for rows in _chunks(requests.profiles[in_order], len(rules.eligible), len(catalogue.item_profiles)):
         some = requests.take(in_order[rows])
-        best = blank_lists(len(some.profiles), min(max(top_n, rerank), width))
+        found, items = (blank_lists(len(some.profiles), size) for size in (candidates, length))
+        best_by_code(_coded_queries(some, catalogue), catalogue.coded, wider, some.access, found)
         by_code = query_towers(some, catalogue, real=False)
-        best_by_code(_coded_queries(some, catalogue), catalogue.coded, some.seen, best)
-        final, own = (
-            (catalogue.real, query_towers(some, catalogue, real=True))
-            if rerank
-            else (catalogue.codes, by_code)
-        )
-        items = blank_lists(len(best), min(top_n, width))
+        own = query_towers(some, catalogue, real=True) if rerank else by_code
+        is_known = np.count_nonzero(np.hstack([by_code, own]), axis=1) > 0
+        _choose(found, own, is_known, final, codes, rules, some.access, items)
         lists = Lists(items, *np.zeros((2, *items.shape), np.float32))
-        _order(best, own, final.items, final.objective.scale, catalogue.coded.candidates, items)
         _score(items, own, final.items, final.objective.scale, lists.scores)
-        _score(items, by_code, catalogue.codes.items, catalogue.codes.objective.scale, lists.code_scores)
-        unknown = ~(by_code.any(axis=1) | own.any(axis=1))  # They get the fallback.
-        items[unknown] = best[unknown, : items.shape[1]]
-        lists.scores[unknown] = lists.code_scores[unknown] = catalogue.codes.items[items[unknown], -1]
+        _score(items, by_code, codes.items, codes.objective.scale, lists.code_scores)
+        lists.scores[~is_known] = lists.code_scores[~is_known]
         yield in_order[rows], lists
 
 
@@ -111,10 +108,10 @@ def query_towers(requests: Requests, catalogue: Catalogue, real: bool) -> np.nda
 
 
 def nearest_in_code(
-    items: CodedItems, rows: slice, top_n: int
+    items: CodedItems, rules: Rules, rows: slice, top_n: int
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """For these items, the others at the least Hamming distance, and ⟨b, b′⟩ / bits."""
-    width = len(items.scales)
+    width, length = len(items.scales), rules.plain().longest(top_n)
     for chunk in sparse.chunks(rows.stop - rows.start, _CHUNK_QUERIES):
         own = np.arange(rows.start + chunk.start, rows.start + chunk.stop)
         words, count = np.ascontiguousarray(items.words[:, own].T), len(own)
@@ -124,8 +121,8 @@ def nearest_in_code(
             np.zeros((count, 0), np.float32),
         )
         queries = CodedQueries(np.arange(count + 1), words, np.ones(count, np.float32), *nothing)
-        best = blank_lists(count, min(top_n, width))
-        best_by_code(queries, items, sparse.one_hot(own, width), best)
+        best = blank_lists(count, length)
+        best_by_code(queries, items, rules.plain(), others(own, rules), best)
         differing = np.ascontiguousarray(items.words.T[best] ^ words[:, None]).view(np.uint8)
         yield (
             chunk,
@@ -169,26 +166,36 @@ def _coded_queries(requests: Requests, catalogue: Catalogue) -> CodedQueries:
 
 
 @kernel
-def _order(
+def _choose(
     found: np.ndarray,
     queries: np.ndarray,
-    items: np.ndarray,
-    scale: float,
-    candidates: Candidates,
+    is_known: np.ndarray,
+    final: Scorer,
+    codes: Scorer,
+    rules: Rules,
+    access: Access,
     best: np.ndarray,
 ) -> None:
+    """Each list from its candidates. A query that the model knows nothing of gets the fallback's order."""
+    newcomers = np.empty(best.shape[1], np.int32)
     for row in range(len(found)):
-        keys = new_heap(best.shape[1])
-        for item in found[row]:
-            if item >= 0:
-                offer(
-                    keys,
-                    best[row],
-                    predict(queries[row], items[item], scale),
-                    candidates.tie_rank[item],
-                    item,
-                )
-        drain(keys, best[row])
+        _order(found[row], queries[row], final if is_known[row] else codes, rules, access, row, best[row])
+        if rules.slots and is_known[row]:
+            _order(rules.newcomers, queries[row], final, rules, access, row, newcomers)
+            fill_slots(best[row], newcomers, rules)
+
+
+@kernel
+def _order(
+    items: np.ndarray, query: np.ndarray, by: Scorer, rules: Rules, access: Access, row: int, best: np.ndarray
+) -> None:
+    keys, bar = new_heap(len(best)), np.float32(-np.inf)
+    for item in items:
+        score = np.float32(predict(query, by.items[item], by.objective.scale))
+        if item >= 0 and score >= bar and permits(rules, access, row, item):
+            enter(keys, best, score, item, rules)
+            bar = bar_of(keys)
+    drain(keys, best)
 
 
 @kernel

@@ -1,35 +1,29 @@
-"""A block of users' rows of W, and of its normalised form N."""
-
-from dataclasses import dataclass
+"""Forms of a block's rows of W."""
 
 import numpy as np
-import pyarrow as pa
 
-from recs_core.kernels.blocks import EventBlock, pair_weights, time_decay
+from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr, inverse_root
-from recs_core.periods import Period
-from recs_core.settings import FireSettings, Repeats
-
-
-@dataclass(frozen=True)
-class MatrixBlock:
-    users: pa.Array
-    profiles: np.ndarray
-    weights: Csr  # Every stored entry is a seen item.
-
-    def take(self, rows: np.ndarray) -> "MatrixBlock":
-        return MatrixBlock(self.users.take(rows), self.profiles[rows], self.weights.take(rows))
-
-
-def decayed_matrix(block: EventBlock, period: Period, fire: FireSettings, repeats: Repeats) -> MatrixBlock:
-    """W."""
-    decayed = block.weights * time_decay(block.times, period, fire.half_life_days, fire.decay)
-    shape = (len(block.users), block.catalogue_size)
-    return MatrixBlock(
-        block.users, block.profiles, pair_weights(block.owners, block.items, decayed, repeats, shape)
-    )
 
 
 def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
     """N = D_U^−½ W D_I^−½."""
     return weights.scaled(inverse_root(weights.row_sums()), inverse_root(item_degrees))
+
+
+def heaviest(weights: Csr, most: int) -> np.ndarray:
+    """Which entries are among their row's `most` largest (0: all). Ties go to the smaller column."""
+    kept = np.ones(len(weights.values), bool)
+    for row in np.flatnonzero(np.diff(weights.starts) > (most or np.inf)):
+        start, stop = weights.starts[row : row + 2]
+        kept[start + np.argsort(-weights.values[start:stop], kind="stable")[most:]] = False
+    return kept
+
+
+def only(matrix: Csr, kept: np.ndarray) -> Csr:
+    """With these entries alone."""
+    if kept.all():
+        return matrix
+    return sparse.csr(
+        sparse.offsets(kept)[matrix.starts], matrix.columns[kept], matrix.values[kept], matrix.width
+    )

@@ -54,6 +54,10 @@ def decile(value: Column, rows: DataFrame) -> Column:
     return F.when(value.isNotNull(), F.size(F.filter(F.lit(edges), lambda edge: edge < value)) + 1)
 
 
+def split_at(text: Column, separator: str) -> Column:
+    return F.split(text, "".join(f"\\x{{{ord(character):x}}}" for character in separator))
+
+
 def _tokens(values: Column) -> Column:
     present = F.filter(F.transform(values, lambda value: F.trim(value)), lambda value: value != "")
     return F.array_sort(F.array_distinct(present))
@@ -72,8 +76,7 @@ def _parts(table: Table, name: str, separator: str) -> Column:
         return column.cast("array<string>")
     if not separator:
         raise _wrong_kind(table, "multi", name, kind, "Give its separator, such as '|'.")
-    literal = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
-    return F.split(_plain(table, "multi", name), literal)
+    return split_at(_plain(table, "multi", name), separator)
 
 
 def _vector(table: Table, name: str) -> tuple[Column, Column]:

@@ -1,4 +1,4 @@
-"""A job's three tables, opened from the settings or handed over as DataFrames. Nothing is read yet."""
+"""A job's tables, opened from the settings or handed over as DataFrames. Nothing is read yet."""
 
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,7 @@ class Frames:
     events: Log
     users: Table | None
     items: Table | None
+    blocked: Table | None
 
 
 def requested_periods(text: str | None, settings: Settings) -> list[Period | None]:
@@ -54,11 +55,19 @@ def open_frames(
     with reading_options(spark, settings.period.timezone):
         users = open_table(spark, "users", settings.users, period) if settings.users else None
         items = open_table(spark, "items", settings.items, period) if settings.items else None
-        return Frames(open_log(spark, settings, period, history), _remembered(users, settings), items)
+        blocked = _blocked(spark, settings, period)
+        return Frames(
+            open_log(spark, settings, period, history), _remembered(users, settings), items, blocked
+        )
 
 
 def given_frames(
-    events: DataFrame, users: DataFrame | None, items: DataFrame | None, settings: Settings, label: str | None
+    events: DataFrame,
+    users: DataFrame | None,
+    items: DataFrame | None,
+    exclude: DataFrame | None,
+    settings: Settings,
+    label: str | None,
 ) -> Frames:
     period = requested_period(label, settings)
 
@@ -75,7 +84,15 @@ def given_frames(
             parse_log(as_table("events", events, settings.events, period), settings, period),
             _remembered(listing("users", users, UserSettings()), settings),
             listing("items", items, ItemSettings()),
+            _blocked(events.sparkSession, settings, period)
+            if exclude is None
+            else Table("exclude", spark_frame("exclude", exclude)),
         )
+
+
+def _blocked(spark: SparkSession, settings: Settings, period: Period | None) -> Table | None:
+    source = settings.output.exclude
+    return open_table(spark, "output.exclude", source, period) if source else None
 
 
 def _remembered(users: Table | None, settings: Settings) -> Table | None:

@@ -12,7 +12,7 @@ from recs_core.inputs import rejects
 from recs_core.inputs.forgetting import forgotten_users, without
 from recs_core.inputs.ids import id_checks, id_column
 from recs_core.inputs.rejects import Check
-from recs_core.inputs.table import ORIGIN, Table, blaming_input, try_cast
+from recs_core.inputs.table import ORIGIN, Table, blaming_input, try_cast, value_text
 from recs_core.inputs.times import parse_time
 from recs_core.periods import ALL, Period
 from recs_core.settings import EventSettings, Settings
@@ -71,12 +71,6 @@ def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
     return rows.withColumn("place", place).where(F.col("place") == 1).drop("place")
 
 
-def context_text(values: Column) -> Column:
-    """Trimmed, and without the ".0" that pandas gives whole numbers in a column with a gap."""
-    text = F.regexp_replace(F.trim(values.cast("string")), r"^(-?\d+)\.0+$", "$1")
-    return F.when(text != "", text)
-
-
 def _checked(table: Table, settings: EventSettings) -> tuple[DataFrame, list[Check]]:
     raw_time = table.column("time", settings.time) if settings.time else F.lit(None)
     raw_weight = table.number(table.expression("weight", settings.weight)) if settings.weight else F.lit(1)
@@ -115,7 +109,7 @@ def _checked(table: Table, settings: EventSettings) -> tuple[DataFrame, list[Che
 
 def _details(table: Table, settings: EventSettings) -> dict[str, Column]:
     details = {
-        f"{CONTEXT}{number}": context_text(table.expression("context", sql))
+        f"{CONTEXT}{number}": value_text(table.expression("context", sql))
         for number, sql in enumerate(settings.named_contexts.values())
     }
     details |= {SEEN: table.condition("seen", settings.seen)} if settings.seen else {}

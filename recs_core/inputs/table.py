@@ -150,6 +150,12 @@ def try_cast(column: str, to: str) -> Column:
     return F.expr(f"try_cast({column} AS {to})")
 
 
+def value_text(values: Column) -> Column:
+    """Trimmed, and without the ".0" that pandas gives whole numbers in a column with a gap."""
+    text = F.regexp_replace(F.trim(values.cast("string")), r"^(-?\d+)\.0+$", "$1")
+    return F.when(text != "", text)
+
+
 @contextmanager
 def blaming_input(section: str) -> Iterator[None]:
     """Turn the failures of a Spark job that bad input causes into a short message."""

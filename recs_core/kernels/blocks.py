@@ -6,14 +6,16 @@ Users are never numbered across blocks. Each block carries its users' ids, and o
                                                            starts [0, 1, 3]    times [noon, noon, dusk]
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import CONTEXT, FINGERPRINT, ITEM, TIME, USER, WEIGHT
-from recs_core.kernels.arrow import positions, sorted_unique
+from recs_core.columns import CONTEXT, FINGERPRINT, ITEM, MARKET, SEEN, TIME, USER, WEIGHT
+from recs_core.kernels.arrow import positions, sorted_unique, take_or
+from recs_core.kernels.markets import markets_at
 from recs_core.kernels.profiles import ProfileIndex
 from recs_core.kernels.sparse import Csr, csr, offsets
 from recs_core.periods import DAY, Period
@@ -27,11 +29,15 @@ class EventBlock:
     """Events sorted by user, item, time and weight."""
 
     users: pa.Array
-    profiles: np.ndarray  # Of each user; −1 without features.
+    is_listed: np.ndarray  # In the users table.
+    profiles: np.ndarray  # −1 without features.
+    markets: np.ndarray
+    blocked: np.ndarray  # A row of users above a row of items.
     starts: np.ndarray
     items: np.ndarray
     times: np.ndarray
     weights: np.ndarray
+    seen: np.ndarray
     contexts: dict[str, pa.DictionaryArray]
     catalogue_size: int
 
@@ -40,38 +46,57 @@ class EventBlock:
         """The user of each event."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.starts))
 
+    @property
+    def has_events(self) -> np.ndarray:
+        return np.diff(self.starts) > 0
 
-def pack_events(
-    rows: pa.Table, catalogue: pa.Array, profiles: ProfileIndex, merge: bool, context_names: list[str]
-) -> EventBlock:
-    """Pack rows of events, and of the users table: those have a fingerprint in place of an item."""
-    users = sorted_unique(rows[USER])
-    is_event = pc.is_valid(rows[ITEM])
-    events, listed = rows.filter(is_event), rows.filter(pc.invert(is_event))
-    user_profiles = np.full(len(users), -1, np.int32)
-    user_profiles[positions(listed[USER], users)] = profiles.find(listed[FINGERPRINT])
+    def renumbered(self, places: np.ndarray) -> "EventBlock":
+        """For a catalogue in another order. The events keep theirs."""
+        blocked = np.stack([self.blocked[0], places[self.blocked[1]]])
+        return replace(self, items=places[self.items], blocked=blocked)
 
-    pairs = positions(events[USER], users).astype(np.int64) * len(catalogue)
-    pairs += positions(events[ITEM], catalogue)
-    contexts = {name: events[name] for name in events.column_names if name.startswith(CONTEXT)}
-    keys = pa.table({"pair": pairs, TIME: events[TIME], WEIGHT: events[WEIGHT], **contexts})
-    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+
+class Lookups(NamedTuple):
+    items: pa.Array
+    profiles: ProfileIndex
+    markets: pa.Array
+
+
+def pack_events(rows: pa.Table, known: Lookups, merge: bool, context_names: list[str]) -> EventBlock:
+    """Pack three kinds of row: events; blocked pairs, which have no time; and listed users, with no item."""
+    users, width = sorted_unique(rows[USER]), len(known.items)
+    owners, items = positions(rows[USER], users), positions(rows[ITEM], known.items)
+    has_time, is_listing = np.array(pc.is_valid(rows[TIME])), np.array(pc.is_null(rows[ITEM]))
+    is_event, is_blocked = (items >= 0) & has_time, (items >= 0) & ~has_time
+    events, listed = rows.filter(is_event), rows.filter(is_listing)
+    listing = np.full(len(users), -1)
+    listing[owners[is_listing]] = np.arange(len(listed))
+
+    pairs = owners[is_event].astype(np.int64) * width + items[is_event]
+    contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
+    seen = events[SEEN].to_numpy() if SEEN in events.column_names else np.ones(len(events), bool)
+    keys = [pairs, events[TIME], events[WEIGHT], ~seen, *contexts]
+    names = [str(number) for number in range(len(keys))]
+    order = pc.sort_indices(pa.table(keys, names), [(name, "ascending") for name in names]).to_numpy()
     times, weights = events[TIME].to_numpy(), events[WEIGHT].to_numpy()
     if merge:  # A delivery made twice is harmless. With ids or without times, equal rows are real repeats.
         order = order[run_starts(pairs[order], times[order], weights[order])]
-    owners, items = np.divmod(pairs[order], len(catalogue))
     return EventBlock(
         users=users,
-        profiles=user_profiles,
-        starts=offsets(np.bincount(owners, minlength=len(users))),
-        items=items.astype(np.int32),
+        is_listed=listing >= 0,
+        profiles=take_or(known.profiles.find(listed[FINGERPRINT]), listing, -1),
+        markets=markets_at(listing, listed, MARKET, known.markets),
+        blocked=np.stack([owners[is_blocked], items[is_blocked]]),
+        starts=offsets(np.bincount(owners[is_event][order], minlength=len(users))),
+        items=items[is_event][order],
         times=times[order],
         weights=weights[order].astype(np.float32),
+        seen=seen[order],
         contexts={
             name: values.take(order).combine_chunks().dictionary_encode()
-            for name, values in zip(context_names, contexts.values(), strict=True)
+            for name, values in zip(context_names, contexts, strict=True)
         },
-        catalogue_size=len(catalogue),
+        catalogue_size=width,
     )
 
 
@@ -104,6 +129,14 @@ def pair_weights(
         values = np.add.reduceat(weights, first)
         values = np.log1p(values) if repeats == "log" else values
     return csr(offsets(np.bincount(rows[first], minlength=shape[0])), items[first], values, shape[1])
+
+
+def decayed_matrix(
+    block: EventBlock, period: Period, repeats: Repeats, half_life_days: float, decay: str = "exponential"
+) -> Csr:
+    """W, of a block's users."""
+    decayed = block.weights * time_decay(block.times, period, half_life_days, decay)
+    return pair_weights(block.owners, block.items, decayed, repeats, (len(block.users), block.catalogue_size))
 
 
 def recent_users(block: EventBlock, now: int, half_life_days: float) -> np.ndarray:

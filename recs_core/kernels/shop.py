@@ -42,6 +42,10 @@ def item_table(shop: Shop) -> pa.Table:
     category, style = np.divmod(tastes, len(_STYLES))
     styles, colours = _pick(_STYLES, style), _pick(_COLOURS, random.integers(len(_COLOURS), size=shop.items))
     nouns = _pick(_NOUNS, 3 * category + random.integers(3, size=shop.items))
+    first, second = (_pick(_COUNTRIES, (tastes + step) % len(_COUNTRIES)) for step in (0, 1))
+    sold_in = pc.if_else(
+        np.arange(shop.items) % 5 == 0, pc.binary_join_element_wise(first, second, "|"), None
+    )
     return pa.table(
         {
             "item": np.arange(shop.items),
@@ -50,6 +54,7 @@ def item_table(shop: Shop) -> pa.Table:
             "tags": pc.binary_join_element_wise(pc.utf8_lower(styles), colours, "|"),
             "price": np.round(random.lognormal(2 + category / 4, 0.4), 2),
             "in_stock": random.random(shop.items) > 0.04,
+            "sold_in": sold_in,
         }
     )
 
@@ -80,14 +85,24 @@ def event_table(shop: Shop, users: slice) -> pa.Table:
     days = np.where(off_season, random.uniform(joined[owners], _DAYS), days)
     times = _START + (days * _SECONDS_A_DAY).astype("timedelta64[s]")
     on_phone = random.random(count) < np.where(stock.tastes[items] < _TASTES / 2, 0.25, 0.75)
+    suits = (stock.tastes[items, None] == tastes[owners]).any(axis=1)
+    kinds = np.digitize(random.random(count) + 0.3 * suits, [0.7, 0.85])
     return pa.table(
         {
             "user": owners + users.start,
             "item": items,
             "time": pa.array(times, pa.timestamp("us", "UTC")),
             "device": _pick(["desktop", "phone"], on_phone.astype(int)),
+            "kind": _pick(["view", "cart", "purchase"], kinds),
         }
     )
+
+
+def blocked_table(shop: Shop) -> pa.Table:
+    """Pairs of a user and a much-seen item that they have asked not to be shown."""
+    random, count = np.random.default_rng([shop.seed, 4]), shop.users
+    items = _choose_items(random, _stock(shop), random.integers(_TASTES, size=count))
+    return pa.table({"user": random.integers(shop.users, size=count), "item": items})
 
 
 def _stock(shop: Shop) -> _Stock:

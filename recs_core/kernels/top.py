@@ -1,46 +1,40 @@
-"""The one top-k routine: every list and every cut of a graph goes through it."""
+"""The one top-k routine, a min-heap of the best so far. Every list and every cut of a graph goes through it.
 
-from typing import NamedTuple
+A key holds a score's bits above its tie rank, so one comparison orders both.
+"""
 
 import numpy as np
 
 from recs_core.kernels.compiled import kernel
-from recs_core.kernels.sparse import Csr
 
-_STRIDE = 64
-
-
-class Candidates(NamedTuple):
-    allowed: np.ndarray  # bool. A mask, since a sentinel score would let items in when few are left.
-    tie_rank: np.ndarray  # int32. Of two equal scores, the smaller rank wins.
-
-
-def by_priority(allowed: np.ndarray, priority: np.ndarray) -> Candidates:
-    """Candidates whose ties fall to the higher priority, then to the smaller index."""
-    tie_rank = np.empty(len(priority), np.int32)
-    tie_rank[np.argsort(-priority, kind="stable")] = np.arange(len(priority))
-    return Candidates(allowed, tie_rank)
-
-
-def top(scores: np.ndarray, candidates: Candidates, count: int) -> np.ndarray:
-    best = np.empty(count, np.int32)
-    return best[: select_top(np.require(scores, np.float32, ["C", "W"]), candidates, best)]
+_VACANT = np.iinfo(np.int64).min
 
 
 @kernel
-def select_top(scores: np.ndarray, candidates: Candidates, best: np.ndarray) -> int:
-    """Fill `best` with the allowed indices of the highest scores, best first. Returns how many there are."""
-    keys = new_heap(len(best))
-    bar = np.float32(-np.inf)
-    for start in range(0, len(scores), _STRIDE):
-        stretch = scores[start : start + _STRIDE]
-        if reaches(stretch, bar):
-            for index in range(start, start + len(stretch)):
-                if scores[index] >= bar and candidates.allowed[index]:
-                    offer(keys, best, scores[index], candidates.tie_rank[index], index)
-                    if is_full(keys):
-                        bar = scores[best[0]]
-    return drain(keys, best)
+def new_heap(size: int) -> np.ndarray:
+    return np.full(size, _VACANT, np.int64)
+
+
+@kernel
+def key_of(score: float | np.float32, tie_rank: int) -> np.int64:
+    """Of two equal scores, the smaller rank wins."""
+    bits = np.int64(np.float32(score).view(np.int32))
+    return ((bits if bits >= 0 else -(bits & 0x7FFFFFFF)) << 32) - tie_rank
+
+
+@kernel
+def is_taken(key: np.int64) -> bool:
+    return bool(key != _VACANT)
+
+
+@kernel
+def bar_of(keys: np.ndarray) -> np.float32:
+    """The score that it takes to enter."""
+    if not is_taken(keys[0]):
+        return np.float32(-np.inf)
+    bits = (keys[0] + 0xFFFFFFFF) >> 32
+    magnitude = np.int32(abs(bits)).view(np.float32)
+    return magnitude if bits >= 0 else -magnitude
 
 
 @kernel
@@ -53,57 +47,12 @@ def reaches(scores: np.ndarray, bar: np.float32) -> bool:
 
 
 @kernel
-def select_top_unseen(scores: np.ndarray, candidates: Candidates, seen: np.ndarray, best: np.ndarray) -> int:
-    """As `select_top`, less the `seen` indices. The mask is borrowed and put back, so it must be private."""
-    were_allowed = candidates.allowed[seen]
-    for index in seen:
-        candidates.allowed[index] = False
-    count = select_top(scores, candidates, best)
-    for place in range(len(seen)):
-        candidates.allowed[seen[place]] = were_allowed[place]
-    return count
-
-
-@kernel
-def select_rows(scores: np.ndarray, candidates: Candidates, seen: Csr, best: np.ndarray) -> None:
-    """`select_top_unseen` for each row."""
-    private = Candidates(candidates.allowed.copy(), candidates.tie_rank)
-    for row in range(len(scores)):
-        select_top_unseen(
-            scores[row], private, seen.columns[seen.starts[row] : seen.starts[row + 1]], best[row]
-        )
-
-
-# A min-heap of the best so far. A key holds a score's bits above its tie rank, so one comparison orders both.
-_VACANT = np.iinfo(np.int64).min
-
-
-@kernel
-def new_heap(size: int) -> np.ndarray:
-    return np.full(size, _VACANT, np.int64)
-
-
-@kernel
-def is_full(keys: np.ndarray) -> bool:
-    return keys[0] != _VACANT
-
-
-@kernel
-def worst_score(keys: np.ndarray) -> np.float32:
-    """Of a full heap."""
-    bits = (keys[0] + 0xFFFFFFFF) >> 32
-    magnitude = np.int32(abs(bits)).view(np.float32)
-    return magnitude if bits >= 0 else -magnitude
-
-
-@kernel
 def offer(
     keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
 ) -> None:
-    bits = np.int64(np.float32(score).view(np.int32))
-    key = ((bits if bits >= 0 else -(bits & 0x7FFFFFFF)) << 32) - tie_rank
+    key = key_of(score, tie_rank)
     if key > keys[0]:
-        _replace_worst(keys, indices, len(keys), key, index)
+        displace(keys, indices, len(keys), 0, key, index)
 
 
 @kernel
@@ -112,17 +61,18 @@ def drain(keys: np.ndarray, indices: np.ndarray) -> int:
     for size in range(len(keys) - 1, 0, -1):
         key, index = keys[size], indices[size]
         keys[size], indices[size] = keys[0], indices[0]
-        _replace_worst(keys, indices, size, key, index)
+        displace(keys, indices, size, 0, key, index)
     filled = 0
     for key in keys:
-        filled += key != _VACANT
+        filled += is_taken(key)
     indices[filled:] = -1
     return filled
 
 
 @kernel
-def _replace_worst(keys: np.ndarray, indices: np.ndarray, size: int, key: np.int64, index: int) -> None:
-    place, child = 0, 1
+def displace(keys: np.ndarray, indices: np.ndarray, size: int, place: int, key: np.int64, index: int) -> None:
+    """Replace the entry at `place` by one with a larger key."""
+    child = 2 * place + 1
     while child < size:
         if child + 1 < size:
             child += keys[child + 1] < keys[child]

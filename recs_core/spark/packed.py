@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
@@ -93,12 +93,16 @@ class Packed(Generic[T]):
     def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, pa.Table]]":
         """For parts from `of_rows` on a key of this type: each with the frame's rows of its keys."""
         # The part is computed, since the union in `with_messages` renumbers the messages' partitions.
-        placed = Packed.of_rows(
-            frame.withColumn("part", F.pmod(F.hash(key), F.lit(self.parts))), key, self.parts
-        )
+        placed = Packed.of_rows(frame.withColumn("part", self._part_of(key)), key, self.parts)
         addressed = placed.map(lambda rows: [(rows["part"][0].as_py(), rows.drop_columns("part"))])
         no_rows = to_arrow_schema(frame.schema).empty_table()
         return self.with_messages(addressed, absent).map(lambda mail: (mail[0], [*mail[1], no_rows][0]))
+
+    def holding(self, frame: DataFrame, key: str) -> "Packed[T]":
+        """Only the parts that the frame's keys fall in. The others never reach Python."""
+        touched = F.broadcast(frame.select(self._part_of(key).alias("part")).distinct())
+        numbered = self.frame.withColumn("part", F.spark_partition_id())
+        return Packed(numbered.join(touched, "part", "left_semi").drop("part"), self.parts, self.unpack)
 
     def pin(self, name: str) -> "Packed[T]":
         """Keep the values on the executors from their first use until `release`."""
@@ -136,6 +140,9 @@ class Packed(Generic[T]):
                 yield from batches(unpack(pa.Table.from_batches(received)))
 
         return self.frame.mapInArrow(run, schema)
+
+    def _part_of(self, key: str) -> Column:
+        return F.pmod(F.hash(key), F.lit(self.parts))
 
     def _sealed(self) -> DataFrame:
         return self._parcels(1, lambda value: [(0, value)])

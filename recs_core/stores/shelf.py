@@ -6,7 +6,7 @@ A folder without a manifest is swept away once no living job uses it.
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -57,19 +57,10 @@ class Shelf:
         found = {name: read_manifest(self.folder / name, self.version) for name in self._names()}
         return {name: manifest for name, manifest in found.items() if manifest}
 
-    @contextmanager
-    def draft(self, lease: Lease, prefix: str) -> Iterator[Draft]:
-        """Nothing of it is left unless the block commits it."""
-        now = datetime.now(UTC)
-        folder = self.folder / f"{prefix}-{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
+    def draft(self, lease: Lease, prefix: str) -> AbstractContextManager[Draft]:
+        folder = self.folder / f"{prefix}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
         lease.use([folder.name])
-        created = now.isoformat(timespec="microseconds")
-        try:
-            yield Draft(folder, {"format_version": self.version, "created": created, "rows": {}})
-        finally:
-            with suppress(Py4JError, OSError):  # Then the next sweep does it.
-                if not (folder / MANIFEST).exists():
-                    folder.delete()
+        return new_draft(folder, self.version)
 
     def retire(self, name: str) -> None:
         (self.folder / name / MANIFEST).delete()
@@ -85,6 +76,18 @@ class Shelf:
 
     def _names(self) -> list[str]:
         return sorted(self.folder.modification_times())
+
+
+@contextmanager
+def new_draft(folder: Location, version: int) -> Iterator[Draft]:
+    """Nothing of it is left unless the block commits it."""
+    created = datetime.now(UTC).isoformat(timespec="microseconds")
+    try:
+        yield Draft(folder, {"format_version": version, "created": created, "rows": {}})
+    finally:
+        with suppress(Py4JError, OSError):  # Then the next sweep does it.
+            if not (folder / MANIFEST).exists():
+                folder.delete()
 
 
 def read_manifest(folder: Location, version: int) -> dict[str, Any] | None:

@@ -40,6 +40,9 @@ def test_an_override_is_toml_or_else_text():
         ("period.timezone=Paris", "IANA"),
         ("events.table=t", "path or table, not both"),
         ("fire.rank", "KEY=VALUE"),
+        ("items.market=sold_in", r"both \[users\] and \[items\]"),
+        ("output.max_per_category=2", "items.category"),
+        ("output.new_item_slots=21", "more than top_n"),
     ],
 )
 def test_a_bad_setting_is_named(override, message):

@@ -99,12 +99,13 @@ class DenseFire:
         return np.where(peak > 1e-15, weight / np.maximum(peak, 1e-15), 0)
 
     def parts(self):
-        """history, user_features, item_features and trend, which add up to the scores."""
+        """history, user_features, item_features, repeat and trend, which add up to the scores."""
         fire, weights = self.fire, self.weights
         signals = [
             (weights @ self.history, fire.history_weight),
             (self.user_side @ weights, fire.user_side.weight),
             (weights @ self.item_side, fire.item_side.weight),
+            (weights, fire.repeat_weight),
         ]
         boost = (self.trend + 0.001) ** fire.trend_power
         personal = [self.shares(signal, weight) * signal * boost for signal, weight in signals]

@@ -2,26 +2,31 @@ import numpy as np
 import pyarrow as pa
 
 from dfm_spark.kernels.features import feature_space
-from dfm_spark.kernels.queries import mapped_ratings, user_block
+from dfm_spark.kernels.queries import latest_items, mapped_ratings, queries_of
 from recs_core import Settings
-from recs_core.kernels.blocks import pack_events
+from recs_core.kernels.blocks import Lookups, pack_events
+from recs_core.kernels.markets import NO_MARKETS
 from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
 from recs_core.periods import ALL
 
 ITEMS = pa.array(list("abcd"))
 
 
-def queries_of(items, times, weights, repeats="sum", **dfm):
+def one_user(items, times, weights, repeats="sum", **dfm):
     rows = {"user": [1] * len(items), "item": list(items), "time": times, "weight": weights}
     block = pack_events(
-        pa.table(rows | {"fingerprint": [0] * len(items)}), ITEMS, NO_PROFILES.index, True, []
+        pa.table(rows | {"fingerprint": [0] * len(items)}),
+        Lookups(ITEMS, NO_PROFILES.index, NO_MARKETS),
+        True,
+        [],
     )
     space = feature_space(NO_PROFILES, NO_PROFILES, {}, ITEMS if dfm.get("session") else None, 0.3)
-    return user_block(block, space, ALL, Settings(dfm=dfm, events={"repeats": repeats}), (1, 5))
+    settings = Settings(dfm=dfm, events={"repeats": repeats})
+    return latest_items(block, settings.dfm), queries_of(block, space, ALL, settings, (1, 5))
 
 
 def test_a_session_holds_the_latest_distinct_items_before_the_event():
-    audience, queries = queries_of("abcbda", [1, 2, 2, 3, 4, 5], [1, 1, 1, 1, 1, 0], session=2)
+    sessions, queries = one_user("abcbda", [1, 2, 2, 3, 4, 5], [1, 1, 1, 1, 1, 0], session=2)
     found = zip(
         queries.features.scipy().toarray().tolist(), queries.entries.scipy().toarray().tolist(), strict=True
     )
@@ -30,12 +35,12 @@ def test_a_session_holds_the_latest_distinct_items_before_the_event():
         ([1, 0, 0, 0], [0, 1, 1, 0]),
         ([0, 0.5, 0.5, 0], [0, 1, 0, 1]),
     ]
-    assert audience.sessions.tolist() == [[3, 1]]
+    assert sessions.tolist() == [[3, 1]]
 
 
 def test_each_rating_is_a_row_unless_the_latest_replaces_it():
     for repeats, expected in (("log", [-16, 16, 0]), ("latest", [16, 0])):
-        _, queries = queries_of("aab", [1, 2, 3], [1, 5, 3], repeats, objective="rating", bits=8)
+        _, queries = one_user("aab", [1, 2, 3], [1, 5, 3], repeats, objective="rating", bits=8)
         assert queries.entries.values.tolist() == expected
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from dfm_spark.kernels.objective import Objective, towers
 from dfm_spark.kernels.scoring import Catalogue, Requests, Scorer, coded_items, nearest_in_code, recommend
 from recs_core.kernels import sparse
-from recs_core.kernels.top import by_priority
+from tests.support.rules import expected_list, extended, in_order, no_rules, permitted, random_rules
 
 USERS, ITEMS, SHARED, TOP_N = 9, 1100, 6, 7
 
@@ -20,13 +20,8 @@ def codes(random, count, bits):
     return factors * (random.random((count, 1)) < 0.8)
 
 
-def in_order(scores, allowed, trend):
-    order = np.lexsort((-trend, -scores))
-    return order[allowed[order]]
-
-
 @given(seed=st.integers(0, 999), bits=st.sampled_from([8, 64, 72, 256]), rerank=st.sampled_from([0, 3, 40]))
-def test_lists_equal_scoring_everything_and_sorting(seed, bits, rerank):
+def test_lists_equal_scoring_everything_filtering_and_sorting(seed, bits, rerank):
     random = np.random.default_rng(seed)
     objective = Objective(True, True, 0.25, 1.0, 0.0, 0.0, 0.0)
     user_x, item_x, situations = (eighths(random, rows, SHARED).clip(0) for rows in (3, 4, USERS))
@@ -35,35 +30,37 @@ def test_lists_equal_scoring_everything_and_sorting(seed, bits, rerank):
     real_users, real_items, real_shared = (
         eighths(random, count, bits + 1) for count in (USERS, ITEMS, SHARED)
     )
-    eligible = random.random(ITEMS) < 0.9
-    trend = random.integers(3, size=ITEMS)
-    seen = random.random((USERS, ITEMS)) < 0.3
-    seen[0, 4:] = True
+    rules, access = random_rules(random, USERS, ITEMS)
     features, scorers, scores = sparse.from_scipy(item_x[item_profiles]), [], []
     for own, other, common in ((users, items, shared), (real_users, real_items, real_shared)):
         scorers.append(Scorer(objective, common, towers(other, features, common, objective)))
         p, q = own + (user_x[user_profiles] + situations) @ common, other + item_x[item_profiles] @ common
         scores.append(0.25 * p[:, :-1] @ q[:, :-1].T + p[:, -1:] + q[:, -1])
-    coded = coded_items(items, 0.25, item_profiles, by_priority(eligible, trend))
-    catalogue = Catalogue(coded, *scorers, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
-    requests = Requests(
-        users, real_users, user_profiles, sparse.from_scipy(situations), sparse.from_scipy(seen)
-    )
+    coded = coded_items(items, 0.25, item_profiles)
+    catalogue = Catalogue(coded, rules, *scorers, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
+    requests = Requests(users, real_users, user_profiles, sparse.from_scipy(situations), access)
 
     [(rows, lists)] = recommend(requests, catalogue, TOP_N, rerank)
 
     for user, found, final, by_code in zip(rows, *lists, strict=True):
-        candidates = in_order(scores[0][user], eligible & ~seen[user], trend)[: max(rerank, TOP_N)]
-        expected = in_order(scores[rerank > 0][user], np.isin(range(ITEMS), candidates), trend)[:TOP_N]
-        assert found[found >= 0].tolist() == expected.tolist()
+        allowed, by = permitted(rules, access, user), scores[rerank > 0][user]
+        if rerank:
+            size, cap = max(rerank, TOP_N), rules.cap * max(rerank // TOP_N, 1)
+            candidates = extended(
+                [], in_order(scores[0][user], allowed, rules.tie_rank), size, rules.categories, cap
+            )
+        ranked = in_order(by, np.isin(range(ITEMS), candidates) if rerank else allowed, rules.tie_rank)
+        newcomers = in_order(by, allowed & np.isin(range(ITEMS), rules.newcomers), rules.tie_rank)
+        expected = expected_list(ranked, newcomers, TOP_N, rules.categories, rules.cap, rules.slots)
+        assert found[found >= 0].tolist() == expected
         np.testing.assert_array_equal(final[found >= 0], scores[rerank > 0][user, expected])
         np.testing.assert_array_equal(by_code[found >= 0], scores[0][user, expected])
 
 
 def test_similar_items_are_the_nearest_in_code():
     items = np.random.default_rng(0).choice(np.float32([-1, 1]), (50, 17))
-    coded = coded_items(items, 1, np.zeros(50), by_priority(np.ones(50, bool), np.zeros(50)))
-    [(_, best, scores)] = nearest_in_code(coded, slice(10, 20), 5)
+    coded = coded_items(items, 1, np.zeros(50))
+    [(_, best, scores)] = nearest_in_code(coded, no_rules(50), slice(10, 20), 5)
     agreement = (items[:, :-1] @ items[:, :-1].T / 16 - 9 * np.eye(50))[10:20]
     np.testing.assert_array_equal(best, np.argsort(-agreement, kind="stable")[:, :5])
     np.testing.assert_array_equal(scores, np.take_along_axis(agreement, best, 1))

@@ -1,0 +1,94 @@
+"""One user's rows of P1 and P2, and the sparse part of P3."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fire_spark.kernels.similarity import SideFilter
+from recs_core.kernels import sparse
+from recs_core.kernels.compiled import kernel
+from recs_core.kernels.sparse import Csr
+
+HISTORY, USER_FEATURES, ITEM_FEATURES, REPEAT, TREND = range(5)
+SOURCES = ["history", "user_features", "item_features", "repeat", "trend"]
+
+
+class ItemFilters(NamedTuple):
+    """All that scoring needs to know of the items, in the order of falling `lengths`."""
+
+    graph: Csr  # G
+    vectors: np.ndarray  # D_I^½ V
+    lengths: np.ndarray  # Of the vectors.
+    degrees: np.ndarray  # D_I
+    side: SideFilter
+    profiles: np.ndarray
+
+
+class Neighbourhood(NamedTuple):
+    """P1 of a user is `identity` times their own row, plus the row of `between · sums` for their profile."""
+
+    identity: float
+    between: Csr
+    sums: Csr  # Of W, within each neighbouring profile.
+
+
+def no_neighbours(identity: float, items: int) -> Neighbourhood:
+    return Neighbourhood(float(identity), sparse.empty(0, 0), sparse.empty(0, items))
+
+
+def lengths_of(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+@kernel
+def history_signal(
+    items: np.ndarray, values: np.ndarray, graph: Csr, low_pass: np.ndarray, row: np.ndarray
+) -> None:
+    """P3 = W G + α W D^−½ V Vᵀ D^½. The second term is given for the first items, and left out after them."""
+    for item in range(len(low_pass)):
+        row[item] = low_pass[item]
+    row[len(low_pass) :] = 0
+    for entry in range(len(items)):
+        _add_row(graph, items[entry], values[entry], row)
+
+
+@kernel
+def profile_signal(profile: int, neighbours: Neighbourhood, row: np.ndarray) -> None:
+    """P1 = Ŝ_users W, less its identity term."""
+    row[:] = 0
+    if profile >= 0:
+        between = neighbours.between
+        for entry in range(between.starts[profile], between.starts[profile + 1]):
+            _add_row(neighbours.sums, between.columns[entry], between.values[entry], row)
+
+
+@kernel
+def item_feature_signal(
+    items: np.ndarray,
+    values: np.ndarray,
+    side: SideFilter,
+    profiles: np.ndarray,
+    by_profile: np.ndarray,
+    row: np.ndarray,
+) -> None:
+    """P2 = W Ŝ_items. The first cell of `by_profile` stays zero, and serves the items without a profile."""
+    by_profile[:] = 0
+    for entry in range(len(items)):
+        if profiles[items[entry]] >= 0:
+            _add_row(side.between, profiles[items[entry]], values[entry], by_profile[1:])
+    for item in range(len(row)):
+        row[item] = by_profile[np.uint32(profiles[item] + 1)]
+    add_entries(items, values, side.identity, row)
+
+
+@kernel
+def add_entries(items: np.ndarray, values: np.ndarray, factor: float, total: np.ndarray) -> None:
+    for entry in range(len(items)):
+        total[items[entry]] += factor * values[entry]
+
+
+@kernel
+def _add_row(matrix: Csr, row: int, factor: np.float32, total: np.ndarray) -> None:
+    # Unsigned indices spare numba its check for negative ones.
+    for entry in range(np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1])):
+        total[np.uint32(matrix.columns[entry])] += factor * matrix.values[entry]
