@@ -1,33 +1,31 @@
 """The command line of a benchmark that prints Markdown tables."""
 
 import argparse
+import inspect
 from collections.abc import Callable, Iterable, Iterator
-
-from pyspark.sql import SparkSession
 
 from recs_core.spark.session import start_spark
 
 Rows = Iterator[Iterable[object]]  # The first is the header.
 
 
-def print_tables(description: str, *tables: Callable[[SparkSession], Rows]) -> None:
-    by_name, parser = (
-        {table.__name__: table for table in tables},
-        argparse.ArgumentParser(description=description),
-    )
+def print_tables(description: str, *tables: Callable[..., Rows]) -> None:
+    """A table that takes an argument gets a Spark session."""
+    by_name = {table.__name__: table for table in tables}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(by_name)}; by default all")
-    chosen, spark = (
-        [by_name[name] for name in parser.parse_args().tables or by_name],
-        start_spark("benchmark"),
-    )
-    for table in chosen:
-        print_table(table.__doc__, table(spark))
+    names = parser.parse_args().tables or by_name
+    if unknown := set(names) - set(by_name):
+        parser.error(f"there is no table {min(unknown)!r}")
+    for table in map(by_name.get, names):
+        needs_spark = bool(inspect.signature(table).parameters)
+        print_table(table.__doc__, table(start_spark("benchmark")) if needs_spark else table())
 
 
 def print_table(title: str, rows: Rows) -> None:
     print(f"\n{title}\n")
     for number, row in enumerate(rows):
         cells = [f"{cell:.4f}".lstrip("0") if isinstance(cell, float) else str(cell) for cell in row]
-        print(
-            "| " + " | ".join(cells) + " |" + ("" if number else "\n" + "|---" * len(cells) + "|"), flush=True
-        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+        if not number:
+            print("|---" * len(cells) + "|")

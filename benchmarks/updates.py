@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from logs import STANDARD, generated
 from pyspark.sql import SparkSession
 from quality import settings_of, tested
 from tables import Rows, print_tables
@@ -13,15 +14,23 @@ from dfm_spark.job import dfm_period
 from fire_spark.job import fire_period
 from recs_core import Run, Settings, open_latest
 from recs_core.inputs.frames import requested_period
-from recs_core.kernels.shop import Shop
-from recs_core.sample import write_shop
 from recs_core.spark.session import reading_options
-from recs_core.spark.storage import Location
 from recs_eval.contenders import PRESENT
 from recs_eval.search import changed
 
 JOBS = {"fire": fire_period, "dfm": dfm_period}
-_NOT_BUILDING = ("read", "pack", "append", "recommendations", "similar", "fallback", "codes", "model")
+_NOT_BUILDING = (
+    "read",
+    "gather",
+    "order",
+    "pack",
+    "append",
+    "recommendations",
+    "similar",
+    "fallback",
+    "codes",
+    "model",
+)
 
 
 def run(spark: SparkSession, model: str, settings: Settings, label: str | None) -> Run:
@@ -104,8 +113,8 @@ def speed(spark: SparkSession) -> Rows:
         "As an update",
     ]
     with tempfile.TemporaryDirectory() as folder:
-        write_shop(Location.of(spark, folder), Shop(10_000_000, 200_000, 50_000))
-        settings = Settings(events={"path": f"{folder}/events", "time": "time"}, output={"path": folder})
+        events = {"path": f"{generated(STANDARD)}/events", "time": "time"}
+        settings = Settings(events=events, output={"path": folder})
         for model in JOBS:
             run(spark, model, settings, "2024-05")
             both = [

@@ -1,4 +1,4 @@
-"""Every rule at once, from the settings to the tables, for both models; and the same from a reloaded model."""
+"""Every rule at once, from the settings to the tables of both models, and again after a reload."""
 
 from importlib import import_module
 

@@ -86,7 +86,8 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
             bounds[place] = bound + trend.bonus[at]
             contenders = np.int32(contenders + np.int32(bounds[place] >= bar))
         for place in range(size if contenders else 0):
-            if bounds[place] >= bar and rules.eligible[item := start + place]:
+            item = start + place
+            if bounds[place] >= bar and rules.eligible[item]:
                 score, products = score_of(scores, item), products + int(slack > 0)
                 if score >= bar and permits(rules, access, row, item):
                     enter(keys, best, score, item, rules)

@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
@@ -68,7 +68,9 @@ class Packed(Generic[T]):
         return Packed(self.frame, self.parts, lambda rows: function(unpack(rows)))
 
     def numbered(self) -> "Packed[tuple[int, T]]":
-        return self.map(lambda value: (_this_part(), value))
+        """The number comes from a column, since the union in `with_messages` renumbers the tasks."""
+        frame, unpack = self.frame.withColumn("number", F.spark_partition_id()), self.unpack
+        return Packed(frame, self.parts, lambda x: (x["number"][0].as_py(), unpack(x.drop_columns("number"))))
 
     def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "Packed[list[U]]":
         """Each part sends messages to numbered parts, which get them in the senders' order."""
@@ -92,15 +94,13 @@ class Packed(Generic[T]):
 
     def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, pa.Table]]":
         """For parts from `of_rows` on a key of this type: each with the frame's rows of its keys."""
-        # The part is computed, since the union in `with_messages` renumbers the messages' partitions.
-        placed = Packed.of_rows(frame.withColumn("part", self._part_of(key)), key, self.parts)
-        addressed = placed.map(lambda rows: [(rows["part"][0].as_py(), rows.drop_columns("part"))])
+        addressed = Packed.of_rows(frame, key, self.parts).numbered().map(lambda message: [message])
         no_rows = to_arrow_schema(frame.schema).empty_table()
         return self.with_messages(addressed, absent).map(lambda mail: (mail[0], [*mail[1], no_rows][0]))
 
     def holding(self, frame: DataFrame, key: str) -> "Packed[T]":
         """Only the parts that the frame's keys fall in. The others never reach Python."""
-        touched = F.broadcast(frame.select(self._part_of(key).alias("part")).distinct())
+        touched = F.broadcast(frame.select(F.pmod(F.hash(key), F.lit(self.parts)).alias("part")).distinct())
         numbered = self.frame.withColumn("part", F.spark_partition_id())
         return Packed(numbered.join(touched, "part", "left_semi").drop("part"), self.parts, self.unpack)
 
@@ -140,9 +140,6 @@ class Packed(Generic[T]):
                 yield from batches(unpack(pa.Table.from_batches(received)))
 
         return self.frame.mapInArrow(run, schema)
-
-    def _part_of(self, key: str) -> Column:
-        return F.pmod(F.hash(key), F.lit(self.parts))
 
     def _sealed(self) -> DataFrame:
         return self._parcels(1, lambda value: [(0, value)])

@@ -1,0 +1,39 @@
+"""What a release of format version 1 stored, from a generated log. Those files must never be written again."""
+
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dfm_spark import Codes
+from recs_core import Settings, open_latest
+from tests.support.frames import lists, rows
+from tests.support.logs import saved
+
+
+@pytest.mark.parametrize("name", ["fire", "dfm"])
+def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "stored"))
+    home = Path("out", name).resolve()
+    old, model = open_latest(spark, home), import_module(f"{name}_spark").load(spark, home)
+
+    assert {x: len(pd.read_parquet(f"{old.path}/{x}")) for x in old.manifest["rows"]} == old.manifest["rows"]
+    published = rows(old.table("recommendations"))
+    pd.testing.assert_frame_equal(rows(model.recommendations()), published, atol=1e-5)
+    model.unpersist()
+    if name == "dfm":
+        assert Codes(home).recommend(1)["item"].to_pylist() == lists(published)[1]
+
+    settings = old.manifest["settings"]
+    delivery = pd.DataFrame({"user": [99], "item": [1], "time": pd.Timestamp("2024-05-01", tz="UTC")})
+    settings["events"] |= saved(delivery, tmp_path / "delivery.parquet")
+    for section in ("users", "items", "history", "output"):
+        settings[section]["path"] = str(Path(settings[section]["path"]).resolve())
+    job = getattr(import_module(f"{name}_spark.job"), f"{name}_period")
+    job(spark, Settings(**settings | {"guard": {"events": 0}}), None)
+
+    new = open_latest(spark, home).manifest
+    assert new["warm_start"] == Path(old.path).name
+    assert new["input"]["events"] == old.manifest["input"]["events"] + 1
