@@ -1,4 +1,4 @@
-"""What a release of format version 1 stored, from a generated log. Those files must never be written again."""
+"""What format version 1 stored, from a generated log. The files in format_1/ must never be written again."""
 
 import shutil
 from importlib import import_module
