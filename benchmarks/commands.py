@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Cost(NamedTuple):
 
 def measured(*command: object) -> Cost:
     peaks, started = {True: 0, False: 0}, time.perf_counter()
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if command[0] == "spark-submit" else None
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # As Spark's and implicit's docs advise.
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(list(map(str, command)), stdout=said, stderr=said, env=environment)
         while process.poll() is None:
@@ -37,10 +38,10 @@ def measured(*command: object) -> Cost:
     return Cost(seconds, peaks[True] >> 20, peaks[False] >> 20)
 
 
-def job(model: str, output: Path, *flags: str) -> Cost:
-    """From scratch, whatever `output` holds."""
+def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
+    """From scratch, whatever `output` holds. The `options` are spark-submit's."""
     fresh = f"output.path={output}", f"{model}.warm_start=false", "guard={events=0,users=0}"
-    return measured("spark-submit", ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
+    return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
 
 
 def latest_run(home: Path) -> Path:

@@ -1,14 +1,25 @@
 """Generated logs, each written once and kept under out/bench/."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from commands import ROOT, measured
 
+from recs_core.kernels.arrow import as_lists
 from recs_core.kernels.shop import Shop
+from recs_core.kernels.sparse import chunks
 
 HOME = ROOT / "out" / "bench"
 SMALL = Shop(1_000_000, 20_000, 10_000)
 STANDARD = Shop(10_000_000, 200_000, 50_000)
+LAST_WEEK = datetime(2024, 6, 24, tzinfo=UTC)
+_ROWS_A_FILE = 1_000_000
 
 
 def generated(shop: Shop) -> Path:
@@ -19,9 +30,60 @@ def generated(shop: Shop) -> Path:
     return folder
 
 
+def with_a_week_to_test() -> tuple[Path, Path]:
+    """The standard log, and the same with one more week."""
+    whole = generated(replace(STANDARD, events=10_450_000))
+
+    def earlier() -> pa.Table:
+        return (events := _events(whole)).filter(pc.less(events["time"], LAST_WEEK))
+
+    return _derived(HOME / "before-the-last-week" / "events", earlier).parent, whole
+
+
+def skewed() -> Path:
+    """The standard log with a million of its events given to one user, and one item to every user."""
+
+    def changed() -> pa.Table:
+        events = _events(generated(STANDARD))
+        users, items = (np.array(events[name]) for name in ("user", "item"))
+        users[np.random.default_rng(0).choice(len(users), 1_000_000, replace=False)] = 0
+        items[np.unique(users, return_index=True)[1]] = 0
+        return pa.table({"user": users, "item": items, "time": events["time"]})
+
+    return _derived(HOME / "skewed" / "events", changed).parent
+
+
+def embedded_items(shop: Shop, length: int) -> Path:
+    """Vectors that all differ, in clusters of about 500 whose cosines lie around 0.6."""
+
+    def table() -> pa.Table:
+        random = np.random.default_rng(0)
+        centres = random.standard_normal((shop.items // 500, length), np.float32)
+        vectors = centres[random.integers(len(centres), size=shop.items)]
+        vectors += np.float32(0.8) * random.standard_normal(vectors.shape, np.float32)
+        return pa.table({"item": np.arange(shop.items), "embedding": as_lists(vectors)})
+
+    return _derived(generated(shop) / f"embedded-{length}", table, rows_a_file=10_000)
+
+
 def events_in(folder: Path) -> list[str]:
     return ["--set", f"events.path={folder}/events", "events.time=time"]
 
 
 def tables_in(folder: Path) -> list[str]:
     return ["--set", *(f"{name}.path={folder}/{name}" for name in ("events", "users", "items"))]
+
+
+def _events(folder: Path) -> pa.Table:
+    events = pq.read_table(folder / "events", columns=["user", "item", "time"])
+    return events.set_column(2, "time", events["time"].cast(pa.timestamp("us", "UTC")))
+
+
+def _derived(folder: Path, make: Callable[[], pa.Table], rows_a_file: int = _ROWS_A_FILE) -> Path:
+    if not (folder / "_SUCCESS").exists():
+        table = make()
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, rows in enumerate(chunks(len(table), rows_a_file)):
+            pq.write_table(table[rows], folder / f"{number}.parquet")
+        (folder / "_SUCCESS").touch()
+    return folder

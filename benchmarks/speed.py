@@ -1,42 +1,102 @@
-"""Times the jobs beside MLlib's ALS, each as a whole command: python benchmarks/speed.py EVENTS"""
+"""Our jobs beside their peers, for docs/performance.md: python benchmarks/speed.py [TABLE ...]"""
 
-import argparse
 import os
-import subprocess
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+import numpy as np
+from commands import ROOT, job, latest_run, measured, step_seconds
+from logs import HOME, STANDARD, events_in, generated, with_a_week_to_test
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from tables import Rows, print_tables
+
+from recs_core import Settings
+from recs_core.inputs.frames import requested_period
+from recs_core.spark.session import start_spark
+from recs_eval.backtest import backtest
+from recs_eval.contenders import PRESENT
+
+HERE, OUT = Path(__file__).parent, HOME / "speed"
+HEAP = "--driver-memory=4g"  # ALS spills with less.
+OURS = {"FIRE": ("fire",), "DFM, codes alone": ("dfm", "dfm.rerank=0"), "DFM": ("dfm",)}
 
 
-def seconds(*arguments: object) -> float:
-    started = time.perf_counter()
-    command = ["spark-submit", *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    )
-    if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}")
-    return time.perf_counter() - started
+def peers() -> Rows:
+    """Whole commands on the standard log, and NDCG@10 on the week after it"""
+    yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
+    (log, whole), cores = with_a_week_to_test(), os.cpu_count() or 1
+    tried = {
+        blocks: measured("spark-submit", HEAP, HERE / "als_peer.py", log / "events", OUT / "als", blocks)
+        for blocks in (4 * cores, 2 * cores, cores)
+    }
+    blocks = min(tried, key=tried.get)
+    als, library = f"MLlib's ALS, {blocks} blocks", "`implicit`, without Spark"
+    peer = measured("python", HERE / "implicit_peer.py", log / "events", OUT / "implicit.parquet")
+    costs, paths = {als: tried[blocks], library: peer}, {library: OUT / "implicit.parquet"}
+    for number, (title, (model, *settings)) in enumerate(OURS.items()):
+        costs[title] = job(model, OUT / str(number), *events_in(log), *settings, options=[HEAP])
+        paths[title] = latest_run(OUT / str(number) / model) / "recommendations"
+
+    spark, paths[als] = start_spark("benchmark"), OUT / "als-unseen"
+    _unseen(spark, OUT / "als", log).write.parquet(str(paths[als]), mode="overwrite")
+    for title, (seconds, *memory) in costs.items():
+        ratio = tried[blocks].seconds / seconds
+        yield [title, round(seconds), f"{ratio:.1f}×", _ndcg(spark, paths[title], whole), *memory]
+    spark.stop()
+    print("\nALS by blocks:", ", ".join(f"{count}: {cost.seconds:.0f} s" for count, cost in tried.items()))
+    for number, (title, (model, *_)) in enumerate(OURS.items()):
+        steps = step_seconds(OUT / str(number) / model).items()
+        print(f"{title}:", ", ".join(f"{step} {seconds:.1f} s" for step, seconds in steps if seconds >= 0.5))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("events", help="Parquet with integer columns user and item")
-    parser.add_argument("--models", nargs="+", default=["fire", "dfm"])
-    parser.add_argument("--blocks", nargs="+", type=int, default=[2, 4], help="ALS gets the best of these")
-    flags = parser.parse_args()
-    with tempfile.TemporaryDirectory() as out:
-        peer = min(
-            seconds(ROOT / "benchmarks/als_peer.py", flags.events, f"{out}/als", n) for n in flags.blocks
+def scoring() -> Rows:
+    """FIRE's step of scoring and writing lists, as if it took all of users × items × rank"""
+    yield ["Seconds", "GFLOP/s", "Of a float32 matrix product", "Share"]
+    job("fire", OUT, *events_in(generated(STANDARD)))
+    seconds, rank = step_seconds(OUT / "fire")["recommendations"], Settings().fire.rank
+    queries, vectors = (np.ones((rows, rank), np.float32) for rows in (512, STANDARD.items))
+    scores, best = queries @ vectors.T, np.inf
+    for _ in range(20):
+        started = time.perf_counter()
+        np.matmul(queries, vectors.T, out=scores)
+        best = min(best, time.perf_counter() - started)
+    ours, dense = 2e-9 * STANDARD.users * vectors.size / seconds, 2e-9 * len(queries) * vectors.size / best
+    yield [f"{seconds:.1f}", round(ours), round(dense), f"{ours / dense:.0%}"]
+
+
+def sample() -> Rows:
+    """`make run` beside a Spark job that counts ten rows: the medians of three, after one to set up"""
+    yield ["`make run`", "Ten rows", "Ratio"]
+    with tempfile.TemporaryDirectory() as folder:
+        (trivial := Path(folder) / "count.py").write_text(
+            "from pyspark.sql import SparkSession\nSparkSession.builder.getOrCreate().range(10).count()\n"
         )
-        print(f"| Command | Seconds | Speed against ALS |\n|---|---|---|\n| MLlib ALS | {peer:.0f} | 1 |")
-        for model in flags.models:
-            settings = [f"events.path={flags.events}", f"output.path={out}"]
-            ours = seconds(ROOT / f"jobs/{model}_period.py", "--set", *settings)
-            print(f"| {model.upper()} | {ours:.0f} | {peer / ours:.1f}× |", flush=True)
+        commands = ("make", "-C", ROOT, "run", f"ARGS=--set output.path={folder}"), ("spark-submit", trivial)
+        runs = [[measured(*command).seconds for command in commands] for _ in range(4)]
+    ours, theirs = map(statistics.median, zip(*runs[1:], strict=True))
+    yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
+
+
+def _unseen(spark: SparkSession, lists: Path, log: Path) -> DataFrame:
+    """MLlib's lists hold seen items, which would count against it."""
+    ranked = spark.read.parquet(str(lists)).select("user", F.posexplode("recommendations.item"))
+    return ranked.toDF("user", "rank", "item").join(
+        spark.read.parquet(str(log / "events")), ["user", "item"], "left_anti"
+    )
+
+
+def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
+    settings = Settings(
+        events={"path": str(log / "events"), "time": "time"},
+        period={"length": "week"},
+        output={"path": str(OUT)},
+        evaluation={"models": [], "k": [10], "recommendations": {"path": str(lists)}},
+    )
+    return backtest(spark, settings, requested_period("2024-W25", settings)).value(PRESENT, "ndcg")
 
 
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, peers, scoring, sample)

@@ -9,13 +9,14 @@ import pytest
 from tests.support.frames import frame, lists, rows
 
 PAGE = Path(__file__).parents[1] / "docs/from-als.md"
-DRINKS, FOOD = ["tea", "milk", "sugar", "coffee", "cocoa"], ["bread", "butter", "jam", "cheese", "ham"]
+DRINKS = ["tea", "milk", *(f"drink {number}" for number in range(10))]
+FOOD = ["bread", "jam", *(f"food {number}" for number in range(10))]
 
 
 @pytest.mark.parametrize("package", ["fire_spark", "dfm_spark"])
 def test_the_examples_run(spark, tmp_path, package):
     random = np.random.default_rng(0)
-    bought = [(f"c{n}", x) for n in range(80) for x in random.choice([DRINKS, FOOD][n % 2], 4, replace=False)]
+    bought = [(f"c{n}", x) for n in range(200) for x in random.permutation([DRINKS, FOOD][n % 2])[:4]]
     customers, products = zip(("ann", "bread"), ("ann", "jam"), *bought, strict=True)
     events = frame(spark, customer=customers, product=products, quantity=[1] * len(products))
     names = {"spark": spark, "events": events, "folder": str(tmp_path / "model")}
@@ -30,11 +31,11 @@ def test_the_examples_run(spark, tmp_path, package):
     exec("".join(later[1:]), names)
 
     assert [x["item"] for x in nested] == before["ann"]
-    assert set(before["ann"][:3]) == {"butter", "cheese", "ham"}
+    assert set(before["ann"]) == set(FOOD[2:])
     fallback = rows(names["model"].fallback()).item.tolist()
     assert lists(names["some_lists"]) == {"ann": before["ann"], "a stranger": fallback}
     assert np.isfinite(rows(names["scores"]).score).tolist() == [True] * 3
     baskets = lists(names["basket_lists"])
-    assert set(baskets[1][:3]) == {"sugar", "coffee", "cocoa"}
-    assert set(baskets[2][:4]) == set(FOOD) - {"bread"}
+    assert set(baskets[1]) == set(DRINKS[2:])
+    assert set(baskets[2]) < set(FOOD[1:])
     names["model"].unpersist()

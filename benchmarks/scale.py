@@ -1,0 +1,97 @@
+"""Our jobs on larger and harder logs, for docs/performance.md: python benchmarks/scale.py [TABLE ...]"""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from commands import Cost, job, latest_run, measured, step_seconds
+from logs import HOME, STANDARD, embedded_items, events_in, generated, skewed, tables_in
+from standalone import standalone
+from tables import Rows, print_tables
+
+from recs_core import Settings
+from recs_core.kernels.arrow import as_matrix
+from recs_core.kernels.shop import Shop
+
+OUT, MODELS = HOME / "scale", ("fire", "dfm")
+HEADER = ["Model", "Seconds", "Against the standard log", "JVM MB", "Python MB", "Against the standard log"]
+
+
+def standard() -> Rows:
+    """The standard log, with the default heap"""
+    yield ["Model", "Seconds", "JVM MB", "Python MB"]
+    for model in MODELS:
+        seconds, *memory = _standard(model)
+        yield [model, round(seconds), *memory]
+
+
+def features() -> Rows:
+    """With a categorical feature on each side"""
+    columns = 'users.categorical=["country"]', 'items.categorical=["category"]', "events.time=time"
+    return _compared([*tables_in(generated(STANDARD)), *columns])
+
+
+def skew() -> Rows:
+    """With one user who has a million events, and one item that every user has"""
+    return _compared(events_in(skewed()))
+
+
+def users() -> Rows:
+    """With ten times the users and events"""
+    return _compared(events_in(generated(replace(STANDARD, events=100_000_000, users=2_000_000))))
+
+
+def items() -> Rows:
+    """With 1 million items and 20 million events"""
+    return _compared(events_in(generated(Shop(20_000_000, 400_000, 1_000_000))))
+
+
+def embeddings() -> Rows:
+    """FIRE with 384 numbers for each of 100,000 items, and 1 million events"""
+    yield ["Seconds", "Of them for the similarities", "Python MB", "Exact neighbours found, of 500 items"]
+    shop, side = Shop(1_000_000, 20_000, 100_000), Settings().fire.item_side
+    table = embedded_items(shop, 384)
+    cost = job("fire", OUT, *events_in(generated(shop)), f"items.path={table}", 'items.vector=["embedding"]')
+    vectors = as_matrix(pq.read_table(table).sort_by("item")["embedding"]).astype(float)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    found = pq.read_table(latest_run(OUT / "fire") / "model/item_similarity")["neighbours"]
+    shares = []
+    for item, cosines in enumerate(vectors[:500] @ vectors.T):
+        nearest = np.argpartition(-cosines, side.neighbours)[: side.neighbours]
+        shares.append(np.isin(nearest[cosines[nearest] >= side.threshold], found[item].as_py()))
+    seconds = cost.seconds, step_seconds(OUT / "fire")["item side"]
+    yield [*map(round, seconds), cost.python_mb, f"{np.concatenate(shares).mean():.1%}"]
+
+
+def executors() -> Rows:
+    """Seconds of all steps on a standalone cluster, with executors of one core. Needs `make dist`."""
+    yield ["Model", "One executor", "Two", "Ratio"]
+    flags = [*events_in(generated(STANDARD)), f"output.path={OUT}", "guard={events=0,users=0}"]
+    with tempfile.TemporaryDirectory() as folder, standalone(Path(folder)) as cluster:
+        for model in MODELS:
+            seconds = []
+            for cores in (1, 2):
+                measured(*cluster.submit(model, *flags, f"{model}.warm_start=false", cores=cores))
+                seconds.append(sum(step_seconds(OUT / model).values()))
+            yield [model, *map(round, seconds), f"{seconds[0] / seconds[1]:.2f}×"]
+
+
+@cache
+def _standard(model: str) -> Cost:
+    return job(model, OUT, *events_in(generated(STANDARD)))
+
+
+def _compared(flags: Iterable[str]) -> Rows:
+    yield HEADER
+    for model in MODELS:
+        usual, cost = _standard(model), job(model, OUT, *flags)
+        time, memory = f"{cost.seconds / usual.seconds:.2f}×", f"{cost.python_mb / usual.python_mb:.2f}×"
+        yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory]
+
+
+if __name__ == "__main__":
+    print_tables(__doc__, standard, features, skew, users, items, embeddings, executors)
