@@ -22,6 +22,7 @@ def spark(tmp_path_factory):
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.python.unix.domain.socket.enabled": "true",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     }
     session = SparkSession.builder.master("local[2]").config(map=options).getOrCreate()
