@@ -1,7 +1,6 @@
 """From a dataset to trained codes."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +69,8 @@ def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None =
             log.log(steps.level, f"  round {len(rounds)}: {figures}")
         step.sizes(bits=dfm.bits, rounds=len(rounds))
     with steps.step("gather users", quiet=True):
-        members, recent = _members(data, codes, settings), trend(data, settings.fire.trend_half_life_days)
+        members = _members(data, codes, real, settings)
+        recent = trend(data, settings.fire.trend_half_life_days)
     summary = {
         "warm_start": warm.run if warm else None,
         "choice": choice._asdict(),
@@ -81,21 +81,24 @@ def train(data: Dataset, settings: Settings, steps: Steps, earlier: Run | None =
     return Trained(data.scope, space, ratings, *both, members, recent, summary)
 
 
-def _members(data: Dataset, codes: Machine, settings: Settings) -> Packed[Members]:
+def _members(data: Dataset, codes: Machine, real: Machine, settings: Settings) -> Packed[Members]:
     """What only serving needs joins the factors here, so that no step of training has to carry it."""
-    assert isinstance(codes.users, Packed)
     now = data.latest
 
     def known(block: EventBlock) -> tuple[Audience, np.ndarray]:
         return audience_of(block, settings.output, now), latest_items(block, settings.dfm)
 
-    factors = codes.users.numbered().map(lambda x: [(x[0], (x[1].factors, cast(np.ndarray, x[1].real)))])
-    joined = data.blocks.map(known).with_messages(factors)
-    members = joined.map(lambda mail: Members(*mail[0], *mail[1][0])).pin("users to serve")
+    def factors(machine: Machine) -> Packed[list[tuple[int, np.ndarray]]]:
+        assert isinstance(machine.users, Packed)
+        return machine.users.numbered().map(lambda x: [(x[0], x[1].factors)])
+
+    joined = data.blocks.map(known).with_messages(factors(codes), factors(real))
+    members = joined.map(lambda mail: Members(*mail[0], *mail[1])).pin("users to serve")
 
     def release() -> None:
         members.release()
         codes.users.release()
+        real.users.release()
 
     return replace(members, release=release)
 

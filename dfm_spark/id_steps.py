@@ -8,7 +8,7 @@ import numpy as np
 from dfm_spark.kernels.delegates import delegate, delegate_rows
 from dfm_spark.kernels.descent import update_ids
 from dfm_spark.kernels.objective import loss, predictions
-from dfm_spark.machine import Factors, Machine, UserBlock, flips, no_delegates, user_totals
+from dfm_spark.machine import Factors, Machine, UserBlock, flips, no_delegates, pinned_users
 from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr
 
@@ -28,8 +28,7 @@ def update_users(machine: Machine) -> Machine:
         update_ids(factors, starts, entries, own, items, item_gram, pull, weighted, objective)
         return replace(block, factors=factors, flips=flips(block.factors, factors))
 
-    users = machine.users.map(update).pin("users' factors")
-    totals = user_totals(users, machine.factors.shared, objective)
+    users, totals = pinned_users(machine.users.map(update), machine.factors.shared, objective)
     machine.users.release()
     return replace(machine, users=users, totals=totals)
 

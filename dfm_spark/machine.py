@@ -20,7 +20,6 @@ class UserBlock:
     seed: int
     queries: Queries
     factors: np.ndarray
-    real: np.ndarray | None = None  # Once `factors` are codes.
     flips: int = 0  # In the last step.
 
     def towers(self, shared: np.ndarray, objective: Objective) -> np.ndarray:
@@ -83,7 +82,9 @@ class Machine:
         return delegate_rows(factors, self.layout.seed, self.delegate_of(factors))
 
 
-def user_totals(users: Parts[UserBlock], shared: np.ndarray, objective: Objective) -> UserTotals:
+def pinned_users(
+    users: Parts[UserBlock], shared: np.ndarray, objective: Objective
+) -> tuple[Parts[UserBlock], UserTotals]:
     shipped = users.ship(shared)
 
     def totals(block: UserBlock) -> UserTotals:
@@ -92,7 +93,8 @@ def user_totals(users: Parts[UserBlock], shared: np.ndarray, objective: Objectiv
         costs = penalties(block.factors, objective)
         return UserTotals(gram(queries, objective), moments(codes, block.seed), costs, block.flips)
 
-    return UserTotals(*map(sum, zip(*users.map(totals).collect(), strict=True)))  # type: ignore[arg-type]
+    users, by_block = users.pin_with("users' factors", totals)
+    return users, UserTotals(*map(sum, zip(*by_block.collect(), strict=True)))  # type: ignore[arg-type]
 
 
 def flips(before: np.ndarray, after: np.ndarray) -> int:

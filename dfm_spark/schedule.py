@@ -11,15 +11,7 @@ from dfm_spark.id_steps import update_items, update_users
 from dfm_spark.kernels.delegates import delegate, moments
 from dfm_spark.kernels.objective import Objective, penalties
 from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
-from dfm_spark.machine import (
-    Factors,
-    Layout,
-    Machine,
-    UserBlock,
-    UserTotals,
-    flips,
-    user_totals,
-)
+from dfm_spark.machine import Factors, Layout, Machine, UserBlock, UserTotals, flips, pinned_users
 from dfm_spark.shared_step import update_shared
 from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr
@@ -33,6 +25,8 @@ STEPS: list[Callable[[Machine], Machine]] = [
     update_items,
 ]
 _ROW_COST = 30  # An item's own update costs about as much as this many of its entries.
+# Each range of items gets its own copy of the towers that touch it, so ranges are as few as memory allows.
+_RANGE_ENTRIES, _RANGE_TOWERS = 5_000_000, 1_000_000
 
 
 class Round(NamedTuple):
@@ -58,9 +52,10 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
     by_item, by_feature, (queries, total, squares) = np.split(summed, [items, items + width])
     entries = max(by_item.sum(), 1)
     variance = squares / entries - (0 if ranking else total / entries) ** 2
+    ranges = users.part_count(entries, _RANGE_ENTRIES if queries <= _RANGE_TOWERS else _RANGE_TOWERS)
     return Layout(
         item_features=item_features,
-        item_ranges=sparse.even_ranges(by_item + _ROW_COST, users.parts),
+        item_ranges=sparse.even_ranges(by_item + _ROW_COST, ranges),
         trained_items=by_item > 0,
         query_shared=by_feature > 0,
         item_shared=np.bincount(item_features.take(by_item > 0).columns, minlength=width) > 0,
@@ -114,10 +109,8 @@ def take_signs(real: Machine, objective: Objective, earlier: Factors | None = No
         rotation = best_rotation(real.item_towers()[0][layout.trained_items, :-1], layout.seed)
 
     def signs(block: UserBlock) -> UserBlock:
-        codes = to_codes(block.factors, block.queries.trained_users, rotation)
-        return replace(block, factors=codes, real=block.factors)
+        return replace(block, factors=to_codes(block.factors, block.queries.trained_users, rotation))
 
-    users = real.users.map(signs).pin("users' factors")
     items = to_codes(items, layout.trained_items, rotation)
     shared = to_codes(shared, layout.query_shared | layout.item_shared, rotation)
     if earlier:
@@ -125,8 +118,7 @@ def take_signs(real: Machine, objective: Objective, earlier: Factors | None = No
             np.where(old[:, :1] != 0, old, new) for old, new in zip(earlier[:2], (items, shared), strict=True)
         )
         intercept = earlier.intercept
-    totals = user_totals(users, shared, objective)
-    real.users.release()
+    users, totals = pinned_users(real.users.map(signs), shared, objective)
     return Machine(users, Factors(items, shared, intercept), layout, objective, totals)
 
 

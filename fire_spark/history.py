@@ -31,7 +31,7 @@ class Interactions:
 def interactions(data: Dataset, settings: Settings) -> Interactions:
     period, fire, repeats = data.period, settings.fire, settings.events.repeats
     decay, most = (fire.half_life_days, fire.decay), fire.max_user_items or len(data.catalogue)
-    blocks = data.blocks.map(lambda block: decayed_matrix(block, period, repeats, *decay)).pin("W by user")
+    decayed = data.blocks.map(lambda block: decayed_matrix(block, period, repeats, *decay))
 
     def item_totals(weights: Csr) -> np.ndarray:
         sizes = np.diff(weights.starts)
@@ -40,7 +40,8 @@ def interactions(data: Dataset, settings: Settings) -> Interactions:
             [np.bincount(weights.columns, x, weights.width) for x in per_entry], axis=1, dtype=float
         )
 
-    degrees, users, reach = blocks.map(item_totals).sum((len(data.catalogue), 3)).T.copy()
+    blocks, totals = decayed.pin_with("W by user", item_totals)
+    degrees, users, reach = totals.sum((len(data.catalogue), 3)).T.copy()
     return Interactions(blocks, degrees, users, reach)
 
 

@@ -123,11 +123,10 @@ def _pack(
     grouped = Packed.of_rows(rows, USER, parts)
     known = grouped.ship(Lookups(scope.catalogue.ids, user_profiles.index, scope.markets))
     merge = bool(settings.events.time and not settings.events.id)
-    blocks = grouped.map(lambda table: pack_events(table, known.open(), merge, contexts)).pin(
-        "events by user"
-    )
+    packed = grouped.map(lambda table: pack_events(table, known.open(), merge, contexts))
+    blocks, counted = packed.pin_with("events by user", lambda block: _census(block, output, latest))
 
-    census = _Census(*blocks.map(lambda block: _census(block, output, latest)).sum((6,)).tolist())
+    census = _Census(*counted.sum((6,)).tolist())
     if users and not census.listed_with_events:
         raise no_match("users", users.listed.head(1)[0][ID], events.usable.head(1)[0][USER])
     tables: dict[str, Events | Entities | None] = {"events": events, "users": users, "items": items}

@@ -29,6 +29,9 @@ class InMemory(Generic[T]):
     def ship(self, value: U) -> Held[U]:
         return Held(value)
 
+    def part_count(self, size: float, part_size: float) -> int:
+        return self.parts
+
     def map(self, function: Callable[[T], U]) -> "InMemory[U]":
         return InMemory([function(value) for value in self.values])
 
@@ -44,6 +47,9 @@ class InMemory(Generic[T]):
 
     def pin(self, name: str) -> "InMemory[T]":
         return self
+
+    def pin_with(self, name: str, summary: Callable[[T], U]) -> "tuple[InMemory[T], InMemory[U]]":
+        return self, self.map(summary)
 
     def release(self) -> None:
         pass

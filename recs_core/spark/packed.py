@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 from itertools import count
 from math import ceil
 from typing import Any, Generic, TypeVar
@@ -44,6 +44,7 @@ class Packed(Generic[T]):
     parts: int
     unpack: Callable[[pa.Table], T]  # From a partition's rows to its value.
     release: Callable[[], None] = field(default=lambda: None)
+    is_sealed: bool = False  # The frame holds each part's value as it is, so collecting needs no Python.
 
     @staticmethod
     def of_rows(frame: DataFrame, key: str, parts: int) -> "Packed[pa.Table]":
@@ -63,6 +64,9 @@ class Packed(Generic[T]):
     def ship(self, value: U) -> Shipped[U]:
         return ship(self.spark, value)
 
+    def part_count(self, size: float, part_size: float) -> int:
+        return part_count(self.spark, size, part_size)
+
     def map(self, function: Callable[[T], U]) -> "Packed[U]":
         unpack = self.unpack
         return Packed(self.frame, self.parts, lambda rows: function(unpack(rows)))
@@ -77,12 +81,12 @@ class Packed(Generic[T]):
         return Packed(self._parcels(parts, send).repartition(parts, "address"), parts, _open_parcels)
 
     def with_messages(
-        self, messages: "Packed[list[tuple[int, U]]]", absent: T | None = None
+        self, *senders: "Packed[list[tuple[int, U]]]", absent: T | None = None
     ) -> "Packed[tuple[T, list[U]]]":
         """Each part, with the messages to its number. A part that had no rows has no value but `absent`."""
         # First in the union, so that its partitions keep their numbers and its parcels sort first.
         own = self._parcels(self.parts, lambda value: [(_this_part(), value)], sender=-1)
-        both = own.union(messages._parcels(self.parts, iter)).repartition(self.parts, "address")
+        parcels = reduce(DataFrame.union, [own, *(some._parcels(self.parts, iter) for some in senders)])
 
         def open_mail(rows: pa.Table) -> tuple[T, list[U]]:
             mail: list[Any] = (
@@ -90,13 +94,15 @@ class Packed(Generic[T]):
             )
             return mail[0], mail[1:]
 
-        return Packed(both, self.parts, open_mail)
+        return Packed(parcels.repartition(self.parts, "address"), self.parts, open_mail)
 
     def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Packed[tuple[T, pa.Table]]":
         """For parts from `of_rows` on a key of this type: each with the frame's rows of its keys."""
         addressed = Packed.of_rows(frame, key, self.parts).numbered().map(lambda message: [message])
         no_rows = to_arrow_schema(frame.schema).empty_table()
-        return self.with_messages(addressed, absent).map(lambda mail: (mail[0], [*mail[1], no_rows][0]))
+        return self.with_messages(addressed, absent=absent).map(
+            lambda mail: (mail[0], [*mail[1], no_rows][0])
+        )
 
     def holding(self, frame: DataFrame, key: str) -> "Packed[T]":
         """Only the parts that the frame's keys fall in. The others never reach Python."""
@@ -107,7 +113,16 @@ class Packed(Generic[T]):
     def pin(self, name: str) -> "Packed[T]":
         """Keep the values on the executors from their first use until `release`."""
         frame, release = gateway.pin(self._sealed(), name)
-        return Packed(frame, self.parts, lambda rows: _open_parcels(rows)[0], release)
+        return Packed(frame, self.parts, _open_value, release, is_sealed=True)
+
+    def pin_with(self, name: str, summary: Callable[[T], U]) -> "tuple[Packed[T], Packed[U]]":
+        """Also a summary of each value, made in the same trip to Python."""
+        frame, release = gateway.pin(self._parcels(2, lambda x: enumerate((x, summary(x)))), name)
+        values, summaries = (frame.where(frame["address"] == address) for address in partition_addresses(2))
+        return (
+            Packed(values, self.parts, _open_value, release, is_sealed=True),
+            Packed(summaries, self.parts, _open_value, is_sealed=True),
+        )
 
     def collect(self, size: float = 0) -> list[T]:
         """The values in order. If their `size` in bytes is too much for one job, they arrive in several."""
@@ -142,7 +157,7 @@ class Packed(Generic[T]):
         return self.frame.mapInArrow(run, schema)
 
     def _sealed(self) -> DataFrame:
-        return self._parcels(1, lambda value: [(0, value)])
+        return self.frame if self.is_sealed else self._parcels(1, lambda value: [(0, value)])
 
     def _parcels(
         self, parts: int, send: Callable[[T], Iterable[tuple[int, Any]]], sender: int = 0
@@ -214,6 +229,10 @@ def _open_parcels(rows: pa.Table) -> list[Any]:
     while stream.tell() < len(joined):
         values.append(pickle.load(stream))
     return values
+
+
+def _open_value(rows: pa.Table) -> Any:
+    return _open_parcels(rows)[0]
 
 
 def _add(arrays: Iterable[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Real jobs under real faults, while another process polls their pointers: make test-faults"""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -78,10 +79,12 @@ def shop(polled):
 
 
 @pytest.fixture(scope="module")
-def duration(polled):
-    started, job = time.monotonic(), polled[0].start("fire")
-    assert "Published" in job.communicate()[0]
-    return time.monotonic() - started
+def steps(polled):
+    """The first words of the line that each step of a run prints."""
+    polled[0].deliver()
+    said = polled[0].start("fire").communicate()[0]
+    assert "Published" in said
+    return re.findall(r"^(\w[\w -]*?)  +[\d.]+ s", said, re.MULTILINE)
 
 
 def kill(job):
@@ -90,10 +93,11 @@ def kill(job):
     assert job.returncode == -signal.SIGKILL, "the job had ended already"
 
 
-@pytest.mark.parametrize("share", [round(0.25 + 0.055 * step, 2) for step in range(12)])
-def test_a_kill_at_a_share_of_the_run(duration, shop, share):
-    job = shop.start("fire")
-    time.sleep(share * duration)
+@pytest.mark.parametrize("point", range(12))
+def test_a_kill_after_a_share_of_the_steps(steps, shop, point):
+    job, step = shop.start("fire"), steps[point * len(steps) // 12]
+    assert any(line.startswith(step) for line in job.stdout)
+    time.sleep(0.1 * (point % 3))
     kill(job)
     shop.recover()
 
