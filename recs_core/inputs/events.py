@@ -35,10 +35,12 @@ def read_events(log: Log, settings: Settings, period: Period | None = None) -> E
     """Through `period`, or the log's own, or else that of the latest event."""
     if period := period or log.period:
         log = log.where(~F.coalesce(F.col(TIME).between(period.end, latest_allowed()), F.lit(False)))
-    groups = log.rows.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ITEM)).alias(ITEM))
+    # Spark's faster hash map takes no null key, so a usable row's reason is empty here.
+    reason, item = F.coalesce(REASON, F.lit("")), F.when(F.col(REASON).isNull(), F.col(ITEM))
+    groups = log.rows.groupBy(reason.alias(REASON), item.alias(ITEM))
     with blaming_input(log.section):
         survey = to_arrow(groups.agg(F.count("*").alias("rows"), F.max(TIME).alias("latest")))
-    good, bad = survey.filter(pc.is_null(survey[REASON])), survey.filter(pc.is_valid(survey[REASON]))
+    good, bad = survey.filter(pc.field(REASON) == ""), survey.filter(pc.field(REASON) != "")
     rows = pc.sum(good["rows"]).as_py() or 0
     counts = dict(sorted(zip(bad[REASON].to_pylist(), bad["rows"].to_pylist(), strict=True)))
     rejects.enforce(log.checks, counts, rows, settings.events.max_rejected, log.rejected)
