@@ -14,7 +14,8 @@ import pyspark
 SPARK_HOME = Path(pyspark.__file__).parent
 DIST = Path(__file__).parents[1] / "dist"
 _BARE = {"PATH": os.defpath, "SPARK_HOME": str(SPARK_HOME), "SPARK_LOCAL_IP": "127.0.0.1"}
-_BARE |= {name: os.environ[name] for name in ("HOME", "JAVA_HOME") if name in os.environ}
+# OpenBLAS's settings choose its routines, which round differently.
+_BARE |= {name: x for name, x in os.environ.items() if name.startswith(("HOME", "JAVA_HOME", "OPENBLAS_"))}
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ def spark(tmp_path_factory):
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
+        # Saves 50 ms a job. The jobs do without, since idle workers then end with a traceback.
         "spark.python.unix.domain.socket.enabled": "true",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     }

@@ -36,8 +36,6 @@ def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
     conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
     if conf.get("spark.master", "local").startswith("local"):
         conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
-        # Saves 50 ms a job over TCP. A cluster's temporary folders can be too long for a socket's name.
-        conf.setIfMissing("spark.python.unix.domain.socket.enabled", "true")
     if uses_catalog:  # Spark's own default forgets its tables when the job ends.
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
