@@ -3,7 +3,7 @@ PYTHON ?= python3
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 
-.PHONY: setup run report reproduce dist test test-faults test-cluster test-versions lint java
+.PHONY: setup run report reproduce bench dist test test-faults test-cluster test-versions lint java
 
 setup: java .venv/installed
 
@@ -15,6 +15,11 @@ report: setup
 
 reproduce: setup
 	$(IN_VENV) python benchmarks/quality.py $(ARGS)
+
+bench: dist
+	.venv/bin/pip install --quiet --editable ".[bench]"
+	$(IN_VENV) python benchmarks/speed.py
+	$(IN_VENV) python benchmarks/scale.py
 
 test: setup
 	$(IN_VENV) pytest -q $(ARGS)

@@ -76,6 +76,7 @@ def encode_profiles(distinct: pa.Table, features: list[Feature]) -> Profiles:
 
 def _sparse_field(feature: Feature, lists: pa.ChunkedArray, members: np.ndarray) -> SparseField:
     rows, values = flatten(lists)
+    values = pc.utf8_normalize(values, "NFC")  # An é is one character or two, by the program that saved it.
     vocabulary = sorted_unique(values)
     if feature.kind == "tokens":
         limits.FEATURE_VALUES.check(len(vocabulary), f"The column {feature.name!r}")

@@ -137,6 +137,19 @@ def test_repeats_are_hits_when_seen_items_may_be_listed(spark, tmp_path):
         backtest(spark, Settings(**sections, output={"path": str(tmp_path)}), None)
 
 
+def test_the_report_says_when_an_item_is_listed_as_a_repeat(spark, tmp_path, log):
+    settings = Settings(
+        events=saved(log, tmp_path / "log.parquet") | {"time": "time"},
+        output={"path": str(tmp_path), "exclude_seen": False},
+        fire={"rank": 2, "repeat_weight": 100},
+        evaluation={"models": ["fire"]},
+    )
+    backtest(spark, settings, None)
+    assert (
+        "<small>had before" in Path(open_latest(spark, tmp_path / "backtest").path, "report.html").read_text()
+    )
+
+
 @pytest.mark.parametrize(
     ("events", "evaluation", "period", "message"),
     [

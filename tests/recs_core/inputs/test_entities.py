@@ -17,6 +17,11 @@ def test_equal_features_share_a_profile_and_an_identical_row_is_harmless(spark, 
     assert data.catalogue.profiles.tolist() == [0, -1, 0, 1]
 
 
+def test_an_accent_is_the_same_however_it_is_composed(spark, tmp_path):
+    data = read(spark, tmp_path, "item,brand\n1,Caf\u00e9\n2,Cafe\u0301\n3,Cafe\n", categorical=["brand"])
+    assert data.catalogue.profiles.tolist() == [0, 0, 1]
+
+
 def test_ids_become_text_when_the_table_has_some_that_are_no_numbers(spark, tmp_path):
     assert read(spark, tmp_path, "item\n1\nPOST\n").catalogue.ids.to_pylist() == ["1", "2", "POST"]
 
