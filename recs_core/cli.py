@@ -44,12 +44,18 @@ docs/settings.md lists every setting.
 Exit status: 0 on success, 2 for a bad setting or bad input, 1 for anything else."""
 
 
+class _WarningsMarked(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno >= logging.WARNING) + super().format(record)
+
+
 def run_job(
     name: str, description: str, job: Job, arguments: Sequence[str] | None = None, model: str | None = None
 ) -> None:
     """The job of a `model` also takes a range of periods, and --rollback."""
     flags = _parser(name, description, model is not None).parse_args(arguments)
     console = logging.StreamHandler(sys.stdout)
+    console.setFormatter(_WarningsMarked())
     log.addHandler(console)
     log.setLevel(logging.INFO)
     try:

@@ -75,6 +75,8 @@ def roll_back(spark: SparkSession, model: str, settings: Settings, name: str | N
     with _publisher(spark, model, settings) as runs:
         run = runs.roll_back(name)
     log.info(f"The latest run is now {run.path}. The next job to publish deletes any later ones.")
+    if settings.events.forget:
+        log.warning("That run still holds any user whom events.forget has listed since. A new run drops them.")
 
 
 def _publisher(spark: SparkSession, model: str, settings: Settings) -> AbstractContextManager[Publisher]:

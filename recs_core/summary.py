@@ -23,5 +23,6 @@ def show_run(run: Run, data: Dataset) -> None:
         for place in lists[user][:_PLACES_SHOWN]:
             labels = data.catalogue.labels_of([place[ITEM], place.get(BECAUSE)])
             label, own = (" ".join(text.split()) for text in labels)
-            reason = place.get(SOURCE, "") + ("" if place.get(BECAUSE) is None else f"; goes with {own}")
+            has_other = place.get(BECAUSE) not in (None, place[ITEM])
+            reason = place.get(SOURCE, "") + f"; goes with {own}" * has_other
             log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())

@@ -53,7 +53,7 @@ def examples(exam: Exam, lists: DataFrame) -> list[Example]:
         label, because = data.catalogue.labels_of([row[ITEM], own])
         is_hit = (row[USER], row[ITEM]) in hits
         places[row[USER]].append(
-            Place(label, is_hit, row.asDict().get(SOURCE), None if own is None else because)
+            Place(label, is_hit, row.asDict().get(SOURCE), None if own in (None, row[ITEM]) else because)
         )
     names, ids = data.user_labels(list(seen)), data.catalogue.ids
     return [

@@ -164,7 +164,7 @@ def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
 
 
 def test_a_notebooks_slips_are_named(spark, fit):
-    with pytest.raises(InputError, match="must be a Spark DataFrame, and is a pandas"):
+    with pytest.raises(InputError, match="must be a Spark DataFrame, not pandas"):
         fit(pd.DataFrame())
     with pytest.raises(InputError, match="Did you mean 'top_n'"):
         fit(spark.range(1), {"output": {"topn": 3}})

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
 from recs_core.columns import REASON
-from recs_core.errors import InputError
+from recs_core.errors import InputError, choices
 from recs_core.inputs.ids import id_checks, id_column
 from recs_core.inputs.rejects import Check, first_reason, row_checks
 from recs_core.inputs.table import Table, blaming_input, try_cast
@@ -19,7 +19,7 @@ def spark_frame(name: str, given: object) -> DataFrame:
         raise InputError(NO_CONNECT)
     if not isinstance(given, DataFrame):
         kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}".removeprefix("builtins.")
-        raise InputError(f"{name} must be a Spark DataFrame, and is a {kind}. Use spark.createDataFrame.")
+        raise InputError(f"{name} must be a Spark DataFrame, not {kind}. Use spark.createDataFrame.")
     return given
 
 
@@ -66,5 +66,8 @@ def _require_clean(table: Table, checks: list[Check]) -> None:
 def distinct_ids(frame: DataFrame, columns: dict[str, tuple[str, DataType]]) -> DataFrame:
     table = Table("request", spark_frame("The argument", frame))
     for name, (in_events, kind) in columns.items():
-        table = with_ids(table, name, id_name(table, name, in_events), kind)
+        if not table.has(column := id_name(table, name, in_events)):
+            wanted = " or ".join(map(repr, dict.fromkeys([in_events, name])))
+            raise InputError(f"The DataFrame needs a column {wanted}. {choices(in_events, table.names)}")
+        table = with_ids(table, name, column, kind)
     return table.frame.select(*columns).distinct()

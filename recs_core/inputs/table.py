@@ -94,7 +94,8 @@ class Table:
             self.type_of(column)
         except AnalysisException as error:
             cause = first_line(error).split(" Did you mean")[0]
-            raise InputError(f"{self.section}.{key} = {sql!r} fails: {cause} {self._advice(sql)}") from None
+            advice = self._advice(sql, "In SQL, text stands in single quotes.")
+            raise InputError(f"{self.section}.{key} = {sql!r} fails: {cause} {advice}") from None
         return column
 
     def condition(self, key: str, sql: str) -> Column:
@@ -125,8 +126,8 @@ class Table:
         exact = [column for column in self.names if column == name]
         return exact or [column for column in self.names if column.lower() == name.strip().lower()]
 
-    def _advice(self, wanted: str) -> str:
-        advice, header = choices(wanted, self.names), "".join(self.names)
+    def _advice(self, wanted: str, hint: str = "") -> str:
+        advice, header = f"{choices(wanted, self.names)} {hint}".rstrip(), "".join(self.names)
         if "\0" in header or "\ufffd" in header:
             return f"The header is not UTF-8: set {self.section}.options.encoding, such as 'UTF-16'."
         if "\r" in header:

@@ -30,6 +30,18 @@ def test_rows_meet_the_part_that_has_their_key_or_an_absent_one(spark):
     assert sum(len(asked) for _, asked in met) == 30
 
 
+def test_rows_find_their_parts_after_a_shuffle_by_the_same_key(spark):
+    usual = spark.conf.get("spark.sql.shuffle.partitions")
+    spark.conf.set("spark.sql.shuffle.partitions", "3")
+    try:
+        keys = spark.range(60).select((F.col("id") % 30).alias("key")).distinct()
+        parts = Packed.of_rows(keys, "key", 3).numbered().collect()
+    finally:
+        spark.conf.set("spark.sql.shuffle.partitions", usual)
+    found = {key: number for number, rows in parts for key in rows["key"].to_pylist()}
+    assert found == dict(map(tuple, keys.select("key", F.pmod(F.hash("key"), F.lit(3))).collect()))
+
+
 def test_a_value_larger_than_a_cell_arrives_whole(spark):
     parts = Packed.of_tasks(spark, [300_000, 200_000]).map(np.arange)
     [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).collect()
