@@ -76,7 +76,7 @@ def roll_back(spark: SparkSession, model: str, settings: Settings, name: str | N
         run = runs.roll_back(name)
     log.info(f"The latest run is now {run.path}. The next job to publish deletes any later ones.")
     if settings.events.forget:
-        log.warning("That run still holds any user whom events.forget has listed since. A new run drops them.")
+        log.warning("That run holds any user whom events.forget has listed since. A new run drops them.")
 
 
 def _publisher(spark: SparkSession, model: str, settings: Settings) -> AbstractContextManager[Publisher]:

@@ -49,7 +49,7 @@ class Packed(Generic[T]):
     @staticmethod
     def of_rows(frame: DataFrame, key: str, parts: int) -> "Packed[pa.Table]":
         """The rows, with all those of one key in one part."""
-        # The hash skips the null. Without it, Spark drops this shuffle after a like one, and merges the parts.
+        # The hash skips the null. Without it, Spark drops this shuffle after a like one and merges parts.
         return Packed(frame.repartition(parts, key, F.lit(None).cast("int")), parts, lambda rows: rows)
 
     @staticmethod
