@@ -22,7 +22,7 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, StructType
 
 from recs_core.kernels.in_memory import InMemory
 from recs_core.kernels.sparse import chunks
@@ -48,7 +48,10 @@ class Packed(Generic[T]):
 
     @staticmethod
     def of_rows(frame: DataFrame, key: str, parts: int) -> "Packed[pa.Table]":
-        """The rows, with all those of one key in one part."""
+        """The rows, with all those of one key in one part. A null list arrives as an empty one."""
+        # Spark takes quadratic time to write a run of null lists as Arrow.
+        lists = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
+        frame = frame.withColumns({name: F.coalesce(name, F.array()) for name in lists})
         # The hash skips the null. Without it, Spark drops this shuffle after a like one and merges parts.
         return Packed(frame.repartition(parts, key, F.lit(None).cast("int")), parts, lambda rows: rows)
 

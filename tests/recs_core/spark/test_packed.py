@@ -42,6 +42,12 @@ def test_rows_find_their_parts_after_a_shuffle_by_the_same_key(spark):
     assert found == dict(map(tuple, keys.select("key", F.pmod(F.hash("key"), F.lit(3))).collect()))
 
 
+def test_null_lists_arrive_empty(spark):
+    rows = spark.createDataFrame([(1, ["a"]), (2, None)], "key int, names array<string>")
+    [part] = Packed.of_rows(rows, "key", 1).collect()
+    assert part.sort_by("key")["names"].to_pylist() == [["a"], []]
+
+
 def test_a_value_larger_than_a_cell_arrives_whole(spark):
     parts = Packed.of_tasks(spark, [300_000, 200_000]).map(np.arange)
     [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).collect()
