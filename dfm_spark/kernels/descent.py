@@ -6,7 +6,7 @@ With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ
 import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.sparse import Csr
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
@@ -36,7 +36,7 @@ def descend(factor: np.ndarray, a: np.ndarray, g: np.ndarray, binary: bool, weig
             break
 
 
-@kernel
+@allocating_kernel
 def update_ids(
     factors: np.ndarray,
     starts: np.ndarray,
@@ -91,7 +91,7 @@ def update_ids(
         descend(factor, a, g, objective.binary, weighted)
 
 
-@kernel
+@allocating_kernel
 def _all_pairs(
     first: int, stop: int, entries: Csr, own: np.ndarray, other_gram: np.ndarray, a: np.ndarray, g: np.ndarray
 ) -> None:

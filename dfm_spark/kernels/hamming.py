@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter_all
 from recs_core.kernels.top import drain, new_heap
 
@@ -41,7 +41,7 @@ def pack_words(factors: np.ndarray) -> np.ndarray:
     return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
 
 
-@kernel
+@allocating_kernel
 def best_by_code(
     queries: CodedQueries, items: CodedItems, rules: Rules, access: Access, best: np.ndarray
 ) -> None:

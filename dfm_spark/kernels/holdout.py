@@ -7,7 +7,7 @@ import numpy as np
 from dfm_spark.kernels.objective import Objective, predictions
 from dfm_spark.kernels.queries import Queries
 from recs_core.kernels import sparse
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel
 from recs_core.kernels.sparse import Csr
 
 _HELD_SHARE, _MOST_JUDGED = 0.15, 3000
@@ -57,7 +57,7 @@ def quality(held: Csr, trained: Csr, queries: np.ndarray, items: np.ndarray, obj
     return credit
 
 
-@kernel
+@allocating_kernel
 def _ranks(scores: np.ndarray, entries: Csr) -> np.ndarray:
     ranks = np.zeros(len(entries.columns))
     for row, cells in enumerate(scores):

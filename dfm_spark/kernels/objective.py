@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.sparse import Csr, chunks
 
 Numbers = TypeVar("Numbers", float, np.ndarray)
@@ -50,7 +50,7 @@ def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
     return scale * product + own[-1] + other[-1]
 
 
-@kernel
+@allocating_kernel
 def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) -> np.ndarray:
     found = np.empty(len(entries.values))
     for row in range(len(own)):

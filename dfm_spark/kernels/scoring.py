@@ -8,7 +8,7 @@ import numpy as np
 from dfm_spark.kernels.hamming import CodedItems, CodedQueries, best_by_code, pack_words
 from dfm_spark.kernels.objective import Objective, predict, towers
 from recs_core.kernels import sparse
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.lists import blank_lists
 from recs_core.kernels.rules import Access, Rules, enter, fill_slots, others, permits
 from recs_core.kernels.sparse import Csr
@@ -165,7 +165,7 @@ def _coded_queries(requests: Requests, catalogue: Catalogue) -> CodedQueries:
     return CodedQueries(starts, pack_words(factors[used]), x[used], base, base_rows, by_item_profile)
 
 
-@kernel
+@allocating_kernel
 def _choose(
     found: np.ndarray,
     queries: np.ndarray,
@@ -185,7 +185,7 @@ def _choose(
             fill_slots(best[row], newcomers, rules)
 
 
-@kernel
+@allocating_kernel
 def _order(
     items: np.ndarray, query: np.ndarray, by: Scorer, rules: Rules, access: Access, row: int, best: np.ndarray
 ) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dfm_spark.kernels.descent import TIE, descend
 from dfm_spark.kernels.objective import Objective, curvature, predictions, slope
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel
 from recs_core.kernels.sparse import Csr, inverse_root
 
 _STEPS = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
@@ -99,7 +99,7 @@ def _careful_moves(
     return [reweighted, flipped]
 
 
-@kernel
+@allocating_kernel
 def _descend_each(
     factors: np.ndarray,
     g: np.ndarray,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import sparse
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.top import drain, new_heap, offer
 
@@ -48,7 +48,7 @@ def cut_product(
     return sparse.stack(parts)
 
 
-@kernel
+@allocating_kernel
 def _cut_rows(
     left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: Cut
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -101,7 +101,7 @@ def _add_row(
     return count
 
 
-@kernel
+@allocating_kernel
 def _largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
     keys, best = new_heap(keep), np.zeros(keep, np.int32)
     bar = np.float32(0)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, ItemFilters
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.sparse import Csr
 
 
-@kernel
+@allocating_kernel
 def find_reasons(
     items: np.ndarray,
     values: np.ndarray,

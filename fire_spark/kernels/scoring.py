@@ -30,7 +30,7 @@ from fire_spark.kernels.signals import (
 )
 from recs_core.kernels import sparse
 from recs_core.kernels.audience import Histories
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.lists import blank_lists
 from recs_core.kernels.rules import Access, Rules, enter, fill_slots, permits
 from recs_core.kernels.sparse import Csr
@@ -116,7 +116,7 @@ def _next_head(head: int, products: float) -> int:
     )
 
 
-@kernel
+@allocating_kernel
 def _fill_lists(
     chunk: _Chunk,
     neighbours: Neighbourhood,
@@ -185,7 +185,7 @@ def _share(peak: np.float32, blend: Blend, source: int) -> np.float32:
     return np.float32(blend.weights[source] / peak if peak > 1e-30 else 0)
 
 
-@kernel
+@allocating_kernel
 def _add_newcomers(p2: np.ndarray, rules: Rules, access: Access, row: int, best: np.ndarray) -> int:
     keys, newcomers = new_heap(len(best)), np.empty_like(best)
     for item in rules.newcomers:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, TREND, USER_FEATURES
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter, permits
 from recs_core.kernels.top import bar_of, drain, new_heap
 
@@ -67,7 +67,7 @@ def history_peak(scores: Scores) -> tuple[np.float32, int]:
     return peak, products
 
 
-@kernel
+@allocating_kernel
 def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.ndarray) -> int:
     """Fill `best`. Returns how many ⟨q, v⟩ it took."""
     signals, peaks, shares, trend = scores.signals, scores.peaks, scores.shares, scores.trend

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel
 from recs_core.kernels.sparse import Csr, chunks
 
 _ROWS_AT_ONCE = 16_384
 _NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
 
 
-@kernel
+@allocating_kernel
 def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
     """Nᵀ(N Q), a row of N at a time."""
     product = np.zeros_like(basis)

@@ -18,7 +18,16 @@ _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "
 
 
 def kernel(function: F) -> F:
-    compiled = numba.njit(function, **_OPTIONS)
+    """Cannot make arrays, and so need not count references to them, which can cost more than its work."""
+    return _compiled(function, _nrt=False)
+
+
+def allocating_kernel(function: F) -> F:
+    return _compiled(function, _nrt=True)
+
+
+def _compiled(function: F, **options: bool) -> F:
+    compiled = numba.njit(function, **_OPTIONS, **options)
     with suppress(RuntimeError):  # No folder is writable, as in some containers.
         compiled._cache = _Cache(function)
     return compiled

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import sparse
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.markets import everywhere
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.top import bar_of, displace, drain, is_taken, key_of, new_heap, reaches
 
 _STRIDE = 64
+_REMEMBERED = 32  # Categories.
 
 
 class Rules(NamedTuple):
@@ -73,8 +74,11 @@ def permits(rules: Rules, access: Access, row: int, item: int) -> bool:
 
 
 @kernel
-def enter(keys: np.ndarray, best: np.ndarray, score: float | np.float32, item: int, rules: Rules) -> None:
-    """Offer an item to a heap. If its category is at the cap, it competes with that category's worst."""
+def enter(keys: np.ndarray, best: np.ndarray, score: float | np.float32, item: int, rules: Rules) -> np.int64:
+    """Offer an item to a heap. If its category is at the cap, it competes with that category's worst.
+
+    Returns the key that it had to beat.
+    """
     key, rival = key_of(score, rules.tie_rank[item]), 0
     if rules.cap and rules.categories[item] >= 0 and key > keys[0]:
         held, worst = 0, -1
@@ -83,26 +87,37 @@ def enter(keys: np.ndarray, best: np.ndarray, score: float | np.float32, item: i
                 held += 1
                 worst = place if worst < 0 or keys[place] < keys[worst] else worst
         rival = worst if held == rules.cap else 0
-    if key > keys[rival]:
+    to_beat = keys[rival]
+    if key > to_beat:
         displace(keys, best, len(keys), rival, key, item)
+    return to_beat
 
 
-@kernel
+@allocating_kernel
 def enter_all(
     keys: np.ndarray, best: np.ndarray, scores: np.ndarray, first: int, rules: Rules, access: Access, row: int
 ) -> np.float32:
     """Offer the permitted items from `first` on, which have these scores. Returns the new bar."""
     bar = bar_of(keys)
+    # What one item had to beat, the next of its category must too. That spares most a search of the heap.
+    met, to_beat = np.full(_REMEMBERED, -2, np.int32), np.empty(_REMEMBERED, np.int64)
     for start in range(0, len(scores), _STRIDE):
-        if reaches(scores[start : start + _STRIDE], bar):
-            for place in range(start, min(start + _STRIDE, len(scores))):
-                if scores[place] >= bar and permits(rules, access, row, first + place):
-                    enter(keys, best, scores[place], first + place, rules)
-                    bar = bar_of(keys)
+        if not reaches(scores[start : start + _STRIDE], bar):
+            continue
+        for place in range(start, min(start + _STRIDE, len(scores))):
+            score, item = scores[place], first + place
+            if score < bar:
+                continue
+            category, slot = rules.categories[item], rules.categories[item] % _REMEMBERED
+            if met[slot] == category and key_of(score, rules.tie_rank[item]) < to_beat[slot]:
+                continue
+            if permits(rules, access, row, item):
+                met[slot], to_beat[slot] = category, enter(keys, best, score, item, rules)
+                bar = bar_of(keys)
     return bar
 
 
-@kernel
+@allocating_kernel
 def select(scores: np.ndarray, rules: Rules, access: Access, row: int, best: np.ndarray) -> None:
     """Fill `best` from a score for every item."""
     keys = new_heap(len(best))
@@ -110,13 +125,13 @@ def select(scores: np.ndarray, rules: Rules, access: Access, row: int, best: np.
     drain(keys, best)
 
 
-@kernel
+@allocating_kernel
 def select_rows(scores: np.ndarray, rules: Rules, access: Access, best: np.ndarray) -> None:
     for row in range(len(best)):
         select(scores[row], rules, access, row, best[row])
 
 
-@kernel
+@allocating_kernel
 def fill_slots(best: np.ndarray, newcomers: np.ndarray, rules: Rules) -> int:
     """Give a full list's last places to the first newcomers that fit. Returns how many got one.
 

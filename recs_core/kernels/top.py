@@ -5,12 +5,12 @@ A key holds a score's bits above its tie rank, so one comparison orders both.
 
 import numpy as np
 
-from recs_core.kernels.compiled import kernel
+from recs_core.kernels.compiled import allocating_kernel, kernel
 
 _VACANT = np.iinfo(np.int64).min
 
 
-@kernel
+@allocating_kernel
 def new_heap(size: int) -> np.ndarray:
     return np.full(size, _VACANT, np.int64)
 
