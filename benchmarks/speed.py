@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from commands import ROOT, job, latest_run, measured, step_seconds
+from commands import ROOT, Cost, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, events_in, generated, with_a_week_to_test
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -27,11 +27,8 @@ OURS = {"FIRE": ("fire",), "DFM, codes alone": ("dfm", "dfm.rerank=0"), "DFM": (
 def peers() -> Rows:
     """Whole commands on the standard log, and NDCG@10 on the week after it"""
     yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
-    (log, whole), cores = with_a_week_to_test(), os.cpu_count() or 1
-    tried = {
-        blocks: measured("spark-submit", HEAP, HERE / "als_peer.py", log / "events", OUT / "als", blocks)
-        for blocks in (4 * cores, 2 * cores, cores)
-    }
+    log, whole = with_a_week_to_test()
+    tried = _als_by_blocks(log / "events", 4, 2, 1)
     blocks = min(tried, key=tried.get)
     als, library = f"MLlib's ALS, {blocks} blocks", "`implicit`, without Spark"
     peer = measured("python", HERE / "implicit_peer.py", log / "events", OUT / "implicit.parquet")
@@ -50,6 +47,19 @@ def peers() -> Rows:
     for number, (title, (model, *_)) in enumerate(OURS.items()):
         steps = step_seconds(OUT / str(number) / model).items()
         print(f"{title}:", ", ".join(f"{step} {seconds:.1f} s" for step, seconds in steps if seconds >= 0.5))
+
+
+def amazon() -> Rows:
+    """Whole commands on Amazon's 875,000 events, which docs/quality.md says where to put"""
+    yield ["Command", "Seconds", "Speed against ALS"]
+    log = ROOT / "data/amazon/train.parquet"
+    if not log.exists():
+        return
+    als = min(_als_by_blocks(log, 2, 1).values()).seconds
+    yield ["MLlib's ALS", round(als), "1.0×"]
+    for model in ("fire", "dfm"):
+        seconds = job(model, OUT / "amazon", "--set", f"events.path={log}", options=[HEAP]).seconds
+        yield [model.upper(), round(seconds), f"{als / seconds:.1f}×"]
 
 
 def scoring() -> Rows:
@@ -80,6 +90,11 @@ def sample() -> Rows:
     yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
 
 
+def _als_by_blocks(events: Path, *blocks_a_core: int) -> dict[int, Cost]:
+    counts = [blocks * (os.cpu_count() or 1) for blocks in blocks_a_core]
+    return {x: measured("spark-submit", HEAP, HERE / "als_peer.py", events, OUT / "als", x) for x in counts}
+
+
 def _unseen(spark: SparkSession, lists: Path, log: Path) -> DataFrame:
     """MLlib's lists hold seen items, which would count against it."""
     ranked = spark.read.parquet(str(lists)).select("user", F.posexplode("recommendations.item"))
@@ -99,4 +114,4 @@ def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, peers, scoring, sample)
+    print_tables(__doc__, peers, amazon, scoring, sample)
