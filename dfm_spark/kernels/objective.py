@@ -59,7 +59,7 @@ def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) 
     return found
 
 
-@kernel
+@allocating_kernel
 def slope(value: Numbers, predicted: Numbers, objective: Objective) -> Numbers:
     """Half the derivative of the loss by ŷ. For ranking, less the ŷ² that `gram` counts for every pair."""
     if objective.ranking:
@@ -67,7 +67,7 @@ def slope(value: Numbers, predicted: Numbers, objective: Objective) -> Numbers:
     return predicted - value
 
 
-@kernel
+@allocating_kernel
 def curvature(value: Numbers, objective: Objective) -> Numbers:
     """Half the second derivative, likewise."""
     return value * objective.confidence if objective.ranking else value * 0.0 + 1
