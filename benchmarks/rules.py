@@ -51,7 +51,7 @@ def repurchases(spark: SparkSession) -> Rows:
 
 
 def cost() -> Rows:
-    """Seconds of the whole command on 1 million generated events, with features on both sides"""
+    """Seconds of the whole command on 1 million generated events with features, the best of three"""
     yield ["Model", "No rules", "All rules", "More time"]
     folder = generated(SMALL)
     plain = ["--config", ROOT / "conf/sample.toml", *tables_in(folder)]
@@ -62,7 +62,8 @@ def cost() -> Rows:
         f"output.exclude={folder}/blocked",
     ]
     for model in JOBS:
-        without, under = (job(model, HOME / "rules", *flags).seconds for flags in (plain, ruled))
+        runs = [[job(model, HOME / "rules", *flags).seconds for flags in (plain, ruled)] for _ in range(3)]
+        without, under = map(min, zip(*runs, strict=True))
         yield [model, round(without), round(under), f"{under / without - 1:+.0%}"]
 
 
