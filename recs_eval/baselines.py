@@ -42,8 +42,8 @@ class _Items:
 
     def score(self, block: Histories, vectors: pa.ChunkedArray) -> np.ndarray:
         scores, own = np.tile(self.scores, (len(vectors), 1)), block.weights
-        if (present := pc.is_valid(vectors).to_numpy()).any():
-            scores[present] = as_matrix(vectors.drop_null()) @ self.vectors.T
+        if (present := pc.list_value_length(vectors).to_numpy() > 0).any():
+            scores[present] = as_matrix(vectors.filter(present)) @ self.vectors.T
         if self.own_first:  # The others' scores are at most zero.
             is_own = own.values > 0
             scores[own.rows[is_own], own.columns[is_own]] = own.values[is_own]
