@@ -45,9 +45,6 @@ class InMemory(Generic[T]):
                 received[part].append(message)
         return InMemory(received)
 
-    def pin(self, name: str) -> "InMemory[T]":
-        return self
-
     def pin_with(self, name: str, summary: Callable[[T], U]) -> "tuple[InMemory[T], InMemory[U]]":
         return self, self.map(summary)
 

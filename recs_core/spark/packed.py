@@ -44,7 +44,6 @@ class Packed(Generic[T]):
     parts: int
     unpack: Callable[[pa.Table], T]  # From a partition's rows to its value.
     release: Callable[[], None] = field(default=lambda: None)
-    is_sealed: bool = False  # The frame holds each part's value as it is, so collecting needs no Python.
 
     @staticmethod
     def of_rows(frame: DataFrame, key: str, parts: int) -> "Packed[pa.Table]":
@@ -117,16 +116,13 @@ class Packed(Generic[T]):
     def pin(self, name: str) -> "Packed[T]":
         """Keep the values on the executors from their first use until `release`."""
         frame, release = gateway.pin(self._sealed(), name)
-        return Packed(frame, self.parts, _open_value, release, is_sealed=True)
+        return Packed(frame, self.parts, _open_value, release)
 
     def pin_with(self, name: str, summary: Callable[[T], U]) -> "tuple[Packed[T], Packed[U]]":
         """Also a summary of each value, made in the same trip to Python."""
         frame, release = gateway.pin(self._parcels(2, lambda x: enumerate((x, summary(x)))), name)
         values, summaries = (frame.where(frame["address"] == address) for address in partition_addresses(2))
-        return (
-            Packed(values, self.parts, _open_value, release, is_sealed=True),
-            Packed(summaries, self.parts, _open_value, is_sealed=True),
-        )
+        return Packed(values, self.parts, _open_value, release), Packed(summaries, self.parts, _open_value)
 
     def collect(self, size: float = 0) -> list[T]:
         """The values in order. If their `size` in bytes is too much for one job, they arrive in several."""
@@ -161,7 +157,8 @@ class Packed(Generic[T]):
         return self.frame.mapInArrow(run, schema)
 
     def _sealed(self) -> DataFrame:
-        return self.frame if self.is_sealed else self._parcels(1, lambda value: [(0, value)])
+        """A frame of each part's value. A pinned one is that already, and needs no trip to Python."""
+        return self.frame if self.unpack is _open_value else self._parcels(1, lambda value: [(0, value)])
 
     def _parcels(
         self, parts: int, send: Callable[[T], Iterable[tuple[int, Any]]], sender: int = 0
