@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,30 +19,42 @@ ROOT = Path(__file__).parents[1]
 class Cost(NamedTuple):
     seconds: float
     jvm_mb: int
-    python_mb: int  # Of the driver and the workers together.
+    python_samples: dict[float, int]  # MB of the driver and the workers together, by the time of day.
+
+    @property
+    def python_mb(self) -> int:
+        return max(self.python_samples.values())
 
 
 def measured(*command: object) -> Cost:
-    peaks, started = {True: 0, False: 0}, time.perf_counter()
+    jvm_mb, samples, started = 0, {}, time.perf_counter()
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # As Spark's and implicit's docs advise.
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(list(map(str, command)), stdout=said, stderr=said, env=environment)
         while process.poll() is None:
-            for is_jvm, size in _memory(process).items():
-                peaks[is_jvm] = max(peaks[is_jvm], size)
+            jvm_now, samples[time.time()] = _megabytes(process)
+            jvm_mb = max(jvm_mb, jvm_now)
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
         seconds = time.perf_counter() - started
         said.seek(0)
         if process.returncode:
             raise subprocess.SubprocessError(f"{' '.join(map(str, command))} failed:\n{said.read()[-3000:]}")
-    return Cost(seconds, peaks[True] >> 20, peaks[False] >> 20)
+    return Cost(seconds, jvm_mb, samples)
 
 
 def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
     """From scratch, whatever `output` holds. The `options` are spark-submit's."""
     fresh = f"output.path={output}", f"{model}.warm_start=false", "guard={events=0,users=0}"
     return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
+
+
+@cache
+def compile_kernels() -> None:
+    """A machine does this once, so no timed run should."""
+    with tempfile.TemporaryDirectory() as folder:
+        for model in ("fire", "dfm"):
+            job(model, Path(folder))
 
 
 def latest_run(home: Path) -> Path:
@@ -52,11 +65,11 @@ def step_seconds(home: Path) -> dict[str, float]:
     return json.loads((latest_run(home) / "manifest.json").read_text())["seconds"]
 
 
-def _memory(process: psutil.Process) -> dict[bool, int]:
-    """Less the pages of files, which processes share and the system can take back."""
+def _megabytes(process: psutil.Process) -> tuple[int, int]:
+    """Of Java and of Python, less the pages of files, which processes share and the system can take back."""
     sizes = {True: 0, False: 0}
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
             memory = member.memory_info()
             sizes[member.name() == "java"] += memory.rss - getattr(memory, "shared", 0)
-    return sizes
+    return sizes[True] >> 20, sizes[False] >> 20

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from commands import ROOT, measured
 
 from recs_core.kernels.arrow import as_lists
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.shop import Shop
-from recs_core.kernels.sparse import chunks
 
 HOME = ROOT / "out" / "bench"
 SMALL = Shop(1_000_000, 20_000, 10_000)

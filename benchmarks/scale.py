@@ -1,17 +1,17 @@
 """Our jobs on larger and harder logs, for docs/performance.md: python benchmarks/scale.py [TABLE ...]"""
 
 import tempfile
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from commands import Cost, job, latest_run, measured, step_seconds
+from commands import Cost, compile_kernels, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, embedded_items, events_in, generated, skewed, tables_in
 from standalone import standalone
-from tables import Rows, print_tables
+from steps import StepCost, job_by_step
+from tables import Rows, print_table, print_tables
 
 from recs_core import Settings
 from recs_core.kernels.arrow import as_matrix
@@ -23,10 +23,11 @@ HEADER = ["Model", "Seconds", "Against the standard log", "JVM MB", "Python MB",
 
 def standard() -> Rows:
     """The standard log, with the default heap"""
-    yield ["Model", "Seconds", "JVM MB", "Python MB"]
+    yield ["Model", "Step", *StepCost._fields]
     for model in MODELS:
-        seconds, *memory = _standard(model)
-        yield [model, round(seconds), *memory]
+        cost, steps = _standard(model)
+        yield [model, f"all, in {cost.jvm_mb} MB of JVM", round(cost.seconds), cost.python_mb, ""]
+        yield from _step_rows(model, steps)
 
 
 def features() -> Rows:
@@ -47,7 +48,8 @@ def users() -> Rows:
 
 def items() -> Rows:
     """With 1 million items and 20 million events"""
-    return _compared(events_in(generated(Shop(20_000_000, 400_000, 1_000_000))))
+    log = generated(Shop(20_000_000, 400_000, 1_000_000))
+    return _compared([*events_in(log), f"items.path={log}/items"])  # Some have no event.
 
 
 def embeddings() -> Rows:
@@ -81,16 +83,24 @@ def executors() -> Rows:
 
 
 @cache
-def _standard(model: str) -> Cost:
-    return job(model, OUT, *events_in(generated(STANDARD)))
+def _standard(model: str) -> tuple[Cost, dict[str, StepCost]]:
+    compile_kernels()
+    return job_by_step(model, OUT, *events_in(generated(STANDARD)))
 
 
-def _compared(flags: Iterable[str]) -> Rows:
+def _compared(flags: list[str]) -> Rows:
     yield HEADER
+    by_step = [["Model", "Step", *StepCost._fields]]
     for model in MODELS:
-        usual, cost = _standard(model), job(model, OUT, *flags)
+        (usual, _), (cost, steps) = _standard(model), job_by_step(model, OUT, *flags)
         time, memory = f"{cost.seconds / usual.seconds:.2f}×", f"{cost.python_mb / usual.python_mb:.2f}×"
         yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory]
+        by_step += _step_rows(model, steps)
+    print_table("By step", iter(by_step))
+
+
+def _step_rows(model: str, steps: dict[str, StepCost]) -> list[list[object]]:
+    return [[model, name, f"{x.seconds:.1f}", *x[1:]] for name, x in steps.items() if x.seconds >= 0.5]
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from dfm_spark.trained import Members
 from recs_core import Settings
 from recs_core.console import Steps
 from recs_core.kernels.lists import blank_lists, list_rows
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.rules import select_rows
-from recs_core.kernels.sparse import chunks
 from recs_eval.exam import prepare
 from recs_eval.folds import backtest_folds
 from recs_eval.metrics import averages, list_marks

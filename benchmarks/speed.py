@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from commands import ROOT, Cost, job, latest_run, measured, step_seconds
+from commands import ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, events_in, generated, with_a_week_to_test
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,32 +21,37 @@ from recs_eval.contenders import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
+CORES = os.cpu_count() or 1
+BEST_BLOCKS = 2 * CORES  # By the table `blocks`.
 OURS = {"FIRE": ("fire",), "DFM, codes alone": ("dfm", "dfm.rerank=0"), "DFM": ("dfm",)}
+
+
+def blocks() -> Rows:
+    """MLlib's ALS on the standard log, by its number of blocks"""
+    yield ["Blocks", "Seconds"]
+    for count in (CORES, 2 * CORES, 4 * CORES):
+        yield [count, round(_als(with_a_week_to_test()[0] / "events", count).seconds)]
 
 
 def peers() -> Rows:
     """Whole commands on the standard log, and NDCG@10 on the week after it"""
     yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
     log, whole = with_a_week_to_test()
-    tried = _als_by_blocks(log / "events", 4, 2, 1)
-    blocks = min(tried, key=tried.get)
-    als, library = f"MLlib's ALS, {blocks} blocks", "`implicit`, without Spark"
+    compile_kernels()
+    als, library = "MLlib's ALS", "`implicit`, without Spark"
     peer = measured("python", HERE / "implicit_peer.py", log / "events", OUT / "implicit.parquet")
-    costs, paths = {als: tried[blocks], library: peer}, {library: OUT / "implicit.parquet"}
+    costs = {als: _als(log / "events", BEST_BLOCKS), library: peer}
+    paths = {library: OUT / "implicit.parquet"}
     for number, (title, (model, *settings)) in enumerate(OURS.items()):
         costs[title] = job(model, OUT / str(number), *events_in(log), *settings, options=[HEAP])
         paths[title] = latest_run(OUT / str(number) / model) / "recommendations"
 
     spark, paths[als] = start_spark("benchmark"), OUT / "als-unseen"
     _unseen(spark, OUT / "als", log).write.parquet(str(paths[als]), mode="overwrite")
-    for title, (seconds, *memory) in costs.items():
-        ratio = tried[blocks].seconds / seconds
-        yield [title, round(seconds), f"{ratio:.1f}×", _ndcg(spark, paths[title], whole), *memory]
+    for title, cost in costs.items():
+        ratio, ndcg = costs[als].seconds / cost.seconds, _ndcg(spark, paths[title], whole)
+        yield [title, round(cost.seconds), f"{ratio:.1f}×", ndcg, cost.jvm_mb, cost.python_mb]
     spark.stop()
-    print("\nALS by blocks:", ", ".join(f"{count}: {cost.seconds:.0f} s" for count, cost in tried.items()))
-    for number, (title, (model, *_)) in enumerate(OURS.items()):
-        steps = step_seconds(OUT / str(number) / model).items()
-        print(f"{title}:", ", ".join(f"{step} {seconds:.1f} s" for step, seconds in steps if seconds >= 0.5))
 
 
 def amazon() -> Rows:
@@ -55,7 +60,7 @@ def amazon() -> Rows:
     log = ROOT / "data/amazon/train.parquet"
     if not log.exists():
         return
-    als = min(_als_by_blocks(log, 2, 1).values()).seconds
+    als = min(_als(log, count).seconds for count in (CORES, 2 * CORES))
     yield ["MLlib's ALS", round(als), "1.0×"]
     for model in ("fire", "dfm"):
         seconds = job(model, OUT / "amazon", "--set", f"events.path={log}", options=[HEAP]).seconds
@@ -90,9 +95,8 @@ def sample() -> Rows:
     yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
 
 
-def _als_by_blocks(events: Path, *blocks_a_core: int) -> dict[int, Cost]:
-    counts = [blocks * (os.cpu_count() or 1) for blocks in blocks_a_core]
-    return {x: measured("spark-submit", HEAP, HERE / "als_peer.py", events, OUT / "als", x) for x in counts}
+def _als(events: Path, blocks: int) -> Cost:
+    return measured("spark-submit", HEAP, HERE / "als_peer.py", events, OUT / "als", blocks)
 
 
 def _unseen(spark: SparkSession, lists: Path, log: Path) -> DataFrame:
@@ -114,4 +118,4 @@ def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, peers, amazon, scoring, sample)
+    print_tables(__doc__, blocks, peers, amazon, scoring, sample)

@@ -1,16 +1,20 @@
 """The steps on the users' and the items' own factors. No two of a kind share a row, so all move at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from dfm_spark.kernels.delegates import delegate, delegate_rows
 from dfm_spark.kernels.descent import update_ids
-from dfm_spark.kernels.objective import loss, predictions
+from dfm_spark.kernels.items import Askers, Items, passes, update_range
+from dfm_spark.kernels.objective import all_pairs_loss, observed_loss, predictions
 from dfm_spark.machine import Factors, Machine, UserBlock, flips, no_delegates, pinned_users
-from recs_core.kernels import sparse
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels.ranges import even_ranges
+from recs_core.spark.packed import RESULT_BYTES
+
+_ROW_COST = 30  # An item's own update costs about as much as this many of its entries.
+_PASSES_A_TASK = 4
 
 
 def update_users(machine: Machine) -> Machine:
@@ -35,33 +39,40 @@ def update_users(machine: Machine) -> Machine:
 
 def update_items(machine: Machine) -> Machine:
     """B and w of the items, and w0. A query's tower goes once to each block of items that it touches."""
-    objective, ranges, query_gram = machine.objective, machine.layout.item_ranges, machine.totals.gram
+    objective, layout, query_gram = machine.objective, machine.layout, machine.totals.gram
     factors = machine.factors
-    shipped = machine.users.ship((factors, machine.layout.item_features, machine.delegates(factors.items)))
+    ranges = _item_ranges(machine)
+    shipped = machine.users.ship((factors, layout, machine.delegates(factors.items)))
 
-    def to_item_blocks(block: UserBlock) -> Iterator[tuple[int, tuple[Csr, np.ndarray]]]:
-        queries = block.towers(shipped.open()[0].shared, objective)
-        by_item = block.queries.entries.transposed()
-        for part, items in enumerate(ranges):
-            entries = by_item.take(items).transposed()
-            yield part, (entries.take(entries.filled), queries[entries.filled])
+    def to_item_blocks(block: UserBlock) -> Iterator[tuple[int, Askers]]:
+        askers = Askers(block.queries.entries, block.towers(shipped.open()[0].shared, objective))
+        return enumerate(map(askers.of, ranges))
 
-    def update(received: tuple[int, list[tuple[Csr, np.ndarray]]]) -> tuple[np.ndarray, float, float]:
-        (factors, features, delegates), items = shipped.open(), ranges[received[0]]
-        entries = sparse.stack(message[0] for message in received[1]).transposed()
-        queries = np.concatenate([message[1] for message in received[1]])
-        factors = Factors(factors.items[items].copy(), factors.shared, factors.intercept)
-        features, starts = features.take(items), np.arange(entries.height + 1)
-        own, pull = factors.towers(features, objective), delegates[items]
-        update_ids(factors.items, starts, entries, own, queries, query_gram, pull, True, objective)
-        own = factors.towers(features, objective)
-        excess = 0.0
-        if not objective.ranking:
-            excess = (predictions(entries, own, queries, objective.scale) - entries.values).sum()
-        return factors.items, loss(entries, own, queries, query_gram, objective), excess
+    def update(received: tuple[int, Iterable[Askers]]) -> tuple[np.ndarray, float, float]:
+        (factors, layout, delegates), rows, askers = shipped.open(), ranges[received[0]], received[1]
+        factors = factors._replace(items=factors.items[rows].copy())
+        features, counts = layout.item_features.take(rows), layout.item_entries[rows]
+        items = Items(factors.items, factors.towers(features, objective), delegates[rows], counts)
+        update_range(items, askers, layout.queries, query_gram, objective)
+
+        towers = factors.towers(features, objective)
+        loss, excess = all_pairs_loss(towers[counts > 0], query_gram, objective), 0.0
+        for entries, queries in askers:
+            loss += observed_loss(entries, queries, towers, objective)
+            if not objective.ranking:
+                excess += (predictions(entries, queries, towers, objective.scale) - entries.values).sum()
+        return factors.items, loss, excess
 
     updated = machine.users.route(len(ranges), to_item_blocks).numbered().map(update)
     items, losses, excesses = zip(*updated.collect(factors.items.nbytes), strict=True)
-    shift = sum(excesses) / max(machine.layout.entries, 1)
+    shift = sum(excesses) / max(layout.entries, 1)
     factors = Factors(np.concatenate(items), factors.shared, factors.intercept - shift)
-    return replace(machine, factors=factors, loss=sum(losses) - machine.layout.entries * shift**2)
+    return replace(machine, factors=factors, loss=sum(losses) - layout.entries * shift**2)
+
+
+def _item_ranges(machine: Machine) -> list[slice]:
+    """Each range gets its own copy of the towers that touch it, so they are few."""
+    layout, factors = machine.layout, machine.factors.items
+    needed = len(passes(layout.item_entries, layout.queries, factors.shape[1])) / _PASSES_A_TASK
+    count = machine.users.part_count(max(needed, factors.nbytes / RESULT_BYTES), 1)
+    return even_ranges(layout.item_entries + _ROW_COST, count)

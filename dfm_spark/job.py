@@ -28,7 +28,7 @@ def dfm_period(spark: SparkSession, settings: Settings, period: Period | None) -
             **stored.model_tables(trained, settings),
         }
         job.publish(tables, stored.summary(trained, settings))
-        trained.members.release()
+        serving.release()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -31,8 +31,8 @@ class Factors(NamedTuple):
     shared: np.ndarray
     intercept: float
 
-    def towers(self, features: Csr, objective: Objective, items: slice = slice(None)) -> np.ndarray:
-        summed = towers(self.items[items], features.take(items), self.shared, objective)
+    def towers(self, features: Csr, objective: Objective) -> np.ndarray:
+        summed = towers(self.items, features, self.shared, objective)
         summed[:, -1] += self.intercept
         return summed
 
@@ -41,14 +41,17 @@ class Layout(NamedTuple):
     """What stays the same throughout training."""
 
     item_features: Csr
-    item_ranges: list[slice]
-    trained_items: np.ndarray  # Those with entries.
+    item_entries: np.ndarray  # How many each has.
     query_shared: np.ndarray  # The shared features of the queries that have entries.
     item_shared: np.ndarray
     entries: int
     queries: int
     typical: float  # The root mean square of W, or the standard deviation of the mapped ratings.
     seed: int
+
+    @property
+    def trained_items(self) -> np.ndarray:
+        return self.item_entries > 0
 
 
 class UserTotals(NamedTuple):

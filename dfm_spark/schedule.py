@@ -13,7 +13,6 @@ from dfm_spark.kernels.objective import Objective, penalties
 from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
 from dfm_spark.machine import Factors, Layout, Machine, UserBlock, UserTotals, flips, pinned_users
 from dfm_spark.shared_step import update_shared
-from recs_core.kernels import sparse
 from recs_core.kernels.sparse import Csr
 from recs_core.spark.packed import Parts
 
@@ -24,9 +23,6 @@ STEPS: list[Callable[[Machine], Machine]] = [
     partial(update_shared, of_items=True),
     update_items,
 ]
-_ROW_COST = 30  # An item's own update costs about as much as this many of its entries.
-# Each range of items gets its own copy of the towers that touch it, so ranges are as few as memory allows.
-_RANGE_ENTRIES, _RANGE_TOWERS = 5_000_000, 1_000_000
 
 
 class Round(NamedTuple):
@@ -52,11 +48,9 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
     by_item, by_feature, (queries, total, squares) = np.split(summed, [items, items + width])
     entries = max(by_item.sum(), 1)
     variance = squares / entries - (0 if ranking else total / entries) ** 2
-    ranges = users.part_count(entries, _RANGE_ENTRIES if queries <= _RANGE_TOWERS else _RANGE_TOWERS)
     return Layout(
         item_features=item_features,
-        item_ranges=sparse.even_ranges(by_item + _ROW_COST, ranges),
-        trained_items=by_item > 0,
+        item_entries=by_item,
         query_shared=by_feature > 0,
         item_shared=np.bincount(item_features.take(by_item > 0).columns, minlength=width) > 0,
         entries=int(entries),

@@ -71,7 +71,7 @@ def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Choice
         tasks, lambda block: enumerate([sample_users(block.queries, share, block.seed)] * tasks)
     )
     trials = samples.numbered().map(
-        lambda task: _search(task[1], features.open(), grid.starts[task[0]], dfm, seed)
+        lambda task: _search(list(task[1]), features.open(), grid.starts[task[0]], dfm, seed)
     )
     return max(trials.collect(), key=lambda trial: trial[0])[1]
 

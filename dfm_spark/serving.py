@@ -16,6 +16,7 @@ from dfm_spark.requests import requests_of, usual_context, warn_of_unknown_value
 from dfm_spark.trained import Members, Trained
 from recs_core.columns import CODE_SCORE, CONTEXT, ITEM, SCORE, SIMILAR_ITEM, USER
 from recs_core.inputs.baskets import basket_blocks
+from recs_core.inputs.scope import Scope
 from recs_core.kernels.arrow import positions, sorted_unique
 from recs_core.kernels.audience import audience_of
 from recs_core.kernels.blocks import EventBlock
@@ -23,7 +24,7 @@ from recs_core.kernels.lists import list_rows
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.spark.shipping import Shipped, ship
-from recs_core.tables import fallback_table, item_ranges, list_schema, pair_schema
+from recs_core.tables import fallback_table, list_schema, pair_schema, similar_items_table
 
 Work = Packed[tuple[Members, pa.Table]]  # Each block, with a row for each list that it is asked for.
 
@@ -33,6 +34,10 @@ class Serving:
     trained: Trained
     settings: Settings
     items: Shipped[tuple[Catalogue, pa.Array, FeatureSpace]]
+
+    @property
+    def scope(self) -> Scope:
+        return self.trained.scope
 
     def lists(self, requests: DataFrame | None = None) -> DataFrame:
         """For all who are served. One who is in `requests` gets a list for each of their rows there."""
@@ -78,10 +83,11 @@ class Serving:
             scores = pair_scores(wanted, catalogue, real, intercept, *places)
             return asked.append_column(SCORE, pa.array(scores)).to_batches()
 
-        return self._with_rows(pairs).to_rows(rows, pair_schema(self.trained.scope))
+        return self._with_rows(pairs).to_rows(rows, pair_schema(self.scope))
 
     def similar_items(self) -> DataFrame:
-        items, top_n, scope = self.items, self.settings.output.top_n, self.trained.scope
+        """The nearest in code, scored from 1 for the same code to −1."""
+        items, top_n, scope = self.items, self.settings.output.top_n, self.scope
         own, catalogue = self.trained.codes.factors.items, items.open()[0]
         # An item without events takes the signs of its features' sum.
         codes = np.where(own[:, :1] != 0, own, np.where(catalogue.codes.items > 0, 1, -1)).astype(np.float32)
@@ -92,15 +98,17 @@ class Serving:
             for chunk, best, scores in nearest_in_code(coded.open(), catalogue.rules, some, top_n):
                 yield list_rows((ITEM, SIMILAR_ITEM), ids[some][chunk], best, ids, score=scores)
 
-        kind = scope.item_type
-        return item_ranges(scope).to_rows(rows, list_schema({ITEM: kind, SIMILAR_ITEM: kind}))
+        return similar_items_table(scope, rows)
 
     def fallback(self) -> pa.Table:
         catalogue, top_n = self.items.open()[0], self.settings.output.top_n
-        return fallback_table(self.trained.scope, catalogue.codes.items[:, -1], catalogue.rules, top_n)
+        return fallback_table(self.scope, catalogue.codes.items[:, -1], catalogue.rules, top_n)
+
+    def release(self) -> None:
+        self.trained.members.release()
 
     def _lists(self, work: Work, **details: DataType) -> DataFrame:
-        items, settings, usual, scope = self.items, self.settings, self._usual, self.trained.scope
+        items, settings, usual, scope = self.items, self.settings, self._usual, self.scope
 
         def rows(task: tuple[Members, pa.Table]) -> Iterator[pa.RecordBatch]:
             (catalogue, ids, space), asked = items.open(), task[1]
@@ -121,7 +129,7 @@ class Serving:
     @property
     def _nobody(self) -> Members:
         sessions, factors = np.zeros((0, self.settings.dfm.session), np.int32), self.trained.codes.factors
-        return Members(self.trained.scope.nobody.audience, sessions, factors.items[:0], factors.items[:0])
+        return Members(self.scope.nobody.audience, sessions, factors.items[:0], factors.items[:0])
 
     def _with_rows(self, frame: DataFrame) -> Work:
         return self.trained.members.holding(frame, USER).with_rows(frame, USER, self._nobody)

@@ -1,12 +1,14 @@
 """The step on the features that many rows share: side features, contexts and session items."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from dfm_spark.kernels.objective import gram, loss, penalties
+from dfm_spark.kernels.objective import all_pairs_loss, gram, observed_loss, penalties
 from dfm_spark.kernels.shared import proposals, quadratic_terms
-from dfm_spark.machine import Machine, UserBlock
+from dfm_spark.machine import Factors, Machine, UserBlock
+from recs_core.kernels.sparse import Csr
 
 
 def update_shared(machine: Machine, of_items: bool) -> Machine:
@@ -33,7 +35,10 @@ def update_shared(machine: Machine, of_items: bool) -> Machine:
     other_gram, delegates = machine.totals.gram if of_items else item_gram, machine.delegates(current)
     weighted = of_items or not objective.ranking
     candidates = [current, *proposals(current, summed, movable, other_gram, delegates, weighted, objective)]
-    costs = _losses(machine, candidates, of_items) + [
+    candidates = list({candidate.tobytes(): candidate for candidate in candidates}.values())
+    if len(candidates) == 1:
+        return machine
+    costs = (_losses_by_items if of_items else _losses_by_queries)(machine, candidates) + [
         penalties(shared, objective)
         - 2 * objective.balance * np.sum(shared[:, : delegates.shape[1]] * delegates, dtype=float)
         for shared in candidates
@@ -41,21 +46,36 @@ def update_shared(machine: Machine, of_items: bool) -> Machine:
     return replace(machine, factors=machine.factors._replace(shared=candidates[costs.argmin()]))
 
 
-def _losses(machine: Machine, candidates: list[np.ndarray], of_items: bool) -> np.ndarray:
-    """The loss under each candidate for one tower's shared factors."""
-    objective = machine.objective
-    shipped = machine.users.ship((candidates, machine.factors, machine.layout, machine.item_towers()))
+def _losses_by_queries(machine: Machine, candidates: list[np.ndarray]) -> np.ndarray:
+    """The loss with each candidate in the queries' towers."""
+    objective, shipped = machine.objective, machine.users.ship((candidates, *machine.item_towers()))
 
     def losses(block: UserBlock) -> np.ndarray:
-        candidates, factors, layout, (items, item_gram) = shipped.open()
-        queries, found = block.towers(factors.shared, objective), []
-        for shared in candidates:
-            if of_items:
-                items = factors._replace(shared=shared).towers(layout.item_features, objective)
-                item_gram = gram(items[layout.trained_items], objective)
-            else:
-                queries = block.towers(shared, objective)
-            found.append(loss(block.queries.entries, queries, items, item_gram, objective))
-        return np.array(found)
+        (candidates, items, item_gram), entries = shipped.open(), block.queries.entries
+        return np.array(
+            [
+                observed_loss(entries, queries, items, objective)
+                + all_pairs_loss(queries[entries.filled], item_gram, objective)
+                for queries in (block.towers(shared, objective) for shared in candidates)
+            ]
+        )
 
     return machine.users.map(losses).sum((len(candidates),))
+
+
+def _losses_by_items(machine: Machine, candidates: list[np.ndarray]) -> np.ndarray:
+    """The loss with each candidate in the items' towers."""
+    objective, layout = machine.objective, machine.layout
+    shipped = machine.users.ship((candidates, machine.factors, layout.item_features))
+
+    def each_way(candidates: list[np.ndarray], factors: Factors, features: Csr) -> Iterator[np.ndarray]:
+        return (factors._replace(shared=shared).towers(features, objective) for shared in candidates)
+
+    def losses(block: UserBlock) -> np.ndarray:
+        queries, entries = block.towers(shipped.open()[1].shared, objective), block.queries.entries
+        return np.array([observed_loss(entries, queries, x, objective) for x in each_way(*shipped.open())])
+
+    return machine.users.map(losses).sum((len(candidates),)) + [
+        all_pairs_loss(items[layout.trained_items], machine.totals.gram, objective)
+        for items in each_way(*shipped.open())
+    ]

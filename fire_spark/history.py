@@ -1,22 +1,23 @@
 """The steps that make the history filter: W, its co-occurrence graph G and its singular vectors V."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from fire_spark.kernels.cooccurrence import graph_rows, touching
 from fire_spark.kernels.matrix import heaviest, normalised, only
-from fire_spark.kernels.products import cut_product
 from fire_spark.kernels.subspace import gram_times, leading_directions
 from recs_core import limits
 from recs_core.inputs.dataset import Dataset
 from recs_core.kernels import sparse
 from recs_core.kernels.blocks import decayed_matrix
+from recs_core.kernels.ranges import even_ranges
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import Settings
 from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
 
-_ENTRIES_PER_ITEM_BLOCK = 5_000_000
+_ENTRIES_PER_ITEM_BLOCK, _SVD_ENTRIES = 25_000_000, 10_000_000
 _OVERSAMPLING = 32
 
 
@@ -56,23 +57,18 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int, max_user_items: in
     limits.GRAPH_ENTRIES.check(row_sizes.sum(), "With this fire.neighbours, the co-occurrence graph")
     load = matrix.users / _ENTRIES_PER_ITEM_BLOCK + 8 * row_sizes / RESULT_BYTES
     work = matrix.reach / matrix.reach.sum() + load / load.sum()
-    ranges = sparse.even_ranges(work, part_count(matrix.blocks.spark, load.sum(), 1))
-    degrees = matrix.blocks.ship(matrix.degrees)
+    ranges = even_ranges(work, part_count(matrix.blocks.spark, load.sum(), 1))
+    degrees, reach = map(matrix.blocks.ship, (matrix.degrees, matrix.reach))
 
     def to_item_blocks(weights: Csr) -> Iterator[tuple[int, Csr]]:
         rows = only(normalised(weights, degrees.open()), heaviest(weights, max_user_items))
-        owners = rows.rows
-        for part, items in enumerate(ranges):
-            touches = np.zeros(rows.height, bool)
-            touches[owners[(rows.columns >= items.start) & (rows.columns < items.stop)]] = True
-            yield part, rows.take(np.flatnonzero(touches))
+        return enumerate(touching(rows, items) for items in ranges)
 
-    def graph_rows(received: tuple[int, list[Csr]]) -> Csr:
-        rows = sparse.stack(received[1])
-        return cut_product(sparse.from_scipy(rows.scipy()[:, ranges[received[0]]].T), rows, keep=neighbours)
+    def rows_of(received: tuple[int, Iterable[Csr]]) -> Csr:
+        return graph_rows(received[1], ranges[received[0]], reach.open(), neighbours)
 
     item_blocks = matrix.blocks.route(len(ranges), to_item_blocks).numbered()
-    return sparse.stack(item_blocks.map(graph_rows).collect(8 * row_sizes.sum()))
+    return sparse.stack(item_blocks.map(rows_of).collect(8 * row_sizes.sum()))
 
 
 def singular_vectors(
@@ -87,16 +83,25 @@ def singular_vectors(
         basis[:, : start.shape[1]] = start + np.float32(0.01) * basis[:, : start.shape[1]]
     if count < 4 * basis.shape[1]:  # A tall one is nearly orthogonal.
         basis = leading_directions(basis)
+    blocks = _large_blocks(matrix)
     for _ in range(passes):
-        basis = leading_directions(_gram_times(matrix, basis))
+        basis = leading_directions(_gram_times(blocks, basis))
+    blocks.release()
     return np.ascontiguousarray(basis[:, :rank])
 
 
-def _gram_times(matrix: Interactions, basis: np.ndarray) -> np.ndarray:
-    shipped = matrix.blocks.ship((matrix.degrees, basis))
+def _large_blocks(matrix: Interactions) -> Packed[Csr]:
+    """N in few blocks, since each sends a whole items × rank matrix in every pass."""
+    degrees, parts = (
+        matrix.blocks.ship(matrix.degrees),
+        matrix.blocks.part_count(matrix.users.sum(), _SVD_ENTRIES),
+    )
+    blocks = matrix.blocks.map(lambda weights: normalised(weights, degrees.open()))
+    if parts >= blocks.parts:
+        return blocks
+    return blocks.numbered().route(parts, lambda x: [(x[0] % parts, x[1])]).map(sparse.stack).pin("N by user")
 
-    def partial(weights: Csr) -> np.ndarray:
-        degrees, vectors = shipped.open()
-        return gram_times(normalised(weights, degrees), vectors)
 
-    return matrix.blocks.map(partial).sum(basis.shape, basis.itemsize)
+def _gram_times(blocks: Packed[Csr], basis: np.ndarray) -> np.ndarray:
+    shipped = blocks.ship(basis)
+    return blocks.map(lambda block: gram_times(block, shipped.open())).sum(basis.shape, basis.itemsize)

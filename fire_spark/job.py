@@ -22,7 +22,7 @@ def fire_period(spark: SparkSession, settings: Settings, period: Period | None) 
             "similar_items": serving.similar_items(),
             "fallback": serving.fallback(),
             **fitted.kept,
-            **(stored.model_tables(fitted) if settings.output.save_model else {}),
+            **(stored.model_tables(serving, fitted.user_side) if settings.output.save_model else {}),
         }
         job.publish(tables, description("fire", serving.scope, settings) | fitted.summary)
 

@@ -23,7 +23,7 @@ from recs_core.periods import Period
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.spark.shipping import Shipped, ship
-from recs_core.tables import fallback_table, item_ranges, list_schema, pair_schema
+from recs_core.tables import fallback_table, list_schema, pair_schema, similar_items_table
 
 Scorable = tuple[Histories, Neighbourhood]
 Popularity = tuple[np.ndarray, Rules]  # t, and the rules whose ties it breaks.
@@ -67,19 +67,15 @@ class Serving:
         items, popularity, fire = self.items, self.popularity, self.settings.fire
 
         def rows(task: tuple[Scorable, pa.Table]) -> list[pa.RecordBatch]:
-            ((block, neighbours), asked), (filters, ids), (trend, rules) = (
-                task,
-                items.open(),
-                popularity.open(),
-            )
+            (block, neighbours), asked = task
+            (filters, ids), (trend, rules) = items.open(), popularity.open()
             block = _served(block.of(sorted_unique(asked[USER])))
             users, columns = positions(asked[USER], block.audience.users), positions(asked[ITEM], ids)
             order = np.flatnonzero(columns >= 0)[np.argsort(users[columns >= 0], kind="stable")]
             starts = sparse.offsets(np.bincount(users[order], minlength=block.weights.height))
             wanted = sparse.csr(starts, columns[order], np.zeros(len(order)), len(ids))
-            for _ in score_users(
-                block, neighbours, filters, trend, fire, Task(rules.plain(), 1, wanted=wanted)
-            ):
+            filling = Task(rules.plain(), 1, wanted=wanted)
+            for _ in score_users(block, neighbours, filters, trend, fire, filling):
                 pass
             scores = np.zeros(len(asked), np.float32)
             scores[order] = wanted.values
@@ -88,6 +84,7 @@ class Serving:
         return self._with_rows(pairs).to_rows(rows, pair_schema(self.scope))
 
     def similar_items(self) -> DataFrame:
+        """The best scores, less the trend, of a user with only that item."""
         items, popularity, top_n, alone = self.items, self.popularity, self.settings.output.top_n, self._alone
         fire = self.settings.fire.model_copy(update={"trend_weight": 0, "trend_power": 0})
 
@@ -99,11 +96,13 @@ class Serving:
             for chunk, lists in score_users(baskets, alone, filters, trend, fire, task):
                 yield list_rows((ITEM, SIMILAR_ITEM), ids[some][chunk], lists.items, ids, score=lists.scores)
 
-        kind = self.scope.item_type
-        return item_ranges(self.scope).to_rows(rows, list_schema({ITEM: kind, SIMILAR_ITEM: kind}))
+        return similar_items_table(self.scope, rows)
 
     def fallback(self) -> pa.Table:
         return fallback_table(self.scope, *self.popularity.open(), self.settings.output.top_n)
+
+    def release(self) -> None:
+        self.blocks.release()
 
     @property
     def _alone(self) -> Neighbourhood:

@@ -1,6 +1,6 @@
 """The steps that make the side filters, and that bring each user block its neighbours' histories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from recs_core import limits
 from recs_core.kernels import sparse
 from recs_core.kernels.audience import Histories
 from recs_core.kernels.profiles import Profiles
+from recs_core.kernels.ranges import even_ranges
 from recs_core.kernels.sparse import Csr
 from recs_core.settings import UserSide
 from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
@@ -69,7 +70,7 @@ def side_filter(
 def _row_ranges(spark: SparkSession, row_sizes: np.ndarray, key: str) -> tuple[Packed[slice], float]:
     entries = float(row_sizes.sum())
     limits.GRAPH_ENTRIES.check(entries, key)
-    ranges = sparse.even_ranges(row_sizes + 1, part_count(spark, 8 * entries, RESULT_BYTES))
+    ranges = even_ranges(row_sizes + 1, part_count(spark, 8 * entries, RESULT_BYTES))
     return Packed.of_tasks(spark, ranges), 8 * entries
 
 
@@ -96,7 +97,7 @@ def with_neighbours(blocks: Packed[Histories], side: SideFilter) -> Packed[tuple
                 no_neighbours(identity, block.weights.width),
             )
         )
-    between, ranges = blocks.ship(side.between), sparse.even_ranges(np.ones(count), blocks.parts)
+    between, ranges = blocks.ship(side.between), even_ranges(np.ones(count), blocks.parts)
 
     def needed(block: Histories) -> np.ndarray:
         return np.unique(
@@ -113,7 +114,8 @@ def with_neighbours(blocks: Packed[Histories], side: SideFilter) -> Packed[tuple
             mine, asked = (x[(x >= kept.start) & (x < kept.stop)] for x in (held, wanted))
             yield keeper, _Offer(number, mine, sums.take(mine), asked)
 
-    def answers(received: list[_Offer]) -> list[tuple[int, Csr]]:
+    def answers(mail: Iterable[_Offer]) -> list[tuple[int, Csr]]:
+        received = list(mail)
         owners = sparse.one_hot(np.concatenate([offer.held for offer in received]), count)
         sums = sparse.from_scipy(owners.scipy().T @ sparse.stack(offer.sums for offer in received).scipy())
         return [(offer.block, sums.take(offer.wanted)) for offer in received]

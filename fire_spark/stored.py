@@ -16,9 +16,8 @@ from recs_core.stores.saved import Saved, Tables, audience_in, item_table, user_
 _EDGES = ["neighbours", "weights"]
 
 
-def model_tables(fitted: Fitted) -> Tables:
-    serving, scope = fitted.serving, fitted.serving.scope
-    filters, trend = serving.items.open()[0], serving.popularity.open()[0]
+def model_tables(serving: Serving, user_side: SideFilter) -> Tables:
+    scope, filters, trend = serving.scope, serving.items.open()[0], serving.popularity.open()[0]
 
     def columns(scorable: Scorable) -> tuple[Audience, list[pa.Array]]:
         return scorable[0].audience, list(csr_lists(scorable[0].weights))
@@ -31,7 +30,7 @@ def model_tables(fitted: Fitted) -> Tables:
         "model/items": item_table(
             scope.catalogue, trend, degree=filters.degrees, vector=as_lists(filters.vectors), **graph
         ),
-        "model/user_filter": pa.table(list(csr_lists(fitted.user_side.between)), _EDGES),
+        "model/user_filter": pa.table(list(csr_lists(user_side.between)), _EDGES),
         "model/item_filter": pa.table(list(csr_lists(filters.side.between)), _EDGES),
     }
 

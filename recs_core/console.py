@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from recs_core.spark.gateway import task_progress
+from recs_core.spark.gateway import naming_jobs, task_progress
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
@@ -39,7 +39,8 @@ class Steps:
         watcher = threading.Thread(target=self._show_progress, args=(name, started, finished), daemon=True)
         watcher.start()
         try:
-            yield step
+            with naming_jobs(self.spark, name):
+                yield step
         finally:
             finished.set()
             watcher.join()

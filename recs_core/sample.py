@@ -7,8 +7,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from recs_core.console import Steps
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.shop import Shop, blocked_table, event_table, item_table, user_table
-from recs_core.kernels.sparse import chunks
 from recs_core.settings import Settings
 from recs_core.spark.packed import Packed
 from recs_core.spark.session import start_spark

@@ -1,17 +1,19 @@
 """What the models' jobs publish alike."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, FloatType, IntegerType, StructField, StructType
 
-from recs_core.columns import ITEM, MARKET, RANK, SCORE, USER
+from recs_core.columns import ITEM, MARKET, RANK, SCORE, SIMILAR_ITEM, USER
 from recs_core.inputs.scope import Scope
 from recs_core.kernels.lists import blank_lists, list_rows
 from recs_core.kernels.markets import market_bits
+from recs_core.kernels.ranges import even_ranges
 from recs_core.kernels.rules import Rules, select, visitors
-from recs_core.kernels.sparse import even_ranges
 from recs_core.spark.packed import Packed, part_count
 
 _ITEMS_PER_TASK = 50_000
@@ -29,10 +31,11 @@ def pair_schema(scope: Scope) -> StructType:
     return schema_of({USER: scope.user_type, ITEM: scope.item_type, SCORE: FloatType()})
 
 
-def item_ranges(scope: Scope) -> Packed[slice]:
-    count = len(scope.catalogue)
+def similar_items_table(scope: Scope, rows_of: Callable[[slice], Iterable[pa.RecordBatch]]) -> DataFrame:
+    """`rows_of` gives the lists of a range of items."""
+    count, schema = len(scope.catalogue), list_schema({ITEM: scope.item_type, SIMILAR_ITEM: scope.item_type})
     ranges = even_ranges(np.ones(count), part_count(scope.spark, count, _ITEMS_PER_TASK))
-    return Packed.of_tasks(scope.spark, ranges)
+    return Packed.of_tasks(scope.spark, ranges).to_rows(rows_of, schema)
 
 
 def fallback_table(scope: Scope, scores: np.ndarray, rules: Rules, top_n: int) -> pa.Table:

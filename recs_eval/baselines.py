@@ -13,11 +13,11 @@ from pyspark.sql import functions as F
 
 from recs_core.columns import ITEM, SCORE, USER
 from recs_core.errors import InputError, choices, first_line
-from recs_core.kernels import sparse
 from recs_core.kernels.arrow import as_matrix, flatten, positions
 from recs_core.kernels.audience import Histories, audience_of
 from recs_core.kernels.blocks import EventBlock, decayed_matrix, pair_weights
 from recs_core.kernels.lists import blank_lists, list_rows
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.rules import Rules, select_rows
 from recs_core.settings import FireSettings, Settings
 from recs_core.spark.gateway import parallelism, pin, to_arrow
@@ -100,7 +100,7 @@ class Baseline:
 def _scored(
     block: Histories, asked: pa.Table, items: _Items
 ) -> Iterator[tuple[pa.Table, Histories, np.ndarray]]:
-    for rows in sparse.chunks(len(asked), (1 << 23) // len(items.ids)):
+    for rows in chunks(len(asked), (1 << 23) // len(items.ids)):
         some = block.of(asked[USER][rows].combine_chunks())
         yield asked[rows], some, items.score(some, asked["vector"][rows])
 

@@ -60,13 +60,13 @@ def fit(name: str, exam: Exam, settings: Settings, steps: Steps) -> Contender:
     if name == "fire":
         serving = build(exam.data, settings, steps).serving.only(exam.users.select(USER))
         serving = replace(serving, blocks=serving.blocks.pin("W of the test users"))
-        return replace(_of_fire(serving, exam), release=serving.blocks.release)
+        return replace(_of_fire(serving, exam), release=serving.release)
     if name == "dfm":
         machine = serving_of(train(exam.data, settings, steps), settings)
         return Contender(
             lists=lambda: machine.lists_for(exam.users.select(USER)),
             scores=lambda: machine.scores(exam.pairs),
-            release=machine.trained.members.release,
+            release=machine.release,
             rounds=machine.trained.report["rounds"],
         )
     if name == PRESENT:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels.sparse import chunks
+from recs_core.kernels.ranges import chunks
 
 _SINGULAR = 1e-9
 

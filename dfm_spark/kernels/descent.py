@@ -3,6 +3,8 @@
 With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ A Δ.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
@@ -12,6 +14,20 @@ from recs_core.kernels.sparse import Csr
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
 _MOST_SWEEPS, _REAL_SWEEPS = 50, 4
 _ENTRIES_AT_ONCE = 256
+
+
+class Terms(NamedTuple):
+    """A and g, for each of some factors."""
+
+    a: np.ndarray
+    g: np.ndarray
+
+
+class _Scratch(NamedTuple):
+    z: np.ndarray  # The derivative of ŷ by the factor.
+    within: np.ndarray  # The rest of the factor's own tower, which counts for ratings.
+    batch: np.ndarray
+    product: np.ndarray
 
 
 @kernel
@@ -52,43 +68,95 @@ def update_ids(
 
     Owner i has the rows `starts[i]:starts[i + 1]` of `entries` and of `own`: a user's queries, or an item.
     """
-    size = factors.shape[1]
-    bits, scale = size - 1, np.float32(objective.scale)
-    all_pairs = other_gram.astype(np.float32)
-    a, part = np.empty((size, size), np.float32), np.empty((size, size), np.float32)
-    g, within, z = np.empty(size, np.float32), np.zeros(bits, np.float32), np.ones(size, np.float32)
-    batch = np.empty((_ENTRIES_AT_ONCE, size), np.float32)
+    size, all_pairs = factors.shape[1], other_gram.astype(np.float32)
+    a, g, scratch = np.empty((size, size), np.float32), np.empty(size, np.float32), _scratch(size)
     for owner, factor in enumerate(factors):
-        last = entries.starts[starts[owner + 1]]
-        if entries.starts[starts[owner]] == last:
-            continue
-        _all_pairs(starts[owner], starts[owner + 1], entries, own, all_pairs, a, g)
-        held = 0
-        for row in range(starts[owner], starts[owner + 1]):
-            if not objective.ranking:
-                for bit in range(bits):
-                    within[bit] = own[row, bit] - factor[bit]
-            for entry in range(entries.starts[row], entries.starts[row + 1]):
-                facing, value = other[entries.columns[entry]], entries.values[entry]
-                pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
-                root = np.float32(np.sqrt(curvature(value, objective)))
-                for bit in range(bits):  # z is the derivative of ŷ by the factor.
-                    z[bit] = scale * (facing[bit] + within[bit])
-                for place in range(size):
-                    g[place] += pull * z[place]
-                    batch[held, place] = root * z[place]
-                held += 1
-                if held == len(batch) or entry == last - 1:
-                    np.dot(batch[:held].T, batch[:held], part)
-                    _add(a.ravel(), part.ravel())
-                    held = 0
-        for place in range(size):
-            strength = objective.ridge if place < bits else objective.penalty
-            a[place, place] += strength
-            g[place] += strength * factor[place]
-        for bit in range(delegates.shape[1]):
-            g[bit] -= objective.balance * delegates[owner, bit]
-        descend(factor, a, g, objective.binary, weighted)
+        first, stop = starts[owner], starts[owner + 1]
+        if entries.starts[stop] > entries.starts[first]:
+            _all_pairs(first, stop, entries, own, all_pairs, a, g)
+            _add_entries(first, stop, entries, factor, own, other, objective, a, g, scratch)
+            _settle(factor, a, g, delegates[owner], weighted, objective)
+
+
+@allocating_kernel
+def add_terms(
+    factors: np.ndarray, entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective, terms: Terms
+) -> None:
+    """Add these entries to the A and g of each item, for items whose entries arrive in parts."""
+    scratch = _scratch(factors.shape[1])
+    for item, factor in enumerate(factors):
+        _add_entries(
+            item, item + 1, entries, factor, own, other, objective, terms.a[item], terms.g[item], scratch
+        )
+
+
+@kernel
+def update_from_terms(
+    factors: np.ndarray, terms: Terms, trained: np.ndarray, delegates: np.ndarray, objective: Objective
+) -> None:
+    for item in range(len(factors)):
+        if trained[item]:
+            _settle(factors[item], terms.a[item], terms.g[item], delegates[item], True, objective)
+
+
+@allocating_kernel
+def _scratch(size: int) -> _Scratch:
+    batch, product = np.empty((_ENTRIES_AT_ONCE, size), np.float32), np.empty((size, size), np.float32)
+    return _Scratch(np.ones(size, np.float32), np.zeros(size - 1, np.float32), batch, product)
+
+
+@allocating_kernel
+def _add_entries(
+    first: int,
+    stop: int,
+    entries: Csr,
+    factor: np.ndarray,
+    own: np.ndarray,
+    other: np.ndarray,
+    objective: Objective,
+    a: np.ndarray,
+    g: np.ndarray,
+    scratch: _Scratch,
+) -> None:
+    z, within, batch, product = scratch
+    bits, scale, held = len(within), np.float32(objective.scale), 0
+    for row in range(first, stop):
+        if not objective.ranking:
+            for bit in range(bits):
+                within[bit] = own[row, bit] - factor[bit]
+        for entry in range(entries.starts[row], entries.starts[row + 1]):
+            facing, value = other[entries.columns[entry]], entries.values[entry]
+            pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
+            root = np.float32(np.sqrt(curvature(value, objective)))
+            for bit in range(bits):
+                z[bit] = scale * (facing[bit] + within[bit])
+            for place in range(len(z)):
+                g[place] += pull * z[place]
+                batch[held, place] = root * z[place]
+            held += 1
+            if held == len(batch) or entry == entries.starts[stop] - 1:
+                np.dot(batch[:held].T, batch[:held], product)
+                _add(a.ravel(), product.ravel())
+                held = 0
+
+
+@kernel
+def _settle(
+    factor: np.ndarray,
+    a: np.ndarray,
+    g: np.ndarray,
+    delegate: np.ndarray,
+    weighted: bool,
+    objective: Objective,
+) -> None:
+    """Add the penalties to the loss's A and g, and descend."""
+    for place in range(len(factor)):
+        strength = objective.ridge if place < len(factor) - 1 else objective.penalty
+        a[place, place] += strength
+        g[place] += strength * factor[place]
+    for bit in range(len(delegate)):
+        g[bit] -= objective.balance * delegate[bit]
+    descend(factor, a, g, objective.binary, weighted)
 
 
 @allocating_kernel

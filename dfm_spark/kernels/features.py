@@ -27,10 +27,6 @@ class FeatureSpace:
     def start(self, field: str) -> int:
         return sum(len(self.fields[name]) for name in list(self.fields)[: list(self.fields).index(field)])
 
-    @property
-    def of_items(self) -> np.ndarray:
-        return np.repeat([name.startswith("item.") for name in self.fields], self._sizes).astype(bool)
-
     def names(self) -> tuple[pa.Array, pa.Array]:
         """Each feature's field and value."""
         field = pa.array(list(self.fields), pa.string()).take(

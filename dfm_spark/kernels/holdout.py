@@ -8,6 +8,7 @@ from dfm_spark.kernels.objective import Objective, predictions
 from dfm_spark.kernels.queries import Queries
 from recs_core.kernels import sparse
 from recs_core.kernels.compiled import allocating_kernel
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.sparse import Csr
 
 _HELD_SHARE, _MOST_JUDGED = 0.15, 3000
@@ -45,7 +46,7 @@ def quality(held: Csr, trained: Csr, queries: np.ndarray, items: np.ndarray, obj
         return -float(np.mean((predictions(held, queries, items, objective.scale) - held.values) ** 2))
     judged = np.flatnonzero(held.filled)
     judged, credit = judged[:: 1 + len(judged) // _MOST_JUDGED], 0.0
-    for chunk in sparse.chunks(len(judged), 128):
+    for chunk in chunks(len(judged), 128):
         rows = judged[chunk]
         facing = np.float32(objective.scale) * queries[rows]
         facing[:, -1] = 1

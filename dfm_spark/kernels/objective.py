@@ -8,14 +8,13 @@ session) and an item. Each of the two is summed into a *tower*, a vector with a 
 The pairs within a tower are part of its bias. They count for ratings only.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.sparse import Csr, chunks
-
-Numbers = TypeVar("Numbers", float, np.ndarray)
+from recs_core.kernels.ranges import chunks
+from recs_core.kernels.sparse import Csr
 
 
 class Objective(NamedTuple):
@@ -59,18 +58,18 @@ def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) 
     return found
 
 
-@allocating_kernel
-def slope(value: Numbers, predicted: Numbers, objective: Objective) -> Numbers:
+@kernel
+def slope(value: float, predicted: float, objective: Objective) -> float:
     """Half the derivative of the loss by ŷ. For ranking, less the ŷ² that `gram` counts for every pair."""
     if objective.ranking:
         return objective.confidence * value * (predicted - 1) - 1
     return predicted - value
 
 
-@allocating_kernel
-def curvature(value: Numbers, objective: Objective) -> Numbers:
+@kernel
+def curvature(value: float, objective: Objective) -> float:
     """Half the second derivative, likewise."""
-    return value * objective.confidence if objective.ranking else value * 0.0 + 1
+    return value * objective.confidence if objective.ranking else 1.0
 
 
 def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
@@ -84,18 +83,26 @@ def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
     return total
 
 
-def loss(
-    entries: Csr, own: np.ndarray, other: np.ndarray, other_gram: np.ndarray, objective: Objective
-) -> float:
-    """The loss of these rows. A row without entries takes no part."""
-    predicted = predictions(entries, own, other, objective.scale)
-    if not objective.ranking:
-        return float(np.sum((entries.values - predicted) ** 2))
-    observed = (1 + objective.confidence * entries.values.astype(float)) * (1 - predicted) ** 2 - predicted**2
+@kernel
+def observed_loss(entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective) -> float:
+    """The loss of these entries. For ranking, less their ŷ², which `all_pairs_loss` has."""
+    total = 0.0
+    for row in range(len(own)):
+        for entry in range(entries.starts[row], entries.starts[row + 1]):
+            value = entries.values[entry]
+            predicted = predict(own[row], other[entries.columns[entry]], objective.scale)
+            if objective.ranking:
+                total += (1 + objective.confidence * value) * (1 - predicted) ** 2 - predicted**2
+            else:
+                total += (value - predicted) ** 2
+    return total
+
+
+def all_pairs_loss(own: np.ndarray, other_gram: np.ndarray, objective: Objective) -> float:
+    """Σ ŷ² of these towers with all of the other side. Zero for ratings."""
     # In its own Gram matrix a tower has its bias and the 1 the other way round.
     order = [*range(own.shape[1] - 1), -1, -2]
-    own_gram = gram(own[entries.filled], objective._replace(scale=1.0))[np.ix_(order, order)]
-    return float(observed.sum() + np.sum(own_gram * other_gram))
+    return float(np.sum(gram(own, objective._replace(scale=1.0))[np.ix_(order, order)] * other_gram))
 
 
 def penalties(factors: np.ndarray, objective: Objective) -> float:

@@ -10,6 +10,7 @@ from dfm_spark.kernels.objective import Objective, predict, towers
 from recs_core.kernels import sparse
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.lists import blank_lists
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.rules import Access, Rules, enter, fill_slots, others, permits
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.top import bar_of, drain, new_heap
@@ -94,7 +95,7 @@ def pair_scores(
     """ŷ of these requests, each with its item. Item −1 is unknown."""
     queries, scorer = query_towers(requests, catalogue, real), catalogue.real if real else catalogue.codes
     scores = np.empty((len(rows), 1), np.float32)
-    for some in sparse.chunks(len(rows), 65_536):
+    for some in chunks(len(rows), 65_536):
         _score(
             items[some, None].copy(), queries[rows[some]], scorer.items, scorer.objective.scale, scores[some]
         )
@@ -112,7 +113,7 @@ def nearest_in_code(
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """For these items, the others at the least Hamming distance, and ⟨b, b′⟩ / bits."""
     width, length = len(items.scales), rules.plain().longest(top_n)
-    for chunk in sparse.chunks(rows.stop - rows.start, _CHUNK_QUERIES):
+    for chunk in chunks(rows.stop - rows.start, _CHUNK_QUERIES):
         own = np.arange(rows.start + chunk.start, rows.start + chunk.stop)
         words, count = np.ascontiguousarray(items.words[:, own].T), len(own)
         nothing = (

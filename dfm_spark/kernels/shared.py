@@ -7,7 +7,7 @@ A. The driver proposes joint moves from those, and the best is kept only if the 
 import numpy as np
 
 from dfm_spark.kernels.descent import TIE, descend
-from dfm_spark.kernels.objective import Objective, curvature, predictions, slope
+from dfm_spark.kernels.objective import Objective, curvature, predict, slope
 from recs_core.kernels.compiled import allocating_kernel
 from recs_core.kernels.sparse import Csr, inverse_root
 
@@ -24,13 +24,7 @@ def quadratic_terms(
     objective: Objective,
 ) -> np.ndarray:
     """The loss's g and diagonal of A, as features × 2 × factor. `features` holds x for each row of `own`."""
-    scale = np.float32(objective.scale)
-    z = scale * other
-    z[:, -1] = 1
-    predicted = predictions(entries, own, other, objective.scale)
-    slopes = entries.with_values(slope(entries.values, predicted, objective))
-    curvatures = entries.with_values(curvature(entries.values, objective))
-    g, diagonal = slopes.scipy() @ z, curvatures.scipy() @ z**2
+    scale, (g, diagonal) = np.float32(objective.scale), _terms_by_row(entries, own, other, objective)
 
     def by_feature(power: int, by_row: np.ndarray) -> np.ndarray:
         return features.with_values(features.values**power).scipy().T @ by_row
@@ -43,12 +37,34 @@ def quadratic_terms(
     # A feature also pairs with the rest of its own tower, so its z gains s (p − x b).
     tower, code = scale * own, scale * shared
     tower[:, -1] = code[:, -1] = 0
-    pull, mass = (weights.row_sums()[:, None].astype(np.float32) for weights in (slopes, curvatures))
-    first = curvatures.scipy() @ z
+    pull, mass = g[:, -1:], diagonal[:, -1:].copy()
+    first = scale * (entries.with_values(np.ones_like(entries.values)).scipy() @ other)
+    first[:, -1:] = mass
     diagonal += tower * (2 * first + mass * tower)
     g = by_feature(1, g + pull * tower) - code * by_feature(2, pull)
     diagonal = by_feature(2, diagonal) - 2 * code * by_feature(3, first + mass * tower)
     return np.stack([g, np.maximum(diagonal + code**2 * by_feature(4, mass), 0)], axis=1)
+
+
+@allocating_kernel
+def _terms_by_row(
+    entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ slope · z and Σ curvature · z² over each row's entries, where z is (s q, 1)."""
+    g, diagonal, scale = np.zeros_like(own), np.zeros_like(own), np.float32(objective.scale)
+    for row in range(len(own)):
+        slopes, curvatures = g[row], diagonal[row]
+        for entry in range(entries.starts[row], entries.starts[row + 1]):
+            facing, value = other[entries.columns[entry]], entries.values[entry]
+            pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
+            mass = np.float32(curvature(value, objective))
+            for bit in range(len(facing) - 1):
+                z = scale * facing[bit]
+                slopes[bit] += pull * z
+                curvatures[bit] += mass * z * z
+            slopes[-1] += pull
+            curvatures[-1] += mass
+    return g, diagonal
 
 
 def proposals(

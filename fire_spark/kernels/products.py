@@ -1,15 +1,17 @@
 """Sparse products that are cut row by row, so that the whole product never exists."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from recs_core.kernels import sparse
 from recs_core.kernels.compiled import allocating_kernel, kernel
+from recs_core.kernels.ranges import chunks
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.top import drain, new_heap, offer
 
-CHUNK_CELLS = 1 << 22
+_KEPT_CELLS, _DENSE_CELLS = 1 << 22, 1 << 24  # Of the rows that are cut at one time.
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
@@ -26,26 +28,40 @@ def cut_product(
     keep: int,
     floor: float = 0,
     scales: tuple[np.ndarray, np.ndarray] | None = None,
-    dense: tuple[np.ndarray, np.ndarray] | None = None,
+    dense: Callable[[slice], np.ndarray] | None = None,
     favoured: np.ndarray | None = None,
     grain: float = 0,
 ) -> Csr:
-    """The `keep` largest positive entries (0: all) in each row of `left · right + dense[0] · dense[1]ᵀ`.
+    """The `keep` largest positive entries (0: all) in each row of `left · right + dense`.
 
-    `scales` multiply the rows and the columns before the cut.
+    `dense` gives the rows that it is asked for. `scales` multiply the rows and the columns before the cut.
     """
     keep = min(keep or right.width, right.width)
     row_scales, column_scales = scales or (np.ones(left.height), np.ones(right.width))
     favoured = np.full(left.height, -1) if favoured is None else favoured
     parts = [sparse.empty(0, right.width)]
-    for rows in sparse.chunks(left.height, CHUNK_CELLS // (right.width if dense else keep)):
-        addend = dense[0][rows] @ dense[1].T if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
+    for rows in chunks(left.height, _DENSE_CELLS // right.width if dense else _KEPT_CELLS // keep):
+        addend = dense(rows) if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
         cut = Cut(keep, max(float(floor), _SMALLEST), favoured[rows], float(grain))
         some = left.view(rows)
         parts.append(
             sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
         )
     return sparse.stack(parts)
+
+
+@allocating_kernel
+def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
+    """total += left · right"""
+    sums = np.zeros(right.width)
+    for row in range(len(total)):
+        for entry in range(left.starts[row], left.starts[row + 1]):
+            middle, factor = left.columns[entry], np.float64(left.values[entry])
+            for other in range(np.uint64(right.starts[middle]), np.uint64(right.starts[middle + 1])):
+                sums[np.uint32(right.columns[other])] += factor * right.values[other]
+        for column in range(right.width):
+            total[row, column] += sums[column]
+            sums[column] = 0
 
 
 @allocating_kernel

@@ -73,7 +73,7 @@ def _nearest(
         keep=neighbours,
         floor=threshold - _THRESHOLD_SLACK,
         scales=(some.inverse_lengths, among.inverse_lengths),
-        dense=(some.dense, among.dense) if among.dense.shape[1] else None,
+        dense=(lambda rows: some.dense[rows] @ among.dense.T) if among.dense.shape[1] else None,
         favoured=selves,
         grain=_GRAIN,
     )

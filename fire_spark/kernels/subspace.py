@@ -3,7 +3,8 @@
 import numpy as np
 
 from recs_core.kernels.compiled import allocating_kernel
-from recs_core.kernels.sparse import Csr, chunks
+from recs_core.kernels.ranges import chunks
+from recs_core.kernels.sparse import Csr
 
 _ROWS_AT_ONCE = 16_384
 _NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.

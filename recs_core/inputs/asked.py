@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
 from recs_core.columns import REASON
-from recs_core.errors import InputError, choices
+from recs_core.errors import InputError
 from recs_core.inputs.ids import id_checks, id_column
 from recs_core.inputs.rejects import Check, first_reason, row_checks
 from recs_core.inputs.table import Table, blaming_input, try_cast
@@ -25,7 +25,11 @@ def spark_frame(name: str, given: object) -> DataFrame:
 
 def id_name(table: Table, role: str, *others: str) -> str:
     """A caller's table names an id column as the events do, or else after its role."""
-    return next((name for name in others if table.has(name)), role)
+    names = list(dict.fromkeys([*others, role]))
+    if (found := next(filter(table.has, names), None)) is None:
+        wanted = " or ".join(map(repr, names))
+        raise InputError(f"[{table.section}] needs a column {wanted}. {table.advice(names[0])}")
+    return found
 
 
 def with_ids(
@@ -66,8 +70,5 @@ def _require_clean(table: Table, checks: list[Check]) -> None:
 def distinct_ids(frame: DataFrame, columns: dict[str, tuple[str, DataType]]) -> DataFrame:
     table = Table("request", spark_frame("The argument", frame))
     for name, (in_events, kind) in columns.items():
-        if not table.has(column := id_name(table, name, in_events)):
-            wanted = " or ".join(map(repr, dict.fromkeys([in_events, name])))
-            raise InputError(f"The DataFrame needs a column {wanted}. {choices(in_events, table.names)}")
-        table = with_ids(table, name, column, kind)
+        table = with_ids(table, name, id_name(table, name, in_events), kind)
     return table.frame.select(*columns).distinct()

@@ -82,7 +82,7 @@ class Table:
     def column(self, key: str, name: str) -> Column:
         matches = self._matches(name)
         if len(matches) != 1:
-            raise InputError(f"{self.section}.{key} = {name!r} names no single column. {self._advice(name)}")
+            raise InputError(f"{self.section}.{key} = {name!r} names no single column. {self.advice(name)}")
         return quoted(matches[0])
 
     def expression(self, key: str, sql: str) -> Column:
@@ -94,7 +94,7 @@ class Table:
             self.type_of(column)
         except AnalysisException as error:
             cause = first_line(error).split(" Did you mean")[0]
-            advice = self._advice(sql, "In SQL, text stands in single quotes.")
+            advice = self.advice(sql, "In SQL, text stands in single quotes.")
             raise InputError(f"{self.section}.{key} = {sql!r} fails: {cause} {advice}") from None
         return column
 
@@ -122,11 +122,7 @@ class Table:
         fields = F.to_json(F.struct(*map(quoted, self.names)))
         return F.coalesce(F.col(MALFORMED), fields) if self.is_text else fields
 
-    def _matches(self, name: str) -> list[str]:
-        exact = [column for column in self.names if column == name]
-        return exact or [column for column in self.names if column.lower() == name.strip().lower()]
-
-    def _advice(self, wanted: str, hint: str = "") -> str:
+    def advice(self, wanted: str, hint: str = "") -> str:
         advice, header = f"{choices(wanted, self.names)} {hint}".rstrip(), "".join(self.names)
         if "\0" in header or "\ufffd" in header:
             return f"The header is not UTF-8: set {self.section}.options.encoding, such as 'UTF-16'."
@@ -140,6 +136,10 @@ class Table:
                 f"of rows. If there is no header, set {self.section}.columns."
             )
         return advice
+
+    def _matches(self, name: str) -> list[str]:
+        exact = [column for column in self.names if column == name]
+        return exact or [column for column in self.names if column.lower() == name.strip().lower()]
 
 
 def quoted(name: str) -> Column:

@@ -38,12 +38,12 @@ class InMemory(Generic[T]):
     def numbered(self) -> "InMemory[tuple[int, T]]":
         return InMemory(list(enumerate(self.values)))
 
-    def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "InMemory[list[U]]":
+    def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "InMemory[Iterable[U]]":
         received: list[list[U]] = [[] for _ in range(parts)]
         for value in self.values:
             for part, message in send(value):
                 received[part].append(message)
-        return InMemory(received)
+        return InMemory([*received])
 
     def pin_with(self, name: str, summary: Callable[[T], U]) -> "tuple[InMemory[T], InMemory[U]]":
         return self, self.map(summary)

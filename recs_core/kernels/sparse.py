@@ -39,6 +39,10 @@ class Csr(NamedTuple):
         """Row −1 is an empty one."""
         return self._replace(starts=np.append(self.starts, self.starts[-1])).take(rows)
 
+    def between(self, columns: slice) -> "Csr":
+        """These columns, numbered from zero."""
+        return from_scipy(self.scipy()[:, columns])
+
     def view(self, rows: slice) -> "Csr":
         """These rows for a kernel, with no copy: `starts` does not begin at zero."""
         return self._replace(starts=self.starts[rows.start : rows.stop + 1])
@@ -108,16 +112,3 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
 def inverse_root(sums: np.ndarray) -> np.ndarray:
     """D^−½, where a zero sum gives zero."""
     return np.divide(1, np.sqrt(sums), out=np.zeros(len(sums)), where=sums > 0)
-
-
-def even_ranges(costs: np.ndarray, count: int) -> list[slice]:
-    """At most `count` consecutive, non-empty ranges of about equal cost."""
-    spent = np.cumsum(costs, dtype=float)
-    cuts = np.searchsorted(spent, spent[-1] * np.arange(1, count) / count, side="right")
-    edges = np.unique([0, *cuts, len(costs)]).tolist()
-    return list(map(slice, edges[:-1], edges[1:]))
-
-
-def chunks(length: int, size: int) -> list[slice]:
-    size = max(size, 1)
-    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -1,6 +1,7 @@
 """All that needs the driver's JVM or its SparkContext. Spark Connect has neither, so it is not supported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,17 @@ def task_progress(spark: SparkSession) -> tuple[int, int]:
     tracker = context(spark).statusTracker()
     stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]
     return sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages)
+
+
+@contextmanager
+def naming_jobs(spark: SparkSession, name: str) -> Iterator[None]:
+    """In Spark's UI and its event log."""
+    earlier = context(spark).getLocalProperty("spark.job.description")
+    context(spark).setJobDescription(name)
+    try:
+        yield
+    finally:
+        context(spark).setJobDescription(earlier)  # type: ignore[arg-type]
 
 
 def scratch_folder(spark: SparkSession) -> Path:

@@ -6,13 +6,12 @@ the order in which tasks finish, so a rerun or a retried task gives the same sum
 """
 
 import gc
-import io
-import pickle
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from itertools import count
+from itertools import chain
 from math import ceil
 from typing import Any, Generic, TypeVar
 
@@ -25,24 +24,25 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import ArrayType, StructType
 
 from recs_core.kernels.in_memory import InMemory
-from recs_core.kernels.sparse import chunks
+from recs_core.kernels.ranges import chunks
 from recs_core.spark import gateway
+from recs_core.spark.parcels import PARCEL, Mailbox, partition_addresses, unwrap, wrap
 from recs_core.spark.shipping import Shipped, ship
 
 T = TypeVar("T")
 U = TypeVar("U")
+Rows = Iterator[pa.RecordBatch]
 
 RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
 _JOB_BYTES = 256 << 20  # Spark refuses a job whose results pass 1 GB.
-_CELL_BYTES = 400_000  # The JVM copies a cell many times, and its collector handles small arrays best.
-_PARCEL = pa.schema([("address", pa.int32()), ("sender", pa.int32()), ("payload", pa.binary())])
+_OWN = -1  # As a sender: the part itself.
 
 
 @dataclass(frozen=True)
 class Packed(Generic[T]):
     frame: DataFrame
     parts: int
-    unpack: Callable[[pa.Table], T]  # From a partition's rows to its value.
+    unpack: Callable[[Rows], T]  # From a partition's rows to its value.
     release: Callable[[], None] = field(default=lambda: None)
 
     @staticmethod
@@ -52,13 +52,13 @@ class Packed(Generic[T]):
         lists = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
         frame = frame.withColumns({name: F.coalesce(name, F.array()) for name in lists})
         # The hash skips the null. Without it, Spark drops this shuffle after a like one and merges parts.
-        return Packed(frame.repartition(parts, key, F.lit(None).cast("int")), parts, lambda rows: rows)
+        return Packed(frame.repartition(parts, key, F.lit(None).cast("int")), parts, _table)
 
     @staticmethod
     def of_tasks(spark: SparkSession, tasks: list[U]) -> "Packed[U]":
         """A part for each of these small values."""
         numbers = spark.range(0, len(tasks), 1, len(tasks))
-        return Packed(numbers, len(tasks), lambda rows: tasks[rows["id"][0].as_py()])
+        return Packed(numbers, len(tasks), lambda rows: tasks[next(rows)["id"][0].as_py()])
 
     @property
     def spark(self) -> SparkSession:
@@ -77,25 +77,29 @@ class Packed(Generic[T]):
     def numbered(self) -> "Packed[tuple[int, T]]":
         """The number comes from a column, since the union in `with_messages` renumbers the tasks."""
         frame, unpack = self.frame.withColumn("number", F.spark_partition_id()), self.unpack
-        return Packed(frame, self.parts, lambda x: (x["number"][0].as_py(), unpack(x.drop_columns("number"))))
 
-    def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "Packed[list[U]]":
+        def with_number(rows: Rows) -> tuple[int, T]:
+            first = next(rows)
+            return first["number"][0].as_py(), unpack(x.drop_columns("number") for x in chain([first], rows))
+
+        return Packed(frame, self.parts, with_number)
+
+    def route(self, parts: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "Packed[Iterable[U]]":
         """Each part sends messages to numbered parts, which get them in the senders' order."""
-        return Packed(self._parcels(parts, send).repartition(parts, "address"), parts, _open_parcels)
+        return Packed(self._parcels(parts, send).repartition(parts, "address"), parts, Mailbox)
 
     def with_messages(
         self, *senders: "Packed[list[tuple[int, U]]]", absent: T | None = None
     ) -> "Packed[tuple[T, list[U]]]":
         """Each part, with the messages to its number. A part that had no rows has no value but `absent`."""
-        # First in the union, so that its partitions keep their numbers and its parcels sort first.
-        own = self._parcels(self.parts, lambda value: [(_this_part(), value)], sender=-1)
+        # First in the union, so that its partitions keep their numbers.
+        own = self._parcels(self.parts, lambda value: [(_this_part(), value)], sender=_OWN)
         parcels = reduce(DataFrame.union, [own, *(some._parcels(self.parts, iter) for some in senders)])
 
-        def open_mail(rows: pa.Table) -> tuple[T, list[U]]:
-            mail: list[Any] = (
-                _open_parcels(rows) if -1 in rows["sender"].to_numpy() else [absent, *_open_parcels(rows)]
-            )
-            return mail[0], mail[1:]
+        def open_mail(rows: Rows) -> tuple[T, list[U]]:
+            mail = unwrap(rows)
+            own: list[Any] = mail.pop(_OWN, [absent])
+            return own[0], list(chain.from_iterable(mail.values()))
 
         return Packed(parcels.repartition(self.parts, "address"), self.parts, open_mail)
 
@@ -127,11 +131,11 @@ class Packed(Generic[T]):
     def collect(self, size: float = 0) -> list[T]:
         """The values in order. If their `size` in bytes is too much for one job, they arrive in several."""
         if size <= _JOB_BYTES:
-            return _open_parcels(gateway.to_arrow(self._sealed()))
+            return _collected(self._sealed())
         frame, release = gateway.pin(self._sealed(), "results on their way to the driver")
         senders, values = frame["sender"], []
         for some in chunks(self.parts, int(self.parts * _JOB_BYTES / size)):
-            values += _open_parcels(gateway.to_arrow(frame.where(senders.between(some.start, some.stop - 1))))
+            values += _collected(frame.where(senders.between(some.start, some.stop - 1)))
         release()
         return values
 
@@ -151,8 +155,9 @@ class Packed(Generic[T]):
 
         def run(incoming: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             _freeze_imports(len(sys.modules))
-            if received := [batch for batch in incoming if len(batch)]:
-                yield from batches(unpack(pa.Table.from_batches(received)))
+            rows = filter(len, incoming)
+            for first in rows:  # A partition without rows has no value.
+                yield from batches(unpack(chain([first], rows)))
 
         return self.frame.mapInArrow(run, schema)
 
@@ -167,12 +172,9 @@ class Packed(Generic[T]):
 
         def parcels(value: T) -> Iterator[pa.RecordBatch]:
             for part, message in send(value):
-                pickled = memoryview(pickle.dumps(message, protocol=5))
-                for piece in chunks(len(pickled), _CELL_BYTES):
-                    cells = [addresses[part]], [sender or _this_part()], [pickled[piece]]
-                    yield pa.RecordBatch.from_arrays(list(cells), schema=_PARCEL)
+                yield from wrap(message, addresses[part], sender or _this_part())
 
-        return self.to_rows(parcels, from_arrow_schema(_PARCEL))
+        return self.to_rows(parcels, from_arrow_schema(PARCEL))
 
 
 Parts = Packed[T] | InMemory[T]
@@ -182,31 +184,6 @@ def part_count(spark: SparkSession, size: float, part_size: float) -> int:
     """Enough parts for none to pass `part_size`, in whole waves of tasks."""
     slots = gateway.parallelism(spark)
     return slots * max(1, ceil(size / part_size / slots))
-
-
-def partition_addresses(parts: int) -> list[int]:
-    """For each partition, an integer that `repartition(parts, column)` sends there.
-
-    The part numbers themselves would collide, leaving one task with two parts and another with none.
-    """
-    for tries in (parts << doubling for doubling in count(3)):
-        _, first = np.unique(_spark_hash(np.arange(tries, dtype=np.uint32)) % parts, return_index=True)
-        if len(first) == parts:
-            break
-    return first.tolist()
-
-
-def _spark_hash(numbers: np.ndarray) -> np.ndarray:
-    """Spark's `hash` of an int column: 32-bit MurmurHash3 with seed 42."""
-
-    def rotated(words: np.ndarray, by: int) -> np.ndarray:
-        return (words << by) | (words >> (32 - by))
-
-    state = rotated(numbers * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593) ^ np.uint32(42)
-    state = (rotated(state, 13) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-        state = (state ^ (state >> shift)) * np.uint32(factor)
-    return state.view(np.int32)
 
 
 @cache
@@ -222,22 +199,18 @@ def _this_part() -> int:
     return task.partitionId()
 
 
-def _open_parcels(rows: pa.Table) -> list[Any]:
-    """A sender's cells stay in order, and a pickle marks its own end, so the cells can simply be joined."""
-    payloads, in_order = rows["payload"], np.argsort(rows["sender"].to_numpy(), kind="stable")
-    joined = b"".join(payloads[int(index)].as_buffer() for index in in_order)
-    stream, values = io.BytesIO(joined), []
-    while stream.tell() < len(joined):
-        values.append(pickle.load(stream))
-    return values
+def _table(rows: Rows) -> pa.Table:
+    return pa.Table.from_batches(rows)
 
 
-def _open_value(rows: pa.Table) -> Any:
-    return _open_parcels(rows)[0]
+def _collected(parcels: DataFrame) -> list[Any]:
+    return list(chain.from_iterable(unwrap(gateway.to_arrow(parcels).to_batches()).values()))
+
+
+def _open_value(rows: Rows) -> Any:
+    [[value]] = unwrap(rows).values()
+    return value
 
 
 def _add(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    total, *rest = arrays
-    for array in rest:
-        total += array
-    return total
+    return reduce(operator.iadd, arrays)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from dfm_spark.id_steps import update_items
+from dfm_spark.kernels import items
 from dfm_spark.kernels.delegates import delegate, delegate_rows
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.schedule import STEPS, real_start, rounds_on_codes, take_signs
@@ -38,6 +40,18 @@ def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, bin
 def test_the_reported_objective_is_the_true_one(objective, seed):
     for machine, report in rounds_on_codes(take_signs(start(objective, seed, 2), objective), 3, 0):
         assert report.objective == pytest.approx(brute_objective(machine), rel=1e-4, abs=1e-2)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_items_step_does_not_depend_on_what_memory_holds(objective, seed, binary, monkeypatch):
+    machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 1)
+    expected = update_items(machine)
+    for towers, held_items in ((4, 3), (12, 1)):
+        monkeypatch.setattr(items, "_HELD_TOWERS", towers)
+        monkeypatch.setattr(items, "_HELD_NUMBERS", held_items * (BITS + 1) ** 2)
+        found = update_items(machine)
+        np.testing.assert_allclose(found.factors.items, expected.factors.items, atol=1e-3)
+        assert found.loss == pytest.approx(expected.loss, rel=1e-4)
 
 
 def test_at_convergence_no_single_flip_helps(objective, seed):

@@ -61,10 +61,10 @@ def random_shop(seed):
 
 @pytest.mark.parametrize(
     ("count", "fire", "repeats"),
-    [(1, CUT, "log"), (7, CUT, "log"), (7, POLYNOMIAL, "sum"), (1, PUBLISHED, "latest")],
-    ids=["cut-1", "cut-7", "polynomial-7", "published-1"],
+    [(1, CUT, "log"), (7, CUT, "log"), (2, POLYNOMIAL, "sum"), (1, PUBLISHED, "latest")],
+    ids=["cut-1", "cut-7", "polynomial-2", "published-1"],
 )
-def test_tables_equal_the_dense_formulas(spark, blocks, count, fire, repeats):
+def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire, repeats):
     events, users, items = random_shop(seed=len(repeats))
     sections = COLUMNS | {"events": COLUMNS["events"] | {"repeats": repeats}}
     settings = Settings(**sections, fire=fire | {"rank": TASTES, "svd_passes": 7})
@@ -72,6 +72,8 @@ def test_tables_equal_the_dense_formulas(spark, blocks, count, fire, repeats):
     assert dense.spectrum[TASTES - 1] > 1.3 * dense.spectrum[TASTES]
 
     blocks(count)
+    if fire is POLYNOMIAL:  # With several blocks a core, which the SVD puts together.
+        monkeypatch.setattr("recs_core.inputs.dataset._BLOCK_ROWS", 300)
     model = fire_spark.fit(
         frame(spark, events), settings, users=frame(spark, users), items=frame(spark, items)
     )

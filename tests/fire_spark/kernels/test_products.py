@@ -16,8 +16,8 @@ def small_integers(random, *shape):
 def test_cut_product_equals_cutting_the_whole_product(seed, keep, floor, with_dense):
     random = np.random.default_rng(seed)
     left, right = small_integers(random, 12, 9), small_integers(random, 9, 20)
-    dense = (small_integers(random, 12, 2), small_integers(random, 20, 2)) if with_dense else None
-    whole = left @ right + (dense[0] @ dense[1].T if dense else 0)
+    addend = with_dense * small_integers(random, 12, 20)
+    whole, dense = left @ right + addend, addend.__getitem__ if with_dense else None
 
     found = cut_product(from_scipy(left), from_scipy(right), keep, floor, dense=dense)
 

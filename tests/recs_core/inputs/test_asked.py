@@ -2,8 +2,9 @@ import pytest
 from pyspark.sql.types import LongType
 
 from recs_core import InputError
-from recs_core.inputs.asked import with_ids
+from recs_core.inputs.asked import id_name, with_ids
 from recs_core.inputs.sources import open_table
+from recs_core.inputs.table import Table
 from recs_core.settings import Source
 from recs_core.spark.session import reading_options
 
@@ -25,3 +26,8 @@ def test_text_ids_take_the_events_type(spark, tmp_path):
 def test_a_row_that_cannot_be_used_is_named(spark, tmp_path, row, message):
     with pytest.raises(InputError, match=message):
         users_in(spark, tmp_path, f"customer,device\n{row}\n")
+
+
+def test_a_missing_id_column_is_named_with_its_other_name(spark):
+    with pytest.raises(InputError, match=r"\[exclude\] needs a column 'customer' or 'user'"):
+        id_name(Table("exclude", spark.range(1)), "user", "customer")

@@ -3,7 +3,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from recs_core.spark import packed
-from recs_core.spark.packed import Packed, partition_addresses
+from recs_core.spark.packed import Packed
+from recs_core.spark.parcels import partition_addresses
 
 
 @pytest.mark.parametrize("parts", [1, 7, 200])
@@ -50,10 +51,15 @@ def test_null_lists_arrive_empty(spark):
 
 def test_a_value_larger_than_a_cell_arrives_whole(spark):
     parts = Packed.of_tasks(spark, [300_000, 200_000]).map(np.arange)
-    [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).collect()
+    [received] = parts.route(1, lambda numbers: [(0, numbers), (0, -numbers)]).map(list).collect()
     assert [(len(x), x[-1]) for x in received] == [
         (n, sign * (n - 1)) for n in (300_000, 200_000) for sign in (1, -1)
     ]
+
+
+def test_a_part_can_go_through_its_messages_twice(spark):
+    received = Packed.of_tasks(spark, ["a", "b", "c"]).route(2, lambda name: enumerate([name, name.upper()]))
+    assert received.map(lambda mail: "".join([*mail, *mail])).collect() == ["abcabc", "ABCABC"]
 
 
 def test_a_large_sum_is_added_on_the_executors(spark, monkeypatch):

@@ -1,0 +1,92 @@
+"""Python values as rows that Spark can move: a pickle in cells, each with its address and its sender."""
+
+import io
+import os
+import pickle
+import tempfile
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recs_core.kernels.ranges import chunks
+
+PARCEL = pa.schema([("address", pa.int32()), ("sender", pa.int32()), ("payload", pa.binary())])
+_CELL_BYTES = 400_000  # The JVM copies a cell many times, and its collector handles small arrays best.
+
+
+def wrap(value: object, address: int, sender: int) -> Iterator[pa.RecordBatch]:
+    pickled = memoryview(pickle.dumps(value, protocol=5))
+    for piece in chunks(len(pickled), _CELL_BYTES):
+        yield pa.RecordBatch.from_arrays([[address], [sender], [pickled[piece]]], schema=PARCEL)
+
+
+def unwrap(batches: Iterable[pa.RecordBatch]) -> dict[int, list[Any]]:
+    """The values of each sender, in the senders' order."""
+    cells = defaultdict(list)
+    for sender, cell in _cells(batches):
+        cells[sender].append(cell)
+    return {sender: list(_values(cells.pop(sender))) for sender in sorted(cells)}
+
+
+class Mailbox:
+    """The values sent to a task, in the senders' order. They wait on Spark's local disk, so a task can get
+    more than its memory holds, and go through them more than once.
+    """
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._file, path = tempfile.mkstemp(dir=os.environ["SPARK_LOCAL_DIRS"].split(",")[0])
+        os.unlink(path)
+        weakref.finalize(self, os.close, self._file)
+        self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        with open(self._file, "wb", closefd=False) as spool:
+            for sender, cell in _cells(batches):
+                self._spans[sender].append((len(cell), spool.tell()))
+                spool.write(cell)
+
+    def __iter__(self) -> Iterator[Any]:
+        for sender in sorted(self._spans):
+            yield from _values(os.pread(self._file, *span) for span in self._spans[sender])
+
+
+def partition_addresses(parts: int) -> list[int]:
+    """For each partition, an integer that `repartition(parts, column)` sends there.
+
+    The part numbers themselves would collide, leaving one task with two parts and another with none.
+    """
+    for tries in (parts << doubling for doubling in count(3)):
+        _, first = np.unique(_spark_hash(np.arange(tries, dtype=np.uint32)) % parts, return_index=True)
+        if len(first) == parts:
+            break
+    return first.tolist()
+
+
+def _cells(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Buffer]]:
+    for batch in batches:
+        for sender, payload in zip(batch["sender"].to_pylist(), batch["payload"], strict=True):
+            yield sender, payload.as_buffer()
+
+
+def _values(cells: Iterable[bytes]) -> Iterator[Any]:
+    """A sender's cells stay in order, and a pickle marks its own end, so the cells can simply be joined."""
+    joined = b"".join(cells)
+    stream = io.BytesIO(joined)
+    while stream.tell() < len(joined):
+        yield pickle.load(stream)
+
+
+def _spark_hash(numbers: np.ndarray) -> np.ndarray:
+    """Spark's `hash` of an int column: 32-bit MurmurHash3 with seed 42."""
+
+    def rotated(words: np.ndarray, by: int) -> np.ndarray:
+        return (words << by) | (words >> (32 - by))
+
+    state = rotated(numbers * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593) ^ np.uint32(42)
+    state = (rotated(state, 13) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ (state >> shift)) * np.uint32(factor)
+    return state.view(np.int32)
