@@ -20,7 +20,7 @@ _CELL_BYTES = 400_000  # The JVM copies a cell many times, and its collector han
 
 
 def wrap(value: object, address: int, sender: int) -> Iterator[pa.RecordBatch]:
-    pickled = memoryview(pickle.dumps(value, protocol=5))
+    pickled = pickle.dumps(value, protocol=5)  # No memoryview of it, which pyarrow would never free.
     for piece in chunks(len(pickled), _CELL_BYTES):
         yield pa.RecordBatch.from_arrays([[address], [sender], [pickled[piece]]], schema=PARCEL)
 
