@@ -18,7 +18,7 @@ from recs_core import Settings
 from recs_core.console import Steps
 from recs_core.kernels.lists import blank_lists, list_rows
 from recs_core.kernels.ranges import chunks
-from recs_core.kernels.rules import select_rows
+from recs_core.kernels.rules import select
 from recs_eval.exam import prepare
 from recs_eval.folds import backtest_folds
 from recs_eval.metrics import averages, list_marks
@@ -33,7 +33,7 @@ def by_floats(requests: Requests, catalogue: Catalogue) -> np.ndarray:
     queries[:, -1] = 1
     for rows in chunks(len(best), 128):
         scores = queries[rows] @ catalogue.real.items.T
-        select_rows(scores, catalogue.rules, requests.access.view(rows), best[rows])
+        select(scores, catalogue.rules, requests.access.view(rows), best[rows])
     return best
 
 

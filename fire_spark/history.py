@@ -17,7 +17,7 @@ from recs_core.kernels.sparse import Csr
 from recs_core.settings import Settings
 from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
 
-_ENTRIES_PER_ITEM_BLOCK, _SVD_ENTRIES = 25_000_000, 10_000_000
+_ENTRIES_PER_ITEM_BLOCK, _SVD_ENTRIES = 25_000_000, 5_000_000
 _OVERSAMPLING = 32
 
 

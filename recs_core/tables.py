@@ -44,8 +44,7 @@ def fallback_table(scope: Scope, scores: np.ndarray, rules: Rules, top_n: int) -
     alone = pa.chunked_array([[[], *([name] for name in names[1:].to_pylist())]], pa.list_(pa.string()))
     access, scores = visitors(market_bits(alone, scope.markets), rules), np.array(scores, np.float32)
     best = blank_lists(len(names), rules.longest(top_n))
-    for row, places in enumerate(best):
-        select(scores, rules, access, row, places)
+    select(scores[None], rules, access, best)
     rows = list_rows((MARKET, ITEM), names, best, scope.catalogue.ids, score=scores[best])
     return pa.table(rows).select([ITEM, RANK, SCORE, *[MARKET] * bool(len(scope.markets))])
 

@@ -18,7 +18,7 @@ from recs_core.kernels.audience import Histories, audience_of
 from recs_core.kernels.blocks import EventBlock, decayed_matrix, pair_weights
 from recs_core.kernels.lists import blank_lists, list_rows
 from recs_core.kernels.ranges import chunks
-from recs_core.kernels.rules import Rules, select_rows
+from recs_core.kernels.rules import Rules, select
 from recs_core.settings import FireSettings, Settings
 from recs_core.spark.gateway import parallelism, pin, to_arrow
 from recs_core.spark.packed import Packed
@@ -64,7 +64,7 @@ class Baseline:
             items = shipped.open()
             for _, block, scores in _scored(*task, items):
                 best = blank_lists(len(scores), items.rules.longest(top_n))
-                select_rows(scores, items.rules, block.audience.access, best)
+                select(scores, items.rules, block.audience.access, best)
                 cells = np.take_along_axis(scores, best, axis=1)
                 yield list_rows((USER, ITEM), block.audience.users, best, items.ids, score=cells)
 

@@ -1,4 +1,8 @@
-"""The best items by XOR and popcount, with the top-N fused into the scan."""
+"""The best items by XOR and popcount, with the top-N fused into the scan.
+
+Items are scanned by falling weight. A list then gets a high bar early, and a tile of items is skipped if not
+even a code that agrees in every bit would reach it. The result is exact.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,12 +14,14 @@ from recs_core.kernels.rules import Access, Rules, enter_all
 from recs_core.kernels.top import drain, new_heap
 
 _TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
+_MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
 
 
 class CodedItems(NamedTuple):
     words: np.ndarray  # words × items
     scales: np.ndarray  # s, or 0 for an item without a code of its own.
     profiles: np.ndarray
+    by_weight: np.ndarray  # int32: the items, heaviest first.
     bits: int
 
 
@@ -41,18 +47,48 @@ def pack_words(factors: np.ndarray) -> np.ndarray:
     return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
 
 
-@allocating_kernel
 def best_by_code(
     queries: CodedQueries, items: CodedItems, rules: Rules, access: Access, best: np.ndarray
 ) -> None:
     """Fill each row of `best` with the query's best permitted items."""
+    order = items.by_weight
+    items = CodedItems(
+        items.words.take(order, 1), items.scales[order], items.profiles[order], order, items.bits
+    )
+    queries = queries._replace(base=queries.base.take(order, 1))
+    _scan(queries, items, _ceilings(queries, items), rules, access, best)
+
+
+def _ceilings(queries: CodedQueries, items: CodedItems) -> np.ndarray:
+    """Queries × tiles: what no score passes."""
+    peaks = np.maximum.reduceat(queries.base, np.arange(0, len(items.scales), _TILE), axis=1)[
+        queries.base_rows
+    ]
+    x = np.diff(np.append(0, np.cumsum(queries.x, dtype=float))[queries.starts])
+    reach = x * items.bits * items.scales.max() + queries.by_item_profile.max(axis=1, initial=0)
+    return peaks + _MARGIN * np.abs(peaks) + (1 + _MARGIN) * reach[:, None]
+
+
+@allocating_kernel
+def _scan(
+    queries: CodedQueries,
+    items: CodedItems,
+    ceilings: np.ndarray,
+    rules: Rules,
+    access: Access,
+    best: np.ndarray,
+) -> None:
+    """With the items' arrays, and the base, in the order of `by_weight`."""
     count, width = len(best), len(items.scales)
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
     for start in range(0, width, _TILE):
         stop = min(start + _TILE, width)
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
+        these = items.by_weight[start:stop]
         for query in range(count):
+            if ceilings[query, start // _TILE] < bars[query]:
+                continue
             # Each term is added to the sum so far, which starts as the base and is not copied.
             total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
             if queries.by_item_profile.shape[1]:
@@ -67,7 +103,7 @@ def best_by_code(
                     )
                     total = scores
             if has_contender:
-                bars[query] = enter_all(heaps[query], best[query], total, start, rules, access, query)
+                bars[query] = enter_all(heaps[query], best[query], total, these, rules, access, query)
     for query in range(count):
         drain(heaps[query], best[query])
 

@@ -57,7 +57,8 @@ class Lists(NamedTuple):
 
 def coded_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> CodedItems:
     words, scales = np.ascontiguousarray(pack_words(factors).T), np.float32(scale) * np.abs(factors[:, 0])
-    return CodedItems(words, scales, profiles.astype(np.int32), factors.shape[1] - 1)
+    by_weight = np.argsort(-factors[:, -1], kind="stable").astype(np.int32)
+    return CodedItems(words, scales, profiles.astype(np.int32), by_weight, factors.shape[1] - 1)
 
 
 def recommend(

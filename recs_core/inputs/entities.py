@@ -37,7 +37,7 @@ def read_entities(table: Table, ids: Column, settings: EntitySettings, max_rejec
     lists = [feature.column for feature in features]
     # A table may have a row for each of an id's markets.
     markets = [F.flatten(F.collect_list(MARKET)).alias(MARKET)] if settings.market else []
-    details = F.struct(ELIGIBLE, CATEGORY, FINGERPRINT)
+    details = F.xxhash64(ELIGIBLE, CATEGORY, FINGERPRINT)
     # Rejected rows fall into one group per reason, so a single pass serves the counts too.
     by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
         F.count("*").alias("rows"),

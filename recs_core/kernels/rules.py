@@ -95,9 +95,15 @@ def enter(keys: np.ndarray, best: np.ndarray, score: float | np.float32, item: i
 
 @allocating_kernel
 def enter_all(
-    keys: np.ndarray, best: np.ndarray, scores: np.ndarray, first: int, rules: Rules, access: Access, row: int
+    keys: np.ndarray,
+    best: np.ndarray,
+    scores: np.ndarray,
+    items: np.ndarray,
+    rules: Rules,
+    access: Access,
+    row: int,
 ) -> np.float32:
-    """Offer the permitted items from `first` on, which have these scores. Returns the new bar."""
+    """Offer those of these items that are permitted. Returns the new bar."""
     bar = bar_of(keys)
     # What one item had to beat, the next of its category must too. That spares most a search of the heap.
     met, to_beat = np.full(_REMEMBERED, -2, np.int32), np.empty(_REMEMBERED, np.int64)
@@ -105,7 +111,7 @@ def enter_all(
         if not reaches(scores[start : start + _STRIDE], bar):
             continue
         for place in range(start, min(start + _STRIDE, len(scores))):
-            score, item = scores[place], first + place
+            score, item = scores[place], items[place]
             if score < bar:
                 continue
             category, slot = rules.categories[item], rules.categories[item] % _REMEMBERED
@@ -118,17 +124,13 @@ def enter_all(
 
 
 @allocating_kernel
-def select(scores: np.ndarray, rules: Rules, access: Access, row: int, best: np.ndarray) -> None:
-    """Fill `best` from a score for every item."""
-    keys = new_heap(len(best))
-    enter_all(keys, best, scores, 0, rules, access, row)
-    drain(keys, best)
-
-
-@allocating_kernel
-def select_rows(scores: np.ndarray, rules: Rules, access: Access, best: np.ndarray) -> None:
+def select(scores: np.ndarray, rules: Rules, access: Access, best: np.ndarray) -> None:
+    """Fill each row of `best`. `scores` has one for every item, in a row for each list or in one for all."""
+    items = np.arange(scores.shape[1], dtype=np.int32)
     for row in range(len(best)):
-        select(scores[row], rules, access, row, best[row])
+        keys = new_heap(best.shape[1])
+        enter_all(keys, best[row], scores[row % len(scores)], items, rules, access, row)
+        drain(keys, best[row])
 
 
 @allocating_kernel

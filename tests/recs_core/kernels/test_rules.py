@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from recs_core.kernels.lists import blank_lists
 from recs_core.kernels.markets import market_bits
-from recs_core.kernels.rules import select_rows
+from recs_core.kernels.rules import select
 from tests.support.rules import extended, in_order, permitted, random_rules
 
 
@@ -16,7 +16,7 @@ def test_selection_equals_filtering_a_full_sort(seed, items, top_n):
     rules, access = random_rules(random, 4, items)
     best = blank_lists(4, rules.longest(top_n))
 
-    select_rows(scores, rules, access, best)
+    select(scores, rules, access, best)
 
     for row, found in enumerate(best):
         ranked = in_order(scores[row], permitted(rules, access, row), rules.tie_rank)
