@@ -67,9 +67,11 @@ def step_seconds(home: Path) -> dict[str, float]:
 
 def _megabytes(process: psutil.Process) -> tuple[int, int]:
     """Of Java and of Python, less the pages of files, which processes share and the system can take back."""
-    sizes = {True: 0, False: 0}
+    sizes = {"java": 0, "python": 0}
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
-            memory = member.memory_info()
-            sizes[member.name() == "java"] += memory.rss - getattr(memory, "shared", 0)
-    return sizes[True] >> 20, sizes[False] >> 20
+            # By name, which leaves out the JVM's forks: for a moment, each seems as large as the JVM.
+            if (name := member.name().lower().rstrip("0123456789.")) in sizes:
+                memory = member.memory_info()
+                sizes[name] += memory.rss - getattr(memory, "shared", 0)
+    return sizes["java"] >> 20, sizes["python"] >> 20
