@@ -7,7 +7,6 @@ import numpy as np
 
 from fire_spark.kernels.reasons import find_reasons
 from fire_spark.kernels.search import (
-    STRETCH,
     Scores,
     Trend,
     find_best,
@@ -20,6 +19,7 @@ from fire_spark.kernels.signals import (
     HISTORY,
     ITEM_FEATURES,
     REPEAT,
+    STRETCH,
     USER_FEATURES,
     ItemFilters,
     Neighbourhood,
@@ -141,7 +141,7 @@ def _fill_lists(
             signals, peaks, shares, chunk.queries[user], filters.vectors, filters.lengths, head, blend.trend
         )
 
-        history_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY])
+        history_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY], peaks[HISTORY])
         find_peaks(signals[HISTORY], peaks[HISTORY])
         peak, spent = history_peak(scores)
         shares[HISTORY] = _share(peak, blend, HISTORY)
@@ -175,6 +175,7 @@ def _fill_lists(
 
 @kernel
 def _weigh(scores: Scores, blend: Blend, source: int) -> None:
+    scores.peaks[source] = 1
     scores.shares[source] = _share(find_peaks(scores.signals[source], scores.peaks[source]), blend, source)
 
 

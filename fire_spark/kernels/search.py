@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, TREND, USER_FEATURES
+from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, TREND, USER_FEATURES
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter, permits
 from recs_core.kernels.top import bar_of, drain, new_heap
 
-STRETCH = 128  # Items that share one bound.
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 
 
@@ -40,13 +39,14 @@ class Scores(NamedTuple):
 
 @kernel
 def find_peaks(row: np.ndarray, peaks: np.ndarray) -> np.float32:
-    """The largest entry of each stretch, or zero. Returns the largest of all."""
+    """The largest entry of each stretch, or zero. A peak that is zero stays so. Returns the largest."""
     # Positive floats order as their bits do, and a maximum of integers compiles to vector instructions.
     bits, found, overall = row.view(np.int32), peaks.view(np.int32), np.int32(0)
     for stretch in range(len(peaks)):
         largest = np.int32(0)
-        for place in range(STRETCH):
-            largest = max(largest, bits[np.uint64(stretch * STRETCH + place)])
+        if found[stretch]:
+            for place in range(STRETCH):
+                largest = max(largest, bits[np.uint64(stretch * STRETCH + place)])
         found[stretch], overall = largest, max(overall, largest)
     return np.int32(overall).view(np.float32)
 

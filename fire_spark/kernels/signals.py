@@ -11,6 +11,8 @@ from recs_core.kernels.sparse import Csr
 
 HISTORY, USER_FEATURES, ITEM_FEATURES, REPEAT, TREND = range(5)
 SOURCES = ["history", "user_features", "item_features", "repeat", "trend"]
+STRETCH = 128  # Items that share one bound.
+_ENTRIES_A_STRETCH = 4
 
 
 class ItemFilters(NamedTuple):
@@ -42,14 +44,38 @@ def lengths_of(vectors: np.ndarray) -> np.ndarray:
 
 @kernel
 def history_signal(
-    items: np.ndarray, values: np.ndarray, graph: Csr, low_pass: np.ndarray, row: np.ndarray
+    items: np.ndarray, values: np.ndarray, graph: Csr, low_pass: np.ndarray, row: np.ndarray, used: np.ndarray
 ) -> None:
-    """P3 = W G + α W D^−½ V Vᵀ D^½. The second term is given for the first items, and left out after them."""
+    """P3 = W G + α W D^−½ V Vᵀ D^½. The second term is given for the first items, and left out after them.
+
+    Before and after, `used` is zero only for stretches of `row` that are. In a large catalogue most are.
+    """
+    for stretch in range(len(used)):
+        if stretch * STRETCH < len(low_pass):
+            used[stretch] = 1
+        elif used[stretch]:
+            used[stretch] = 0
+            for place in range(STRETCH):
+                row[np.uint64(stretch * STRETCH + place)] = 0
     for item in range(len(low_pass)):
         row[item] = low_pass[item]
-    row[len(low_pass) :] = 0
     for entry in range(len(items)):
         _add_row(graph, items[entry], values[entry], row)
+    _mark_stretches(graph, items, used)
+
+
+@kernel
+def _mark_stretches(graph: Csr, items: np.ndarray, used: np.ndarray) -> None:
+    """Those that these rows have entries in; or all, if finding out would cost more than it saves."""
+    entries = 0
+    for item in items:
+        entries += graph.starts[item + 1] - graph.starts[item]
+    if entries > _ENTRIES_A_STRETCH * len(used):
+        used[:] = 1
+        return
+    for item in items:
+        for column in graph.columns[graph.starts[item] : graph.starts[item + 1]]:
+            used[np.uint32(column) // np.uint32(STRETCH)] = 1
 
 
 @kernel
