@@ -85,10 +85,8 @@ def _serving(
     """Items are numbered anew, in the order that lets scoring stop early."""
     roots = np.sqrt(degrees).astype(np.float32)
     order = np.argsort(-lengths_of(basis) * roots, kind="stable")
-    scope, places = (
-        replace(data.scope, catalogue=data.catalogue.take(order)),
-        np.argsort(order).astype(np.int32),
-    )
+    scope = replace(data.scope, catalogue=data.catalogue.take(order))
+    places = np.argsort(order).astype(np.int32)
     graph, vectors = graph.take(order), basis[order]
     graph.columns[:] = places[graph.columns]
     vectors *= roots[order, None]
@@ -97,8 +95,6 @@ def _serving(
     )
     shipped, period, now = data.blocks.ship(places), data.period, data.latest
     blocks = data.blocks.map(lambda block: histories(block.renumbered(shipped.open()), period, now, settings))
-    items, popularity = (
-        blocks.ship((filters, scope.catalogue.ids)),
-        popularity_of(scope, recent[order], settings),
-    )
+    items = blocks.ship((filters, scope.catalogue.ids))
+    popularity = popularity_of(scope, recent[order], settings)
     return Serving(scope, settings, with_neighbours(blocks, sides[USER]), items, popularity)

@@ -92,10 +92,8 @@ def singular_vectors(
 
 def _large_blocks(matrix: Interactions) -> Packed[Csr]:
     """N in few blocks, since each sends a whole items × rank matrix in every pass."""
-    degrees, parts = (
-        matrix.blocks.ship(matrix.degrees),
-        matrix.blocks.part_count(matrix.users.sum(), _SVD_ENTRIES),
-    )
+    degrees = matrix.blocks.ship(matrix.degrees)
+    parts = matrix.blocks.part_count(matrix.users.sum(), _SVD_ENTRIES)
     blocks = matrix.blocks.map(lambda weights: normalised(weights, degrees.open()))
     if parts >= blocks.parts:
         return blocks

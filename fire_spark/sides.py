@@ -91,12 +91,7 @@ def with_neighbours(blocks: Packed[Histories], side: SideFilter) -> Packed[tuple
     """
     identity, count = side.identity, side.between.height
     if not len(side.between.values):
-        return blocks.map(
-            lambda block: (
-                _without_profiles(block),
-                no_neighbours(identity, block.weights.width),
-            )
-        )
+        return blocks.map(lambda x: (_without_profiles(x), no_neighbours(identity, x.weights.width)))
     between, ranges = blocks.ship(side.between), even_ranges(np.ones(count), blocks.parts)
 
     def needed(block: Histories) -> np.ndarray:

@@ -15,7 +15,7 @@ from recs_core.kernels import sparse
 from recs_core.kernels.ranges import batches, bounded_ranges
 from recs_core.kernels.sparse import Csr
 
-_HELD_ENTRIES, _HELD_TOWERS, _HELD_NUMBERS = 5_000_000, 500_000, 60_000_000
+_HELD_ENTRIES, _HELD_TOWERS, _HELD_NUMBERS = 5_000_000, 500_000, 40_000_000
 
 
 class Askers(NamedTuple):
