@@ -19,18 +19,9 @@ from recs_eval.contenders import PRESENT
 from recs_eval.search import changed
 
 JOBS = {"fire": fire_period, "dfm": dfm_period}
-_NOT_BUILDING = (
-    "read",
-    "gather",
-    "order",
-    "pack",
-    "append",
-    "recommendations",
-    "similar",
-    "fallback",
-    "codes",
-    "model",
-)
+_FIRE_BUILDING = ["decayed matrix", "co-occurrence graph", "singular vectors", "user side", "item side"]
+_DFM_BUILDING = ["queries", "choose settings", "real-valued start", "discrete rounds"]
+BUILDING = {"fire": _FIRE_BUILDING, "dfm": _DFM_BUILDING}
 
 
 def run(spark: SparkSession, model: str, settings: Settings, label: str | None) -> Run:
@@ -95,45 +86,24 @@ def nightly(spark: SparkSession) -> Rows:
                 lines[delivered].to_csv(settings.events.path, index=False)
                 runs.append(run(spark, model, settings, None))
                 files.append(sum(path.is_file() for path in Path(folder).rglob("*")))
-            later, warm = (
-                sum(x.period == "2011-11" for x in runs),
-                sum(bool(x.manifest["warm_start"]) for x in runs),
-            )
+            later = sum(x.period == "2011-11" for x in runs)
+            warm = sum(bool(x.manifest["warm_start"]) for x in runs)
             yield [model, len({x.path for x in runs}), later, warm, max(files)]
 
 
 def speed(spark: SparkSession) -> Rows:
     """Seconds for the last month of 10 million generated events"""
-    yield [
-        "Model",
-        "Building, from scratch",
-        "As an update",
-        "Ratio",
-        "All steps, from scratch",
-        "As an update",
-    ]
+    yield ["Model", "Building, cold", "Warm", "Ratio", "All steps, cold", "Warm"]
     with tempfile.TemporaryDirectory() as folder:
         events = {"path": f"{generated(STANDARD)}/events", "time": "time"}
         settings = Settings(events=events, output={"path": folder})
         for model in JOBS:
             run(spark, model, settings, "2024-05")
-            both = [
-                run(spark, model, changed(settings, {f"{model}.warm_start": warm}), "2024-06").manifest[
-                    "seconds"
-                ]
-                for warm in (False, True)
-            ]
-            cold, warm = (
-                sum(x for step, x in seconds.items() if not step.startswith(_NOT_BUILDING))
-                for seconds in both
-            )
-            yield [
-                model,
-                round(cold),
-                round(warm),
-                f"{cold / warm:.1f}×",
-                *(round(sum(x.values())) for x in both),
-            ]
+            starts = [changed(settings, {f"{model}.warm_start": warm}) for warm in (False, True)]
+            both = [run(spark, model, start, "2024-06").manifest["seconds"] for start in starts]
+            cold, warm = (sum(seconds[step] for step in BUILDING[model]) for seconds in both)
+            totals = [round(sum(seconds.values())) for seconds in both]
+            yield [model, round(cold), round(warm), f"{cold / warm:.1f}×", *totals]
 
 
 if __name__ == "__main__":

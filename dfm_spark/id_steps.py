@@ -25,7 +25,7 @@ def update_users(machine: Machine) -> Machine:
     def update(block: UserBlock) -> UserBlock:
         shared, items, item_gram = shipped.open()
         factors = block.factors.copy()
-        (starts, _, entries) = block.queries
+        starts, _, entries = block.queries
         own = block.towers(shared, objective)
         pull = delegate_rows(factors, block.seed, of_users) if objective.binary else no_delegates(factors)
         weighted = not objective.ranking  # A user's weight would not change their ranking.

@@ -78,9 +78,8 @@ def real_start(
     earlier: Factors | None = None,
 ) -> Machine:
     """Alternating least squares, from `earlier` or from random items. The users' factors arrive as zeros."""
-    items = np.random.default_rng(layout.seed).standard_normal(
-        (len(layout.trained_items), bits + 1), np.float32
-    )
+    random = np.random.default_rng(layout.seed)
+    items = random.standard_normal((len(layout.trained_items), bits + 1), np.float32)
     items *= np.float32(0.1) * layout.trained_items[:, None]
     items[:, -1] = 0
     factors = Factors(items, np.zeros((layout.item_features.width, bits + 1), np.float32), 0.0)

@@ -60,10 +60,8 @@ class Serving:
 
         def members(block: EventBlock) -> Members:
             catalogue, _, space = items.open()
-            queries, has_code = (
-                queries_of(block, space, period, settings, ratings),
-                catalogue.coded.scales > 0,
-            )
+            queries = queries_of(block, space, period, settings, ratings)
+            has_code = catalogue.coded.scales > 0
             factors = [folded_in(queries, scorer, has_code) for scorer in (catalogue.codes, catalogue.real)]
             audience = audience_of(block, settings.output, period.start)
             return Members(audience, latest_items(block, settings.dfm), *factors)
@@ -137,10 +135,8 @@ class Serving:
 
 def serving_of(trained: Trained, settings: Settings) -> Serving:
     (objective, factors), space, items = trained.codes, trained.space, trained.scope.catalogue
-    features, sides = (
-        space.item_profiles.take(items.profiles),
-        space.item_profiles.scipy() @ factors.shared[:, :-1],
-    )
+    features = space.item_profiles.take(items.profiles)
+    sides = space.item_profiles.scipy() @ factors.shared[:, :-1]
     codes, real = (
         Scorer(x.objective, x.factors.shared, x.factors.towers(features, x.objective))
         for x in (trained.codes, trained.real)

@@ -36,10 +36,8 @@ def examples(exam: Exam, lists: DataFrame) -> list[Example]:
     data, by_chance = exam.data, exam.users.select(USER, "items").orderBy(F.xxhash64(USER))
     known, new = (by_chance.where((F.col("items") > 0) == wanted).head(_USERS) for wanted in (True, False))
     seen = dict(map(tuple, [*known[: _USERS - min(len(new), _MOST_NEW)], *new][:_USERS]))
-    is_shown, users = (
-        F.col(USER).isin(list(seen)),
-        pa.array(list(seen), data.scope.nobody.audience.users.type),
-    )
+    is_shown = F.col(USER).isin(list(seen))
+    users = pa.array(list(seen), data.scope.nobody.audience.users.type)
     hits = set(map(tuple, exam.pairs.where(is_shown).collect()))
     latest = {
         user: items

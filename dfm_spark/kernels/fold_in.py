@@ -17,12 +17,8 @@ def folded_in(queries: Queries, scorer: Scorer, trained_items: np.ndarray) -> np
         by_user = queries.entries._replace(starts=queries.entries.starts[queries.starts])
         factors[:, :-1] = np.where(by_user.scipy() @ items[:, :-1] < 0, -1, 1) * by_user.filled[:, None]
     item_gram, no_pull = gram(items[trained_items], objective), np.zeros((len(factors), 0), np.float32)
+    (starts, features, entries), weighted = queries, not objective.ranking
     for _ in range(_STEPS):
-        own, weighted = (
-            towers(factors[queries.owners], queries.features, shared, objective),
-            not objective.ranking,
-        )
-        update_ids(
-            factors, queries.starts, queries.entries, own, items, item_gram, no_pull, weighted, objective
-        )
+        own = towers(factors[queries.owners], features, shared, objective)
+        update_ids(factors, starts, entries, own, items, item_gram, no_pull, weighted, objective)
     return factors

@@ -89,10 +89,8 @@ def score_users(
 ) -> Iterator[tuple[slice, Lists]]:
     """Lists for a few hundred rows of W at a time. Users of one profile share work if they are adjacent."""
     weights, audience, blend = block.weights, block.audience, blend_of(fire, trend)
-    wanted, length = (
-        task.wanted or sparse.empty(weights.height, weights.width),
-        task.rules.longest(task.top_n),
-    )
+    wanted = task.wanted or sparse.empty(weights.height, weights.width)
+    length = task.rules.longest(task.top_n)
     lowered = weights.values * (fire.low_pass * sparse.inverse_root(filters.degrees) ** 2)[weights.columns]
     queries = weights.with_values(lowered).scipy() @ filters.vectors
     start, head = 0, max(weights.width // 8 // STRETCH * STRETCH, _SMALLEST_HEAD)

@@ -44,10 +44,8 @@ def with_ids(
         _require_clean(table, [*row_checks(table), *id_checks(table, {name: ids}, "")[1:]])
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
     if kind is not None and table.type_of(ids) != kind:
-        rows, converted = (
-            rows.withColumn(name, F.col(name).cast("string")),
-            try_cast(name, kind.simpleString()),
-        )
+        rows = rows.withColumn(name, F.col(name).cast("string"))
+        converted = try_cast(name, kind.simpleString())
         with blaming_input(table.section):
             if strict and (bad := rows.where(converted.isNull()).head(1)):
                 raise InputError(
