@@ -39,7 +39,8 @@ def measured(*command: object) -> Cost:
         seconds = time.perf_counter() - started
         said.seek(0)
         if process.returncode:
-            raise subprocess.SubprocessError(f"{' '.join(map(str, command))} failed:\n{said.read()[-3000:]}")
+            ending = "".join(line for line in said if not line.startswith("\tat "))[-5000:]
+            raise subprocess.SubprocessError(f"{' '.join(map(str, command))} failed:\n{ending}")
     return Cost(seconds, jvm_mb, samples)
 
 

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from recs_core.errors import InputError
+from recs_core.kernels.ranges import chunks
 
 NO_CONNECT = "Spark Connect is not supported. Use spark-submit or a classic Spark session."
 
@@ -79,6 +80,16 @@ def pin(frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
     rows = frame._jdf.javaRDD().setName(name).persist(level)
     pinned = DataFrame(spark._jsparkSession.createDataFrame(rows, frame._jdf.schema()), spark)
     return pinned, lambda: rows.unpersist(False)
+
+
+def by_partitions(frame: DataFrame, count: int) -> Iterator[DataFrame]:
+    """The frame, `count` partitions at a time. A filter would read all of them each time."""
+    spark, rows = frame.sparkSession, frame._jdf.rdd()
+    classes, numbers = jvm(spark), list(range(rows.getNumPartitions()))
+    for some in chunks(len(numbers), count):
+        is_wanted = classes.PythonUtils.toSeq(numbers[some]).toSet()  # A Scala set is a predicate.
+        pruned = classes.org.apache.spark.rdd.PartitionPruningRDD.create(rows, is_wanted)
+        yield DataFrame(spark._jsparkSession.createDataFrame(pruned, frame._jdf.schema()), spark)
 
 
 def to_arrow(frame: DataFrame) -> pa.Table:

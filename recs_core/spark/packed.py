@@ -34,7 +34,7 @@ U = TypeVar("U")
 Rows = Iterator[pa.RecordBatch]
 
 RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
-_JOB_BYTES = 256 << 20  # Spark refuses a job whose results pass 1 GB.
+_JOB_BYTES, _PIECE_BYTES = 128 << 20, 8 << 20  # More than a job's worth comes back in pieces.
 _OWN = -1  # As a sender: the part itself.
 
 
@@ -131,13 +131,13 @@ class Packed(Generic[T]):
     def collect(self, size: float = 0) -> list[T]:
         """The values in order. If their `size` in bytes is too much for one job, they arrive in several."""
         if size <= _JOB_BYTES:
-            return _collected(self._sealed())
-        frame, release = gateway.pin(self._sealed(), "results on their way to the driver")
-        senders, values = frame["sender"], []
-        for some in chunks(self.parts, int(self.parts * _JOB_BYTES / size)):
-            values += _collected(frame.where(senders.between(some.start, some.stop - 1)))
-        release()
-        return values
+            return _values(gateway.to_arrow(self._sealed()).to_batches())
+        # Parts differ in size, and the JVM holds each result several times over. Shuffled cells are even.
+        cells = self._sealed().withColumn("place", F.monotonically_increasing_id())
+        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place")
+        tables = map(gateway.to_arrow, gateway.by_partitions(pieces, _JOB_BYTES // _PIECE_BYTES))
+        rows = [row for table in tables for row in table.to_batches(max_chunksize=1) if len(row)]
+        return _values(sorted(rows, key=lambda row: row["place"][0].as_py()))
 
     def sum(self: "Packed[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Add up arrays of one shape. Large ones are added by range of rows, on the executors."""
@@ -203,8 +203,8 @@ def _table(rows: Rows) -> pa.Table:
     return pa.Table.from_batches(rows)
 
 
-def _collected(parcels: DataFrame) -> list[Any]:
-    return list(chain.from_iterable(unwrap(gateway.to_arrow(parcels).to_batches()).values()))
+def _values(parcels: Iterable[pa.RecordBatch]) -> list[Any]:
+    return list(chain.from_iterable(unwrap(parcels).values()))
 
 
 def _open_value(rows: Rows) -> Any:

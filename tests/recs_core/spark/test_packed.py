@@ -65,5 +65,20 @@ def test_a_part_can_go_through_its_messages_twice(spark):
 def test_a_large_sum_is_added_on_the_executors(spark, monkeypatch):
     monkeypatch.setattr(packed, "RESULT_BYTES", 200)
     monkeypatch.setattr(packed, "_JOB_BYTES", 200)
+    monkeypatch.setattr(packed, "_PIECE_BYTES", 100)
     arrays = list(np.random.default_rng(0).integers(9, size=(3, 10, 3)))
     np.testing.assert_array_equal(Packed.of_tasks(spark, arrays).sum((10, 3)), sum(arrays))
+
+
+def test_large_uneven_values_come_back_whole_and_in_order_by_small_jobs(spark, monkeypatch):
+    monkeypatch.setattr(packed, "_JOB_BYTES", 4_000_000)
+    monkeypatch.setattr(packed, "_PIECE_BYTES", 2_000_000)
+    fetched, to_arrow = [], packed.gateway.to_arrow
+    monkeypatch.setattr(packed.gateway, "to_arrow", lambda x: fetched.append(to_arrow(x)) or fetched[-1])
+    lengths = [10, 2_000_000, 0, 100_000]
+
+    values = Packed.of_tasks(spark, lengths).map(np.arange).collect(8 * sum(lengths))
+
+    for length, value in zip(lengths, values, strict=True):
+        np.testing.assert_array_equal(value, np.arange(length))
+    assert max(table.nbytes for table in fetched) < values[1].nbytes / 2
