@@ -72,11 +72,12 @@ class _Chunk(NamedTuple):
     wanted: Csr
 
 
-def blend_of(fire: FireSettings, trend: np.ndarray) -> Blend:
+def blend_of(fire: FireSettings, trend: np.ndarray, tie_rank: np.ndarray) -> Blend:
     weights = fire.history_weight, fire.user_side.weight, fire.item_side.weight, fire.repeat_weight
     parts = np.array([(trend + _TREND_OFFSET) ** fire.trend_power, fire.trend_weight * trend], np.float32)
-    peaks = np.maximum.reduceat(parts, np.arange(0, len(trend), STRETCH), axis=1)
-    return Blend(np.array(weights, np.float32), fire.blend == "scaled", Trend(*parts, *peaks))
+    starts = np.arange(0, len(trend), STRETCH)
+    peaks, best_ranks = np.maximum.reduceat(parts, starts, axis=1), np.minimum.reduceat(tie_rank, starts)
+    return Blend(np.array(weights, np.float32), fire.blend == "scaled", Trend(*parts, *peaks, best_ranks))
 
 
 def score_users(
@@ -88,7 +89,8 @@ def score_users(
     task: Task,
 ) -> Iterator[tuple[slice, Lists]]:
     """Lists for a few hundred rows of W at a time. Users of one profile share work if they are adjacent."""
-    weights, audience, blend = block.weights, block.audience, blend_of(fire, trend)
+    weights, audience = block.weights, block.audience
+    blend = blend_of(fire, trend, task.rules.tie_rank)
     wanted = task.wanted or sparse.empty(weights.height, weights.width)
     length = task.rules.longest(task.top_n)
     lowered = weights.values * (fire.low_pass * sparse.inverse_root(filters.degrees) ** 2)[weights.columns]

@@ -12,7 +12,7 @@ import numpy as np
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, TREND, USER_FEATURES
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter, permits
-from recs_core.kernels.top import bar_of, drain, new_heap
+from recs_core.kernels.top import bar_of, drain, key_of, new_heap
 
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 
@@ -22,6 +22,7 @@ class Trend(NamedTuple):
     bonus: np.ndarray  # δ4 t
     boost_peaks: np.ndarray
     bonus_peaks: np.ndarray
+    best_ranks: np.ndarray  # Each stretch's smallest tie rank.
 
 
 class Scores(NamedTuple):
@@ -77,7 +78,8 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
         start = stretch * STRETCH
         slack = reach if start >= scores.head else np.float32(0)
         most = _blended(peaks, shares, np.uint64(stretch)) + slack * scores.lengths[start]
-        if most * trend.boost_peaks[stretch] + trend.bonus_peaks[stretch] < bar:
+        most = most * trend.boost_peaks[stretch] + trend.bonus_peaks[stretch]
+        if most < bar or _loses_tie(most, trend.best_ranks[stretch], keys):
             continue
         size, contenders = min(STRETCH, len(scores.lengths) - start), np.int32(0)
         for place in range(size):
@@ -87,7 +89,9 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
             contenders = np.int32(contenders + np.int32(bounds[place] >= bar))
         for place in range(size if contenders else 0):
             item = start + place
-            if bounds[place] >= bar and rules.eligible[item]:
+            if bounds[place] < bar or _loses_tie(bounds[place], rules.tie_rank[item], keys):
+                continue
+            if rules.eligible[item]:
                 score, products = score_of(scores, item), products + int(slack > 0)
                 if score >= bar and permits(rules, access, row, item):
                     enter(keys, best, score, item, rules)
@@ -110,6 +114,12 @@ def source_of(scores: Scores, item: int) -> int:
         if part * scores.trend.boost[item] > largest:
             source, largest = index, part * scores.trend.boost[item]
     return source
+
+
+@kernel
+def _loses_tie(bound: np.float32, tie_rank: int, keys: np.ndarray) -> bool:
+    """For an item without events, the whole catalogue ties at zero. That bound has no rounding in it."""
+    return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
 
 
 @kernel

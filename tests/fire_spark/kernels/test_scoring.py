@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fire_spark.kernels.scoring import Task, score_users
-from fire_spark.kernels.signals import ItemFilters, Neighbourhood, lengths_of
+from fire_spark.kernels.signals import ItemFilters, Neighbourhood, lengths_of, no_neighbours
 from fire_spark.kernels.similarity import SideFilter
 from recs_core.kernels import sparse
 from recs_core.kernels.audience import Audience, Histories
@@ -63,3 +63,21 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
         expected = expected_list(ranked, newcomers, TOP_N, rules.categories, rules.cap, rules.slots)
         np.testing.assert_allclose([values, scores[user, found]], [scores[user, expected]] * 2, atol=1e-5)
         assert found.tolist() == expected or blend == "scaled"  # A division breaks ties by its rounding.
+
+
+@given(seed=st.integers(0, 9999))
+def test_when_all_scores_are_zero_the_tie_ranks_make_the_list(seed):
+    rules, access = random_rules(np.random.default_rng(seed), USERS, ITEMS)
+    vectors, side = np.ones((ITEMS, RANK), np.float32), SideFilter(0.0, sparse.empty(0, 0))
+    none, zeros = np.full(ITEMS, -1, np.int32), np.zeros(ITEMS, np.float32)
+    filters = ItemFilters(
+        sparse.empty(ITEMS, ITEMS), vectors, lengths_of(vectors), np.ones(ITEMS), side, none
+    )
+    block = Histories(Audience(None, none[:USERS], access, None), sparse.empty(USERS, ITEMS))
+    task = Task(rules.plain(), TOP_N)
+
+    [(_, lists)] = score_users(block, no_neighbours(0, ITEMS), filters, zeros, FireSettings(), task)
+
+    for user, found in enumerate(lists.items):
+        ranked = in_order(zeros, permitted(rules, access, user), rules.tie_rank)
+        assert found[found >= 0].tolist() == list(ranked[:TOP_N])
