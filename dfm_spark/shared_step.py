@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dfm_spark.kernels.objective import all_pairs_loss, gram, observed_loss, penalties
-from dfm_spark.kernels.shared import proposals, quadratic_terms
+from dfm_spark.kernels.shared import STEP_SIZES, proposals, quadratic_terms
 from dfm_spark.machine import Factors, Machine, UserBlock
 from recs_core.kernels.sparse import Csr
 
@@ -35,15 +35,25 @@ def update_shared(machine: Machine, of_items: bool) -> Machine:
     other_gram, delegates = machine.totals.gram if of_items else item_gram, machine.delegates(current)
     weighted = of_items or not objective.ranking
     candidates = [current, *proposals(current, summed, movable, other_gram, delegates, weighted, objective)]
-    candidates = list({candidate.tobytes(): candidate for candidate in candidates}.values())
+    if objective.binary:
+        candidates = list({candidate.tobytes(): candidate for candidate in candidates}.values())
     if len(candidates) == 1:
         return machine
-    costs = (_losses_by_items if of_items else _losses_by_queries)(machine, candidates) + [
+    costs = _losses(machine, candidates, of_items) + [
         penalties(shared, objective)
         - 2 * objective.balance * np.sum(shared[:, : delegates.shape[1]] * delegates, dtype=float)
         for shared in candidates
     ]
     return replace(machine, factors=machine.factors._replace(shared=candidates[costs.argmin()]))
+
+
+def _losses(machine: Machine, candidates: list[np.ndarray], of_items: bool) -> np.ndarray:
+    measure = _losses_by_items if of_items else _losses_by_queries
+    if machine.objective.binary or not machine.objective.ranking:
+        return measure(machine, candidates)
+    # Real-valued candidates lie on a line, and the ranking loss along it is a parabola: three points fix it.
+    steps = [0, *STEP_SIZES]
+    return np.polyval(np.polyfit(steps[:3], measure(machine, candidates[:3]), 2), steps)
 
 
 def _losses_by_queries(machine: Machine, candidates: list[np.ndarray]) -> np.ndarray:

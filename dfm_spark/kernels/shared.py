@@ -11,7 +11,7 @@ from dfm_spark.kernels.objective import Objective, curvature, predict, slope
 from recs_core.kernels.compiled import allocating_kernel
 from recs_core.kernels.sparse import Csr, inverse_root
 
-_STEPS = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
+STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
 
 
 def quadratic_terms(
@@ -93,11 +93,11 @@ def proposals(
 
     if objective.binary:
         place = np.argsort(np.argsort(-gains, kind="stable"))[:, None]
-        counts = sorted({1, *(int(np.ceil(step * np.sum(gains > 0))) for step in _STEPS)}, reverse=True)
+        counts = sorted({1, *(int(np.ceil(step * np.sum(gains > 0))) for step in STEP_SIZES)}, reverse=True)
         moves = [np.where(place < count, moved, current) for count in counts]
         moves += _careful_moves(current, g, diagonal + strength, weighted)
     else:
-        moves = [current + np.float32(step) * (moved - current) for step in _STEPS]
+        moves = [current + np.float32(step) * (moved - current) for step in STEP_SIZES]
     candidates = [shared.copy() for _ in moves]
     for candidate, move in zip(candidates, moves, strict=True):
         candidate[movable] = move
@@ -111,7 +111,7 @@ def _careful_moves(
     gains = (current * g - diagonal * (1 + TIE))[:, :-1]
     best, flipped, reweighted = np.unravel_index(gains.argmax(), gains.shape), current.copy(), current.copy()
     flipped[best] *= -1 if gains[best] > 0 else 1
-    reweighted[:, -1] -= weighted * _STEPS[2] * g[:, -1] * inverse_root(diagonal[:, -1]) ** 2
+    reweighted[:, -1] -= weighted * STEP_SIZES[2] * g[:, -1] * inverse_root(diagonal[:, -1]) ** 2
     return [reweighted, flipped]
 
 

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from dfm_spark import shared_step
 from dfm_spark.id_steps import update_items
 from dfm_spark.kernels import items
 from dfm_spark.kernels.delegates import delegate, delegate_rows
 from dfm_spark.kernels.objective import Objective
+from dfm_spark.kernels.shared import STEP_SIZES
 from dfm_spark.schedule import STEPS, real_start, rounds_on_codes, take_signs
 from tests.support.tiny_dfm import BITS, brute_objective, groups, tiny_problem
 
@@ -35,6 +37,17 @@ def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, bin
     changes = np.diff(values).reshape(4, len(STEPS))
     assert changes.max() <= 1e-5 * abs(values[0])
     assert (changes.min(axis=0) < 0).all()
+
+
+@pytest.mark.parametrize("of_items", [False, True])
+def test_the_losses_of_real_valued_moves_are_the_measured_ones(objective, seed, of_items):
+    machine = start(objective, seed, 1)
+    current = machine.factors.shared
+    move = np.random.default_rng(seed).standard_normal(current.shape, np.float32)
+    candidates = [current + np.float32(step) * move for step in (0, *STEP_SIZES)]
+    measure = shared_step._losses_by_items if of_items else shared_step._losses_by_queries
+    found = shared_step._losses(machine, candidates, of_items)
+    np.testing.assert_allclose(found, measure(machine, candidates), rtol=1e-4)
 
 
 def test_the_reported_objective_is_the_true_one(objective, seed):
