@@ -76,8 +76,9 @@ def blend_of(fire: FireSettings, trend: np.ndarray, tie_rank: np.ndarray) -> Ble
     weights = fire.history_weight, fire.user_side.weight, fire.item_side.weight, fire.repeat_weight
     parts = np.array([(trend + _TREND_OFFSET) ** fire.trend_power, fire.trend_weight * trend], np.float32)
     starts = np.arange(0, len(trend), STRETCH)
-    peaks, best_ranks = np.maximum.reduceat(parts, starts, axis=1), np.minimum.reduceat(tie_rank, starts)
-    return Blend(np.array(weights, np.float32), fire.blend == "scaled", Trend(*parts, *peaks, best_ranks))
+    boost_peaks, bonus_peaks = np.maximum.reduceat(parts, starts, axis=1)
+    by_trend = Trend(parts[0], parts[1], boost_peaks, bonus_peaks, np.minimum.reduceat(tie_rank, starts))
+    return Blend(np.array(weights, np.float32), fire.blend == "scaled", by_trend)
 
 
 def score_users(
