@@ -87,8 +87,10 @@ class Serving:
         """The nearest in code, scored from 1 for the same code to −1."""
         items, top_n, scope = self.items, self.settings.output.top_n, self.scope
         own, catalogue = self.trained.codes.factors.items, items.open()[0]
-        # An item without events takes the signs of its features' sum.
-        codes = np.where(own[:, :1] != 0, own, np.where(catalogue.codes.items > 0, 1, -1)).astype(np.float32)
+        # An item without events takes the signs of its features' sum. With no known feature it has no code.
+        sums = catalogue.codes.items
+        signs = np.where(sums > 0, 1, -1).astype(np.float32) * sums[:, :-1].any(axis=1, keepdims=True)
+        codes = np.where(own[:, :1] != 0, own, signs)
         coded = ship(scope.spark, coded_items(codes, 1, catalogue.coded.profiles))
 
         def rows(some: slice) -> Iterator[pa.RecordBatch]:

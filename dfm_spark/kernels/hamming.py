@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter_all
-from recs_core.kernels.top import drain, new_heap
+from recs_core.kernels.top import drain, loses_tie, new_heap
 
 _TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
 _MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
@@ -86,8 +86,10 @@ def _scan(
         stop = min(start + _TILE, width)
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         these = items.by_weight[start:stop]
+        best_rank = rules.tie_rank[these].min()
         for query in range(count):
-            if ceilings[query, start // _TILE] < bars[query]:
+            ceiling = ceilings[query, start // _TILE]
+            if ceiling < bars[query] or loses_tie(ceiling, best_rank, heaps[query]):
                 continue
             # Each term is added to the sum so far, which starts as the base and is not copied.
             total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True

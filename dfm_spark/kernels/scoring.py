@@ -112,7 +112,7 @@ def query_towers(requests: Requests, catalogue: Catalogue, real: bool) -> np.nda
 def nearest_in_code(
     items: CodedItems, rules: Rules, rows: slice, top_n: int
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """For these items, the others at the least Hamming distance, and ⟨b, b′⟩ / bits."""
+    """For these items, the others at the least Hamming distance, and ⟨b, b′⟩ / bits: 0 without a code."""
     width, length = len(items.scales), rules.plain().longest(top_n)
     for chunk in chunks(rows.stop - rows.start, _CHUNK_QUERIES):
         own = np.arange(rows.start + chunk.start, rows.start + chunk.stop)
@@ -122,15 +122,12 @@ def nearest_in_code(
             np.zeros(count, np.int64),
             np.zeros((count, 0), np.float32),
         )
-        queries = CodedQueries(np.arange(count + 1), words, np.ones(count, np.float32), *nothing)
+        queries = CodedQueries(np.arange(count + 1), words, items.scales[own], *nothing)
         best = blank_lists(count, length)
         best_by_code(queries, items, rules.plain(), others(own, rules), best)
         differing = np.ascontiguousarray(items.words.T[best] ^ words[:, None]).view(np.uint8)
-        yield (
-            chunk,
-            best,
-            np.float32(1) - 2 * np.unpackbits(differing, axis=2).sum(2, np.float32) / items.bits,
-        )
+        scores = np.float32(1) - 2 * np.unpackbits(differing, axis=2).sum(2, np.float32) / items.bits
+        yield chunk, best, np.where(items.scales[own, None] * items.scales[best], scores, np.float32(0))
 
 
 def _chunks(profiles: np.ndarray, items: int, item_profiles: int) -> Iterator[slice]:

@@ -12,7 +12,7 @@ import numpy as np
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, TREND, USER_FEATURES
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.rules import Access, Rules, enter, permits
-from recs_core.kernels.top import bar_of, drain, key_of, new_heap
+from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
 
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 
@@ -79,7 +79,7 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
         slack = reach if start >= scores.head else np.float32(0)
         most = _blended(peaks, shares, np.uint64(stretch)) + slack * scores.lengths[start]
         most = most * trend.boost_peaks[stretch] + trend.bonus_peaks[stretch]
-        if most < bar or _loses_tie(most, trend.best_ranks[stretch], keys):
+        if most < bar or loses_tie(most, trend.best_ranks[stretch], keys):
             continue
         size, contenders = min(STRETCH, len(scores.lengths) - start), np.int32(0)
         for place in range(size):
@@ -89,7 +89,7 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
             contenders = np.int32(contenders + np.int32(bounds[place] >= bar))
         for place in range(size if contenders else 0):
             item = start + place
-            if bounds[place] < bar or _loses_tie(bounds[place], rules.tie_rank[item], keys):
+            if bounds[place] < bar or loses_tie(bounds[place], rules.tie_rank[item], keys):
                 continue
             if rules.eligible[item]:
                 score, products = score_of(scores, item), products + int(slack > 0)
@@ -114,12 +114,6 @@ def source_of(scores: Scores, item: int) -> int:
         if part * scores.trend.boost[item] > largest:
             source, largest = index, part * scores.trend.boost[item]
     return source
-
-
-@kernel
-def _loses_tie(bound: np.float32, tie_rank: int, keys: np.ndarray) -> bool:
-    """For an item without events, the whole catalogue ties at zero. That bound has no rounding in it."""
-    return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
 
 
 @kernel

@@ -47,6 +47,12 @@ def reaches(scores: np.ndarray, bar: np.float32) -> bool:
 
 
 @kernel
+def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> bool:
+    """For an item without events, the whole catalogue ties at zero. That bound has no rounding in it."""
+    return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
+
+
+@kernel
 def offer(
     keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
 ) -> None:

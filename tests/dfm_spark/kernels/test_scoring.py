@@ -64,3 +64,14 @@ def test_similar_items_are_the_nearest_in_code():
     agreement = (items[:, :-1] @ items[:, :-1].T / 16 - 9 * np.eye(50))[10:20]
     np.testing.assert_array_equal(best, np.argsort(-agreement, kind="stable")[:, :5])
     np.testing.assert_array_equal(scores, np.take_along_axis(agreement, best, 1))
+
+
+def test_an_item_without_a_code_is_like_no_other_and_gets_the_best_tie_ranks():
+    random, count = np.random.default_rng(0), 5000
+    items = random.choice(np.float32([-1, 1]), (count, 17))
+    items[:2], items[2] = 0, -1  # All three pack into the same bits.
+    rules = no_rules(count)._replace(tie_rank=random.permutation(count).astype(np.int32))
+    [(_, best, scores)] = nearest_in_code(coded_items(items, 1, np.zeros(count)), rules, slice(0, 3), 5)
+    assert best[0].tolist() == [item for item in np.argsort(rules.tie_rank) if item != 0][:5]
+    assert not scores[:2].any()
+    assert not {0, 1} & set(best[2])
