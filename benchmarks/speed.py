@@ -38,6 +38,7 @@ def peers() -> Rows:
     yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
     log, whole = with_a_week_to_test()
     compile_kernels()
+    OUT.mkdir(exist_ok=True)
     als, library = "MLlib's ALS", "`implicit`, without Spark"
     peer = measured("python", HERE / "implicit_peer.py", log / "events", OUT / "implicit.parquet")
     costs = {als: _als(log / "events", BEST_BLOCKS), library: peer}
