@@ -55,19 +55,6 @@ def peers() -> Rows:
     spark.stop()
 
 
-def amazon() -> Rows:
-    """Whole commands on Amazon's 875,000 events, which docs/quality.md says where to put"""
-    yield ["Command", "Seconds", "Speed against ALS"]
-    log = ROOT / "data/amazon/train.parquet"
-    if not log.exists():
-        return
-    als = min(_als(log, count).seconds for count in (CORES, 2 * CORES))
-    yield ["MLlib's ALS", round(als), "1.0×"]
-    for model in ("fire", "dfm"):
-        seconds = job(model, OUT / "amazon", "--set", f"events.path={log}", options=[HEAP]).seconds
-        yield [model.upper(), round(seconds), f"{als / seconds:.1f}×"]
-
-
 def scoring() -> Rows:
     """FIRE's step of scoring and writing lists, as if it took all of users × items × rank"""
     yield ["Seconds", "GFLOP/s", "Of a float32 matrix product", "Share"]
@@ -119,4 +106,4 @@ def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, blocks, peers, amazon, scoring, sample)
+    print_tables(__doc__, blocks, peers, scoring, sample)
