@@ -69,6 +69,8 @@ class Machine:
     objective: Objective
     totals: UserTotals  # As of the last step on the users.
     loss: float = np.inf  # As of the last step on the items.
+    # The share of the loss that the last step on them gained: the queries' shared features, and the items'.
+    shared_gains: tuple[float, ...] = (np.inf, np.inf)
 
     def item_towers(self) -> tuple[np.ndarray, np.ndarray]:
         """With their Gram matrix."""

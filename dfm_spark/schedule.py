@@ -16,13 +16,9 @@ from dfm_spark.shared_step import update_shared
 from recs_core.kernels.sparse import Csr
 from recs_core.spark.packed import Parts
 
-# Shared features go first, so that they learn what their rows have in common before the ids take it.
-STEPS: list[Callable[[Machine], Machine]] = [
-    partial(update_shared, of_items=False),
-    update_users,
-    partial(update_shared, of_items=True),
-    update_items,
-]
+Step = Callable[[Machine], Machine]
+
+_SETTLED = 1e-3  # Of the loss. A step on shared features takes two passes, and they settle long before ids.
 
 
 class Round(NamedTuple):
@@ -68,6 +64,12 @@ def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
     return objective.relaxed(times * ridge)
 
 
+def steps_of_round(least_gain: float = 0) -> list[Step]:
+    """Shared features go first, so that they learn what their rows have in common before the ids take it."""
+    shared = partial(update_shared, least_gain=least_gain)
+    return [partial(shared, of_items=False), update_users, partial(shared, of_items=True), update_items]
+
+
 def real_start(
     users: Parts[UserBlock],
     layout: Layout,
@@ -88,8 +90,9 @@ def real_start(
     nothing = UserTotals(np.zeros((bits + 2, bits + 2)), moments(items[:0], 0), 0, 0)
     machine = Machine(users, factors, layout, relaxed(objective, layout, ridge), nothing)
     for number in range(rounds):
+        steps = steps_of_round(_SETTLED if number > 1 else 0)  # A gain against random items says nothing.
         # Against users of zeros, the first step would undo what the shared features know.
-        machine = _one_round(machine, STEPS[1:] if earlier and not number else STEPS)
+        machine = _one_round(machine, steps[1:] if earlier and not number else steps)
     return machine
 
 
@@ -119,7 +122,7 @@ def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[t
     """Stops after a round that lowers the objective by no more than `tolerance` times the loss."""
     previous = np.inf
     for _ in range(most):
-        before, machine = machine.factors, _one_round(machine, STEPS)
+        before, machine = machine.factors, _one_round(machine, steps_of_round(min(tolerance, _SETTLED)))
         report = _report(before, machine)
         yield machine, report
         if previous - report.objective <= tolerance * report.loss:
@@ -127,7 +130,7 @@ def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[t
         previous = report.objective
 
 
-def _one_round(machine: Machine, steps: list[Callable[[Machine], Machine]]) -> Machine:
+def _one_round(machine: Machine, steps: list[Step]) -> Machine:
     for step in steps:
         machine = step(machine)
     return machine

@@ -11,12 +11,19 @@ from dfm_spark.machine import Factors, Machine, UserBlock
 from recs_core.kernels.sparse import Csr
 
 
-def update_shared(machine: Machine, of_items: bool) -> Machine:
-    """B and w of one tower's shared features."""
-    objective, current = machine.objective, machine.factors.shared
+def update_shared(machine: Machine, of_items: bool, least_gain: float) -> Machine:
+    """B and w of one tower's shared features, unless their last step gained less than `least_gain`."""
     movable = machine.layout.item_shared if of_items else machine.layout.query_shared
-    if not movable.any():
+    if not movable.any() or machine.shared_gains[of_items] < least_gain:
         return machine
+    gains = list(machine.shared_gains)
+    shared, gains[of_items] = _best_move(machine, movable, of_items)
+    return replace(machine, factors=machine.factors._replace(shared=shared), shared_gains=tuple(gains))
+
+
+def _best_move(machine: Machine, movable: np.ndarray, of_items: bool) -> tuple[np.ndarray, float]:
+    """The shared factors after it, and the share of the loss that it gains."""
+    objective, current = machine.objective, machine.factors.shared
     items, item_gram = machine.item_towers()
     trained, features = machine.layout.trained_items, machine.layout.item_features
     shipped = machine.users.ship((current, items, item_gram, trained, features))
@@ -38,13 +45,14 @@ def update_shared(machine: Machine, of_items: bool) -> Machine:
     if objective.binary:
         candidates = list({candidate.tobytes(): candidate for candidate in candidates}.values())
     if len(candidates) == 1:
-        return machine
-    costs = _losses(machine, candidates, of_items) + [
+        return current, 0
+    losses = _losses(machine, candidates, of_items)
+    costs = losses + [
         penalties(shared, objective)
         - 2 * objective.balance * np.sum(shared[:, : delegates.shape[1]] * delegates, dtype=float)
         for shared in candidates
     ]
-    return replace(machine, factors=machine.factors._replace(shared=candidates[costs.argmin()]))
+    return candidates[costs.argmin()], (costs[0] - costs.min()) / (abs(losses[0]) or 1)
 
 
 def _losses(machine: Machine, candidates: list[np.ndarray], of_items: bool) -> np.ndarray:

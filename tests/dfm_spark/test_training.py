@@ -9,7 +9,7 @@ from dfm_spark.kernels import items
 from dfm_spark.kernels.delegates import delegate, delegate_rows
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.shared import STEP_SIZES
-from dfm_spark.schedule import STEPS, real_start, rounds_on_codes, take_signs
+from dfm_spark.schedule import real_start, rounds_on_codes, steps_of_round, take_signs
 from tests.support.tiny_dfm import BITS, brute_objective, groups, tiny_problem
 
 OBJECTIVES = {
@@ -31,10 +31,10 @@ def start(objective, seed, rounds):
 def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, binary):
     machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 0)
     values = [brute_objective(machine)]
-    for step in STEPS * 4:
+    for step in steps_of_round() * 4:
         machine = step(machine)
         values.append(brute_objective(machine))
-    changes = np.diff(values).reshape(4, len(STEPS))
+    changes = np.diff(values).reshape(4, -1)
     assert changes.max() <= 1e-5 * abs(values[0])
     assert (changes.min(axis=0) < 0).all()
 
@@ -48,6 +48,17 @@ def test_the_losses_of_real_valued_moves_are_the_measured_ones(objective, seed, 
     measure = shared_step._losses_by_items if of_items else shared_step._losses_by_queries
     found = shared_step._losses(machine, candidates, of_items)
     np.testing.assert_allclose(found, measure(machine, candidates), rtol=1e-4)
+
+
+@pytest.mark.parametrize("of_items", [False, True])
+def test_shared_features_rest_once_a_step_gains_too_little(objective, seed, of_items):
+    before = start(objective, seed, 1)
+    moved = shared_step.update_shared(before, of_items, 0)
+    gain, lowered = moved.shared_gains[of_items], brute_objective(before) - brute_objective(moved)
+    assert gain == pytest.approx(lowered / before.loss, rel=0.01)
+    assert moved.shared_gains[not of_items] == before.shared_gains[not of_items]
+    assert shared_step.update_shared(moved, of_items, 1.01 * gain) is moved
+    assert brute_objective(shared_step.update_shared(moved, of_items, 0.99 * gain)) < brute_objective(moved)
 
 
 def test_the_reported_objective_is_the_true_one(objective, seed):
