@@ -62,8 +62,10 @@ def latest_run(home: Path) -> Path:
     return home / json.loads((home / "latest.json").read_text())["run"]
 
 
-def step_seconds(home: Path) -> dict[str, float]:
-    return json.loads((latest_run(home) / "manifest.json").read_text())["seconds"]
+def step_seconds(home: Path, period: str | None = None) -> dict[str, float]:
+    """Of the latest run, or of the only one for the `period`."""
+    (run,) = home.glob(f"runs/{period}-*") if period else [latest_run(home)]
+    return json.loads((run / "manifest.json").read_text())["seconds"]
 
 
 def _megabytes(process: psutil.Process) -> tuple[int, int]:

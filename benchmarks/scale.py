@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from commands import Cost, compile_kernels, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, embedded_items, events_in, generated, skewed, tables_in
-from standalone import standalone
+from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
 
@@ -70,16 +70,24 @@ def embeddings() -> Rows:
 
 
 def executors() -> Rows:
-    """Seconds of all steps on a standalone cluster, with executors of one core. Needs `make dist`."""
-    yield ["Model", "One executor", "Two", "Ratio"]
-    flags = [*events_in(generated(STANDARD)), f"output.path={OUT}", "guard={events=0,users=0}"]
-    with tempfile.TemporaryDirectory() as folder, standalone(Path(folder)) as cluster:
+    """Seconds of all steps of a backfill on a standalone cluster, one core an executor. Needs `make dist`."""
+    yield ["Model", "Period", "One executor", "Two", "Ratio"]
+    periods = "2024-05", "2024-06"  # The first also pays for loading Python and compiling the JVM's code.
+    flags = ["--period", "..".join(periods), *events_in(generated(STANDARD)), "guard={events=0,users=0}"]
+
+    def seconds(cluster: Cluster, model: str, cores: int) -> list[float]:
+        with tempfile.TemporaryDirectory() as out:
+            measured(
+                *cluster.submit(model, *flags, f"output.path={out}", f"{model}.warm_start=false", cores=cores)
+            )
+            return [sum(step_seconds(Path(out, model), period).values()) for period in periods]
+
+    with tempfile.TemporaryDirectory() as folder, standalone(Path(folder), confined=True) as cluster:
         for model in MODELS:
-            seconds = []
-            for cores in (1, 2):
-                measured(*cluster.submit(model, *flags, f"{model}.warm_start=false", cores=cores))
-                seconds.append(sum(step_seconds(OUT / model).values()))
-            yield [model, *map(round, seconds), f"{seconds[0] / seconds[1]:.2f}×"]
+            with tempfile.TemporaryDirectory() as out:  # Compiles the executors' kernels.
+                measured(*cluster.submit(model, "--set", f"output.path={out}"))
+            for period, one, two in zip(periods, *(seconds(cluster, model, n) for n in (1, 2)), strict=True):
+                yield [model, period, round(one), round(two), f"{one / two:.2f}×"]
 
 
 @cache

@@ -40,16 +40,21 @@ class Cluster:
 
 
 @contextmanager
-def standalone(folder: Path) -> Iterator[Cluster]:
-    """A master, and two workers of one core each."""
+def standalone(folder: Path, confined: bool = False) -> Iterator[Cluster]:
+    """A master, and two workers of one core each.
+
+    To Spark a core is a slot for a task, whose JVM and Python run on any processor. A `confined` worker has
+    one processor for all of that, like a machine of its own. That needs Linux.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"spark://127.0.0.1:{port}"
     with ExitStack() as running:
 
-        def start(name: str, role: str, ready: str, *flags: str) -> subprocess.Popen:
+        def start(name: str, role: str, ready: str, *flags: str, core: int | None = None) -> subprocess.Popen:
             (home := folder / name).mkdir()
-            command = [SPARK_HOME / "bin/spark-class", f"org.apache.spark.deploy.{role.lower()}.{role}"]
+            command = ["taskset", "--cpu-list", str(core)] if confined and core is not None else []
+            command += [f"{SPARK_HOME}/bin/spark-class", f"org.apache.spark.deploy.{role.lower()}.{role}"]
             command += ["--host", "127.0.0.1", "--webui-port", "0", *flags]
             with (home / "log").open("w") as log:
                 environment = _BARE | {"SPARK_LOCAL_DIRS": str(home)}
@@ -64,6 +69,5 @@ def standalone(folder: Path) -> Iterator[Cluster]:
 
         start("master", "Master", "ALIVE", "--port", str(port))
         size = ("--cores", "1", "--memory", "1g", "--work-dir", "work")
-        yield Cluster(
-            url, [start(f"worker{n}", "Worker", "registered with master", *size, url) for n in (1, 2)]
-        )
+        ready = "registered with master"
+        yield Cluster(url, [start(f"worker{n}", "Worker", ready, *size, url, core=n) for n in (0, 1)])
