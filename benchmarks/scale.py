@@ -25,15 +25,15 @@ def standard() -> Rows:
     """The standard log, with the default heap"""
     yield ["Model", "Step", *StepCost._fields]
     for model in MODELS:
-        cost, steps = _standard(model)
+        cost, steps = _standard(model, 0)
         yield [model, f"all, in {cost.jvm_mb} MB of JVM", round(cost.seconds), cost.python_mb, ""]
         yield from _step_rows(model, steps)
 
 
 def features() -> Rows:
-    """With a categorical feature on each side"""
+    """With a categorical feature on each side. The fastest of three runs, in turns with the standard log."""
     columns = 'users.categorical=["country"]', 'items.categorical=["category"]', "events.time=time"
-    return _compared([*tables_in(generated(STANDARD)), *columns])
+    return _compared([*tables_in(generated(STANDARD)), *columns], turns=3)
 
 
 def skew() -> Rows:
@@ -91,16 +91,18 @@ def executors() -> Rows:
 
 
 @cache
-def _standard(model: str) -> tuple[Cost, dict[str, StepCost]]:
+def _standard(model: str, turn: int) -> tuple[Cost, dict[str, StepCost]]:
+    """The tables share each turn's run."""
     compile_kernels()
     return job_by_step(model, OUT, *events_in(generated(STANDARD)))
 
 
-def _compared(flags: list[str]) -> Rows:
+def _compared(flags: list[str], turns: int = 1) -> Rows:
     yield HEADER
     by_step = [["Model", "Step", *StepCost._fields]]
     for model in MODELS:
-        (usual, _), (cost, steps) = _standard(model), job_by_step(model, OUT, *flags)
+        runs = [(_standard(model, turn), job_by_step(model, OUT, *flags)) for turn in range(turns)]
+        (usual, _), (cost, steps) = (min(x, key=lambda run: run[0].seconds) for x in zip(*runs, strict=True))
         time, memory = f"{cost.seconds / usual.seconds:.2f}×", f"{cost.python_mb / usual.python_mb:.2f}×"
         yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory]
         by_step += _step_rows(model, steps)
