@@ -120,9 +120,10 @@ def take_signs(real: Machine, objective: Objective, earlier: Factors | None = No
 
 def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[tuple[Machine, Round]]:
     """Stops after a round that lowers the objective by no more than `tolerance` times the loss."""
-    previous = np.inf
+    # Features at rest never move again, which a finer tolerance cannot afford.
+    previous, steps = np.inf, steps_of_round(_SETTLED if tolerance >= _SETTLED else 0)
     for _ in range(most):
-        before, machine = machine.factors, _one_round(machine, steps_of_round(min(tolerance, _SETTLED)))
+        before, machine = machine.factors, _one_round(machine, steps)
         report = _report(before, machine)
         yield machine, report
         if previous - report.objective <= tolerance * report.loss:
