@@ -70,8 +70,8 @@ def embeddings() -> Rows:
 
 
 def executors() -> Rows:
-    """Seconds of all steps of a backfill on a standalone cluster, one core an executor. Needs `make dist`."""
-    yield ["Model", "Period", "One executor", "Two", "Ratio"]
+    """Seconds of a backfill's steps on a standalone cluster: medians of three turns. Needs `make dist`."""
+    yield ["Model", "Period", "One executor", "Two", "Ratio", "Its range"]
     periods = "2024-05", "2024-06"  # The first also pays for loading Python and compiling the JVM's code.
     flags = ["--period", "..".join(periods), *events_in(generated(STANDARD)), "guard={events=0,users=0}"]
 
@@ -86,8 +86,10 @@ def executors() -> Rows:
         for model in MODELS:
             with tempfile.TemporaryDirectory() as out:  # Compiles the executors' kernels.
                 measured(*cluster.submit(model, "--set", f"output.path={out}"))
-            for period, one, two in zip(periods, *(seconds(cluster, model, n) for n in (1, 2)), strict=True):
-                yield [model, period, round(one), round(two), f"{one / two:.2f}×"]
+            turns = [[seconds(cluster, model, cores) for cores in (1, 2)] for _ in range(3)]
+            for period, (one, two) in zip(periods, np.transpose(turns), strict=True):
+                low, middle, high = (f"{ratio:.2f}×" for ratio in sorted(one / two))
+                yield [model, period, round(np.median(one)), round(np.median(two)), middle, f"{low}–{high}"]
 
 
 @cache
