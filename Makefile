@@ -1,9 +1,11 @@
 PYTHON ?= python3
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
+VERSION_TESTS = tests/recs_core/engine tests/recs_core/kernels tests/recs_core/test_config.py tests/recs_eval \
+  tests/test_rules.py tests/test_release.py tests/test_format_1.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 
-.PHONY: setup run report reproduce bench dist test test-faults test-cluster test-versions lint java
+.PHONY: setup run report reproduce bench dist test test-faults test-cluster test-versions lint docs java
 
 setup: java .venv/installed
 
@@ -30,12 +32,14 @@ test-faults: setup
 test-cluster: dist
 	$(IN_VENV) pytest -q tests/long/test_cluster.py $(ARGS)
 
-test-versions: dist build/spark-3.5 build/spark-4
-	set -e; for spark in $(filter build/%,$^); do for model in fire dfm; do \
+# Both lines of Spark with the archive, and then the lowest version of every package that pyproject.toml allows.
+test-versions: dist build/spark-3.5 build/spark-4 build/lowest
+	set -e; for spark in $(filter build/spark-%,$^); do for model in fire dfm; do \
 	  SPARK_HOME=$(CURDIR)/$$spark/pyspark PYSPARK_PYTHON=$(CURDIR)/dist/environment/bin/python \
 	    $$spark/pyspark/bin/spark-submit dist/jobs/$${model}_period.py --period 2024-05..2024-06 \
 	    --set output.path=$$spark/out history.path=$$spark/out/history; \
 	done; done
+	PATH="$(CURDIR)/build/lowest/bin:$$PATH" pytest -q $(or $(ARGS),$(VERSION_TESTS))
 
 # The cluster brings its own pyspark. The other packages get the versions that .venv has.
 dist: setup
@@ -49,6 +53,14 @@ dist: setup
 
 build/spark-%: | setup
 	.venv/bin/pip install --quiet --target $@ "pyspark==$*.*"
+
+build/lowest: pyproject.toml
+	$(PYTHON) -m venv --clear $@
+	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2.*/p' pyproject.toml > $@/versions.txt
+	$@/bin/pip install --quiet --constraint $@/versions.txt --editable . chispa hypothesis psutil pytest
+
+docs: .venv/installed
+	.venv/bin/python -m recs_core.config.reference > docs/settings.md
 
 lint: .venv/installed
 	$(IN_VENV) ruff check .

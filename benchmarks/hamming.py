@@ -3,20 +3,17 @@
 import os
 import timeit
 
+from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_bits, pack_words
+from dfm_spark.kernels.scoring import coded_items
+from recs_core.kernels import Catalogue, blank_lists, sparse
+from recs_core.kernels.tags import untagged
+
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import faiss
 import numpy as np
 import pyarrow as pa
 from implicit.cpu.topk import topk
-
-from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_bits, pack_words
-from dfm_spark.kernels.scoring import coded_items
-from recs_core.inputs.catalogue import catalogue_of_events
-from recs_core.kernels.lists import blank_lists
-from recs_core.kernels.markets import everywhere
-from recs_core.kernels.rules import visitors
-from recs_core.settings import OutputSettings
 
 BITS, ITEMS, USERS, TOP_N = 64, 250_000, 512, 20
 
@@ -25,7 +22,8 @@ real_items, real_users = (random.standard_normal((count, BITS + 1), np.float32) 
 items, users = np.sign(real_items), np.sign(real_users)
 
 coded = coded_items(items, 1, np.zeros(ITEMS))
-rules = catalogue_of_events(pa.array(range(ITEMS))).rules(np.zeros(ITEMS), OutputSettings())
+rules = Catalogue.of(pa.array(range(ITEMS))).constraints(np.zeros(ITEMS), TOP_N)
+rules = rules.for_rows(sparse.empty(USERS, ITEMS), untagged(USERS))
 shared = np.zeros((1, ITEMS), np.float32), np.zeros(USERS, np.int64), np.zeros((USERS, 0), np.float32)
 queries = CodedQueries(np.arange(USERS + 1), pack_words(users), np.ones(USERS, np.float32), *shared)
 best, index = blank_lists(USERS, TOP_N), faiss.IndexBinaryFlat(BITS)
@@ -33,7 +31,7 @@ index.add(pack_bits(items))
 floats = [np.ascontiguousarray(factors[:, :-1]) for factors in (real_items, real_users)]
 
 contenders = {
-    "DFM's kernel": lambda: best_by_code(queries, coded, rules, visitors(everywhere(USERS), rules), best),
+    "DFM's kernel": lambda: best_by_code(queries, coded, rules, best),
     "faiss IndexBinaryFlat": lambda: index.search(pack_bits(users), TOP_N),
     "implicit's float top-k": lambda: topk(*floats, TOP_N, num_threads=1),
 }

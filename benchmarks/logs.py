@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from commands import ROOT, measured
 
-from recs_core.kernels.arrow import as_lists
-from recs_core.kernels.ranges import chunks
+from recs_core.kernels import as_lists, chunks
 from recs_core.kernels.shop import Shop
 
 HOME = ROOT / "out" / "bench"

@@ -9,17 +9,17 @@ from pyspark.sql import SparkSession
 from scorers import compare_scorers
 from tables import Rows, print_tables
 
+from fire_spark.model import FIRE
 from recs_core import Settings, load_settings
+from recs_core.config import requested_period
 from recs_core.console import Steps
-from recs_core.inputs.frames import requested_period
-from recs_eval import contenders
+from recs_core.engine import Backend
 from recs_eval.backtest import backtest
 from recs_eval.charts import TITLES
-from recs_eval.exam import prepare
-from recs_eval.folds import backtest_folds
+from recs_eval.evaluator import evaluator_of
 from recs_eval.metrics import averages
 from recs_eval.results import Results
-from recs_eval.search import changed
+from recs_eval.splits import backtest_splits
 from recs_eval.tune import tune
 
 CONF = Path(__file__).parents[1] / "conf"
@@ -31,7 +31,7 @@ def settings_of(log: str, *overrides: str) -> Settings:
 
 
 def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
-    settings = changed(settings, {"evaluation.models": list(models)})
+    settings = settings.changed({"evaluation.models": list(models)})
     return backtest(spark, settings, requested_period(LAST_TRAINED.get(log), settings))
 
 
@@ -62,9 +62,11 @@ def ablation(spark: SparkSession) -> Rows:
     """MovieLens 1M with FIRE as published"""
     yield ["Filters", "F1@5", "F1@10", "The paper's F1@10", "New users' F1@10"]
     settings, steps = settings_of("movielens"), Steps(spark)
-    [fold] = backtest_folds(spark, settings, requested_period(LAST_TRAINED["movielens"], settings), steps)
-    exam = prepare(fold, settings)
-    fire = contenders.fit("fire", exam, settings, steps)
+    [split] = backtest_splits(
+        Backend(spark), settings, requested_period(LAST_TRAINED["movielens"], settings), steps
+    )
+    evaluator = evaluator_of(split, settings)
+    fire = evaluator.fit(FIRE, settings)
     keys = ["fire.user_side.weight", "fire.item_side.weight", "fire.history_weight"]
     for filters, weights, paper in [
         ("user side alone", (1, 0, 0), ".108"),
@@ -73,8 +75,8 @@ def ablation(spark: SparkSession) -> Rows:
         ("both sides", (1, 1, 0), ".105"),
         ("all", (1, 1, 1), ".112"),
     ]:
-        blend = changed(settings, dict(zip(keys, weights, strict=True))).fire
-        rows = averages(fire.blended(blend).marks(exam, settings, [5, 10]))
+        blend = settings.changed(dict(zip(keys, weights, strict=True)))
+        rows = averages(evaluator.metrics(fire.with_blend(blend), [5, 10]))
         f1 = {(row["segment"], row["k"]): row["value"] for row in rows if row["metric"] == "f1"}
         yield [filters, f1["all", 5], f1["all", 10], paper, f1["new_users", 10]]
 

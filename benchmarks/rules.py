@@ -13,7 +13,6 @@ from updates import JOBS, retail_lines, run
 
 import dfm_spark
 import fire_spark
-from recs_eval.search import changed
 
 EMBEDDED = Path("data/online-retail-embedded.parquet")  # From the recipe in docs/input.md.
 SLOTS = 2
@@ -31,7 +30,7 @@ def new_items(spark: SparkSession) -> Rows:
     users, kinds = bought.CustomerID.nunique(), {"TF-IDF": plain}
     if EMBEDDED.exists():
         embedded = {"path": str(EMBEDDED), "id": "StockCode", "vector": ["embedding"]}
-        kinds["embeddings"] = changed(plain, {"items": embedded})
+        kinds["embeddings"] = plain.changed({"items": embedded})
     for model in JOBS:
         for kind, settings in kinds.items():
             lists = pd.read_parquet(f"{run(spark, model, settings, '2011-10').path}/recommendations")

@@ -14,7 +14,7 @@ from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
 
 from recs_core import Settings
-from recs_core.kernels.arrow import as_matrix
+from recs_core.kernels import as_matrix
 from recs_core.kernels.shop import Shop
 
 OUT, MODELS = HOME / "scale", ("fire", "dfm")

@@ -2,75 +2,65 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 from pyspark import cloudpickle
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
-from dfm_spark.fitting import train
-from dfm_spark.kernels.scoring import Catalogue, Requests, query_towers, recommend
-from dfm_spark.requests import requests_of
-from dfm_spark.serving import serving_of
-from dfm_spark.trained import Members
+from dfm_spark.kernels.scoring import query_towers
+from dfm_spark.model import DFM
+from dfm_spark.scorer import DfmScorer
 from recs_core import Settings
 from recs_core.console import Steps
-from recs_core.kernels.lists import blank_lists, list_rows
-from recs_core.kernels.ranges import chunks
-from recs_core.kernels.rules import select
-from recs_eval.exam import prepare
-from recs_eval.folds import backtest_folds
-from recs_eval.metrics import averages, list_marks
-from recs_eval.search import changed
+from recs_core.engine import Backend
+from recs_core.kernels import Constraints, Users, blank_lists, chunks, select
+from recs_core.model import Candidates
+from recs_eval.evaluator import evaluator_of
+from recs_eval.metrics import averages
+from recs_eval.splits import backtest_splits
 
 TOP_N = 20
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # The workers cannot import this file.
 
 
-def by_floats(requests: Requests, catalogue: Catalogue) -> np.ndarray:
-    queries, best = query_towers(requests, catalogue, real=True), blank_lists(len(requests.profiles), TOP_N)
-    queries[:, -1] = 1
-    for rows in chunks(len(best), 128):
-        scores = queries[rows] @ catalogue.real.items.T
-        select(scores, catalogue.rules, requests.access.view(rows), best[rows])
-    return best
+class ByFloats(DfmScorer):
+    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        queries, items = query_towers(self.requests(users), self.items, real=True), self.items.real.items
+        queries[:, -1], every_item = 1, np.arange(len(items), dtype=np.int32)
+        for rows in chunks(len(users), 128):
+            scores, best = queries[rows] @ items.T, blank_lists(rows.stop - rows.start, TOP_N)
+            for row, own in enumerate(best):
+                select(scores[row], every_item, constraints, rows.start + row, own)
+            chosen = np.take_along_axis(scores, best, 1)
+            yield Candidates(np.arange(rows.start, rows.stop), best, chosen, {"code_score": chosen})
 
 
 def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float], np.ndarray]:
     """The three recalls, and the seconds of one core that codes and floats take to score."""
-    [fold] = backtest_folds(spark, settings, None, Steps(spark))
-    exam, model = prepare(fold, settings), serving_of(train(fold.data, settings, Steps(spark)), settings)
-    items, users = model.items, model.trained.members
+    with Backend(spark) as backend:
+        [split] = backtest_splits(backend, settings, None, Steps(spark))
+        evaluator = evaluator_of(split, settings)
+        top_n = evaluator.fit(DFM, settings)
+        reranked = top_n.fitted.scorer
+        by_code = replace(reranked, settings=settings.changed({"dfm.rerank": 0}).dfm)
+        by_floats = ByFloats(**vars(reranked))
+        timed = backend.broadcast(
+            ([by_code, by_floats], split.data.catalogue.constraints(top_n.fitted.trend, TOP_N))
+        )
 
-    def everyone(block: Members) -> tuple[Requests, Catalogue]:
-        catalogue, _, space = items.open()
-        return requests_of(block, pa.table({"user": block.audience.users}), {}, space), catalogue
+        def seconds(users: Users) -> np.ndarray:
+            (scorers, constraints), moments = timed.value, [time.process_time()]
+            for scorer in scorers:
+                list(scorer.best(users, constraints.for_rows(users.barred, users.tags)))
+                moments.append(time.process_time())
+            return np.diff(moments)
 
-    def real_lists(block: Members) -> list[pa.RecordBatch]:
-        return [
-            list_rows(("user", "item"), block.audience.users, by_floats(*everyone(block)), items.open()[1])
-        ]
+        def recall(scorer: DfmScorer) -> float:
+            rows = averages(
+                evaluator.metrics(replace(top_n, fitted=replace(top_n.fitted, scorer=scorer)), [TOP_N])
+            )
+            return next(row["value"] for row in rows if (row["segment"], row["metric"]) == ("all", "recall"))
 
-    def seconds(block: Members) -> np.ndarray:
-        inputs, moments = everyone(block), [time.process_time()]
-        for scorer in (lambda: list(recommend(*inputs, TOP_N, 0)), lambda: by_floats(*inputs)):
-            scorer()
-            moments.append(time.process_time())
-        return np.diff(moments)
-
-    def recall(lists: DataFrame) -> float:
-        rows = averages(list_marks(lists, exam.truth, [TOP_N]))
-        return next(row["value"] for row in rows if (row["segment"], row["metric"]) == ("all", "recall"))
-
-    alone = replace(model, settings=changed(settings, {"dfm.rerank": 0}))
-    lists = (
-        alone.lists(),
-        model.lists(),
-        users.to_rows(real_lists, "user int, item int, rank int"),
-    )
-    found = [recall(some) for some in lists], users.map(seconds).sum((2,))
-    exam.release()
-    users.release()
-    fold.data.release()
-    return found
+        return list(map(recall, (by_code, reranked, by_floats))), top_n.fitted.users.map(seconds).sum((2,))

@@ -14,10 +14,10 @@ from pyspark.sql import functions as F
 from tables import Rows, print_tables
 
 from recs_core import Settings
-from recs_core.inputs.frames import requested_period
-from recs_core.spark.session import start_spark
+from recs_core.config import requested_period
+from recs_core.engine import start_spark
 from recs_eval.backtest import backtest
-from recs_eval.contenders import PRESENT
+from recs_eval.present import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.

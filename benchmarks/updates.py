@@ -1,6 +1,7 @@
 """Prints the tables of docs/operations.md: python benchmarks/updates.py [TABLE ...]"""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,15 @@ from pyspark.sql import SparkSession
 from quality import settings_of, tested
 from tables import Rows, print_tables
 
-from dfm_spark.job import dfm_period
-from fire_spark.job import fire_period
 from recs_core import Run, Settings, open_latest
-from recs_core.inputs.frames import requested_period
-from recs_core.spark.session import reading_options
-from recs_eval.contenders import PRESENT
-from recs_eval.search import changed
+from recs_core.config import requested_period
+from recs_core.engine import reading_options
+from recs_core.pipeline import run_period
+from recs_eval.comparison import OURS
+from recs_eval.present import PRESENT
+from recs_models.settings import MODELS
 
-JOBS = {"fire": fire_period, "dfm": dfm_period}
+JOBS = {name: partial(run_period, MODELS[name]) for name in OURS}
 _FIRE_BUILDING = ["decayed matrix", "co-occurrence graph", "singular vectors", "user side", "item side"]
 _DFM_BUILDING = ["queries", "choose settings", "real-valued start", "discrete rounds"]
 BUILDING = {"fire": _FIRE_BUILDING, "dfm": _DFM_BUILDING}
@@ -36,7 +37,7 @@ def stored_in(folder: str, settings: Settings) -> Settings:
         "output.path": folder,
         "history": {"path": f"{folder}/history"},
     }
-    return changed(settings, paths)
+    return settings.changed(paths)
 
 
 def retail_lines() -> tuple[pd.DataFrame, pd.Series]:
@@ -60,8 +61,8 @@ def monthly(spark: SparkSession) -> Rows:
                 )
                 warm = run(spark, model, settings, str(month))
             assert warm.manifest["warm_start"]
-            cold = run(spark, model, changed(settings, {f"{model}.warm_start": False}), str(last))
-            whole = run(spark, model, changed(plain, {"output.path": f"{folder}/whole"}), str(last))
+            cold = run(spark, model, settings.changed({f"{model}.warm_start": False}), str(last))
+            whole = run(spark, model, plain.changed({"output.path": f"{folder}/whole"}), str(last))
             is_equal = all(
                 not cold.table(name).exceptAll(whole.table(name)).head(1)
                 and cold.manifest["rows"][name] == whole.manifest["rows"][name]
@@ -70,7 +71,7 @@ def monthly(spark: SparkSession) -> Rows:
             lists = [
                 {"evaluation.recommendations": {"path": f"{x.path}/recommendations"}} for x in (cold, warm)
             ]
-            results = [tested(spark, "online-retail", changed(plain, change)) for change in lists]
+            results = [tested(spark, "online-retail", plain.changed(change)) for change in lists]
             yield [model, "yes" if is_equal else "NO", *(x.value(PRESENT, "ndcg") for x in results)]
 
 
@@ -99,7 +100,7 @@ def speed(spark: SparkSession) -> Rows:
         settings = Settings(events=events, output={"path": folder})
         for model in JOBS:
             run(spark, model, settings, "2024-05")
-            starts = [changed(settings, {f"{model}.warm_start": warm}) for warm in (False, True)]
+            starts = [settings.changed({f"{model}.warm_start": warm}) for warm in (False, True)]
             both = [run(spark, model, start, "2024-06").manifest["seconds"] for start in starts]
             cold, warm = (sum(seconds[step] for step in BUILDING[model]) for seconds in both)
             totals = [round(sum(seconds.values())) for seconds in both]

@@ -3,4 +3,4 @@
 from recs_core.exports import on_demand
 
 __all__ = ["Codes", "DfmModel", "fit", "load"]
-__getattr__ = on_demand(__name__, Codes="codes", DfmModel="model", fit="model", load="model")
+__getattr__ = on_demand(**dict.fromkeys(__all__, "dfm_spark.model") | {"Codes": "dfm_spark.codes"})

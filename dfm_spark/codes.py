@@ -14,7 +14,7 @@ _Feature = tuple[str, str, float]  # field, value, x
 
 
 class Codes:
-    """`path` is the model's folder, such as "out/dfm", or one run's folder, on a local disk."""
+    """A DFM run in memory. `path` is the model's folder, such as "out/dfm", or one run's, on a local disk."""
 
     def __init__(self, path: str | Path) -> None:
         run = Path(path)
@@ -53,7 +53,7 @@ class Codes:
         top_n: int | None = None,
         market: str | None = None,
     ) -> pa.Table:
-        """item, rank, score, by the codes alone. `session` lists items, latest first.
+        """Return item, rank, score, by the codes alone. `session` lists items, latest first.
 
         The defaults are the run's: its `dfm.context`, its `output.top_n`, and the user's items and markets.
         """
@@ -68,7 +68,9 @@ class Codes:
         )
 
     def score(self, rows: Iterable[Mapping[str, Any]] | pa.Table) -> np.ndarray:
-        """ŷ for rows with an item, and perhaps a user, a session and contexts. Unknown values add nothing.
+        """Compute ŷ for rows with an item, and perhaps a user, a session and contexts.
+
+        Unknown values add nothing.
 
         Contexts are keys of the row, or are nested under "context".
         """
@@ -133,7 +135,7 @@ class Codes:
         return [(side, name, 1), *self._profiles.get((side, profile), [])]
 
     def _tower(self, features: list[_Feature]) -> np.ndarray:
-        """Σ x b, followed by Σ x w. For ratings, the latter includes the pairs among these features."""
+        """Compute Σ x b and then Σ x w. For ratings, the latter includes the pairs among these features."""
         bits = self._settings["dfm"]["bits"]
         tower, squares = np.zeros(bits + 1, np.float32), 0.0
         for field, value, x in features:

@@ -3,23 +3,25 @@
 Users' factors stay in their blocks. The driver holds those of the items and of the shared features.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dfm_spark.kernels.delegates import Delegate, delegate, delegate_rows, moments
 from dfm_spark.kernels.objective import Objective, gram, penalties, towers
 from dfm_spark.kernels.queries import Queries
-from recs_core.kernels.sparse import Csr
-from recs_core.spark.packed import Parts
+from recs_core.engine import AnyBlocks
+from recs_core.kernels import Csr
 
 
 @dataclass(frozen=True)
 class UserBlock:
+    """Some users' queries, and their own factors once those have been joined to them."""
+
     seed: int
     queries: Queries
-    factors: np.ndarray
+    factors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     flips: int = 0  # In the last step.
 
     def towers(self, shared: np.ndarray, objective: Objective) -> np.ndarray:
@@ -27,6 +29,8 @@ class UserBlock:
 
 
 class Factors(NamedTuple):
+    """The factors that the driver holds: a row per item, a row per shared feature, and w0."""
+
     items: np.ndarray
     shared: np.ndarray
     intercept: float
@@ -35,6 +39,13 @@ class Factors(NamedTuple):
         summed = towers(self.items, features, self.shared, objective)
         summed[:, -1] += self.intercept
         return summed
+
+
+class Parameters(NamedTuple):
+    """What training leaves on the driver, of the codes or of the real-valued model."""
+
+    objective: Objective
+    factors: Factors
 
 
 class Layout(NamedTuple):
@@ -55,6 +66,8 @@ class Layout(NamedTuple):
 
 
 class UserTotals(NamedTuple):
+    """The sums over all users that the other steps need."""
+
     gram: np.ndarray
     moments: np.ndarray
     penalties: float
@@ -62,8 +75,12 @@ class UserTotals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machine:
-    users: Parts[UserBlock]
+class FactorizationMachine:
+    """One model, between two steps of its training."""
+
+    queries: AnyBlocks[UserBlock]  # Cached once, without factors.
+    user_factors: Any  # Blocks that are cached anew by each step on the users.
+    users: AnyBlocks[UserBlock]  # Both together.
     factors: Factors
     layout: Layout
     objective: Objective
@@ -73,12 +90,12 @@ class Machine:
     shared_gains: tuple[float, ...] = (np.inf, np.inf)
 
     def item_towers(self) -> tuple[np.ndarray, np.ndarray]:
-        """With their Gram matrix."""
+        """Return the items' towers, and their Gram matrix."""
         items = self.factors.towers(self.layout.item_features, self.objective)
         return items, gram(items[self.layout.trained_items], self.objective)
 
     def delegate_of(self, factors: np.ndarray) -> Delegate:
-        """Of a group that the driver holds."""
+        """Find the delegate of a group that the driver holds."""
         return delegate(moments(factors, self.layout.seed))
 
     def delegates(self, factors: np.ndarray) -> np.ndarray:
@@ -87,19 +104,23 @@ class Machine:
         return delegate_rows(factors, self.layout.seed, self.delegate_of(factors))
 
 
-def pinned_users(
-    users: Parts[UserBlock], shared: np.ndarray, objective: Objective
-) -> tuple[Parts[UserBlock], UserTotals]:
-    shipped = users.ship(shared)
+def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock]) -> FactorizationMachine:
+    """Cache the users' new factors, and sum what the other steps need of them."""
+    objective, shared = machine.objective, updated.broadcast(machine.factors.shared)
 
-    def totals(block: UserBlock) -> UserTotals:
-        queries = block.towers(shipped.open(), objective)[block.queries.entries.filled]
+    def with_totals(block: UserBlock) -> tuple[np.ndarray, UserTotals]:
+        queries = block.towers(shared.value, objective)[block.queries.entries.filled]
         codes = block.factors if objective.binary else block.factors[:0]
         costs = penalties(block.factors, objective)
-        return UserTotals(gram(queries, objective), moments(codes, block.seed), costs, block.flips)
+        return block.factors, UserTotals(
+            gram(queries, objective), moments(codes, block.seed), costs, block.flips
+        )
 
-    users, by_block = users.pin_with("users' factors", totals)
-    return users, UserTotals(*map(sum, zip(*by_block.collect(), strict=True)))  # type: ignore[arg-type]
+    factors: Any
+    factors, by_block = updated.cache_each("users' factors", with_totals, 2)
+    totals = UserTotals(*map(sum, zip(*by_block.collect(), strict=True)))  # type: ignore[arg-type]
+    users = machine.queries.zip(factors).map(lambda both: replace(both[0], factors=both[1]))
+    return replace(machine, user_factors=factors, users=users, totals=totals)
 
 
 def flips(before: np.ndarray, after: np.ndarray) -> int:

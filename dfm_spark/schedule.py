@@ -11,33 +11,43 @@ from dfm_spark.id_steps import update_items, update_users
 from dfm_spark.kernels.delegates import delegate, moments
 from dfm_spark.kernels.objective import Objective, penalties
 from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
-from dfm_spark.machine import Factors, Layout, Machine, UserBlock, UserTotals, flips, pinned_users
+from dfm_spark.machine import (
+    FactorizationMachine,
+    Factors,
+    Layout,
+    UserBlock,
+    UserTotals,
+    flips,
+    with_new_users,
+)
 from dfm_spark.shared_step import update_shared
-from recs_core.kernels.sparse import Csr
-from recs_core.spark.packed import Parts
+from recs_core.engine import AnyBlocks
+from recs_core.kernels import Csr
 
-Step = Callable[[Machine], Machine]
+Step = Callable[[FactorizationMachine], FactorizationMachine]
 
 _SETTLED = 1e-3  # Of the loss. A step on shared features takes two passes, and they settle long before ids.
 
 
 class Round(NamedTuple):
+    """The figures of one round on the codes, as the manifest keeps them."""
+
     objective: float
     loss: float
     flips: int
     imbalance: float
 
 
-def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int) -> Layout:
+def survey(users: AnyBlocks[UserBlock], item_features: Csr, ranking: bool, seed: int) -> Layout:
     """Find the items and the shared features that have entries to learn from."""
     items, width = item_features.height, item_features.width
 
     def counts(block: UserBlock) -> np.ndarray:
         _, features, entries = block.queries
-        values, used = entries.values.astype(float), features.take(entries.filled).columns
+        values, used = entries.values.astype(float), features.take(entries.filled).indices
         totals = [entries.filled.sum(), values.sum(), values @ values]
         return np.concatenate(
-            [np.bincount(entries.columns, minlength=items), np.bincount(used, minlength=width), totals]
+            [np.bincount(entries.indices, minlength=items), np.bincount(used, minlength=width), totals]
         )
 
     summed = users.map(counts).sum((items + width + 3,))
@@ -48,7 +58,7 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
         item_features=item_features,
         item_entries=by_item,
         query_shared=by_feature > 0,
-        item_shared=np.bincount(item_features.take(by_item > 0).columns, minlength=width) > 0,
+        item_shared=np.bincount(item_features.take(by_item > 0).indices, minlength=width) > 0,
         entries=int(entries),
         queries=max(int(queries), 1),
         typical=float(np.sqrt(max(variance, 0))) or 1.0,
@@ -57,7 +67,7 @@ def survey(users: Parts[UserBlock], item_features: Csr, ranking: bool, seed: int
 
 
 def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
-    """With a ridge that follows the top singular value of like noise."""
+    """Relax the objective to real factors, with a ridge that follows the top singular value of like noise."""
     sides = np.array([layout.queries, max(layout.trained_items.sum(), 1)])
     noise = layout.typical * np.sqrt(layout.entries / sides).sum()
     ridge = noise * max(objective.confidence, 1 / layout.typical) / 2 if objective.ranking else noise
@@ -65,21 +75,21 @@ def relaxed(objective: Objective, layout: Layout, times: float) -> Objective:
 
 
 def steps_of_round(least_gain: float = 0) -> list[Step]:
-    """Shared features go first, so that they learn what their rows have in common before the ids take it."""
+    """List a round's steps. Shared features go first, to learn what rows share before the ids take it."""
     shared = partial(update_shared, least_gain=least_gain)
     return [partial(shared, of_items=False), update_users, partial(shared, of_items=True), update_items]
 
 
 def real_start(
-    users: Parts[UserBlock],
+    queries: AnyBlocks[UserBlock],
     layout: Layout,
     bits: int,
     objective: Objective,
     rounds: int,
     ridge: float = 1,
     earlier: Factors | None = None,
-) -> Machine:
-    """Alternating least squares, from `earlier` or from random items. The users' factors arrive as zeros."""
+) -> FactorizationMachine:
+    """Run alternating least squares, from `earlier` or from random items."""
     random = np.random.default_rng(layout.seed)
     items = random.standard_normal((len(layout.trained_items), bits + 1), np.float32)
     items *= np.float32(0.1) * layout.trained_items[:, None]
@@ -88,7 +98,13 @@ def real_start(
     if earlier:  # A new item starts at zero, since noise would weigh on the users' first step.
         factors = earlier
     nothing = UserTotals(np.zeros((bits + 2, bits + 2)), moments(items[:0], 0), 0, 0)
-    machine = Machine(users, factors, layout, relaxed(objective, layout, ridge), nothing)
+    users = queries.map(
+        lambda x: replace(x, factors=np.zeros((len(x.queries.indptr) - 1, bits + 1), np.float32))
+    )
+    objective = relaxed(objective, layout, ridge)
+    machine = FactorizationMachine(
+        queries, users.map(lambda x: x.factors), users, factors, layout, objective, nothing
+    )
     for number in range(rounds):
         steps = steps_of_round(_SETTLED if number > 1 else 0)  # A gain against random items says nothing.
         # Against users of zeros, the first step would undo what the shared features know.
@@ -96,8 +112,10 @@ def real_start(
     return machine
 
 
-def take_signs(real: Machine, objective: Objective, earlier: Factors | None = None) -> Machine:
-    """Features that have an `earlier` code keep it, and the others are turned to agree with those."""
+def take_signs(
+    real: FactorizationMachine, objective: Objective, earlier: Factors | None = None
+) -> FactorizationMachine:
+    """Turn real factors into codes. Those with an `earlier` code keep it, and the rest are turned to fit."""
     layout, (items, shared, intercept) = real.layout, real.factors
     if earlier:
         rotation = rotation_onto(items[:, :-1], earlier.items[:, :-1])
@@ -114,12 +132,17 @@ def take_signs(real: Machine, objective: Objective, earlier: Factors | None = No
             np.where(old[:, :1] != 0, old, new) for old, new in zip(earlier[:2], (items, shared), strict=True)
         )
         intercept = earlier.intercept
-    users, totals = pinned_users(real.users.map(signs), shared, objective)
-    return Machine(users, Factors(items, shared, intercept), layout, objective, totals)
+    factors = Factors(items, shared, intercept)
+    codes = FactorizationMachine(
+        real.queries, real.user_factors, real.users, factors, layout, objective, real.totals
+    )
+    return with_new_users(codes, real.users.map(signs))
 
 
-def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[tuple[Machine, Round]]:
-    """Stops after a round that lowers the objective by no more than `tolerance` times the loss."""
+def rounds_on_codes(
+    machine: FactorizationMachine, most: int, tolerance: float
+) -> Iterator[tuple[FactorizationMachine, Round]]:
+    """Run rounds until one lowers the objective by no more than `tolerance` times the loss."""
     # Features at rest never move again, which a finer tolerance cannot afford.
     previous, steps = np.inf, steps_of_round(_SETTLED if tolerance >= _SETTLED else 0)
     for _ in range(most):
@@ -131,13 +154,13 @@ def rounds_on_codes(machine: Machine, most: int, tolerance: float) -> Iterator[t
         previous = report.objective
 
 
-def _one_round(machine: Machine, steps: list[Step]) -> Machine:
+def _one_round(machine: FactorizationMachine, steps: list[Step]) -> FactorizationMachine:
     for step in steps:
         machine = step(machine)
     return machine
 
 
-def _report(before: Factors, machine: Machine) -> Round:
+def _report(before: Factors, machine: FactorizationMachine) -> Round:
     objective, (items, shared, _), totals = machine.objective, machine.factors, machine.totals
     groups = [delegate(totals.moments), machine.delegate_of(items), machine.delegate_of(shared)]
     value = machine.loss + totals.penalties + penalties(items, objective) + penalties(shared, objective)

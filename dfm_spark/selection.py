@@ -12,18 +12,19 @@ import numpy as np
 from dfm_spark.kernels.holdout import quality, sample_users, split
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
-from dfm_spark.machine import Layout, Machine, UserBlock
+from dfm_spark.machine import FactorizationMachine, Layout, UserBlock
 from dfm_spark.schedule import real_start, rounds_on_codes, survey, take_signs
-from recs_core.kernels.in_memory import InMemory
-from recs_core.kernels.sparse import Csr
-from recs_core.settings import DfmSettings
-from recs_core.spark.packed import Packed
+from dfm_spark.settings import DfmSettings
+from recs_core.engine import Blocks, LocalBlocks
+from recs_core.kernels import Csr
 
 _SAMPLE_ENTRIES, _FEWEST_ENTRIES = 120_000, 2000
 _REAL_ROUNDS, _CODE_ROUNDS = 3, 2
 
 
 class Choice(NamedTuple):
+    """The settings that were chosen, in units that do not depend on the log's size."""
+
     scale: float
     confidence: float  # Times the typical W.
     penalty: float  # For ranking, per query.
@@ -31,6 +32,8 @@ class Choice(NamedTuple):
 
 
 class Grid(NamedTuple):
+    """The choices to try."""
+
     starts: list[Choice]  # A task for each. The first serves a log that is too small to choose on.
     scales: list[float]  # Then tried in turn while they help, and the penalties likewise.
     penalties: list[float]
@@ -46,7 +49,7 @@ def grid_of(dfm: DfmSettings) -> Grid:
 
 
 def objective_of(choice: Choice, dfm: DfmSettings, layout: Layout) -> Objective:
-    """What the settings leave open comes from the choice."""
+    """Make the objective from the settings, and from the choice where they leave it open."""
     ranking = dfm.objective == "ranking"
     chosen = {
         "scale": choice.scale,
@@ -60,18 +63,18 @@ def objective_of(choice: Choice, dfm: DfmSettings, layout: Layout) -> Objective:
     return Objective(ranking=ranking, binary=True, ridge=0.0, **numbers)
 
 
-def choose(users: Packed[UserBlock], layout: Layout, dfm: DfmSettings) -> Choice:
+def choose(users: Blocks[UserBlock], layout: Layout, dfm: DfmSettings) -> Choice:
     grid = grid_of(dfm)
     is_open = len(grid.starts) > 1 or dfm.scale is None or dfm.penalty is None
     if not is_open or layout.entries < _FEWEST_ENTRIES:
         return grid.starts[0]
     share, tasks, seed = _SAMPLE_ENTRIES / layout.entries, len(grid.starts), layout.seed
-    features = users.ship(layout.item_features)
-    samples = users.route(
+    features = users.broadcast(layout.item_features)
+    samples = users.shuffle(
         tasks, lambda block: enumerate([sample_users(block.queries, share, block.seed)] * tasks)
     )
     trials = samples.numbered().map(
-        lambda task: _search(list(task[1]), features.open(), grid.starts[task[0]], dfm, seed)
+        lambda task: _search(list(task[1]), features.value, grid.starts[task[0]], dfm, seed)
     )
     return max(trials.collect(), key=lambda trial: trial[0])[1]
 
@@ -82,13 +85,11 @@ def _search(
     queries, held, items = split(samples, seed)
     if not (len(held.values) and len(queries.entries.values)):
         return -np.inf, best
-    users = InMemory(
-        [UserBlock(seed, queries, np.zeros((len(queries.starts) - 1, dfm.bits + 1), np.float32))]
-    )
+    users = LocalBlocks([UserBlock(seed, queries)])
     layout = survey(users, features.take(items), dfm.objective == "ranking", seed)
     real = real_start(users, layout, dfm.bits, objective_of(best, dfm, layout), _REAL_ROUNDS, best.ridge)
 
-    def judge(machine: Machine) -> float:
+    def judge(machine: FactorizationMachine) -> float:
         towers = machine.users.collect()[0].towers(machine.factors.shared, machine.objective)
         return quality(held, queries.entries, towers, machine.item_towers()[0], machine.objective)
 

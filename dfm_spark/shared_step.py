@@ -7,12 +7,12 @@ import numpy as np
 
 from dfm_spark.kernels.objective import all_pairs_loss, gram, observed_loss, penalties
 from dfm_spark.kernels.shared import STEP_SIZES, proposals, quadratic_terms
-from dfm_spark.machine import Factors, Machine, UserBlock
-from recs_core.kernels.sparse import Csr
+from dfm_spark.machine import FactorizationMachine, Factors, UserBlock
+from recs_core.kernels import Csr
 
 
-def update_shared(machine: Machine, of_items: bool, least_gain: float) -> Machine:
-    """B and w of one tower's shared features, unless their last step gained less than `least_gain`."""
+def update_shared(machine: FactorizationMachine, of_items: bool, least_gain: float) -> FactorizationMachine:
+    """Update B and w of one tower's shared features, unless their last step gained under `least_gain`."""
     movable = machine.layout.item_shared if of_items else machine.layout.query_shared
     if not movable.any() or machine.shared_gains[of_items] < least_gain:
         return machine
@@ -21,15 +21,17 @@ def update_shared(machine: Machine, of_items: bool, least_gain: float) -> Machin
     return replace(machine, factors=machine.factors._replace(shared=shared), shared_gains=tuple(gains))
 
 
-def _best_move(machine: Machine, movable: np.ndarray, of_items: bool) -> tuple[np.ndarray, float]:
-    """The shared factors after it, and the share of the loss that it gains."""
+def _best_move(
+    machine: FactorizationMachine, movable: np.ndarray, of_items: bool
+) -> tuple[np.ndarray, float]:
+    """Return the shared factors after the best move, and the share of the loss that it gains."""
     objective, current = machine.objective, machine.factors.shared
     items, item_gram = machine.item_towers()
     trained, features = machine.layout.trained_items, machine.layout.item_features
-    shipped = machine.users.ship((current, items, item_gram, trained, features))
+    broadcast = machine.users.broadcast((current, items, item_gram, trained, features))
 
     def terms(block: UserBlock) -> np.ndarray:
-        shared, items, item_gram, trained, features = shipped.open()
+        shared, items, item_gram, trained, features = broadcast.value
         queries, entries = block.towers(shared, objective), block.queries.entries
         if not of_items:
             features = block.queries.features.scaled(entries.filled, np.ones(len(shared)))
@@ -55,7 +57,7 @@ def _best_move(machine: Machine, movable: np.ndarray, of_items: bool) -> tuple[n
     return candidates[costs.argmin()], (costs[0] - costs.min()) / (abs(losses[0]) or 1)
 
 
-def _losses(machine: Machine, candidates: list[np.ndarray], of_items: bool) -> np.ndarray:
+def _losses(machine: FactorizationMachine, candidates: list[np.ndarray], of_items: bool) -> np.ndarray:
     measure = _losses_by_items if of_items else _losses_by_queries
     if machine.objective.binary or not machine.objective.ranking:
         return measure(machine, candidates)
@@ -64,12 +66,12 @@ def _losses(machine: Machine, candidates: list[np.ndarray], of_items: bool) -> n
     return np.polyval(np.polyfit(steps[:3], measure(machine, candidates[:3]), 2), steps)
 
 
-def _losses_by_queries(machine: Machine, candidates: list[np.ndarray]) -> np.ndarray:
-    """The loss with each candidate in the queries' towers."""
-    objective, shipped = machine.objective, machine.users.ship((candidates, *machine.item_towers()))
+def _losses_by_queries(machine: FactorizationMachine, candidates: list[np.ndarray]) -> np.ndarray:
+    """Measure the loss with each candidate in the queries' towers."""
+    objective, broadcast = machine.objective, machine.users.broadcast((candidates, *machine.item_towers()))
 
     def losses(block: UserBlock) -> np.ndarray:
-        (candidates, items, item_gram), entries = shipped.open(), block.queries.entries
+        (candidates, items, item_gram), entries = broadcast.value, block.queries.entries
         return np.array(
             [
                 observed_loss(entries, queries, items, objective)
@@ -81,19 +83,19 @@ def _losses_by_queries(machine: Machine, candidates: list[np.ndarray]) -> np.nda
     return machine.users.map(losses).sum((len(candidates),))
 
 
-def _losses_by_items(machine: Machine, candidates: list[np.ndarray]) -> np.ndarray:
-    """The loss with each candidate in the items' towers."""
+def _losses_by_items(machine: FactorizationMachine, candidates: list[np.ndarray]) -> np.ndarray:
+    """Measure the loss with each candidate in the items' towers."""
     objective, layout = machine.objective, machine.layout
-    shipped = machine.users.ship((candidates, machine.factors, layout.item_features))
+    broadcast = machine.users.broadcast((candidates, machine.factors, layout.item_features))
 
     def each_way(candidates: list[np.ndarray], factors: Factors, features: Csr) -> Iterator[np.ndarray]:
         return (factors._replace(shared=shared).towers(features, objective) for shared in candidates)
 
     def losses(block: UserBlock) -> np.ndarray:
-        queries, entries = block.towers(shipped.open()[1].shared, objective), block.queries.entries
-        return np.array([observed_loss(entries, queries, x, objective) for x in each_way(*shipped.open())])
+        queries, entries = block.towers(broadcast.value[1].shared, objective), block.queries.entries
+        return np.array([observed_loss(entries, queries, x, objective) for x in each_way(*broadcast.value)])
 
     return machine.users.map(losses).sum((len(candidates),)) + [
         all_pairs_loss(items[layout.trained_items], machine.totals.gram, objective)
-        for items in each_way(*shipped.open())
+        for items in each_way(*broadcast.value)
     ]

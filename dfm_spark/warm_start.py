@@ -13,27 +13,15 @@ from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.machine import Factors, Layout
 from dfm_spark.selection import Choice
 from recs_core.columns import ITEM
-from recs_core.kernels.arrow import as_lists, as_matrix, positions
-from recs_core.settings import Settings
-from recs_core.stores.runs import Run
+from recs_core.kernels import as_lists, as_matrix, positions
+from recs_core.store.warm_start import PreviousRun
 
-_TRAINING_KEYS = (
-    "objective",
-    "bits",
-    "session",
-    "half_life_days",
-    "scale",
-    "confidence",
-    "penalty",
-    "balance",
-)
 _MOST_GROWTH = 2  # Past this, the choice was made for another log.
 
 
-class Start(NamedTuple):
-    """Features that are new have zeros."""
+class WarmStart(NamedTuple):
+    """An earlier run's parameters, in today's order. Features that are new have zeros."""
 
-    run: str
     choice: Choice
     chosen_on: int  # The entries that the log had then.
     real: Factors
@@ -41,47 +29,42 @@ class Start(NamedTuple):
 
 
 def factor_table(real: Factors, codes: Factors, ids: pa.Array, space: FeatureSpace) -> pa.Table:
-    fields, values = feature_names(ids, space)
-    both = {"real": real, "code": codes}
-    columns = {name: as_lists(np.concatenate([x.items, x.shared])) for name, x in both.items()}
-    return pa.table({"field": fields, "value": values, **columns})
+    factors = [as_lists(np.concatenate([x.items, x.shared])) for x in (real, codes)]
+    return pa.table([*_feature_names(ids, space), *factors], ["field", "value", "real", "code"])
 
 
-def feature_names(ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:
-    """The field and the value of each item, and then of each shared feature."""
-    fields, values = space.names()
-    return pa.concat_arrays([pa.repeat(ITEM, len(ids)), fields]), pa.concat_arrays(
-        [ids.cast(pa.string()), values]
-    )
+def factors_in(table: pa.Table, manifest: dict[str, Any], items: int) -> list[Factors]:
+    """Undo `factor_table`, and return the real-valued factors and the codes."""
+    matrices = {"real_intercept": as_matrix(table["real"]), "intercept": as_matrix(table["code"])}
+    return [Factors(x[:items], x[items:], manifest[intercept]) for intercept, x in matrices.items()]
 
 
 def earlier_start(
-    run: Run | None, ids: pa.Array, space: FeatureSpace, layout: Layout, settings: Settings
-) -> Start | None:
-    if run is None or _recipe(run.manifest["settings"]) != _recipe(settings.as_json()):
+    previous: PreviousRun | None, ids: pa.Array, space: FeatureSpace, layout: Layout
+) -> WarmStart | None:
+    if previous is None or (table := previous.table("model/factors")) is None:
         return None
-    manifest = run.manifest
+    manifest = previous.run.manifest
     if not 1 / _MOST_GROWTH <= layout.entries / manifest["chosen_on"] <= _MOST_GROWTH:
         return None
-    table = run._on_driver("model/factors")
     rows = positions(
-        _keys(*feature_names(ids, space)), _keys(table["field"], table["value"]).combine_chunks()
+        _keys(*_feature_names(ids, space)), _keys(table["field"], table["value"]).combine_chunks()
     )
     is_known = (rows >= 0) & np.concatenate([layout.trained_items, layout.query_shared | layout.item_shared])
     if is_known[: len(ids)].sum() < layout.trained_items.sum() / 2:
         return None
+    real, codes = factors_in(table.take(rows.clip(0)), manifest, len(ids))
+    for factors in (real, codes):
+        factors.items[~is_known[: len(ids)]] = factors.shared[~is_known[len(ids) :]] = 0
+    return WarmStart(Choice(**manifest["choice"]), manifest["chosen_on"], real, codes)
 
-    def factors(column: str, intercept: str) -> Factors:
-        items, shared = np.split(as_matrix(table[column])[rows] * is_known[:, None], [len(ids)])
-        return Factors(items, shared, manifest[intercept])
 
-    both = factors("real", "real_intercept"), factors("code", "intercept")
-    return Start(run._name, Choice(**manifest["choice"]), manifest["chosen_on"], *both)
+def _feature_names(ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:
+    """Return the field and the value of each item, and then of each shared feature."""
+    fields, values = space.names()
+    fields = pa.concat_arrays([pa.repeat(ITEM, len(ids)), fields])
+    return fields, pa.concat_arrays([ids.cast(pa.string()), values])
 
 
 def _keys(fields: pa.Array, values: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(fields, values, "\0")
-
-
-def _recipe(settings: dict[str, Any]) -> list[Any]:
-    return [*map(settings["dfm"].get, _TRAINING_KEYS), *map(settings["events"].get, ("weight", "repeats"))]

@@ -3,4 +3,4 @@
 from recs_core.exports import on_demand
 
 __all__ = ["FireModel", "fit", "load"]
-__getattr__ = on_demand(__name__, FireModel="model", fit="model", load="model")
+__getattr__ = on_demand(**dict.fromkeys(__all__, "fire_spark.model"))

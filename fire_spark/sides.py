@@ -1,13 +1,13 @@
-"""The steps that make the side filters, and that bring each user block its neighbours' histories."""
+"""The steps that make the side filters, and that bring each user block its neighbours' interactions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from pyspark.sql import SparkSession
+import pyarrow as pa
 
-from fire_spark.kernels.signals import Neighbourhood, no_neighbours
+from fire_spark.kernels.signals import Neighbourhood
 from fire_spark.kernels.similarity import (
     Known,
     SideFilter,
@@ -16,40 +16,60 @@ from fire_spark.kernels.similarity import (
     polynomial,
     vectors_of,
 )
+from fire_spark.settings import FireSettings, SideSettings
+from fire_spark.warm_start import earlier_similarities, similarity_table
 from recs_core import limits
-from recs_core.kernels import sparse
-from recs_core.kernels.audience import Histories
-from recs_core.kernels.profiles import Profiles
-from recs_core.kernels.ranges import even_ranges
-from recs_core.kernels.sparse import Csr
-from recs_core.settings import UserSide
-from recs_core.spark.packed import RESULT_BYTES, Packed, part_count
-from recs_core.spark.shipping import ship
+from recs_core.columns import USER
+from recs_core.data import Dataset
+from recs_core.engine import RESULT_BYTES, Backend, Blocks
+from recs_core.kernels import Csr, Profiles, Users, even_ranges, sparse
+from recs_core.store.warm_start import PreviousRun
+
+
+class FittedSide(NamedTuple):
+    """The filter of one side, and what a warm start needs of it."""
+
+    filter: SideFilter
+    kept: dict[str, pa.Table]
+    drift: float
+
+
+def fit_side(name: str, data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> FittedSide:
+    profiles = data.user_profiles if name == USER else data.item_profiles
+    side, key = getattr(fire, f"{name}_side"), f"fire.{name}_side"
+    with data.steps.step(f"{name} side", quiet=not len(profiles)) as report:
+        known, drift = earlier_similarities(previous, name, profiles)
+        similar = similarities(data.backend, profiles, side, key, known)
+        report.sizes(edges=len(similar.values), profiles_reused=int((~known.is_fresh).sum()) if known else 0)
+        kept = (
+            {f"model/{name}_similarity": similarity_table(profiles, similar)} if len(similar.values) else {}
+        )
+        return FittedSide(side_filter(data.backend, similar, profiles.members, side, key), kept, drift)
 
 
 def similarities(
-    spark: SparkSession, profiles: Profiles, side: UserSide, key: str, known: Known | None
+    backend: Backend, profiles: Profiles, side: SideSettings, key: str, known: Known | None
 ) -> Csr:
-    """S, between profiles. It is empty if the filter does not use it."""
+    """Compute S between the profiles. It is empty if the filter does not use it."""
     count = len(profiles)
     if not count or not any(side.coefficients[1:]):
         return sparse.empty(count, count)
     if known is not None and not known.is_fresh.any():
         return known.edges
-    tasks, size = _row_ranges(spark, np.full(count, min(side.neighbours or count, count)), key)
-    shipped = ship(spark, (vectors_of(profiles), known))
+    tasks, size = _row_ranges(backend, np.full(count, min(side.neighbours or count, count)), key)
+    broadcast = backend.broadcast((vectors_of(profiles), known))
 
     def some_rows(rows: slice) -> Csr:
-        vectors, known = shipped.open()
+        vectors, known = broadcast.value
         return cosines(vectors, rows, side.threshold, side.neighbours, known)
 
     return sparse.stack(tasks.map(some_rows).collect(size))
 
 
 def side_filter(
-    spark: SparkSession, similar: Csr, members: np.ndarray, side: UserSide, key: str
+    backend: Backend, similar: Csr, members: np.ndarray, side: SideSettings, key: str
 ) -> SideFilter:
-    """Ŝ = Σ coefficients[k] · S̃^k."""
+    """Compute Ŝ = Σ coefficients[k] · S̃^k."""
     count = similar.height
     identity, coefficients = float(side.coefficients[0]), list(np.trim_zeros(side.coefficients, "b"))
     if not len(similar.values):
@@ -61,21 +81,21 @@ def side_filter(
     links, reach = normal.with_values(np.ones(len(normal.values))).scipy(), np.ones(count)
     for _ in coefficients[1:]:
         reach = np.minimum(links @ reach, count)
-    tasks, size = _row_ranges(spark, reach, key)
-    shipped = ship(spark, (normal, members))
-    powers = tasks.map(lambda rows: polynomial(shipped.open()[0], rows, shipped.open()[1], coefficients))
+    tasks, size = _row_ranges(backend, reach, key)
+    broadcast = backend.broadcast((normal, members))
+    powers = tasks.map(lambda rows: polynomial(broadcast.value[0], rows, broadcast.value[1], coefficients))
     return SideFilter(identity, sparse.stack(powers.collect(size)))
 
 
-def _row_ranges(spark: SparkSession, row_sizes: np.ndarray, key: str) -> tuple[Packed[slice], float]:
+def _row_ranges(backend: Backend, row_sizes: np.ndarray, key: str) -> tuple[Blocks[slice], float]:
     entries = float(row_sizes.sum())
     limits.GRAPH_ENTRIES.check(entries, key)
-    ranges = even_ranges(row_sizes + 1, part_count(spark, 8 * entries, RESULT_BYTES))
-    return Packed.of_tasks(spark, ranges), 8 * entries
+    ranges = even_ranges(row_sizes + 1, backend.block_count(8 * entries, RESULT_BYTES))
+    return Blocks.from_values(backend, ranges), 8 * entries
 
 
 class _Offer(NamedTuple):
-    """From a user block to the keeper of a range of profiles."""
+    """What a user block sends to the keeper of a range of profiles."""
 
     block: int
     held: np.ndarray
@@ -83,50 +103,42 @@ class _Offer(NamedTuple):
     wanted: np.ndarray
 
 
-def with_neighbours(blocks: Packed[Histories], side: SideFilter) -> Packed[tuple[Histories, Neighbourhood]]:
-    """Each block with what its P1 needs. P1 itself is never stored: it could be users × items.
+def with_neighbours(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users]:
+    """Give each block what its P1 needs. P1 itself is never stored: it could be users × items.
 
     Blocks sum W within profiles and send the sums to each profile's keeper, with a list of the profiles that
     they need. The keepers add up the sums and answer.
     """
     identity, count = side.identity, side.between.height
     if not len(side.between.values):
-        return blocks.map(lambda x: (_without_profiles(x), no_neighbours(identity, x.weights.width)))
-    between, ranges = blocks.ship(side.between), even_ranges(np.ones(count), blocks.parts)
+        return blocks
+    between, ranges = blocks.broadcast(side.between), even_ranges(np.ones(count), blocks.count)
 
-    def needed(block: Histories) -> np.ndarray:
-        return np.unique(
-            between.open().take(np.unique(block.audience.profiles[block.audience.profiles >= 0])).columns
-        )
+    def needed(users: Users) -> np.ndarray:
+        return np.unique(between.value.take(np.unique(users.profiles[users.profiles >= 0])).indices)
 
-    def offers(numbered: tuple[int, Histories]) -> Iterator[tuple[int, _Offer]]:
-        number, block = numbered
-        sums = sparse.from_scipy(
-            sparse.one_hot(block.audience.profiles, count).scipy().T @ block.weights.scipy()
-        )
-        held, wanted = np.flatnonzero(np.diff(sums.starts)), needed(block)
+    def offers(numbered: tuple[int, Users]) -> Iterator[tuple[int, _Offer]]:
+        number, users = numbered
+        sums = sparse.from_scipy(sparse.one_hot(users.profiles, count).scipy().T @ users.interactions.scipy())
+        held, wanted = np.flatnonzero(sums.filled), needed(users)
         for keeper, kept in enumerate(ranges):
             mine, asked = (x[(x >= kept.start) & (x < kept.stop)] for x in (held, wanted))
             yield keeper, _Offer(number, mine, sums.take(mine), asked)
 
-    def answers(mail: Iterable[_Offer]) -> list[tuple[int, Csr]]:
-        received = list(mail)
+    def answers(inbox: Iterable[_Offer]) -> list[tuple[int, Csr]]:
+        received = list(inbox)
         owners = sparse.one_hot(np.concatenate([offer.held for offer in received]), count)
         sums = sparse.from_scipy(owners.scipy().T @ sparse.stack(offer.sums for offer in received).scipy())
         return [(offer.block, sums.take(offer.wanted)) for offer in received]
 
-    def assemble(delivered: tuple[Histories, list[Csr]]) -> tuple[Histories, Neighbourhood]:
-        block, pieces = delivered
-        sums, lengths = sparse.stack(pieces), np.zeros(count, np.int64)
-        lengths[needed(block)] = np.diff(sums.starts)
-        own = np.where(np.isin(np.arange(count), block.audience.profiles), np.arange(count), -1)
-        near = between.open().take_or_empty(own)
-        return block, Neighbourhood(identity, near, sums._replace(starts=sparse.offsets(lengths)))
+    def assemble(answered: tuple[Users, Iterable[Csr]]) -> Users:
+        users, sums, lengths = answered[0], sparse.stack(answered[1]), np.zeros(count, np.int64)
+        lengths[needed(users)] = np.diff(sums.indptr)
+        own = np.where(np.isin(np.arange(count), users.profiles), np.arange(count), -1)
+        near = between.value.take_or_empty(own)
+        return replace(
+            users, shared=Neighbourhood(identity, near, sums._replace(indptr=sparse.offsets(lengths)))
+        )
 
-    return blocks.with_messages(blocks.numbered().route(len(ranges), offers).map(answers)).map(assemble)
-
-
-def _without_profiles(block: Histories) -> Histories:
-    return replace(
-        block, audience=replace(block.audience, profiles=np.full_like(block.audience.profiles, -1))
-    )
+    keepers = blocks.numbered().shuffle(len(ranges), offers)
+    return blocks.zip(keepers.shuffle(blocks.count, answers)).map(assemble)

@@ -1,26 +1,24 @@
 """What a run leaves in `model/` for a later period, and how that is fitted to later items and profiles."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fire_spark.kernels.similarity import Known
 from recs_core.columns import FINGERPRINT, ITEM
-from recs_core.kernels import sparse
-from recs_core.kernels.arrow import as_lists, as_matrix, csr_lists, flatten, positions
-from recs_core.kernels.profiles import Profiles
-from recs_core.kernels.sparse import Csr
-from recs_core.settings import Settings
-from recs_core.stores.runs import Run
+from recs_core.kernels import Csr, Profiles, as_lists, as_matrix, csr_lists, positions, sparse
+from recs_core.kernels.arrow import flatten
+from recs_core.store.warm_start import PreviousRun
 
 PASSES_SAVED = 2
 # Kept cosines age: words' weights shift, and a row that loses a neighbour does not get the next best.
 _MOST_DRIFT = 0.2
-_FEATURE_KINDS = ("categorical", "multi", "numeric", "text", "vector")
 
 
 class Reuse(NamedTuple):
+    """The cosines that a warm start keeps, if any."""
+
     known: Known | None = None
     drift: float = 0  # The share of members that came or went since all cosines were last computed.
 
@@ -29,11 +27,12 @@ def basis_table(ids: pa.Array, basis: np.ndarray) -> pa.Table:
     return pa.table({ITEM: ids, "vector": as_lists(basis)})
 
 
-def earlier_basis(run: Run | None, ids: pa.Array, rank: int) -> np.ndarray | None:
-    """With zeros for the new items."""
-    if run is None or run.manifest["settings"]["fire"]["rank"] < rank:
+def earlier_basis(previous: PreviousRun | None, ids: pa.Array, rank: int) -> np.ndarray | None:
+    """Return the earlier V with zeros for the new items, unless it is too narrow or knows too few of them."""
+    if previous is None or previous.run.manifest["settings"]["fire"]["rank"] < rank:
         return None
-    table = run._on_driver("model/basis")
+    if (table := previous.table("model/basis")) is None:
+        return None
     rows = positions(ids.cast(pa.string()), table[ITEM].combine_chunks().cast(pa.string()))
     if np.mean(rows >= 0) < 0.5:
         return None
@@ -46,17 +45,14 @@ def similarity_table(profiles: Profiles, similar: Csr) -> pa.Table:
     return pa.table(columns, [FINGERPRINT, "members", "neighbours", "cosines"])
 
 
-def earlier_similarities(run: Run | None, side: str, profiles: Profiles, settings: Settings) -> Reuse:
-    name = f"model/{side}_similarity"
-    if not run or name not in run.manifest["rows"]:
+def earlier_similarities(previous: PreviousRun | None, side: str, profiles: Profiles) -> Reuse:
+    if previous is None or (table := previous.table(f"model/{side}_similarity")) is None:
         return Reuse()
-    if _recipe(run.manifest["settings"], side) != _recipe(settings.as_json(), side):
-        return Reuse()
-    table, count = run._on_driver(name), len(profiles)
+    count = len(profiles)
     now = profiles.index.find(table[FINGERPRINT])
     stayed = np.bincount(now[now >= 0], table["members"].to_numpy()[now >= 0], count)
     moved = np.abs(profiles.members - stayed).sum() + table["members"].to_numpy()[now < 0].sum()
-    drift = run.manifest["drift"][side] + moved / profiles.members.sum()
+    drift = previous.run.manifest["drift"][side] + moved / profiles.members.sum()
     if drift > _MOST_DRIFT or np.bincount(now[now >= 0]).max(initial=0) > 1:
         return Reuse()
     owners, neighbours = flatten(table["neighbours"])
@@ -64,8 +60,3 @@ def earlier_similarities(run: Run | None, side: str, profiles: Profiles, setting
     kept, cosines = (rows >= 0) & (columns >= 0), flatten(table["cosines"])[1].to_numpy()
     edges = sparse.from_entries(rows[kept], columns[kept], cosines[kept], (count, count))
     return Reuse(Known(edges, stayed == 0), float(drift))
-
-
-def _recipe(settings: dict[str, Any], side: str) -> list[Any]:
-    table, cut = settings.get(f"{side}s", {}), settings["fire"][f"{side}_side"]
-    return [*map(table.get, _FEATURE_KINDS), cut["threshold"], cut["neighbours"]]

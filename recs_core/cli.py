@@ -4,20 +4,23 @@ import argparse
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from pyspark.sql import SparkSession
 
 from recs_core import sample
-from recs_core.config import checked, load_settings, overridden
+from recs_core.config import Config, Period, requested_period
+from recs_core.config.loading import checked, load_settings, overridden
+from recs_core.config.periods import requested_periods
+from recs_core.config.reference import as_help
 from recs_core.console import log
+from recs_core.engine import reading_options, start_spark
 from recs_core.errors import EmptyPeriod, InputError
-from recs_core.inputs.frames import requested_period, requested_periods
-from recs_core.period_job import roll_back
-from recs_core.periods import Period
-from recs_core.settings import Settings
-from recs_core.spark.session import reading_options, start_spark
+from recs_core.model import Model
+from recs_core.pipeline import roll_back, run_period
 
-Job = Callable[[SparkSession, Settings, Period | None], object]
+Job = Callable[[SparkSession, Any, Period | None], object]  # The second argument is the whole settings.
 
 _EPILOGUE = """\
 Without --config, the job runs on a small generated shop and writes under out/.
@@ -40,19 +43,31 @@ A config to start from:
   path = "out"               # any Hadoop URI
   top_n = 20
 
-docs/settings.md lists every setting.
-Exit status: 0 on success, 2 for a bad setting or bad input, 1 for anything else."""
+Exit status: 0 on success, 2 for a bad setting or bad input, 1 for anything else.
+
+The settings, which docs/settings.md also lists:
+"""
 
 
 class _WarningsMarked(logging.Formatter):
+    """A formatter that prints the bare message, and says if it is a warning."""
+
     def format(self, record: logging.LogRecord) -> str:
         return "Warning: " * (record.levelno >= logging.WARNING) + super().format(record)
 
 
+def run_model(model: Model, arguments: Sequence[str] | None = None) -> None:
+    """Run a model's job from the command line."""
+    purpose = (
+        f"Publish {model.title}'s recommendations, similar items and fallback list for a period, as Parquet."
+    )
+    run_job(f"{model.name}-period", purpose, partial(run_period, model), arguments, model)
+
+
 def run_job(
-    name: str, description: str, job: Job, arguments: Sequence[str] | None = None, model: str | None = None
+    name: str, description: str, job: Job, arguments: Sequence[str] | None = None, model: Model | None = None
 ) -> None:
-    """The job of a `model` also takes a range of periods, and --rollback."""
+    """Run a job from the command line. That of a `model` also takes a range of periods, and --rollback."""
     flags = _parser(name, description, model is not None).parse_args(arguments)
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(_WarningsMarked())
@@ -65,7 +80,7 @@ def run_job(
         )
         spark = start_spark(name, settings.uses_catalog)
         if model and flags.rollback is not None:
-            roll_back(spark, model, settings, flags.rollback or None)
+            roll_back(model, spark, settings, flags.rollback or None)
             return
         sample.write_if_wanted(spark, settings)
         with reading_options(spark, settings.period.timezone):
@@ -77,7 +92,7 @@ def run_job(
         log.removeHandler(console)
 
 
-def _each_period(spark: SparkSession, job: Job, settings: Settings, periods: list[Period | None]) -> None:
+def _each_period(spark: SparkSession, job: Job, settings: Config, periods: list[Period | None]) -> None:
     if len(periods) > settings.output.keep_runs:
         log.info(
             f"Only the last {settings.output.keep_runs} runs will stay. Raise output.keep_runs to keep more."
@@ -94,7 +109,10 @@ def _each_period(spark: SparkSession, job: Job, settings: Settings, periods: lis
 
 def _parser(name: str, description: str, publishes_lists: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        name, description=description, epilog=_EPILOGUE, formatter_class=argparse.RawDescriptionHelpFormatter
+        name,
+        description=description,
+        epilog=_EPILOGUE + as_help(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--config", metavar="FILE", help="the settings, in TOML")
     parser.add_argument(
@@ -117,12 +135,12 @@ def _parser(name: str, description: str, publishes_lists: bool) -> argparse.Argu
         nargs="+",
         action="extend",
         default=[],
-        help="override a setting, such as fire.rank=64; the value is TOML, or else plain text",
+        help="override a setting, such as output.top_n=10; the value is TOML, or else plain text",
     )
     return parser
 
 
-def _settings(config: str | None, overrides: list[str]) -> Settings:
+def _settings(config: str | None, overrides: list[str]) -> Config:
     if config:
         return load_settings(config, overrides)
     given = overridden({}, overrides)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from recs_core.spark.gateway import naming_jobs, task_progress
+from recs_core.engine.gateway import naming_jobs, task_progress
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
@@ -17,6 +17,8 @@ _PROGRESS_SECONDS = 15
 
 @dataclass
 class Step:
+    """What a step reports beside its seconds."""
+
     summary: str = ""
 
     def sizes(self, **counts: int) -> None:
@@ -27,7 +29,7 @@ class Step:
 
 @dataclass
 class Steps:
-    """Times the steps of one run."""
+    """The timer of one run's steps."""
 
     spark: SparkSession
     level: int = logging.INFO

@@ -1,3 +1,5 @@
+"""Bad input, and the wording of its messages."""
+
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,17 +10,17 @@ class InputError(ValueError):
 
 
 class EmptyPeriod(InputError):
-    """A backfill goes on past such a period."""
+    """A period has no events. A backfill goes on past it."""
 
 
 def first_line(error: object) -> str:
-    """Of an error from Spark or from the JVM."""
+    """Return the first line of an error from Spark or from the JVM."""
     text = str(getattr(error, "java_exception", error)).strip()
     return re.split(r"\n| SQLSTATE|; line \d", text)[0].rstrip(";.") + "."
 
 
 def choices(wrong: str, names: Iterable[str]) -> str:
-    """The names that do exist, led by the likeliest one."""
+    """List the names that do exist, led by the likeliest one."""
     names = list(names)
     guess = get_close_matches(wrong, names, n=1)
     return (f"Did you mean {guess[0]!r}? " if guess else "") + f"There are: {', '.join(map(repr, names))}."

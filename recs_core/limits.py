@@ -6,6 +6,8 @@ from recs_core.errors import InputError
 
 
 class Limit(NamedTuple):
+    """The most there may be of something, and what to do if there is more."""
+
     most: int
     unit: str
     remedy: str

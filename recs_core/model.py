@@ -1,60 +1,131 @@
-"""The calls that a fitted FIRE and a fitted DFM answer alike."""
+"""What a model gives the pipeline: its settings, a fit, a scorer and its stored state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from recs_core.columns import BASKET, ITEM, USER
-from recs_core.inputs.scope import Scope
-from recs_core.tables import as_frame
+from recs_core.columns import ITEM, USER
+from recs_core.config import Config
+from recs_core.data import Dataset
+from recs_core.engine import Blocks
+from recs_core.kernels import Catalogue, Constraints, EventBlock, Users
+from recs_core.store.entries import Entry
+from recs_core.store.warm_start import PreviousRun
+
+S = TypeVar("S")
 
 
-class Serving(Protocol):
-    @property
-    def scope(self) -> Scope: ...
-    def lists(self) -> DataFrame: ...
-    def of_baskets(self, baskets: DataFrame) -> "Serving": ...
-    def scores(self, pairs: DataFrame) -> DataFrame: ...
-    def similar_items(self) -> DataFrame: ...
-    def fallback(self) -> pa.Table: ...
-    def release(self) -> None: ...
+class Candidates(NamedTuple):
+    """Some lists' candidates. Each array but `rows` has a row per list, and `Constraints.width` columns."""
+
+    rows: np.ndarray  # Whose lists they are.
+    items: np.ndarray  # Best first, and then −1.
+    scores: np.ndarray
+    details: Mapping[str, np.ndarray] = {}  # The parts that `Scorer.details` names.
 
 
-S = TypeVar("S", bound=Serving)
+class Scorer(ABC):
+    """The part of a fitted model that the workers run. It knows items by their positions in the catalogue."""
+
+    # What comes with each score. A detail is a float, an item's position (`int`), or an index into a list.
+    details: ClassVar[dict[str, type | list[str]]] = {}
+
+    @abstractmethod
+    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Find each user's best permitted items, and if there are cold items, the best of those too."""
+
+    @abstractmethod
+    def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Score the users in these rows, each with its item. Item −1 is one that the catalogue lacks."""
+
+    @abstractmethod
+    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        """Find the permitted items that are most like each of these."""
+
+    @abstractmethod
+    def fallback_scores(self, items: int) -> np.ndarray:
+        """Score each of the catalogue's `items` for a visitor of whom nothing is known."""
+
+    @abstractmethod
+    def fold_in(self, users: Users, events: EventBlock) -> Users:
+        """Fill in the model's part of users that it was not fitted on, from their events."""
+
+    def blank_vectors(self) -> dict[str, np.ndarray]:
+        """Return the model's `Users.vectors` for no users, which shows their widths and types."""
+        return {}
 
 
-@dataclass(frozen=True, repr=False)
+class State(NamedTuple):
+    """What a model stores. The core adds the catalogue and the rules' data, as `model/items` and `users`."""
+
+    tables: Mapping[str, DataFrame | pa.Table]  # By their folders in the run.
+    item_columns: Mapping[str, pa.Array | np.ndarray] | None = None  # None leaves both of those tables out.
+    user_columns: Sequence[str] = ()  # "interactions", and names in `Users.vectors`.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of a model's fit, or of loading it."""
+
+    scorer: Scorer
+    catalogue: Catalogue
+    users: Blocks[Users]
+    trend: np.ndarray  # Of equal scores, the item with the higher trend wins.
+    state: Callable[[bool], State]  # Given true, all that `load` needs. Otherwise, what every run keeps.
+    manifest: dict[str, Any] = field(default_factory=dict)
+    started_warm: bool = False
+    contexts: dict[str, pa.Array] = field(default_factory=dict)  # The values that it has learnt from.
+    with_blend: Callable[[Any], "Fitted"] | None = None  # Applies the settings that need no new fit.
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A stored model, with the core's part of it restored."""
+
+    run: Entry
+    catalogue: Catalogue
+    items: pa.Table
+    users: Blocks[Users]
+    trend: np.ndarray
+
+
+class Range(NamedTuple):
+    """The numbers that tuning may try for a setting."""
+
+    low: float
+    high: float
+    log: bool = True
+
+
+SearchSpace = dict[str, Range | list[Any]]
+HALF_LIVES = [4, 8, 15, 30, 60, 120, 365]
+
+
+def sides_with_features(settings: Config) -> list[str]:
+    return [side for side in (USER, ITEM) if settings.value(f"{side}s.features")]
+
+
+@dataclass(frozen=True)
 class Model(Generic[S]):
-    _serving: S
-    _release_input: Callable[[], None]
+    """A model, as the pipeline knows it. docs/architecture.md adds one."""
 
-    @property
-    def period(self) -> str:
-        return self._serving.scope.period.label
+    name: str  # Of its section in the config, and of its folder in the output.
+    title: str
+    fit: Callable[[Dataset, S, PreviousRun | None], Fitted]
+    load: Callable[[Stored, S], Fitted]
+    settings: type[S] | None = None
+    check: Callable[[Config], object] = lambda _: None  # Refuses settings before any work.
+    # Each table that a later period may start from, with the settings that make it stale.
+    warm_start: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What tuning may change: with a new fit, and by `Fitted.with_blend`. A baseline has nothing.
+    search_spaces: Callable[[Config], tuple[SearchSpace, SearchSpace]] | None = None
+    # For each part of the score, the settings of the blend that leave it out.
+    parts: Callable[[Config], dict[str, dict[str, Any]]] = lambda _: {}
 
-    def basket_recommendations(self, baskets: DataFrame) -> DataFrame:
-        """A list for each `basket` of `item`s, as for a new user who has just chosen those."""
-        return self._serving.of_baskets(baskets).lists().withColumnRenamed(USER, BASKET)
-
-    def score(self, pairs: DataFrame) -> DataFrame:
-        """user, item, score, for each distinct pair, allowed or not. DFM's is in `dfm.context`."""
-        return self._serving.scores(self._asked(pairs, USER, ITEM))
-
-    def similar_items(self) -> DataFrame:
-        """item, similar_item, rank, score."""
-        return self._serving.similar_items()
-
-    def fallback(self) -> DataFrame:
-        """item, rank, score, and perhaps market: the list for a visitor nobody knows."""
-        return as_frame(self._serving.scope, self._serving.fallback())
-
-    def unpersist(self) -> None:
-        """Free what the model keeps on the executors."""
-        self._serving.release()
-        self._release_input()
-
-    def _asked(self, frame: DataFrame, *roles: str) -> DataFrame:
-        return self._serving.scope.asked(frame, *roles)
+    def settings_in(self, settings: Config) -> Any:
+        return settings.value(self.name) if self.settings else None

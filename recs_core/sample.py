@@ -6,21 +6,19 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from recs_core.config import Config
 from recs_core.console import Steps
-from recs_core.kernels.ranges import chunks
+from recs_core.engine import Backend, Blocks, Location, start_spark
+from recs_core.kernels import chunks
 from recs_core.kernels.shop import Shop, blocked_table, event_table, item_table, user_table
-from recs_core.settings import Settings
-from recs_core.spark.packed import Packed
-from recs_core.spark.session import start_spark
-from recs_core.spark.storage import Location
-from recs_core.stores.leases import leased
+from recs_core.store.leases import Lease
 
 _FOLDER = "generated-shop"
 _EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the cluster.
 
 
 def config(output: str) -> dict[str, Any]:
-    """The settings of a job that was given none. conf/sample.toml is the same, with comments."""
+    """Return the settings of a job that was given none. conf/sample.toml is the same, with comments."""
     folder = f"{output}/{_FOLDER}"
     return {
         "events": {"path": f"{folder}/events", "time": "time"},
@@ -38,12 +36,12 @@ def config(output: str) -> dict[str, Any]:
     }
 
 
-def write_if_wanted(spark: SparkSession, settings: Settings) -> None:
+def write_if_wanted(spark: SparkSession, settings: Config) -> None:
     """Write the small shop if the settings read it and it is not there yet."""
     if settings.events.path != config(settings.output.path)["events"]["path"]:
         return
     folder = Location.of(spark, settings.output.path, "output.path") / _FOLDER
-    with leased(folder, "output.path") as lease, lease.turn():
+    with Lease(folder).held("output.path") as lease, lease.turn():
         if not (folder / "events" / "_SUCCESS").exists():
             with Steps(spark).step("generate the sample") as step:
                 write_shop(folder, shop := Shop())
@@ -51,7 +49,9 @@ def write_if_wanted(spark: SparkSession, settings: Settings) -> None:
 
 
 def write_shop(folder: Location, shop: Shop) -> None:
-    groups = Packed.of_tasks(folder.spark, chunks(shop.users, shop.users * _EVENTS_PER_TASK // shop.events))
+    groups = Blocks.from_values(
+        Backend(folder.spark), chunks(shop.users, shop.users * _EVENTS_PER_TASK // shop.events)
+    )
     users = groups.to_rows(
         lambda some: user_table(shop, some).to_batches(), "user long, country string, age long"
     )

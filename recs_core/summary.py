@@ -4,18 +4,20 @@ from pyspark.sql import functions as F
 
 from recs_core.columns import BECAUSE, ITEM, RANK, SCORE, SOURCE, USER
 from recs_core.console import log
-from recs_core.inputs.dataset import Dataset
-from recs_core.stores.runs import Run
+from recs_core.data import Dataset
+from recs_core.store.entries import Entry
 
 _USERS_SHOWN, _PLACES_SHOWN = 3, 4
 
 
-def show_run(run: Run, data: Dataset) -> None:
-    log.info(f"\nPublished {run.period} in {run.path}")
+def show_run(run: Entry, data: Dataset) -> None:
+    if run.manifest["warm_start"]:
+        log.info(f"\nStarted warm from the run {run.manifest['warm_start']}")
+    log.info(f"\nPublished {data.period.label} in {run.folder}")
     for reason, count in data.rejected_counts.items():
         log.info(f"  {count:,} rejected from {reason}")
     lists: dict[object, list[dict]] = {}
-    for row in run.table("recommendations").where(F.col(RANK) <= _PLACES_SHOWN).head(500 * _PLACES_SHOWN):
+    for row in run.frame("recommendations").where(F.col(RANK) <= _PLACES_SHOWN).head(500 * _PLACES_SHOWN):
         lists.setdefault(row[USER], []).append(row.asDict())
     users = list(lists)[len(lists) // (2 * _USERS_SHOWN) :: max(len(lists) // _USERS_SHOWN, 1)][:_USERS_SHOWN]
     for user, name in zip(users, data.user_labels(users), strict=True):

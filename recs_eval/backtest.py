@@ -6,24 +6,26 @@ from dataclasses import asdict
 from pyspark.sql import SparkSession
 
 from recs_core.cli import run_job
+from recs_core.config import Period
 from recs_core.console import Steps, log
-from recs_core.periods import Period
-from recs_core.settings import Settings
-from recs_core.spark.session import reading_options
-from recs_core.stores.publishing import publisher
-from recs_eval import contenders
-from recs_eval.folds import backtest_folds
+from recs_core.engine import Backend, reading_options
+from recs_core.store.run_store import open_runs
+from recs_eval.evaluator import check_models
 from recs_eval.report import render, verdict
-from recs_eval.results import Results, model_names, run_backtest
+from recs_eval.results import Results, run_backtest
+from recs_eval.splits import backtest_splits
+from recs_models.settings import Settings
 
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
-    contenders.check(model_names(settings), settings)
+    check_models(settings.evaluation.models, settings)
     steps = Steps(spark)
-    with publisher(spark, settings.output, "backtest") as runs:
-        with reading_options(spark, settings.period.timezone):
-            results = run_backtest(backtest_folds(spark, settings, period, steps), settings, steps)
-        with runs.run(results.periods[-1][0]) as draft:
+    with open_runs(spark, settings.output, "backtest") as runs:
+        with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
+            results = run_backtest(
+                backtest_splits(backend, settings, period, steps), settings, backend, steps
+            )
+        with runs.publishing(results.periods[-1][0]) as draft:
             (draft.folder / "metrics.json").replace_json(results.metrics)
             (draft.folder / "comparisons.json").replace_json([asdict(found) for found in results.comparisons])
             (draft.folder / "report.html").write_text(render(results))
@@ -33,6 +35,7 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
                 seconds=steps.seconds,
                 settings=settings.as_json(),
             )
+        runs.expire(spare=draft)
     log.info(f"\n{verdict(results)}\nThe report is {draft.folder / 'report.html'}")
     return results
 

@@ -3,24 +3,19 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-TITLES = {
-    "fire": "FIRE",
-    "dfm": "DFM",
-    "trending": "Trending items",
-    "popular": "Popular items",
-    "repeats": "Own repeats",
-    "als": "MLlib’s ALS",
-    "bias": "Biases alone",
-    "present": "Your present system",
-}
-_PALETTE = ["#d1495b", "#2e6f95", "#b07d12", "#6b7280", "#0f8b8d", "#3f7d4e", "#7a5195", "#111827"]
-COLOURS = dict(zip(TITLES, _PALETTE, strict=True))
+from recs_eval.present import PRESENT
+from recs_models.settings import MODELS
+
+TITLES = {name: model.title for name, model in MODELS.items()} | {PRESENT: "Your present system"}
+_PALETTE = ["#d1495b", "#2e6f95", "#0f8b8d", "#7a5195", "#6b7280", "#b07d12", "#3f7d4e", "#111827", "#c2619b"]
+COLOURS = dict(zip(TITLES, cycle(_PALETTE)))
 
 
 def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None]], metric: str) -> str:
@@ -46,9 +41,9 @@ def popularity_against_coverage(points: Mapping[str, tuple[float | None, float |
     return _embedded(axes)
 
 
-def training_curve(objectives: Sequence[float]) -> str:
+def training_curve(model: str, objectives: Sequence[float]) -> str:
     axes = _axes("Round", "Objective (lower is better)")
-    axes.plot(range(1, len(objectives) + 1), objectives, "o-", color=COLOURS["dfm"])
+    axes.plot(range(1, len(objectives) + 1), objectives, "o-", color=COLOURS[model])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter("{x:,.0f}")
     return _embedded(axes)

@@ -7,13 +7,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
+from recs_models.settings import MODELS
 
-OURS = ("fire", "dfm")
+OURS = [name for name, model in MODELS.items() if model.search_spaces]  # The others are baselines.
 _Z = 1.96
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -21,6 +24,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A model's NDCG, beside that of the best baseline."""
+
     model: str
     ndcg: Estimate
     baseline: str | None
@@ -28,7 +33,7 @@ class Comparison:
 
 
 def compare(cases: DataFrame) -> list[Comparison]:
-    """Best first. `cases` has model, period, user and ndcg."""
+    """Compare the models, best first. `cases` has model, period, user and ndcg."""
     means = _estimates(cases)
     ranked = sorted(means, key=lambda model: (-means[model].value, model))
     baseline, differences = next((model for model in ranked if model not in OURS), None), {}
@@ -40,7 +45,7 @@ def compare(cases: DataFrame) -> list[Comparison]:
 
 
 def _estimates(cases: DataFrame) -> dict[str, Estimate]:
-    """A user's cases in several periods are not independent, so the errors are summed user by user."""
+    """Estimate each model's mean. A user's cases are not independent, so errors are summed by user."""
     by_user = cases.groupBy("model", USER).agg(F.sum("ndcg").alias("x"), F.count("*").alias("n"))
     x, n = F.col("x"), F.col("n")
     sums = by_user.groupBy("model").agg(F.count("*"), *map(F.sum, (n, x, x * x, x * n, n * n)))

@@ -1,4 +1,4 @@
-"""The metrics, on Spark. *Marks* are a row per segment, user and k, with a column per metric."""
+"""The metrics, on Spark. A frame of metrics has a row per segment, user and k, and a column per metric."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +12,8 @@ _CASE = ["segment", USER]
 _LARGEST_RATING = 500  # 2^rating must stay finite.
 
 
-def list_marks(lists: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
-    """Every user in `truth` is marked: one without a list gets zeros."""
+def list_metrics(lists: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
+    """Measure every user in `truth`. One without a list gets zeros."""
     ranked = truth.join(lists.select(USER, ITEM, RANK), [USER, ITEM], "left")
     cases = ranked.groupBy(*_CASE).agg(F.count("*").alias("hits"), F.collect_list(RANK).alias("ranks"))
     k, hits, found = F.col("k"), F.col("hits"), F.col("found")
@@ -32,8 +32,8 @@ def list_marks(lists: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
     )
 
 
-def rated_marks(scores: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
-    """NDCG of the order that the scores give each user's own test items, with the gain 2^rating − 1."""
+def rated_metrics(scores: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
+    """Measure NDCG, with the gain 2^rating − 1, of the order that the scores give a user's test items."""
     gain = F.pow(2, F.least(F.greatest(F.col(WEIGHT), F.lit(0)), F.lit(_LARGEST_RATING))) - 1
     # Equal scores fall in an order that says nothing of the ratings.
     place = F.struct(
@@ -54,10 +54,10 @@ def rated_marks(scores: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame
     return cases.withColumn("k", F.explode(F.lit(ks))).select(*_CASE, "k", ndcg.alias("ndcg"))
 
 
-def averages(marks: DataFrame) -> list[dict[str, Any]]:
-    """segment, metric, k, value. F1 is the harmonic mean of the mean precision and the mean recall."""
-    names = marks.columns[len(_CASE) + 1 :]
-    means = marks.groupBy("segment", "k").agg(
+def averages(metrics: DataFrame) -> list[dict[str, Any]]:
+    """Average into segment, metric, k and value. F1 is the harmonic mean of mean precision and recall."""
+    names = metrics.columns[len(_CASE) + 1 :]
+    means = metrics.groupBy("segment", "k").agg(
         *(F.avg(name).alias(name) for name in names), F.count("*").alias("users")
     )
     if "recall" in names:
@@ -73,7 +73,7 @@ def averages(marks: DataFrame) -> list[dict[str, Any]]:
 
 
 def spread(lists: DataFrame, items: DataFrame, eligible: int, ks: list[int]) -> list[dict[str, Any]]:
-    """How much of the catalogue the lists reach, and the share of their places for popular and new items."""
+    """Measure how much of the catalogue the lists reach, and their places for popular and new items."""
     places = lists.withColumn("k", F.explode(F.lit(ks))).where(F.col(RANK) <= F.col("k"))
     described = places.join(F.broadcast(items), ITEM, "left")
     found = described.groupBy("k").agg(

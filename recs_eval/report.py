@@ -5,12 +5,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from recs_eval import charts
 from recs_eval.charts import COLOURS, TITLES
 from recs_eval.comparison import OURS
-from recs_eval.exam import POPULAR_SHARE
+from recs_eval.evaluator import POPULAR_SHARE
 from recs_eval.results import Results
 
 
 def verdict(results: Results) -> str:
-    """One sentence on the better of our models, against the best baseline."""
+    """Write one sentence on the better of our models, against the best baseline."""
     metric, ranked = f"NDCG@{results.settings.evaluation.headline_k}", results.comparisons
     ours = next((found for found in ranked if found.model in OURS), None)
     if ours is None or ours.baseline is None or ours.difference is None:
@@ -42,8 +42,8 @@ def render(results: Results) -> str:
             for model in models
         }
         images["coverage"] = charts.popularity_against_coverage(points)
-    if results.rounds:
-        images["training"] = charts.training_curve([report["objective"] for report in results.rounds])
+    for model, objectives in results.objectives.items():
+        images[model] = charts.training_curve(model, objectives)
     pages = Environment(
         loader=PackageLoader("recs_eval", "."),
         autoescape=True,
@@ -65,4 +65,5 @@ def render(results: Results) -> str:
 
 
 def _name(model: str) -> str:
-    return TITLES[model] if model in (*OURS, "als") else TITLES[model].lower()
+    """Write a model's title for the middle of a sentence."""
+    return TITLES[model].lower() if TITLES[model][1:].islower() else TITLES[model]

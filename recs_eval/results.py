@@ -1,7 +1,6 @@
-"""Running every model on every fold, and what comes of it."""
+"""Running every model on every split, and what comes of it."""
 
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -10,22 +9,24 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
+from recs_core.config import Period
 from recs_core.console import Steps, log
+from recs_core.engine import Backend
 from recs_core.errors import InputError
-from recs_core.periods import Period
-from recs_core.settings import Settings
-from recs_core.spark import gateway
-from recs_eval import contenders
+from recs_core.ranking.top_n import TopN
 from recs_eval.comparison import OURS, Comparison, compare
-from recs_eval.contenders import PRESENT, Contender
-from recs_eval.exam import Exam, prepare
+from recs_eval.evaluator import Evaluator, evaluator_of
 from recs_eval.examples import Example, examples
-from recs_eval.folds import Fold
-from recs_eval.metrics import averages, list_marks, spread
+from recs_eval.metrics import averages, spread
+from recs_eval.present import PRESENT, PresentLists, read_present
+from recs_eval.splits import Split
+from recs_models.settings import MODELS, Settings
 
 
 @dataclass
 class Results:
+    """All that a backtest has found."""
+
     settings: Settings
     periods: list[tuple[Period, str]] = field(default_factory=list)  # Trained through, and tested on.
     metrics: list[dict[str, Any]] = field(default_factory=list)
@@ -33,8 +34,8 @@ class Results:
     # The rest is of the last period.
     counts: dict[str, int] = field(default_factory=dict)
     rejected: dict[str, int] = field(default_factory=dict)
-    without: dict[str, float] = field(default_factory=dict)  # FIRE's NDCG, less each of its parts.
-    rounds: list[dict[str, float]] = field(default_factory=list)
+    without: dict[str, dict[str, float]] = field(default_factory=dict)  # A model's NDCG, less each part.
+    objectives: dict[str, list[float]] = field(default_factory=dict)  # A model's, after each round.
     examples: list[Example] = field(default_factory=list)
     examples_from: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
@@ -42,7 +43,7 @@ class Results:
     def value(
         self, model: str, metric: str, segment: str = "all", period: str | None = None, k: int | None = None
     ) -> float | None:
-        """Of one period, or else over all of them, weighted by their users."""
+        """Look up a metric of one period, or else its mean over all of them, weighted by their users."""
         wanted = (model, segment, k or self.settings.evaluation.headline_k)
         rows = [row for row in self.metrics if (row["model"], row["segment"], row["k"]) == wanted]
         rows = [row for row in rows if period in (None, row["period"])]
@@ -51,82 +52,78 @@ class Results:
         return sum(value * count for value, count in values) / sum(users.values()) if values else None
 
     def users_tested(self, segment: str) -> float:
-        """A user counts once for each period."""
+        """Count the users of a segment, once for each period."""
         model = self.metrics[0]["model"]
         return sum(self.value(model, "users", segment, period.label) or 0 for period, _ in self.periods)
 
 
-def model_names(settings: Settings) -> list[str]:
-    return [*settings.evaluation.models, *([PRESENT] if settings.evaluation.recommendations else [])]
+def run_backtest(splits: Iterable[Split], settings: Settings, backend: Backend, steps: Steps) -> Results:
+    """Measure every model on every split.
 
-
-def run_backtest(folds: Iterable[Fold], settings: Settings, steps: Steps) -> Results:
-    results, cases, releases = Results(settings, seconds=steps.seconds), [], []
-    names, k = model_names(settings), settings.evaluation.headline_k
+    A fit is uncached once it is measured. Its broadcasts stay until the intervals are known, since Spark may
+    have to compute the metrics again.
+    """
+    results, cases, evaluation = Results(settings, seconds=steps.seconds), [], settings.evaluation
+    names = [*evaluation.models, *([PRESENT] if evaluation.recommendations else [])]
     results.examples_from = next((name for name in OURS if name in names), names[0])
-    for number, fold in enumerate(folds, 1):
-        period = fold.data.period
-        log.info(f"Trained through {period.label}, tested on {fold.tested_on}")
+    for split in splits:
+        period = split.data.period
+        log.info(f"Trained through {period.label}, tested on {split.tested_on}")
         with steps.step("test users"):
-            exam = prepare(fold, settings)
-        results.periods.append((period, fold.tested_on))
-        results.counts, results.rejected = fold.data.counts, fold.data.rejected_counts
+            evaluator = evaluator_of(split, settings)
+        results.periods.append((period, split.tested_on))
+        results.counts, results.rejected = split.data.counts, split.data.rejected_counts
         for name in names:
-            marks, release = _examine(
-                name, exam, results, steps, is_last=number == settings.evaluation.periods
-            )
-            headline = marks.where((F.col("segment") == "all") & (F.col("k") == k))
+            metrics = _evaluate(name, evaluator, results, backend, steps)
+            headline = metrics.where((F.col("segment") == "all") & (F.col("k") == evaluation.headline_k))
             cases.append(
                 headline.select(F.lit(name).alias("model"), F.lit(period.label).alias("period"), USER, "ndcg")
             )
-            releases.append(release)
-        exam.release()
-        fold.data.release()
+        split.data.backend.uncache()
     with steps.step("intervals"):
         results.comparisons = compare(reduce(DataFrame.union, cases))
-    for release in releases:
-        release()
     return results
 
 
-def headline_ndcg(contender: Contender, exam: Exam, settings: Settings) -> DataFrame:
-    """user, ndcg."""
-    marks = contender.marks(exam, settings, [settings.evaluation.headline_k])
-    return marks.where(F.col("segment") == "all").select(USER, "ndcg")
-
-
-def _examine(
-    name: str, exam: Exam, results: Results, steps: Steps, is_last: bool
-) -> tuple[DataFrame, Callable[[], None]]:
-    """Add one model's figures to the results. Returns its pinned marks."""
-    settings, ks, period = results.settings, results.settings.evaluation.k, exam.data.period.label
+def _evaluate(name: str, evaluator: Evaluator, results: Results, backend: Backend, steps: Steps) -> DataFrame:
+    """Add one model's figures to the results. Returns its metrics, which are cached on `backend`."""
+    data, evaluation, period = evaluator.data, evaluator.evaluation, evaluator.data.period.label
+    is_last, is_rated = len(results.periods) == evaluation.periods, evaluation.candidates == "rated"
     with steps.step(f"fit {name}"):
-        contender = contenders.fit(name, exam, settings, Steps(steps.spark, logging.DEBUG))
+        source = evaluation.recommendations if name == PRESENT else None
+        model = (
+            read_present(source, data, evaluator.users)
+            if source
+            else evaluator.fit(MODELS[name], results.settings)
+        )
     with steps.step(f"test {name}") as step:
-        is_rated = settings.evaluation.candidates == "rated"
-        lists, release_lists = gateway.pin(contender.lists(), f"lists of {name}")
-        marks = contender.marks(exam, settings, ks) if is_rated else list_marks(lists, exam.truth, ks)
-        marks, release_marks = gateway.pin(marks, f"marks of {name}")
-        rows = averages(marks)
-        if not rows:
+        lists, uncache_lists = backend.cache(model.for_everyone(), f"lists of {name}")
+        metrics = evaluator.metrics(model if is_rated else PresentLists(lists), evaluation.k)
+        metrics, _ = backend.cache(metrics, f"metrics of {name}")
+        if not (rows := averages(metrics)):
             raise InputError(
                 "No test rating is above zero, so there is no order to judge. Check events.weight."
             )
-        rows += [] if is_rated else spread(lists, exam.items, int(exam.data.catalogue.eligible.sum()), ks)
+        if not is_rated:
+            rows += spread(lists, evaluator.items, int(data.catalogue.eligible.sum()), evaluation.k)
         results.metrics += [{"model": name, "period": period, **row} for row in rows]
-        step.summary = (
-            f"NDCG@{settings.evaluation.headline_k} {results.value(name, 'ndcg', period=period):.4f}"
-        )
+        step.summary = f"NDCG@{evaluation.headline_k} {results.value(name, 'ndcg', period=period):.4f}"
     if is_last and name == results.examples_from:
         with steps.step("example users"):
-            results.examples = examples(exam, lists)
-    if is_last and contender.blended:
-        with steps.step("FIRE's parts"):
-            for part, less in contenders.without_each_part(settings):
-                results.without[part] = (
-                    headline_ndcg(contender.blended(less), exam, settings).agg(F.avg("ndcg")).head(1)[0][0]
-                )
-    results.rounds = contender.rounds or results.rounds
-    release_lists()
-    contender.release()
-    return marks, release_marks
+            results.examples = examples(evaluator, lists)
+    uncache_lists()
+    if isinstance(model, TopN):
+        if is_last and model.fitted.with_blend:
+            with steps.step(f"{model.model.title}'s parts"):
+                results.without[name] = dict(_without_each_part(model, evaluator))
+        if rounds := model.fitted.manifest.get("rounds"):
+            results.objectives[name] = [report["objective"] for report in rounds]
+        model.backend.uncache()
+    return metrics
+
+
+def _without_each_part(top_n: TopN, evaluator: Evaluator) -> Iterator[tuple[str, float]]:
+    """Yield each part of the score that is in use, and the NDCG without it."""
+    for part, changes in top_n.model.parts(top_n.settings).items():
+        if (less := top_n.settings.changed(changes)) != top_n.settings:
+            yield part, evaluator.headline_ndcg(top_n.with_blend(less)).agg(F.avg("ndcg")).head(1)[0][0]

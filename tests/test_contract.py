@@ -1,28 +1,32 @@
-"""What every model promises, on the cases that break other recommenders."""
+"""What every model promises, on the cases that break other recommenders. test_rules.py has the rules."""
 
 import json
-from importlib import import_module
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from recs_core import InputError, Settings, open_latest
+from recs_core.cli import run_model
+from recs_eval.comparison import OURS
+from recs_models.settings import MODELS
 from tests.support.frames import frame, lists, rows
+from tests.support.models import QUICK, calls_of
 
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
 BIG = 2**63 - 100  # A float cannot tell such ids apart.
 TOP_N = 5
 
 
-@pytest.fixture(scope="module", params=["fire", "dfm"])
+@pytest.fixture(scope="module", params=MODELS)
 def name(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def fit(name):
-    return import_module(f"{name}_spark").fit
+    return calls_of(name).fit
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +55,12 @@ def shop():
 @pytest.fixture(scope="module")
 def fit_shop(spark, fit, shop):
     settings = Settings(
-        events={"time": "time"},
+        events={"time": "time", "weight": "1"},
         users={"categorical": ["club"]},
         items={"categorical": ["shelf"], "eligible": "in_stock"},
-        output={"top_n": TOP_N},
+        output={"top_n": TOP_N, "exclude_seen_days": 10_000},
         fire={"rank": 3},
+        **QUICK,
     )
 
     def tables(events):
@@ -101,6 +106,7 @@ def test_scores_are_finite_and_fall_with_the_rank(tables):
         assert (table["rank"] == by_owner.cumcount() + 1).all()
 
 
+@pytest.mark.parametrize("name", OURS, indirect=True)
 @pytest.mark.parametrize(
     ("user", "taste"), [("zoë", 0), ("zoe", 1), ("dormant", 1), ("new even", 0), ("new odd", 1)]
 )
@@ -111,11 +117,11 @@ def test_unusual_users_get_personal_lists(tables, user, taste):
     assert [(item - BIG) // 10 for item in best] == [taste] * 3
 
 
-def test_similar_items_and_the_fallback_hold_top_n_eligible_items(tables):
+def test_similar_items_and_the_fallback_hold_top_n_eligible_items(name, tables):
     similar = lists(tables[1])
     assert set(similar) == {BIG + n for n in range(23)}
     assert all(len(set(others) - {item, BIG + 21}) == TOP_N for item, others in similar.items())
-    assert (similar[BIG][0] - BIG) // 10 != 1
+    assert (similar[BIG][0] - BIG) // 10 != 1 or name not in OURS
     assert len(set(tables[2].item) - {BIG + 21}) == TOP_N
 
 
@@ -137,6 +143,24 @@ def test_pairs_get_the_scores_of_the_lists_and_unknown_ones_a_finite_score(spark
     np.testing.assert_allclose(listed.merge(found, on=["user", "item"]).score_y, listed.score, atol=1e-5)
 
 
+def test_no_users_and_no_pairs_give_empty_tables(spark, fitted):
+    nothing = frame(spark, user=["zoe"], item=[BIG]).where("user = ''")
+    assert fitted[0].recommendations(nothing).count() == fitted[0].score(nothing).count() == 0
+
+
+def test_an_empty_log_is_refused(spark, fit_shop, shop):
+    with pytest.raises(InputError, match="has no events"):
+        fit_shop(shop[0].assign(time=NOW + pd.Timedelta(days=60)))
+
+
+def test_a_saved_model_loads_with_the_same_lists(spark, name, fitted, tmp_path):
+    fitted[0].save(tmp_path / "saved")
+    loaded = calls_of(name).load(spark, tmp_path / "saved")
+    pd.testing.assert_frame_equal(rows(loaded.recommendations()), fitted[1][0], atol=1e-5)
+    assert loaded.period == "2024-03"
+    loaded.unpersist()
+
+
 def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tables, shop):
     future = shop[0].assign(time=NOW + pd.Timedelta(days=30), item=shop[0].item + 3)
     _, again = fit_shop(
@@ -156,7 +180,7 @@ def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tabl
     ids=["one event", "no shared items", "no positive weight"],
 )
 def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
-    model = fit(frame(spark, events), Settings(events={"weight": "weight"}))
+    model = fit(frame(spark, events), Settings(events={"weight": "weight", "seen": "true"}, **QUICK))
     found = rows(model.recommendations())
     assert {user: set(items) for user, items in lists(found).items()} == expected
     assert np.isfinite([*found.score, *rows(model.similar_items()).score]).all()
@@ -170,13 +194,14 @@ def test_a_notebooks_slips_are_named(spark, fit):
         fit(spark.range(1), {"output": {"topn": 3}})
 
 
+@pytest.mark.parametrize("name", [*OURS, "affinity"], indirect=True)
 def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_path, capsys):
     log = tmp_path / "log.csv"
     log.write_text(
         "user,item,time\n" + "".join(f"0{n % 5},0{n % 7},{1709251200 + n}\n" for n in range(20)) + ",1,1\n"
     )
     (tmp_path / "empty.csv").write_text("user,item,time\n")
-    main = import_module(f"{name}_spark.job").main
+    main = partial(run_model, MODELS[name])
     flags = ["--set", f"events.path={log}", "events.time=time", "events.time_format=seconds"]
     flags += [f"output.path={tmp_path}", "output.exclude_seen=false"]
 

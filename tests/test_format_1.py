@@ -9,6 +9,8 @@ import pytest
 
 from dfm_spark import Codes
 from recs_core import Settings, open_latest
+from recs_core.pipeline import run_period
+from recs_models.settings import MODELS
 from tests.support.frames import lists, rows
 from tests.support.logs import saved
 
@@ -31,8 +33,7 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
     settings["events"] |= saved(delivery, tmp_path / "delivery.parquet")
     for section in ("users", "items", "history", "output"):
         settings[section]["path"] = str(Path(settings[section]["path"]).resolve())
-    job = getattr(import_module(f"{name}_spark.job"), f"{name}_period")
-    job(spark, Settings(**settings | {"guard": {"events": 0}}), None)
+    run_period(MODELS[name], spark, Settings(**settings | {"guard": {"events": 0}}), None)
 
     new = open_latest(spark, home).manifest
     assert new["warm_start"] == Path(old.path).name

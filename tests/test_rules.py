@@ -1,6 +1,4 @@
-"""Every rule at once, from the settings to the tables of both models, and again after a reload."""
-
-from importlib import import_module
+"""Every rule at once, from the settings to the tables of every model, and again after a reload."""
 
 import numpy as np
 import pandas as pd
@@ -9,8 +7,12 @@ import pytest
 import fire_spark
 from dfm_spark import Codes
 from recs_core import InputError, Settings, open_latest
+from recs_core.pipeline import run_period
+from recs_eval.comparison import OURS
+from recs_models.settings import MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.logs import saved, two_tastes
+from tests.support.models import QUICK, calls_of
 from tests.support.rules import expected_list
 
 USERS, ITEMS, NEW_ITEMS, TOP_N, SLOTS, CAP = 62, 48, range(40, 48), 7, 2, 2
@@ -36,13 +38,14 @@ def share_a_market(ours, theirs):
     return not (ours and theirs) or bool(set(ours.split(" | ")) & set(theirs.split(" | ")))
 
 
-@pytest.mark.parametrize("name", ["fire", "dfm"])
+@pytest.mark.parametrize("name", MODELS)
 def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, name):
     events, users, items, blocked = shop()
     blocked.to_csv(tmp_path / "blocked.csv", index=False)
     rules = {"exclude_seen_days": 30, "active_days": 10, "max_per_category": CAP, "new_item_slots": SLOTS}
     settings = Settings(
-        events=saved(events, tmp_path / "events.parquet") | {"time": "time", "seen": "kind = 'buy'"},
+        events=saved(events, tmp_path / "events.parquet")
+        | {"time": "time", "seen": "kind = 'buy'", "weight": "1"},
         users=saved(users, tmp_path / "users.parquet") | {"market": "country", "categorical": ["country"]},
         items=saved(items, tmp_path / "items.parquet")
         | {"categorical": ["taste"], "category": "shelf", "market": "sold_in", "eligible": "in_stock"},
@@ -50,14 +53,12 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
         | {"path": str(tmp_path), "top_n": TOP_N, "exclude": f"{tmp_path}/blocked.csv", "save_model": True},
         fire={"rank": 2, "repeat_weight": 0.1},
         dfm={"bits": 16, "rounds": 1, "rerank": 0},
+        **QUICK,
     )
 
-    getattr(import_module(f"{name}_spark.job"), f"{name}_period")(spark, settings, None)
+    run_period(MODELS[name], spark, settings, None)
 
-    run, model = (
-        open_latest(spark, tmp_path / name),
-        import_module(f"{name}_spark").load(spark, tmp_path / name),
-    )
+    run, model = open_latest(spark, tmp_path / name), calls_of(name).load(spark, tmp_path / name)
     published = rows(run.table("recommendations"))
     pairs = pd.merge(users[["user"]], items[["item"]], how="cross")
     scores = rows(model.score(frame(spark, pairs))).pivot(index="user", columns="item", values="score")
@@ -71,13 +72,14 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
         # Equal scores are taken in the list's own order. The kernels' tests check how ties fall.
         place = {item: n for n, item in enumerate(found)}
         ranked = sorted(allowed, key=lambda item: (-round(scores.loc[user, item], 5), place.get(item, TOP_N)))
-        tastes = set(items.taste[events.item[events.user == user]]) if name == "fire" else {0, 1}
-        is_stranger = user >= USERS - 2 and not users.country[user]
-        newcomers = [
-            item for item in ranked if item in NEW_ITEMS and items.taste[item] in tastes and not is_stranger
-        ]
+        tastes = set(items.taste[events.item[events.user == user]])
+        may_fill_a_slot = {
+            "fire": items.taste.isin(tastes),
+            "dfm": np.full(ITEMS, bool(tastes or users.country[user])),
+        }.get(name, scores.loc[user] > 0)
+        newcomers = [item for item in ranked if item in NEW_ITEMS and may_fill_a_slot[item]]
         assert found == expected_list(ranked, newcomers, TOP_N, shelves, CAP, SLOTS)
-    assert published.item.isin(NEW_ITEMS).mean() > 0.15
+    assert published.item.isin(NEW_ITEMS).mean() > 0.15 or name not in (*OURS, "affinity")
     pd.testing.assert_frame_equal(rows(model.recommendations()), published, atol=1e-5)
 
     similar, fallback = rows(run.table("similar_items")), rows(run.table("fallback")).fillna({"market": ""})
@@ -88,7 +90,8 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
 
     baskets = frame(spark, basket=[*"aaabbbc"], item=[1, 2, 3, 21, 22, 99, 99], market=["JP"] * 7)
     found = lists(model.basket_recommendations(baskets))
-    assert [items.taste[found[basket][:3]].tolist() for basket in "ab"] == [[0] * 3, [1] * 3]
+    if name in (*OURS, "affinity"):
+        assert [items.taste[found[basket][:3]].tolist() for basket in "ab"] == [[0] * 3, [1] * 3]
     assert found["c"] == fallback.item[fallback.market == "JP"].tolist()
     assert not {1, 2, 3} & set(found["a"])
     model.unpersist()

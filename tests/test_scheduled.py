@@ -1,10 +1,12 @@
 """The jobs as a scheduler runs them: period after period, on one history."""
 
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark import SparkFiles
 
 from recs_core import open_latest
 from tests.support.frames import rows
@@ -29,7 +31,9 @@ def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_p
     ]
 
     saved(log, tmp_path / "log.parquet")
+    before = set(Path(SparkFiles.getRootDirectory()).iterdir())
     main([*flags, "--period", "2024-03..2024-05"])
+    assert set(Path(SparkFiles.getRootDirectory()).iterdir()) <= before
     first = open_latest(spark, home)
     found = rows(first.table("recommendations"))
     assert "Skipped. Period 2024-05 has no events" in capsys.readouterr().out
@@ -42,3 +46,6 @@ def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_p
     again = open_latest(spark, home)
     assert again.path != first.path
     pd.testing.assert_frame_equal(rows(again.table("recommendations")), found, check_exact=True)
+
+    main([*flags, "dfm.side_weight=1"])
+    assert bool(open_latest(spark, home).manifest["warm_start"]) == (model == "fire")

@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels.ranges import chunks
+from recs_core.kernels import chunks
 
 _SINGULAR = 1e-9
 
 
 class Delegate(NamedTuple):
+    """The map that gives a group's D, and how well the codes agree with it."""
+
     mapping: np.ndarray  # From (code, noise, 1) to a row of D. Zero for a group that has no delegate.
     agreement: float  # tr(BᵀD)
     imbalance: float  # The mean over the bits of |the bit's mean|: 0 is even and 1 is constant.
 
 
 def moments(factors: np.ndarray, seed: int) -> np.ndarray:
-    """The Gram matrix of (code, noise, 1). Those of a group's blocks add up."""
+    """Compute the Gram matrix of (code, noise, 1). Those of a group's blocks add up."""
     rows = _extended(factors, seed)
     total = np.zeros((rows.shape[1],) * 2)
     for some in chunks(len(rows), 4096):
@@ -51,7 +53,7 @@ def delegate(gram: np.ndarray) -> Delegate:
 
 
 def delegate_rows(factors: np.ndarray, seed: int, of_group: Delegate) -> np.ndarray:
-    """These features' rows of D."""
+    """Compute these features' rows of D."""
     return _extended(factors, seed) @ of_group.mapping
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, allocating_kernel, kernel
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
 _MOST_SWEEPS, _REAL_SWEEPS = 50, 4
@@ -17,13 +16,15 @@ _ENTRIES_AT_ONCE = 256
 
 
 class Terms(NamedTuple):
-    """A and g, for each of some factors."""
+    """The A and the g of each of some factors."""
 
     a: np.ndarray
     g: np.ndarray
 
 
 class _Scratch(NamedTuple):
+    """The arrays that one factor's update works in, and the next one's reuses."""
+
     z: np.ndarray  # The derivative of ŷ by the factor.
     within: np.ndarray  # The rest of the factor's own tower, which counts for ratings.
     batch: np.ndarray
@@ -55,7 +56,7 @@ def descend(factor: np.ndarray, a: np.ndarray, g: np.ndarray, binary: bool, weig
 @allocating_kernel
 def update_ids(
     factors: np.ndarray,
-    starts: np.ndarray,
+    indptr: np.ndarray,
     entries: Csr,
     own: np.ndarray,
     other: np.ndarray,
@@ -66,13 +67,13 @@ def update_ids(
 ) -> None:
     """Update each user's (or item's) factor in place. They share no row, so each has its own problem.
 
-    Owner i has the rows `starts[i]:starts[i + 1]` of `entries` and of `own`: a user's queries, or an item.
+    Owner i has the rows `indptr[i]:indptr[i + 1]` of `entries` and of `own`: a user's queries, or an item.
     """
     size, all_pairs = factors.shape[1], other_gram.astype(np.float32)
     a, g, scratch = np.empty((size, size), np.float32), np.empty(size, np.float32), _scratch(size)
     for owner, factor in enumerate(factors):
-        first, stop = starts[owner], starts[owner + 1]
-        if entries.starts[stop] > entries.starts[first]:
+        first, stop = indptr[owner], indptr[owner + 1]
+        if entries.indptr[stop] > entries.indptr[first]:
             _all_pairs(first, stop, entries, own, all_pairs, a, g)
             _add_entries(first, stop, entries, factor, own, other, objective, a, g, scratch)
             _settle(factor, a, g, delegates[owner], weighted, objective)
@@ -124,8 +125,8 @@ def _add_entries(
         if not objective.ranking:
             for bit in range(bits):
                 within[bit] = own[row, bit] - factor[bit]
-        for entry in range(entries.starts[row], entries.starts[row + 1]):
-            facing, value = other[entries.columns[entry]], entries.values[entry]
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
+            facing, value = other[entries.indices[entry]], entries.values[entry]
             pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
             root = np.float32(np.sqrt(curvature(value, objective)))
             for bit in range(bits):
@@ -134,7 +135,7 @@ def _add_entries(
                 g[place] += pull * z[place]
                 batch[held, place] = root * z[place]
             held += 1
-            if held == len(batch) or entry == entries.starts[stop] - 1:
+            if held == len(batch) or entry == entries.indptr[stop] - 1:
                 np.dot(batch[:held].T, batch[:held], product)
                 _add(a.ravel(), product.ravel())
                 held = 0
@@ -166,7 +167,7 @@ def _all_pairs(
     """Start A and g from the ŷ² of every pair that these rows are in."""
     summed, count = np.zeros(len(g), np.float32), np.float32(0)
     for row in range(first, stop):
-        if entries.starts[row + 1] > entries.starts[row]:
+        if entries.indptr[row + 1] > entries.indptr[row]:
             _add(summed, own[row])
             count += np.float32(1)
     for place in range(len(g)):

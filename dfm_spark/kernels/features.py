@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recs_core.kernels import sparse
-from recs_core.kernels.profiles import Profiles, SparseField
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, Profiles, sparse
+from recs_core.kernels.profiles import SparseField
 
 SESSION = "session.item"
 MOST_TERMS = 1000  # Of a text column.
@@ -16,6 +15,8 @@ _DIRECTIONS = 16  # Of a vector column.
 
 @dataclass(frozen=True)
 class FeatureSpace:
+    """The numbering of the shared features, and each profile's x over them."""
+
     fields: dict[str, pa.Array]  # Each field's values, as text.
     user_profiles: Csr  # x, as profiles × features. The last row is empty, and serves profile −1.
     item_profiles: Csr
@@ -28,20 +29,23 @@ class FeatureSpace:
         return sum(len(self.fields[name]) for name in list(self.fields)[: list(self.fields).index(field)])
 
     def names(self) -> tuple[pa.Array, pa.Array]:
-        """Each feature's field and value."""
+        """Return each feature's field and value."""
         field = pa.array(list(self.fields), pa.string()).take(
             np.repeat(np.arange(len(self.fields)), self._sizes)
         )
         return field, pa.concat_arrays([pa.array([], pa.string()), *self.fields.values()])
 
     def situations(self, contexts: np.ndarray, sessions: np.ndarray) -> Csr:
-        """x: 1 for each context, and 1 for a session together. Both are indices, with −1 for none."""
-        starts = [self.start(f"context.{name}") for name in self.contexts]
-        starts += [self.start(SESSION)] * sessions.shape[1] if sessions.shape[1] else []
+        """Compute x: 1 for each context, and 1 for a whole session.
+
+        Both come as indices, with −1 for none.
+        """
+        indptr = [self.start(f"context.{name}") for name in self.contexts]
+        indptr += [self.start(SESSION)] * sessions.shape[1] if sessions.shape[1] else []
         values = np.hstack([contexts, sessions])
         row, place = np.nonzero(values >= 0)
         sharers = np.where(place < contexts.shape[1], 1, np.sum(sessions >= 0, axis=1)[row])
-        columns = np.array(starts, np.int64)[place] + values[row, place]
+        columns = np.array(indptr, np.int64)[place] + values[row, place]
         return sparse.from_entries(row, columns, 1 / sharers, (len(values), len(self)))
 
     @property
@@ -68,7 +72,7 @@ def feature_space(
         parts = [_summing_to(side_weight / len(some), field.matrix) for field in some]
         whole = sparse.side_by_side(len(profiles), parts)
         return sparse.csr(
-            np.append(whole.starts, whole.starts[-1]), whole.columns + start, whole.values, width
+            np.append(whole.indptr, whole.indptr[-1]), whole.indices + start, whole.values, width
         )
 
     by_profile = joined(users, user_fields, 0), joined(items, item_fields, before_items)
@@ -81,14 +85,14 @@ def _side_fields(profiles: Profiles) -> list[SparseField]:
 
 
 def _frequent_terms(field: SparseField, members: np.ndarray) -> SparseField:
-    counts = np.bincount(field.matrix.columns, members[field.matrix.rows], field.matrix.width)
+    counts = np.bincount(field.matrix.indices, members[field.matrix.rows], field.matrix.width)
     kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_TERMS])
     matrix = sparse.from_scipy(field.matrix.scipy()[:, kept])
     return SparseField(field.name, field.kind, field.vocabulary.take(kept), matrix)
 
 
 def _directions(name: str, vectors: np.ndarray) -> SparseField:
-    """A feature for each end of the leading principal axes, with x in proportion to the distance along it."""
+    """Make a feature of each end of the leading principal axes, whose x is the distance along it."""
     present = np.count_nonzero(vectors, axis=1) > 0
     centred = (vectors - vectors.sum(axis=0) / max(present.sum(), 1)) * present[:, None]
     axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :_DIRECTIONS]

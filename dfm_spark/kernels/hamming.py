@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.rules import Access, Rules, enter_all
+from recs_core.kernels import Constraints, allocating_kernel, kernel
+from recs_core.kernels.constraints import enter_all
 from recs_core.kernels.top import drain, loses_tie, new_heap
 
 _TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
@@ -18,6 +18,8 @@ _MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
 
 
 class CodedItems(NamedTuple):
+    """The items' codes, packed into 64-bit words."""
+
     words: np.ndarray  # words × items
     scales: np.ndarray  # s, or 0 for an item without a code of its own.
     profiles: np.ndarray
@@ -26,9 +28,9 @@ class CodedItems(NamedTuple):
 
 
 class CodedQueries(NamedTuple):
-    """Query r has the codes `words[starts[r]:starts[r + 1]]`, each with its x."""
+    """Query r has the codes `words[indptr[r]:indptr[r + 1]]`, each with its x."""
 
-    starts: np.ndarray
+    indptr: np.ndarray
     words: np.ndarray
     x: np.ndarray
     base: np.ndarray  # Per item, the part of ŷ that the queries of one user profile share.
@@ -37,18 +39,18 @@ class CodedQueries(NamedTuple):
 
 
 def pack_bits(factors: np.ndarray) -> np.ndarray:
-    """bits / 8 bytes per code. A set bit is +1."""
+    """Pack each code into bits / 8 bytes, in which a set bit is +1."""
     return np.packbits(factors[:, :-1] > 0, axis=1)
 
 
 def pack_words(factors: np.ndarray) -> np.ndarray:
-    """Padded with zeros, which agree everywhere."""
+    """Pack each code into 64-bit words. The padding is zeros, which agree everywhere."""
     packed = pack_bits(factors)
     return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
 
 
 def best_by_code(
-    queries: CodedQueries, items: CodedItems, rules: Rules, access: Access, best: np.ndarray
+    queries: CodedQueries, items: CodedItems, constraints: Constraints, best: np.ndarray
 ) -> None:
     """Fill each row of `best` with the query's best permitted items."""
     order = items.by_weight
@@ -56,15 +58,15 @@ def best_by_code(
         items.words.take(order, 1), items.scales[order], items.profiles[order], order, items.bits
     )
     queries = queries._replace(base=queries.base.take(order, 1))
-    _scan(queries, items, _ceilings(queries, items), rules, access, best)
+    _scan(queries, items, _ceilings(queries, items), constraints, best)
 
 
 def _ceilings(queries: CodedQueries, items: CodedItems) -> np.ndarray:
-    """Queries × tiles: what no score passes."""
+    """Bound each query's scores within each tile of items."""
     peaks = np.maximum.reduceat(queries.base, np.arange(0, len(items.scales), _TILE), axis=1)[
         queries.base_rows
     ]
-    x = np.diff(np.append(0, np.cumsum(queries.x, dtype=float))[queries.starts])
+    x = np.diff(np.append(0, np.cumsum(queries.x, dtype=float))[queries.indptr])
     reach = x * items.bits * items.scales.max() + queries.by_item_profile.max(axis=1, initial=0)
     return peaks + _MARGIN * np.abs(peaks) + (1 + _MARGIN) * reach[:, None]
 
@@ -74,11 +76,10 @@ def _scan(
     queries: CodedQueries,
     items: CodedItems,
     ceilings: np.ndarray,
-    rules: Rules,
-    access: Access,
+    constraints: Constraints,
     best: np.ndarray,
 ) -> None:
-    """With the items' arrays, and the base, in the order of `by_weight`."""
+    """Fill the lists. The items' arrays and the base must be in the order of `by_weight`."""
     count, width = len(best), len(items.scales)
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
@@ -86,7 +87,7 @@ def _scan(
         stop = min(start + _TILE, width)
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         these = items.by_weight[start:stop]
-        best_rank = rules.tie_rank[these].min()
+        best_rank = constraints.tie_rank[these].min()
         for query in range(count):
             ceiling = ceilings[query, start // _TILE]
             if ceiling < bars[query] or loses_tie(ceiling, best_rank, heaps[query]):
@@ -96,7 +97,7 @@ def _scan(
             if queries.by_item_profile.shape[1]:
                 _add_by_profile(total, queries.by_item_profile[query], profiles, scores)
                 total = scores
-            for code in range(queries.starts[query], queries.starts[query + 1]):
+            for code in range(queries.indptr[query], queries.indptr[query + 1]):
                 for word in range(len(items.words)):
                     ours, theirs = queries.words[code, word], items.words[word][start:stop]
                     size = min(64, items.bits - 64 * word)
@@ -105,7 +106,7 @@ def _scan(
                     )
                     total = scores
             if has_contender:
-                bars[query] = enter_all(heaps[query], best[query], total, these, rules, access, query)
+                bars[query] = enter_all(heaps[query], best[query], total, these, constraints, query)
     for query in range(count):
         drain(heaps[query], best[query])
 
@@ -121,7 +122,7 @@ def _add_agreement(
     bar: np.float32,
     scores: np.ndarray,
 ) -> bool:
-    """scores = total + x s ⟨ours, theirs⟩. Says whether any reaches the bar."""
+    """Set scores = total + x s ⟨ours, theirs⟩, and say whether any reaches the bar."""
     found = np.int32(0)
     if total.ctypes.data == scores.ctypes.data:  # The compiler vectorises only what it knows not to overlap.
         for item in range(len(scores)):

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.ranges import chunks
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, allocating_kernel, chunks, kernel
 
 
 class Objective(NamedTuple):
+    """The kind of loss, and its weights."""
+
     ranking: bool
     binary: bool
     scale: float  # s
@@ -27,12 +27,12 @@ class Objective(NamedTuple):
     ridge: float  # On the squared length of real-valued factors.
 
     def relaxed(self, ridge: float) -> "Objective":
-        """The same loss on real-valued factors."""
+        """Return the same loss on real-valued factors."""
         return self._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
 
 
 def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Objective) -> np.ndarray:
-    """A tower per row, from its id's factor and its other features. An untrained factor is all zeros."""
+    """Sum each row's id factor and other features into its tower. An untrained factor is all zeros."""
     summed = ids + features.scipy() @ shared if len(features.values) else ids.copy()
     if not objective.ranking:
         with_itself = _squares(ids) + features.with_values(features.values**2).scipy() @ _squares(shared)
@@ -42,7 +42,7 @@ def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Object
 
 @kernel
 def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
-    """ŷ of two towers."""
+    """Compute ŷ of two towers."""
     product = np.float32(0)
     for bit in range(len(own) - 1):
         product += own[bit] * other[bit]
@@ -53,14 +53,14 @@ def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
 def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) -> np.ndarray:
     found = np.empty(len(entries.values))
     for row in range(len(own)):
-        for entry in range(entries.starts[row], entries.starts[row + 1]):
-            found[entry] = predict(own[row], other[entries.columns[entry]], scale)
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
+            found[entry] = predict(own[row], other[entries.indices[entry]], scale)
     return found
 
 
 @kernel
 def slope(value: float, predicted: float, objective: Objective) -> float:
-    """Half the derivative of the loss by ŷ. For ranking, less the ŷ² that `gram` counts for every pair."""
+    """Compute half the loss's derivative by ŷ. For ranking, leave out the ŷ² that `gram` counts."""
     if objective.ranking:
         return objective.confidence * value * (predicted - 1) - 1
     return predicted - value
@@ -68,12 +68,12 @@ def slope(value: float, predicted: float, objective: Objective) -> float:
 
 @kernel
 def curvature(value: float, objective: Objective) -> float:
-    """Half the second derivative, likewise."""
+    """Compute half the loss's second derivative by ŷ, less what `gram` counts."""
     return value * objective.confidence if objective.ranking else 1.0
 
 
 def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
-    """Y, such that a tower h has (h, 1) Y (h, 1)ᵀ as its sum of ŷ² over all of these. Zero for ratings."""
+    """Compute Y, with which (h, 1) Y (h, 1)ᵀ is a tower h's sum of ŷ² over these. It is zero for ratings."""
     size = other.shape[1] + 1
     total = np.zeros((size, size))
     for rows in chunks(len(other) if objective.ranking else 0, 4096):
@@ -85,12 +85,12 @@ def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
 
 @kernel
 def observed_loss(entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective) -> float:
-    """The loss of these entries. For ranking, less their ŷ², which `all_pairs_loss` has."""
+    """Sum the loss of these entries. For ranking, less their ŷ², which `all_pairs_loss` has."""
     total = 0.0
     for row in range(len(own)):
-        for entry in range(entries.starts[row], entries.starts[row + 1]):
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
             value = entries.values[entry]
-            predicted = predict(own[row], other[entries.columns[entry]], objective.scale)
+            predicted = predict(own[row], other[entries.indices[entry]], objective.scale)
             if objective.ranking:
                 total += (1 + objective.confidence * value) * (1 - predicted) ** 2 - predicted**2
             else:
@@ -99,14 +99,14 @@ def observed_loss(entries: Csr, own: np.ndarray, other: np.ndarray, objective: O
 
 
 def all_pairs_loss(own: np.ndarray, other_gram: np.ndarray, objective: Objective) -> float:
-    """Σ ŷ² of these towers with all of the other side. Zero for ratings."""
+    """Sum ŷ² over the pairs of these towers with all of the other side. It is zero for ratings."""
     # In its own Gram matrix a tower has its bias and the 1 the other way round.
     order = [*range(own.shape[1] - 1), -1, -2]
     return float(np.sum(gram(own, objective._replace(scale=1.0))[np.ix_(order, order)] * other_gram))
 
 
 def penalties(factors: np.ndarray, objective: Objective) -> float:
-    """α Σ w², and the ridge."""
+    """Sum α w² and the ridge over these factors."""
     weights = np.sum(factors[:, -1].astype(float) ** 2)
     return float(objective.penalty * weights + objective.ridge * _squares(factors).sum(dtype=float))
 

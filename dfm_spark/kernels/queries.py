@@ -1,6 +1,6 @@
 """A block of users as DFM sees it. A query is a distinct (user, context, session).
 
-events   al: (phone, 2) (phone, 7) (desk, 7)   →   starts   [0, 2]      al has two queries
+events   al: (phone, 2) (phone, 7) (desk, 7)   →   indptr   [0, 2]      al has two queries
                                                    features [desk], [phone]
                                                    entries  [7], [2, 7]
 """
@@ -11,33 +11,35 @@ import numpy as np
 import pyarrow as pa
 
 from dfm_spark.kernels.features import FeatureSpace
-from recs_core.kernels import sparse
-from recs_core.kernels.arrow import positions
-from recs_core.kernels.blocks import EventBlock, pair_weights, run_starts, time_decay
-from recs_core.kernels.compiled import kernel
-from recs_core.kernels.sparse import Csr
-from recs_core.periods import Period
-from recs_core.settings import DfmSettings, Settings
+from dfm_spark.settings import DfmSettings
+from recs_core.kernels import Csr, EventBlock, kernel, positions, sparse
+from recs_core.kernels.events import pair_weights, run_starts, time_decay
 
 
 class Queries(NamedTuple):
-    starts: np.ndarray  # Of each user's queries.
+    """A block's queries, grouped by user."""
+
+    indptr: np.ndarray  # Of each user's queries.
     features: Csr  # x, less the user's id.
     entries: Csr  # queries × items: W, or the mapped ratings.
 
     @property
     def owners(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
 
     @property
     def trained_users(self) -> np.ndarray:
-        return np.diff(self.entries.starts[self.starts]) > 0
+        return np.diff(self.entries.indptr[self.indptr]) > 0
 
 
 def queries_of(
-    block: EventBlock, space: FeatureSpace, period: Period, settings: Settings, ratings: tuple[float, float]
+    block: EventBlock,
+    profiles: np.ndarray,
+    space: FeatureSpace,
+    dfm: DfmSettings,
+    ratings: tuple[float, float],
 ) -> Queries:
-    dfm, repeats, used = settings.dfm, settings.events.repeats, _used(block, settings.dfm)
+    period, repeats, used = block.timeline.period, block.timeline.repeats, _used(block, dfm)
     owners, items, times, weights = (x[used] for x in (block.owners, block.items, block.times, block.weights))
 
     sessions = _sessions(owners, items, times, len(block.users), dfm.session)[0]
@@ -56,33 +58,32 @@ def queries_of(
         )
     else:
         kept = np.append(run_starts(query, items), len(items))[1:] - 1 if repeats == "latest" else slice(None)
-        starts = sparse.offsets(np.bincount(query[kept], minlength=len(first)))
-        entries = sparse.csr(starts, items[kept], mapped_ratings(weights[kept], ratings, dfm.bits), shape[1])
-    features = space.user_profiles.scipy()[block.profiles[owners[example]]]
+        indptr = sparse.offsets(np.bincount(query[kept], minlength=len(first)))
+        entries = sparse.csr(indptr, items[kept], mapped_ratings(weights[kept], ratings, dfm.bits), shape[1])
+    features = space.user_profiles.scipy()[profiles[owners[example]]]
     features += space.situations(contexts[example], sessions[example]).scipy()
-    starts = sparse.offsets(np.bincount(owners[example], minlength=len(block.users)))
-    return Queries(starts, sparse.from_scipy(features), entries)
+    indptr = sparse.offsets(np.bincount(owners[example], minlength=len(block.users)))
+    return Queries(indptr, sparse.from_scipy(features), entries)
 
 
 def latest_items(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
-    """Each user's session for their next list, padded with −1."""
+    """Return each user's session for their next list, padded with −1."""
     used = _used(block, dfm)
-    return _sessions(block.owners[used], block.items[used], block.times[used], len(block.users), dfm.session)[
-        1
-    ]
+    events = block.owners[used], block.items[used], block.times[used]
+    return _sessions(*events, len(block.users), dfm.session)[1]
 
 
 def mapped_ratings(ratings: np.ndarray, extremes: tuple[float, float], bits: int) -> np.ndarray:
-    """Onto ±2 · bits. If all are equal, they are zero."""
+    """Map ratings onto ±2 · bits. If all are equal, they become zero."""
     low, high = extremes
     return (ratings - (low + high) / 2) * (4 * bits / (high - low) if high > low else 0)
 
 
-def context_indices(values: dict[str, pa.Array], space: FeatureSpace, count: int) -> np.ndarray:
-    """Rows × context fields, with −1 for a value that is null or unknown."""
+def context_indices(values: list[pa.Array], space: FeatureSpace, count: int) -> np.ndarray:
+    """Number each row's value in each context field, with −1 for one that is null or unknown."""
     indices = np.empty((count, len(space.contexts)), np.int32)
     for place, name in enumerate(space.contexts):
-        indices[:, place] = positions(values[name].cast(pa.string()), space.fields[f"context.{name}"])
+        indices[:, place] = positions(values[place].cast(pa.string()), space.fields[f"context.{name}"])
     return indices
 
 
@@ -93,7 +94,7 @@ def _used(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
 def _sessions(
     owners: np.ndarray, items: np.ndarray, times: np.ndarray, users: int, length: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's preceding items, and each user's latest ones."""
+    """Find each event's preceding items, and each user's latest ones."""
     before, latest = np.full((len(items), length), -1, np.int32), np.full((users, length), -1, np.int32)
     if length:
         _follow(np.lexsort((times, owners)), owners, items, times, before, latest)

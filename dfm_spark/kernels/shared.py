@@ -8,8 +8,8 @@ import numpy as np
 
 from dfm_spark.kernels.descent import TIE, descend
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
-from recs_core.kernels.compiled import allocating_kernel
-from recs_core.kernels.sparse import Csr, inverse_root
+from recs_core.kernels import Csr, allocating_kernel
+from recs_core.kernels.sparse import inverse_root
 
 STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
 
@@ -23,7 +23,7 @@ def quadratic_terms(
     shared: np.ndarray,
     objective: Objective,
 ) -> np.ndarray:
-    """The loss's g and diagonal of A, as features × 2 × factor. `features` holds x for each row of `own`."""
+    """Compute the loss's g and A's diagonal, as features × 2 × factor. `features` has x for each of `own`."""
     scale, (g, diagonal) = np.float32(objective.scale), _terms_by_row(entries, own, other, objective)
 
     def by_feature(power: int, by_row: np.ndarray) -> np.ndarray:
@@ -50,12 +50,12 @@ def quadratic_terms(
 def _terms_by_row(
     entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Σ slope · z and Σ curvature · z² over each row's entries, where z is (s q, 1)."""
+    """Sum slope · z and curvature · z² over each row's entries, where z is (s q, 1)."""
     g, diagonal, scale = np.zeros_like(own), np.zeros_like(own), np.float32(objective.scale)
     for row in range(len(own)):
         slopes, curvatures = g[row], diagonal[row]
-        for entry in range(entries.starts[row], entries.starts[row + 1]):
-            facing, value = other[entries.columns[entry]], entries.values[entry]
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
+            facing, value = other[entries.indices[entry]], entries.values[entry]
             pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
             mass = np.float32(curvature(value, objective))
             for bit in range(len(facing) - 1):
@@ -76,7 +76,7 @@ def proposals(
     weighted: bool,
     objective: Objective,
 ) -> list[np.ndarray]:
-    """Candidates for the shared factors, from the boldest to the most careful. Only `movable` rows differ."""
+    """Propose shared factors, from the boldest move to the most careful. Only `movable` rows differ."""
     bits, current = shared.shape[1] - 1, shared[movable]
     g, diagonal = terms[movable, 0], terms[movable, 1]
     strength = np.array([objective.ridge] * bits + [objective.penalty], np.float32)
@@ -107,7 +107,7 @@ def proposals(
 def _careful_moves(
     current: np.ndarray, g: np.ndarray, diagonal: np.ndarray, weighted: bool
 ) -> list[np.ndarray]:
-    """The weights alone, and the best single flip. Its gain is exact, so no useful flip is left undone."""
+    """Propose new weights alone, and the best single flip, whose gain is exact and so is never missed."""
     gains = (current * g - diagonal * (1 + TIE))[:, :-1]
     best, flipped, reweighted = np.unravel_index(gains.argmax(), gains.shape), current.copy(), current.copy()
     flipped[best] *= -1 if gains[best] > 0 else 1

@@ -9,20 +9,22 @@ from collections.abc import Iterable
 import numpy as np
 
 from fire_spark.kernels.products import add_product, cut_product
-from recs_core.kernels import sparse
+from recs_core.kernels import Csr, sparse
 from recs_core.kernels.ranges import batches, bounded_ranges
-from recs_core.kernels.sparse import Csr
 
 _HELD_ENTRIES, _HELD_CELLS = 10_000_000, 40_000_000
 
 
 def touching(users: Csr, items: slice) -> Csr:
-    """The rows that have any of these items."""
+    """Keep the rows that have any of these items."""
     return users.take(users.between(items).filled)
 
 
 def graph_rows(blocks: Iterable[Csr], items: slice, reach: np.ndarray, keep: int) -> Csr:
-    """`reach` has, for every item, the entries of all its users. `blocks` may be gone through many times."""
+    """Compute these rows of G.
+
+    `reach` counts the entries of each item's users. `blocks` is read many times.
+    """
     if sum(map(_entries, blocks)) <= _HELD_ENTRIES:
         return _from_held_users(blocks, items, keep)
     parts = []

@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from recs_core.kernels import sparse
-from recs_core.kernels.sparse import Csr, inverse_root
+from recs_core.kernels import Csr, sparse
+from recs_core.kernels.sparse import inverse_root
 
 
 def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
-    """N = D_U^−½ W D_I^−½."""
+    """Compute N = D_U^−½ W D_I^−½."""
     return weights.scaled(inverse_root(weights.row_sums()), inverse_root(item_degrees))
 
 
 def heaviest(weights: Csr, most: int) -> np.ndarray:
-    """Which entries are among their row's `most` largest (0: all). Ties go to the smaller column."""
+    """Mark the `most` largest entries of each row, or all for 0. Ties go to the smaller column."""
     kept = np.ones(len(weights.values), bool)
-    for row in np.flatnonzero(np.diff(weights.starts) > (most or np.inf)):
-        start, stop = weights.starts[row : row + 2]
+    for row in np.flatnonzero(np.diff(weights.indptr) > (most or np.inf)):
+        start, stop = weights.indptr[row : row + 2]
         kept[start + np.argsort(-weights.values[start:stop], kind="stable")[most:]] = False
     return kept
 
 
 def only(matrix: Csr, kept: np.ndarray) -> Csr:
-    """With these entries alone."""
+    """Keep only the marked entries."""
     if kept.all():
         return matrix
     return sparse.csr(
-        sparse.offsets(kept)[matrix.starts], matrix.columns[kept], matrix.values[kept], matrix.width
+        sparse.offsets(kept)[matrix.indptr], matrix.indices[kept], matrix.values[kept], matrix.width
     )

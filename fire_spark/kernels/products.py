@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import sparse
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.ranges import chunks
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, allocating_kernel, chunks, kernel, sparse
 from recs_core.kernels.top import drain, new_heap, offer
 
 _KEPT_CELLS, _DENSE_CELLS = 1 << 22, 1 << 24  # Of the rows that are cut at one time.
@@ -16,6 +13,8 @@ _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
 class Cut(NamedTuple):
+    """Which entries of each row of a product are kept."""
+
     keep: int  # The largest entries of each row; ties go to the smaller column.
     floor: float  # Smaller entries are dropped first.
     favoured: np.ndarray  # Per row, a column that is always kept if it passes the floor, or −1.
@@ -32,7 +31,7 @@ def cut_product(
     favoured: np.ndarray | None = None,
     grain: float = 0,
 ) -> Csr:
-    """The `keep` largest positive entries (0: all) in each row of `left · right + dense`.
+    """Keep the `keep` largest positive entries, or all for 0, in each row of `left · right + dense`.
 
     `dense` gives the rows that it is asked for. `scales` multiply the rows and the columns before the cut.
     """
@@ -52,13 +51,13 @@ def cut_product(
 
 @allocating_kernel
 def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
-    """total += left · right"""
+    """Add left · right to `total`."""
     sums = np.zeros(right.width)
     for row in range(len(total)):
-        for entry in range(left.starts[row], left.starts[row + 1]):
-            middle, factor = left.columns[entry], np.float64(left.values[entry])
-            for other in range(np.uint64(right.starts[middle]), np.uint64(right.starts[middle + 1])):
-                sums[np.uint32(right.columns[other])] += factor * right.values[other]
+        for entry in range(left.indptr[row], left.indptr[row + 1]):
+            middle, factor = left.indices[entry], np.float64(left.values[entry])
+            for other in range(np.uint64(right.indptr[middle]), np.uint64(right.indptr[middle + 1])):
+                sums[np.uint32(right.indices[other])] += factor * right.values[other]
         for column in range(right.width):
             total[row, column] += sums[column]
             sums[column] = 0
@@ -68,8 +67,8 @@ def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
 def _cut_rows(
     left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: Cut
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    height = len(left.starts) - 1
-    starts = np.zeros(height + 1, np.int64)
+    height = len(left.indptr) - 1
+    indptr = np.zeros(height + 1, np.int64)
     columns, values = np.empty(height * cut.keep, np.int32), np.empty(height * cut.keep, np.float32)
     # Summed in float64 and compared in float32, so that equal entries tie whatever the order of the sum.
     sums, cells = np.zeros(right.width), np.zeros(right.width, np.float32)
@@ -95,9 +94,9 @@ def _cut_rows(
         if passed > cut.keep:
             kept = _largest(cells, kept, cut.keep, cut.favoured[row])
         for place, column in enumerate(kept):
-            columns[starts[row] + place], values[starts[row] + place] = column, cells[column]
-        starts[row + 1] = starts[row] + len(kept)
-    return starts, columns[: starts[-1]].copy(), values[: starts[-1]].copy()
+            columns[indptr[row] + place], values[indptr[row] + place] = column, cells[column]
+        indptr[row + 1] = indptr[row] + len(kept)
+    return indptr, columns[: indptr[-1]].copy(), values[: indptr[-1]].copy()
 
 
 @kernel
@@ -105,10 +104,10 @@ def _add_row(
     left: Csr, right: Csr, row: int, sums: np.ndarray, touched: np.ndarray, is_touched: np.ndarray
 ) -> int:
     count = 0
-    for entry in range(left.starts[row], left.starts[row + 1]):
-        middle, factor = left.columns[entry], np.float64(left.values[entry])
-        for other in range(np.uint64(right.starts[middle]), np.uint64(right.starts[middle + 1])):
-            column = np.uint32(right.columns[other])
+    for entry in range(left.indptr[row], left.indptr[row + 1]):
+        middle, factor = left.indices[entry], np.float64(left.values[entry])
+        for other in range(np.uint64(right.indptr[middle]), np.uint64(right.indptr[middle + 1])):
+            column = np.uint32(right.indices[other])
             sums[column] += factor * right.values[other]
             # Without a branch, which would be mispredicted half of the time.
             touched[np.uint32(count)] = column

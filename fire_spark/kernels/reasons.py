@@ -3,8 +3,7 @@
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, ItemFilters
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, allocating_kernel, kernel
 
 
 @allocating_kernel
@@ -18,10 +17,11 @@ def find_reasons(
     profile_place: np.ndarray,
     because: np.ndarray,
 ) -> None:
-    """The two arrays of places are borrowed. They hold −1 before and after."""
+    """Fill `because` for the items in `best`, gaps aside. The arrays of places hold −1 before and after."""
     profiles, side = filters.profiles, filters.side
     for place, item in enumerate(best):
-        item_place[item] = profile_place[profiles[item]] = place
+        if item >= 0:
+            item_place[item] = profile_place[profiles[item]] = place
     cells = np.zeros((3, len(best)), np.float32)
     most, via_graph, via_side = cells[0], cells[1], cells[2]
     for entry, own in enumerate(items):
@@ -30,7 +30,7 @@ def find_reasons(
         for place, item in enumerate(best):
             alike = via_side[profile_place[profiles[item]]] + side.identity * (item == own)
             given = values[entry] * (shares[HISTORY] * via_graph[place] + shares[ITEM_FEATURES] * alike)
-            if np.float32(given) > most[place]:
+            if item >= 0 and np.float32(given) > most[place]:
                 most[place], because[place] = given, own
     for item in best:
         item_place[item] = profile_place[profiles[item]] = -1
@@ -40,7 +40,7 @@ def find_reasons(
 def _pick_row(matrix: Csr, row: int, places: np.ndarray, picked: np.ndarray) -> None:
     picked[:] = 0
     if row >= 0:
-        for entry in range(np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1])):
-            place = places[np.uint32(matrix.columns[entry])]
+        for entry in range(np.uint64(matrix.indptr[row]), np.uint64(matrix.indptr[row + 1])):
+            place = places[np.uint32(matrix.indices[entry])]
             if place >= 0:
                 picked[place] = matrix.values[entry]

@@ -6,15 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.reasons import find_reasons
-from fire_spark.kernels.search import (
-    Scores,
-    Trend,
-    find_best,
-    find_peaks,
-    history_peak,
-    score_of,
-    source_of,
-)
+from fire_spark.kernels.search import Scores, Trend, find_best, find_peaks, graph_peak, score_of, source_of
 from fire_spark.kernels.signals import (
     HISTORY,
     ITEM_FEATURES,
@@ -24,18 +16,13 @@ from fire_spark.kernels.signals import (
     ItemFilters,
     Neighbourhood,
     add_entries,
-    history_signal,
+    graph_signal,
     item_feature_signal,
     profile_signal,
 )
-from recs_core.kernels import sparse
-from recs_core.kernels.audience import Histories
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.lists import blank_lists
-from recs_core.kernels.rules import Access, Rules, enter, fill_slots, permits
-from recs_core.kernels.sparse import Csr
-from recs_core.kernels.top import drain, new_heap
-from recs_core.settings import FireSettings
+from fire_spark.settings import FireSettings
+from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, kernel, sparse
+from recs_core.kernels.constraints import select_cold
 
 _TREND_OFFSET = 0.001
 _CHUNK_CELLS, _CHUNK_USERS = 1 << 23, 256
@@ -43,167 +30,200 @@ _SMALLEST_HEAD = 8 * STRETCH
 _PRODUCT_COST = 12  # One ⟨q, v⟩ on its own takes as long as this many in a matrix product.
 
 
-class Blend(NamedTuple):
-    weights: np.ndarray  # δ, by source.
-    scaled: bool
-    trend: Trend
+class Signals(NamedTuple):
+    """All that some users' scores are made of."""
+
+    weights: Csr  # W
+    profiles: np.ndarray
+    neighbours: Neighbourhood
+    filters: ItemFilters
+    trend: np.ndarray
+    settings: FireSettings
 
 
 class Lists(NamedTuple):
+    """A row for each user and a column for each candidate."""
+
     items: np.ndarray
     scores: np.ndarray
     sources: np.ndarray
     because: np.ndarray
 
 
-class Task(NamedTuple):
-    rules: Rules
-    top_n: int
-    explains: bool = False
-    wanted: Csr | None = None  # users × items. Its entries are filled with their scores.
-
-
 class _Chunk(NamedTuple):
+    """A few hundred users, with what their scores need."""
+
     weights: Csr
     profiles: np.ndarray
-    access: Access
     queries: np.ndarray  # α W D^−½ V
     low_pass: np.ndarray  # Of the head.
-    wanted: Csr
+    neighbours: Neighbourhood
+    filters: ItemFilters
+    deltas: np.ndarray  # δ, by source.
+    is_scaled: bool
+    trend: Trend
 
 
-def blend_of(fire: FireSettings, trend: np.ndarray, tie_rank: np.ndarray) -> Blend:
-    weights = fire.history_weight, fire.user_side.weight, fire.item_side.weight, fire.repeat_weight
+class _Buffers(NamedTuple):
+    """The arrays that hold one user's signals, and then the next one's."""
+
+    signals: np.ndarray
+    peaks: np.ndarray
+    shares: np.ndarray
+    of_profile: np.ndarray  # The part of P1 that the users of a profile share.
+    by_item_profile: np.ndarray
+
+
+def best_items(signals: Signals, constraints: Constraints, explains: bool) -> Iterator[tuple[slice, Lists]]:
+    """Yield the lists of a few hundred users at a time, with their rows."""
+    length, width = constraints.length, constraints.width
+    best_ranks = np.minimum.reduceat(constraints.tie_rank, np.arange(0, signals.weights.width, STRETCH))
+    products = [0]
+    for rows, chunk in _chunks(signals, products):
+        items = blank_lists(rows.stop - rows.start, width)
+        lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), items.copy())
+        products[0] = _fill_lists(chunk, constraints.view(rows), best_ranks, length, explains, lists)
+        yield rows, lists
+
+
+def fill_scores(signals: Signals, pairs: Csr) -> None:
+    """Give each entry of a users × items matrix its score."""
+    products = [0]
+    for rows, chunk in _chunks(signals, products):
+        products[0] = _fill_scores(chunk, pairs.view(rows))
+
+
+def _chunks(signals: Signals, products: list[int]) -> Iterator[tuple[slice, _Chunk]]:
+    """Cut the users into chunks. The caller leaves in `products` how many ⟨q, v⟩ each took after the head."""
+    weights, profiles, neighbours, filters, trend, fire = signals
+    by_source = fire.history_weight, fire.user_side.weight, fire.item_side.weight, fire.repeat_weight
+    deltas = np.array(by_source, np.float32)
     parts = np.array([(trend + _TREND_OFFSET) ** fire.trend_power, fire.trend_weight * trend], np.float32)
-    starts = np.arange(0, len(trend), STRETCH)
-    boost_peaks, bonus_peaks = np.maximum.reduceat(parts, starts, axis=1)
-    by_trend = Trend(parts[0], parts[1], boost_peaks, bonus_peaks, np.minimum.reduceat(tie_rank, starts))
-    return Blend(np.array(weights, np.float32), fire.blend == "scaled", by_trend)
-
-
-def score_users(
-    block: Histories,
-    neighbours: Neighbourhood,
-    filters: ItemFilters,
-    trend: np.ndarray,
-    fire: FireSettings,
-    task: Task,
-) -> Iterator[tuple[slice, Lists]]:
-    """Lists for a few hundred rows of W at a time. Users of one profile share work if they are adjacent."""
-    weights, audience = block.weights, block.audience
-    blend = blend_of(fire, trend, task.rules.tie_rank)
-    wanted = task.wanted or sparse.empty(weights.height, weights.width)
-    length = task.rules.longest(task.top_n)
-    lowered = weights.values * (fire.low_pass * sparse.inverse_root(filters.degrees) ** 2)[weights.columns]
+    by_trend = Trend(*parts, *np.maximum.reduceat(parts, np.arange(0, len(trend), STRETCH), axis=1))
+    lowered = weights.values * (fire.low_pass * sparse.inverse_root(filters.degrees) ** 2)[weights.indices]
     queries = weights.with_values(lowered).scipy() @ filters.vectors
     start, head = 0, max(weights.width // 8 // STRETCH * STRETCH, _SMALLEST_HEAD)
     while start < weights.height:
         rows = slice(start, min(start + int(np.clip(_CHUNK_CELLS // head, 16, _CHUNK_USERS)), weights.height))
-        own = weights.view(rows), audience.profiles[rows], audience.access.view(rows)
-        chunk = _Chunk(*own, queries[rows], queries[rows] @ filters.vectors[:head].T, wanted.view(rows))
-        items = blank_lists(rows.stop - start, length)
-        lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), items.copy())
-        products = _fill_lists(chunk, neighbours, filters, blend, task.rules, task.explains, lists)
-        yield rows, lists
-        start, head = rows.stop, _next_head(head, products / len(items))
+        own = weights.view(rows), profiles[rows], queries[rows], queries[rows] @ filters.vectors[:head].T
+        yield rows, _Chunk(*own, neighbours, filters, deltas, fire.blend == "scaled", by_trend)
+        start, head = rows.stop, _next_head(head, products[0] / (rows.stop - start))
 
 
 def _next_head(head: int, products: float) -> int:
-    """The head grows while the items after it cost more than it does."""
+    """Grow the head while the items after it cost more than it does, and shrink it if they cost far less."""
     if _PRODUCT_COST * products > head:
         return 2 * head
-    return (
-        max(head // 2 // STRETCH * STRETCH, _SMALLEST_HEAD) if 8 * _PRODUCT_COST * products < head else head
-    )
+    is_too_long = 8 * _PRODUCT_COST * products < head
+    return max(head // 2 // STRETCH * STRETCH, _SMALLEST_HEAD) if is_too_long else head
 
 
 @allocating_kernel
 def _fill_lists(
-    chunk: _Chunk,
-    neighbours: Neighbourhood,
-    filters: ItemFilters,
-    blend: Blend,
-    rules: Rules,
-    explains: bool,
-    lists: Lists,
+    chunk: _Chunk, constraints: Constraints, best_ranks: np.ndarray, length: int, explains: bool, lists: Lists
 ) -> int:
-    """Returns how many ⟨q, v⟩ it took after the head."""
-    width, stretches, head = chunk.weights.width, len(blend.trend.boost_peaks), chunk.low_pass.shape[1]
-    signals, peaks = np.zeros((4, stretches * STRETCH), np.float32), np.zeros((4, stretches), np.float32)
-    shares, shared = np.zeros(4, np.float32), np.zeros(width, np.float32)
-    by_profile = np.zeros(filters.side.between.width + 1, np.float32)
-    item_place, profile_place = np.full(width, -1, np.int32), np.full(len(by_profile), -1, np.int32)
-    has_p2 = len(filters.side.between.values) > 0 or filters.side.identity != 0
-    previous, products = -2, 0
-    for user, profile in enumerate(chunk.profiles):
-        own = slice(chunk.weights.starts[user], chunk.weights.starts[user + 1])
-        items, values = chunk.weights.columns[own], chunk.weights.values[own]
-        scores = Scores(
-            signals, peaks, shares, chunk.queries[user], filters.vectors, filters.lengths, head, blend.trend
-        )
-
-        history_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY], peaks[HISTORY])
-        find_peaks(signals[HISTORY], peaks[HISTORY])
-        peak, spent = history_peak(scores)
-        shares[HISTORY] = _share(peak, blend, HISTORY)
-        if profile != previous:
-            profile_signal(profile, neighbours, shared)
-        if profile != previous or neighbours.identity != 0:
-            for item in range(width):
-                signals[USER_FEATURES, item] = shared[item]
-            add_entries(items, values, neighbours.identity, signals[USER_FEATURES])
-            _weigh(scores, blend, USER_FEATURES)
-        if has_p2 and (blend.weights[ITEM_FEATURES] or rules.slots):
-            p2 = signals[ITEM_FEATURES, :width]
-            item_feature_signal(items, values, filters.side, filters.profiles, by_profile, p2)
-            _weigh(scores, blend, ITEM_FEATURES)
-        if blend.weights[REPEAT]:
-            signals[REPEAT] = 0
-            add_entries(items, values, 1.0, signals[REPEAT])
-            _weigh(scores, blend, REPEAT)
-
-        for entry in range(chunk.wanted.starts[user], chunk.wanted.starts[user + 1]):
-            chunk.wanted.values[entry] = score_of(scores, chunk.wanted.columns[entry])
-        best = lists.items[user]
-        previous, products = profile, products + spent + find_best(scores, rules, chunk.access, user, best)
-        slots = _add_newcomers(signals[ITEM_FEATURES], rules, chunk.access, user, best) if rules.slots else 0
-        count = _describe(scores, best, slots, lists.scores[user], lists.sources[user])
+    """Fill each user's lists. Returns how many ⟨q, v⟩ it took after the head."""
+    buffers, products = _buffers(chunk), 0
+    item_place = np.full(chunk.weights.width, -1, np.int32)
+    profile_place = np.full(len(buffers.by_item_profile), -1, np.int32)
+    for user, best in enumerate(lists.items):
+        scores, spent = _score_user(chunk, user, buffers, len(constraints.cold_items))
+        products += spent + find_best(scores, constraints, best_ranks, user, best[:length])
+        if len(best) > length:
+            select_cold(scores.signals[ITEM_FEATURES], constraints, user, best[length:])
+        for place, item in enumerate(best):
+            if item >= 0:
+                lists.scores[user, place] = score_of(scores, item)
+                lists.sources[user, place] = source_of(scores, item) if place < length else ITEM_FEATURES
         if explains:
+            items, values = _own_entries(chunk.weights, user)
             because = lists.because[user]
-            find_reasons(items, values, best[:count], filters, shares, item_place, profile_place, because)
+            find_reasons(
+                items, values, best, chunk.filters, scores.shares, item_place, profile_place, because
+            )
     return products
 
 
-@kernel
-def _weigh(scores: Scores, blend: Blend, source: int) -> None:
-    scores.peaks[source] = 1
-    scores.shares[source] = _share(find_peaks(scores.signals[source], scores.peaks[source]), blend, source)
-
-
-@kernel
-def _share(peak: np.float32, blend: Blend, source: int) -> np.float32:
-    if not blend.scaled:
-        return blend.weights[source]
-    return np.float32(blend.weights[source] / peak if peak > 1e-30 else 0)
+@allocating_kernel
+def _fill_scores(chunk: _Chunk, pairs: Csr) -> int:
+    buffers, products = _buffers(chunk), 0
+    for user in range(len(chunk.profiles)):
+        scores, spent = _score_user(chunk, user, buffers, np.int64(0))
+        products += spent
+        for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
+            pairs.values[entry] = score_of(scores, pairs.indices[entry])
+    return products
 
 
 @allocating_kernel
-def _add_newcomers(p2: np.ndarray, rules: Rules, access: Access, row: int, best: np.ndarray) -> int:
-    keys, newcomers = new_heap(len(best)), np.empty_like(best)
-    for item in rules.newcomers:
-        if p2[item] > 0 and permits(rules, access, row, item):
-            enter(keys, newcomers, p2[item], item, rules)
-    drain(keys, newcomers)
-    return fill_slots(best, newcomers, rules)
+def _buffers(chunk: _Chunk) -> _Buffers:
+    stretches = len(chunk.trend.boost_peaks)
+    return _Buffers(
+        np.zeros((4, stretches * STRETCH), np.float32),
+        np.zeros((4, stretches), np.float32),
+        np.zeros(4, np.float32),
+        np.zeros(chunk.weights.width, np.float32),
+        np.zeros(chunk.filters.side.between.width + 1, np.float32),
+    )
+
+
+@allocating_kernel
+def _score_user(
+    chunk: _Chunk, user: int, buffers: _Buffers, cold_items: int | np.int64
+) -> tuple[Scores, int]:
+    """Compute the signals of a chunk's next user. Also returns how many ⟨q, v⟩ it took after the head."""
+    signals, peaks, shares, of_profile, by_item_profile = buffers
+    filters, neighbours, width = chunk.filters, chunk.neighbours, chunk.weights.width
+    items, values = _own_entries(chunk.weights, user)
+    head = chunk.low_pass.shape[1]
+    scores = Scores(
+        signals, peaks, shares, chunk.queries[user], filters.vectors, filters.lengths, head, chunk.trend
+    )
+
+    graph_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY], peaks[HISTORY])
+    find_peaks(signals[HISTORY], peaks[HISTORY])
+    peak, products = graph_peak(scores)
+    shares[HISTORY] = _share(peak, chunk.deltas[HISTORY], chunk.is_scaled)
+
+    is_new_profile = user == 0 or chunk.profiles[user] != chunk.profiles[user - 1]
+    if is_new_profile:
+        profile_signal(chunk.profiles[user], neighbours, of_profile)
+    if is_new_profile or neighbours.identity != 0:
+        for item in range(width):
+            signals[USER_FEATURES, item] = of_profile[item]
+        add_entries(items, values, neighbours.identity, signals[USER_FEATURES])
+        _weigh(scores, chunk.deltas, chunk.is_scaled, USER_FEATURES)
+
+    has_p2 = len(filters.side.between.values) > 0 or filters.side.identity != 0
+    if has_p2 and (
+        chunk.deltas[ITEM_FEATURES] or cold_items
+    ):  # Cold items are found by P2, whatever its weight.
+        p2 = signals[ITEM_FEATURES, :width]
+        item_feature_signal(items, values, filters.side, filters.profiles, by_item_profile, p2)
+        _weigh(scores, chunk.deltas, chunk.is_scaled, ITEM_FEATURES)
+
+    if chunk.deltas[REPEAT]:
+        signals[REPEAT] = 0
+        add_entries(items, values, 1.0, signals[REPEAT])
+        _weigh(scores, chunk.deltas, chunk.is_scaled, REPEAT)
+    return scores, products
+
+
+@allocating_kernel
+def _own_entries(weights: Csr, user: int) -> tuple[np.ndarray, np.ndarray]:
+    own = slice(weights.indptr[user], weights.indptr[user + 1])
+    return weights.indices[own], weights.values[own]
 
 
 @kernel
-def _describe(scores: Scores, best: np.ndarray, slots: int, values: np.ndarray, sources: np.ndarray) -> int:
-    """Fill in a list's scores and sources, and return its length."""
-    count = 0
-    for item in best:
-        if item >= 0:
-            values[count], sources[count] = score_of(scores, item), source_of(scores, item)
-            count += 1
-    sources[count - slots : count] = ITEM_FEATURES
-    return count
+def _weigh(scores: Scores, deltas: np.ndarray, is_scaled: bool, source: int) -> None:
+    scores.peaks[source] = 1
+    peak = find_peaks(scores.signals[source], scores.peaks[source])
+    scores.shares[source] = _share(peak, deltas[source], is_scaled)
+
+
+@kernel
+def _share(peak: np.float32, delta: np.float32, is_scaled: bool) -> np.float32:
+    if not is_scaled:
+        return delta
+    return np.float32(delta / peak if peak > 1e-30 else 0)

@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, TREND, USER_FEATURES
-from recs_core.kernels.compiled import allocating_kernel, kernel
-from recs_core.kernels.rules import Access, Rules, enter, permits
+from recs_core.kernels import Constraints, allocating_kernel, kernel
+from recs_core.kernels.constraints import enter, permits
 from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
 
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 
 
 class Trend(NamedTuple):
+    """The trend's two terms for each item, and their largest in each stretch."""
+
     boost: np.ndarray  # (t + 0.001)^γ
     bonus: np.ndarray  # δ4 t
     boost_peaks: np.ndarray
     bonus_peaks: np.ndarray
-    best_ranks: np.ndarray  # Each stretch's smallest tie rank.
 
 
 class Scores(NamedTuple):
@@ -40,7 +41,7 @@ class Scores(NamedTuple):
 
 @kernel
 def find_peaks(row: np.ndarray, peaks: np.ndarray) -> np.float32:
-    """The largest entry of each stretch, or zero. A peak that is zero stays so. Returns the largest."""
+    """Find each stretch's largest entry, and return the largest of all. A peak that is zero stays so."""
     # Positive floats order as their bits do, and a maximum of integers compiles to vector instructions.
     bits, found, overall = row.view(np.int32), peaks.view(np.int32), np.int32(0)
     for stretch in range(len(peaks)):
@@ -53,8 +54,8 @@ def find_peaks(row: np.ndarray, peaks: np.ndarray) -> np.float32:
 
 
 @kernel
-def history_peak(scores: Scores) -> tuple[np.float32, int]:
-    """The largest entry of P3, and how many ⟨q, v⟩ it took."""
+def graph_peak(scores: Scores) -> tuple[np.float32, int]:
+    """Return the largest entry of P3, and how many ⟨q, v⟩ it took."""
     row, peaks, reach = scores.signals[HISTORY], scores.peaks[HISTORY], _reach(scores.query)
     peak, products = np.float32(0), 0
     for stretch in range(len(peaks)):
@@ -69,8 +70,10 @@ def history_peak(scores: Scores) -> tuple[np.float32, int]:
 
 
 @allocating_kernel
-def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.ndarray) -> int:
-    """Fill `best`. Returns how many ⟨q, v⟩ it took."""
+def find_best(
+    scores: Scores, constraints: Constraints, best_ranks: np.ndarray, row: int, best: np.ndarray
+) -> int:
+    """Fill `best`, and return how many ⟨q, v⟩ it took. `best_ranks` has each stretch's smallest tie rank."""
     signals, peaks, shares, trend = scores.signals, scores.peaks, scores.shares, scores.trend
     keys, bar, products = new_heap(len(best)), np.float32(-np.inf), 0
     bounds, reach = np.empty(STRETCH, np.float32), shares[HISTORY] * _reach(scores.query)
@@ -79,7 +82,7 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
         slack = reach if start >= scores.head else np.float32(0)
         most = _blended(peaks, shares, np.uint64(stretch)) + slack * scores.lengths[start]
         most = most * trend.boost_peaks[stretch] + trend.bonus_peaks[stretch]
-        if most < bar or loses_tie(most, trend.best_ranks[stretch], keys):
+        if most < bar or loses_tie(most, best_ranks[stretch], keys):
             continue
         size, contenders = min(STRETCH, len(scores.lengths) - start), np.int32(0)
         for place in range(size):
@@ -89,12 +92,12 @@ def find_best(scores: Scores, rules: Rules, access: Access, row: int, best: np.n
             contenders = np.int32(contenders + np.int32(bounds[place] >= bar))
         for place in range(size if contenders else 0):
             item = start + place
-            if bounds[place] < bar or loses_tie(bounds[place], rules.tie_rank[item], keys):
+            if bounds[place] < bar or loses_tie(bounds[place], constraints.tie_rank[item], keys):
                 continue
-            if rules.eligible[item]:
+            if constraints.eligible[item]:
                 score, products = score_of(scores, item), products + int(slack > 0)
-                if score >= bar and permits(rules, access, row, item):
-                    enter(keys, best, score, item, rules)
+                if score >= bar and permits(constraints, row, item):
+                    enter(keys, best, score, item, constraints)
                     bar = bar_of(keys) - _MARGIN * abs(bar_of(keys))
     drain(keys, best)
     return products
@@ -108,7 +111,7 @@ def score_of(scores: Scores, item: int) -> np.float32:
 
 @kernel
 def source_of(scores: Scores, item: int) -> int:
-    """The largest part of a score. With nothing personal, it is the trend."""
+    """Name the largest part of a score. With nothing personal, it is the trend."""
     source, largest = TREND, max(scores.trend.bonus[item], np.float32(0))
     for index, part in enumerate(_parts(scores, item)):
         if part * scores.trend.boost[item] > largest:

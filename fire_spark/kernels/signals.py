@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.similarity import SideFilter
-from recs_core.kernels import sparse
-from recs_core.kernels.compiled import kernel
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, kernel, sparse
 
 HISTORY, USER_FEATURES, ITEM_FEATURES, REPEAT, TREND = range(5)
 SOURCES = ["history", "user_features", "item_features", "repeat", "trend"]
@@ -43,10 +41,10 @@ def lengths_of(vectors: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def history_signal(
+def graph_signal(
     items: np.ndarray, values: np.ndarray, graph: Csr, low_pass: np.ndarray, row: np.ndarray, used: np.ndarray
 ) -> None:
-    """P3 = W G + α W D^−½ V Vᵀ D^½. The second term is given for the first items, and left out after them.
+    """Compute P3 = W G + α W D^−½ V Vᵀ D^½, with the second term for the first items only.
 
     Before and after, `used` is zero only for stretches of `row` that are. In a large catalogue most are.
     """
@@ -66,26 +64,26 @@ def history_signal(
 
 @kernel
 def _mark_stretches(graph: Csr, items: np.ndarray, used: np.ndarray) -> None:
-    """Those that these rows have entries in; or all, if finding out would cost more than it saves."""
+    """Mark the stretches that these rows have entries in, or all if finding out would not pay."""
     entries = 0
     for item in items:
-        entries += graph.starts[item + 1] - graph.starts[item]
+        entries += graph.indptr[item + 1] - graph.indptr[item]
     if entries > _ENTRIES_A_STRETCH * len(used):
         used[:] = 1
         return
     for item in items:
-        for column in graph.columns[graph.starts[item] : graph.starts[item + 1]]:
+        for column in graph.indices[graph.indptr[item] : graph.indptr[item + 1]]:
             used[np.uint32(column) // np.uint32(STRETCH)] = 1
 
 
 @kernel
 def profile_signal(profile: int, neighbours: Neighbourhood, row: np.ndarray) -> None:
-    """P1 = Ŝ_users W, less its identity term."""
+    """Compute P1 = Ŝ_users W, less its identity term."""
     row[:] = 0
     if profile >= 0:
         between = neighbours.between
-        for entry in range(between.starts[profile], between.starts[profile + 1]):
-            _add_row(neighbours.sums, between.columns[entry], between.values[entry], row)
+        for entry in range(between.indptr[profile], between.indptr[profile + 1]):
+            _add_row(neighbours.sums, between.indices[entry], between.values[entry], row)
 
 
 @kernel
@@ -97,7 +95,7 @@ def item_feature_signal(
     by_profile: np.ndarray,
     row: np.ndarray,
 ) -> None:
-    """P2 = W Ŝ_items. The first cell of `by_profile` stays zero, and serves the items without a profile."""
+    """Compute P2 = W Ŝ_items. The first cell of `by_profile` stays zero, for items without a profile."""
     by_profile[:] = 0
     for entry in range(len(items)):
         if profiles[items[entry]] >= 0:
@@ -116,5 +114,5 @@ def add_entries(items: np.ndarray, values: np.ndarray, factor: float, total: np.
 @kernel
 def _add_row(matrix: Csr, row: int, factor: np.float32, total: np.ndarray) -> None:
     # Unsigned indices spare numba its check for negative ones.
-    for entry in range(np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1])):
-        total[np.uint32(matrix.columns[entry])] += factor * matrix.values[entry]
+    for entry in range(np.uint64(matrix.indptr[row]), np.uint64(matrix.indptr[row + 1])):
+        total[np.uint32(matrix.indices[entry])] += factor * matrix.values[entry]

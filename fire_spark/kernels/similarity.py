@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.products import cut_product
-from recs_core.kernels import sparse
-from recs_core.kernels.profiles import Profiles
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, Profiles, sparse
 
 _THRESHOLD_SLACK = 1e-6
 _GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.
 
 
 class Vectors(NamedTuple):
+    """The profiles' feature vectors, as a sparse part and a dense part."""
+
     tokens: Csr
     by_token: Csr
     dense: np.ndarray
@@ -48,7 +48,7 @@ def vectors_of(profiles: Profiles) -> Vectors:
 def cosines(
     vectors: Vectors, rows: slice, threshold: float, neighbours: int, known: Known | None = None
 ) -> Csr:
-    """These rows of S: each profile's most similar profiles, itself included."""
+    """Compute these rows of S: each profile's most similar profiles, itself included."""
     own = np.arange(rows.start, rows.stop)
     if known is None:
         return _nearest(vectors.take(own), vectors, own, threshold, neighbours)
@@ -57,7 +57,7 @@ def cosines(
     of_old = known.edges.take(old)
     if len(fresh):
         added = _nearest(vectors.take(old), vectors.take(fresh), None, threshold, neighbours)
-        added = sparse.csr(added.starts, fresh[added.columns], added.values, of_old.width)
+        added = sparse.csr(added.indptr, fresh[added.indices], added.values, of_old.width)
         both, each = sparse.from_scipy(of_old.scipy() + added.scipy()), np.arange(len(old))
         of_old = cut_product(sparse.one_hot(each, len(old)), both, neighbours, favoured=old)
     of_new = _nearest(vectors.take(new), vectors, new, threshold, neighbours)
@@ -80,16 +80,19 @@ def _nearest(
 
 
 def normalised_similarity(similar: Csr, members: np.ndarray) -> Csr:
-    """S̃ = D^−½ S D^−½, where a row sum counts every member of the similar profiles."""
+    """Compute S̃ = D^−½ S D^−½, where a row sum counts every member of the similar profiles."""
     scale = sparse.inverse_root(similar.scipy() @ members)
     return similar.scaled(scale, scale)
 
 
 def polynomial(normal: Csr, rows: slice, members: np.ndarray, coefficients: list[float]) -> Csr:
-    """These rows of Σ coefficients[k] · S̃^k, from k = 1. A step through a profile counts its members."""
+    """Compute these rows of Σ coefficients[k] · S̃^k from k = 1.
+
+    A step through a profile counts its members.
+    """
     power = normal.take(rows)
     total = coefficients[1] * power.scipy()
     for coefficient in coefficients[2:]:
-        power = cut_product(power.with_values(power.values * members[power.columns]), normal, keep=0)
+        power = cut_product(power.with_values(power.values * members[power.indices]), normal, keep=0)
         total = total + coefficient * power.scipy()
     return sparse.from_scipy(total)

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from recs_core.kernels.compiled import allocating_kernel
-from recs_core.kernels.ranges import chunks
-from recs_core.kernels.sparse import Csr
+from recs_core.kernels import Csr, allocating_kernel, chunks
 
 _ROWS_AT_ONCE = 16_384
 _NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
@@ -12,24 +10,24 @@ _NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding
 
 @allocating_kernel
 def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
-    """Nᵀ(N Q), a row of N at a time."""
+    """Compute Nᵀ(N Q), a row of N at a time."""
     product = np.zeros_like(basis)
     projected = np.empty(basis.shape[1], np.float32)
-    for row in range(len(matrix.starts) - 1):
+    for row in range(len(matrix.indptr) - 1):
         projected[:] = 0
-        for entry in range(matrix.starts[row], matrix.starts[row + 1]):
-            value, source = matrix.values[entry], basis[matrix.columns[entry]]
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            value, source = matrix.values[entry], basis[matrix.indices[entry]]
             for k in range(len(projected)):
                 projected[k] += value * source[k]
-        for entry in range(matrix.starts[row], matrix.starts[row + 1]):
-            value, target = matrix.values[entry], product[matrix.columns[entry]]
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            value, target = matrix.values[entry], product[matrix.indices[entry]]
             for k in range(len(projected)):
                 target[k] += value * projected[k]
     return product
 
 
 def leading_directions(vectors: np.ndarray) -> np.ndarray:
-    """An orthonormal basis of the columns' span, strongest first.
+    """Find an orthonormal basis of the columns' span, strongest first.
 
     Each row of the result is a multiple of its own row alone. A QR would leave noise in the rows of faint
     items, and D_I^−½ would then magnify it.

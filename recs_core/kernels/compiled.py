@@ -1,4 +1,4 @@
-"""The one way a kernel is compiled: serial, and once per machine."""
+"""The back end for numba: kernels are serial, and compiled once per machine. It alone uses private names."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "
 
 
 def kernel(function: F) -> F:
-    """Cannot make arrays, and so need not count references to them, which can cost more than its work."""
+    """Compile a function that makes no arrays, without the reference counts that can outweigh its work."""
     return _compiled(function, _nrt=False)
 
 
@@ -34,7 +34,7 @@ def _compiled(function: F, **options: bool) -> F:
 
 
 class _ByContent(caching.InTreeCacheLocator):
-    """numba's own cache goes by a file's path, which changes each time a cluster unpacks the code."""
+    """A cache folder named after the code. numba's own goes by a path, which each unpacking changes."""
 
     def get_cache_path(self) -> str:
         root = numba.config.CACHE_DIR or os.path.expanduser("~/.cache")
@@ -45,15 +45,19 @@ class _ByContent(caching.InTreeCacheLocator):
 
 
 class _Results(caching.CompileResultCacheImpl):
+    """numba's store of compiled code, in our folder."""
+
     _locator_classes: ClassVar = [_ByContent]
 
 
 class _Cache(caching.FunctionCache):
+    """numba's cache of one function, with our store."""
+
     _impl_class = _Results
 
 
 @cache
 def _digest(kernels: Path) -> str:
-    """Of all the files, since a kernel holds the code of those that it calls."""
+    """Hash all the kernels' files, since a kernel holds the code of those that it calls."""
     sources = [*sorted(kernels.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

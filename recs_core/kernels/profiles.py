@@ -28,6 +28,8 @@ class Feature:
 
 @dataclass(frozen=True)
 class SparseField:
+    """One column of a table, encoded over its own vocabulary."""
+
     name: str
     kind: Kind
     vocabulary: pa.Array
@@ -36,6 +38,8 @@ class SparseField:
 
 @dataclass(frozen=True)
 class ProfileIndex:
+    """The profile of each fingerprint."""
+
     fingerprints: pa.Array
     profiles: np.ndarray
 
@@ -45,7 +49,7 @@ class ProfileIndex:
 
 @dataclass(frozen=True)
 class Profiles:
-    """Numbered by their smallest member, so that the smaller index is also the smaller id."""
+    """The distinct feature vectors, numbered by their smallest member so that order follows the ids."""
 
     members: np.ndarray
     fields: list[SparseField]
@@ -56,7 +60,7 @@ class Profiles:
         return len(self.members)
 
     def joined(self) -> tuple[Csr, np.ndarray]:
-        """The whole feature vectors, as a sparse part and a dense part."""
+        """Return the whole feature vectors, as a sparse part and a dense part."""
         dense = np.hstack([np.zeros((len(self), 0), np.float32), *self.vectors.values()])
         return sparse.side_by_side(len(self), [field.matrix for field in self.fields]), dense
 
@@ -86,9 +90,9 @@ def _sparse_field(feature: Feature, lists: pa.ChunkedArray, members: np.ndarray)
 
 
 def _tf_idf(counts: Csr, members: np.ndarray) -> Csr:
-    """Unit rows of count · (1 + ln((1 + documents) / (1 + documents with the word)))."""
-    with_word = np.bincount(counts.columns, members[counts.rows], counts.width)
-    weights = counts.values * (1 + np.log((1 + members.sum()) / (1 + with_word)))[counts.columns]
+    """Compute unit rows of count · (1 + ln((1 + documents) / (1 + documents with the word)))."""
+    with_word = np.bincount(counts.indices, members[counts.rows], counts.width)
+    weights = counts.values * (1 + np.log((1 + members.sum()) / (1 + with_word)))[counts.indices]
     lengths = np.sqrt(np.bincount(counts.rows, weights**2, counts.height))
     return counts.with_values(weights / lengths[counts.rows])
 
@@ -108,13 +112,13 @@ def _unit_vectors(name: str, lists: pa.ChunkedArray) -> np.ndarray:
 
 
 def _merge_equal(profiles: Profiles) -> Profiles:
-    """Different rows can give one vector, as "red" and "red red" do."""
+    """Merge the rows that differ and yet give one vector, as "red" and "red red" do."""
     matrix, dense = profiles.joined()
     salts = np.random.default_rng(0).integers(2**63, size=matrix.width + dense.shape[1], dtype=np.uint64)
     hashes = np.einsum(
         "ij,j->i", (dense + np.float32(0)).view(np.uint32), salts[matrix.width :], dtype=np.uint64
     )
-    np.add.at(hashes, matrix.rows, matrix.values.view(np.uint32) * salts[matrix.columns])
+    np.add.at(hashes, matrix.rows, matrix.values.view(np.uint32) * salts[matrix.indices])
     _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
     kept = np.sort(first)
     merged = np.searchsorted(kept, first)[group].astype(np.int32)

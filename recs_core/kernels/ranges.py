@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def even_ranges(costs: np.ndarray, count: int) -> list[slice]:
-    """At most `count` consecutive, non-empty ranges of about equal cost."""
+    """Cut the work into at most `count` consecutive, non-empty ranges of about equal cost."""
     spent = np.cumsum(costs, dtype=float)
     cuts = np.searchsorted(spent, spent[-1] * np.arange(1, count) / count, side="right")
     edges = np.unique([0, *cuts, len(costs)]).tolist()
@@ -22,7 +22,7 @@ def chunks(length: int, size: int) -> list[slice]:
 
 
 def bounded_ranges(costs: np.ndarray, most_cost: float, short: int) -> list[slice]:
-    """The fewest consecutive ranges that each cost at most `most_cost`, or are no longer than `short`."""
+    """Find the fewest consecutive ranges that each cost at most `most_cost` or are no longer than `short`."""
     spent, edges = np.append(0, np.cumsum(costs, dtype=float)), [0]
     while (start := edges[-1]) < len(costs):
         affordable = int(np.searchsorted(spent, spent[start] + most_cost, side="right")) - 1
@@ -31,7 +31,7 @@ def bounded_ranges(costs: np.ndarray, most_cost: float, short: int) -> list[slic
 
 
 def batches(values: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
-    """Consecutive values. A batch ends as soon as their sizes are `enough`."""
+    """Group consecutive values. A batch ends as soon as their sizes are `enough`."""
     batch, size = [], 0
     for value in values:
         batch.append(value)

@@ -24,6 +24,8 @@ _NEW_SHARE = 0.03  # Of users and of items: listed, but without events.
 
 @dataclass(frozen=True)
 class Shop:
+    """The sizes of a generated shop, and its seed."""
+
     events: int = 60_000
     users: int = 2_000
     items: int = 800
@@ -32,6 +34,8 @@ class Shop:
 
 @dataclass(frozen=True)
 class _Stock:
+    """The hidden qualities of the items, from which events are drawn."""
+
     tastes: np.ndarray  # Sorted, so the items of one taste are a range.
     cumulative_appeal: np.ndarray
     peak_days: np.ndarray
@@ -67,7 +71,7 @@ def user_table(shop: Shop, users: slice) -> pa.Table:
 
 
 def event_table(shop: Shop, users: slice) -> pa.Table:
-    """These users' share of the events."""
+    """Draw these users' share of the events."""
     random, stock = np.random.default_rng([shop.seed, 3, users.start]), _stock(shop)
     count = shop.events * users.stop // shop.users - shop.events * users.start // shop.users
     *_, tastes = _people(shop, users)
@@ -99,7 +103,7 @@ def event_table(shop: Shop, users: slice) -> pa.Table:
 
 
 def blocked_table(shop: Shop) -> pa.Table:
-    """Pairs of a user and a much-seen item that they have asked not to be shown."""
+    """Draw pairs of a user and a much-seen item that they have asked not to be shown."""
     random, count = np.random.default_rng([shop.seed, 4]), shop.users
     items = _choose_items(random, _stock(shop), random.integers(_TASTES, size=count))
     return pa.table({"user": random.integers(shop.users, size=count), "item": items})
@@ -113,7 +117,7 @@ def _stock(shop: Shop) -> _Stock:
 
 
 def _people(shop: Shop, users: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ages, countries and three tastes each. The first taste mostly follows age and country."""
+    """Draw ages, countries and three tastes each. The first taste mostly follows age and country."""
     random, count = np.random.default_rng([shop.seed, 2, users.start]), users.stop - users.start
     ages, countries = random.integers(18, 78, count), random.integers(len(_COUNTRIES), size=count)
     tastes = random.integers(_TASTES, size=(count, 3))
@@ -123,7 +127,7 @@ def _people(shop: Shop, users: slice) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _choose_items(random: np.random.Generator, stock: _Stock, tastes: np.ndarray) -> np.ndarray:
-    """By appeal: mostly within the taste, and otherwise from the whole shop."""
+    """Draw items by their appeal: mostly within the taste, and otherwise from the whole shop."""
     edges = stock.cumulative_appeal[np.searchsorted(stock.tastes, np.arange(_TASTES + 1))]
     low, high = edges[tastes], edges[tastes + 1]
     browses = (random.random(len(tastes)) < 0.45) | (low == high)

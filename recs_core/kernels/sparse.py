@@ -8,44 +8,47 @@ import scipy.sparse
 
 
 class Csr(NamedTuple):
-    """Row r holds `columns[starts[r]:starts[r + 1]]`, with the matching `values`. Zeros may be stored."""
+    """Row r has the columns `indices[indptr[r]:indptr[r + 1]]`, with their `values`. Zeros may be stored.
 
-    starts: np.ndarray  # int64
-    columns: np.ndarray  # int32
+    [[0, 5, 0], [0, 0, 0], [7, 0, 8]]   →   indptr [0, 1, 1, 3]   indices [1, 0, 2]   values [5, 7, 8]
+    """
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # int32
     values: np.ndarray  # float32
     width: int
 
     @property
     def height(self) -> int:
-        return len(self.starts) - 1
+        return len(self.indptr) - 1
 
     @property
     def rows(self) -> np.ndarray:
         """The row of each entry."""
-        return np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.starts))
+        return np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.indptr))
 
     @property
     def filled(self) -> np.ndarray:
         """Whether each row has an entry."""
-        return np.diff(self.starts) > 0
+        return np.diff(self.indptr) > 0
 
     def scipy(self) -> Any:
-        return scipy.sparse.csr_matrix((self.values, self.columns, self.starts), (self.height, self.width))
+        return scipy.sparse.csr_matrix((self.values, self.indices, self.indptr), (self.height, self.width))
 
     def take(self, rows: np.ndarray | slice) -> "Csr":
         return from_scipy(self.scipy()[rows])
 
     def take_or_empty(self, rows: np.ndarray) -> "Csr":
-        """Row −1 is an empty one."""
-        return self._replace(starts=np.append(self.starts, self.starts[-1])).take(rows)
+        """Take these rows, where −1 is an empty one."""
+        return self._replace(indptr=np.append(self.indptr, self.indptr[-1])).take(rows)
 
     def between(self, columns: slice) -> "Csr":
-        """These columns, numbered from zero."""
+        """Take these columns, numbered from zero."""
         return from_scipy(self.scipy()[:, columns])
 
     def view(self, rows: slice) -> "Csr":
-        """These rows for a kernel, with no copy: `starts` does not begin at zero."""
-        return self._replace(starts=self.starts[rows.start : rows.stop + 1])
+        """Show a kernel these rows with no copy, so that `indptr` does not begin at zero."""
+        return self._replace(indptr=self.indptr[rows.start : rows.stop + 1])
 
     def transposed(self) -> "Csr":
         return from_scipy(self.scipy().T)
@@ -54,16 +57,16 @@ class Csr(NamedTuple):
         return self._replace(values=np.asarray(values, np.float32))
 
     def scaled(self, by_row: np.ndarray, by_column: np.ndarray) -> "Csr":
-        return self.with_values(self.values * by_row[self.rows] * by_column[self.columns])
+        return self.with_values(self.values * by_row[self.rows] * by_column[self.indices])
 
     def row_sums(self) -> np.ndarray:
         return np.bincount(self.rows, self.values, self.height).astype(float)
 
 
-def csr(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> Csr:
+def csr(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> Csr:
     return Csr(
-        np.require(starts, np.int64, ["C", "W"]),
-        np.require(columns, np.int32, ["C", "W"]),
+        np.require(indptr, np.int64, ["C", "W"]),
+        np.require(indices, np.int32, ["C", "W"]),
         np.require(values, np.float32, ["C", "W"]),
         int(width),
     )
@@ -75,7 +78,7 @@ def from_scipy(matrix: Any) -> Csr:
 
 
 def from_entries(rows: np.ndarray, columns: np.ndarray, values: Any, shape: tuple[int, int]) -> Csr:
-    """Entries at the same place are summed."""
+    """Make a matrix of these entries, summing those at the same place."""
     values = np.broadcast_to(np.asarray(values, np.float32), len(rows))
     return from_scipy(scipy.sparse.coo_matrix((values, (rows, columns)), shape))
 
@@ -85,17 +88,17 @@ def empty(height: int, width: int) -> Csr:
 
 
 def one_hot(columns: np.ndarray, width: int) -> Csr:
-    """A row per given column, with a one in it. A negative column gives an empty row."""
+    """Make a row per given column, with a one in it. A negative column gives an empty row."""
     present = columns >= 0
     return csr(offsets(present), columns[present], np.ones(present.sum()), width)
 
 
 def stack(parts: Iterable[Csr]) -> Csr:
-    """The matrices one below the other."""
+    """Put the matrices one below the other."""
     parts = list(parts)
     return csr(
-        offsets(np.concatenate([np.diff(part.starts) for part in parts])),
-        np.concatenate([part.columns for part in parts]),
+        offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+        np.concatenate([part.indices for part in parts]),
         np.concatenate([part.values for part in parts]),
         parts[0].width,
     )
@@ -110,5 +113,5 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
 
 
 def inverse_root(sums: np.ndarray) -> np.ndarray:
-    """D^−½, where a zero sum gives zero."""
+    """Compute D^−½, where a zero sum gives zero."""
     return np.divide(1, np.sqrt(sums), out=np.zeros(len(sums)), where=sums > 0)

@@ -17,7 +17,7 @@ def new_heap(size: int) -> np.ndarray:
 
 @kernel
 def key_of(score: float | np.float32, tie_rank: int) -> np.int64:
-    """Of two equal scores, the smaller rank wins."""
+    """Make the key of a score, such that of two equal scores the smaller rank wins."""
     bits = np.int64(np.float32(score).view(np.int32))
     return ((bits if bits >= 0 else -(bits & 0x7FFFFFFF)) << 32) - tie_rank
 
@@ -29,7 +29,7 @@ def is_taken(key: np.int64) -> bool:
 
 @kernel
 def bar_of(keys: np.ndarray) -> np.float32:
-    """The score that it takes to enter."""
+    """Return the score that it takes to enter the heap."""
     if not is_taken(keys[0]):
         return np.float32(-np.inf)
     bits = (keys[0] + 0xFFFFFFFF) >> 32
@@ -39,7 +39,7 @@ def bar_of(keys: np.ndarray) -> np.float32:
 
 @kernel
 def reaches(scores: np.ndarray, bar: np.float32) -> bool:
-    """Counting compiles to vector instructions, and most stretches of scores hold no contender."""
+    """Say whether any score reaches the bar. Counting compiles to vector instructions, and most find none."""
     contenders = np.int32(0)
     for place in range(len(scores)):
         contenders = np.int32(contenders + np.int32(scores[place] >= bar))
@@ -48,7 +48,7 @@ def reaches(scores: np.ndarray, bar: np.float32) -> bool:
 
 @kernel
 def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> bool:
-    """For an item without events, the whole catalogue ties at zero. That bound has no rounding in it."""
+    """Say whether a bound of zero, which has no rounding in it, loses its tie. Whole catalogues tie there."""
     return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
 
 

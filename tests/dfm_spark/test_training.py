@@ -1,5 +1,7 @@
 """Training on tiny problems with shared, multi-valued, context and session features."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -40,14 +42,19 @@ def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, bin
 
 
 @pytest.mark.parametrize("of_items", [False, True])
-def test_the_losses_of_real_valued_moves_are_the_measured_ones(objective, seed, of_items):
+def test_the_losses_of_real_valued_moves_are_those_of_the_definition(objective, seed, of_items):
     machine = start(objective, seed, 1)
     current = machine.factors.shared
     move = np.random.default_rng(seed).standard_normal(current.shape, np.float32)
+    move *= (machine.layout.item_shared if of_items else machine.layout.query_shared)[:, None]
+    move[:, -1] *= of_items or not objective.ranking  # A query has no weight in a ranking.
     candidates = [current + np.float32(step) * move for step in (0, *STEP_SIZES)]
-    measure = shared_step._losses_by_items if of_items else shared_step._losses_by_queries
     found = shared_step._losses(machine, candidates, of_items)
-    np.testing.assert_allclose(found, measure(machine, candidates), rtol=1e-4)
+
+    unpenalised = replace(machine, objective=machine.objective._replace(penalty=0, ridge=0))
+    users, items, _ = groups(machine)
+    expected = [brute_objective(unpenalised, [users, items, x]) for x in candidates]
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("of_items", [False, True])

@@ -20,6 +20,7 @@ COLUMNS = {
 }
 CUT = {
     "neighbours": 9,
+    "max_user_items": 6,
     "user_side": {"threshold": 0.5, "neighbours": 4},
     "item_side": {"threshold": 0.3, "neighbours": 6},
 }
@@ -73,7 +74,7 @@ def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire
 
     blocks(count)
     if fire is POLYNOMIAL:  # With several blocks a core, which the SVD puts together.
-        monkeypatch.setattr("recs_core.inputs.dataset._BLOCK_ROWS", 300)
+        monkeypatch.setattr("recs_core.encoding.packing._BLOCK_ROWS", 300)
     model = fire_spark.fit(
         frame(spark, events), settings, users=frame(spark, users), items=frame(spark, items)
     )

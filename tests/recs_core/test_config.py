@@ -1,11 +1,14 @@
+import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
+from fire_spark.job import main
 from recs_core import InputError, Settings, load_settings, sample
-from recs_core.settings import Section
+from recs_core.config.settings import section_type
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "conf/sample.toml"
@@ -59,14 +62,35 @@ def test_a_config_may_have_a_byte_order_mark_and_a_broken_one_names_its_line(tmp
         load_settings(config)
 
 
-def keys_of(section):
-    for name, field in section.model_fields.items():
-        yield name
-        for kind in get_args(field.annotation) or [field.annotation]:
-            if isinstance(kind, type) and issubclass(kind, Section):
-                yield from keys_of(kind)
+def fields_of(section):
+    for field in section.model_fields.values():
+        if (inner := section_type(field)) and not field.description:
+            yield from fields_of(inner)
+        else:
+            yield field
 
 
-def test_every_setting_is_documented():
-    documented = set(re.findall(r"`[\[\w.]*?(\w+)\]?`", (ROOT / "docs/settings.md").read_text()))
-    assert set(keys_of(Settings)) <= documented
+def test_every_setting_is_described_in_words():
+    assert all(len((field.description or "").split()) >= 4 for field in fields_of(Settings))
+
+
+def test_the_page_of_settings_is_what_make_docs_writes():
+    page = subprocess.check_output([sys.executable, "-m", "recs_core.config.reference"], text=True)
+    assert page == (ROOT / "docs/settings.md").read_text()
+
+
+def test_help_describes_the_settings(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--help"])
+    assert (
+        "max_per_category\n      The most items of one items.category in a list." in capsys.readouterr().out
+    )
+
+
+def test_settings_survive_a_pickle():
+    assert pickle.loads(pickle.dumps(load_settings(SAMPLE))) == load_settings(SAMPLE)
+
+
+def test_the_core_names_no_model():
+    sources = "".join(path.read_text() for path in ROOT.glob("recs_core/**/*.py"))
+    assert not re.findall(r"""(?i)\bDFM\b(?!\.md)|\bFIRE\b(?![-.]spark)|\bALS\b""", sources)

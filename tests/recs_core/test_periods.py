@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recs_core import InputError
-from recs_core.periods import DAY, microseconds, parse_period, period_at
-from recs_core.settings import PeriodSettings
+from recs_core.config import DAY, period_at
+from recs_core.config.periods import microseconds, parse_period
+from recs_core.config.settings import PeriodSettings
 
 LENGTHS = ["hour", "day", "week", "month", "year"]
 

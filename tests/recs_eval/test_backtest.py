@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recs_core import InputError, Settings, open_latest
-from recs_core.periods import parse_period
+from recs_core.config.periods import parse_period
 from recs_eval.backtest import backtest
 from tests.support.logs import saved, two_tastes
 
@@ -157,7 +157,7 @@ def test_the_report_says_when_an_item_is_listed_as_a_repeat(spark, tmp_path, log
         ({"time": "time"}, {}, "2024-04", "test on 2024-05. Period 2024-05 has no events"),
         ({"time": "time"}, {"models": ["als"], "als": {"rnak": 3}}, None, "Did you mean 'rank'"),
         ({"time": "time"}, {"models": ["als"], "als": {"rank": 0}}, None, "Bad setting in evaluation.als"),
-        ({"time": "time"}, {"models": ["bias"]}, None, "need events.weight"),
+        ({"time": "time"}, {"models": ["bias"]}, None, "needs events.weight"),
     ],
 )
 def test_a_backtest_that_cannot_run_says_why(spark, tmp_path, log, events, evaluation, period, message):

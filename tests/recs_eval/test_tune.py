@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 
 from recs_core import Settings, load_settings, open_latest
-from recs_core.periods import parse_period
-from recs_eval.search import changed, is_beyond_noise, spaces
+from recs_core.config.periods import parse_period
+from recs_core.model import Range
+from recs_eval.search import is_beyond_noise
 from recs_eval.tune import tune
+from recs_models.settings import MODELS
 from tests.support.logs import saved, two_tastes
 
 
@@ -40,6 +42,15 @@ def test_without_time_the_test_table_is_not_read_and_settings_stay_unless_beaten
     assert best == given
 
 
+def test_dfm_is_fitted_anew_for_each_trial_and_a_poor_setting_is_replaced(spark, tmp_path):
+    dfm = {"bits": 8, "rounds": 1, "rerank": 0, "scale": 1e-6, "confidence": 1, "penalty": 0}
+    _, best, trials = tuned(
+        spark, tmp_path / "a", two_tastes(), dfm=dfm, evaluation={"trials": 2, "models": ["dfm"]}
+    )
+    assert trials[1]["changes"] == {"dfm.scale": best.dfm.scale, "dfm.confidence": best.dfm.confidence}
+    assert trials[1]["ndcg"] > trials[0]["ndcg"]
+
+
 def test_noise_is_seldom_taken_for_a_gain():
     gains = np.random.default_rng(0).normal(size=(400, 300))
     assert np.mean([is_beyond_noise(row) for row in gains]) < 0.08
@@ -52,9 +63,7 @@ def test_every_corner_of_the_search_is_a_valid_setting():
         settings = Settings(
             events={"time": "t"}, users=features, items=features, dfm={"objective": objective}
         )
-        fitted, blend = spaces(model, settings)
+        fitted, blend = MODELS[model].search_spaces(settings)
         for key, span in (fitted | blend).items():
-            low, high = (
-                (span.choices[0], span.choices[-1]) if hasattr(span, "choices") else (span.low, span.high)
-            )
-            assert changed(settings, {key: low}) != changed(settings, {key: high})
+            low, high = (span.low, span.high) if isinstance(span, Range) else (span[0], span[-1])
+            assert settings.changed({key: low}) != settings.changed({key: high})

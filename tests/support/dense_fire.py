@@ -85,7 +85,8 @@ class DenseFire:
         normal, degrees = normalised(self.weights), self.weights.sum(0)
         _, self.spectrum, directions = np.linalg.svd(normal)
         basis = directions[: fire.rank].T
-        self.graph = keep_largest(normal.T @ normal, fire.neighbours)
+        heaviest = normal * (keep_largest(self.weights, fire.max_user_items) > 0)
+        self.graph = keep_largest(heaviest.T @ heaviest, fire.neighbours)
         low_pass = inverse_root(degrees)[:, None] * (basis @ basis.T) * np.sqrt(degrees)
         self.history = self.graph + fire.low_pass * low_pass
         self.user_side = side_filter(feature_vectors(users, settings.users), fire.user_side)

@@ -7,11 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recs_core import Settings
+from recs_core.config import requested_period
 from recs_core.console import Steps
-from recs_core.inputs.dataset import load_dataset
-from recs_core.inputs.frames import open_frames, requested_period
-from recs_core.settings import Settings
-from recs_core.spark.gateway import to_arrow
+from recs_core.encoding.tables import encode
+from recs_core.engine import Backend, to_arrow
+from recs_core.reading import open_inputs
 
 _FOLDER = tempfile.TemporaryDirectory()
 
@@ -40,7 +41,7 @@ def lists(table):
 def dataset(spark, through=None, **sections):
     settings = Settings(**sections)
     period = requested_period(through, settings)
-    return load_dataset(open_frames(spark, settings, period), settings, Steps(spark))
+    return encode(open_inputs(spark, settings, period), settings, Backend(spark), Steps(spark))
 
 
 def events_of(data):
@@ -48,7 +49,7 @@ def events_of(data):
     ids = data.catalogue.ids.to_pylist()
     return sorted(
         (block.users[owner].as_py(), ids[item], time / 1e6, float(weight))
-        for block in data.blocks.collect()
+        for block in data.events.collect()
         for owner, item, time, weight in zip(
             block.owners, block.items, block.times, block.weights, strict=True
         )

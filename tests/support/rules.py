@@ -4,44 +4,42 @@ from collections import Counter
 
 import numpy as np
 
-from recs_core.kernels import sparse
-from recs_core.kernels.markets import everywhere
-from recs_core.kernels.rules import Access, Rules
+from recs_core.kernels import Constraints, sparse
+from recs_core.kernels.tags import untagged
 
 
-def no_rules(items):
-    nothing = np.full(items, -1, np.int32)
-    return Rules(
-        np.ones(items, bool), np.arange(items, dtype=np.int32), everywhere(items), nothing, 0, nothing[:0], 0
-    )
+def no_rules(rows, items, top_n):
+    order, none = np.arange(items, dtype=np.int32), np.full(items, -1, np.int32)
+    constraints = Constraints(top_n, order, np.ones(items, bool), untagged(items), none)
+    return constraints.for_rows(sparse.empty(rows, items), untagged(rows))
 
 
-def random_rules(random, users, items):
-    """Each rule is on or off by chance."""
+def random_rules(random, rows, items, top_n):
+    """Each constraint is on or off by chance."""
 
-    def markets(count, words):
-        bits = random.integers(8, size=(count, words), dtype=np.uint64)
-        return bits if has_markets else everywhere(count, words)
+    def tags(count):
+        return (
+            random.integers(8, size=(count, words), dtype=np.uint64) if has_tags else untagged(count, words)
+        )
 
-    has_markets, words, eligible = random.random() < 0.5, random.integers(1, 3), random.random(items) < 0.9
-    rules = Rules(
-        eligible=eligible,
+    has_tags, words, eligible = random.random() < 0.5, random.integers(1, 3), random.random(items) < 0.9
+    is_cold = eligible & (random.random(items) < random.choice([0, 0.003, 0.1]))
+    return Constraints(
+        top_n=top_n,
         tie_rank=random.permutation(items).astype(np.int32),
-        markets=markets(items, words),
-        categories=random.integers(-random.integers(2), random.choice([2, 9]), items, np.int32),
-        cap=int(random.choice([0, 1, 3])),
-        newcomers=np.flatnonzero(eligible & (random.random(items) < random.choice([0.003, 0.1]))).astype(
-            np.int32
-        ),
-        slots=int(random.choice([0, 2, 5])),
+        eligible=eligible,
+        item_tags=tags(items),
+        groups=random.integers(-random.integers(2), random.choice([2, 9]), items, np.int32),
+        quota=int(random.choice([0, 1, 3])),
+        cold_items=np.flatnonzero(is_cold).astype(np.int32),
+        barred=sparse.from_scipy(random.random((rows, items)) < random.choice([0, 0.3, 0.997], (rows, 1))),
+        row_tags=tags(rows),
     )
-    hidden = random.random((users, items)) < random.choice([0, 0.3, 0.997], (users, 1))
-    return rules, Access(sparse.from_scipy(hidden), markets(users, words))
 
 
-def permitted(rules, access, row):
-    shares_market = (rules.markets & access.markets[row]).any(axis=1)
-    return rules.eligible & shares_market & (access.hidden.scipy()[row].toarray()[0] == 0)
+def permitted(constraints, row):
+    shares_tag = (constraints.item_tags & constraints.row_tags[row]).any(axis=1)
+    return constraints.eligible & shares_tag & (constraints.barred.scipy()[row].toarray()[0] == 0)
 
 
 def in_order(scores, allowed, tie_rank):
@@ -49,14 +47,24 @@ def in_order(scores, allowed, tie_rank):
     return order[allowed[order]].tolist()
 
 
+def best_of(scores, constraints, row, among=True):
+    ranked = in_order(scores, permitted(constraints, row) & among, constraints.tie_rank)
+    return extended([], ranked, constraints.top_n, constraints.groups, constraints.quota)
+
+
+def is_cold(constraints):
+    return np.isin(np.arange(len(constraints.eligible)), constraints.cold_items)
+
+
+def filled(items):
+    return items[items >= 0].tolist()
+
+
 def extended(start, items, length, categories, cap):
     found, counts = list(start), Counter(categories[item] for item in start)
     for item in items:
-        if (
-            len(found) < length
-            and item not in found
-            and not (categories[item] >= 0 < cap <= counts[categories[item]])
-        ):
+        is_capped = categories[item] >= 0 < cap <= counts[categories[item]]
+        if len(found) < length and item not in found and not is_capped:
             found.append(item)
             counts[categories[item]] += 1
     return found

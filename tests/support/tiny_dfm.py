@@ -7,8 +7,8 @@ import numpy as np
 from dfm_spark.kernels.queries import Queries
 from dfm_spark.machine import UserBlock
 from dfm_spark.schedule import survey
+from recs_core.engine import LocalBlocks
 from recs_core.kernels import sparse
-from recs_core.kernels.in_memory import InMemory
 
 BITS, ITEMS = 8, 11
 COUNTRIES, DEVICES, SESSIONS, TAGS = range(2), range(2, 4), range(4, 9), range(9, 13)
@@ -31,8 +31,8 @@ def tiny_problem(seed, ranking):
             values = random.uniform(0.1, 2, 4) if ranking else random.choice([-16, -8, 8, 16], 4)
             entries[query, random.choice(ITEMS - 1, 4, replace=False)] = values
         queries = Queries(sparse.offsets(counts), sparse.from_scipy(features), sparse.from_scipy(entries))
-        blocks.append(UserBlock(number, queries, np.zeros((6, BITS + 1), np.float32)))
-    users = InMemory(blocks)
+        blocks.append(UserBlock(number, queries))
+    users = LocalBlocks(blocks)
     return users, survey(users, sparse.from_scipy(tags), ranking, seed)
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_words
 from dfm_spark.kernels.scoring import coded_items
-from recs_core.kernels.lists import blank_lists
-from tests.support.rules import extended, in_order, permitted, random_rules
+from recs_core.kernels import blank_lists
+from tests.support.rules import best_of, filled, random_rules
 
 QUERIES, ITEMS, BITS, SCALE, TOP_N = 12, 9000, 8, 1 / 16, 30
 
@@ -21,15 +21,14 @@ def test_skipping_the_light_items_loses_none_that_belongs(steepness):
     )
     by_profile[:, 0], profiles[items[:, -1] > 0] = -1, 0  # So that light items have a chance.
     base, base_rows = np.stack([items[:, -1], -items[:, -1]]), np.arange(QUERIES) // 10
-    starts, x = np.append(0, np.cumsum(counts)), np.full(len(codes), 0.5, np.float32)
-    rules, access = random_rules(random, QUERIES, ITEMS)
-    best = blank_lists(QUERIES, rules.longest(TOP_N))
+    indptr, x = np.append(0, np.cumsum(counts)), np.full(len(codes), 0.5, np.float32)
+    rules = random_rules(random, QUERIES, ITEMS, TOP_N)
+    best = blank_lists(QUERIES, rules.length)
 
-    queries = CodedQueries(starts, pack_words(codes), x, base, base_rows, by_profile)
-    best_by_code(queries, coded_items(items, SCALE, profiles), rules, access, best)
+    queries = CodedQueries(indptr, pack_words(codes), x, base, base_rows, by_profile)
+    best_by_code(queries, coded_items(items, SCALE, profiles), rules, best)
 
     for row, found in enumerate(best):
-        tower = 0.5 * codes[starts[row] : starts[row + 1], :-1].sum(axis=0)
+        tower = 0.5 * codes[indptr[row] : indptr[row + 1], :-1].sum(axis=0)
         scores = base[base_rows[row]] + by_profile[row, profiles] + SCALE * items[:, :-1] @ tower
-        ranked = in_order(scores, permitted(rules, access, row), rules.tie_rank)
-        assert found[found >= 0].tolist() == extended([], ranked, TOP_N, rules.categories, rules.cap)
+        assert filled(found) == best_of(scores, rules, row)

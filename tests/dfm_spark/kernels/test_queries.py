@@ -3,26 +3,25 @@ import pyarrow as pa
 
 from dfm_spark.kernels.features import feature_space
 from dfm_spark.kernels.queries import latest_items, mapped_ratings, queries_of
-from recs_core import Settings
-from recs_core.kernels.blocks import Lookups, pack_events
-from recs_core.kernels.markets import NO_MARKETS
+from dfm_spark.settings import DfmSettings
+from recs_core.config import ALL
+from recs_core.kernels.events import Timeline, pack_events
 from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
-from recs_core.periods import ALL
 
 ITEMS = pa.array(list("abcd"))
 
 
 def one_user(items, times, weights, repeats="sum", **dfm):
-    rows = {"user": [1] * len(items), "item": list(items), "time": times, "weight": weights}
-    block = pack_events(
-        pa.table(rows | {"fingerprint": [0] * len(items)}),
-        Lookups(ITEMS, NO_PROFILES.index, NO_MARKETS),
-        True,
-        [],
-    )
+    rows = {
+        "user": [0] * len(items),
+        "item": list(map("abcd".index, items)),
+        "time": times,
+        "weight": weights,
+    }
+    block = pack_events(pa.table(rows), pa.array([1]), len(ITEMS), Timeline(ALL, 0, repeats, True))
     space = feature_space(NO_PROFILES, NO_PROFILES, {}, ITEMS if dfm.get("session") else None, 0.3)
-    settings = Settings(dfm=dfm, events={"repeats": repeats})
-    return latest_items(block, settings.dfm), queries_of(block, space, ALL, settings, (1, 5))
+    settings = DfmSettings(**dfm)
+    return latest_items(block, settings), queries_of(block, np.array([-1]), space, settings, (1, 5))
 
 
 def test_a_session_holds_the_latest_distinct_items_before_the_event():

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dfm_spark.kernels.objective import Objective, towers
-from dfm_spark.kernels.scoring import Catalogue, Requests, Scorer, coded_items, nearest_in_code, recommend
+from dfm_spark.kernels.scoring import ItemSide, ItemTowers, Requests, coded_items, nearest_in_code, recommend
 from recs_core.kernels import sparse
-from tests.support.rules import expected_list, extended, in_order, no_rules, permitted, random_rules
+from tests.support.rules import best_of, filled, is_cold, no_rules, random_rules
 
 USERS, ITEMS, SHARED, TOP_N = 9, 1100, 6, 7
 
@@ -30,37 +30,43 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(seed, bits, rerank
     real_users, real_items, real_shared = (
         eighths(random, count, bits + 1) for count in (USERS, ITEMS, SHARED)
     )
-    rules, access = random_rules(random, USERS, ITEMS)
+    rules = random_rules(random, USERS, ITEMS, TOP_N)
     features, scorers, scores = sparse.from_scipy(item_x[item_profiles]), [], []
     for own, other, common in ((users, items, shared), (real_users, real_items, real_shared)):
-        scorers.append(Scorer(objective, common, towers(other, features, common, objective)))
+        scorers.append(ItemTowers(objective, common, towers(other, features, common, objective), 0.0))
         p, q = own + (user_x[user_profiles] + situations) @ common, other + item_x[item_profiles] @ common
         scores.append(0.25 * p[:, :-1] @ q[:, :-1].T + p[:, -1:] + q[:, -1])
     coded = coded_items(items, 0.25, item_profiles)
-    catalogue = Catalogue(coded, rules, *scorers, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
-    requests = Requests(users, real_users, user_profiles, sparse.from_scipy(situations), access)
+    side = ItemSide(coded, *scorers, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
+    requests = Requests(users, real_users, user_profiles, sparse.from_scipy(situations))
 
-    [(rows, lists)] = recommend(requests, catalogue, TOP_N, rerank)
+    [(rows, lists)] = recommend(requests, side, rules, rerank)
 
     for user, found, final, by_code in zip(rows, *lists, strict=True):
-        allowed, by = permitted(rules, access, user), scores[rerank > 0][user]
-        if rerank:
-            size, cap = max(rerank, TOP_N), rules.cap * max(rerank // TOP_N, 1)
-            candidates = extended(
-                [], in_order(scores[0][user], allowed, rules.tie_rank), size, rules.categories, cap
-            )
-        ranked = in_order(by, np.isin(range(ITEMS), candidates) if rerank else allowed, rules.tie_rank)
-        newcomers = in_order(by, allowed & np.isin(range(ITEMS), rules.newcomers), rules.tie_rank)
-        expected = expected_list(ranked, newcomers, TOP_N, rules.categories, rules.cap, rules.slots)
-        assert found[found >= 0].tolist() == expected
+        wider = rules._replace(top_n=max(rerank, TOP_N), quota=rules.quota * max(rerank // TOP_N, 1))
+        by, by_code_first = (
+            scores[rerank > 0][user],
+            np.isin(range(ITEMS), best_of(scores[0][user], wider, user)),
+        )
+        is_known = np.any([users[user], real_users[user] * (rerank > 0)]) or np.any(
+            (user_x[user_profiles[user]] + situations[user]) @ shared
+        )
+        expected = best_of(by, rules, user, by_code_first) + best_of(
+            by, rules, user, is_cold(rules) & is_known
+        )
+        assert filled(found) == expected
         np.testing.assert_array_equal(final[found >= 0], scores[rerank > 0][user, expected])
         np.testing.assert_array_equal(by_code[found >= 0], scores[0][user, expected])
+
+
+def others(asked, count):
+    return no_rules(len(asked), count, 5)._replace(barred=sparse.one_hot(asked, count))
 
 
 def test_similar_items_are_the_nearest_in_code():
     items = np.random.default_rng(0).choice(np.float32([-1, 1]), (50, 17))
     coded = coded_items(items, 1, np.zeros(50))
-    [(_, best, scores)] = nearest_in_code(coded, no_rules(50), slice(10, 20), 5)
+    [(_, best, scores)] = nearest_in_code(coded, np.arange(10, 20), others(np.arange(10, 20), 50))
     agreement = (items[:, :-1] @ items[:, :-1].T / 16 - 9 * np.eye(50))[10:20]
     np.testing.assert_array_equal(best, np.argsort(-agreement, kind="stable")[:, :5])
     np.testing.assert_array_equal(scores, np.take_along_axis(agreement, best, 1))
@@ -70,8 +76,8 @@ def test_an_item_without_a_code_is_like_no_other_and_gets_the_best_tie_ranks():
     random, count = np.random.default_rng(0), 5000
     items = random.choice(np.float32([-1, 1]), (count, 17))
     items[:2], items[2] = 0, -1  # All three pack into the same bits.
-    rules = no_rules(count)._replace(tie_rank=random.permutation(count).astype(np.int32))
-    [(_, best, scores)] = nearest_in_code(coded_items(items, 1, np.zeros(count)), rules, slice(0, 3), 5)
+    rules = others(np.arange(3), count)._replace(tie_rank=random.permutation(count).astype(np.int32))
+    [(_, best, scores)] = nearest_in_code(coded_items(items, 1, np.zeros(count)), np.arange(3), rules)
     assert best[0].tolist() == [item for item in np.argsort(rules.tie_rank) if item != 0][:5]
     assert not scores[:2].any()
     assert not {0, 1} & set(best[2])

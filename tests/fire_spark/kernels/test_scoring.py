@@ -2,13 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fire_spark.kernels.scoring import Task, score_users
+from fire_spark.kernels.scoring import Signals, best_items, fill_scores
 from fire_spark.kernels.signals import ItemFilters, Neighbourhood, lengths_of, no_neighbours
 from fire_spark.kernels.similarity import SideFilter
+from fire_spark.settings import FireSettings
 from recs_core.kernels import sparse
-from recs_core.kernels.audience import Audience, Histories
-from recs_core.settings import FireSettings
-from tests.support.rules import expected_list, in_order, permitted, random_rules
+from tests.support.rules import best_of, filled, is_cold, random_rules
 
 USERS, ITEMS, RANK, PROFILES, TOP_N = 12, 1500, 4, 5, 7
 
@@ -21,7 +20,7 @@ def some(random, share, *shape):
 @given(seed=st.integers(0, 9999), blend=st.sampled_from(["raw", "scaled"]))
 def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed, blend):
     random = np.random.default_rng(seed)
-    rules, access = random_rules(random, USERS, ITEMS)
+    rules = random_rules(random, USERS, ITEMS, TOP_N)
     weights, graph = some(random, 0.003, USERS, ITEMS), some(random, 0.004, ITEMS, ITEMS)
     vectors = random.integers(-4, 5, (ITEMS, RANK)) / random.choice([4, 16, 64], (ITEMS, 1))
     vectors = vectors[np.argsort(-lengths_of(vectors))].astype(np.float32)
@@ -38,9 +37,11 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
     filters = ItemFilters(
         sparse.from_scipy(graph), vectors, lengths_of(vectors), np.ones(ITEMS), side, item_profiles
     )
-    block = Histories(Audience(None, user_profiles, access, None), sparse.from_scipy(weights))
     neighbours = Neighbourhood(identity, sparse.from_scipy(between), sparse.from_scipy(sums))
-    [(_, lists)] = score_users(block, neighbours, filters, trend, fire, Task(rules, TOP_N, explains=True))
+    signals = Signals(sparse.from_scipy(weights), user_profiles, neighbours, filters, trend, fire)
+    [(_, lists)] = best_items(signals, rules, explains=True)
+    pairs = sparse.from_scipy(some(random, 0.02, USERS, ITEMS))
+    fill_scores(signals, pairs)
 
     of_users, of_items = (x[:, None] == np.arange(PROFILES) for x in (user_profiles, item_profiles))
     p2 = weights @ of_items @ alike @ of_items.T - identity * weights
@@ -54,30 +55,27 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
     ]:
         peaks = signal.max(axis=1, keepdims=True) if blend == "scaled" else 1
         scores = scores + weight * signal / np.where(peaks > 0, peaks, np.inf)
+    np.testing.assert_allclose(pairs.values, scores[pairs.rows, pairs.indices], atol=1e-5)
     for user, (found, values) in enumerate(zip(lists.items, lists.scores, strict=True)):
-        allowed, found, values = permitted(rules, access, user), found[found >= 0], values[found >= 0]
-        newcomers = in_order(
-            p2[user], allowed & np.isin(range(ITEMS), rules.newcomers) & (p2[user] > 0), rules.tie_rank
-        )
-        ranked = in_order(scores[user], allowed, rules.tie_rank)
-        expected = expected_list(ranked, newcomers, TOP_N, rules.categories, rules.cap, rules.slots)
+        expected = best_of(scores[user], rules, user)
+        expected += best_of(p2[user], rules, user, among=is_cold(rules) & (p2[user] > 0))
+        found, values = filled(found), values[found >= 0]
         np.testing.assert_allclose([values, scores[user, found]], [scores[user, expected]] * 2, atol=1e-5)
-        assert found.tolist() == expected or blend == "scaled"  # A division breaks ties by its rounding.
+        assert found == expected or blend == "scaled"  # A division breaks ties by its rounding.
 
 
 @given(seed=st.integers(0, 9999))
 def test_when_all_scores_are_zero_the_tie_ranks_make_the_list(seed):
-    rules, access = random_rules(np.random.default_rng(seed), USERS, ITEMS)
+    rules = random_rules(np.random.default_rng(seed), USERS, ITEMS, TOP_N)
     vectors, side = np.ones((ITEMS, RANK), np.float32), SideFilter(0.0, sparse.empty(0, 0))
     none, zeros = np.full(ITEMS, -1, np.int32), np.zeros(ITEMS, np.float32)
     filters = ItemFilters(
         sparse.empty(ITEMS, ITEMS), vectors, lengths_of(vectors), np.ones(ITEMS), side, none
     )
-    block = Histories(Audience(None, none[:USERS], access, None), sparse.empty(USERS, ITEMS))
-    task = Task(rules.plain(), TOP_N)
+    signals = Signals(
+        sparse.empty(USERS, ITEMS), none[:USERS], no_neighbours(0, ITEMS), filters, zeros, FireSettings()
+    )
 
-    [(_, lists)] = score_users(block, no_neighbours(0, ITEMS), filters, zeros, FireSettings(), task)
+    [(_, lists)] = best_items(signals, rules, explains=False)
 
-    for user, found in enumerate(lists.items):
-        ranked = in_order(zeros, permitted(rules, access, user), rules.tie_rank)
-        assert found[found >= 0].tolist() == list(ranked[:TOP_N])
+    assert list(map(filled, lists.items)) == [best_of(zeros, rules, user) for user in range(USERS)]

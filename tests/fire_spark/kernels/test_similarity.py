@@ -17,7 +17,7 @@ def test_adding_profiles_to_known_cosines_equals_computing_all(seed, neighbours,
     is_fresh = (random.random(15) < fresh_share) & (np.arange(15) != 7)
     old = np.flatnonzero(~is_fresh)
     before = cosines(vectors.take(old), slice(0, len(old)), 0.3, neighbours)
-    edges = sparse.from_entries(old[before.rows], old[before.columns], before.values, (15, 15))
+    edges = sparse.from_entries(old[before.rows], old[before.indices], before.values, (15, 15))
 
     updated = cosines(vectors, slice(3, 15), 0.3, neighbours, Known(edges, is_fresh))
 

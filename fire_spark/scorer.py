@@ -1,0 +1,70 @@
+"""FIRE's scorer. The blend is applied last, so changing it needs no new fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from fire_spark.kernels import scoring
+from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
+from fire_spark.settings import FireSettings
+from recs_core.columns import BECAUSE, SOURCE
+from recs_core.engine import Broadcast
+from recs_core.kernels import Constraints, EventBlock, Users, decayed_matrix, sparse
+from recs_core.model import Candidates, Scorer
+
+
+@dataclass(frozen=True)
+class FireScorer(Scorer):
+    """The filters on the items' side, and the trend. Each block of users brings its own neighbourhood."""
+
+    settings: FireSettings
+    filters: Broadcast[ItemFilters]
+    trend: np.ndarray
+
+    details: ClassVar = {SOURCE: SOURCES, BECAUSE: int}
+
+    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        order, signals = self.signals(users)
+        for rows, lists in scoring.best_items(signals, constraints.take(order), explains=True):
+            yield Candidates(
+                order[rows], lists.items, lists.scores, {SOURCE: lists.sources, BECAUSE: lists.because}
+            )
+
+    def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Score the pairs, with zero for an unknown item."""
+        order, signals = self.signals(users)
+        rows, known = np.argsort(order)[rows], np.flatnonzero(items >= 0)
+        known = known[np.argsort(rows[known], kind="stable")]
+        indptr = sparse.offsets(np.bincount(rows[known], minlength=len(users)))
+        pairs = sparse.csr(indptr, items[known], np.zeros(len(known)), len(self.trend))
+        scoring.fill_scores(signals, pairs)
+        scores = np.zeros(len(rows), np.float32)
+        scores[known] = pairs.values
+        return scores
+
+    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        """Find the best items, less the trend, for a user who has only the given one."""
+        no_trend = replace(
+            self, settings=self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
+        )
+        users = Users.having(sparse.one_hot(items, len(self.trend)))
+        for rows, lists in scoring.best_items(no_trend.signals(users)[1], constraints, explains=False):
+            yield Candidates(np.arange(rows.start, rows.stop), lists.items, lists.scores)
+
+    def fallback_scores(self, items: int) -> np.ndarray:
+        return self.trend
+
+    def fold_in(self, users: Users, events: EventBlock) -> Users:
+        weights = decayed_matrix(events, self.settings.half_life_days, self.settings.decay)
+        return replace(users, interactions=weights)
+
+    def signals(self, users: Users) -> tuple[np.ndarray, scoring.Signals]:
+        """Put the users of one profile together, since they share work. Returns that order too."""
+        if (neighbours := users.shared) is None:
+            neighbours = no_neighbours(self.settings.user_side.coefficients[0], len(self.trend))
+            users = replace(users, profiles=np.full_like(users.profiles, -1))
+        order = np.argsort(users.profiles, kind="stable")
+        own = users.interactions.take(order), users.profiles[order]
+        return order, scoring.Signals(*own, neighbours, self.filters.value, self.trend, self.settings)

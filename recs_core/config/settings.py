@@ -1,0 +1,288 @@
+"""The settings that all models share. The text under a field is its entry in docs/settings.md and --help."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import reduce
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
+Weight = Annotated[float, Field(ge=0, le=1e6)]
+Days = Annotated[float, Field(gt=0)]
+Repeats = Literal["log", "sum", "latest"]
+FEATURE_KINDS = ("categorical", "multi", "numeric", "text", "vector")
+
+
+class Section(BaseModel):
+    """A table of the config, which refuses keys that it does not know."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True
+    )
+
+
+class Source(Section):
+    """Every table that a job reads takes these keys. `{period}` in `path` or `where` becomes the period's
+    label, and `--period` is then required.
+    """
+
+    path: str | None = Field(None, min_length=1)
+    """A file, folder or glob."""
+    table: str | None = None
+    """A catalog table, in place of `path`."""
+    format: str | None = None
+    """Any Spark source. By default it follows the extension: CSV, TSV, JSON Lines, Parquet or ORC."""
+    options: dict[str, str | bool | int | float] = {}
+    """Handed to Spark's reader, such as `{ sep = ";", encoding = "windows-1252" }`."""
+    columns: list[str] | None = None
+    """Names for the columns of a CSV file without a header."""
+    title_rows: int = Field(0, ge=0, le=100)
+    """How many lines of a CSV file stand above its header. Empty lines do not count."""
+    decimal: Literal[".", ","] = "."
+    """`","` if numbers are written as `1,5`."""
+    float_ids: bool | None = None
+    """For text ids such as `17850.0`: `true` reads 17850, and `false` keeps them. Unset, they stop the
+    job."""
+    where: str | None = None
+    """SQL: the rows to keep."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.path and self.table:
+            raise ValueError("set path or table, not both")
+        return self
+
+
+PathOrSource = Annotated[Source, BeforeValidator(lambda x: {"path": x} if isinstance(x, str) else x)]
+
+
+class EventSettings(Source):
+    """The log: a row for each time that a user had an item."""
+
+    user: str = "user"
+    """The column of user ids."""
+    item: str = "item"
+    """The column of item ids."""
+    time: str | None = None
+    """The time column. Without it the log is one period, `all`, and nothing decays."""
+    time_format: str | None = None
+    """`"seconds"`, `"millis"` or a Spark pattern such as `"d/M/yyyy H:mm"`. ISO text and timestamps need
+    none."""
+    weight: str | None = None
+    """A column or SQL: how much an event counts, by default 1. At zero or less, it marks its item as seen and
+    adds nothing, except as a rating."""
+    id: str | None = None
+    """A column that identifies an event, so that [a later delivery can correct it](input.md#events)."""
+    seen: str | None = None
+    """SQL: the events that make an item seen. By default all do."""
+    forget: PathOrSource | None = None
+    """A path or table with the user column: [users to leave out of
+    everything](operations.md#forgetting-users)."""
+    context: list[str] = []
+    """Columns or SQL that describe an event's situation, such as `["device", "hour(time) AS hour"]`, for
+    [a model that uses them](dfm.md#contexts-and-sessions)."""
+    repeats: Repeats = "log"
+    """A pair's weight: `"log"` is ln(1 + sum), `"sum"` the sum, and `"latest"` the last event's."""
+    max_rejected: float = Field(0.05, ge=0, le=1)
+    """The share of unusable rows, in any one table, above which the run stops."""
+
+    @property
+    def named_contexts(self) -> dict[str, str]:
+        """Each context's SQL by its name, which is what follows a closing AS, or else the SQL itself."""
+        parts = [(sql, re.fullmatch(r"(?is)(.+)\s+as\s+(\w+)\s*", sql)) for sql in self.context]
+        return {named[2] if named else sql: named[1] if named else sql for sql, named in parts}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(self.named_contexts) < len(self.context):
+            raise ValueError("two contexts have the same name; keep one, or end it with AS and another name")
+        if self.time_format and not self.time:
+            raise ValueError("time_format needs time, the name of the column that it describes")
+        return self
+
+
+class EntitySettings(Source):
+    """The keys that the users table and the items table share."""
+
+    id: str
+    label: str | None = None
+    """A column to show in summaries and reports."""
+    categorical: list[str] = []
+    """Feature columns with one value per row."""
+    multi: dict[str, str] = {}
+    """Feature columns with several values, each with its separator: `{ genres = "," }`. An array takes
+    `""`."""
+    numeric: list[str] = []
+    """Feature columns of numbers, which are cut into deciles."""
+    text: list[str] = []
+    """Feature columns of free text, read as lower-cased words weighted by TF-IDF."""
+    vector: list[str] = []
+    """Feature columns of embeddings: arrays, or text such as `[0.1, -2]`."""
+
+    @property
+    def features(self) -> list[str]:
+        return [name for kind in FEATURE_KINDS for name in getattr(self, kind)]
+
+    @model_validator(mode="after")
+    def _features_are_distinct(self) -> Self:
+        if repeated := [name for name in self.features if self.features.count(name) > 1]:
+            raise ValueError(f"{repeated[0]!r} is listed as a feature twice; keep one")
+        return self
+
+
+class UserSettings(EntitySettings):
+    """An optional table of users. A listed user needs no events."""
+
+    id: str = "user"
+    """The column of user ids."""
+
+
+class ItemSettings(EntitySettings):
+    """An optional table of items. It takes `label` and the feature columns as `[users]` does."""
+
+    id: str = "item"
+    """The column of item ids. A listed item needs no events."""
+
+
+class PeriodSettings(Section):
+    """The calendar. The latest period may still be open, so a monthly config can run every night."""
+
+    length: Literal["hour", "day", "week", "month", "year"] = "month"
+    """`hour`, `day`, `week` (ISO), `month` or `year`."""
+    timezone: str = "UTC"
+    """The IANA zone of the periods, and of times that name no zone."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("use a zone's IANA name, such as 'UTC' or 'Europe/London'") from None
+        return name
+
+
+class OutputSettings(Section):
+    """What is published, and [the rules](rules.md) that its lists obey."""
+
+    path: str = Field("out", min_length=1)
+    """Where runs are published."""
+    top_n: int = Field(20, ge=1, le=10_000)
+    """The length of every list, up to 10,000."""
+    keep_runs: int = Field(3, ge=1)
+    """Runs older than so many are deleted after a run is published, except the one that warm starts use."""
+    table: str | None = None
+    """[A view in the catalog](operations.md#a-stable-address) on the latest lists, such as
+    `"shop.{model}_lists"`."""
+    save_model: bool = False
+    """Keep all of the model in the run, so that [Python can load it](python.md)."""
+
+    @field_validator("table")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+){0,2}", name.replace("{model}", "x")):
+            raise ValueError("use letters, digits and underscores, as in 'shop.{model}_lists'")
+        return name
+
+
+class HistorySettings(Section):
+    """An optional [store of events](operations.md#history), so that a delivery need hold only what is new."""
+
+    path: str = Field(min_length=1)
+    """A folder in which to store the events. Needs `events.time` or `events.id`."""
+    keep_periods: int | None = Field(None, ge=1, le=100_000)
+    """How many periods to keep, the current one included. By default all stay."""
+
+
+class GuardSettings(Section):
+    """When to [refuse a delivery](operations.md#the-guard) that looks broken. 0 turns a check off."""
+
+    events: float = Field(0.25, ge=0, le=1)
+    """Stop if the log's last week has less than this share of the previous run's events."""
+    users: float = Field(0.5, ge=0, le=1)
+    """Stop if there is less than this share of the previous run's users to serve."""
+
+
+class ModelSettings(Section):
+    """The section of one model."""
+
+    @property
+    def has_state_per_event(self) -> bool:
+        """Whether a fit may hold a vector for each event, which needs smaller blocks."""
+        return False
+
+
+class ContextSettings(ModelSettings):
+    """The section of a model whose lists depend on `events.context`."""
+
+    context: dict[str, str | int | bool] = {}
+    """The context to recommend for, such as `{ device = "phone" }`."""
+    requests: Source | None = None
+    """A table with a user column, named `user` or as in the events, and a column per context:
+    [a list for each row](dfm.md#contexts-and-sessions)."""
+
+
+class Config(Section):
+    """The sections that the core reads. `recs_core.Settings` adds those of the models, and the rules'
+    keys."""
+
+    seed: int = Field(0, ge=0)
+    """Fixes every random choice. The same input, settings and number of cores give the same tables."""
+    events: EventSettings = EventSettings()
+    users: UserSettings | None = None
+    items: ItemSettings | None = None
+    period: PeriodSettings = PeriodSettings()
+    output: OutputSettings = OutputSettings()
+    history: HistorySettings | None = None
+    guard: GuardSettings = GuardSettings()
+
+    @model_validator(mode="after")
+    def _history_can_tell_events_apart(self) -> Self:
+        if self.history and not (self.events.time or self.events.id):
+            raise ValueError("[history] needs events.time or events.id, to know which events it has")
+        if self.history and self.history.keep_periods and not self.events.time:
+            raise ValueError("history.keep_periods needs events.time")
+        return self
+
+    @property
+    def uses_catalog(self) -> bool:
+        return any(getattr(section, "table", None) for section in sections_in(self))
+
+    def value(self, key: str) -> Any:
+        """Look up a dotted key. A key of a table that is not set gives None."""
+        return reduce(lambda section, name: section and getattr(section, name), key.split("."), self)
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """Return a checked copy with new values for these dotted keys."""
+        tree = self.model_dump()
+        for key, value in changes.items():
+            *parents, name = key.split(".")
+            reduce(dict.__getitem__, parents, tree)[name] = value
+        return self.model_validate(tree)
+
+    def as_json(self) -> dict[str, Any]:
+        return json.loads(self.model_dump_json(exclude_none=True))
+
+
+def feature_keys(table: str) -> list[str]:
+    return [f"{table}.{kind}" for kind in FEATURE_KINDS]
+
+
+def sections_in(section: Section) -> Iterator[Section]:
+    """Yield the section, and all those within it."""
+    yield section
+    for _, value in section:
+        if isinstance(value, Section):
+            yield from sections_in(value)
+
+
+def section_type(field: FieldInfo) -> type[Section] | None:
+    """Return the kind of section that a field holds, or None if it holds a plain value."""
+    kind: Any = field.annotation
+    while get_args(kind):
+        kind = get_args(kind)[0]
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None

@@ -1,0 +1,82 @@
+"""The owner of all that a piece of work keeps on the cluster."""
+
+import gc
+import uuid
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from math import ceil
+from typing import Self, TypeVar
+
+from pyspark.sql import DataFrame, SparkSession
+
+from recs_core.engine import gateway
+from recs_core.engine.broadcast import Broadcast, delete_files, send_file
+
+T = TypeVar("T")
+
+# The back ends that are released but for their files, which tables that they lent may still need.
+_AWAITING_DELETION: list["Backend"] = []
+
+
+class Backend:
+    """Caches frames and broadcasts values, and frees them all in `release`, or when its `with` block ends."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        gateway.require_classic(spark)
+        self.spark = spark
+        self.file_prefix = f"broadcast-{uuid.uuid4().hex}"
+        self.borrowers: weakref.WeakSet[SparkSession] = weakref.WeakSet()
+        self._cleanups = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def parallelism(self) -> int:
+        """How many tasks can run at once."""
+        chosen = self.spark.conf.get("spark.sql.leafNodeDefaultParallelism", None)
+        return int(chosen or gateway.context(self.spark).defaultParallelism)
+
+    def block_count(self, size: float, block_size: float) -> int:
+        """Return enough blocks for none to pass `block_size`, in whole waves of tasks."""
+        slots = self.parallelism
+        return slots * max(1, ceil(size / block_size / slots))
+
+    def child(self) -> "Backend":
+        """Return a back end for a part of the work. It may be released before this one, and is with it."""
+        child = Backend(self.spark)
+        child.file_prefix = f"{self.file_prefix}-{uuid.uuid4().hex[:8]}"
+        self._cleanups.callback(child.uncache)
+        return child
+
+    def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+        """Keep a frame on the executors from its first use. Returns it with a call that frees it early."""
+        cached, uncache = gateway.cache(frame, name)
+        self._cleanups.callback(uncache)
+        return cached, uncache
+
+    def broadcast(self, value: T) -> Broadcast[T]:
+        return send_file(self.spark, f"{self.file_prefix}-{uuid.uuid4().hex[:12]}", value)
+
+    def lend(self, frame: DataFrame) -> DataFrame:
+        """Hand a lazy frame to a caller. Its broadcasts outlive `release` while they hold it."""
+        lent = gateway.in_own_session(frame)
+        self.borrowers.add(lent.sparkSession)
+        return lent
+
+    def uncache(self) -> None:
+        self._cleanups.close()
+
+    def release(self) -> None:
+        # If the JVM has gone, so have its files, and the error that matters is already on its way.
+        with suppress(gateway.JvmError, OSError):
+            self.uncache()
+            _AWAITING_DELETION.append(self)
+            gc.collect()
+            if unused := [backend for backend in _AWAITING_DELETION if not backend.borrowers]:
+                _AWAITING_DELETION[:] = [backend for backend in _AWAITING_DELETION if backend not in unused]
+                delete_files(self.spark, tuple(backend.file_prefix for backend in unused), self.parallelism)

@@ -1,0 +1,47 @@
+"""A fitted model's tables, written as a run."""
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from recs_core.columns import REASON, ROW, TABLE
+from recs_core.config import Config
+from recs_core.data import Dataset
+from recs_core.model import Model
+from recs_core.ranking.top_n import TopN
+from recs_core.saving import description, model_tables
+from recs_core.store.entries import Entry
+from recs_core.store.run_store import RunStore
+from recs_core.store.warm_start import PreviousRun
+
+_NO_REJECTS = pa.schema([(name, pa.string()) for name in (TABLE, REASON, ROW)]).empty_table()
+
+
+def warm_start_from(earlier: Entry | None, model: Model, settings: Config) -> PreviousRun | None:
+    is_wanted = getattr(model.settings_in(settings), "warm_start", False)
+    return PreviousRun(earlier, settings, model.warm_start) if earlier and is_wanted else None
+
+
+def publish(
+    runs: RunStore, top_n: TopN, data: Dataset, requests: DataFrame | None, previous: PreviousRun | None
+) -> Entry:
+    """Write the run's tables and its manifest, and move the pointer to it."""
+    tables = {
+        "recommendations": top_n.for_everyone(requests),
+        "similar_items": top_n.similar_items(),
+        "fallback": top_n.fallback(),
+        **model_tables(top_n, whole=data.settings.output.save_model),
+    }
+    with runs.publishing(data.period) as run:
+        for name, table in tables.items():
+            with data.steps.step(name.partition("/")[0], quiet="/" in name) as step:
+                step.sizes(rows=run.write(name, table))
+        run.write("rejected", _NO_REJECTS if data.rejected is None else data.rejected)
+        run.manifest.update(
+            description(top_n, data.settings),
+            warm_start=previous.run.name if previous and top_n.fitted.started_warm else None,
+            input=data.counts,
+            rejected=data.rejected_counts,
+            guard=data.sizes,
+            seconds=data.steps.seconds,
+        )
+    return run

@@ -1,0 +1,61 @@
+"""Requests: lists for users in given contexts."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core import limits
+from recs_core.columns import CONTEXT, USER
+from recs_core.config import Config
+from recs_core.config.settings import ContextSettings
+from recs_core.console import log
+from recs_core.data import Dataset, IdColumns, Table, forgotten_users, open_table, value_text, without
+from recs_core.engine import to_arrow
+from recs_core.kernels import Users, positions
+from recs_core.model import Model
+
+
+def usual_context(settings: ContextSettings, names: Iterable[str]) -> dict[str, str | None]:
+    """Return the context that lists are for unless a request says otherwise, as Spark would write it."""
+    given = {name: str(x).lower() if isinstance(x, bool) else str(x) for name, x in settings.context.items()}
+    return {name: given.get(name) for name in names}
+
+
+def stored_requests(model: Model, data: Dataset) -> DataFrame | None:
+    """Open the model's table of requests. A job does so before the fit, so that a bad one fails early."""
+    own, spark = model.settings_in(data.settings), data.backend.spark
+    if not (isinstance(own, ContextSettings) and own.requests):
+        return None
+    table = open_table(spark, f"{model.name}.requests", own.requests, data.period)
+    return without(read_requests(table, data.ids, data.settings), USER, forgotten_users(spark, data.settings))
+
+
+def read_requests(table: Table, ids: IdColumns, settings: Config) -> DataFrame:
+    """Return the distinct rows of user and context, which is a struct of text."""
+    table = ids.select(table, USER)
+    values = [
+        value_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
+    ]
+    return table.frame.select(USER, F.struct(*values).alias(CONTEXT)).distinct()
+
+
+def warn_of_unknown_values(requests: DataFrame, known: dict[str, pa.Array]) -> None:
+    """Warn and go on: a new device must not stop the night's run, yet "09" for 9 must not pass in silence."""
+    for name in known:
+        asked = requests.select(F.col(CONTEXT)[name].alias(CONTEXT)).dropna().distinct()
+        values = to_arrow(asked.limit(limits.CONTEXT_VALUES.most))[0]
+        if unknown := values.filter(positions(values, known[name]) < 0).to_pylist():
+            log.warning(
+                f"No event has the {name} of some requests, such as {min(unknown)!r}. It adds nothing there."
+            )
+
+
+def in_contexts(users: Users, requests: pa.Table, usual: dict[str, str | None]) -> Users:
+    """Return a row for each request, and one in the usual context for each other user who is served."""
+    asked, contexts = requests[USER].combine_chunks(), requests[CONTEXT].combine_chunks()
+    others = users.ids.filter(users.served & (positions(users.ids, asked) < 0))
+    contexts = pa.concat_arrays([contexts, pa.repeat(pa.scalar(usual, contexts.type), len(others))])
+    return replace(users.find(pa.concat_arrays([asked, others])), contexts=contexts)

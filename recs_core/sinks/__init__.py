@@ -1,0 +1,1 @@
+"""Where a published run is delivered, one destination to a module."""

@@ -1,0 +1,123 @@
+"""Publishing runs: the pointer moves last and never back by itself. Then come delivery and expiry."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pyspark.sql import SparkSession
+
+from recs_core.config import Period, moment
+from recs_core.config.settings import OutputSettings
+from recs_core.console import log
+from recs_core.engine import Location
+from recs_core.errors import InputError, choices
+from recs_core.store.entries import Entry, EntryFolder
+from recs_core.store.leases import Lease
+from recs_core.store.runs import POINTER, RUN_FORMAT
+
+
+@dataclass(frozen=True)
+class RunStore:
+    """The runs of one model or command, and the pointer to the latest."""
+
+    home: Location
+    lease: Lease
+    keep_runs: int
+
+    @property
+    def entries(self) -> EntryFolder:
+        return EntryFolder(self.home / "runs", RUN_FORMAT)
+
+    def predecessors(self, period: Period) -> tuple[Entry | None, Entry | None]:
+        """Find the latest run up to this period, and the latest of an earlier one, which we then hold."""
+        with self.lease.turn():
+            published, _ = self._runs()
+            end = _end(period)
+            earlier = _before(published, end)
+            self.lease.use([earlier.name] if earlier else [])
+        return next((run for run in published if _order(run)[0] <= end), None), earlier
+
+    @contextmanager
+    def publishing(self, period: Period) -> Iterator[Entry]:
+        """Begin a run, which readers see once the block ends. If the block fails, nothing of it is left."""
+        with self.entries.draft(self.lease, period.label) as run:
+            run.manifest.update(period=period.label, period_end=_end(period))
+            yield run
+            with self.lease.turn():
+                published, withdrawn = self._runs()
+                for gone in withdrawn:  # First, or the new pointer would make them count again.
+                    self.entries.retire(gone.name)
+                run.commit()
+                self._point_to(latest := max([run, *published], key=_order))
+        if latest is not run:
+            log.info(f"{POINTER} stays at the later run {latest.folder}")
+
+    def deliver(self, sinks: list[Callable[[Entry], None]]) -> None:
+        """Deliver the latest run. No lock is held, so if the pointer moves meanwhile, deliver again."""
+        delivered = None
+        while sinks:
+            with self.lease.turn():
+                latest = self._runs()[0][0]
+                self.lease.use([latest.name])
+            if latest.name == delivered:
+                return
+            for deliver in sinks:
+                deliver(latest)
+            delivered = latest.name
+
+    def expire(self, spare: Entry) -> None:
+        """Delete the runs past `keep_runs`, but for `spare` and those that warm starts need."""
+        with self.lease.turn():
+            published, _ = self._runs()
+            warm_starts = [_before(published, _order(run)[0]) for run in (spare, published[0])]
+            kept = {run.name for run in (spare, *warm_starts, *published[: self.keep_runs]) if run}
+            for run in published:
+                if run.name not in kept:
+                    self.entries.retire(run.name)
+        self.entries.sweep(self.lease)
+
+    def roll_back(self, name: str | None) -> Entry:
+        """Point to the named run, or to the one before the latest."""
+        with self.lease.turn():
+            published, withdrawn = self._runs()
+            by_name = {run.name: run for run in withdrawn + published}
+            if name is None and len(published) < 2:
+                raise InputError(f"{self.home} has no run before the latest one.")
+            run = published[1] if name is None else by_name.get(name.rstrip("/").rpartition("/")[2])
+            if run is None:
+                raise InputError(f"{self.home} has no run {name!r}. {choices(str(name), by_name)}")
+            self._point_to(run)
+        return run
+
+    def _runs(self) -> tuple[list[Entry], list[Entry]]:
+        """List the runs from the pointer's backwards, and the later ones, left by a rollback or crash."""
+        runs = [Entry(self.entries.folder / name, found) for name, found in self.entries.manifests().items()]
+        runs.sort(key=_order, reverse=True)
+        pointed = ((self.home / POINTER).read_json() or {}).get("run")
+        place = next((n for n, run in enumerate(runs) if f"runs/{run.name}" == pointed), 0)
+        return runs[place:], runs[:place]
+
+    def _point_to(self, run: Entry) -> None:
+        (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": f"runs/{run.name}"})
+
+
+@contextmanager
+def open_runs(spark: SparkSession, output: OutputSettings, name: str) -> Iterator[RunStore]:
+    home = Location.of(spark, output.path, "output.path") / name
+    with Lease(home).held("output.path") as lease:
+        runs = RunStore(home, lease, output.keep_runs)
+        runs.entries.manifests()  # Refuses what a newer release wrote.
+        runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this one.
+        yield runs
+
+
+def _end(period: Period) -> str:
+    return moment(period.end).isoformat()
+
+
+def _order(run: Entry) -> tuple[str, str]:
+    return run.manifest["period_end"], run.manifest["created"]
+
+
+def _before(newest_first: list[Entry], end: str) -> Entry | None:
+    return next((run for run in newest_first if _order(run)[0] < end), None)

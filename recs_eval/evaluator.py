@@ -1,0 +1,129 @@
+"""A split's test, ready for measuring: who is tested, what they had, and what they went on to choose."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core import pipeline
+from recs_core.columns import ITEM, TIME, USER, WEIGHT
+from recs_core.console import Steps
+from recs_core.data import Dataset, blaming_input
+from recs_core.engine import to_frame
+from recs_core.errors import InputError
+from recs_core.kernels import EventBlock, Users, csr_lists
+from recs_core.kernels.events import run_starts
+from recs_core.model import Model
+from recs_core.ranking.top_n import TopN
+from recs_core.rules.new_item_slots import NewItemSlots
+from recs_eval.metrics import list_metrics, rated_metrics
+from recs_eval.present import PresentLists
+from recs_eval.splits import Split
+from recs_models.settings import MODELS, EvaluationSettings, Settings
+
+POPULAR_SHARE = 0.01  # Of the catalogue: its most popular items.
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Fits models on a split's training events, and measures them on its test."""
+
+    data: Dataset
+    evaluation: EvaluationSettings
+    tested_on: str
+    users: DataFrame  # user, items (how many they had)
+    truth: DataFrame  # segment, user, item, weight. A hit has a row for each of its segments.
+    items: DataFrame  # item, position, is_popular, is_new
+
+    @property
+    def pairs(self) -> DataFrame:
+        return self.truth.where(F.col("segment") == "all").select(USER, ITEM)
+
+    def fit(self, model: Model, settings: Settings) -> TopN:
+        """Fit a model on a back end of its own, and keep only the test users."""
+        # Slots are a list's last places, so with them the list keeps its length if that is enough.
+        length = max(*self.evaluation.k, settings.output.top_n if NewItemSlots.of(settings).slots else 0)
+        quiet = Steps(self.data.backend.spark, logging.DEBUG)
+        top_n = pipeline.fit(model, self.data.for_one_fit(settings.changed({"output.top_n": length}), quiet))
+        return top_n.with_users(top_n.find(self.users.select(USER)).cache("test users' state"))
+
+    def metrics(self, model: TopN | PresentLists, ks: list[int]) -> DataFrame:
+        if self.evaluation.candidates == "rated":
+            return rated_metrics(model.scores(self.pairs), self.truth, ks)
+        return list_metrics(model.for_everyone(), self.truth, ks)
+
+    def headline_ndcg(self, model: TopN) -> DataFrame:
+        """Return each user's `ndcg`, at the k that verdicts go by."""
+        metrics = self.metrics(model, [self.evaluation.headline_k])
+        return metrics.where(F.col("segment") == "all").select(USER, "ndcg")
+
+
+def check_models(names: list[str], settings: Settings) -> None:
+    """Refuse settings that a model would refuse, before any work."""
+    for name in names:
+        MODELS[name].check(settings)
+    if settings.evaluation.candidates == "rated" and not settings.events.weight:
+        raise InputError("evaluation.candidates = 'rated' needs events.weight, the ratings' column.")
+
+
+def evaluator_of(split: Split, settings: Settings, most_users: int | None = None) -> Evaluator:
+    data, evaluation = split.data, settings.evaluation
+    items = _item_table(data)
+    by_user = _hits_by_user(split, evaluation, items)
+    if most_users:
+        by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(most_users)
+    by_user, _ = data.backend.cache(by_user.repartition(data.events.count, USER), "test users")
+    with blaming_input("events"):
+        if not by_user.count():
+            raise InputError(
+                f"No event of {split.tested_on} is a hit, so there is nothing to measure. "
+                "Check evaluation.min_weight, and output.exclude_seen if users only repeat themselves."
+            )
+    kind = F.when(F.col("items") > 0, "known_users").otherwise("new_users")
+    segments = F.array_compact(F.array(F.lit("all"), "kind", F.when(F.col("hit.is_new"), "new_items")))
+    truth = by_user.select(USER, kind.alias("kind"), F.explode("hits").alias("hit"))
+    truth = truth.select(F.explode(segments).alias("segment"), USER, f"hit.{ITEM}", f"hit.{WEIGHT}")
+    return Evaluator(data, evaluation, split.tested_on, by_user.select(USER, "items"), truth, items)
+
+
+def _hits_by_user(split: Split, evaluation: EvaluationSettings, items: DataFrame) -> DataFrame:
+    """Return user, hits, and the number of items that they had before the test."""
+    tested, is_rated = split.test, evaluation.candidates == "rated"
+    if evaluation.min_weight is not None:
+        tested = tested.where(F.col(WEIGHT) >= evaluation.min_weight)
+    elif not is_rated:
+        tested = tested.where(F.col(WEIGHT) > 0)
+    tested = tested.groupBy(USER, ITEM).agg(F.max(F.struct(TIME, WEIGHT))[WEIGHT].alias(WEIGHT))
+    hit = F.struct(ITEM, WEIGHT, "position", F.coalesce("is_new", F.lit(True)).alias("is_new"))
+    by_user = (
+        tested.join(F.broadcast(items), ITEM, "left").groupBy(USER).agg(F.collect_list(hit).alias("hits"))
+    )
+    by_user = by_user.join(_user_table(split.data), USER, "left")
+    if not is_rated:
+        possible = F.filter(
+            "hits", lambda x: ~F.coalesce(F.array_contains("barred", x["position"]), F.lit(False))
+        )
+        by_user = by_user.withColumn("hits", possible).where(F.size("hits") > 0)
+    return by_user.drop("barred").fillna(0, "items")
+
+
+def _user_table(data: Dataset) -> DataFrame:
+    def rows(block: tuple[Users, EventBlock]) -> list[pa.RecordBatch]:
+        users, events = block
+        owners = events.owners
+        counts = np.bincount(owners[run_starts(owners, events.items)], minlength=len(users))
+        barred = csr_lists(users.barred)[0].cast(pa.list_(pa.int32()))
+        return pa.table([users.ids, counts, barred], [USER, "items", "barred"]).to_batches()
+
+    schema = f"{USER} {data.ids.types[USER].simpleString()}, items long, barred array<int>"
+    return data.users.zip(data.events).to_rows(rows, schema)
+
+
+def _item_table(data: Dataset) -> DataFrame:
+    count = len(data.catalogue)
+    is_popular = np.argsort(np.argsort(-data.trend(np.inf), kind="stable")) < np.ceil(POPULAR_SHARE * count)
+    columns = [data.catalogue.ids, np.arange(count, dtype=np.int32), is_popular, data.catalogue.is_new]
+    return to_frame(data.backend, pa.table(columns, [ITEM, "position", "is_popular", "is_new"]))

@@ -1,0 +1,10 @@
+import numpy as np
+
+from fire_spark.kernels.matrix import heaviest, only
+from recs_core.kernels import sparse
+
+
+def test_only_a_rows_heaviest_entries_stay_and_ties_go_to_the_smaller_column():
+    weights = sparse.from_scipy(np.array([[1, 3, 2, 2], [0, 1, 0, 0]]))
+    assert only(weights, heaviest(weights, 2)).scipy().toarray().tolist() == [[0, 3, 2, 0], [0, 1, 0, 0]]
+    assert heaviest(weights, 0).all()

@@ -1,0 +1,37 @@
+"""Each private name of numba that we use, so that a release that moves one fails here."""
+
+import shutil
+from importlib.util import module_from_spec, spec_from_file_location
+
+import numba
+import numpy as np
+import pytest
+
+from recs_core.kernels import allocating_kernel, kernel
+
+SOURCE = "from recs_core.kernels import kernel\n@kernel\ndef double(x):\n    return {factor} * x\n"
+
+
+def imported(folder):
+    spec = spec_from_file_location(__name__, folder / "doubling.py")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.double
+
+
+def test_compiled_code_is_found_again_at_another_path_until_the_source_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    for name, factor in (("first", 2), ("changed", 3)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "doubling.py").write_text(SOURCE.format(factor=factor))
+    shutil.copytree(tmp_path / "first", tmp_path / "unpacked again")
+
+    kernels = [imported(tmp_path / name) for name in ("first", "unpacked again", "changed")]
+
+    assert [double(4) for double in kernels] == [8, 8, 12]
+    assert [sum(double.stats.cache_hits.values()) for double in kernels] == [0, 1, 0]
+
+
+def test_a_plain_kernel_counts_no_references_and_so_cannot_allocate():
+    assert len(allocating_kernel(lambda size: np.zeros(size))(3)) == 3
+    with pytest.raises(Exception, match="NRT"):
+        kernel(lambda size: np.empty(size).sum())(3)
