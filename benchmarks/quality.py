@@ -16,14 +16,15 @@ from recs_core.console import Steps
 from recs_core.engine import Backend
 from recs_eval.backtest import backtest
 from recs_eval.charts import TITLES
+from recs_eval.comparison import OURS
 from recs_eval.evaluator import evaluator_of
 from recs_eval.metrics import averages
 from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
-from recs_eval.tune import tune
 
 CONF = Path(__file__).parents[1] / "conf"
 LAST_TRAINED = {"movielens": "2000-11", "online-retail": "2011-10", "movietweetings": "2013-07"}
+SEQUENCES = dict.fromkeys(("beauty", "sports", "tafeng"), "2024-06-29")
 
 
 def settings_of(log: str, *overrides: str) -> Settings:
@@ -32,30 +33,30 @@ def settings_of(log: str, *overrides: str) -> Settings:
 
 def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
     settings = settings.changed({"evaluation.models": list(models)})
-    return backtest(spark, settings, requested_period(LAST_TRAINED.get(log), settings))
+    return backtest(spark, settings, requested_period((LAST_TRAINED | SEQUENCES).get(log), settings))
 
 
 def timed(spark: SparkSession) -> Rows:
     """NDCG@10 on the next month, with default settings"""
-    models = ["fire", "dfm", "trending", "popular", "als"]
-    yield ["Log", *(TITLES[model] for model in models), "ALS at alpha 1"]
-    for log in LAST_TRAINED:
-        results = tested(spark, log, settings_of(log, "fire={}"), *models)
-        gentler = tested(spark, log, settings_of(log, "evaluation.als.alpha=1"), "als")
-        yield [log, *(results.value(model, "ndcg") for model in models), gentler.value("als", "ndcg")]
+    yield from _beside(spark, list(LAST_TRAINED), ["trending", "knn", "ease", "als", "popular"])
 
 
-def tuned(spark: SparkSession) -> Rows:
-    """FIRE after 60 trials on the last month of training: NDCG@10 on the next month"""
-    yield ["Log", "Tuned FIRE", "Settings changed"]
-    for log, period in LAST_TRAINED.items():
-        settings = settings_of(log, "fire={}")
-        best = tune(spark, settings, requested_period(period, settings))
-        yield [
-            log,
-            tested(spark, log, best, "fire").value("fire", "ndcg"),
-            "no" if best == settings else "yes",
-        ]
+def repeats(spark: SparkSession) -> Rows:
+    """NDCG@10 on Online Retail's next month, where a list may hold seen items"""
+    yield from _beside(spark, ["online-retail"], ["repeats", "knn"], "output.exclude_seen=false")
+
+
+def sequences(spark: SparkSession) -> Rows:
+    """NDCG@10 on each user's last step, with default settings"""
+    yield from _beside(spark, list(SEQUENCES), ["knn", "popular"])
+
+
+def _beside(spark: SparkSession, logs: list[str], rivals: list[str], *overrides: str) -> Rows:
+    yield ["Log", "FIRE", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[model] for model in rivals)]
+    for log in logs:
+        results = tested(spark, log, settings_of(log, "fire={}", *overrides), *OURS, *rivals)
+        ours = [x for model in OURS for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")]
+        yield [log, *ours, *(results.value(model, "ndcg") for model in rivals)]
 
 
 def ablation(spark: SparkSession) -> Rows:
@@ -82,9 +83,15 @@ def ablation(spark: SparkSession) -> Rows:
 
 
 def gowalla(spark: SparkSession) -> Rows:
-    """Gowalla, with FIRE as GF-CF"""
+    """Gowalla, which has no times"""
     yield ["Model", "Recall@20"]
-    yield ["FIRE", tested(spark, "gowalla", settings_of("gowalla"), "fire").value("fire", "recall", k=20)]
+    for title, overrides in {
+        "FIRE as GF-CF": [],
+        "FIRE with its fixed blend": ["fire={}", "ranker.enabled=false"],
+        "FIRE with default settings": ["fire={}"],
+    }.items():
+        results = tested(spark, "gowalla", settings_of("gowalla", *overrides), "fire")
+        yield [title, results.value("fire", "recall", k=20)]
 
 
 def ratings(spark: SparkSession) -> Rows:
@@ -113,7 +120,8 @@ def codes(spark: SparkSession) -> Rows:
     for log in ("yelp", "amazon"):
         for bits in (8, 16, 32, 64):
             events = f'events={{path="data/{log}/train.parquet"}}'
-            settings = settings_of(log, events, f"dfm={{bits={bits}}}", "evaluation.candidates=catalogue")
+            dfm = f"dfm={{bits={bits}, rerank=0}}"
+            settings = settings_of(log, events, dfm, "evaluation.candidates=catalogue")
             recalls, seconds = compare_scorers(spark, settings)
             yield [
                 log,
@@ -125,4 +133,4 @@ def codes(spark: SparkSession) -> Rows:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, timed, tuned, ablation, gowalla, ratings, codes)
+    print_tables(__doc__, timed, repeats, sequences, ablation, gowalla, ratings, codes)

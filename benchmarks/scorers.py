@@ -43,8 +43,8 @@ def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float
         [split] = backtest_splits(backend, settings, None, Steps(spark))
         evaluator = evaluator_of(split, settings)
         top_n = evaluator.fit(DFM, settings)
-        reranked = top_n.fitted.scorer
-        by_code = replace(reranked, settings=settings.changed({"dfm.rerank": 0}).dfm)
+        by_code = top_n.fitted.scorer
+        reranked = replace(by_code, settings=settings.changed({"dfm.rerank": Settings().dfm.rerank}).dfm)
         by_floats = ByFloats(**vars(reranked))
         timed = backend.broadcast(
             ([by_code, by_floats], split.data.catalogue.constraints(top_n.fitted.trend, TOP_N))

@@ -21,9 +21,15 @@ from recs_eval.present import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
+FIXED = "ranker.enabled=false"
 CORES = os.cpu_count() or 1
 BEST_BLOCKS = 2 * CORES  # By the table `blocks`.
-OURS = {"FIRE": ("fire",), "DFM, codes alone": ("dfm", "dfm.rerank=0"), "DFM": ("dfm",)}
+OURS = {
+    "FIRE": ("fire",),
+    "FIRE, fixed blend": ("fire", FIXED),
+    "DFM": ("dfm",),
+    "DFM, codes alone": ("dfm", "dfm.rerank=0"),
+}
 
 
 def blocks() -> Rows:
@@ -58,7 +64,7 @@ def peers() -> Rows:
 def scoring() -> Rows:
     """FIRE's step of scoring and writing lists, as if it took all of users × items × rank"""
     yield ["Seconds", "GFLOP/s", "Of a float32 matrix product", "Share"]
-    job("fire", OUT, *events_in(generated(STANDARD)))
+    job("fire", OUT, *events_in(generated(STANDARD)), FIXED)
     seconds, rank = step_seconds(OUT / "fire")["recommendations"], Settings().fire.rank
     queries, vectors = (np.ones((rows, rank), np.float32) for rows in (512, STANDARD.items))
     scores, best = queries @ vectors.T, np.inf

@@ -10,6 +10,7 @@ DFM = Model(
     name="dfm",
     title="DFM",
     settings=settings.DfmSettings,
+    is_ranked=True,
     check=settings.check,
     fit=fitting.fit,
     load=stored.load,

@@ -79,6 +79,14 @@ def choose(users: Blocks[UserBlock], layout: Layout, dfm: DfmSettings) -> Choice
     return max(trials.collect(), key=lambda trial: trial[0])[1]
 
 
+def peak(scores: dict[float, float], best: float) -> float:
+    """Find the top of the parabola through the best scale and those of half and twice its size."""
+    if not (best / 2 in scores and best * 2 in scores):
+        return best
+    below, above = (scores[best] - scores[scale] for scale in (best / 2, best * 2))
+    return best * 2 ** ((below - above) / (2 * (below + above)))
+
+
 def _search(
     samples: list[Queries], features: Csr, best: Choice, dfm: DfmSettings, seed: int
 ) -> tuple[float, Choice]:
@@ -100,9 +108,14 @@ def _search(
         return judge(machine)
 
     score, grid = judge_codes(best), grid_of(dfm)
+    by_scale = {best.scale: score}
     for name, values in (("scale", grid.scales), ("penalty", grid.penalties)):
         for value in values if getattr(dfm, name) is None else []:
-            if (tried := judge_codes(choice := best._replace(**{name: value}))) <= score:
+            tried = judge_codes(choice := best._replace(**{name: value}))
+            by_scale.setdefault(choice.scale, tried)
+            if tried <= score:
                 break
             score, best = tried, choice
+    if dfm.objective == "ranking" and not dfm.rerank:  # Re-ranking hides what a coarse scale loses.
+        best = best._replace(scale=peak(by_scale, best.scale))
     return (score + judge(real) if dfm.rerank else score), best

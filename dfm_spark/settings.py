@@ -1,6 +1,6 @@
 """The section `[dfm]`."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -37,6 +37,12 @@ class DfmSettings(ContextSettings):
     """How much a user's or an item's features count together, where its id counts 1."""
     rounds: int = Field(8, ge=1, le=100)
     """The most rounds of training on the codes."""
+
+    blend_keys: ClassVar = ("rerank",)
+
+    @property
+    def why_not_ranked(self) -> str | None:
+        return "the scores are predicted ratings" if self.objective == "rating" else None
 
     @property
     def has_state_per_event(self) -> bool:

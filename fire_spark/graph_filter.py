@@ -1,18 +1,18 @@
 """The steps that make the graph filter: W, its co-occurrence graph G and its singular vectors V."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fire_spark.kernels.cooccurrence import graph_rows, touching
-from fire_spark.kernels.matrix import heaviest, normalised, only
 from fire_spark.kernels.subspace import gram_times, leading_directions
 from fire_spark.settings import FireSettings
 from recs_core import limits
 from recs_core.data import Dataset
 from recs_core.engine import RESULT_BYTES, Blocks
 from recs_core.kernels import Csr, EventBlock, decayed_matrix, even_ranges, sparse
+from recs_core.kernels.matrix import heaviest, normalised, only
 
 _ENTRIES_PER_ITEM_BLOCK, _SVD_ENTRIES = 25_000_000, 5_000_000
 _OVERSAMPLING = 32
@@ -43,8 +43,13 @@ def interactions(data: Dataset, fire: FireSettings) -> Interactions:
     return Interactions(blocks, degrees, users, reach)
 
 
-def cooccurrence_graph(matrix: Interactions, neighbours: int, max_user_items: int) -> Csr:
-    """Compute G = NᵀN, each row cut to its largest entries.
+def cooccurrence_graph(
+    matrix: Interactions,
+    neighbours: int,
+    max_user_items: int,
+    normalise: Callable[[Csr, np.ndarray], Csr] = normalised,
+) -> Csr:
+    """Compute G = NᵀN, each row cut to its largest entries. `normalise` makes N of W and D_I.
 
     A user's row goes once to every block of items that it touches. With items {0, 1} and {2, 3} as blocks,
     the row {0, 1} goes to the first alone and {1, 3} to both. A block can then sum its rows of G whole.
@@ -58,7 +63,7 @@ def cooccurrence_graph(matrix: Interactions, neighbours: int, max_user_items: in
     degrees, reach = map(matrix.blocks.broadcast, (matrix.degrees, matrix.reach))
 
     def to_item_blocks(weights: Csr) -> Iterator[tuple[int, Csr]]:
-        rows = only(normalised(weights, degrees.value), heaviest(weights, max_user_items))
+        rows = only(normalise(weights, degrees.value), heaviest(weights, max_user_items))
         return enumerate(touching(rows, items) for items in ranges)
 
     def rows_of(received: tuple[int, Iterable[Csr]]) -> Csr:

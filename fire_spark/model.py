@@ -8,6 +8,7 @@ FIRE = Model(
     name="fire",
     title="FIRE",
     settings=settings.FireSettings,
+    is_ranked=True,
     fit=fitting.fit,
     load=stored.load,
     warm_start=settings.WARM_START,

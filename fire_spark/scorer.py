@@ -7,12 +7,16 @@ from typing import ClassVar
 import numpy as np
 
 from fire_spark.kernels import scoring
+from fire_spark.kernels.reasons import reasons_for
 from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
 from fire_spark.settings import FireSettings
 from recs_core.columns import BECAUSE, SOURCE
 from recs_core.engine import Broadcast
-from recs_core.kernels import Constraints, EventBlock, Users, decayed_matrix, sparse
-from recs_core.model import Candidates, Scorer
+from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, decayed_matrix, sparse
+from recs_core.model import Candidates, Scorer, Shortlists
+
+# By source. In a ranked list, like features are a reason only where no item shares users.
+_GRAPH_FIRST = np.array([1, 0, 1e-12, 0], np.float32)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class FireScorer(Scorer):
     trend: np.ndarray
 
     details: ClassVar = {SOURCE: SOURCES, BECAUSE: int}
+    parts: ClassVar = {"P3": "history", "low_pass": "history", "P1": "user_features", "P2": "item_features"}
 
     def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         order, signals = self.signals(users)
@@ -36,13 +41,19 @@ class FireScorer(Scorer):
         """Score the pairs, with zero for an unknown item."""
         order, signals = self.signals(users)
         rows, known = np.argsort(order)[rows], np.flatnonzero(items >= 0)
-        known = known[np.argsort(rows[known], kind="stable")]
-        indptr = sparse.offsets(np.bincount(rows[known], minlength=len(users)))
-        pairs = sparse.csr(indptr, items[known], np.zeros(len(known)), len(self.trend))
+        pairs, asked = sparse.grouped(rows[known], items[known], (len(users), len(self.trend)))
         scoring.fill_scores(signals, pairs)
         scores = np.zeros(len(rows), np.float32)
-        scores[known] = pairs.values
+        scores[known[asked]] = pairs.values
         return scores
+
+    def shortlists(self, users: Users, constraints: Constraints, offered: Csr) -> Shortlists:
+        pairs = sparse.prefixed(blank_lists(len(users), constraints.width), offered)
+        parts = scoring.fill_shortlists(self._signals_as_ordered(users), constraints, pairs)
+        return Shortlists(pairs, dict(zip(self.parts, parts, strict=True)))
+
+    def details_of(self, users: Users, lists: np.ndarray) -> dict[str, np.ndarray]:
+        return {BECAUSE: reasons_for(users.interactions, lists, self.filters.value, _GRAPH_FIRST)}
 
     def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the best items, less the trend, for a user who has only the given one."""
@@ -62,9 +73,14 @@ class FireScorer(Scorer):
 
     def signals(self, users: Users) -> tuple[np.ndarray, scoring.Signals]:
         """Put the users of one profile together, since they share work. Returns that order too."""
-        if (neighbours := users.shared) is None:
+        signals = self._signals_as_ordered(users)
+        order = np.argsort(signals.profiles, kind="stable")
+        return order, signals._replace(weights=signals.weights.take(order), profiles=signals.profiles[order])
+
+    def _signals_as_ordered(self, users: Users) -> scoring.Signals:
+        neighbours, profiles = users.shared, users.profiles
+        if neighbours is None:
             neighbours = no_neighbours(self.settings.user_side.coefficients[0], len(self.trend))
-            users = replace(users, profiles=np.full_like(users.profiles, -1))
-        order = np.argsort(users.profiles, kind="stable")
-        own = users.interactions.take(order), users.profiles[order]
-        return order, scoring.Signals(*own, neighbours, self.filters.value, self.trend, self.settings)
+            profiles = np.full_like(profiles, -1)
+        own = users.interactions, profiles
+        return scoring.Signals(*own, neighbours, self.filters.value, self.trend, self.settings)

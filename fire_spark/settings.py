@@ -1,6 +1,6 @@
 """The section `[fire]`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -67,6 +67,11 @@ class FireSettings(ModelSettings):
     """[Start from an earlier period's run](operations.md#warm-starts)."""
     user_side: SideSettings = SideSettings()
     item_side: ItemSideSettings = ItemSideSettings()
+
+    blend_keys: ClassVar = (
+        *("history_weight", "low_pass", "user_side.weight", "item_side.weight", "repeat_weight"),
+        *("trend_weight", "trend_power", "blend"),
+    )
 
 
 WARM_START = {

@@ -10,7 +10,7 @@ from fire_spark.settings import FireSettings, SideSettings
 from fire_spark.sides import with_neighbours
 from recs_core.columns import ITEM, USER
 from recs_core.engine import Blocks
-from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, csr_lists
+from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, as_vector, csr_lists
 from recs_core.model import Fitted, State, Stored
 
 _EDGES = ["neighbours", "weights"]
@@ -54,7 +54,7 @@ def load(stored: Stored, fire: FireSettings) -> Fitted:
         graph=as_csr(items["neighbours"], items["weights"], len(items)),
         vectors=vectors,
         lengths=lengths_of(vectors),
-        degrees=np.array(items["degree"]),
+        degrees=as_vector(items["degree"]),
         side=side_filter(ITEM, fire.item_side),
         profiles=stored.catalogue.profiles,
     )

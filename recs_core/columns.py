@@ -6,6 +6,7 @@ ITEM = "item"
 TIME = "time"  # Microseconds since 1970, UTC.
 WEIGHT = "weight"
 SEEN = "seen"
+AIMED = "aimed"  # Whether the ranker aims for an event.
 DELIVERED = "delivered"  # When an event's file was written.
 APPENDED = "appended"  # When the event store took it.
 CONTEXT = "context"  # In the events, followed by a number.
@@ -14,6 +15,7 @@ LABEL = "label"
 MARKET = "market"
 BASKET = "basket"
 FINGERPRINT = "fingerprint"  # A hash of a row's features.
+SIGNAL = "signal"  # In the items table, followed by a number.
 MEMBERS = "members"
 
 # Published tables.

@@ -31,4 +31,7 @@ CONTEXT_VALUES = Limit(
     100_000, "values or more", "Make it coarser in events.context, as hour(time) does for a time."
 )
 GRAPH_ENTRIES = Limit(2_000_000_000, "entries at most", "Give it fewer neighbours; 0 keeps all.")
+RANKER_ENTRIES = Limit(
+    2_000_000_000, "entries at most", "Leave rare items out with events.where, or set ranker.enabled = false."
+)
 MARKETS = Limit(4000, "markets or more", "Group them, or block single pairs with output.exclude.")

@@ -13,7 +13,7 @@ from recs_core.columns import ITEM, USER
 from recs_core.config import Config
 from recs_core.data import Dataset
 from recs_core.engine import Blocks
-from recs_core.kernels import Catalogue, Constraints, EventBlock, Users
+from recs_core.kernels import Catalogue, Constraints, Csr, EventBlock, Users, blank_lists, select, sparse
 from recs_core.store.entries import Entry
 from recs_core.store.warm_start import PreviousRun
 
@@ -29,11 +29,20 @@ class Candidates(NamedTuple):
     details: Mapping[str, np.ndarray] = {}  # The parts that `Scorer.details` names.
 
 
+class Shortlists(NamedTuple):
+    """What a model tells the ranker. A row has `Constraints.width` candidates, and then the offered items."""
+
+    pairs: Csr  # With the model's scores as values, and item −1 in unfilled places.
+    parts: Mapping[str, np.ndarray]  # For each entry, the parts that `Scorer.parts` names.
+
+
 class Scorer(ABC):
     """The part of a fitted model that the workers run. It knows items by their positions in the catalogue."""
 
     # What comes with each score. A detail is a float, an item's position (`int`), or an index into a list.
     details: ClassVar[dict[str, type | list[str]]] = {}
+    # The parts of the score that the ranker learns from, each with its group of signals.
+    parts: ClassVar[dict[str, str]] = {}
 
     @abstractmethod
     def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
@@ -59,13 +68,39 @@ class Scorer(ABC):
         """Return the model's `Users.vectors` for no users, which shows their widths and types."""
         return {}
 
+    def fallback(self, constraints: Constraints) -> Candidates:
+        """Make each row's list for a visitor of whom nothing is known."""
+        scores = np.array(self.fallback_scores(len(constraints.eligible)), np.float32)
+        best = blank_lists(len(constraints.row_tags), constraints.length)
+        for row, own in enumerate(best):
+            select(scores, np.arange(len(scores), dtype=np.int32), constraints, row, own)
+        return Candidates(np.arange(len(best)), best, scores[best])
+
+    def score_as_listed(
+        self, users: Users, rows: np.ndarray, items: np.ndarray, constraints: Constraints
+    ) -> np.ndarray:
+        """Score pairs as `best` would under these constraints, on which most scores do not depend."""
+        return self.score_pairs(users, rows, items)
+
+    def shortlists(self, users: Users, constraints: Constraints, offered: Csr) -> Shortlists:
+        """Find each user's best items, and score them and the offered ones."""
+        best = blank_lists(len(users), constraints.width)
+        for found in self.best(users, constraints):
+            best[found.rows] = found.items
+        pairs = sparse.prefixed(best, offered)
+        return Shortlists(pairs.with_values(self.score_pairs(users, pairs.rows, pairs.indices)), {})
+
+    def details_of(self, users: Users, lists: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the `details` of lists that the ranker has made, which itself names their `source`."""
+        return {}
+
 
 class State(NamedTuple):
     """What a model stores. The core adds the catalogue and the rules' data, as `model/items` and `users`."""
 
     tables: Mapping[str, DataFrame | pa.Table]  # By their folders in the run.
     item_columns: Mapping[str, pa.Array | np.ndarray] | None = None  # None leaves both of those tables out.
-    user_columns: Sequence[str] = ()  # "interactions", and names in `Users.vectors`.
+    user_columns: Sequence[str] = ()  # "interactions", "own_items", and names in `Users.vectors`.
 
 
 @dataclass(frozen=True)
@@ -119,6 +154,7 @@ class Model(Generic[S]):
     fit: Callable[[Dataset, S, PreviousRun | None], Fitted]
     load: Callable[[Stored, S], Fitted]
     settings: type[S] | None = None
+    is_ranked: bool = False  # Whether the ranker puts its candidates in order. A baseline stands alone.
     check: Callable[[Config], object] = lambda _: None  # Refuses settings before any work.
     # Each table that a later period may start from, with the settings that make it stale.
     warm_start: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -126,6 +162,9 @@ class Model(Generic[S]):
     search_spaces: Callable[[Config], tuple[SearchSpace, SearchSpace]] | None = None
     # For each part of the score, the settings of the blend that leave it out.
     parts: Callable[[Config], dict[str, dict[str, Any]]] = lambda _: {}
+
+    # A baseline's other fits, of which a backtest takes the best on the last period. Each has a description.
+    variants: Callable[[Config], Mapping[str, Callable[..., Fitted]]] = lambda _: {}
 
     def settings_in(self, settings: Config) -> Any:
         return settings.value(self.name) if self.settings else None

@@ -1,4 +1,4 @@
-"""read → encode → fit → candidates → rules → publish → deliver, for every model and every caller."""
+"""read → encode → fit → candidates → rank → rules → publish → deliver, for every model and every caller."""
 
 from pyspark.sql import SparkSession
 
@@ -9,6 +9,7 @@ from recs_core.encoding.tables import encode
 from recs_core.engine import Backend
 from recs_core.model import Model
 from recs_core.publishing import publish, warm_start_from
+from recs_core.ranker.fitting import learn_ranker, with_ranker
 from recs_core.ranking.contexts import stored_requests
 from recs_core.ranking.top_n import TopN
 from recs_core.reading import open_inputs
@@ -21,9 +22,10 @@ from recs_core.summary import show_run
 
 
 def fit(model: Model, data: Dataset, previous: PreviousRun | None = None) -> TopN:
-    """Fit a model and put it under the rules. Jobs, backtests and the Python calls all come through here."""
+    """Fit a model, and put it under the ranker and the rules. Every caller comes through here."""
+    verdict = learn_ranker(model, data)
     fitted = model.fit(data, model.settings_in(data.settings), previous)
-    return TopN(model, fitted, data.settings, data.period, data.ids)
+    return TopN(model, with_ranker(fitted, verdict, data), data.settings, data.period, data.ids)
 
 
 def run_period(model: Model, spark: SparkSession, settings: Config, period: Period | None) -> None:

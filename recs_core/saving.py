@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.columns import ITEM, USER
@@ -16,8 +17,10 @@ from recs_core.data import IdColumns
 from recs_core.engine import Backend, Blocks, Location
 from recs_core.engine.gateway import spark_schema
 from recs_core.errors import InputError
-from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, csr_lists, sparse
+from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, as_vector, csr_lists, sparse
+from recs_core.kernels.own_items import FACTS, OwnItems
 from recs_core.model import Model, Stored
+from recs_core.ranker.stored import with_stored_ranker
 from recs_core.ranking.top_n import TopN
 from recs_core.store.entries import MANIFEST, Entry, new_entry
 from recs_core.store.runs import POINTER, RUN_FORMAT, latest_run, open_run
@@ -90,44 +93,56 @@ def load_model(model: Model, run: Entry, backend: Backend) -> TopN:
     catalogue = Catalogue(
         ids=items[ITEM].combine_chunks(),
         labels=pa.nulls(len(items), pa.string()),
-        is_new=np.array(items["is_new"]),
-        profiles=np.array(items["profile"]),
-        eligible=np.array(items["eligible"]),
-        groups=np.array(items["category"]),
+        is_new=as_vector(items["is_new"]),
+        profiles=as_vector(items["profile"]),
+        eligible=as_vector(items["eligible"]),
+        groups=as_vector(items["category"]),
         tags=as_matrix(items["markets"]).view(np.uint64),
         tag_names=pa.array(run.manifest["markets"], pa.string()),
+        numbers=np.zeros((len(items), 0)),
     )
     count = backend.block_count(run.manifest["rows"]["model/users"], _USERS_PER_BLOCK)
     blocks = Blocks.from_rows(backend, users, USER, count).map(partial(_users_in, items=len(items)))
-    stored = Stored(run, catalogue, items, blocks, np.array(items["trend"]))
+    stored = Stored(run, catalogue, items, blocks, as_vector(items["trend"]))
     ids = IdColumns.of(settings, users.schema[USER].dataType, run.frame("model/items").schema[ITEM].dataType)
     period = requested_period(run.manifest["period"], settings)
     assert period is not None
-    return TopN(model, model.load(stored, model.settings_in(settings)), settings, period, ids)
+    fitted = with_stored_ranker(model.load(stored, model.settings_in(settings)), run)
+    return TopN(model, fitted, settings, period, ids)
 
 
 def _user_table(users: Users, own_columns: Sequence[str]) -> pa.Table:
     lists = {"hidden": csr_lists(users.barred)[0], "markets": as_lists(users.tags.view(np.int64))}
     if "interactions" in own_columns:
         lists["items"], lists["weights"] = csr_lists(users.interactions)
+    if "own_items" in own_columns:
+        indptr, items, facts = users.own_items or OwnItems.none(len(users))
+        lists["own_items"] = pa.LargeListArray.from_arrays(indptr, items)
+        lists["own_facts"] = pa.LargeListArray.from_arrays(indptr * len(FACTS), facts.ravel())
     lists |= {name: as_lists(vectors) for name, vectors in users.vectors.items() if name in own_columns}
-    lists = {
-        name: x.cast(pa.list_(x.type.value_type)) for name, x in lists.items()
-    }  # Spark reads no large ones.
+    # Spark reads no large lists.
+    lists = {name: x.cast(pa.list_(x.type.value_type)) for name, x in lists.items()}
     return pa.table({USER: users.ids, "profile": users.profiles, "served": users.served, **lists})
 
 
 def _users_in(table: pa.Table, items: int) -> Users:
     rows = dict(zip(table.column_names, table.columns, strict=True))
-    has_interactions = "items" in rows
+    has_interactions, own_items = "items" in rows, None
+    if "own_items" in rows:
+        own, facts = (
+            as_csr(rows.pop("own_items"), None, items),
+            as_vector(pc.list_flatten(rows.pop("own_facts"))),
+        )
+        own_items = OwnItems(own.indptr, own.indices, facts.reshape(-1, len(FACTS)))
     return Users(
         ids=rows.pop(USER).combine_chunks(),
-        profiles=np.array(rows.pop("profile")),
-        served=np.array(rows.pop("served")),
+        profiles=as_vector(rows.pop("profile")),
+        served=as_vector(rows.pop("served")),
         barred=as_csr(rows.pop("hidden"), None, items),
         tags=as_matrix(rows.pop("markets")).view(np.uint64),
         interactions=as_csr(rows.pop("items"), rows.pop("weights"), items)
         if has_interactions
         else sparse.empty(len(table), items),
         vectors={name: as_matrix(lists) for name, lists in rows.items()},
+        own_items=own_items,
     )

@@ -32,6 +32,9 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
             draft.manifest.update(
                 input=results.counts,
                 rejected=results.rejected,
+                rankers=results.rankers,
+                fixed_blend_ndcg={name: results.fixed_ndcg(name) for name in results.rankers},
+                baselines=results.variants,
                 seconds=steps.seconds,
                 settings=settings.as_json(),
             )

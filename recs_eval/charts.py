@@ -14,7 +14,28 @@ from recs_eval.present import PRESENT
 from recs_models.settings import MODELS
 
 TITLES = {name: model.title for name, model in MODELS.items()} | {PRESENT: "Your present system"}
-_PALETTE = ["#d1495b", "#2e6f95", "#0f8b8d", "#7a5195", "#6b7280", "#b07d12", "#3f7d4e", "#111827", "#c2619b"]
+_PALETTE = [
+    "#d1495b",
+    "#2e6f95",
+    "#0f8b8d",
+    "#7a5195",
+    "#6b7280",
+    "#b07d12",
+    "#3f7d4e",
+    "#111827",
+    "#c2619b",
+    "#8c5e3c",
+]
+_GROUPS = {
+    "model": "The model’s score",
+    "history": "The user’s history",
+    "sequence": "What comes next",
+    "user_features": "Similar users",
+    "item_features": "Similar items",
+    "repeat": "Buying again",
+    "trend": "Trends and age",
+    "columns": "Your columns",
+}
 COLOURS = dict(zip(TITLES, cycle(_PALETTE)))
 
 
@@ -38,6 +59,16 @@ def popularity_against_coverage(points: Mapping[str, tuple[float | None, float |
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     _legend_above(axes)
+    return _embedded(axes)
+
+
+def worth_of_signals(model: str, worth: Mapping[str, float]) -> str:
+    axes, groups = _axes("NDCG@10 that is lost without them", ""), sorted(worth, key=worth.__getitem__)
+    bars = axes.barh([_GROUPS[group] for group in groups], [worth[x] for x in groups], color=COLOURS[model])
+    axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=8)
+    axes.grid(visible=False, axis="y")
+    axes.margins(x=0.2)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     return _embedded(axes)
 
 

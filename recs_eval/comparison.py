@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from recs_core.columns import USER
 from recs_models.settings import MODELS
 
-OURS = [name for name, model in MODELS.items() if model.search_spaces]  # The others are baselines.
+OURS = [name for name, model in MODELS.items() if model.is_ranked]  # The others are baselines.
 _Z = 1.96
 
 

@@ -60,6 +60,9 @@ class Evaluator:
         metrics = self.metrics(model, [self.evaluation.headline_k])
         return metrics.where(F.col("segment") == "all").select(USER, "ndcg")
 
+    def mean_ndcg(self, model: TopN) -> float:
+        return self.headline_ndcg(model).agg(F.avg("ndcg")).head(1)[0][0]
+
 
 def check_models(names: list[str], settings: Settings) -> None:
     """Refuse settings that a model would refuse, before any work."""

@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from recs_core.ranker.fitting import in_words
 from recs_eval import charts
 from recs_eval.charts import COLOURS, TITLES
 from recs_eval.comparison import OURS
@@ -44,6 +45,9 @@ def render(results: Results) -> str:
         images["coverage"] = charts.popularity_against_coverage(points)
     for model, objectives in results.objectives.items():
         images[model] = charts.training_curve(model, objectives)
+    for model, ranker in results.rankers.items():
+        if ranker["used"]:
+            images[f"{model} signals"] = charts.worth_of_signals(model, ranker["worth"])
     pages = Environment(
         loader=PackageLoader("recs_eval", "."),
         autoescape=True,
@@ -60,10 +64,12 @@ def render(results: Results) -> str:
         titles=TITLES,
         colours=COLOURS,
         images=images,
+        in_words=in_words,
         popular_share=POPULAR_SHARE,
     )
 
 
 def _name(model: str) -> str:
     """Write a model's title for the middle of a sentence."""
-    return TITLES[model].lower() if TITLES[model][1:].islower() else TITLES[model]
+    title = TITLES[model]
+    return title[0].lower() + title[1:] if title[1].islower() else title

@@ -1,10 +1,11 @@
 """Running every model on every split, and what comes of it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -13,11 +14,14 @@ from recs_core.config import Period
 from recs_core.console import Steps, log
 from recs_core.engine import Backend
 from recs_core.errors import InputError
+from recs_core.ranker.fitting import in_words
+from recs_core.ranker.stored import unranked
 from recs_core.ranking.top_n import TopN
 from recs_eval.comparison import OURS, Comparison, compare
 from recs_eval.evaluator import Evaluator, evaluator_of
 from recs_eval.examples import Example, examples
 from recs_eval.metrics import averages, spread
+from recs_eval.picking import picked
 from recs_eval.present import PRESENT, PresentLists, read_present
 from recs_eval.splits import Split
 from recs_models.settings import MODELS, Settings
@@ -31,10 +35,13 @@ class Results:
     periods: list[tuple[Period, str]] = field(default_factory=list)  # Trained through, and tested on.
     metrics: list[dict[str, Any]] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
+    fixed_blends: dict[str, list[float]] = field(default_factory=dict)  # A model's NDCG in each period.
     # The rest is of the last period.
     counts: dict[str, int] = field(default_factory=dict)
     rejected: dict[str, int] = field(default_factory=dict)
     without: dict[str, dict[str, float]] = field(default_factory=dict)  # A model's NDCG, less each part.
+    rankers: dict[str, dict[str, Any]] = field(default_factory=dict)  # A model's verdict, as in a manifest.
+    variants: dict[str, str] = field(default_factory=dict)  # What was picked for a baseline.
     objectives: dict[str, list[float]] = field(default_factory=dict)  # A model's, after each round.
     examples: list[Example] = field(default_factory=list)
     examples_from: str | None = None
@@ -50,6 +57,14 @@ class Results:
         users = {row["period"]: row["value"] for row in rows if row["metric"] == "users"}
         values = [(row["value"], users[row["period"]]) for row in rows if row["metric"] == metric]
         return sum(value * count for value, count in values) / sum(users.values()) if values else None
+
+    def fixed_ndcg(self, model: str) -> float | None:
+        """Return a model's NDCG with its fixed blend, unless that is what it served in every period."""
+        labels = [period.label for period, _ in self.periods]
+        found = self.fixed_blends.get(model)
+        if found in (None, [self.value(model, "ndcg", period=label) for label in labels]):
+            return None
+        return float(np.average(found, weights=[self.value(model, "users", period=x) or 0 for x in labels]))  # type: ignore[arg-type]
 
     def users_tested(self, segment: str) -> float:
         """Count the users of a segment, once for each period."""
@@ -89,13 +104,9 @@ def _evaluate(name: str, evaluator: Evaluator, results: Results, backend: Backen
     """Add one model's figures to the results. Returns its metrics, which are cached on `backend`."""
     data, evaluation, period = evaluator.data, evaluator.evaluation, evaluator.data.period.label
     is_last, is_rated = len(results.periods) == evaluation.periods, evaluation.candidates == "rated"
-    with steps.step(f"fit {name}"):
-        source = evaluation.recommendations if name == PRESENT else None
-        model = (
-            read_present(source, data, evaluator.users)
-            if source
-            else evaluator.fit(MODELS[name], results.settings)
-        )
+    with steps.step(f"fit {name}") as step:
+        model = _fit(name, evaluator, results)
+        step.summary = results.variants.get(name, "")
     with steps.step(f"test {name}") as step:
         lists, uncache_lists = backend.cache(model.for_everyone(), f"lists of {name}")
         metrics = evaluator.metrics(model if is_rated else PresentLists(lists), evaluation.k)
@@ -113,6 +124,15 @@ def _evaluate(name: str, evaluator: Evaluator, results: Results, backend: Backen
             results.examples = examples(evaluator, lists)
     uncache_lists()
     if isinstance(model, TopN):
+        if verdict := model.fitted.manifest.get("ranker"):
+            results.rankers[name] = verdict
+            log.info(f"  {in_words(verdict)}")
+            ndcg = results.value(name, "ndcg", period=period) or 0
+            if fixed := unranked(model.fitted):
+                with steps.step("its fixed blend") as step:
+                    ndcg = evaluator.mean_ndcg(replace(model, fitted=fixed))
+                    step.summary = f"NDCG@{evaluation.headline_k} {ndcg:.4f}"
+            results.fixed_blends.setdefault(name, []).append(ndcg)
         if is_last and model.fitted.with_blend:
             with steps.step(f"{model.model.title}'s parts"):
                 results.without[name] = dict(_without_each_part(model, evaluator))
@@ -122,8 +142,16 @@ def _evaluate(name: str, evaluator: Evaluator, results: Results, backend: Backen
     return metrics
 
 
+def _fit(name: str, evaluator: Evaluator, results: Results) -> TopN | PresentLists:
+    if name == PRESENT and (source := evaluator.evaluation.recommendations):
+        return read_present(source, evaluator.data, evaluator.users)
+    model, variant = picked(MODELS[name], evaluator.data)
+    results.variants |= {name: variant} if variant else {}
+    return evaluator.fit(model, results.settings)
+
+
 def _without_each_part(top_n: TopN, evaluator: Evaluator) -> Iterator[tuple[str, float]]:
     """Yield each part of the score that is in use, and the NDCG without it."""
     for part, changes in top_n.model.parts(top_n.settings).items():
         if (less := top_n.settings.changed(changes)) != top_n.settings:
-            yield part, evaluator.headline_ndcg(top_n.with_blend(less)).agg(F.avg("ndcg")).head(1)[0][0]
+            yield part, evaluator.mean_ndcg(top_n.with_blend(less))

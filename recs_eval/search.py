@@ -11,9 +11,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
-from recs_core.console import Steps
+from recs_core.config import DAY
+from recs_core.console import Steps, log
 from recs_core.engine import to_arrow
 from recs_core.model import Model, Range, SearchSpace
+from recs_core.ranker.stored import unranked
 from recs_core.ranking.top_n import TopN
 from recs_eval.evaluator import Evaluator
 from recs_models.settings import Settings
@@ -36,11 +38,11 @@ class Trial:
 
 def trials(model: Model, evaluators: list[Evaluator], settings: Settings, steps: Steps) -> Iterator[Trial]:
     """Try the given settings first. A fit then serves several trials, which differ only in the blend."""
-    assert model.search_spaces is not None
-    fitted, blend = map(_distributions, model.search_spaces(settings))
+    with steps.step("first fit"):
+        fits = [evaluator.fit(model, settings) for evaluator in evaluators]
+    fitted, blend = map(_distributions, _search_spaces(model, fits, settings))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=settings.seed))
-    fits: list[TopN] = []
     of_fit: dict[str, Any] = {}
     for number in range(settings.evaluation.trials):
         is_new_fit = not blend or number % _TRIALS_PER_FIT == 0
@@ -48,7 +50,7 @@ def trials(model: Model, evaluators: list[Evaluator], settings: Settings, steps:
         changes = of_fit | {key: _rounded(value) for key, value in suggested.params.items()}
         tried = settings.changed(changes)
         with steps.step("trial") as step:
-            if is_new_fit:
+            if is_new_fit and number:
                 for earlier in fits:
                     earlier.backend.release()
                 fits = [evaluator.fit(model, tried) for evaluator in evaluators]
@@ -62,6 +64,21 @@ def trials(model: Model, evaluators: list[Evaluator], settings: Settings, steps:
 def is_beyond_noise(gains: np.ndarray) -> bool:
     """Say whether the gains pass a paired, one-sided test at 95%."""
     return len(gains) > 1 and bool(gains.mean() > 1.645 * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def _search_spaces(model: Model, fits: list[TopN], settings: Settings) -> tuple[SearchSpace, SearchSpace]:
+    """Leave the blend to the ranker if that has learned one. If it has not, spare the trials its attempts."""
+    assert model.search_spaces is not None
+    fitted, blend = model.search_spaces(settings)
+    if not any(unranked(top_n.fitted) for top_n in fits):
+        is_tried = settings.ranker.enabled and any(x.fitted.manifest["ranker"]["users"] for x in fits)
+        return fitted | ({"ranker.enabled": [False]} if is_tried else {}), blend
+    log.info("The ranker learns the blend, so the search is over what it cannot learn.")
+    if not settings.events.time:
+        return fitted, {}
+    period = fits[-1].period
+    days = settings.ranker.horizon_days or (period.end - period.start) / DAY
+    return fitted | {"ranker.horizon_days": Range(days / 4, 2 * days)}, {}
 
 
 def _distributions(space: SearchSpace) -> dict[str, BaseDistribution]:

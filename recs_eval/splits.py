@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from recs_core.columns import ITEM, TIME, USER
 from recs_core.config import Period
 from recs_core.config.periods import earlier
+from recs_core.config.settings import RankerSettings
 from recs_core.console import Steps
 from recs_core.data import Dataset, EventLog, Table, open_table, parse_log, with_ids
 from recs_core.data.events import Events, read_events
@@ -120,4 +121,5 @@ def _of_test_table(settings: Settings, table: Table) -> Settings:
     changes: dict[str, object] = {"time": None, "time_format": None, "context": [], "id": None, "seen": None}
     if not (uses_weight or settings.events.weight in table.names):
         changes["weight"] = None
-    return settings.model_copy(update={"events": settings.events.model_copy(update=changes)})
+    events = settings.events.model_copy(update=changes)
+    return settings.model_copy(update={"events": events, "ranker": RankerSettings()})

@@ -65,7 +65,8 @@ def _winning_changes(done: list[Trial]) -> dict[str, Any]:
     changes = winner.changes if is_beyond_noise(gains) else {}
     gain, users = gains.sum() / max(len(gains), 1), f"{len(gains):,} users that the search did not see"
     log.info(f"\nThe best trial gains {gain:+.4f} on {users}.")
-    log.info("That is beyond noise:" if changes else "That is within noise, so the given settings stay.")
+    unbeaten = "That is within noise: no trial beats your settings, so the given settings stay."
+    log.info("That is beyond noise:" if changes else unbeaten)
     for key, value in changes.items():
         log.info(f"  {key} = {value}")
     return changes

@@ -1,7 +1,8 @@
 """MLlib's ALS as a baseline, on the same pairs' weights as our models, without decay."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from recs_core.model import Fitted, Model
 from recs_core.ranking.dense import DenseScorer
 
 _COLUMNS = {"userCol": "number", "itemCol": "position", "ratingCol": "value"}
+_ALPHAS = (10, 1)
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,11 @@ class AlsScorer(DenseScorer):
         return {"vector": self.factors[:0]}
 
 
-def fit(data: Dataset, *_: object) -> Fitted:
-    als, blocks = estimator(data.settings), data.events.count
+def fit(data: Dataset, *_: object, alpha: float = _ALPHAS[0]) -> Fitted:
+    als, blocks = estimator(data.settings, alpha), data.events.count
     repeats, rank = None if als.getImplicitPrefs() else "latest", als.getRank()
+    if not data.trend(np.inf).any():  # Without a weight above zero, MLlib's equations are singular.
+        return AlsScorer(np.zeros((len(data.catalogue), rank), np.float32), data.trend(np.inf)).fitted(data)
 
     def ratings(numbered: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
         """Number row r of block b as r · blocks + b, since MLlib takes only integer ids."""
@@ -70,7 +74,12 @@ def fit(data: Dataset, *_: object) -> Fitted:
     return scorer.fitted(data, data.users.zip(vectors).map(with_vectors))
 
 
-def estimator(settings: Config) -> Any:
+def variants(settings: Config) -> dict[str, Callable[..., Fitted]]:
+    is_open = estimator(settings).getImplicitPrefs() and "alpha" not in settings.value("evaluation.als")
+    return {f"alpha {alpha}": partial(fit, alpha=alpha) for alpha in _ALPHAS if is_open}
+
+
+def estimator(settings: Config, alpha: float = _ALPHAS[0]) -> Any:
     from pyspark.ml.recommendation import ALS  # It is slow to import, and only a backtest needs it.
 
     given, als = settings.value("evaluation.als"), ALS()
@@ -78,14 +87,14 @@ def estimator(settings: Config) -> Any:
     for name in given.keys() - names:
         raise InputError(f"Unknown setting evaluation.als.{name}. {choices(name, names)}")
     blocks = Backend(SparkSession.active()).parallelism
-    usual = {
+    usual: dict[str, float] = {
         "rank": 64,
         "maxIter": 10,
         "seed": settings.seed,
         "numUserBlocks": blocks,
         "numItemBlocks": blocks,
     }
-    usual |= {"implicitPrefs": settings.value("evaluation.candidates") == "catalogue", "alpha": 10}
+    usual |= {"implicitPrefs": settings.value("evaluation.candidates") == "catalogue", "alpha": alpha}
     try:
         als.setParams(**_COLUMNS, **(usual | given))  # type: ignore[arg-type]
         als.write()  # Making a writer hands the parameters to the JVM, which checks their ranges.
@@ -100,4 +109,4 @@ def _matrix(factors: pa.Table, height: int, rank: int, stride: int = 1) -> np.nd
     return matrix
 
 
-ALS = Model(name="als", title="MLlib’s ALS", check=estimator, fit=fit, load=AlsScorer.load)
+ALS = Model(name="als", title="MLlib’s ALS", check=estimator, fit=fit, load=AlsScorer.load, variants=variants)

@@ -1,17 +1,19 @@
 """The baselines that only count: popular items, trending items, and a user's own repeats."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from recs_core.config import Config
+from recs_core.data import Dataset
 from recs_core.errors import InputError
 from recs_core.kernels import EventBlock, Users, decayed_matrix
-from recs_core.model import Model
+from recs_core.model import Fitted, Model
 from recs_core.ranking.dense import DenseScorer
 from recs_core.rules.seen_items import allows_repeats
 
-_TREND_HALF_LIFE_DAYS = 7  # Fixed, so that tuning a model does not move its rival.
+_TREND_HALF_LIVES = (7, 1, 3, 15, 30)  # In days. The first serves a log that is too small to pick on.
 _REPEATS_HALF_LIFE_DAYS = 60
 
 
@@ -36,6 +38,10 @@ class OwnItemsFirst(SameForAll):
         return np.where(own > 0, own, self.item_scores)
 
 
+def fit_trending(data: Dataset, *_: object, days: float = _TREND_HALF_LIVES[0]) -> Fitted:
+    return SameForAll(data.trend(days)).fitted(data)
+
+
 def _check_repeats(settings: Config) -> None:
     if not allows_repeats(settings):
         raise InputError("The model 'repeats' needs output.exclude_seen = false, or exclude_seen_days.")
@@ -50,13 +56,18 @@ POPULAR = Model(
 TRENDING = Model(
     name="trending",
     title="Trending items",
-    fit=lambda data, *_: SameForAll(data.trend(_TREND_HALF_LIFE_DAYS)).fitted(data),
+    fit=fit_trending,
     load=SameForAll.load,
+    variants=lambda settings: {
+        f"a {days}-day half-life": partial(fit_trending, days=days)
+        for days in _TREND_HALF_LIVES
+        if settings.events.time
+    },
 )
 REPEATS = Model(
     name="repeats",
     title="Own repeats",
     check=_check_repeats,
-    fit=lambda data, *_: OwnItemsFirst(data.trend(_TREND_HALF_LIFE_DAYS) - 1).fitted(data),
+    fit=lambda data, *_: OwnItemsFirst(data.trend(_TREND_HALF_LIVES[0]) - 1).fitted(data),
     load=OwnItemsFirst.load,
 )

@@ -23,7 +23,7 @@ ModelName: TypeAlias = Literal[tuple(MODELS)]  # type: ignore[valid-type]
 class EvaluationSettings(Section):
     """For [backtests and tuning](evaluation.md)."""
 
-    models: list[ModelName] = Field(["fire", "dfm", "trending", "popular"])
+    models: list[ModelName] = Field(["fire", "dfm", "knn", "trending", "popular"])
     """[The models](evaluation.md#models) to compare. Tuning takes the first that is no baseline."""
     periods: int = Field(1, ge=1, le=1000)
     """How many periods to test or validate on."""
@@ -42,7 +42,7 @@ class EvaluationSettings(Section):
     als: dict[str, bool | int | float | str] = Field({})
     """Handed to MLlib's ALS, such as `{ rank = 32, regParam = 0.05 }`."""
     trials: int = Field(60, ge=1)
-    """How many settings tuning tries."""
+    """How many settings tuning tries. With the ranker each takes two fits, so 15 is a fair start."""
 
     @property
     def headline_k(self) -> int:

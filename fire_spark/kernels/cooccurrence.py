@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fire_spark.kernels.products import add_product, cut_product
 from recs_core.kernels import Csr, sparse
+from recs_core.kernels.products import add_product, cut_product
 from recs_core.kernels.ranges import batches, bounded_ranges
 
 _HELD_ENTRIES, _HELD_CELLS = 10_000_000, 40_000_000

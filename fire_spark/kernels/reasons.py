@@ -7,6 +7,19 @@ from recs_core.kernels import Csr, allocating_kernel, kernel
 
 
 @allocating_kernel
+def reasons_for(weights: Csr, lists: np.ndarray, filters: ItemFilters, shares: np.ndarray) -> np.ndarray:
+    """Find `because` for each user's list, with the same `shares` for all."""
+    because = np.full(lists.shape, -1, np.int32)
+    item_place = np.full(weights.width, -1, np.int32)
+    profile_place = np.full(filters.side.between.width + 1, -1, np.int32)
+    for user in range(len(lists)):
+        own = slice(weights.indptr[user], weights.indptr[user + 1])
+        items, values = weights.indices[own], weights.values[own]
+        find_reasons(items, values, lists[user], filters, shares, item_place, profile_place, because[user])
+    return because
+
+
+@allocating_kernel
 def find_reasons(
     items: np.ndarray,
     values: np.ndarray,

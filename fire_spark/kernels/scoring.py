@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.reasons import find_reasons
-from fire_spark.kernels.search import Scores, Trend, find_best, find_peaks, graph_peak, score_of, source_of
+from fire_spark.kernels.search import (
+    Scores,
+    Trend,
+    find_best,
+    find_peaks,
+    graph_peak,
+    raw_parts,
+    score_of,
+    source_of,
+)
 from fire_spark.kernels.signals import (
     HISTORY,
     ITEM_FEATURES,
@@ -77,8 +86,7 @@ class _Buffers(NamedTuple):
 def best_items(signals: Signals, constraints: Constraints, explains: bool) -> Iterator[tuple[slice, Lists]]:
     """Yield the lists of a few hundred users at a time, with their rows."""
     length, width = constraints.length, constraints.width
-    best_ranks = np.minimum.reduceat(constraints.tie_rank, np.arange(0, signals.weights.width, STRETCH))
-    products = [0]
+    best_ranks, products = _best_ranks(constraints), [0]
     for rows, chunk in _chunks(signals, products):
         items = blank_lists(rows.stop - rows.start, width)
         lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), items.copy())
@@ -91,6 +99,21 @@ def fill_scores(signals: Signals, pairs: Csr) -> None:
     products = [0]
     for rows, chunk in _chunks(signals, products):
         products[0] = _fill_scores(chunk, pairs.view(rows))
+
+
+def fill_shortlists(signals: Signals, constraints: Constraints, pairs: Csr) -> np.ndarray:
+    """Put the best items in each row's first places, and score all entries. Returns their `raw_parts`."""
+    parts, best_ranks, products = np.zeros((4, len(pairs.values)), np.float32), _best_ranks(constraints), [0]
+    sizes = constraints.length, constraints.width
+    for rows, chunk in _chunks(signals, products):
+        products[0] = _fill_shortlists(
+            chunk, constraints.view(rows), best_ranks, sizes, pairs.view(rows), parts
+        )
+    return parts
+
+
+def _best_ranks(constraints: Constraints) -> np.ndarray:
+    return np.minimum.reduceat(constraints.tie_rank, np.arange(0, len(constraints.tie_rank), STRETCH))
 
 
 def _chunks(signals: Signals, products: list[int]) -> Iterator[tuple[slice, _Chunk]]:
@@ -152,6 +175,31 @@ def _fill_scores(chunk: _Chunk, pairs: Csr) -> int:
         products += spent
         for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
             pairs.values[entry] = score_of(scores, pairs.indices[entry])
+    return products
+
+
+@allocating_kernel
+def _fill_shortlists(
+    chunk: _Chunk,
+    constraints: Constraints,
+    best_ranks: np.ndarray,
+    sizes: tuple[int, int],
+    pairs: Csr,
+    parts: np.ndarray,
+) -> int:
+    length, width = sizes
+    buffers, products = _buffers(chunk), 0
+    for user in range(len(chunk.profiles)):
+        scores, spent = _score_user(chunk, user, buffers, len(constraints.cold_items))
+        best = pairs.indices[pairs.indptr[user] : pairs.indptr[user] + width]
+        products += spent + find_best(scores, constraints, best_ranks, user, best[:length])
+        if width > length:
+            select_cold(scores.signals[ITEM_FEATURES], constraints, user, best[length:])
+        for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
+            item = pairs.indices[entry]
+            if item >= 0:
+                pairs.values[entry] = score_of(scores, item)
+                parts[0, entry], parts[1, entry], parts[2, entry], parts[3, entry] = raw_parts(scores, item)
     return products
 
 

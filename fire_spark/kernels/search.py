@@ -120,6 +120,14 @@ def source_of(scores: Scores, item: int) -> int:
 
 
 @kernel
+def raw_parts(scores: Scores, item: int) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """Return P3, its low-pass term, P1 and P2."""
+    low_pass, signals = _low_pass(scores, item), scores.signals
+    history = signals[HISTORY, item] + (low_pass if item >= scores.head else np.float32(0))
+    return history, low_pass, signals[USER_FEATURES, item], signals[ITEM_FEATURES, item]
+
+
+@kernel
 def _parts(scores: Scores, item: int) -> tuple[np.float32, np.float32, np.float32, np.float32]:
     signals, shares = scores.signals, scores.shares
     return (
@@ -132,10 +140,15 @@ def _parts(scores: Scores, item: int) -> tuple[np.float32, np.float32, np.float3
 
 @kernel
 def _history(scores: Scores, item: int) -> np.float32:
-    low_pass = np.float32(0)
-    for k in range(len(scores.query) if item >= scores.head else 0):
-        low_pass += scores.query[k] * scores.vectors[np.uint64(item), k]
-    return scores.signals[HISTORY, item] + low_pass
+    return scores.signals[HISTORY, item] + (_low_pass(scores, item) if item >= scores.head else np.float32(0))
+
+
+@kernel
+def _low_pass(scores: Scores, item: int) -> np.float32:
+    total = np.float32(0)
+    for k in range(len(scores.query)):
+        total += scores.query[k] * scores.vectors[np.uint64(item), k]
+    return total
 
 
 @kernel

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.products import cut_product
 from recs_core.kernels import Csr, Profiles, sparse
+from recs_core.kernels.products import cut_product
 
 _THRESHOLD_SLACK = 1e-6
 _GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.

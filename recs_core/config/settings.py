@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import reduce
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -207,8 +207,36 @@ class GuardSettings(Section):
     """Stop if there is less than this share of the previous run's users to serve."""
 
 
+class RankerSettings(Section):
+    """[The ranker](ranker.md), which learns from the log's last period how to weigh a model's signals."""
+
+    enabled: bool | None = None
+    """Unset, it is on, unless the config [sets a blend of its own](ranker.md#when-the-fixed-blend-stays)."""
+    horizon_days: Days | None = None
+    """It learns to foresee this many days. Unset, that is one period."""
+    where: str | None = None
+    """SQL: the events to aim for, such as `"kind = 'buy'"`. Unset, all with a weight above zero."""
+    signals: list[str] = []
+    """Columns of numbers in the items table to learn from as well, such as `["margin"]`."""
+
+
 class ModelSettings(Section):
     """The section of one model."""
+
+    # A config that sets any of these keys of the section has chosen its own blend over the ranker.
+    blend_keys: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def sets_its_blend(self) -> bool:
+        def is_set(section: Any, name: str, *inner: str) -> bool:
+            return name in section.model_fields_set and (not inner or is_set(getattr(section, name), *inner))
+
+        return any(is_set(self, *key.split(".")) for key in self.blend_keys)
+
+    @property
+    def why_not_ranked(self) -> str | None:
+        """The reason, if these settings give the model's scores a meaning that a ranker would lose."""
+        return None
 
     @property
     def has_state_per_event(self) -> bool:
@@ -239,6 +267,17 @@ class Config(Section):
     output: OutputSettings = OutputSettings()
     history: HistorySettings | None = None
     guard: GuardSettings = GuardSettings()
+    ranker: RankerSettings = RankerSettings()
+
+    @model_validator(mode="after")
+    def _settles_whether_to_rank(self) -> Self:
+        """Write the answer down, since a copy or a manifest holds every key, whether it was set or not."""
+        if self.ranker.signals and not self.items:
+            raise ValueError("ranker.signals needs [items], the table that has those columns")
+        if self.ranker.enabled is None:
+            has_blend = any(x.sets_its_blend for x in sections_in(self) if isinstance(x, ModelSettings))
+            vars(self)["ranker"] = self.ranker.model_copy(update={"enabled": not has_blend})
+        return self
 
     @model_validator(mode="after")
     def _history_can_tell_events_apart(self) -> Self:

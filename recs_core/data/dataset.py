@@ -22,6 +22,7 @@ class Dataset:
     settings: Config
     steps: Steps
     period: Period
+    latest: int  # The time of the latest event.
     ids: IdColumns
     catalogue: Catalogue
     events: Blocks[EventBlock]

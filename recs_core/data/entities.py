@@ -25,7 +25,7 @@ from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
 class Entities:
     """A table of users or of items, once it has been checked."""
 
-    listed: DataFrame  # id, label, fingerprint and the rules' columns
+    listed: DataFrame  # id, label, fingerprint and the carried columns
     count: int
     profiles: Profiles
     rejected: DataFrame
@@ -37,20 +37,22 @@ def read_entities(
     table: Table,
     ids: Column,
     settings: EntitySettings,
-    for_rules: dict[str, Column],
+    carried: dict[str, Column],
+    their_checks: list[rejects.Check],
     max_rejected: float,
     backend: Backend,
 ) -> Entities:
-    checked, features, checks = _parse(table, ids, settings, for_rules)
+    """Read the table's features, and carry along the columns that the rules and the ranker want."""
+    checked, features, checks = _parse(table, ids, settings, carried, their_checks)
     vectors = [feature for feature in features if feature.kind == "vector"]
-    details = F.xxhash64(FINGERPRINT, *(name for name in for_rules if not _is_array(table, for_rules[name])))
+    details = F.xxhash64(FINGERPRINT, *(name for name in carried if not _is_array(table, carried[name])))
     # Rejected rows fall into one group per reason, so a single pass serves the counts too.
     by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
         F.count("*").alias("rows"),
         (F.min(details) != F.max(details)).alias("disagree"),
         *(F.min(name).alias(name) for name in (LABEL, FINGERPRINT)),
         *(F.first(feature.column).alias(feature.column) for feature in features),
-        *merged(table, for_rules),
+        *merged(table, carried),
     )
     by_id, uncache = backend.cache(by_id, table.section)
     survey = by_id.groupBy(REASON).agg(
@@ -80,7 +82,7 @@ def read_entities(
     usable = by_id.where(F.col(REASON).isNull())
     profiles = _profiles(usable, features, 4 * numbers + 200 * good["profiles"], backend)
     return Entities(
-        usable.select(ID, LABEL, FINGERPRINT, *for_rules), good["ids"], profiles, rejected, counts, uncache
+        usable.select(ID, LABEL, FINGERPRINT, *carried), good["ids"], profiles, rejected, counts, uncache
     )
 
 
@@ -97,7 +99,11 @@ def _is_array(table: Table, column: Column) -> bool:
 
 
 def _parse(
-    table: Table, ids: Column, settings: EntitySettings, for_rules: dict[str, Column]
+    table: Table,
+    ids: Column,
+    settings: EntitySettings,
+    carried: dict[str, Column],
+    their_checks: list[rejects.Check],
 ) -> tuple[DataFrame, list[Feature], list[rejects.Check]]:
     lists, feature_checks = feature_lists(table, settings)
     label = table.column("label", settings.label) if settings.label else F.lit(None)
@@ -105,11 +111,12 @@ def _parse(
         *rejects.row_checks(table),
         *id_checks(table, {ID: ids}, f"Leave such rows out with {table.section}.where."),
         *feature_checks,
+        *their_checks,
     ]
     parsed = table.frame.select(
         ids.alias(ID),
         label.cast("string").alias(LABEL),
-        *(F.when(~table.malformed, value).alias(name) for name, value in for_rules.items()),
+        *(F.when(~table.malformed, value).alias(name) for name, value in carried.items()),
         *(column.alias(feature.column) for feature, column in lists.items()),
         rejects.first_reason(checks).alias(REASON),
         table.as_json().alias(ROW),

@@ -23,7 +23,7 @@ from recs_core.errors import EmptyPeriod
 class Events:
     """The usable events up to a period's end, and what was rejected."""
 
-    usable: DataFrame  # user, item, time, weight; and as set: seen, the contexts
+    usable: DataFrame  # user, item, time, weight; and as set: seen, aimed, the contexts
     rejected: DataFrame
     rejected_counts: dict[str, int]
     rows: int

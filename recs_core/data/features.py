@@ -25,14 +25,11 @@ def feature_lists(table: Table, settings: EntitySettings) -> tuple[dict[Feature,
         elif name in settings.multi:
             lists[Feature(name, "tokens", alias)] = _tokens(_parts(table, name, settings.multi[name]))
         elif name in settings.numeric:
-            text = table.number(_plain(table, "numeric", name))
-            value = F.when(text.rlike(_NUMBER), text.cast("double"))
+            value, number_checks = number_column(table, "numeric", name)
             lists[Feature(name, "tokens", alias)] = _tokens(
                 F.array(decile(value, table.frame).cast("string"))
             )
-            remedy = "Write numbers with no unit or thousands separator."
-            checks.append(decimal_check(table, text))
-            checks.append(Check(f"{name} is not a number", value.isNull() & ~text.rlike(_NO_NUMBER), remedy))
+            checks += number_checks
         elif name in settings.text:
             words = F.regexp_extract_all(
                 F.lower(_plain(table, "text", name)), F.lit(r"[\p{L}\p{M}\p{N}]+"), 0
@@ -45,6 +42,15 @@ def feature_lists(table: Table, settings: EntitySettings) -> tuple[dict[Feature,
                 Check(f"{name} is not a vector", is_broken, "Write finite numbers, as in [0.1, -2].")
             )
     return lists, checks
+
+
+def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check]]:
+    """Read a column of numbers, with null where it is blank, and the checks that its rows must pass."""
+    text = table.number(_plain(table, key, name))
+    value = F.when(text.rlike(_NUMBER), text.cast("double"))
+    remedy = "Write numbers with no unit or thousands separator."
+    is_other_text = value.isNull() & ~text.rlike(_NO_NUMBER)
+    return value, [decimal_check(table, text), Check(f"{name} is not a number", is_other_text, remedy)]
 
 
 def decile(value: Column, rows: DataFrame) -> Column:

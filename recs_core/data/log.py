@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
-from recs_core.columns import CONTEXT, DELIVERED, ID, ITEM, REASON, ROW, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import AIMED, CONTEXT, DELIVERED, ID, ITEM, REASON, ROW, SEEN, TIME, USER, WEIGHT
 from recs_core.config import ALL, Config, Period
 from recs_core.config.settings import EventSettings
 from recs_core.data import rejects
@@ -26,7 +26,7 @@ class EventLog:
     """A log's rows, with the checks that they have yet to pass."""
 
     section: str
-    rows: DataFrame  # user, item, time, weight, reason, row; and as set: id, delivered, seen, the contexts
+    rows: DataFrame  # user, item, time, weight, reason, row; if set: id, delivered, seen, aimed, contexts
     checks: list[Check]  # None, once they have been enforced.
     period: Period | None  # The one asked for.
 
@@ -57,7 +57,7 @@ class EventLog:
 
 
 def parse_log(table: Table, settings: Config, period: Period | None) -> EventLog:
-    rows, checks = _checked(table, settings.events)
+    rows, checks = _checked(table, settings.events, settings.ranker.where)
     if settings.events.id:
         is_usable = F.col(REASON).isNull()
         rows = latest_versions(rows.where(is_usable), ORIGIN).union(rows.where(~is_usable))
@@ -73,7 +73,7 @@ def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
     return rows.withColumn("place", place).where(F.col("place") == 1).drop("place")
 
 
-def _checked(table: Table, settings: EventSettings) -> tuple[DataFrame, list[Check]]:
+def _checked(table: Table, settings: EventSettings, aim: str | None) -> tuple[DataFrame, list[Check]]:
     raw_time = table.column("time", settings.time) if settings.time else F.lit(None)
     raw_weight = table.number(table.expression("weight", settings.weight)) if settings.weight else F.lit(1)
     if not isinstance(table.type_of(raw_weight), NumericType | StringType | BooleanType):
@@ -81,7 +81,7 @@ def _checked(table: Table, settings: EventSettings) -> tuple[DataFrame, list[Che
     names = {USER: settings.user, ITEM: settings.item} | ({ID: settings.id} if settings.id else {})
     ids = {role: id_column(table, role, name) for role, name in names.items()}
     row_checks = [*rejects.row_checks(table), *id_checks(table, ids, _LEAVE_OUT)]
-    details = _details(table, settings) | ({ID: ids[ID].cast("string")} if settings.id else {})
+    details = _details(table, settings, aim) | ({ID: ids[ID].cast("string")} if settings.id else {})
     picked = table.frame.select(
         ids[USER].alias(USER),
         ids[ITEM].alias(ITEM),
@@ -109,11 +109,12 @@ def _checked(table: Table, settings: EventSettings) -> tuple[DataFrame, list[Che
     return rows, row_checks + checks
 
 
-def _details(table: Table, settings: EventSettings) -> dict[str, Column]:
+def _details(table: Table, settings: EventSettings, aim: str | None) -> dict[str, Column]:
     details = {
         f"{CONTEXT}{number}": value_text(table.expression("context", sql))
         for number, sql in enumerate(settings.named_contexts.values())
     }
     details |= {SEEN: table.condition("seen", settings.seen)} if settings.seen else {}
+    details |= {AIMED: replace(table, section="ranker").condition("where", aim)} if aim else {}
     details = {name: F.when(~table.malformed, value) for name, value in details.items()}
     return details | ({ORIGIN: table.origin} if settings.id else {})

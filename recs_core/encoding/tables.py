@@ -4,16 +4,18 @@ from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, USER
+from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, SIGNAL, USER
 from recs_core.config import Config, EntitySettings
 from recs_core.console import Steps
 from recs_core.data import Dataset, EventLog, IdColumns, Table, blaming_input, forgotten_users, without
 from recs_core.data.entities import Entities, read_entities
 from recs_core.data.events import Events, read_events
+from recs_core.data.features import number_column
 from recs_core.data.ids import as_type, id_column, shared_type
 from recs_core.encoding.packing import PackedBlock, block_rows, pack
 from recs_core.engine import Backend, Blocks, reading_options, to_arrow
@@ -57,7 +59,13 @@ def _with_one_id_type(events: EventLog, side: str, table: Table | None) -> tuple
 def _entities(listing: _Listing, settings: Config, backend: Backend, steps: Steps) -> Entities:
     table = listing[0]
     with steps.step(f"read {table.section}") as step, blaming_input(table.section):
-        found = read_entities(*listing, rule_columns(table, settings), settings.events.max_rejected, backend)
+        carried, checks = rule_columns(table, settings), []
+        for number, name in enumerate(settings.ranker.signals if table.section == "items" else []):
+            carried[f"{SIGNAL}{number}"], own = number_column(
+                replace(table, section="ranker"), "signals", name
+            )
+            checks += own
+        found = read_entities(*listing, carried, checks, settings.events.max_rejected, backend)
         step.sizes(
             rows=found.count, profiles=len(found.profiles), rejected=sum(found.rejected_counts.values())
         )
@@ -105,6 +113,7 @@ def _dataset(
         settings=settings,
         steps=steps,
         period=events.period,
+        latest=events.latest,
         ids=ids,
         catalogue=catalogue,
         events=event_blocks,
@@ -134,11 +143,13 @@ def _catalogue(in_events: pa.Array, items: Entities, users: Entities | None, set
     if len(ids) == len(in_events) + len(in_table):
         raise _no_match("items", in_table[0].as_py(), in_events[0].as_py())
     table = take_or_null(table, positions(ids, in_table))
+    numbers = [table[f"{SIGNAL}{number}"].to_numpy() for number in range(len(settings.ranker.signals))]
     catalogue = replace(
         Catalogue.of(ids),
         labels=table[LABEL].combine_chunks(),
         is_new=positions(ids, in_events) < 0,
         profiles=items.profiles.index.find(table[FINGERPRINT]),
+        numbers=np.reshape(numbers, (len(numbers), len(ids))).T,
     )
     for rule in rules_of(settings):
         catalogue = rule.on_items(catalogue, table, users.listed if users else None)

@@ -10,11 +10,10 @@ the order in which tasks finish, so a rerun or a retried task gives the same sum
 
 import gc
 import itertools
-import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import chain, groupby
 from math import ceil
 from typing import Any, Generic, TypeVar
@@ -160,13 +159,18 @@ class Blocks(Generic[T]):
         return [value for _, rows in by_sender for value in unpickled(row["payload"] for row in rows)]
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
-        """Add up arrays of one shape. Large ones are added by range of rows, on the executors."""
+        return self.reduce(np.add, shape, itemsize)
+
+    def reduce(
+        self: "Blocks[np.ndarray]", combine: np.ufunc, shape: tuple[int, ...], itemsize: int = 8
+    ) -> np.ndarray:
+        """Combine arrays of one shape. Large ones are combined by range of rows, on the executors."""
         size = int(np.prod(shape)) * itemsize
         if size * self.count <= 2 * RESULT_BYTES:
-            return _add(self.collect())
+            return _combined(combine, self.collect())
         ranges = chunks(shape[0], ceil(shape[0] / self.block_count(size * self.count, RESULT_BYTES)))
         pieces = self.shuffle(len(ranges), lambda array: enumerate(array[rows] for rows in ranges))
-        return np.concatenate(pieces.map(_add).collect(size))
+        return np.concatenate(pieces.map(partial(_combined, combine)).collect(size))
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
@@ -227,5 +231,5 @@ def _only_value(rows: Batches) -> Any:
     return value
 
 
-def _add(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    return reduce(operator.iadd, arrays)
+def _combined(combine: np.ufunc, arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return reduce(lambda total, array: combine(total, array, out=total), arrays)

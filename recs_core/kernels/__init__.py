@@ -1,6 +1,14 @@
 """Numerics on arrays, shared by the models. Nothing here imports Spark."""
 
-from recs_core.kernels.arrow import as_csr, as_lists, as_matrix, csr_lists, positions, sorted_unique
+from recs_core.kernels.arrow import (
+    as_csr,
+    as_lists,
+    as_matrix,
+    as_vector,
+    csr_lists,
+    positions,
+    sorted_unique,
+)
 from recs_core.kernels.catalogue import Catalogue
 from recs_core.kernels.compiled import allocating_kernel, kernel
 from recs_core.kernels.constraints import Constraints, blank_lists, select

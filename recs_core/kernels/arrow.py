@@ -13,9 +13,14 @@ def sorted_unique(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
     return pc.unique(ids).drop_null().sort()
 
 
+def as_vector(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Make a writable array. Even `np.array` may give a read-only view, for which numba compiles anew."""
+    return np.require(np.asarray(values), requirements=["C", "W"])
+
+
 def positions(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
     """Find where each id stands among the known ones, or −1."""
-    return np.array(pc.index_in(ids, value_set=known).fill_null(-1), np.int32)
+    return as_vector(pc.index_in(ids, value_set=known).fill_null(-1))
 
 
 def take_or_null(values: Any, rows: np.ndarray) -> Any:
@@ -41,7 +46,7 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
 
 def as_matrix(lists: pa.ChunkedArray, width: int = 0) -> np.ndarray:
     """Make a matrix of lists that are equally long. If there are none, it has this `width`."""
-    values = np.array(pc.list_flatten(lists))
+    values = as_vector(pc.list_flatten(lists))
     return values.reshape(len(lists), len(values) // len(lists) if len(lists) else width)
 
 
@@ -73,4 +78,4 @@ def table_matrix(table: pa.Table) -> np.ndarray | Csr:
     """Undo `matrix_table`."""
     if "indices" in table.column_names:
         return as_csr(table["indices"], table["values"], table["width"][0].as_py())
-    return as_matrix(table["values"]) if "values" in table.column_names else np.array(table["value"])
+    return as_matrix(table["values"]) if "values" in table.column_names else as_vector(table["value"])

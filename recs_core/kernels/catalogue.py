@@ -20,6 +20,7 @@ class Catalogue:
     labels: pa.Array
     is_new: np.ndarray  # Without events.
     profiles: np.ndarray  # −1 without features.
+    numbers: np.ndarray  # A column for each of `ranker.signals`, with NaN where it is missing.
     # The rules fill in the rest. `Constraints` says what each means.
     eligible: np.ndarray
     groups: np.ndarray
@@ -31,7 +32,7 @@ class Catalogue:
         """Make a catalogue of items that have events, no features and no restrictions."""
         count = len(ids)
         none, no, labels = np.full(count, -1, np.int32), np.zeros(count, bool), pa.nulls(count, pa.string())
-        return Catalogue(ids, labels, no, none, ~no, none, untagged(count), NO_TAGS)
+        return Catalogue(ids, labels, no, none, np.zeros((count, 0)), ~no, none, untagged(count), NO_TAGS)
 
     def __len__(self) -> int:
         return len(self.ids)

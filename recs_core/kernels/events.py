@@ -6,14 +6,14 @@ Users are never numbered across blocks. Each block carries its users' ids, and o
                                                            indptr [0, 1, 3]    times [noon, noon, dusk]
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import CONTEXT, ITEM, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import AIMED, CONTEXT, ITEM, SEEN, TIME, USER, WEIGHT
 from recs_core.config import DAY, Period, Repeats
 from recs_core.kernels.sparse import Csr, csr, offsets
 
@@ -39,6 +39,7 @@ class EventBlock:
     times: np.ndarray
     weights: np.ndarray
     seen: np.ndarray
+    aimed: np.ndarray
     contexts: list[pa.Array]  # In the order of `events.context`.
     catalogue_size: int
     timeline: Timeline
@@ -56,14 +57,25 @@ class EventBlock:
         """Say which events are younger than so many days. Without a number, all are."""
         return self.timeline.latest - self.times < (days or np.inf) * DAY
 
+    def only(self, kept: np.ndarray) -> "EventBlock":
+        """Keep the marked events, and all the users."""
+        if kept.all():
+            return self
+        columns = {name: getattr(self, name)[kept] for name in ("items", "times", "weights", "seen", "aimed")}
+        contexts = [values.filter(kept).dictionary_decode().dictionary_encode() for values in self.contexts]
+        return replace(self, indptr=offsets(kept)[self.indptr], contexts=contexts, **columns)
+
 
 def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline: Timeline) -> EventBlock:
     """Sort the rows of events, whose user and item columns hold positions in `users` and the catalogue."""
     owners, items, times, weights = (events[name].to_numpy() for name in (USER, ITEM, TIME, WEIGHT))
     pairs = owners.astype(np.int64) * catalogue_size + items
     contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
-    seen = events[SEEN].to_numpy() if SEEN in events.column_names else np.ones(len(events), bool)
-    keys = {str(number): key for number, key in enumerate([pairs, times, weights, ~seen, *contexts])}
+    seen, aimed = (
+        events[name].to_numpy() if name in events.column_names else np.ones(len(events), bool)
+        for name in (SEEN, AIMED)
+    )
+    keys = {str(number): key for number, key in enumerate([pairs, times, weights, ~seen, *contexts, ~aimed])}
     order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
     if timeline.merges_equal_rows:
         order = order[run_starts(pairs[order], times[order], weights[order])]
@@ -74,6 +86,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         times=times[order],
         weights=weights[order].astype(np.float32),
         seen=seen[order],
+        aimed=aimed[order],
         contexts=[values.take(order).combine_chunks().dictionary_encode() for values in contexts],
         catalogue_size=catalogue_size,
         timeline=timeline,

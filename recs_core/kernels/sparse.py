@@ -108,6 +108,30 @@ def side_by_side(height: int, parts: Sequence[Csr]) -> Csr:
     return from_scipy(scipy.sparse.hstack([part.scipy() for part in (empty(height, 0), *parts)]))
 
 
+def prefixed(columns: np.ndarray, matrix: Csr) -> Csr:
+    """Put each row of `columns` before the entries of the matrix's row. All values are zero."""
+    height, count = columns.shape
+    indptr = matrix.indptr + count * np.arange(height + 1)
+    indices = np.empty(indptr[-1], np.int32)
+    indices[indptr[:-1, None] + np.arange(count)] = columns
+    indices[np.arange(len(matrix.indices)) + count * (matrix.rows + 1)] = matrix.indices
+    return csr(indptr, indices, np.zeros(len(indices)), matrix.width)
+
+
+def grouped(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> tuple[Csr, np.ndarray]:
+    """Make a matrix with a zero for each pair. Also returns the pair that each entry stands for."""
+    order = np.argsort(rows, kind="stable")
+    indptr = offsets(np.bincount(rows, minlength=shape[0]))
+    return csr(indptr, columns[order], np.zeros(len(rows)), shape[1]), order
+
+
+def entries_of(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `indptr` of a matrix of these rows, and where its entries come from. Row −1 is empty."""
+    sizes = np.where(rows >= 0, indptr[rows + 1] - indptr[rows], 0)
+    starts = offsets(sizes)
+    return starts, np.arange(starts[-1]) + np.repeat(indptr[rows] - starts[:-1], sizes)
+
+
 def offsets(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from recs_core.kernels import sparse
 from recs_core.kernels.arrow import positions, take_or, take_or_null
+from recs_core.kernels.own_items import OwnItems
 from recs_core.kernels.sparse import Csr
 from recs_core.kernels.tags import untagged
 
@@ -30,6 +31,7 @@ class Users:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)  # Numbers, or item positions and then −1.
     shared: Any = None  # What the block needs of other blocks.
     contexts: pa.StructArray | None = None  # What each list is for, if not the model's usual context.
+    own_items: OwnItems | None = None  # The ranker fills this in.
 
     @staticmethod
     def unknown(ids: pa.Array, items: int, tag_words: int = 1) -> "Users":
@@ -59,6 +61,7 @@ class Users:
             interactions=self.interactions.take_or_empty(rows),
             vectors={name: take_or(x, rows, -(x.dtype.kind == "i")) for name, x in self.vectors.items()},
             shared=self.shared,
+            own_items=self.own_items and self.own_items.take(rows),
         )
 
     def find(self, ids: pa.Array) -> "Users":

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recs_core.columns import CONTEXT, ITEM, MARKET, RANK, SCORE, SIMILAR_ITEM, USER
-from recs_core.kernels import Constraints, Users, blank_lists, positions, select, sorted_unique, sparse
+from recs_core.kernels import Constraints, Users, positions, sorted_unique, sparse
 from recs_core.kernels.arrow import take_or_null
 from recs_core.kernels.tags import tag_bits
 from recs_core.model import Candidates, Scorer
@@ -51,20 +51,16 @@ class ListMaker:
         names = pa.array([None, *tag_names.to_pylist()], pa.string())
         alone = pa.chunked_array([[[], *([name] for name in tag_names.to_pylist())]], pa.list_(pa.string()))
         nothing_barred = sparse.empty(len(names), len(self.item_ids))
-        constraints = self.for_people.for_rows(nothing_barred, tag_bits(alone, tag_names))
-        scores = np.array(self.scorer.fallback_scores(len(self.item_ids)), np.float32)
-        best, every_item = blank_lists(len(names), constraints.length), np.arange(len(scores), dtype=np.int32)
-        for row in range(len(names)):
-            select(scores, every_item, constraints, row, best[row])
-        rows, columns = self._columns(
-            Candidates(np.arange(len(names)), best, scores[best]), _filled_places(best)
-        )
+        found = self.scorer.fallback(self.for_people.for_rows(nothing_barred, tag_bits(alone, tag_names)))
+        rows, columns = self._columns(found, _filled_places(found.items))
         return pa.table(columns | ({MARKET: names.take(rows)} if len(tag_names) else {}))
 
     def pair_scores(self, users: Users, pairs: pa.Table) -> list[pa.RecordBatch]:
         asked = users.find(sorted_unique(pairs[USER]))
         rows, items = positions(pairs[USER], asked.ids), positions(pairs[ITEM], self.item_ids)
-        scores = self.scorer.score_pairs(asked, rows, items)
+        scores = self.scorer.score_as_listed(
+            asked, rows, items, self.for_people.for_rows(asked.barred, asked.tags)
+        )
         return pairs.append_column(SCORE, pa.array(scores, pa.float32())).to_batches()
 
     def _columns(self, candidates: Candidates, places: np.ndarray) -> tuple[np.ndarray, dict[str, pa.Array]]:

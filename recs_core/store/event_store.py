@@ -191,10 +191,8 @@ def _home(spark: SparkSession, settings: Config) -> Location:
 
 def _meaning(settings: Config) -> dict[str, Any]:
     """Return the settings that say what a stored column means. The others describe one delivery."""
-    keys = ("user", "item", "time", "weight", "id", "seen", "context")
-    return {f"events.{key}": getattr(settings.events, key) for key in keys} | {
-        "period.timezone": settings.period.timezone
-    }
+    of_events = [f"events.{key}" for key in ("user", "item", "time", "weight", "id", "seen", "context")]
+    return {key: settings.value(key) for key in (*of_events, "period.timezone", "ranker.where")}
 
 
 def _in_types_of(stored: DataFrame | None, arrived: DataFrame) -> DataFrame:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fire_spark.kernels.products import cut_product
+from recs_core.kernels.products import cut_product
 from recs_core.kernels.sparse import from_scipy
 from tests.support.dense_fire import keep_largest
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from fire_spark.kernels.matrix import heaviest, only
 from recs_core.kernels import sparse
+from recs_core.kernels.matrix import heaviest, only
 
 
 def test_only_a_rows_heaviest_entries_stay_and_ties_go_to_the_smaller_column():

@@ -1,0 +1,66 @@
+"""The Spark steps that gather what the ranker knows besides the model: of the items, and of each user."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from recs_core import limits
+from recs_core.data import Dataset
+from recs_core.engine import RESULT_BYTES, Blocks
+from recs_core.kernels import Csr, EventBlock, Users, even_ranges, positions, sparse
+from recs_core.model import Fitted
+from recs_core.ranker.kernels import items, visits
+from recs_core.ranker.kernels.holding_out import draws_of
+from recs_core.ranker.kernels.signals import Evidence
+
+_GRAPH_EVENTS = 30_000_000  # A larger log gives the graphs a sample of its users, which one task can hold.
+
+
+def gather(data: Dataset, fitted: Fitted) -> tuple[Evidence, Blocks[Users]]:
+    """Return the evidence in the model's order of items, and its users with their own items."""
+    catalogue, count = fitted.catalogue, len(fitted.catalogue)
+    places = data.events.broadcast(positions(data.catalogue.ids, catalogue.ids))
+    events = data.events.map(lambda block: replace(block, items=places.value[block.items]))
+    share = _GRAPH_EVENTS / data.counts["events"] if data.settings.events.time else 0
+    seed = data.settings.seed
+
+    def look(block: EventBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray, Csr]:
+        own = visits.own_items(block)
+        sample = block if share >= 1 else block.only((draws_of(block.users, seed) < share)[block.owners])
+        matrix = visits.visit_matrix(sample)
+        degrees = np.bincount(matrix.indices, matrix.values**2, count).astype(float)
+        return items.item_sums(own, block), items.item_extremes(own, count), degrees, matrix
+
+    sums, extremes, degrees, matrices = events.cache_each("visits", look, 4)
+    signals = items.item_signals(
+        sums.sum((count, len(items.SUMS))), extremes.reduce(np.maximum, (count, 2), 4)
+    )
+    graphs = _graphs(matrices, degrees.sum((count,))) if share else [sparse.empty(count, count)] * 2
+    matrices.uncache()
+
+    named = {f"trend.{name}": values for name, values in signals.items()}
+    for name, values in zip(data.settings.ranker.signals, catalogue.numbers.T, strict=True):
+        named[f"columns.{name}"] = items.as_quantiles(values)
+    evidence = Evidence.of(
+        named, graphs[0], graphs[1], items.feature_rows(data.item_profiles, catalogue.profiles)
+    )
+    return evidence, fitted.users.zip(events).map(lambda x: replace(x[0], own_items=visits.own_items(x[1])))
+
+
+def _graphs(matrices: Blocks[Csr], degrees: np.ndarray) -> list[Csr]:
+    """Compute both graphs. A block of items gets the visits around its own, and sums its rows whole."""
+    entries = 2 * visits.NEIGHBOURS * int(np.count_nonzero(degrees))
+    limits.RANKER_ENTRIES.check(entries, "The ranker's graph of visits")
+    work = degrees / (degrees.sum() or 1) + 1 / len(degrees)
+    ranges = even_ranges(work, matrices.block_count(8 * entries, RESULT_BYTES))
+    known = matrices.broadcast(degrees)
+
+    def to_item_blocks(matrix: Csr) -> Iterator[tuple[int, Csr]]:
+        return enumerate(visits.around(matrix, some) for some in ranges)
+
+    def rows_of(received: tuple[int, Iterable[Csr]]) -> tuple[Csr, Csr]:
+        return visits.graph_rows(received[1], ranges[received[0]], known.value)
+
+    parts = matrices.shuffle(len(ranges), to_item_blocks).numbered().map(rows_of).collect(8 * entries)
+    return [sparse.stack(rows) for rows in zip(*parts, strict=True)]

@@ -1,0 +1,1 @@
+"""The ranker's numerics. Nothing here imports Spark."""

@@ -1,0 +1,139 @@
+"""A model's scorer under the ranker. A score is the item's chance of being chosen, among the candidates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recs_core.columns import BECAUSE, SOURCE
+from recs_core.engine import Broadcast
+from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, sparse
+from recs_core.kernels.matrix import only
+from recs_core.model import Candidates, Scorer
+from recs_core.ranker.kernels.candidates import best_own, entries_in
+from recs_core.ranker.kernels.learning import Learned
+from recs_core.ranker.kernels.signals import Evidence, group_of, row_totals
+from recs_core.ranker.kernels.visits import own_items
+from recs_core.ranker.shortlisting import Shortlist, shortlists
+
+# The `source` of each group of signals. The last two groups speak for an item to any user.
+_SOURCES = {
+    "history": "history",
+    "sequence": "history",
+    "user_features": "user_features",
+    "item_features": "item_features",
+    "repeat": "repeat",
+    "columns": "item_features",
+    "trend": "trend",
+}
+_IMPERSONAL = ("columns", "trend")
+_JUST_BELOW = 1 - 1e-4
+
+
+@dataclass(frozen=True)
+class RankedScorer(Scorer):
+    """The model finds candidates, the ranker adds its own, and the learned function puts them in order."""
+
+    model: Scorer
+    evidence: Broadcast[Evidence]
+    learned: Learned
+
+    @property
+    def details(self) -> dict[str, type | list[str]]:  # type: ignore[override]
+        return self.model.details
+
+    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        for shortlist in shortlists(self.model, self.evidence.value, users, constraints):
+            inputs, scores, listed = self._ranked(shortlist)
+            listed = np.hstack([listed, shortlist.cold])
+            items = np.append(shortlist.pairs.indices, np.int32(-1))[listed]
+            details = self.model.details_of(shortlist.users, items)
+            if SOURCE in self.details:
+                details |= self._explained(shortlist, inputs, listed, details[BECAUSE])
+            in_order = {name: details[name] for name in self.details}
+            yield Candidates(shortlist.rows, items, np.append(scores, np.float32(0))[listed], in_order)
+
+    def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the model's own scores. The ranker's depend on each user's candidates."""
+        return self.model.score_pairs(users, rows, items)
+
+    def score_as_listed(
+        self, users: Users, rows: np.ndarray, items: np.ndarray, constraints: Constraints
+    ) -> np.ndarray:
+        found, known = np.zeros(len(rows), np.float32), np.flatnonzero(items >= 0)
+        asked, order = sparse.grouped(rows[known], items[known], (len(users), users.barred.width))
+        for shortlist in shortlists(self.model, self.evidence.value, users, constraints, asked):
+            entries = [order[asked.indptr[row] : asked.indptr[row + 1]] for row in shortlist.rows]
+            found[known[np.concatenate(entries)]] = self._ranked(shortlist)[1][shortlist.asked]
+        return found
+
+    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        return self.model.similar(items, constraints)
+
+    def fallback(self, constraints: Constraints) -> Candidates:
+        nobody = replace(
+            Users.having(sparse.empty(0, constraints.barred.width)), vectors=self.blank_vectors()
+        )
+        strangers, length = nobody.take(np.full(constraints.barred.height, -1)), constraints.length
+        found = [
+            (x.rows, x.items[:, :length], x.scores[:, :length]) for x in self.best(strangers, constraints)
+        ]
+        rows, items, scores = map(np.concatenate, zip(*found, strict=True))
+        return Candidates(rows, items, scores)
+
+    def fallback_scores(self, items: int) -> np.ndarray:
+        return self.model.fallback_scores(items)
+
+    def fold_in(self, users: Users, events: EventBlock) -> Users:
+        return replace(self.model.fold_in(users, events), own_items=own_items(events))
+
+    def blank_vectors(self) -> dict[str, np.ndarray]:
+        return self.model.blank_vectors()
+
+    def _ranked(self, shortlist: Shortlist) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the network's inputs and the score of each pair, and the pairs in each user's list."""
+        pairs, is_candidate = shortlist.pairs, shortlist.is_candidate
+        names, scaling, network = self.learned
+        inputs, owners = scaling.apply(np.stack([shortlist.signals[name] for name in names])).T, pairs.rows
+        logits = network.scores(inputs).astype(float)
+        top = row_totals(np.maximum, np.where(is_candidate, logits, logits.min(initial=0)), pairs.indptr)
+        odds = np.exp(np.clip(logits - top[owners], -60, 60))
+        chances = odds / np.maximum(row_totals(np.add, odds * is_candidate, pairs.indptr), 1)[owners]
+
+        best = blank_lists(pairs.height, shortlist.constraints.length)
+        best_own(only(pairs.with_values(chances), is_candidate), shortlist.constraints, best)
+        listed = entries_in(pairs, _as_pairs(best, pairs.width)).reshape(best.shape)
+        # An item that was no candidate is in no list, so its score must not say that it should be.
+        last = np.append(chances, 1)[listed].min(axis=1)[owners] * _JUST_BELOW
+        scores = np.where(is_candidate, chances, chances * last / (chances + last))
+        return inputs, scores.astype(np.float32), listed
+
+    def _explained(
+        self, shortlist: Shortlist, inputs: np.ndarray, listed: np.ndarray, because: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Name the group of signals that lifts each listed item most above the user's mean candidate."""
+        pairs, names, is_listed = shortlist.pairs, self.learned.names, listed >= 0
+        chosen, owners = listed[is_listed], np.nonzero(is_listed)[0]
+        means = row_totals(np.add, inputs.T, pairs.indptr).T / np.maximum(np.diff(pairs.indptr), 1)[:, None]
+        lifts = self.learned.network.slopes(inputs[chosen]) * (inputs[chosen] - means[owners])
+
+        by_group = np.full((len(_SOURCES), len(chosen)), -np.inf)
+        for number, group in enumerate(_SOURCES):
+            if columns := [column for column, name in enumerate(names) if group_of(name) == group]:
+                lift = lifts[:, columns].sum(axis=1)
+                is_present = np.any([shortlist.signals[names[x]][chosen] > 0 for x in columns], axis=0)
+                may_be_named = ((is_present | (group in _IMPERSONAL)) & (lift > 0)) | (group == "trend")
+                by_group[number] = np.where(may_be_named, lift, -np.inf)
+        groups, values = by_group.argmax(axis=0), self.details[SOURCE]
+        assert isinstance(values, list)
+
+        sources, followed = np.full(listed.shape, -1), shortlist.followed[chosen]
+        sources[is_listed] = np.array([values.index(source) for source in _SOURCES.values()])[groups]
+        sources[:, listed.shape[1] - shortlist.cold.shape[1] :] = values.index("item_features")
+        by_sequence = (groups == list(_SOURCES).index("sequence")) | (because[is_listed] < 0)
+        because[is_listed] = np.where(by_sequence & (followed >= 0), followed, because[is_listed])
+        return {SOURCE: sources, BECAUSE: because}
+
+
+def _as_pairs(lists: np.ndarray, items: int) -> Csr:
+    return sparse.prefixed(lists, sparse.empty(len(lists), items))
