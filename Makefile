@@ -1,11 +1,11 @@
 PYTHON ?= python3
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
-VERSION_TESTS = tests/recs_core/engine tests/recs_core/kernels tests/recs_core/test_config.py tests/recs_eval \
-  tests/test_rules.py tests/test_release.py tests/test_format_1.py
+VERSION_TESTS = tests/recs_core/engine tests/recs_core/kernels tests/recs_core/ranker tests/recs_core/test_config.py \
+  tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 
-.PHONY: setup run report reproduce bench dist test test-faults test-cluster test-versions lint docs java
+.PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions lint docs java
 
 setup: java .venv/installed
 
@@ -24,7 +24,10 @@ bench: dist
 	$(IN_VENV) python benchmarks/scale.py
 
 test: setup
-	$(IN_VENV) pytest -q $(ARGS)
+	$(IN_VENV) pytest -q -m "not slow" $(ARGS)
+
+test-slow: setup
+	$(IN_VENV) pytest -q -m slow $(ARGS)
 
 test-faults: setup
 	$(IN_VENV) pytest -q tests/long/test_faults.py $(ARGS)

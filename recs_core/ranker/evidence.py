@@ -14,7 +14,8 @@ from recs_core.ranker.kernels import items, visits
 from recs_core.ranker.kernels.holding_out import draws_of
 from recs_core.ranker.kernels.signals import Evidence
 
-_GRAPH_EVENTS = 30_000_000  # A larger log gives the graphs a sample of its users, which one task can hold.
+# A larger log gives the graphs a sample of its users: enough to fill an item's row, and for one task to hold.
+_EVENTS_AN_ITEM, _FEWEST_EVENTS, _MOST_EVENTS = 60, 3_000_000, 30_000_000
 
 
 def gather(data: Dataset, fitted: Fitted) -> tuple[Evidence, Blocks[Users]]:
@@ -22,7 +23,8 @@ def gather(data: Dataset, fitted: Fitted) -> tuple[Evidence, Blocks[Users]]:
     catalogue, count = fitted.catalogue, len(fitted.catalogue)
     places = data.events.broadcast(positions(data.catalogue.ids, catalogue.ids))
     events = data.events.map(lambda block: replace(block, items=places.value[block.items]))
-    share = _GRAPH_EVENTS / data.counts["events"] if data.settings.events.time else 0
+    wanted = np.clip(_EVENTS_AN_ITEM * count, _FEWEST_EVENTS, _MOST_EVENTS)
+    share = wanted / data.counts["events"] if data.settings.events.time else 0
     seed = data.settings.seed
 
     def look(block: EventBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray, Csr]:

@@ -14,7 +14,7 @@ from recs_core.ranker.kernels.candidates import first_entries
 from recs_core.ranker.kernels.signals import Activity, Evidence, Signals, more_candidates, signals_of
 
 _FROM_THE_MODEL, _FROM_ELSEWHERE = 60, 100  # Candidates. The second is about what is left without repeats.
-_PAIRS_AT_ONCE = 1 << 16
+_FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 1 << 18  # At one time. Each batch also makes passes over the catalogue.
 
 
 class Shortlist(NamedTuple):
@@ -38,7 +38,7 @@ def shortlists(
     asked = asked or sparse.empty(len(users), users.barred.width)
     in_order = np.argsort(users.profiles, kind="stable")
     pairs = np.diff(asked.indptr)[in_order] + constraints.widened(_FROM_THE_MODEL).width + _FROM_ELSEWHERE
-    for some in bounded_ranges(pairs, _PAIRS_AT_ONCE, 1):
+    for some in bounded_ranges(pairs, int(np.clip(3 * asked.width, _FEWEST_PAIRS, _MOST_PAIRS)), 1):
         rows = in_order[some]
         yield _shortlist(model, evidence, rows, users.take(rows), constraints.take(rows), asked.take(rows))
 

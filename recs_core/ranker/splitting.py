@@ -16,12 +16,21 @@ from recs_core.data import Dataset
 from recs_core.engine import Blocks
 from recs_core.kernels import EventBlock, Users, positions
 from recs_core.model import Fitted
-from recs_core.ranker.kernels.holding_out import Choices, as_past, choices_in, is_choice, random_pairs
+from recs_core.ranker.kernels.holding_out import (
+    Choices,
+    as_past,
+    choices_in,
+    draws_of,
+    is_choice,
+    random_pairs,
+)
 from recs_core.rules.rule import rules_of
 
 SAMPLED_USERS = 15_000
 FEWEST_USERS = 200  # Who chose something. With fewer, neither what is learned nor its check means much.
 _LEAST_PAST = 0.1  # Of the events. A thinner past is too unlike the log that the ranker would serve.
+# A larger past keeps a share of its users, but no smaller one, since its graphs would be too unlike the whole.
+_PAST_EVENTS, _LEAST_SHARE = 2_000_000, 0.2
 _CENTURY = 36_500
 _NEVER = np.iinfo(np.int64).min
 
@@ -80,24 +89,28 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
     period = Period(data.period.label, data.period.start - horizon, data.period.end - horizon)
     places = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
     known = data.events.broadcast((places, replace(catalogue, labels=pa.nulls(0)), rules_of(settings)))
-    share, seed = SAMPLED_USERS / choosers if horizon else 1, settings.seed
+    past_share, seed = max(_PAST_EVENTS / past_events, _LEAST_SHARE), settings.seed
+    asked_share = min(SAMPLED_USERS / choosers if horizon else 1, past_share)
 
     def divided(block: tuple[Users, EventBlock]) -> tuple[Users, EventBlock, Choices]:
         (users, events), (places, catalogue, rules) = block, known.value
+        is_sampled = draws_of(events.users, seed) < past_share
+        events = events.only(is_sampled[events.owners])
         held = is_held(events)
         earlier = events.only(~held)
-        rows = np.flatnonzero(earlier.has_events | (users.profiles >= 0))
+        rows = np.flatnonzero(earlier.has_events | (is_sampled & (users.profiles >= 0)))
         timeline = events.timeline._replace(period=period, latest=latest)
         earlier = as_past(earlier, rows, places, timeline)
         blank = Users.unknown(earlier.users, *catalogue.tags.shape)
         users = replace(blank, profiles=users.profiles[rows], tags=users.tags[rows])
         for rule in rules:
             users = rule.on_users(users, earlier, pa.table({}), catalogue)
-        return users, earlier, choices_in(events.only(held), share, seed, places)
+        return users, earlier, choices_in(events.only(held), asked_share, seed, places)
 
     users, events, choices = data.users.zip(data.events).cache_each("the past", divided, 3)
-    changes = {"period": period, "latest": latest, "catalogue": catalogue, "events": events, "users": users}
-    return Split(replace(data, **changes, trends={}), choices, words)  # type: ignore[arg-type]
+    counts = {"events": ceil(past_events * min(past_share, 1)), "items": len(catalogue)}
+    past = replace(data, period=period, latest=latest, catalogue=catalogue, events=events, users=users)
+    return Split(replace(past, counts=counts, trends={}), choices, words)
 
 
 def _survey(data: Dataset, is_held: Callable[[EventBlock], np.ndarray]) -> tuple[np.ndarray, int, int]:

@@ -13,6 +13,18 @@ def two_tastes(users=120, seed=0):
     return pd.DataFrame(events | {"time": pd.Timestamp("2024-01-01", tz="UTC") + days})
 
 
+def walks(users=500, items=300, seed=0):
+    """January to March 2024. Mostly, a user goes on from an item to one of the next two."""
+    random, steps = np.random.default_rng(seed), 12
+    strides = np.where(random.random((users, steps)) < 0.75, random.integers(1, 3, (users, steps)), 0)
+    strides = np.where(strides > 0, strides, random.integers(items, size=(users, steps)))
+    starts = random.integers(items, size=(users, 1))
+    seconds = np.sort(random.integers(91 * 86_400, size=(users, steps)), axis=1)
+    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(seconds.ravel(), unit="s")
+    chosen = (starts + strides.cumsum(axis=1)) % items
+    return pd.DataFrame({"user": np.repeat(range(users), steps), "item": chosen.ravel(), "time": times})
+
+
 def saved(table, path):
     table.to_parquet(path, coerce_timestamps="us", index=False)
     return {"path": str(path)}

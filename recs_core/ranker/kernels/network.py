@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import sparse
+from recs_core.kernels import chunks, sparse
 
 _HIDDEN_UNITS, _STEPS, _BATCH_USERS, _LEARNING_RATE = 24, 300, 64, 0.02
 _LINEAR_DECAY, _HIDDEN_DECAY = 1e-3, 3e-3
 _MOST_DEVIATIONS = 8
+_PAIRS_IN_CACHE = 1024
 # An item's signals are the same for all users, and one period shows few items that matter. Without noise, the
 # network would learn those items by heart.
 _ITEM_NOISE = 0.2
@@ -46,7 +47,10 @@ class Network(NamedTuple):
     output: np.ndarray  # v
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs @ self.linear + self.activations(inputs) @ self.output
+        scores = inputs @ self.linear
+        for pairs in chunks(len(inputs), _PAIRS_IN_CACHE):
+            scores[pairs] += self.activations(inputs[pairs]) @ self.output
+        return scores
 
     def activations(self, inputs: np.ndarray) -> np.ndarray:
         units = inputs @ self.hidden

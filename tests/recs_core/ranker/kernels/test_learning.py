@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from recs_core.kernels import sparse
+from recs_core.ranker.kernels.learning import Examples, discounted, ideal, learn
+from recs_core.ranker.kernels.network import Network, gradient, mean_of
+
+USERS, CANDIDATES = 400, 30
+
+
+def random_network(random):
+    return Network(*(random.normal(size=shape) for shape in (4, (4, 3), 3, 3)))
+
+
+def test_the_gradient_is_that_of_the_softmax_loss():
+    random = np.random.default_rng(0)
+    network, inputs, targets = random_network(random), random.normal(size=(9, 4)), random.random(9)
+
+    def loss():
+        scores = network.scores(inputs)
+        fit = -sum(targets[user] @ log_softmax(scores[user]) for user in (slice(0, 4), slice(4, 9))) / 2
+        squares = [np.sum(x**2) / 2 for x in network]
+        return fit + 1e-3 * squares[0] + 3e-3 * (squares[1] + squares[3])
+
+    for weights, slopes in zip(network, gradient(network, inputs, targets, np.array([0, 4, 9])), strict=True):
+        for cell in np.ndindex(weights.shape):
+            before = loss()
+            weights[cell] += 1e-7
+            assert (loss() - before) / 1e-7 == pytest.approx(slopes[cell], abs=1e-4)
+
+
+def test_the_mean_network_and_the_slopes_agree_with_the_scores():
+    random = np.random.default_rng(0)
+    networks, inputs = [random_network(random) for _ in range(3)], random.normal(size=(9, 4))
+    mean = mean_of(networks)
+    np.testing.assert_allclose(mean.scores(inputs), np.mean([x.scores(inputs) for x in networks], axis=0))
+    moved = [(mean.scores(inputs + 1e-7 * step) - mean.scores(inputs)) / 1e-7 for step in np.eye(4)]
+    np.testing.assert_allclose(mean.slopes(inputs), np.transpose(moved), atol=1e-5)
+
+
+def test_dcg_counts_the_top_ten_and_gives_ties_to_the_earlier_entry():
+    gains = sparse.csr([0, 3, 15], np.arange(15), [0, 2, 1, *[0] * 11, 5], 15)
+    keys = np.array([1, 0, 1, *range(12, 0, -1)])
+    assert discounted(gains, keys) == pytest.approx([1 / np.log2(3) + 2 / np.log2(4), 0])
+    assert ideal(gains) == pytest.approx([2 + 1 / np.log2(3), 5])
+
+
+def examples_where(chosen_of):
+    signals = np.random.default_rng(0).random((3, USERS, CANDIDATES), np.float32)
+    gains = np.float32(np.arange(CANDIDATES) == chosen_of(signals)[:, None])
+    pairs = sparse.prefixed(np.tile(np.arange(CANDIDATES), (USERS, 1)), sparse.empty(USERS, CANDIDATES))
+    names, draws = ["history.P3", "sequence.follows", "trend.day"], np.arange(USERS) / USERS
+    return Examples(names, signals.reshape(3, -1), pairs.with_values(gains.ravel()), draws, USERS, 2 * USERS)
+
+
+def test_the_signal_that_decides_is_found_even_if_no_weighted_sum_shows_it():
+    _, check = learn(examples_where(lambda signals: np.abs(signals[1] - 0.5).argmin(axis=1)), seed=0)
+    assert check.ndcg > 0.7 > 0.2 > check.fixed_ndcg
+    assert check.worth["sequence"] > 0.5 > 0.05 > max(check.worth["history"], check.worth["trend"])
+    assert check.candidate_recall == 0.5
+
+
+def test_the_check_is_on_users_that_were_not_learned_from():
+    examples = examples_where(lambda _: np.zeros(USERS))
+    marks = np.random.default_rng(1).random((200, USERS * CANDIDATES), np.float32)  # Enough to learn by heart.
+    examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
+    learned, check = learn(examples, seed=0)
+    assert discounted(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
+    assert check.ndcg < 0.2 < check.fixed_ndcg == 1
