@@ -55,7 +55,9 @@ def _beside(spark: SparkSession, logs: list[str], rivals: list[str], *overrides:
     yield ["Log", "FIRE", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[model] for model in rivals)]
     for log in logs:
         results = tested(spark, log, settings_of(log, "fire={}", *overrides), *OURS, *rivals)
-        ours = [x for model in OURS for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")]
+        ours = [
+            x for model in OURS for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")
+        ]
         yield [log, *ours, *(results.value(model, "ndcg") for model in rivals)]
 
 

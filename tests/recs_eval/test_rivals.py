@@ -27,7 +27,11 @@ def test_the_report_shows_the_ranker_beside_its_fixed_blend(spark, tmp_path):
     page = Path(open_latest(spark, tmp_path / "backtest").path, "report.html").read_text()
     plain = backtest(spark, settings.changed({"ranker.enabled": False}), None)
 
-    assert results.value("fire", "ndcg") > results.fixed_ndcg("fire") == pytest.approx(plain.value("fire", "ndcg"))
+    assert (
+        results.value("fire", "ndcg")
+        > results.fixed_ndcg("fire")
+        == pytest.approx(plain.value("fire", "ndcg"))
+    )
     assert plain.fixed_ndcg("fire") is None
     assert "with its fixed blend" in page
     assert "without each group of signals" in page

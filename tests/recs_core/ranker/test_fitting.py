@@ -133,7 +133,10 @@ def test_a_column_that_is_not_there_is_named(data_of, tmp_path, sections, messag
     ("sections", "is_enabled"),
     [
         ({}, True),
-        ({"fire": {"rank": 8, "half_life_days": 3, "item_side": {"threshold": 0.9}}, "dfm": {"bits": 8}}, True),
+        (
+            {"fire": {"rank": 8, "half_life_days": 3, "item_side": {"threshold": 0.9}}, "dfm": {"bits": 8}},
+            True,
+        ),
         ({"fire": {"trend_weight": 0.2}}, False),
         ({"fire": {"blend": "scaled"}}, False),
         ({"fire": {"user_side": {"weight": 1}}}, False),

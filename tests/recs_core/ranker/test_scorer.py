@@ -21,7 +21,9 @@ USERS, ITEMS, NEW_ITEMS, TOP_N, CAP = 502, 306, range(300, 306), 8, 3
 def shop(request, spark, tmp_path_factory):
     folder, random, name = tmp_path_factory.mktemp("ranked"), np.random.default_rng(0), request.param
     events, users = walks(), pd.DataFrame({"user": range(USERS), "country": ["UK", "FR"] * (USERS // 2)})
-    items = pd.DataFrame({"item": range(ITEMS), "shelf": np.arange(ITEMS) % 6, "margin": random.random(ITEMS)})
+    items = pd.DataFrame(
+        {"item": range(ITEMS), "shelf": np.arange(ITEMS) % 6, "margin": random.random(ITEMS)}
+    )
     items["in_stock"] = (random.random(ITEMS) > 0.1) | items.item.isin(NEW_ITEMS)
     items["sold_in"] = np.where(items.item % 10 == 9, "UK", None)
     blocked = events.groupby("user", as_index=False).item.last().eval("item = item + 2")[::5]
@@ -106,7 +108,9 @@ def test_a_basket_gets_what_follows_its_items(spark, shop):
 
 
 def test_the_same_input_gives_the_same_lists(spark, shop):
-    saved(shop.events.sample(frac=0.5, random_state=0), shop.folder / "events.parquet")  # History has the rest.
+    saved(
+        shop.events.sample(frac=0.5, random_state=0), shop.folder / "events.parquet"
+    )  # History has the rest.
     run_period(MODELS[shop.name], spark, shop.settings, None)
     again = open_latest(spark, shop.folder / shop.name)
     assert again.path != shop.run.path

@@ -63,7 +63,9 @@ def test_the_signal_that_decides_is_found_even_if_no_weighted_sum_shows_it():
 
 def test_the_check_is_on_users_that_were_not_learned_from():
     examples = examples_where(lambda _: np.zeros(USERS))
-    marks = np.random.default_rng(1).random((200, USERS * CANDIDATES), np.float32)  # Enough to learn by heart.
+    marks = np.random.default_rng(1).random(
+        (200, USERS * CANDIDATES), np.float32
+    )  # Enough to learn by heart.
     examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
     learned, check = learn(examples, seed=0)
     assert discounted(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
