@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).parents[1]
+FIXED = "ranker.enabled=false"  # For the tables that measure a model alone.
 
 
 class Cost(NamedTuple):

@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from commands import ROOT, job
+from commands import FIXED, ROOT, job
 from logs import HOME, SMALL, STANDARD, generated, tables_in
 from pyspark.sql import SparkSession
-from quality import settings_of, tested
+from quality import settings_of
 from tables import Rows, print_tables
 from updates import JOBS, retail_lines, run
 
@@ -21,7 +21,8 @@ SLOTS = 2
 def new_items(spark: SparkSession) -> Rows:
     """Online Retail: two slots for the items unsold by November, among users who then buy one of them"""
     yield ["Model", "Descriptions as", "Items", "Users", "Precision", "Of a random pick", "Ratio"]
-    (lines, times), plain = retail_lines(), settings_of("online-retail", f"output.new_item_slots={SLOTS}")
+    lines, times = retail_lines()
+    plain = settings_of("online-retail", f"output.new_item_slots={SLOTS}", FIXED)
     sales = (lines.CustomerID != "") & (lines.Quantity.astype(int) > 0)
     before, after = lines[sales & (times < "2011-11")], lines[sales & (times.dt.to_period("M") == "2011-11")]
     unsold = set(pd.read_csv(plain.items.path, dtype=str).StockCode) - set(before.StockCode)
@@ -40,15 +41,6 @@ def new_items(spark: SparkSession) -> Rows:
             yield [model, kind, len(unsold), users, precision, chance, f"{precision / chance:.1f}×"]
 
 
-def repurchases(spark: SparkSession) -> Rows:
-    """Online Retail with repurchases as hits: NDCG@10 on November"""
-    models = ["fire", "dfm", "repeats", "trending"]
-    yield ["FIRE with default settings", *models]
-    defaults = tested(spark, "online-retail", settings_of("repeat-shopping", "fire={}"), "fire")
-    results = tested(spark, "online-retail", settings_of("repeat-shopping"), *models)
-    yield [defaults.value("fire", "ndcg"), *(results.value(model, "ndcg") for model in models)]
-
-
 def cost() -> Rows:
     """Seconds of the whole command on 1 million generated events with features, the best of three"""
     yield ["Model", "No rules", "All rules", "More time"]
@@ -61,7 +53,9 @@ def cost() -> Rows:
         f"output.exclude={folder}/blocked",
     ]
     for model in JOBS:
-        runs = [[job(model, HOME / "rules", *flags).seconds for flags in (plain, ruled)] for _ in range(3)]
+        runs = [
+            [job(model, HOME / "rules", *flags, FIXED).seconds for flags in (plain, ruled)] for _ in range(3)
+        ]
         without, under = map(min, zip(*runs, strict=True))
         yield [model, round(without), round(under), f"{under / without - 1:+.0%}"]
 
@@ -71,8 +65,9 @@ def subsets(spark: SparkSession) -> Rows:
     sizes = [1, 100, 20_000, STANDARD.users]
     yield ["Model", *(f"{size:,}" for size in sizes)]
     events = spark.read.parquet(str(generated(STANDARD) / "events"))
+    settings = {"events": {"time": "time"}, "dfm": {"rounds": 1}, "ranker": {"enabled": False}}
     for name, package in (("fire", fire_spark), ("dfm", dfm_spark)):
-        model, seconds = package.fit(events, {"events": {"time": "time"}, "dfm": {"rounds": 1}}), []
+        model, seconds = package.fit(events, settings), []
         for size in [1000, *sizes]:  # The first answer also leaves the blocks ready.
             started = time.perf_counter()
             model.recommendations(spark.range(size).toDF("user")).write.format("noop").save(mode="append")
@@ -82,4 +77,4 @@ def subsets(spark: SparkSession) -> Rows:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, new_items, repurchases, cost, subsets)
+    print_tables(__doc__, new_items, cost, subsets)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from commands import Cost, compile_kernels, job, latest_run, measured, step_seconds
+from commands import FIXED, Cost, compile_kernels, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, embedded_items, events_in, generated, skewed, tables_in
 from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
@@ -57,7 +57,8 @@ def embeddings() -> Rows:
     yield ["Seconds", "Of them for the similarities", "Python MB", "Exact neighbours found, of 500 items"]
     shop, side = Shop(1_000_000, 20_000, 100_000), Settings().fire.item_side
     table = embedded_items(shop, 384)
-    cost = job("fire", OUT, *events_in(generated(shop)), f"items.path={table}", 'items.vector=["embedding"]')
+    flags = [*events_in(generated(shop)), f"items.path={table}", 'items.vector=["embedding"]', FIXED]
+    cost = job("fire", OUT, *flags)
     vectors = as_matrix(pq.read_table(table).sort_by("item")["embedding"]).astype(float)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     found = pq.read_table(latest_run(OUT / "fire") / "model/item_similarity")["neighbours"]
@@ -73,7 +74,13 @@ def executors() -> Rows:
     """Seconds of a backfill's steps on a standalone cluster: medians of three turns. Needs `make dist`."""
     yield ["Model", "Period", "One executor", "Two", "Ratio", "Its range"]
     periods = "2024-05", "2024-06"  # The first also pays for loading Python and compiling the JVM's code.
-    flags = ["--period", "..".join(periods), *events_in(generated(STANDARD)), "guard={events=0,users=0}"]
+    flags = [
+        "--period",
+        "..".join(periods),
+        *events_in(generated(STANDARD)),
+        "guard={events=0,users=0}",
+        FIXED,
+    ]
 
     def seconds(cluster: Cluster, model: str, cores: int) -> list[float]:
         with tempfile.TemporaryDirectory() as out:
@@ -96,14 +103,14 @@ def executors() -> Rows:
 def _standard(model: str, turn: int) -> tuple[Cost, dict[str, StepCost]]:
     """The tables share each turn's run."""
     compile_kernels()
-    return job_by_step(model, OUT, *events_in(generated(STANDARD)))
+    return job_by_step(model, OUT, *events_in(generated(STANDARD)), FIXED)
 
 
 def _compared(flags: list[str], turns: int = 1) -> Rows:
     yield HEADER
     by_step = [["Model", "Step", *StepCost._fields]]
     for model in MODELS:
-        runs = [(_standard(model, turn), job_by_step(model, OUT, *flags)) for turn in range(turns)]
+        runs = [(_standard(model, turn), job_by_step(model, OUT, *flags, FIXED)) for turn in range(turns)]
         (usual, _), (cost, steps) = (min(x, key=lambda run: run[0].seconds) for x in zip(*runs, strict=True))
         time, memory = f"{cost.seconds / usual.seconds:.2f}×", f"{cost.python_mb / usual.python_mb:.2f}×"
         yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory]

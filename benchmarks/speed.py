@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from commands import ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
+from commands import FIXED, ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
 from logs import HOME, STANDARD, events_in, generated, with_a_week_to_test
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,7 +21,6 @@ from recs_eval.present import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
-FIXED = "ranker.enabled=false"
 CORES = os.cpu_count() or 1
 BEST_BLOCKS = 2 * CORES  # By the table `blocks`.
 OURS = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from commands import FIXED
 from logs import STANDARD, generated
 from pyspark.sql import SparkSession
 from quality import settings_of, tested
@@ -48,7 +49,7 @@ def retail_lines() -> tuple[pd.DataFrame, pd.Series]:
 def monthly(spark: SparkSession) -> Rows:
     """Online Retail month by month to 2011-10, with 5% of the rows a month late and 5% delivered again"""
     yield ["Model", "Cold tables equal one run's", "NDCG@10, cold", "NDCG@10, warm"]
-    (lines, times), plain = retail_lines(), settings_of("online-retail")
+    (lines, times), plain = retail_lines(), settings_of("online-retail", FIXED)
     months, luck = times.dt.to_period("M"), np.random.default_rng(0).random(len(lines))
     last = pd.Period("2011-10")
     for model in JOBS:
@@ -81,7 +82,7 @@ def nightly(spark: SparkSession) -> Rows:
     lines, times = retail_lines()
     for model in JOBS:
         with tempfile.TemporaryDirectory() as folder:
-            settings, runs, files = stored_in(folder, settings_of("online-retail")), [], []
+            settings, runs, files = stored_in(folder, settings_of("online-retail", FIXED)), [], []
             for day in pd.date_range("2011-10-10", periods=35):
                 delivered = times.dt.normalize().between(day if runs else times.min(), day)
                 lines[delivered].to_csv(settings.events.path, index=False)
@@ -97,7 +98,7 @@ def speed(spark: SparkSession) -> Rows:
     yield ["Model", "Building, cold", "Warm", "Ratio", "All steps, cold", "Warm"]
     with tempfile.TemporaryDirectory() as folder:
         events = {"path": f"{generated(STANDARD)}/events", "time": "time"}
-        settings = Settings(events=events, output={"path": folder})
+        settings = Settings(events=events, output={"path": folder}, ranker={"enabled": False})
         for model in JOBS:
             run(spark, model, settings, "2024-05")
             starts = [settings.changed({f"{model}.warm_start": warm}) for warm in (False, True)]

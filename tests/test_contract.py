@@ -12,14 +12,14 @@ from recs_core.cli import run_model
 from recs_eval.comparison import OURS
 from recs_models.settings import MODELS
 from tests.support.frames import frame, lists, rows
-from tests.support.models import QUICK, calls_of
+from tests.support.models import QUICK, calls_of, every_model
 
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
 BIG = 2**63 - 100  # A float cannot tell such ids apart.
 TOP_N = 5
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=every_model(*OURS, "affinity"))
 def name(request):
     return request.param
 

@@ -12,7 +12,7 @@ from recs_eval.comparison import OURS
 from recs_models.settings import MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.logs import saved, two_tastes
-from tests.support.models import QUICK, calls_of
+from tests.support.models import QUICK, calls_of, every_model
 from tests.support.rules import expected_list
 
 USERS, ITEMS, NEW_ITEMS, TOP_N, SLOTS, CAP = 62, 48, range(40, 48), 7, 2, 2
@@ -38,7 +38,7 @@ def share_a_market(ours, theirs):
     return not (ours and theirs) or bool(set(ours.split(" | ")) & set(theirs.split(" | ")))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", every_model("fire", "affinity"))
 def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, name):
     events, users, items, blocked = shop()
     blocked.to_csv(tmp_path / "blocked.csv", index=False)

@@ -13,7 +13,7 @@ from tests.support.frames import rows
 from tests.support.logs import saved, two_tastes
 
 
-@pytest.mark.parametrize("model", ["fire", "dfm"])
+@pytest.mark.parametrize("model", ["fire", pytest.param("dfm", marks=pytest.mark.slow)])
 def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_path, capsys, model):
     log = two_tastes()
     april = log.time >= "2024-04-01"

@@ -30,6 +30,7 @@ def walks(decided_by):
     return events[events.time < STEPS], events[events.time == STEPS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decided_by", ["context", "session"])
 def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by):
     train, test = walks(decided_by)

@@ -106,6 +106,7 @@ def test_where_and_min_weight_narrow_the_hits(spark, tmp_path):
     assert backtest(spark, settings, None).value("popular", "users") == 1
 
 
+@pytest.mark.slow
 def test_ratings_are_ordered_on_a_fixed_table(spark, tmp_path):
     pairs = pd.MultiIndex.from_product([range(30), range(12)], names=["user", "item"]).to_frame(index=False)
     ratings = pairs.assign(stars=1 + pairs.item // 4 + pairs.user % 3)
@@ -122,6 +123,7 @@ def test_ratings_are_ordered_on_a_fixed_table(spark, tmp_path):
     assert results.value("popular", "ndcg") < 0.95
 
 
+@pytest.mark.slow
 def test_repeats_are_hits_when_seen_items_may_be_listed(spark, tmp_path):
     log = pd.DataFrame(
         {"user": 1, "item": 7, "time": pd.to_datetime(["2024-01-05", "2024-02-05", "2024-03-31"], utc=True)}
@@ -137,6 +139,7 @@ def test_repeats_are_hits_when_seen_items_may_be_listed(spark, tmp_path):
         backtest(spark, Settings(**sections, output={"path": str(tmp_path)}), None)
 
 
+@pytest.mark.slow
 def test_the_report_says_when_an_item_is_listed_as_a_repeat(spark, tmp_path, log):
     settings = Settings(
         events=saved(log, tmp_path / "log.parquet") | {"time": "time"},

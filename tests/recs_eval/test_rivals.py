@@ -55,7 +55,7 @@ def test_tuning_leaves_the_blend_to_the_ranker(spark, tmp_path, caplog):
 def test_trending_gets_the_half_life_that_suited_the_last_period(spark, tmp_path):
     """Old favourites sell steadily until three days before March. The items that replace them sell on."""
     days = np.random.default_rng(0).uniform(0, 91, 6000)
-    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(days.round(3), unit="D")
+    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(days, unit="D").round("s")
     log = pd.DataFrame({"user": range(6000), "item": np.arange(6000) % 10 + 10 * (days > 58), "time": times})
     data = dataset(spark, events=saved(log, tmp_path / "log.parquet") | {"time": "time"})
     with data.backend:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from recs_core import Settings, load_settings, open_latest
 from recs_core.config.periods import parse_period
@@ -22,6 +23,7 @@ def tuned(spark, folder, log, period=None, **sections):
     return settings, load_settings(run / "best.toml"), json.loads((run / "trials.json").read_text())
 
 
+@pytest.mark.slow
 def test_poor_settings_are_replaced_whatever_happens_after_the_period(spark, tmp_path):
     log, sections = two_tastes(), {"fire": {"rank": 2, "trend_weight": 1000}, "evaluation": {"trials": 3}}
     given, best, trials = tuned(spark, tmp_path / "a", log, "2024-03", **sections)
@@ -42,6 +44,7 @@ def test_without_time_the_test_table_is_not_read_and_settings_stay_unless_beaten
     assert best == given
 
 
+@pytest.mark.slow
 def test_dfm_is_fitted_anew_for_each_trial_and_a_poor_setting_is_replaced(spark, tmp_path):
     dfm = {"bits": 8, "rounds": 1, "rerank": 0, "scale": 1e-6, "confidence": 1, "penalty": 0}
     _, best, trials = tuned(
