@@ -29,7 +29,7 @@ from recs_core.rules.rule import rules_of
 SAMPLED_USERS = 15_000
 FEWEST_USERS = 200  # Who chose something. With fewer, neither what is learned nor its check means much.
 _LEAST_PAST = 0.1  # Of the events. A thinner past is too unlike the log that the ranker would serve.
-# A larger past keeps a share of its users, but no smaller one, since its graphs would be too unlike the whole.
+# A larger past keeps a share of its users. Below the least share, its graphs would be too unlike the whole.
 _PAST_EVENTS, _LEAST_SHARE = 2_000_000, 0.2
 _CENTURY = 36_500
 _NEVER = np.iinfo(np.int64).min

@@ -56,7 +56,8 @@ def test_events_after_the_split_or_after_the_period_change_no_signal(data_of, tm
     before = signals_by_user(data_of(log, "2024-03", **sections))
     after = signals_by_user(data_of(pd.concat(rewritten), "2024-03", **sections))
 
-    assert len(in_both := before.keys() & after.keys()) > 200
+    in_both = before.keys() & after.keys()
+    assert len(in_both) > 200
     for user in in_both:
         np.testing.assert_array_equal(before[user], after[user])
 
