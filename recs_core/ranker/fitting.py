@@ -11,11 +11,11 @@ from recs_core.model import Fitted, Model
 from recs_core.ranker.evidence import gather
 from recs_core.ranker.examples import examples_of
 from recs_core.ranker.kernels.learning import TOP, Check, Examples, Learned, joined, learn
-from recs_core.ranker.splitting import SAMPLED_USERS, Split, Unlearnable, split
+from recs_core.ranker.splitting import Split, Unlearnable, split
 from recs_core.ranker.stored import ranked
 
 _FEWEST_HITS = 100  # Users who chose one of their candidates.
-_BYTES_A_USER = 8000  # Of the examples, if a quarter of the users have a hit.
+_BYTES_A_USER = 60_000  # Of the examples, at most.
 
 
 class Verdict(NamedTuple):
@@ -48,7 +48,7 @@ def learn_ranker(model: Model, data: Dataset) -> Verdict | None:
     except Unlearnable as obstacle:
         return Verdict(None, str(obstacle))
     with data.steps.step("learn the ranker") as step:
-        learned, check = learn(examples, data.settings.seed)
+        learned, check = learn(examples, data.settings.seed, bool(data.settings.events.time))
         step.sizes(signals=len(learned.names))
     is_kept = check.ndcg >= check.fixed_ndcg
     reason = (
@@ -70,7 +70,7 @@ def past_examples(model: Model, held: Split) -> Examples:
     evidence, users = gather(past, fitted)
     known = past.events.broadcast((fitted.scorer, evidence, fitted.catalogue.constraints(fitted.trend, TOP)))
     blocks = held.asked(replace(fitted, users=users)).map(lambda asked: examples_of(*known.value, *asked))
-    found = [block for block in blocks.collect(SAMPLED_USERS * _BYTES_A_USER) if block]
+    found = [block for block in blocks.collect(held.users * _BYTES_A_USER) if block]
     if (hits := sum(len(block.draws) for block in found)) < _FEWEST_HITS:
         raise Unlearnable(
             f"the log is too small: in {held.held_out}, {hits} users chose one of their candidates, "

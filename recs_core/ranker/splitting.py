@@ -45,6 +45,7 @@ class Split(NamedTuple):
     past: Dataset
     choices: Blocks[Choices]
     held_out: str  # What the choices are, in words.
+    users: int  # About how many made them.
 
     def asked(self, fitted: Fitted) -> Blocks[tuple[Users, Choices]]:
         """Look up the sampled users in a model of the past, and number their choices as it does."""
@@ -110,7 +111,9 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
     users, events, choices = data.users.zip(data.events).cache_each("the past", divided, 3)
     counts = {"events": ceil(past_events * min(past_share, 1)), "items": len(catalogue)}
     past = replace(data, period=period, latest=latest, catalogue=catalogue, events=events, users=users)
-    return Split(replace(past, counts=counts, trends={}), choices, words)
+    return Split(
+        replace(past, counts=counts, trends={}), choices, words, ceil(choosers * min(asked_share, 1))
+    )
 
 
 def _survey(data: Dataset, is_held: Callable[[EventBlock], np.ndarray]) -> tuple[np.ndarray, int, int]:

@@ -50,10 +50,6 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
     age, idle = np.where(np.isfinite(extremes), np.abs(extremes), span).T
     signals = {
         **logs,
-        **{
-            f"{x}_share": total[x] / (total[x].max() or 1)
-            for x in ("day", "week", "month", "newcomers_month")
-        },
         "rising": logs["3_days"] - logs["month"],
         "in_season": logs["week"] - logs["ever"],
         "for_newcomers": logs["newcomers_month"] - logs["month"],

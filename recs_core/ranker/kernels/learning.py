@@ -15,6 +15,8 @@ from recs_core.ranker.kernels.signals import group_of, row_totals
 
 TOP = 10  # The check goes by the NDCG of lists this long.
 _FOLDS = 4
+# One period shows only a few items rise and fall, so each network also leans a little on the latest trend.
+_LATEST_TREND, _LEANING = "trend.day", 0.15
 
 
 class Examples(NamedTuple):
@@ -79,7 +81,7 @@ def joined(blocks: Sequence[Examples]) -> Examples:
     )
 
 
-def learn(examples: Examples, seed: int) -> tuple[Learned, Check]:
+def learn(examples: Examples, seed: int, has_times: bool = False) -> tuple[Learned, Check]:
     """Learn from the examples, whose signals this overwrites."""
     gains, groups = examples.gains, np.array(list(map(group_of, examples.names)))
     scaling, random = Scaling.of(examples.signals), np.random.default_rng(seed)
@@ -89,6 +91,9 @@ def learn(examples: Examples, seed: int) -> tuple[Learned, Check]:
     folds = [in_order[fold::_FOLDS] for fold in range(_FOLDS)]
     others = [in_order[np.arange(len(in_order)) % _FOLDS != fold] for fold in range(_FOLDS)]
     networks = [train(inputs, targets, gains.indptr, users, groups == "trend", random) for users in others]
+    if has_times and (factor := scaling.factors[latest := examples.names.index(_LATEST_TREND)]):
+        for network in networks:
+            network.linear[latest] += _LEANING / factor
 
     told = sorted(set(groups[scaling.factors > 0].tolist()) - {"user"})  # A user's own signals order nothing.
     sums = sum(
