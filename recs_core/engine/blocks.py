@@ -153,7 +153,8 @@ class Blocks(Generic[T]):
             return list(from_cells(gateway.to_arrow(cells).to_batches()))
         # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.
         cells = cells.withColumn("place", F.monotonically_increasing_id())
-        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place").toLocalIterator(True)
+        # Through the RDD, since the JVM never frees what a DataFrame's own iterator has handed over.
+        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place").rdd.toLocalIterator(True)
         in_order = sorted(pieces, key=lambda row: row["place"])
         by_sender = groupby(in_order, key=lambda row: row["sender"])
         return [value for _, rows in by_sender for value in unpickled(row["payload"] for row in rows)]

@@ -97,3 +97,12 @@ def test_large_uneven_values_come_back_whole_and_in_order_by_small_jobs(spark, b
     for length, value in zip(lengths, values, strict=True):
         np.testing.assert_array_equal(value, np.arange(length))
     assert len(spark.sparkContext.statusTracker().getJobIdsForGroup("pieces")) >= 8
+
+
+@pytest.mark.slow
+def test_more_than_the_heap_holds_can_be_collected_in_turns(backend):
+    heap = backend.spark._jvm.Runtime.getRuntime().maxMemory()
+    halves = Blocks.from_values(backend, [0, 1]).map(
+        lambda seed: np.random.default_rng(seed).bytes(heap // 12)
+    )
+    assert sum(len(half) for _ in range(6) for half in halves.collect(heap)) == heap // 12 * 12
