@@ -27,7 +27,6 @@ OURS = {
     "FIRE": ("fire",),
     "FIRE, fixed blend": ("fire", FIXED),
     "DFM": ("dfm",),
-    "DFM, codes alone": ("dfm", "dfm.rerank=0"),
 }
 
 
