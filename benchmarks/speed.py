@@ -81,7 +81,10 @@ def sample() -> Rows:
         (trivial := Path(folder) / "count.py").write_text(
             "from pyspark.sql import SparkSession\nSparkSession.builder.getOrCreate().range(10).count()\n"
         )
-        commands = ("make", "-C", ROOT, "run", f"ARGS=--set output.path={folder}"), ("spark-submit", trivial)
+        commands = (
+            ("make", "-C", ROOT, "run", f"ARGS=--set output.path={folder} {FIXED}"),
+            ("spark-submit", trivial),
+        )
         runs = [[measured(*command).seconds for command in commands] for _ in range(4)]
     ours, theirs = map(statistics.median, zip(*runs[1:], strict=True))
     yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
