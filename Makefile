@@ -30,7 +30,7 @@ test-slow: setup
 	$(IN_VENV) pytest -q -m slow $(ARGS)
 
 test-faults: setup
-	$(IN_VENV) pytest -q tests/long/test_faults.py $(ARGS)
+	$(IN_VENV) pytest -q tests/long/test_interruptions.py tests/long/test_faults.py $(ARGS)
 
 test-cluster: dist
 	$(IN_VENV) pytest -q tests/long/test_cluster.py $(ARGS)

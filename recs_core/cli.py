@@ -14,14 +14,17 @@ from recs_core.config import Config, Period, requested_period
 from recs_core.config.loading import checked, load_settings, overridden
 from recs_core.config.periods import requested_periods
 from recs_core.config.reference import as_help
-from recs_core.console import log
+from recs_core.console import log, printable
 from recs_core.engine import reading_options, start_spark
 from recs_core.errors import EmptyPeriod, InputError
 from recs_core.model import Model
+from recs_core.outages import outage
 from recs_core.pipeline import roll_back, run_period
+from recs_core.store.deliveries import drop_delivery, list_deliveries, restore_delivery
 
 Job = Callable[[SparkSession, Any, Period | None], object]  # The second argument is the whole settings.
 
+_OWN_LOG = ("events.path=", "events.table=", "events.format=jdbc", "events=")
 _EPILOGUE = """\
 Without --config, the job runs on a small generated shop and writes under out/.
 
@@ -67,7 +70,7 @@ def run_model(model: Model, arguments: Sequence[str] | None = None) -> None:
 def run_job(
     name: str, description: str, job: Job, arguments: Sequence[str] | None = None, model: Model | None = None
 ) -> None:
-    """Run a job from the command line. That of a `model` also takes a range of periods, and --rollback."""
+    """Run a job from the command line. That of a `model` also takes a range of periods, and repairs."""
     flags = _parser(name, description, model is not None).parse_args(arguments)
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(_WarningsMarked())
@@ -79,17 +82,33 @@ def run_job(
             requested_periods(flags.period, settings) if model else [requested_period(flags.period, settings)]
         )
         spark = start_spark(name, settings.uses_catalog)
-        if model and flags.rollback is not None:
-            roll_back(model, spark, settings, flags.rollback or None)
+        if model and _repaired(model, spark, settings, flags):
             return
         sample.write_if_wanted(spark, settings)
         with reading_options(spark, settings.period.timezone):
             _each_period(spark, job, settings, periods)
-    except InputError as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+    except Exception as error:
+        if not ((cause := outage(error)) or isinstance(error, InputError)):
+            raise
+        print(printable(f"{name}: {cause or error}"), file=sys.stderr)
+        raise SystemExit(1 if cause else 2) from None
     finally:
         log.removeHandler(console)
+
+
+def _repaired(model: Model, spark: SparkSession, settings: Config, flags: argparse.Namespace) -> bool:
+    """Do what the flags ask for in place of a run, and say whether they do."""
+    if flags.rollback is not None:
+        roll_back(model, spark, settings, flags.rollback or None)
+    elif flags.list_deliveries:
+        list_deliveries(spark, settings)
+    elif flags.drop_delivery is not None:
+        drop_delivery(spark, settings, flags.drop_delivery)
+    elif flags.restore_delivery is not None:
+        restore_delivery(spark, settings, flags.restore_delivery)
+    else:
+        return False
+    return True
 
 
 def _each_period(spark: SparkSession, job: Job, settings: Config, periods: list[Period | None]) -> None:
@@ -122,13 +141,17 @@ def _parser(name: str, description: str, publishes_lists: bool) -> argparse.Argu
         + "; FIRST..LAST backfills a range" * publishes_lists,
     )
     if publishes_lists:
-        parser.add_argument(
+        repairs = parser.add_mutually_exclusive_group()
+        repairs.add_argument(
             "--rollback",
             metavar="RUN",
             nargs="?",
             const="",
             help="only point latest.json back to this run (default: the one before the latest)",
         )
+        repairs.add_argument("--list-deliveries", action="store_true", help="only list those in the history")
+        repairs.add_argument("--drop-delivery", metavar="NAME", help="only take this one out of the history")
+        repairs.add_argument("--restore-delivery", metavar="NAME", help="only put this dropped one back")
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",
@@ -144,7 +167,7 @@ def _settings(config: str | None, overrides: list[str]) -> Config:
     if config:
         return load_settings(config, overrides)
     given = overridden({}, overrides)
-    if any(override.startswith(("events.path=", "events.table=", "events=")) for override in overrides):
+    if any(override.startswith(_OWN_LOG) for override in overrides):
         return checked(given)  # The user's own log, described by flags alone.
     output = checked({"output": given.get("output", {})}).output.path
     return checked(overridden(sample.config(output), overrides))

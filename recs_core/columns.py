@@ -17,6 +17,8 @@ BASKET = "basket"
 FINGERPRINT = "fingerprint"  # A hash of a row's features.
 SIGNAL = "signal"  # In the items table, followed by a number.
 MEMBERS = "members"
+COPIES = "copies"  # How many rows of the source an event stands for.
+BRIEF_ROW = "brief_row"  # A rejected row, with only the columns that the settings use.
 
 # Published tables.
 RANK = "rank"

@@ -1,6 +1,7 @@
 """What a person sees of a job: a line per step, with its sizes and seconds."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -13,6 +14,20 @@ from recs_core.engine.gateway import naming_jobs, task_progress
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _made_printable(record: logging.LogRecord) -> bool:
+    record.msg = printable(str(record.msg))
+    return True
+
+
+log.addFilter(_made_printable)
 
 
 @dataclass

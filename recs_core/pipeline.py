@@ -7,15 +7,18 @@ from recs_core.console import Steps, log
 from recs_core.data import Dataset
 from recs_core.encoding.tables import encode
 from recs_core.engine import Backend
+from recs_core.errors import Faults
 from recs_core.model import Model
 from recs_core.publishing import publish, warm_start_from
 from recs_core.ranker.fitting import learn_ranker, with_ranker
 from recs_core.ranking.contexts import stored_requests
 from recs_core.ranking.top_n import TopN
-from recs_core.reading import open_inputs
+from recs_core.reading import open_tables
 from recs_core.sinks.sink import sinks_of
+from recs_core.store.compaction import compact
 from recs_core.store.event_store import open_event_store
 from recs_core.store.guard import guard
+from recs_core.store.ownership import takes_over
 from recs_core.store.run_store import open_runs
 from recs_core.store.warm_start import PreviousRun
 from recs_core.summary import show_run
@@ -30,29 +33,33 @@ def fit(model: Model, data: Dataset, previous: PreviousRun | None = None) -> Top
 
 def run_period(model: Model, spark: SparkSession, settings: Config, period: Period | None) -> None:
     """Publish one period's tables."""
-    model.check(settings)
-    sinks = sinks_of(spark, settings, model.name)
+    with Faults() as faults:
+        with faults.noted():
+            model.check(settings)
+        with faults.noted():
+            sinks = sinks_of(spark, settings, model.name)
+        inputs = open_tables(spark, settings, period, faults)
     steps = Steps(spark)
     with (
         open_runs(spark, settings.output, model.name) as runs,
         open_event_store(spark, settings, steps) as event_store,
         Backend(spark) as backend,
     ):
-        inputs = open_inputs(spark, settings, period, event_store)
-        data = encode(inputs, settings, backend, steps)
+        data = encode(inputs.with_history(event_store), settings, backend, steps)
         requests = stored_requests(model, data)
 
-        latest, earlier = runs.predecessors(data.period)
+        is_new_shop = takes_over(runs.latest(), data)
+        latest, earlier = (None, None) if is_new_shop else runs.predecessors(data.period)
         guard(data.sizes, latest, settings.guard)
         previous = warm_start_from(earlier, model, settings)
         top_n = fit(model, data, previous)
 
-        run = publish(runs, top_n, data, requests, previous)
+        run = publish(runs.publishing(data.period, is_new_shop), top_n, data, requests, previous)
         runs.deliver(sinks)
         runs.expire(spare=run)
         show_run(run, data)
         if event_store:
-            event_store.compact(data.period)
+            compact(event_store, data.period)
 
 
 def roll_back(model: Model, spark: SparkSession, settings: Config, name: str | None) -> None:

@@ -9,17 +9,20 @@ from pyspark.sql import SparkSession
 from recs_core.config import Config
 from recs_core.console import Steps
 from recs_core.engine import Backend, Blocks, Location, start_spark
+from recs_core.errors import InputError
 from recs_core.kernels import chunks
 from recs_core.kernels.shop import Shop, blocked_table, event_table, item_table, user_table
+from recs_core.layout import SAMPLE
 from recs_core.store.leases import Lease
 
-_FOLDER = "generated-shop"
+_TABLES = ("events", "users", "items", "blocked")
+_MARK = "_GENERATED"  # Says that the tables beside it may be written over.
 _EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the cluster.
 
 
 def config(output: str) -> dict[str, Any]:
     """Return the settings of a job that was given none. conf/sample.toml is the same, with comments."""
-    folder = f"{output}/{_FOLDER}"
+    folder = f"{output}/{SAMPLE}"
     return {
         "events": {"path": f"{folder}/events", "time": "time"},
         "users": {"path": f"{folder}/users", "categorical": ["country"], "numeric": ["age"]},
@@ -40,15 +43,22 @@ def write_if_wanted(spark: SparkSession, settings: Config) -> None:
     """Write the small shop if the settings read it and it is not there yet."""
     if settings.events.path != config(settings.output.path)["events"]["path"]:
         return
-    folder = Location.of(spark, settings.output.path, "output.path") / _FOLDER
+    folder = Location.of(spark, settings.output.path, "output.path") / SAMPLE
     with Lease(folder).held("output.path") as lease, lease.turn():
-        if not (folder / "events" / "_SUCCESS").exists():
+        if not (folder / "events" / "_SUCCESS").exists() and _may_write_in(folder):
             with Steps(spark).step("generate the sample") as step:
                 write_shop(folder, shop := Shop())
                 step.sizes(events=shop.events, users=shop.users, items=shop.items)
 
 
+def _may_write_in(folder: Location) -> bool:
+    return (folder / _MARK).exists() or not any((folder / table).exists() for table in _TABLES)
+
+
 def write_shop(folder: Location, shop: Shop) -> None:
+    if not _may_write_in(folder):
+        raise InputError(f"{folder} has tables that would be written over. Give a new folder.")
+    (folder / _MARK).write_text("")
     groups = Blocks.from_values(
         Backend(folder.spark), chunks(shop.users, shop.users * _EVENTS_PER_TASK // shop.events)
     )
@@ -76,7 +86,10 @@ def main() -> None:
     folder, shop = flags.pop("folder"), Shop(**flags)
     if min(shop.events, shop.users, shop.items) < 1 or shop.seed < 0:
         parser.error("the sizes must be positive, and the seed not negative")
-    write_shop(Location.of(start_spark("generate a shop"), folder), shop)
+    try:
+        write_shop(Location.of(start_spark("generate a shop"), folder), shop)
+    except InputError as error:
+        parser.error(str(error))
     print(f"Wrote {shop.events:,} events, {shop.users:,} users and {shop.items:,} items in {folder}")
 
 

@@ -19,11 +19,12 @@ from recs_core.engine.gateway import spark_schema
 from recs_core.errors import InputError
 from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, as_vector, csr_lists, sparse
 from recs_core.kernels.own_items import FACTS, OwnItems
+from recs_core.layout import MANIFEST, POINTER
 from recs_core.model import Model, Stored
 from recs_core.ranker.stored import with_stored_ranker
 from recs_core.ranking.top_n import TopN
-from recs_core.store.entries import MANIFEST, Entry, new_entry
-from recs_core.store.runs import POINTER, RUN_FORMAT, latest_run, open_run
+from recs_core.store.entries import Entry, new_entry
+from recs_core.store.runs import RUN_FORMAT, latest_run, open_run
 
 _USERS_PER_BATCH, _USERS_PER_BLOCK = 5000, 30_000
 

@@ -9,6 +9,7 @@ from recs_core.cli import run_job
 from recs_core.config import Period
 from recs_core.console import Steps, log
 from recs_core.engine import Backend, reading_options
+from recs_core.store.readers import holding_input
 from recs_core.store.run_store import open_runs
 from recs_eval.evaluator import check_models
 from recs_eval.report import render, verdict
@@ -20,7 +21,7 @@ from recs_models.settings import Settings
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
     check_models(settings.evaluation.models, settings)
     steps = Steps(spark)
-    with open_runs(spark, settings.output, "backtest") as runs:
+    with open_runs(spark, settings.output, "backtest") as runs, holding_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
             results = run_backtest(
                 backtest_splits(backend, settings, period, steps), settings, backend, steps

@@ -88,7 +88,7 @@ def _splits_through(backend: Backend, settings: Settings, last: Period, steps: S
 
 def _whole_log(spark: SparkSession, settings: Settings) -> Events:
     with reading_options(spark, settings.period.timezone):
-        return read_events(open_log(spark, settings, None), settings)
+        return read_events(open_inputs(spark, settings, None).events, settings)
 
 
 def _test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:

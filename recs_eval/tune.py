@@ -8,9 +8,11 @@ from pyspark.sql import SparkSession
 
 from recs_core.cli import run_job
 from recs_core.config import Period, period_at
+from recs_core.config.settings import NO_SECRETS
 from recs_core.console import Steps, log
 from recs_core.engine import Backend, reading_options
 from recs_core.errors import InputError
+from recs_core.store.readers import holding_input
 from recs_core.store.run_store import open_runs
 from recs_eval.comparison import OURS
 from recs_eval.evaluator import check_models, evaluator_of
@@ -28,12 +30,13 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
         )
     check_models([model], settings)
     steps = Steps(spark)
-    with open_runs(spark, settings.output, "tune") as runs:
+    with open_runs(spark, settings.output, "tune") as runs, holding_input(spark, settings):
         done, last = _search(model, settings, period, steps)
         changes = _winning_changes(done)
         best = settings.changed(changes)
         with runs.publishing(last) as draft:
-            (draft.folder / "best.toml").write_text(tomli_w.dumps(best.model_dump(exclude_none=True)))
+            tree = best.model_dump(exclude_none=True, context=NO_SECRETS)
+            (draft.folder / "best.toml").write_text(tomli_w.dumps(tree))
             (draft.folder / "trials.json").replace_json(
                 [{"ndcg": t.value, "changes": t.changes} for t in done]
             )

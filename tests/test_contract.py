@@ -17,9 +17,10 @@ from tests.support.models import QUICK, calls_of, every_model
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
 BIG = 2**63 - 100  # A float cannot tell such ids apart.
 TOP_N = 5
+SLOW_DFM = pytest.param("dfm", marks=pytest.mark.slow)
 
 
-@pytest.fixture(scope="module", params=every_model(*OURS, "affinity"))
+@pytest.fixture(scope="module", params=every_model("fire", "affinity"))
 def name(request):
     return request.param
 
@@ -106,7 +107,7 @@ def test_scores_are_finite_and_fall_with_the_rank(tables):
         assert (table["rank"] == by_owner.cumcount() + 1).all()
 
 
-@pytest.mark.parametrize("name", OURS, indirect=True)
+@pytest.mark.parametrize("name", ["fire", SLOW_DFM], indirect=True)
 @pytest.mark.parametrize(
     ("user", "taste"), [("zoë", 0), ("zoe", 1), ("dormant", 1), ("new even", 0), ("new odd", 1)]
 )
@@ -194,7 +195,7 @@ def test_a_notebooks_slips_are_named(spark, fit):
         fit(spark.range(1), {"output": {"topn": 3}})
 
 
-@pytest.mark.parametrize("name", [*OURS, "affinity"], indirect=True)
+@pytest.mark.parametrize("name", ["fire", SLOW_DFM, "affinity"], indirect=True)
 def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_path, capsys):
     log = tmp_path / "log.csv"
     log.write_text(

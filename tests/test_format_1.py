@@ -10,6 +10,9 @@ import pytest
 from dfm_spark import Codes
 from recs_core import Settings, open_latest
 from recs_core.pipeline import run_period
+from recs_core.reading import open_log
+from recs_core.store.deliveries import drop_delivery
+from recs_core.store.event_store import delivery_name
 from recs_models.settings import MODELS
 from tests.support.frames import lists, rows
 from tests.support.logs import saved
@@ -38,3 +41,9 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
     new = open_latest(spark, home).manifest
     assert new["warm_start"] == Path(old.path).name
     assert new["input"]["events"] == old.manifest["input"]["events"] + 1
+
+    [appended] = pd.read_parquet(
+        next(Path("history/batches").glob("batch-20261226*/events"))
+    ).appended.unique()
+    drop_delivery(spark, Settings(**settings), delivery_name(int(appended)))
+    assert [row.user for row in open_log(spark, Settings(**settings), None).usable.collect()] == [99]

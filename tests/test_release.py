@@ -28,6 +28,7 @@ def test_unpersist_frees_all_that_a_fit_made(spark, package):
     assert held(spark) <= before
 
 
+@pytest.mark.slow
 def test_tables_and_the_model_still_work_after_unpersist(spark):
     before = held(spark)
     model = fire_spark.fit(frame(spark, two_tastes(20)), SETTINGS)

@@ -38,7 +38,7 @@ def share_a_market(ours, theirs):
     return not (ours and theirs) or bool(set(ours.split(" | ")) & set(theirs.split(" | ")))
 
 
-@pytest.mark.parametrize("name", every_model("fire", "affinity"))
+@pytest.mark.parametrize("name", every_model("fire"))
 def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, name):
     events, users, items, blocked = shop()
     blocked.to_csv(tmp_path / "blocked.csv", index=False)

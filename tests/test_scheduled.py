@@ -13,7 +13,8 @@ from tests.support.frames import rows
 from tests.support.logs import saved, two_tastes
 
 
-@pytest.mark.parametrize("model", ["fire", pytest.param("dfm", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["fire", "dfm"])
 def test_a_backfill_starts_warm_serves_newcomers_and_repeats_itself(spark, tmp_path, capsys, model):
     log = two_tastes()
     april = log.time >= "2024-04-01"

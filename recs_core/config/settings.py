@@ -7,7 +7,16 @@ from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 
 Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -15,6 +24,9 @@ Weight = Annotated[float, Field(ge=0, le=1e6)]
 Days = Annotated[float, Field(gt=0)]
 Repeats = Literal["log", "sum", "latest"]
 FEATURE_KINDS = ("categorical", "multi", "numeric", "text", "vector")
+NO_SECRETS = {"hides_secrets": True}  # The context in which to dump settings that others may read.
+_SECRET_KEY = re.compile(r"(?i)password|pwd|secret|token|credential|(account|private).?key")
+_SECRET_IN_URL = re.compile(r"(?i)(password=|pwd=|token=|secret=|://[^/:@]+:(?=[^/@]*@))[^&;@]*")
 
 
 class Section(BaseModel):
@@ -26,8 +38,9 @@ class Section(BaseModel):
 
 
 class Source(Section):
-    """Every table that a job reads takes these keys. `{period}` in `path` or `where` becomes the period's
-    label, and `--period` is then required.
+    """Every table that a job reads takes these keys. `{period}` in `path`, `sql` or `where` becomes the
+    period's label, and `--period` is then required. Wherever a setting takes a column, it also takes
+    [SQL](input.md#sql).
     """
 
     path: str | None = Field(None, min_length=1)
@@ -35,7 +48,8 @@ class Source(Section):
     table: str | None = None
     """A catalog table, in place of `path`."""
     format: str | None = None
-    """Any Spark source. By default it follows the extension: CSV, TSV, JSON Lines, Parquet or ORC."""
+    """Any Spark source, such as `"jdbc"`, which needs no path. By default it follows the extension: CSV,
+    TSV, JSON Lines, Parquet or ORC."""
     options: dict[str, str | bool | int | float] = {}
     """Handed to Spark's reader, such as `{ sep = ";", encoding = "windows-1252" }`."""
     columns: list[str] | None = None
@@ -47,8 +61,32 @@ class Source(Section):
     float_ids: bool | None = None
     """For text ids such as `17850.0`: `true` reads 17850, and `false` keeps them. Unset, they stop the
     job."""
+    sql: str | None = None
+    """[A query](input.md#sql) over `source`, the table as it was read. Its result takes its place."""
     where: str | None = None
     """SQL: the rows to keep."""
+
+    @property
+    def as_words(self) -> str:
+        """The values of the settings that may name a column."""
+        values = [
+            x for key, x in self if key not in ("path", "table", "format", "options", "columns", "forget")
+        ]
+        lists = [[x] if isinstance(x, str) else x for x in values if isinstance(x, str | list | dict)]
+        return "\n".join(word for words in lists for word in words)
+
+    @property
+    def is_in_catalog(self) -> bool:
+        return bool(self.table or (self.sql and not (self.path or self.format)))
+
+    @field_serializer("options")
+    def _without_secrets(self, options: dict[str, Any], info: SerializationInfo) -> dict[str, Any]:
+        def hidden(key: str, value: Any) -> Any:
+            if _SECRET_KEY.search(key):
+                return "***"
+            return _SECRET_IN_URL.sub(r"\1***", value) if isinstance(value, str) else value
+
+        return {key: hidden(key, x) for key, x in options.items()} if info.context == NO_SECRETS else options
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -70,8 +108,22 @@ class EventSettings(Source):
     time: str | None = None
     """The time column. Without it the log is one period, `all`, and nothing decays."""
     time_format: str | None = None
-    """`"seconds"`, `"millis"` or a Spark pattern such as `"d/M/yyyy H:mm"`. ISO text and timestamps need
-    none."""
+    """`"seconds"`, `"millis"`, `"micros"`, `"nanos"` or a Spark pattern such as `"d/M/yyyy H:mm"`. ISO text
+    and timestamps need none."""
+    missing_ids: list[str] = [
+        "NA",
+        "N/A",
+        "#N/A",
+        "<NA>",
+        "NaN",
+        "nan",
+        "NULL",
+        "null",
+        "\\N",
+        "None",
+        "undefined",
+    ]
+    """Texts that stand for no id, as an empty cell does."""
     weight: str | None = None
     """A column or SQL: how much an event counts, by default 1. At zero or less, it marks its item as seen and
     adds nothing, except as a rating."""
@@ -196,6 +248,8 @@ class HistorySettings(Section):
     """A folder in which to store the events. Needs `events.time` or `events.id`."""
     keep_periods: int | None = Field(None, ge=1, le=100_000)
     """How many periods to keep, the current one included. By default all stay."""
+    grace_days: float = Field(14, ge=0, le=36_500)
+    """For how long expired events and dropped deliveries stay on disk, so that a slip can be undone."""
 
 
 class GuardSettings(Section):
@@ -204,7 +258,9 @@ class GuardSettings(Section):
     events: float = Field(0.25, ge=0, le=1)
     """Stop if the log's last week has less than this share of the previous run's events."""
     users: float = Field(0.5, ge=0, le=1)
-    """Stop if there is less than this share of the previous run's users to serve."""
+    """Stop if there is less than this share of the previous run's users to serve, or no list at all."""
+    same_shop: bool = True
+    """Stop if the latest run in `output.path` is from another source, with other users and items."""
 
 
 class RankerSettings(Section):
@@ -289,7 +345,9 @@ class Config(Section):
 
     @property
     def uses_catalog(self) -> bool:
-        return any(getattr(section, "table", None) for section in sections_in(self))
+        return bool(self.output.table) or any(
+            isinstance(x, Source) and x.is_in_catalog for x in sections_in(self)
+        )
 
     def value(self, key: str) -> Any:
         """Look up a dotted key. A key of a table that is not set gives None."""
@@ -304,7 +362,7 @@ class Config(Section):
         return self.model_validate(tree)
 
     def as_json(self) -> dict[str, Any]:
-        return json.loads(self.model_dump_json(exclude_none=True))
+        return json.loads(self.model_dump_json(exclude_none=True, context=NO_SECRETS))
 
 
 def feature_keys(table: str) -> list[str]:

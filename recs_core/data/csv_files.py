@@ -40,7 +40,7 @@ def open_csv(
     if not groups:
         raise InputError(f"[{section}] is empty: {location} has no rows.")
     if len(groups) == 1:
-        return _rows(location, [location.uri], groups[0][0], source, options, mark)
+        return _rows(location, [address(location)], groups[0][0], source, options, mark)
     options |= {"basepath": location.uri} if location.exists() else {}
     parts = {files[0]: _rows(location, files, files[0], source, options, mark) for files in groups}
     headers = {file: {name.lower() for name in rows.columns} for file, rows in parts.items()}
@@ -57,14 +57,19 @@ def open_csv(
     return reduce(DataFrame.unionByName, shared)
 
 
+def address(location: Location) -> str:
+    """Take a path literally if it exists, and otherwise as a glob."""
+    return location.literal if location.exists() else location.uri
+
+
 def _by_first_lines(location: Location, count: int) -> list[list[str]]:
-    files = [file.uri for file in location.data_files()] if count else [next(location.data_files()).uri]
+    files = list(location.data_files()) if count else [next(location.data_files())]
     with ThreadPoolExecutor(16) as pool:  # On an object store, each is a request.
-        starts = pool.map(lambda uri: (location / uri).first_lines(count) if count else ((),), files)
+        starts = pool.map(lambda file: file.first_lines(count) if count else ((),), files)
         groups: dict[tuple, list[str]] = {}
-        for uri, start in zip(files, starts, strict=True):
+        for file, start in zip(files, starts, strict=True):
             if start:
-                groups.setdefault(start, []).append(uri)
+                groups.setdefault(start, []).append(file.literal)
     return list(groups.values())
 
 

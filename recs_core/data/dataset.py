@@ -10,6 +10,7 @@ from recs_core.columns import ID, LABEL
 from recs_core.config import Config, Period
 from recs_core.console import Steps
 from recs_core.data.id_tables import IdColumns
+from recs_core.data.tally import Tally
 from recs_core.engine import Backend, Blocks
 from recs_core.kernels import Catalogue, EventBlock, Profiles, Users
 from recs_core.kernels.events import recent_users
@@ -34,6 +35,7 @@ class Dataset:
     sizes: dict[str, int]  # What the guard watches.
     rejected: DataFrame | None
     rejected_counts: dict[str, int]
+    tally: Tally
     trends: dict[float, np.ndarray] = field(default_factory=dict)  # Those that have been computed.
 
     @property

@@ -1,24 +1,31 @@
 """The users table and the items table: one row per id, and the profiles of their features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType
+from pyspark.sql.types import ArrayType, DataType
 
 from recs_core import limits
-from recs_core.columns import FINGERPRINT, ID, LABEL, MEMBERS, REASON, ROW
+from recs_core.columns import FINGERPRINT, ID, LABEL, MEMBERS, REASON
 from recs_core.config import EntitySettings
+from recs_core.console import log
 from recs_core.data import rejects
 from recs_core.data.features import feature_lists
-from recs_core.data.ids import id_checks
-from recs_core.data.table import Table
+from recs_core.data.ids import as_type, float_checks
+from recs_core.data.rejects import Check
+from recs_core.data.table import Table, backticked, quoted
+from recs_core.data.text_lines import row_checks
 from recs_core.engine import RESULT_BYTES, Backend, Blocks, to_arrow
 from recs_core.errors import InputError
 from recs_core.kernels import Profiles
 from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
+
+_BAD_CELL = "bad_cell"
+_TOTAL = r"(?i)^\s*((grand|sub) ?)?(totals?|summe|gesamt):?\s*$"
 
 
 @dataclass(frozen=True)
@@ -28,30 +35,41 @@ class Entities:
     listed: DataFrame  # id, label, fingerprint and the carried columns
     count: int
     profiles: Profiles
-    rejected: DataFrame
+    rejected: DataFrame | None
     rejected_counts: dict[str, int]
     uncache: Callable[[], None]
 
 
-def read_entities(
-    table: Table,
-    ids: Column,
-    settings: EntitySettings,
-    carried: dict[str, Column],
-    their_checks: list[rejects.Check],
-    max_rejected: float,
-    backend: Backend,
-) -> Entities:
-    """Read the table's features, and carry along the columns that the rules and the ranker want."""
-    checked, features, checks = _parse(table, ids, settings, carried, their_checks)
+class Listing(NamedTuple):
+    """A table of users or of items, with its ids, and the columns that the rules and the ranker want."""
+
+    table: Table
+    ids: Column
+    carried: dict[str, Column]
+    checks: list[Check]  # Of the carried columns.
+    id_type: DataType | None = None  # The one that it shares with the events.
+
+
+def check_entities(listing: Listing) -> None:
+    """Find the faults of the settings, reading no more than the first rows."""
+    no_rows = replace(listing.table, frame=listing.table.frame.limit(0))
+    rejects.look_at_the_first_rows(listing.table, _parse(listing._replace(table=no_rows))[2])
+
+
+def read_entities(listing: Listing, max_rejected: float, backend: Backend) -> Entities:
+    table, carried = listing.table, listing.carried
+    checked, features, checks = _parse(listing)
     vectors = [feature for feature in features if feature.kind == "vector"]
+    cell_reasons = [check.reason for check in checks if check.costs_a_cell]
     details = F.xxhash64(FINGERPRINT, *(name for name in carried if not _is_array(table, carried[name])))
+    details, preference = F.when(F.col(_BAD_CELL).isNull(), details), F.struct(_BAD_CELL, FINGERPRINT)
     # Rejected rows fall into one group per reason, so a single pass serves the counts too.
     by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
         F.count("*").alias("rows"),
         (F.min(details) != F.max(details)).alias("disagree"),
-        *(F.min(name).alias(name) for name in (LABEL, FINGERPRINT)),
-        *(F.first(feature.column).alias(feature.column) for feature in features),
+        F.min(LABEL).alias(LABEL),
+        *(F.min_by(name, preference).alias(name) for name in (FINGERPRINT, *(x.column for x in features))),
+        *(F.count_if(F.col(_BAD_CELL) == x).alias(f"{_BAD_CELL}{n}") for n, x in enumerate(cell_reasons)),
         *merged(table, carried),
     )
     by_id, uncache = backend.cache(by_id, table.section)
@@ -60,20 +78,21 @@ def read_entities(
         F.sum("rows").alias("rows"),
         F.min(F.when(F.col("disagree"), F.col(ID))).alias("disputed"),
         F.approx_count_distinct(FINGERPRINT).alias("profiles"),
+        F.array(*(F.sum(f"{_BAD_CELL}{n}") for n in range(len(cell_reasons)))).alias(_BAD_CELL),
         *(F.max(F.size(feature.column)).alias(feature.column) for feature in vectors),
     )
     found = {row[REASON]: row for row in survey.collect()}
-    good = found.pop(None, None)
-    counts = {reason: row["rows"] for reason, row in sorted(found.items())}
-    rejected = rejects.rejected_rows(table.section, checked)
-    rejects.enforce(checks, counts, good["rows"] if good else 0, max_rejected, rejected)
+    rows, good = sum(row["rows"] for row in found.values()), found.pop(None, None)
+    bad_cells = {x: n for x, n in zip(cell_reasons, good[_BAD_CELL] if good else [], strict=False) if n}
+    counts = {reason: row["rows"] for reason, row in sorted(found.items())} | bad_cells
+    with_reasons = checked.withColumn(REASON, F.coalesce(REASON, _BAD_CELL))
+    rejects.enforce(checks, counts, rows, max_rejected, table.section, with_reasons)
     if good is None:
         raise InputError(f"[{table.section}] has no rows. Check its path and where, or remove the section.")
     if good["disputed"] is not None:
-        raise InputError(
-            f"[{table.section}] lists {good['disputed']!r} more than once, with different values. "
-            f"Keep one row per id, for example with {table.section}.where."
-        )
+        raise _listed_twice(table, good["disputed"])
+    for reason, count in bad_cells.items():
+        log.warning(f"In {count:,} rows of [{table.section}], {reason}. They are used without it.")
     limits.PROFILES.check(good["profiles"], f"[{table.section}]")
     lengths = {feature.name: max(good[feature.column] or 0, 0) for feature in vectors}
     for name, length in lengths.items():
@@ -81,6 +100,7 @@ def read_entities(
     limits.VECTOR_NUMBERS.check(numbers := good["profiles"] * sum(lengths.values()), f"[{table.section}]")
     usable = by_id.where(F.col(REASON).isNull())
     profiles = _profiles(usable, features, 4 * numbers + 200 * good["profiles"], backend)
+    rejected = rejects.rejected_rows(table.section, with_reasons) if counts else None
     return Entities(
         usable.select(ID, LABEL, FINGERPRINT, *carried), good["ids"], profiles, rejected, counts, uncache
     )
@@ -98,32 +118,56 @@ def _is_array(table: Table, column: Column) -> bool:
     return isinstance(table.type_of(column), ArrayType)
 
 
-def _parse(
-    table: Table,
-    ids: Column,
-    settings: EntitySettings,
-    carried: dict[str, Column],
-    their_checks: list[rejects.Check],
-) -> tuple[DataFrame, list[Feature], list[rejects.Check]]:
+def _parse(listing: Listing) -> tuple[DataFrame, list[Feature], list[Check]]:
+    table, ids, settings = listing.table, listing.ids, listing.table.source
+    assert isinstance(settings, EntitySettings)
     lists, feature_checks = feature_lists(table, settings)
     label = table.column("label", settings.label) if settings.label else F.lit(None)
     checks = [
-        *rejects.row_checks(table),
-        *id_checks(table, {ID: ids}, f"Leave such rows out with {table.section}.where."),
+        *row_checks(table),
+        Check("no id", ids.isNull(), f"Leave such rows out with {table.section}.where."),
+        Check("row of totals", is_total(listing), "Remove it.", is_excused=True),
+        *float_checks(table, ids),
         *feature_checks,
-        *their_checks,
+        *listing.checks,
     ]
+    values = {
+        LABEL: label.cast("string"),
+        **listing.carried,
+        **{x.column: value for x, value in lists.items()},
+    }
+    values[_BAD_CELL] = rejects.first_reason([check for check in checks if check.costs_a_cell])
     parsed = table.frame.select(
-        ids.alias(ID),
-        label.cast("string").alias(LABEL),
-        *(F.when(~table.malformed, value).alias(name) for name, value in carried.items()),
-        *(column.alias(feature.column) for feature, column in lists.items()),
-        rejects.first_reason(checks).alias(REASON),
-        table.as_json().alias(ROW),
+        F.when(~is_total(listing), as_type(ids, table, listing.id_type or table.type_of(ids))).alias(ID),
+        *(F.when(~table.malformed, value).alias(name) for name, value in values.items()),
+        rejects.first_reason([check for check in checks if not check.costs_a_cell]).alias(REASON),
+        *rejects.as_rejected(table),
     )
     # The hash skips nulls, so a number between the columns keeps (a, null) apart from (null, a).
     parts = [part for number, feature in enumerate(lists) for part in (F.lit(number), F.col(feature.column))]
     return parsed.withColumn(FINGERPRINT, F.xxhash64(F.lit(0), *parts)), list(lists), checks
+
+
+def is_total(listing: Listing) -> Column:
+    """Find a spreadsheet's last row, which has that word and otherwise only numbers."""
+    if not (table := listing.table).separator:
+        return F.lit(False)
+    words = F.regexp_replace(
+        F.concat_ws("", *(quoted(x).cast("string") for x in table.names)), r"[^\p{L} :]", ""
+    )
+    return F.coalesce(listing.ids.cast("string").rlike(_TOTAL) & words.rlike(_TOTAL), F.lit(False))
+
+
+def _listed_twice(table: Table, example: object) -> InputError:
+    assert isinstance(table.source, EntitySettings)
+    key, where = table.source.id, table.source.where
+    key = backticked(key) if table.has(key) and not key.isidentifier() else key
+    numbered = f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY CHANGED DESC) AS n FROM source"
+    return InputError(
+        f"[{table.section}] lists {example!r} more than once, with different values. Keep one row per id. "
+        f'For the latest by a column CHANGED, set {table.section}.sql = "SELECT * FROM ({numbered}'
+        f'{f" WHERE {where}" if where else ""}) WHERE n = 1".'
+    )
 
 
 def _profiles(usable: DataFrame, features: list[Feature], size: float, backend: Backend) -> Profiles:

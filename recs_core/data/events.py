@@ -8,15 +8,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core import limits
-from recs_core.columns import DELIVERED, ID, ITEM, REASON, TIME
+from recs_core.columns import COPIES, DELIVERED, ID, ITEM, REASON, TIME
 from recs_core.config import ALL, Config, Period, moment, period_at
+from recs_core.console import log as console
 from recs_core.data import rejects
 from recs_core.data.log import EventLog
+from recs_core.data.read_failures import blaming_input
 from recs_core.data.strays import latest_regular_time, may_hold_strays
-from recs_core.data.table import blaming_input
+from recs_core.data.tally import Tally
 from recs_core.data.times import latest_allowed
 from recs_core.engine import to_arrow
 from recs_core.errors import EmptyPeriod
+
+_USABLE, _LATER = "", "later"  # As reasons. Spark's faster hash map takes no null key.
 
 
 @dataclass(frozen=True)
@@ -24,27 +28,35 @@ class Events:
     """The usable events up to a period's end, and what was rejected."""
 
     usable: DataFrame  # user, item, time, weight; and as set: seen, aimed, the contexts
-    rejected: DataFrame
+    rejected: DataFrame | None
     rejected_counts: dict[str, int]
     rows: int
     items: pa.Array
     latest: int
     period: Period
+    tally: Tally
 
 
 def read_events(log: EventLog, settings: Config, period: Period | None = None) -> Events:
     """Read the events through `period`, or the log's own period, or else that of the latest event."""
-    if period := period or log.period:
-        log = log.where(~F.coalesce(F.col(TIME).between(period.end, latest_allowed()), F.lit(False)))
-    # Spark's faster hash map takes no null key, so a usable row's reason is empty here.
-    reason, item = F.coalesce(REASON, F.lit("")), F.when(F.col(REASON).isNull(), F.col(ITEM))
-    groups = log.rows.groupBy(reason.alias(REASON), item.alias(ITEM))
+    period, is_later = period or log.period, F.lit(False)
+    if period:
+        is_later = F.coalesce(F.col(TIME).between(period.end, latest_allowed()), F.lit(False))
+    reason = F.when(is_later, _LATER).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
+    groups = log.rows.groupBy(reason.alias(REASON), F.when(reason == _USABLE, F.col(ITEM)).alias(ITEM))
     with blaming_input(log.section):
-        survey = to_arrow(groups.agg(F.count("*").alias("rows"), F.max(TIME).alias("latest")))
-    good, bad = survey.filter(pc.field(REASON) == ""), survey.filter(pc.field(REASON) != "")
-    rows = pc.sum(good["rows"]).as_py() or 0
+        measures = F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest")
+        survey = to_arrow(groups.agg(*measures))
+    good, bad = (
+        survey.filter(pc.field(REASON) == _USABLE),
+        survey.filter(~pc.field(REASON).isin([_USABLE, _LATER])),
+    )
+    rows, kept, counted = (pc.sum(x).as_py() or 0 for x in (good["rows"], good[COPIES], survey[COPIES]))
     counts = dict(sorted(zip(bad[REASON].to_pylist(), bad["rows"].to_pylist(), strict=True)))
-    rejects.enforce(log.checks, counts, rows, settings.events.max_rejected, log.rejected)
+    through, rejected = log.where(~is_later), sum(counts.values())
+    rejects.enforce(
+        log.checks, counts, rows + rejected, settings.events.max_rejected, log.section, through.rows
+    )
     limits.ITEMS.check(len(good), "The log")
 
     latest = pc.max(good["latest"]).as_py()
@@ -52,14 +64,19 @@ def read_events(log: EventLog, settings: Config, period: Period | None = None) -
         regular = latest_regular_time(log.usable)
         if regular is not None and regular != latest:
             return read_events(log, settings, period_at(regular, settings.period))
+    if settings.events.time and latest is not None and moment(latest).year == 1970:
+        console.warning(
+            "No event is from after 1970. Unless times only count steps, check events.time_format."
+        )
     return Events(
-        usable=log.usable.drop(ID, DELIVERED),
-        rejected=log.rejected,
+        usable=through.usable.drop(ID, DELIVERED),
+        rejected=rejects.rejected_rows(log.section, through.rows) if counts else None,
         rejected_counts=counts,
         rows=rows,
         items=good[ITEM].combine_chunks(),
         latest=latest,
         period=_period_with_events(period, latest, settings),
+        tally=log.tally or Tally(log.unfiltered, counted, kept, rejected, rows),
     )
 
 

@@ -5,9 +5,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, DataType, NullType, NumericType, StringType
 
 from recs_core.config import EntitySettings
-from recs_core.data.rejects import Check, decimal_check
+from recs_core.data.rejects import Check, cell_check, decimal_check
 from recs_core.data.table import Table
-from recs_core.errors import InputError
 from recs_core.kernels.profiles import Feature
 
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
@@ -37,9 +36,9 @@ def feature_lists(table: Table, settings: EntitySettings) -> tuple[dict[Feature,
             lists[Feature(name, "text", alias)] = F.array_sort(words)
         else:
             vector, is_broken = _vector(table, name)
-            lists[Feature(name, "vector", alias)] = vector
+            lists[Feature(name, "vector", alias)] = F.when(~is_broken, vector)
             checks.append(
-                Check(f"{name} is not a vector", is_broken, "Write finite numbers, as in [0.1, -2].")
+                cell_check(f"{name} is not a vector", is_broken, "Write finite numbers, as in [0.1, -2].")
             )
     return lists, checks
 
@@ -48,9 +47,11 @@ def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check
     """Read a column of numbers, with null where it is blank, and the checks that its rows must pass."""
     text = table.number(_plain(table, key, name))
     value = F.when(text.rlike(_NUMBER), text.cast("double"))
-    remedy = "Write numbers with no unit or thousands separator."
+    remedy = (
+        f"Write numbers with no unit or thousands separator, or strip those by SQL in {table.section}.{key}."
+    )
     is_other_text = value.isNull() & ~text.rlike(_NO_NUMBER)
-    return value, [decimal_check(table, text), Check(f"{name} is not a number", is_other_text, remedy)]
+    return value, [decimal_check(table, text), cell_check(f"{name} is not a number", is_other_text, remedy)]
 
 
 def decile(value: Column, rows: DataFrame) -> Column:
@@ -72,7 +73,7 @@ def _tokens(values: Column) -> Column:
 def _plain(table: Table, key: str, name: str) -> Column:
     column = table.column(key, name)
     if not isinstance(kind := table.type_of(column), AtomicType | NullType):
-        raise _wrong_kind(table, key, name, kind, "List an array under multi or vector.")
+        return _wrong_kind(table, key, name, kind, "List an array under multi or vector.")
     return column.cast("string")
 
 
@@ -81,7 +82,7 @@ def _parts(table: Table, name: str, separator: str) -> Column:
     if isinstance(kind := table.type_of(column), ArrayType):
         return column.cast("array<string>")
     if not separator:
-        raise _wrong_kind(table, "multi", name, kind, "Give its separator, such as '|'.")
+        return F.array(_wrong_kind(table, "multi", name, kind, "Give its separator, such as '|'."))
     return split_at(_plain(table, "multi", name), separator)
 
 
@@ -95,9 +96,9 @@ def _vector(table: Table, name: str) -> tuple[Column, Column]:
     elif isinstance(kind, ArrayType) and isinstance(kind.elementType, NumericType):
         vector, is_unreadable = column.cast("array<float>"), F.lit(False)
     else:
-        raise _wrong_kind(table, "vector", name, kind, "Use an array of numbers.")
+        return F.array(_wrong_kind(table, "vector", name, kind, "Use an array of numbers.")), F.lit(False)
     return vector, is_unreadable | F.exists(vector, lambda x: x.isNull() | (F.abs(x) >= float("inf")))
 
 
-def _wrong_kind(table: Table, key: str, name: str, kind: DataType, remedy: str) -> InputError:
-    return InputError(f"{table.section}.{key}: column {name!r} holds {kind.simpleString()}. {remedy}")
+def _wrong_kind(table: Table, key: str, name: str, kind: DataType, remedy: str) -> Column:
+    return table.fault(name, f"{table.section}.{key}: column {name!r} holds {kind.simpleString()}. {remedy}")

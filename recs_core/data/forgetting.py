@@ -7,7 +7,9 @@ from recs_core.columns import USER
 from recs_core.config import Config
 from recs_core.data.id_tables import id_name, with_ids
 from recs_core.data.sources import open_table
-from recs_core.data.table import Table
+from recs_core.data.table import OURS, Table
+
+_FORGOTTEN = f"{OURS}forgotten"
 
 
 def forgotten_users(spark: SparkSession, settings: Config) -> Table | None:
@@ -22,4 +24,4 @@ def without(rows: DataFrame, column: str, forgotten: Table | None, join: str = "
     if forgotten is None:
         return rows
     ids = with_ids(forgotten, USER, USER, rows.schema[column].dataType, strict=False).frame
-    return rows.join(ids.select(F.col(USER).alias("forgotten")), F.col(column) == F.col("forgotten"), join)
+    return rows.join(ids.select(F.col(USER).alias(_FORGOTTEN)), F.col(column) == F.col(_FORGOTTEN), join)

@@ -9,9 +9,11 @@ from pyspark.sql.types import DataType, StructType
 
 from recs_core.columns import ITEM, REASON, USER
 from recs_core.config import Config
-from recs_core.data.ids import id_checks, id_column
-from recs_core.data.rejects import Check, first_reason, row_checks
-from recs_core.data.table import Table, blaming_input, try_cast
+from recs_core.data.ids import float_checks, id_column, id_text
+from recs_core.data.read_failures import blaming_input
+from recs_core.data.rejects import Check, first_reason, unusable
+from recs_core.data.table import Table, try_cast
+from recs_core.data.text_lines import row_checks
 from recs_core.engine.gateway import arrow_schema, require_classic
 from recs_core.errors import InputError
 
@@ -68,10 +70,10 @@ def with_ids(
     """
     ids = id_column(table, name, column)
     if table.is_text:
-        _require_clean(table, [*row_checks(table), *id_checks(table, {name: ids}, "")[1:]])
+        _require_clean(table, [*row_checks(table), *float_checks(table, ids)])
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
     if kind is not None and table.type_of(ids) != kind:
-        rows = rows.withColumn(name, F.col(name).cast("string"))
+        rows = rows.withColumn(name, id_text(F.col(name), table.type_of(ids)))
         converted = try_cast(name, kind.simpleString())
         with blaming_input(table.section):
             if strict and (bad := rows.where(converted.isNull()).head(1)):
@@ -88,5 +90,4 @@ def _require_clean(table: Table, checks: list[Check]) -> None:
     reasons = table.frame.select(first_reason(checks).alias(REASON), table.as_json()).dropna()
     with blaming_input(table.section):
         for reason, row in reasons.head(1):
-            remedy = next(check.remedy for check in checks if check.reason == reason)
-            raise InputError(f"[{table.section}] has an unusable row ({reason}): {row[:300]}\n{remedy}")
+            raise InputError(unusable(table.section, next(x for x in checks if x.reason == reason), row))

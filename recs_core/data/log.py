@@ -1,24 +1,50 @@
 """The rows of an event log under our names, each usable or with the reason why it is not."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
-from recs_core.columns import AIMED, CONTEXT, DELIVERED, ID, ITEM, REASON, ROW, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import (
+    AIMED,
+    BRIEF_ROW,
+    CONTEXT,
+    COPIES,
+    DELIVERED,
+    ID,
+    ITEM,
+    REASON,
+    ROW,
+    SEEN,
+    TIME,
+    USER,
+    WEIGHT,
+)
 from recs_core.config import ALL, Config, Period
 from recs_core.config.settings import EventSettings
 from recs_core.data import rejects
 from recs_core.data.forgetting import forgotten_users, without
-from recs_core.data.ids import id_checks, id_column
+from recs_core.data.ids import event_ids
+from recs_core.data.read_failures import blaming_input
 from recs_core.data.rejects import Check
-from recs_core.data.table import ORIGIN, Table, blaming_input, try_cast, value_text
-from recs_core.data.times import parse_time
-from recs_core.errors import InputError
+from recs_core.data.table import ORIGIN, OURS, Table, try_cast, value_text
+from recs_core.data.tally import Tally
+from recs_core.data.text_lines import row_checks
+from recs_core.data.times import RAW_TIME, parse_time
 
 _LARGEST_WEIGHT = 1e15  # Sums of such weights still fit a float32.
-_LEAVE_OUT = "Leave such rows out with events.where."
+_RAW_WEIGHT = f"{OURS}weight"
+
+
+class Vetted(NamedTuple):
+    """What a pass over a delivery finds."""
+
+    rows: int  # That are usable.
+    first: int  # Their earliest time.
+    fingerprint: str  # The same whenever they are.
+    tally: Tally
 
 
 @dataclass(frozen=True)
@@ -26,45 +52,56 @@ class EventLog:
     """A log's rows, with the checks that they have yet to pass."""
 
     section: str
-    rows: DataFrame  # user, item, time, weight, reason, row; if set: id, delivered, seen, aimed, contexts
+    # user, item, time, weight, copies, reason, row; and if set: id, delivered, seen, aimed, the contexts
+    rows: DataFrame
     checks: list[Check]  # None, once they have been enforced.
     period: Period | None  # The one asked for.
+    unfiltered: DataFrame | None = None  # The source, if some of its rows may not be among ours.
+    tally: Tally | None = None  # That of the delivery, if the rows are the history's.
 
     @property
     def usable(self) -> DataFrame:
-        return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW)
-
-    @property
-    def rejected(self) -> DataFrame:
-        return rejects.rejected_rows(self.section, self.rows)
+        return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW, BRIEF_ROW, COPIES)
 
     def where(self, condition: Column) -> "EventLog":
         return replace(self, rows=self.rows.where(condition))
 
-    def vet(self, max_rejected: float) -> tuple[int, int, bool]:
-        """Enforce the checks. Returns the usable rows, their earliest time, and whether there are others."""
+    def vet(self, max_rejected: float) -> Vetted:
+        """Enforce the checks."""
+        content = F.hash(*(name for name in self.usable.columns if name != DELIVERED))
         with blaming_input(self.section):
-            found = self.rows.groupBy(REASON).agg(F.count("*"), F.min(TIME)).collect()
-        count, first = next((row[1:] for row in found if row[REASON] is None), (0, 0))
+            found = (
+                self.rows.groupBy(REASON)
+                .agg(F.count("*"), F.sum(COPIES), F.min(TIME), F.sum(content))
+                .collect()
+            )
+        count, copies, first, hashes = next((row[1:] for row in found if row[REASON] is None), (0, 0, 0, 0))
         counts = dict(sorted(row[:2] for row in found if row[REASON]))
-        rejects.enforce(self.checks, counts, count, max_rejected, self.rejected)
-        return count, first, bool(counts)
+        rejected = sum(counts.values())
+        rejects.enforce(self.checks, counts, count + rejected, max_rejected, self.section, self.rows)
+        return Vetted(
+            count, first, f"{count}:{hashes}", Tally(self.unfiltered, copies + rejected, copies, rejected, 0)
+        )
 
-    def replaced_by(self, usable: DataFrame, period: Period | None, has_rejects: bool) -> "EventLog":
+    def replaced_by(self, usable: DataFrame, period: Period | None, tally: Tally) -> "EventLog":
         """Put other usable rows beside the rejected ones of this log, which must have been vetted."""
-        unusable = self.rows.where(F.col(REASON).isNotNull() & F.lit(has_rejects)).select(REASON, ROW)
-        return EventLog(self.section, usable.unionByName(unusable, allowMissingColumns=True), [], period)
+        unusable = self.rows.where(F.col(REASON).isNotNull() & F.lit(tally.rejected > 0))
+        unusable = unusable.select(*(name for name in (REASON, ROW, BRIEF_ROW) if name in self.rows.columns))
+        rows = usable.withColumn(COPIES, F.lit(1)).unionByName(unusable, allowMissingColumns=True)
+        return EventLog(self.section, rows, [], period, tally=tally)
 
 
 def parse_log(table: Table, settings: Config, period: Period | None) -> EventLog:
-    rows, checks = _checked(table, settings.events, settings.ranker.where)
+    with blaming_input(table.section):
+        rows, checks = _checked(table, settings.events, settings.ranker.where)
     if settings.events.id:
         is_usable = F.col(REASON).isNull()
-        rows = latest_versions(rows.where(is_usable), ORIGIN).union(rows.where(~is_usable))
+        versions = rows.where(is_usable).withColumn(COPIES, F.count("*").over(Window.partitionBy(ID)))
+        rows = latest_versions(versions, ORIGIN).union(rows.where(~is_usable))
         rows = rows.withColumn(DELIVERED, F.col(ORIGIN)[DELIVERED]).drop(ORIGIN)
-    return EventLog(
-        table.section, without(rows, USER, forgotten_users(rows.sparkSession, settings)), checks, period
-    )
+    forgotten = forgotten_users(rows.sparkSession, settings)
+    unfiltered = table.unfiltered or (table.frame if forgotten else None)
+    return EventLog(table.section, without(rows, USER, forgotten), checks, period, unfiltered)
 
 
 def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
@@ -74,44 +111,40 @@ def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
 
 
 def _checked(table: Table, settings: EventSettings, aim: str | None) -> tuple[DataFrame, list[Check]]:
-    raw_time = table.column("time", settings.time) if settings.time else F.lit(None)
-    raw_weight = table.number(table.expression("weight", settings.weight)) if settings.weight else F.lit(1)
-    if not isinstance(table.type_of(raw_weight), NumericType | StringType | BooleanType):
-        raise InputError(f"events.weight = {settings.weight!r} must be a number.")
-    names = {USER: settings.user, ITEM: settings.item} | ({ID: settings.id} if settings.id else {})
-    ids = {role: id_column(table, role, name) for role, name in names.items()}
-    row_checks = [*rejects.row_checks(table), *id_checks(table, ids, _LEAVE_OUT)]
+    ids, id_checks = event_ids(table, settings)
+    raw = {RAW_TIME: table.column("time", settings.time) if settings.time else F.lit(None)}
+    raw[_RAW_WEIGHT] = table.number(table.column("weight", settings.weight)) if settings.weight else F.lit(1)
+    if not isinstance(table.type_of(raw[_RAW_WEIGHT]), NumericType | StringType | BooleanType):
+        raw[_RAW_WEIGHT] = table.fault("weight", f"events.weight = {settings.weight!r} must be a number.")
     details = _details(table, settings, aim) | ({ID: ids[ID].cast("string")} if settings.id else {})
-    picked = table.frame.select(
-        ids[USER].alias(USER),
-        ids[ITEM].alias(ITEM),
-        raw_time.alias("raw_time"),
-        F.when(~table.malformed, raw_weight).alias("raw_weight"),
-        rejects.first_reason(row_checks).alias(REASON),
-        table.as_json().alias(ROW),
-        *(value.alias(name) for name, value in details.items()),
+    table = replace(
+        table, frame=table.frame.withColumns({name: F.when(~table.malformed, x) for name, x in raw.items()})
     )
-    time = F.lit(ALL.start).cast("long")
-    checks: list[Check] = []
-    if settings.time:
-        time, checks = parse_time("raw_time", table.type_of(raw_time), settings.time_format)
-    weight = try_cast("raw_weight", "double")
-    checks += [
-        rejects.decimal_check(table, F.col("raw_weight").cast("string")),
+
+    time, time_checks = parse_time(table, settings) if settings.time else (F.lit(ALL.start).cast("long"), [])
+    weight = try_cast(_RAW_WEIGHT, "double")
+    checks = [
+        *row_checks(table),
+        *id_checks,
+        *time_checks,
+        rejects.decimal_check(table, F.col(_RAW_WEIGHT).cast("string")),
         Check(
             "unusable weight",
             weight.isNull() | (F.abs(weight) > _LARGEST_WEIGHT),  # To Spark, NaN is above every number.
             'events.weight must be a finite number. It takes SQL, such as "coalesce(rating, 1)".',
         ),
     ]
-    reason = F.coalesce(REASON, rejects.first_reason(checks)).alias(REASON)
-    rows = picked.select(USER, ITEM, time.alias(TIME), weight.alias(WEIGHT), *details, reason, ROW)
-    return rows, row_checks + checks
+    rejects.look_at_the_first_rows(table, checks)
+    values = {USER: ids[USER], ITEM: ids[ITEM], TIME: time, WEIGHT: weight, **details}
+    values |= {COPIES: F.lit(1).cast("long"), REASON: rejects.first_reason(checks)}
+    return table.frame.select(
+        *(x.alias(name) for name, x in values.items()), *rejects.as_rejected(table)
+    ), checks
 
 
 def _details(table: Table, settings: EventSettings, aim: str | None) -> dict[str, Column]:
     details = {
-        f"{CONTEXT}{number}": value_text(table.expression("context", sql))
+        f"{CONTEXT}{number}": value_text(table.column("context", sql))
         for number, sql in enumerate(settings.named_contexts.values())
     }
     details |= {SEEN: table.condition("seen", settings.seen)} if settings.seen else {}

@@ -1,53 +1,48 @@
-"""Opening a file, folder, glob or catalog table with Spark's readers."""
+"""Opening a file, folder, glob, catalog table or other source with Spark's readers."""
 
+import re
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import LongType
 
 from recs_core.columns import DELIVERED
 from recs_core.config import Period, Source
 from recs_core.config.settings import EventSettings
-from recs_core.data.csv_files import open_csv
-from recs_core.data.table import MALFORMED, ORIGIN, Table, quoted
+from recs_core.console import log
+from recs_core.data import typed_files
+from recs_core.data.csv_files import address, open_csv
+from recs_core.data.folders import check_files, managed_table
+from recs_core.data.table import FAULT, MALFORMED, ORIGIN, Table
+from recs_core.data.text_lines import with_faults
 from recs_core.engine import SPARK_ERRORS, Location
-from recs_core.errors import InputError, first_line
+from recs_core.errors import Faults, InputError, first_line
 
-_FORMATS = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".orc": "orc",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-}
+_FORMATS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv"}
+_FORMATS |= dict.fromkeys(("json", "jsonl", "ndjson"), "json")
 _COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
 
 
-def open_table(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
-    return as_table(section, _open(spark, section, source, period), source, period)
-
-
-def as_table(section: str, frame: DataFrame, source: Source, period: Period | None) -> Table:
-    return Table(section, frame, source).where(source.where and with_period(source.where, period))
-
-
-def _open(spark: SparkSession, section: str, source: Source, period: Period | None) -> DataFrame:
+def open_table(
+    spark: SparkSession, section: str, source: Source, period: Period | None, faults: Faults | None = None
+) -> Table:
     try:
-        if source.table:
-            return _marked(source, spark.read.options(**source.options).table(source.table))
-        if source.path:
-            return _open_files(spark, section, source, with_period(source.path, period))
+        table = _open(spark, section, source, period)
     except SPARK_ERRORS as error:
-        raise InputError(
-            f"Cannot open [{section}] at {source.path or source.table}: {first_line(error)}"
-        ) from None
-    raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
+        place, cause = source.path or source.table or source.format, first_line(error)
+        if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
+            cause += " Give spark-submit that source's jar, with --packages or --jars."
+        raise InputError(f"Cannot open [{section}] at {place}: {cause}") from None
+    return narrowed(replace(table, faults=faults), period)
+
+
+def narrowed(table: Table, period: Period | None) -> Table:
+    """Apply the table's `sql`, and then its `where`."""
+    sql, where = (text and with_period(text, period) for text in (table.source.sql, table.source.where))
+    return (_queried(table, sql) if sql else table).where(where)
 
 
 def with_period(text: str, period: Period | None) -> str:
@@ -56,26 +51,92 @@ def with_period(text: str, period: Period | None) -> str:
     return text.replace("{period}", period.label) if period else text
 
 
-def _open_files(spark: SparkSession, section: str, source: Source, path: str) -> DataFrame:
+def _open(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
+    reader = spark.read.options(**source.options)
+    if source.path:
+        return _open_files(spark, section, source, with_period(source.path, period))
+    if source.table:
+        return Table(section, _marked(source, reader.table(source.table)), source)
+    if source.format and source.format.lower() not in _FORMATS:
+        return Table(section, reader.format(source.format).load(), source)
+    if source.is_in_catalog:
+        return Table(section, spark.range(0).select(), source)
+    raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
+
+
+def _open_files(spark: SparkSession, section: str, source: Source, path: str) -> Table:
+    options = {key.lower(): value for key, value in source.options.items()}
+    if source.format and source.format.lower() not in _FORMATS:  # Its path need not be that of a file.
+        return Table(
+            section, _marked(source, spark.read.options(**options).load(path, source.format)), source
+        )
     location = Location.of(spark, path, f"{section}.path")
     if (example := next(location.data_files(), None)) is None:
         raise InputError(f"{section}.path matches no file: {location}")
-    extension = _extension(example.name)
-    if not (form := source.format or _FORMATS.get(extension)):
+    if managed := managed_table(example):
+        return _open_managed(section, source, location, *managed)
+    if not (form := _FORMATS.get(named := (source.format or _extension(example.name)).lower())):
         raise InputError(
-            f"Set {section}.format, such as 'csv', 'json' or 'parquet': {example.name} does not say."
+            f"{example.name} does not say what it holds. Name it, as in {section}.format = 'csv'."
         )
-    options = {key.lower(): value for key, value in source.options.items()}
-    if form.lower() == "csv":
-        if extension == ".tsv" and "delimiter" not in options:
-            options = {"sep": "\t"} | options
-        return open_csv(location, section, source, options, partial(_marked, source))
-    if source.columns or source.title_rows:
+    if form == "csv":
+        usual = "\t" if "tsv" in (named, _extension(example.name)) else ","
+        options["sep"] = separator = str(options.get("sep", options.get("delimiter", usual)))
+        frame = open_csv(location, section, source, options, partial(_marked, source))
+        table = Table(section, frame, source, separator.replace("\\t", "\t"))
+    elif source.columns or source.title_rows:
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
-    if form.lower() == "json":
-        options = {"columnnameofcorruptrecord": MALFORMED} | options
-    frame = _marked(source, spark.read.format(form).options(**options).load(location.uri))
-    return _with_nanosecond_times(frame, example) if form.lower() == "parquet" else frame
+    else:
+        # Spark reads JSON in another encoding only if it is told how lines end.
+        of_json = {"columnnameofcorruptrecord": MALFORMED} | (
+            {"linesep": "\n"} if "encoding" in options else {}
+        )
+        reader = spark.read.format(form).options(**of_json | options)
+        frame, left_out = typed_files.load(reader, address(location), example, form, source)
+        frame = _marked(source, frame)
+        frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame
+        table = Table(section, frame, source, left_out=left_out)
+    if not table.names or re.search("\r(?!\n)", "".join(table.names)):
+        raise InputError(f"[{section}] has no usable header. {table.advice('')}")
+    check_files(section, location, table.frame)
+    return with_faults(table) if table.is_text else table
+
+
+def _open_managed(section: str, source: Source, location: Location, form: str, root: Location) -> Table:
+    """Read a table by its own log, since its folder also holds rows that have been deleted."""
+    complaint = f"{root} is a table in the format {form!r}, whose files also hold deleted and replaced rows."
+    if source.format or location.uri != root.uri:
+        raise InputError(f"{complaint} Set {section}.path = {str(root)!r} and {section}.format = {form!r}.")
+    log.info(f"Reading [{section}] as {form}")
+    try:
+        return Table(
+            section, _marked(source, root.spark.read.options(**source.options).load(root.uri, form)), source
+        )
+    except SPARK_ERRORS as error:
+        raise InputError(
+            f"{complaint} Give spark-submit that format's package and settings, or export the table as plain "
+            f"Parquet. Spark says: {first_line(error)}"
+        ) from None
+
+
+def _queried(table: Table, sql: str) -> Table:
+    """Run a query over the rows that could be read. The others pass it by, to be rejected."""
+    spark, readable = table.frame.sparkSession, table.frame.where(~table.malformed).drop(MALFORMED, FAULT)
+
+    def as_a_subquery(text: str) -> DataFrame:  # So it cannot be a command.
+        text = text.rstrip("; \n").replace("{", "{{").replace("}", "}}")
+        return spark.sql(f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{text}\n)", rows=readable)
+
+    try:
+        rows = table.with_numbers(sql, as_a_subquery)
+    except SPARK_ERRORS as error:
+        cause = first_line(error).split(" Did you mean")[0]
+        raise InputError(
+            f"{table.section}.sql fails: {cause}\nIts table is named source. {table.advice(sql)}"
+        ) from None
+    if table.is_text:
+        rows = rows.unionByName(table.frame.where(table.malformed).select(MALFORMED, FAULT), True)
+    return replace(table, frame=rows, unfiltered=table.frame if table.names else None)
 
 
 def _marked(source: Source, frame: DataFrame) -> DataFrame:
@@ -92,18 +153,6 @@ def _marked(source: Source, frame: DataFrame) -> DataFrame:
         return frame
 
 
-def _with_nanosecond_times(frame: DataFrame, example: Location) -> DataFrame:
-    """Convert nanosecond times. Spark reads them as numbers, and only the footer says what they are."""
-    for name, annotation in example.parquet_annotations().items():
-        if annotation.startswith("TIMESTAMP(NANOS") and frame.schema[name].dataType == LongType():
-            time = F.timestamp_micros(F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long"))
-            is_wall_clock = annotation.endswith("false)")
-            frame = frame.withColumn(
-                name, F.to_utc_timestamp(time, F.current_timezone()) if is_wall_clock else time
-            )
-    return frame
-
-
 def _extension(name: str) -> str:
     suffixes = [suffix for suffix in PurePosixPath(name.lower()).suffixes if suffix not in _COMPRESSED]
-    return suffixes[-1] if suffixes else ""
+    return suffixes[-1][1:] if suffixes else ""

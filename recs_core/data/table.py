@@ -1,37 +1,29 @@
 """A user's table, and the columns and SQL that the settings pick from it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, StringType
+from pyspark.sql.types import DataType, NumericType, StringType, StructType
 
 from recs_core.columns import DELIVERED
 from recs_core.config import Source
-from recs_core.engine import SPARK_ERRORS
-from recs_core.engine.gateway import error_trace
-from recs_core.errors import InputError, choices, first_line
+from recs_core.console import log
+from recs_core.data.numbers_in_sql import GROUPED_BY_POINTS, NUMBER, TEXT, Rewriter, mentions
+from recs_core.errors import Faults, InputError, choices, first_line
 
-MALFORMED = "_malformed"  # Holds the text of a line that the reader could not split into the columns.
-ORIGIN = "_origin"  # Orders rows by their file's time and name, and then by their place in it.
+T = TypeVar("T")
 
-_QUOTED_OR_COMPARED_INTEGER = re.compile(
-    r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|->|<<|>>+)|([<>=]\s*-?\d{1,15})(?![\w.])"""
-)
-_READ_FAILURES = {
-    "CAST_INVALID_INPUT": "SQL in the settings met text that it cannot convert. "
-    "Write try_cast(column AS double), which gives null, or replace(column, ',', '.') for a decimal comma.",
-    "PARQUET_COLUMN_DATA_TYPE_MISMATCH": "The files must agree in their columns' types.",
-    "Parquet column cannot be converted": "The files must agree in their columns' types.",
-    "is not a Parquet file": "Remove that file, or set format.",
-    "Unexpected end of input stream": "A file is cut short. Deliver it again.",
-    "DATETIME_PATTERN": "Correct time_format: it takes Spark's patterns, such as 'd/M/yyyy H:mm'.",
-    "DIVIDE_BY_ZERO": "Write try_divide(a, b) in the settings' SQL.",
-}
+OURS = "_fire_spark_"  # Begins the name of each column that we add to a user's table.
+MALFORMED = f"{OURS}line"  # The text of a row whose cells cannot be trusted.
+FAULT = f"{OURS}fault"  # Why they cannot.
+ORIGIN = f"{OURS}origin"  # Orders rows by their file's time and name, and then by their place in it.
+_SPARE = f"{OURS}value"
 
 
 @dataclass(frozen=True)
@@ -41,28 +33,27 @@ class Table:
     section: str  # Where its settings are: events, users or items.
     frame: DataFrame
     source: Source = Source()  # noqa: RUF009  It is frozen.
+    separator: str | None = None  # If it comes from CSV.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # Why Spark cannot read each of these columns.
+    unfiltered: DataFrame | None = None  # The rows before `sql` and `where`, if there is either.
+    faults: Faults | None = None  # If given, a faulty setting goes there, and stands for a column of nulls.
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.frame.columns if name not in (MALFORMED, ORIGIN)]
+        return [name for name in self.frame.columns if not name.startswith(OURS)]
+
+    @property
+    def used_names(self) -> list[str]:
+        return [name for name in self.names if mentions(self.source.as_words, name)]
 
     @property
     def is_text(self) -> bool:
-        """Whether it comes from CSV."""
+        """Whether it comes from lines of text, which may be malformed."""
         return MALFORMED in self.frame.columns
 
     @property
     def malformed(self) -> Column:
         return F.col(MALFORMED).isNotNull() if self.is_text else F.lit(False)
-
-    @property
-    def garbled(self) -> Column:
-        """Whether a column that the settings mention held bytes that are not UTF-8."""
-        if not self.is_text or {"encoding", "charset"} & {key.lower() for key in self.source.options}:
-            return F.lit(False)
-        mentioned = self.source.model_dump_json(exclude={"path", "columns"}, exclude_none=True).lower()
-        used = [quoted(name).cast("string") for name in self.names if name.lower() in mentioned]
-        return F.concat_ws("", *used).contains("\ufffd")
 
     @property
     def origin(self) -> Column:
@@ -76,69 +67,102 @@ class Table:
         """Write numbers with a decimal point, and without the points that group thousands beside a comma."""
         if self.source.decimal == "." or not isinstance(self.type_of(column), StringType):
             return column
-        is_grouped = column.rlike(r"^\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
+        is_grouped = column.rlike(GROUPED_BY_POINTS)
         return F.when(is_grouped, F.translate(column, ",.", ".")).otherwise(F.translate(column, ",", "."))
 
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
 
-    def column(self, key: str, name: str) -> Column:
-        matches = self._matches(name)
-        if len(matches) != 1:
-            raise InputError(f"{self.section}.{key} = {name!r} names no single column. {self.advice(name)}")
-        return quoted(matches[0])
-
-    def expression(self, key: str, sql: str) -> Column:
+    def column(self, key: str, sql: str) -> Column:
         """Find a column by its name, or else read the text as SQL."""
-        if self._matches(sql) or re.fullmatch(r"(?!true$|false$)[^\W\d]\w*", sql, re.IGNORECASE):
-            return self.column(key, sql)
+        setting = f"{self.section}.{key} = {sql!r}"
+        if len(matches := self._matches(sql)) == 1:
+            return quoted(matches[0])
+        if matches or re.fullmatch(r"(?!true$|false$)[^\W\d]\w*", sql, re.IGNORECASE):
+            return self.fault(sql, f"{setting} names no single column.\n{self.advice(sql)}")
+
+        def for_each_row(text: str) -> Column:
+            self.frame.withColumn(_SPARE, F.isnull(column := F.expr(text)))  # Spark analyses it at once.
+            return column
+
         try:
-            column = F.expr(_compare_as_decimals(sql))
-            self.type_of(column)
+            return self.with_numbers(sql, for_each_row)
         except AnalysisException as error:
             cause = first_line(error).split(" Did you mean")[0]
-            advice = self.advice(sql, "In SQL, text stands in single quotes.")
-            raise InputError(f"{self.section}.{key} = {sql!r} fails: {cause} {advice}") from None
-        return column
+            needs_a_query = re.search("GENERATOR|GROUP_BY", cause)
+            hint = (
+                f"To make more rows or fewer, use {self.section}.sql." if needs_a_query else self.advice(sql)
+            )
+            quotes = " In SQL, text stands in single quotes." * ("UNRESOLVED_COLUMN" in cause)
+            return self.fault(sql, f"{setting} fails: {cause}{quotes}\n{hint}")
 
     def condition(self, key: str, sql: str) -> Column:
         """Read SQL as a condition, in which null counts as false."""
-        column = self.expression(key, sql)
+        column = self.column(key, sql)
         try:
             self.type_of(column.cast("boolean"))
         except AnalysisException:
-            raise InputError(f"{self.section}.{key} = {sql!r} must be true or false.") from None
+            column = self.fault(sql, f"{self.section}.{key} = {sql!r} must be true or false.")
         return F.coalesce(column.cast("boolean"), F.lit(False))
 
     def where(self, sql: str | None) -> "Table":
         if sql is None:
             return self
         # A malformed row's fields mean nothing, so it goes on to be rejected.
-        keep = F.when(self.malformed | self.garbled, True).otherwise(self.condition("where", sql))
-        return replace(self, frame=self.frame.where(keep))
+        keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
+        # As a column first, since a filter takes no window function.
+        rows = self.frame.withColumn(_SPARE, keep).where(_SPARE).drop(_SPARE)
+        return replace(self, frame=rows, unfiltered=self.unfiltered or self.frame)
+
+    def with_numbers(self, sql: str, analyse: Callable[[str], T]) -> T:
+        """Hand Spark this SQL so that it takes text for numbers where numbers are meant."""
+        kinds = dict(_kinds(self.frame.schema))
+        rewritten = Rewriter(kinds, bool(self.separator), self.source.decimal).rewritten(sql)
+        if rewritten not in (None, sql):
+            with suppress(AnalysisException):  # Such as a sum of days, which must stay an integer.
+                return analyse(str(rewritten))
+        analysed = analyse(sql)
+        if rewritten != sql and self.separator and re.search("[<>]", sql):
+            log.warning(f"In {sql!r}, CSV columns compare as text. Write cast(column AS double) for numbers.")
+        return analysed
+
+    def fault(self, setting: str, message: str) -> Column:
+        """Refuse the value of a setting, or else note that and return nulls in its place."""
+        if self.faults is None:
+            raise InputError(message) from None
+        self.faults.add(InputError(message), (self.section, setting))
+        return F.lit(None).cast("string")
 
     def type_of(self, column: Column) -> DataType:
         return self.frame.select(column).schema[0].dataType
 
-    def as_json(self) -> Column:
+    def as_json(self, names: list[str] | None = None) -> Column:
         """Write each row as it came, for the table of rejected rows."""
-        fields = F.to_json(F.struct(*map(quoted, self.names)))
+        fields = F.to_json(F.struct(*map(quoted, names or self.names)))
         return F.coalesce(F.col(MALFORMED), fields) if self.is_text else fields
 
-    def advice(self, wanted: str, hint: str = "") -> str:
-        advice, header = f"{choices(wanted, self.names)} {hint}".rstrip(), "".join(self.names)
+    def advice(self, wanted: str) -> str:
+        advice, header = choices(wanted, self.names), "".join(self.names)
+        options = f"{self.section}.options"
+        if name := next((name for name in self.left_out if mentions(wanted, name)), None):
+            return f"Spark cannot read the column {name!r}: {self.left_out[name]}"
         if "\0" in header or "\ufffd" in header:
-            return f"The header is not UTF-8: set {self.section}.options.encoding, such as 'UTF-16'."
+            return f"The header is not UTF-8. Name its encoding, such as {options}.encoding = 'UTF-16'."
         if "\r" in header:
-            return f'The lines end in a bare CR: set {self.section}.options.lineSep = "\\r".'
-        if separator := re.search(r"::|[;\t|,]", header):
-            return f"{advice} If the separator is {separator[0]!r}, set {self.section}.options.sep."
-        if self.is_text:
+            return f'The lines end in a bare CR: set {options}.lineSep = "\\r".'
+        if not self.separator:
             return (
-                f"{advice} If a title stands above the header, set {self.section}.title_rows to its number "
-                f"of rows. If there is no header, set {self.section}.columns."
+                advice
+                if header
+                else f"No line is a JSON object. For one array, set {options}.multiLine = true."
             )
-        return advice
+        if separator := re.search(r"::|[;\t|,]", header):
+            written = separator[0].replace("\t", "\\t")
+            return f'If the header {header[:100]!r} has several columns, set {options}.sep = "{written}".'
+        return (
+            f"{advice}\nIf a title stands above the header, count its lines, as in {self.section}.title_rows "
+            f"= 1. If there is no header, set {self.section}.columns."
+        )
 
     def _matches(self, name: str) -> list[str]:
         exact = [column for column in self.names if column == name]
@@ -164,21 +188,10 @@ def value_text(values: Column) -> Column:
     return F.when(text != "", text)
 
 
-@contextmanager
-def blaming_input(section: str) -> Iterator[None]:
-    """Turn the failures of a Spark job that bad input causes into a short message."""
-    try:
-        yield
-    except SPARK_ERRORS as error:
-        trace = error_trace(error)
-        for sign, remedy in _READ_FAILURES.items():
-            if found := re.search(rf"[^\n]*{sign}[^\n]*", trace):
-                cause = re.split(r"(?:Exception|Error): ", " ".join(found[0].split()))[-1]
-                cause = re.split(r" Correct the value| SQLSTATE", cause)[0].rstrip(".")
-                raise InputError(f"Cannot read [{section}]: {cause}. {remedy}") from None
-        raise
-
-
-def _compare_as_decimals(sql: str) -> str:
-    """Turn `price > 0` into `price > 0.0`, or Spark would read a CSV's '0.85' as an integer."""
-    return _QUOTED_OR_COMPARED_INTEGER.sub(lambda found: found[1] or f"{found[2]}.0", sql)
+def _kinds(schema: StructType, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for column in schema:
+        name, kind = prefix + column.name.lower(), column.dataType
+        if isinstance(kind, StructType):
+            yield from _kinds(kind, f"{name}.")
+        elif isinstance(kind, StringType | NumericType):
+            yield name, TEXT if isinstance(kind, StringType) else NUMBER

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from recs_core.columns import FINGERPRINT, ITEM, TIME, USER
 from recs_core.config import Config
 from recs_core.config.settings import ModelSettings, sections_in
+from recs_core.encoding.odd_ids import UserSample
 from recs_core.engine import Blocks
 from recs_core.kernels import Catalogue, EventBlock, Users, positions, sorted_unique
 from recs_core.kernels.arrow import take_or_null
@@ -27,7 +28,7 @@ class PackedBlock(NamedTuple):
 
     events: EventBlock
     users: Users
-    counts: Counter[str]
+    survey: tuple[Counter[str], UserSample]
 
 
 def block_rows(settings: Config) -> int:
@@ -62,10 +63,13 @@ def _pack_block(
         events=len(events.items),
         last_week=int(events.within(7).sum()),
         users=int(users.served.sum()),
+        with_events=int(events.has_events.sum()),
         listed_with_events=int(np.sum(is_listed & events.has_events)),
         blocked_pairs=int(is_barred.sum()),
     )
     users = users.barring(owners[is_barred], items[is_barred])
     for rule in rules:
         users = rule.on_users(users, events, listed, catalogue)
-    return PackedBlock(events, users, counts + Counter(served=int(users.served.sum())))
+    return PackedBlock(
+        events, users, (counts + Counter(served=int(users.served.sum())), UserSample.of(events, is_listed))
+    )

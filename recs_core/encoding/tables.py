@@ -6,17 +6,16 @@ from functools import reduce
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, SIGNAL, USER
-from recs_core.config import Config, EntitySettings
+from recs_core.config import Config
 from recs_core.console import Steps
 from recs_core.data import Dataset, EventLog, IdColumns, Table, blaming_input, forgotten_users, without
-from recs_core.data.entities import Entities, read_entities
+from recs_core.data.entities import Entities, Listing, is_total, read_entities
 from recs_core.data.events import Events, read_events
-from recs_core.data.features import number_column
-from recs_core.data.ids import as_type, id_column, shared_type
+from recs_core.data.ids import as_type, shared_type
+from recs_core.encoding import odd_ids
 from recs_core.encoding.packing import PackedBlock, block_rows, pack
 from recs_core.engine import Backend, Blocks, reading_options, to_arrow
 from recs_core.errors import InputError
@@ -25,9 +24,7 @@ from recs_core.kernels.arrow import take_or_null
 from recs_core.kernels.events import Timeline
 from recs_core.kernels.profiles import NO_PROFILES
 from recs_core.reading import Inputs
-from recs_core.rules.rule import rule_columns, rules_of
-
-_Listing = tuple[Table, Column, EntitySettings]  # A table, its ids and its settings.
+from recs_core.rules.rule import rules_of
 
 
 def encode(inputs: Inputs, settings: Config, backend: Backend, steps: Steps) -> Dataset:
@@ -42,30 +39,27 @@ def encode(inputs: Inputs, settings: Config, backend: Backend, steps: Steps) -> 
         with steps.step("pack users") as step, blaming_input("events"):
             data = _dataset(events, users, items, inputs.barred_pairs, settings, backend, steps)
             step.sizes(**data.counts, blocks=data.events.count)
+    if inputs.events.tally is None:
+        data = replace(data, tally=replace(data.tally, events=data.counts["events"]))
     return data
 
 
-def _with_one_id_type(events: EventLog, side: str, table: Table | None) -> tuple[EventLog, _Listing | None]:
-    if table is None:
+def _with_one_id_type(
+    events: EventLog, side: str, listing: Listing | None
+) -> tuple[EventLog, Listing | None]:
+    if listing is None:
         return events, None
-    assert isinstance(table.source, EntitySettings)
-    listed = id_column(table, "id", table.source.id)
+    table, listed = listing.table, listing.ids
     with blaming_input(table.section):
-        kind = shared_type(events.rows.schema[side].dataType, table, listed)
+        kind = shared_type(events.rows.schema[side].dataType, table, F.when(~is_total(listing), listed))
     rows = events.rows.withColumn(side, as_type(F.col(side), Table(events.section, events.rows), kind))
-    return replace(events, rows=rows), (table, as_type(listed, table, kind), table.source)
+    return replace(events, rows=rows), listing._replace(id_type=kind)
 
 
-def _entities(listing: _Listing, settings: Config, backend: Backend, steps: Steps) -> Entities:
-    table = listing[0]
+def _entities(listing: Listing, settings: Config, backend: Backend, steps: Steps) -> Entities:
+    table = listing.table
     with steps.step(f"read {table.section}") as step, blaming_input(table.section):
-        carried, checks = rule_columns(table, settings), []
-        for number, name in enumerate(settings.ranker.signals if table.section == "items" else []):
-            carried[f"{SIGNAL}{number}"], own = number_column(
-                replace(table, section="ranker"), "signals", name
-            )
-            checks += own
-        found = read_entities(*listing, carried, checks, settings.events.max_rejected, backend)
+        found = read_entities(listing, settings.events.max_rejected, backend)
         step.sizes(
             rows=found.count, profiles=len(found.profiles), rejected=sum(found.rejected_counts.values())
         )
@@ -101,14 +95,21 @@ def _dataset(
     blocks = pack(
         Blocks.from_rows(backend, rows, USER, count), catalogue, user_profiles.index, timeline, settings
     )
-    event_blocks, user_blocks, counted = blocks.cache_each("events by user", tuple, len(PackedBlock._fields))
+    event_blocks, user_blocks, surveys = blocks.cache_each("events by user", tuple, len(PackedBlock._fields))
 
-    total: Counter[str] = sum(counted.collect(), Counter())
+    counted, samples = map(list, zip(*surveys.collect(), strict=True))
+    total: Counter[str] = sum(counted, Counter())
     if users and not total["listed_with_events"]:
         raise _no_match("users", users.listed.head(1)[0][ID], events.usable.head(1)[0][USER])
+    odd_ids.warn_of_a_heavy_user(samples, total["events"], total["with_events"])
+    if users:
+        odd_ids.warn_of_unlisted_users(
+            samples, total["with_events"] - total["listed_with_events"], total["with_events"]
+        )
     counts = {"events": total["events"], "users": total["users"], "items": len(catalogue)}
     tables: dict[str, Events | Entities | None] = {"events": events, "users": users, "items": items}
     with_rejects = {name: table for name, table in tables.items() if table and table.rejected_counts}
+    rejected = [table.rejected for table in with_rejects.values() if table.rejected]
     return Dataset(
         settings=settings,
         steps=steps,
@@ -123,9 +124,8 @@ def _dataset(
         labelled_users=users.listed if users and settings.value("users.label") else None,
         counts=counts | ({"blocked_pairs": total["blocked_pairs"]} if barred_pairs else {}),
         sizes={name: total[name] for name in ("last_week", "served")},
-        rejected=reduce(lambda a, b: a.union(b), [x.rejected for x in with_rejects.values()])
-        if with_rejects
-        else None,
+        tally=events.tally,
+        rejected=reduce(lambda a, b: a.union(b), rejected) if rejected else None,
         rejected_counts={
             f"{name}: {reason}": count
             for name, table in with_rejects.items()
@@ -142,6 +142,7 @@ def _catalogue(in_events: pa.Array, items: Entities, users: Entities | None, set
     ids = sorted_unique(pa.concat_arrays([in_events, in_table]))
     if len(ids) == len(in_events) + len(in_table):
         raise _no_match("items", in_table[0].as_py(), in_events[0].as_py())
+    odd_ids.warn_of_unlisted_items(in_events, in_table)
     table = take_or_null(table, positions(ids, in_table))
     numbers = [table[f"{SIGNAL}{number}"].to_numpy() for number in range(len(settings.ranker.signals))]
     catalogue = replace(

@@ -6,4 +6,4 @@ from recs_core.engine.broadcast import Broadcast
 from recs_core.engine.files import Location
 from recs_core.engine.gateway import SPARK_ERRORS, JvmError, to_arrow
 from recs_core.engine.local_blocks import AnyBlocks, LocalBlocks
-from recs_core.engine.session import reading_options, start_spark
+from recs_core.engine.session import reading_options, sql_options, start_spark

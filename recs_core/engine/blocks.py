@@ -29,6 +29,7 @@ from recs_core.engine import gateway
 from recs_core.engine.backend import Backend
 from recs_core.engine.broadcast import Broadcast
 from recs_core.engine.messages import MESSAGE, Inbox, from_cells, partition_addresses, to_cells, unpickled
+from recs_core.engine.quiet_workers import allow_hang_ups
 from recs_core.kernels import chunks
 
 T = TypeVar("T")
@@ -179,6 +180,7 @@ class Blocks(Generic[T]):
         unpack = self.unpack
 
         def run(incoming: Iterable[pa.RecordBatch]) -> Batches:
+            allow_hang_ups()
             _freeze_imports(len(sys.modules))
             rows = filter(len, incoming)
             for first in rows:

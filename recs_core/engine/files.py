@@ -1,6 +1,7 @@
 """Files and folders at any Hadoop URI."""
 
 import json
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,9 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
+from pyspark.sql.types import StructField
 
 from recs_core.engine import gateway
 from recs_core.errors import InputError, first_line
+from recs_core.layout import POINTER, RUNS, is_entry
 
 # Stores with real folders, where a file can be seen half written. An object store shows a new object whole.
 _RENAMING_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs", "abfs", "abfss"}
@@ -51,8 +54,17 @@ class Location:
         return self.path.toString()
 
     @property
+    def literal(self) -> str:
+        """The URI for Spark's readers, which would take a name such as `out [v2]` for a glob."""
+        return re.sub(r"[][{}*?\\]", r"\\\g<0>", self.uri)
+
+    @property
     def name(self) -> str:
         return self.path.getName()
+
+    @property
+    def parent(self) -> "Location":
+        return self._at(self.path.getParent() or self.path)
 
     def exists(self) -> bool:
         return self.filesystem.exists(self.path)
@@ -62,18 +74,26 @@ class Location:
         statuses = self.filesystem.listStatus(self.path) if self.exists() else []
         return {status.getPath().getName(): status.getModificationTime() / 1000 for status in statuses}
 
-    def data_files(self) -> Iterator["Location"]:
-        """Yield the files that this path, folder or glob covers."""
-        pending = list(self.filesystem.globStatus(self.path) or [])
-        while pending:
-            status = pending.pop()
-            name = status.getPath().getName()
+    def data_files(self, partitions: bool = True) -> Iterator["Location"]:
+        """Yield the files under this path or glob, nearest first, less the runs and batches among them.
+
+        Unless `partitions`, folders such as `day=5` are passed over.
+        """
+        found = self.filesystem.getFileStatus(self.path) if self.exists() else None
+        yield from self._files_among([found] if found else self.filesystem.globStatus(self.path), partitions)
+
+    def _files_among(self, statuses: Any, partitions: bool) -> Iterator["Location"]:
+        folders = []
+        for status in statuses or []:
+            name = (found := self._at(status.getPath())).name
             if name.startswith((".", "_")) and "=" not in name:  # Spark skips these too.
                 continue
-            if status.isFile():
-                yield self._at(status.getPath())
-            else:
-                pending += self.filesystem.listStatus(status.getPath())
+            if not status.isFile():
+                folders += [found] * (not is_entry(name) and (partitions or "=" not in name))
+            elif name != POINTER or not (found.parent / RUNS).exists():
+                yield found
+        for folder in folders:
+            yield from self._files_among(self.filesystem.listStatus(folder.path), partitions)
 
     def first_lines(self, count: int) -> tuple[bytes, ...]:
         """Read the file's first lines that are not blank, decompressing it if need be."""
@@ -107,12 +127,14 @@ class Location:
             self.filesystem.copyToLocalFile(False, self.path, _hadoop(self.spark).Path(f"file:{local}"), True)
             return pq.read_table(local)
 
-    def parquet_annotations(self) -> dict[str, str]:
-        """Read the logical type of each column of this file."""
+    def parquet_columns(self) -> dict[str, tuple[str, StructField | None]]:
+        """Read each column's type as Parquet writes it, and as Spark would read it, if it can."""
         reader = gateway.jvm(self.spark).org.apache.parquet.hadoop.ParquetFileReader
         footer = reader.readFooter(gateway.hadoop_configuration(self.spark), self.path)
-        fields = footer.getFileMetaData().getSchema().getFields()
-        return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in fields}
+        return {
+            field.getName(): (str(field.getLogicalTypeAnnotation()), gateway.parquet_field(self.spark, field))
+            for field in footer.getFileMetaData().getSchema().getFields()
+        }
 
     def write_text(self, text: str) -> None:
         with closing(self.filesystem.create(self.path, True)) as stream:
@@ -128,7 +150,7 @@ class Location:
         if scheme != "file" and scheme not in _RENAMING_SCHEMES:
             self.write_text(text)
             return
-        draft = self._at(self.path.getParent()) / f".{self.name}.draft"
+        draft = self.parent / f".{self.name}.draft"
         draft.write_text(text)
         if scheme != "file":
             self._rename_over(draft)

@@ -4,6 +4,7 @@ Each says why no public call does the job, and has a test in tests/recs_core/eng
 """
 
 import copy
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
+from pyspark.sql.types import StructField
 
 from recs_core.errors import InputError
 
@@ -46,6 +48,18 @@ def java_array(spark: SparkSession, kind: Any, element: Any) -> Any:
 
 def hadoop_configuration(spark: SparkSession) -> Any:
     return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def parquet_field(spark: SparkSession, field: Any) -> StructField | None:
+    """Convert one column of a Parquet footer. Spark's reader converts either all of them or none."""
+    classes = jvm(spark).org.apache
+    converter = classes.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter
+    alone = classes.parquet.schema.MessageType("column", [field])
+    try:
+        schema = converter(spark._jsparkSession.sessionState().conf()).convert(alone)
+    except SPARK_ERRORS:
+        return None
+    return StructField.fromJson(json.loads(schema.json())["fields"][0])
 
 
 def submitted_conf() -> SparkConf:

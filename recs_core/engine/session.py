@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from pyspark.sql import SparkSession
 
@@ -45,8 +45,7 @@ def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
     return spark
 
 
-@contextmanager
-def reading_options(spark: SparkSession, timezone: str) -> Iterator[None]:
+def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManager[None]:
     """Make Spark 3.5 and 4 read alike, and then give a notebook its own options back."""
     options = {
         "spark.sql.session.timeZone": timezone,
@@ -56,6 +55,11 @@ def reading_options(spark: SparkSession, timezone: str) -> Iterator[None]:
         "spark.sql.legacy.javaCharsets": "true",
         "spark.sql.csv.parser.columnPruning.enabled": "false",  # Pruning hides rows with too many fields.
     }
+    return sql_options(spark, options)
+
+
+@contextmanager
+def sql_options(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
     previous = {key: spark.conf.get(key, None) for key in options}
     for key, value in options.items():
         spark.conf.set(key, value)

@@ -27,7 +27,7 @@ class CategoryCap(Rule):
     def columns(self, table: Table) -> dict[str, Column]:
         if not (self.category and table.section == "items"):
             return {}
-        return {"category": value_text(table.expression("category", self.category))}
+        return {"category": value_text(table.column("category", self.category))}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         if not self.category:

@@ -39,7 +39,7 @@ class Markets(Rule):
         in_baskets = MARKET if self.of_items and table.has(MARKET) else None
         if not (sql := {"users": self.of_users, "items": self.of_items}.get(table.section, in_baskets)):
             return {}
-        column = table.expression("market", sql)
+        column = table.column("market", sql)
         if not isinstance(table.type_of(column), ArrayType):
             column = split_at(column.cast("string"), getattr(table.source, "multi", {}).get(sql) or "|")
         return {MARKET: F.array_compact(F.transform(column, value_text))}

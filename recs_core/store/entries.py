@@ -1,10 +1,9 @@
 """A folder of unchanging entries: a model's runs, or the event store's batches.
 
 An entry exists from when its manifest is written until that is deleted. Both are single steps on any store.
-A folder without a manifest is swept away once no living job uses it.
+An entry's folder without a manifest is swept away once no living job uses it. Other files are left alone.
 """
 
-import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,9 +16,9 @@ from pyspark.sql import functions as F
 
 from recs_core.engine import JvmError, Location
 from recs_core.errors import InputError
-from recs_core.store.leases import Lease
-
-MANIFEST = "manifest.json"
+from recs_core.layout import MANIFEST, entry_name, is_entry
+from recs_core.store.leases import EVERYTHING, Lease
+from recs_core.store.records import read_record
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,35 @@ class Entry:
         return self.folder.name
 
     def frame(self, table: str) -> DataFrame:
-        return self.folder.spark.read.parquet((self.folder / table).uri)
+        return self.folder.spark.read.parquet((self.folder / table).literal)
 
     def read(self, table: str) -> pa.Table:
         """Bring a table to the driver."""
         return (self.folder / table).read_table()
 
-    def write(self, name: str, table: DataFrame | pa.Table, **measures: Column) -> int:
-        """Write a table, and return its number of rows. The `measures` of its rows go into the manifest."""
-        if isinstance(table, pa.Table):
-            (self.folder / name).write_table(table)
-            rows = len(table)
-        else:
-            counter, named = Observation(), [measure.alias(key) for key, measure in measures.items()]
-            observed = table.observe(counter, F.count(F.lit(1)).alias("rows"), *named)
-            observed.write.parquet((self.folder / name).uri)
-            rows = counter.get["rows"]
-            self.manifest.update({key: counter.get[key] for key in measures})
-        self.manifest["rows"][name] = rows
-        return rows
+    def write(self, name: str, table: DataFrame | pa.Table) -> int:
+        """Write a table, and return its number of rows."""
+        if isinstance(table, DataFrame):
+            return self.write_measured(name, table)["rows"]
+        (self.folder / name).write_table(table)
+        self.manifest["rows"][name] = len(table)
+        return len(table)
+
+    def write_measured(self, name: str, table: DataFrame, **measures: Column) -> dict[str, Any]:
+        """Write a table, and check that it reads back whole. Returns its `rows` and these measures."""
+        place, counter = self.folder / name, Observation()
+        named = [measure.alias(key) for key, measure in measures.items()]
+        table.observe(counter, F.count(F.lit(1)).alias("rows"), *named).write.parquet(place.uri)
+        found = counter.get
+        if (readable := place.spark.read.schema(table.schema).parquet(place.literal).count()) != found[
+            "rows"
+        ]:
+            raise InputError(
+                f"The executors wrote {found['rows']:,} rows to {place}, and {readable:,} can be read back. "
+                "Nothing was kept. Use a path that all machines share, such as one on hdfs:// or s3a://."
+            )
+        self.manifest["rows"][name] = found["rows"]
+        return found
 
     def commit(self) -> None:
         (self.folder / MANIFEST).replace_json(self.manifest)
@@ -64,15 +73,15 @@ class EntryFolder:
 
     folder: Location
     version: int  # The format that is written, and the newest that is read.
+    keys: tuple[str, ...]  # What a manifest of this kind has.
 
     def manifests(self) -> dict[str, dict[str, Any]]:
-        found = {name: read_manifest(self.folder / name, self.version) for name in self._names()}
+        found = {name: read_manifest(self.folder / name, self.version, *self.keys) for name in self._names()}
         return {name: manifest for name, manifest in found.items() if manifest}
 
     def draft(self, lease: Lease, prefix: str) -> AbstractContextManager[Entry]:
-        folder = self.folder / f"{prefix}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
-        lease.use([folder.name])
-        return new_entry(folder, self.version)
+        lease.use([name := entry_name(prefix)])
+        return new_entry(self.folder / name, self.version)
 
     def retire(self, name: str) -> None:
         (self.folder / name / MANIFEST).delete()
@@ -80,14 +89,14 @@ class EntryFolder:
     def sweep(self, lease: Lease) -> None:
         # In this order, since a job claims its folder before making it, and commits before it lets go.
         with lease.turn():
-            names = set(self._names())
-            names -= lease.used_by_others()
-            unwanted = [name for name in names if not (self.folder / name / MANIFEST).exists()]
-        for name in unwanted:
+            names, in_use = set(self._names()), lease.used_by_others()
+            unused = set() if EVERYTHING in in_use else names - in_use
+            unwanted = [name for name in unused if not (self.folder / name / MANIFEST).exists()]
+        for name in sorted(unwanted):
             (self.folder / name).delete()
 
     def _names(self) -> list[str]:
-        return sorted(self.folder.modification_times())
+        return sorted(filter(is_entry, self.folder.modification_times()))
 
 
 @contextmanager
@@ -102,11 +111,6 @@ def new_entry(folder: Location, version: int) -> Iterator[Entry]:
                 folder.delete()
 
 
-def read_manifest(folder: Location, version: int) -> dict[str, Any] | None:
-    manifest = (folder / MANIFEST).read_json()
-    if manifest and manifest["format_version"] > version:
-        raise InputError(
-            f"{folder} has format version {manifest['format_version']}, and this release reads up to "
-            f"{version}. Upgrade fire-spark."
-        )
-    return manifest
+def read_manifest(folder: Location, version: int, *keys: str) -> dict[str, Any] | None:
+    remedy = "Restore it, or move its folder away."
+    return read_record(folder / MANIFEST, ["created", "rows", *keys], remedy, version)

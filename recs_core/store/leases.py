@@ -10,6 +10,7 @@ since the system frees the lock that the job held on a temporary file.
 
 import fcntl
 import random
+import re
 import tempfile
 import threading
 import time
@@ -21,9 +22,12 @@ from pathlib import Path
 from recs_core.console import log
 from recs_core.engine import JvmError, Location
 from recs_core.errors import InputError, first_line
+from recs_core.layout import LEASES, is_in_an_entry
 
+EVERYTHING = "everything"  # As an entry's name: a job that only reads may open any entry, now or later.
 _BEAT_SECONDS, _SILENT_SECONDS = 60, 600
 _PATIENT_TRIES = 60
+_LEASE_FILE = re.compile(r"[0-9a-f]{32}(\.turn|\.uses\..+)?")
 
 
 class Lease:
@@ -31,12 +35,16 @@ class Lease:
 
     def __init__(self, home: Location) -> None:
         self._home, self._id = home, uuid.uuid4().hex
-        self._folder = home / ".leases"
+        self._folder = home / LEASES
         self._file = self._folder / self._id
 
     @contextmanager
     def held(self, setting: str) -> Iterator["Lease"]:
         """Hold the lease. A job takes it first, so that a path that cannot be written fails early."""
+        if is_in_an_entry(self._home.uri):
+            raise InputError(
+                f"{setting} lies in a run or a batch, and would be deleted with it: {self._home}"
+            )
         ended = threading.Event()
         heart = threading.Thread(target=self._beat, args=(ended,), daemon=True)
         with _witness(self._id).open("w") as witness:
@@ -83,7 +91,7 @@ class Lease:
 
     def _claims_of_others(self) -> set[str]:
         """List the claims of the living jobs, and remove the files of the dead on the way."""
-        files = self._folder.modification_times()
+        files = self._files()
         if self._id not in files:
             raise RuntimeError(f"This job was silent for too long, and lost its lease on {self._folder}.")
         others = {name.partition(".")[0] for name in files} - {self._id}
@@ -96,8 +104,13 @@ class Lease:
             self._remove(other)
         return {name.partition(".")[2] for name in files if name.partition(".")[0] in others - dead}
 
+    def _files(self) -> dict[str, float]:
+        return {
+            name: x for name, x in self._folder.modification_times().items() if _LEASE_FILE.fullmatch(name)
+        }
+
     def _remove(self, owner: str) -> None:
-        for name in sorted(self._folder.modification_times()):
+        for name in sorted(self._files()):
             if name.startswith(owner):
                 (self._folder / name).delete()
         with suppress(OSError):

@@ -11,9 +11,10 @@ from recs_core.config.settings import OutputSettings
 from recs_core.console import log
 from recs_core.engine import Location
 from recs_core.errors import InputError, choices
+from recs_core.layout import POINTER, RUNS
 from recs_core.store.entries import Entry, EntryFolder
 from recs_core.store.leases import Lease
-from recs_core.store.runs import POINTER, RUN_FORMAT
+from recs_core.store.runs import RUN_FORMAT, pointed_run
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,14 @@ class RunStore:
 
     @property
     def entries(self) -> EntryFolder:
-        return EntryFolder(self.home / "runs", RUN_FORMAT)
+        return EntryFolder(self.home / RUNS, RUN_FORMAT, ("period", "period_end"))
+
+    def latest(self) -> Entry | None:
+        """Find the run that readers see, which we then hold."""
+        with self.lease.turn():
+            published = self._runs()[0][:1]
+            self.lease.use(run.name for run in published)
+        return next(iter(published), None)
 
     def predecessors(self, period: Period) -> tuple[Entry | None, Entry | None]:
         """Find the latest run up to this period, and the latest of an earlier one, which we then hold."""
@@ -38,8 +46,11 @@ class RunStore:
         return next((run for run in published if _order(run)[0] <= end), None), earlier
 
     @contextmanager
-    def publishing(self, period: Period) -> Iterator[Entry]:
-        """Begin a run, which readers see once the block ends. If the block fails, nothing of it is left."""
+    def publishing(self, period: Period, takes_over: bool = False) -> Iterator[Entry]:
+        """Begin a run, which readers see once the block ends. If the block fails, nothing of it is left.
+
+        One that `takes_over` from another shop becomes the latest, whatever its period.
+        """
         with self.entries.draft(self.lease, period.label) as run:
             run.manifest.update(period=period.label, period_end=_end(period))
             yield run
@@ -48,19 +59,14 @@ class RunStore:
                 for gone in withdrawn:  # First, or the new pointer would make them count again.
                     self.entries.retire(gone.name)
                 run.commit()
-                self._point_to(latest := max([run, *published], key=_order))
+                self._point_to(latest := run if takes_over else max([run, *published], key=_order))
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
 
     def deliver(self, sinks: list[Callable[[Entry], None]]) -> None:
         """Deliver the latest run. No lock is held, so if the pointer moves meanwhile, deliver again."""
         delivered = None
-        while sinks:
-            with self.lease.turn():
-                latest = self._runs()[0][0]
-                self.lease.use([latest.name])
-            if latest.name == delivered:
-                return
+        while sinks and (latest := self.latest()) and latest.name != delivered:
             for deliver in sinks:
                 deliver(latest)
             delivered = latest.name
@@ -93,12 +99,12 @@ class RunStore:
         """List the runs from the pointer's backwards, and the later ones, left by a rollback or crash."""
         runs = [Entry(self.entries.folder / name, found) for name, found in self.entries.manifests().items()]
         runs.sort(key=_order, reverse=True)
-        pointed = ((self.home / POINTER).read_json() or {}).get("run")
-        place = next((n for n, run in enumerate(runs) if f"runs/{run.name}" == pointed), 0)
+        pointed = pointed_run(self.home)
+        place = next((n for n, run in enumerate(runs) if f"{RUNS}/{run.name}" == pointed), 0)
         return runs[place:], runs[:place]
 
     def _point_to(self, run: Entry) -> None:
-        (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": f"runs/{run.name}"})
+        (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": f"{RUNS}/{run.name}"})
 
 
 @contextmanager
@@ -106,7 +112,7 @@ def open_runs(spark: SparkSession, output: OutputSettings, name: str) -> Iterato
     home = Location.of(spark, output.path, "output.path") / name
     with Lease(home).held("output.path") as lease:
         runs = RunStore(home, lease, output.keep_runs)
-        runs.entries.manifests()  # Refuses what a newer release wrote.
+        runs.latest()  # Refuses what is damaged, and what a newer release wrote.
         runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this one.
         yield runs
 

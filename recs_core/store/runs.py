@@ -8,10 +8,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.engine import Location
 from recs_core.errors import InputError
+from recs_core.layout import POINTER
 from recs_core.store.entries import Entry, read_manifest
+from recs_core.store.records import read_record
 
 RUN_FORMAT = 1
-POINTER = "latest.json"
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,13 +45,19 @@ def open_latest(spark: SparkSession, path: str | Path) -> Run:
     return Run(latest_run(Location.of(spark, str(path))))
 
 
+def pointed_run(home: Location) -> str | None:
+    """Return the path of the latest run within a model's folder, if it has one."""
+    pointer = read_record(home / POINTER, ["period", "run"], "Move it away, and run the job again.")
+    return str(pointer["run"]) if pointer else None
+
+
 def latest_run(home: Location) -> Entry:
-    if not (pointer := (home / POINTER).read_json()):
+    if not (run := pointed_run(home)):
         raise InputError(f"{home} has no {POINTER}. Give a model's folder in output.path, after a run.")
-    return open_run(home / pointer["run"])
+    return open_run(home / run)
 
 
 def open_run(folder: Location) -> Entry:
-    if not (manifest := read_manifest(folder, RUN_FORMAT)):
+    if not (manifest := read_manifest(folder, RUN_FORMAT, "period")):
         raise InputError(f"The run {folder} is gone. Run the job again.")
     return Entry(folder, manifest)

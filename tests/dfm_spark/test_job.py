@@ -57,6 +57,7 @@ def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by
     assert set(codes.recommend("a stranger", **other)["item"].to_pylist()) == set(range(10, 15))
 
 
+@pytest.mark.slow
 def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path, caplog):
     random = np.random.default_rng(0)
     ratings = {"user": random.integers(12, size=60), "item": random.integers(14, size=60)}

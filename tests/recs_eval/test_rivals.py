@@ -16,6 +16,7 @@ from tests.support.logs import saved, two_tastes, walks
 from tests.support.models import calls_of
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_ranker_beside_its_fixed_blend(spark, tmp_path):
     settings = Settings(
         events=saved(walks(), tmp_path / "log.parquet") | {"time": "time"},

@@ -19,7 +19,9 @@ def whole_run(home):
 def leftovers(*homes):
     entries = [x for home in homes for shelf in ("runs", "batches") for x in home.glob(f"{shelf}/*")]
     unfinished = [entry for entry in entries if not (entry / "manifest.json").exists()]
-    return unfinished + [file for home in homes for file in (*home.glob(".leases/*"), *home.glob(".*.draft"))]
+    return sorted(unfinished) + [
+        file for home in homes for file in (*home.glob(".leases/*"), *home.glob(".*.draft"))
+    ]
 
 
 if __name__ == "__main__":

@@ -22,6 +22,14 @@ def test_an_accent_is_the_same_however_it_is_composed(spark, tmp_path):
     assert data.catalogue.profiles.tolist() == [0, 0, 1]
 
 
+def test_an_unreadable_cell_costs_that_cell_and_a_row_of_totals_is_no_item(spark, tmp_path):
+    table = 'item,colour,price,v\n1,red,call us,[1]\n2,red,,[1]\n3,red,5,"[1, x]"\n4,red,5,\nTotal,,10,\n'
+    data = read(spark, tmp_path, table, categorical=["colour"], numeric=["price"], vector=["v"])
+    assert (data.catalogue.ids.to_pylist(), data.catalogue.profiles.tolist()) == ([1, 2, 3, 4], [0, 0, 1, 1])
+    reasons = ["price is not a number", "row of totals", "v is not a vector"]
+    assert sorted(row.reason for row in data.rejected.collect()) == reasons
+
+
 def test_ids_become_text_when_the_table_has_some_that_are_no_numbers(spark, tmp_path):
     assert read(spark, tmp_path, "item\n1\nPOST\n").catalogue.ids.to_pylist() == ["1", "2", "POST"]
 

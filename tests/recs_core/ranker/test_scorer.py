@@ -107,6 +107,7 @@ def test_a_basket_gets_what_follows_its_items(spark, shop):
     assert np.mean([0 < found[start][0] - start < 5 for start in starts]) > 0.7
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_lists(spark, shop):
     saved(
         shop.events.sample(frac=0.5, random_state=0), shop.folder / "events.parquet"

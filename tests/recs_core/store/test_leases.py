@@ -14,12 +14,13 @@ def test_a_job_on_another_machine_loses_its_claims_after_ten_silent_minutes(
     spark, tmp_path, silent_minutes, is_alive
 ):
     (tmp_path / ".leases").mkdir()
-    for name in ("other", "other.uses.run"):
+    other = "0" * 32
+    for name in (other, f"{other}.uses.run", ".DS_Store"):
         (tmp_path / ".leases" / name).touch()
-    os.utime(tmp_path / ".leases/other", (time.time() - 60 * silent_minutes,) * 2)
+    os.utime(tmp_path / ".leases" / other, (time.time() - 60 * silent_minutes,) * 2)
     with Lease(Location.of(spark, str(tmp_path))).held("path") as lease:
         assert lease.used_by_others() == ({"run"} if is_alive else set())
-    assert len(list((tmp_path / ".leases").iterdir())) == 2 * is_alive
+    assert len(list((tmp_path / ".leases").iterdir())) == 1 + 2 * is_alive
 
 
 def test_a_lease_is_renewed_and_a_job_that_lost_it_stops(spark, tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def publish(spark, output, label, fail=False, **options):
             draft.write("recommendations", pa.table({"label": [label]}))
             if fail:
                 raise OSError("disk full")
-        runs.deliver(sinks_of(spark, Settings(output=options), "model"))
+        runs.deliver(sinks_of(spark, Settings(output={"path": str(output)} | options), "model"))
         runs.expire(spare=draft)
     return Run(draft)
 
@@ -64,6 +64,7 @@ def test_a_failed_run_leaves_nothing(spark, tmp_path):
     assert [latest(spark, tmp_path)] == periods_in(tmp_path) == ["2024-01"]
 
 
+@pytest.mark.slow
 def test_a_death_at_any_change_leaves_a_whole_run_and_the_next_job_clears_up(spark, tmp_path):
     home = tmp_path / "model"
     for label in ("2024-01", "2024-02"):

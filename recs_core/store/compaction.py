@@ -1,0 +1,85 @@
+"""Rewriting the event store's batches. Whatever replaces a batch is committed before that batch goes."""
+
+import logging
+
+from pyspark.sql import functions as F
+
+from recs_core.columns import APPENDED, TIME, USER
+from recs_core.config import Period, moment
+from recs_core.console import log
+from recs_core.data import without
+from recs_core.store import holdings
+from recs_core.store.batches import EVENTS, REPEATED, Batches, held_in, notes_in, rows_in, small_ones
+from recs_core.store.event_store import EventStore
+from recs_core.store.retention import NEVER, Retention
+
+
+def compact(store: EventStore, period: Period) -> None:
+    """Rewrite the batches that are small, or that hold forgotten users or events whose grace has ended."""
+    assert store.lease is not None
+    horizon = store.horizon(period)
+    earlier_runs = store.retain(lambda retention, due: retention.after_a_run(horizon, due))
+    batches, final = store.folder.list(), earlier_runs.final_horizon(horizon)
+    drops = held_in(batches, earlier_runs.final_drops())
+    if any(batch["earliest"] < horizon for batch in batches.values()):
+        _report_expiry(store, batches, final, horizon)
+
+    stale = {name for name, batch in batches.items() if batch["earliest"] < final}
+    stale |= _with_forgotten_users(store, batches)
+    # A dropped row's stand-in, and an event's other versions, may be in any batch.
+    is_whole = bool(drops or (stale and store.settings.events.id))
+    if (
+        chosen := batches
+        if is_whole
+        else {name: batches[name] for name in sorted(stale | small_ones(batches))}
+    ):
+        with store.steps.step("compact history") as step:
+            kept = _rewrite(store, chosen, final if stale else NEVER, drops, bool(stale))
+            with store.lease.turn():
+                for name in sorted(chosen, key=lambda name: chosen[name]["created"]):
+                    store.folder.entries.retire(name)
+            step.sizes(batches=len(chosen), events_kept=kept, deleted=max(rows_in(chosen, EVENTS) - kept, 0))
+    store.folder.entries.sweep(store.lease)
+
+
+def _rewrite(store: EventStore, chosen: Batches, final: int, drops: set[int], forgets: bool) -> int:
+    """Commit one batch in place of the chosen, and return its number of events."""
+    assert store.lease is not None
+    folder, events, repeats = store.folder, store.live(chosen, drops), store.folder.read(chosen, REPEATED)
+    live = store.live(chosen, set(Retention.read(folder.home).dropped))
+    tables = {EVENTS: events, REPEATED: repeats and repeats.where(~F.col(APPENDED).isin(list(drops)))}
+    with folder.draft() as batch:
+        for name, rows in tables.items():
+            if rows:
+                rows = holdings.remembered(rows, live or rows, store.forgotten if forgets else None)
+                folder.write(batch, name, holdings.unexpired(rows, final), rows_in(chosen), notes_in(chosen))
+        if rows_in({batch.name: batch.manifest}):
+            batch.manifest["earliest"] = max(batch.manifest["earliest"], final)  # An old version may stay.
+            with store.lease.turn():
+                batch.commit()
+    return rows_in({batch.name: batch.manifest}, EVENTS)
+
+
+def _with_forgotten_users(store: EventStore, batches: Batches) -> set[str]:
+    found = set()
+    for table in (EVENTS, REPEATED) if store.forgotten else ():
+        if rows := store.folder.read(batches, table):
+            placed = rows.select(USER, F.element_at(F.split(F.input_file_name(), "/"), -3).alias("batch"))
+            theirs = without(placed, USER, store.forgotten, join="left_semi").select("batch").distinct()
+            found |= {row["batch"] for row in theirs.collect()}
+    return found
+
+
+def _report_expiry(store: EventStore, batches: Batches, final: int, horizon: int) -> None:
+    retention = Retention.read(store.folder.home)
+    if not (rows := store.live(batches, set(retention.dropped))):
+        return
+    times = holdings.current(rows).where(F.col(TIME) >= final)
+    [(total, expired)] = times.agg(F.count("*"), F.count(F.when(F.col(TIME) < horizon, 1))).collect()
+    if expired and (dues := [due for before, due in retention.horizons.items() if before > final]):
+        log.log(
+            logging.WARNING if 2 * expired > total else logging.INFO,
+            f"{expired:,} of the {total:,} stored events have expired, being from before "
+            f"{moment(horizon):%Y-%m-%d %H:%M} UTC. Runs from {moment(min(dues)):%Y-%m-%d} on delete "
+            "them. Until then, a run with a larger history.keep_periods brings them back.",
+        )

@@ -1,0 +1,88 @@
+"""The commands that list the history's deliveries, drop one, and restore it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pyspark.sql import Row, SparkSession
+from pyspark.sql import functions as F
+
+from recs_core.columns import APPENDED, TIME
+from recs_core.config import Config, moment
+from recs_core.console import Steps, log
+from recs_core.errors import InputError, choices
+from recs_core.store.batches import EVENTS, REPEATED, Batches, notes_in
+from recs_core.store.event_store import EventStore, delivery_name, open_event_store
+from recs_core.store.retention import Retention
+
+
+def list_deliveries(spark: SparkSession, settings: Config) -> None:
+    with _opened(spark, settings) as (store, batches):
+        dropped, notes = Retention.read(store.folder.home).dropped, notes_in(batches)
+        log.info(f"{'Delivery':<24}{'New events':>12}  {'From':<12}{'To':<12}Source")
+        for delivery, row in _deliveries(store, batches).items():
+            span = [f"{moment(row[x]):%Y-%m-%d}" if settings.events.time else "" for x in ("first", "last")]
+            source = notes.get(delivery, {}).get("source") or ""
+            fate = (
+                f" (dropped; kept until {moment(dropped[delivery]):%Y-%m-%d})" if delivery in dropped else ""
+            )
+            log.info(
+                f"{delivery_name(delivery):<24}{row.events:>12,}  {span[0]:<12}{span[1]:<12}{source}{fate}"
+            )
+
+
+def drop_delivery(spark: SparkSession, settings: Config, name: str) -> None:
+    with _opened(spark, settings) as (store, batches):
+        delivery, row = _named(store, batches, name)
+        store.retain(lambda retention, due: replace(retention, dropped={delivery: due} | retention.dropped))
+        due = Retention.read(store.folder.home).dropped[delivery]
+    log.info(
+        f"The next run leaves out the {row.events:,} events that {name} brought, but for those that another "
+        "delivery confirmed. Take them out of the source too, or they are stored again. Published runs stay "
+        f"as they are: see --rollback.\nUntil {moment(due):%Y-%m-%d}, --restore-delivery {name} undoes this."
+    )
+
+
+def restore_delivery(spark: SparkSession, settings: Config, name: str) -> None:
+    with _opened(spark, settings) as (store, batches):
+        delivery, row = _named(store, batches, name)
+        store.retain(
+            lambda x, _: replace(x, dropped={y: x.dropped[y] for y in x.dropped.keys() - {delivery}})
+        )
+    log.info(f"The next run uses the {row.events:,} events of {name}.")
+
+
+@contextmanager
+def _opened(spark: SparkSession, settings: Config) -> Iterator[tuple[EventStore, Batches]]:
+    if not settings.history:
+        raise InputError("Deliveries are kept in [history], and this config has none. Set history.path.")
+    with open_event_store(spark, settings, Steps(spark)) as store:
+        assert store is not None
+        if not (batches := store.folder.list()):
+            raise InputError(f"The history in {store.folder.home} is empty. Check history.path.")
+        yield store, batches
+
+
+def _deliveries(store: EventStore, batches: Batches) -> dict[int, Row]:
+    """Count each delivery's `events`, and find their `first` and `last` time. The oldest comes first."""
+    found: dict[int, Row] = {}
+    for table in (REPEATED, EVENTS):
+        if rows := store.folder.read(batches, table):
+            measures = {
+                "events": F.count("*") * int(table == EVENTS),
+                "first": F.min(TIME),
+                "last": F.max(TIME),
+            }
+            by_delivery = rows.groupBy(APPENDED).agg(*(x.alias(name) for name, x in measures.items()))
+            found |= {row[APPENDED]: row for row in by_delivery.collect()}
+    return dict(sorted(found.items()))
+
+
+def _named(store: EventStore, batches: Batches, name: str) -> tuple[int, Row]:
+    by_name = {
+        delivery_name(delivery): (delivery, row) for delivery, row in _deliveries(store, batches).items()
+    }
+    if name not in by_name:
+        latest = choices(name, list(by_name)[-5:]).replace("There are", "The latest are")
+        raise InputError(f"The history has no delivery {name!r}. {latest} --list-deliveries shows all.")
+    return by_name[name]
