@@ -87,8 +87,9 @@ class Rewriter:
 
     def _order_as_numbers(self, node: exp.Expression, texts: list[exp.Expression]) -> None:
         def compared(left: exp.Expression, sign: str, right: exp.Expression) -> str:
-            x, y = self._number(left), self._number(right)
-            return f"IF({x} IS NULL AND {y} IS NULL, {_text(left)} {sign} {_text(right)}, {x} {sign} {y})"
+            neither = f"{self._number(left)} IS NULL AND {self._number(right)} IS NULL"
+            x, y = (self._number(text, "CAST") for text in (left, right))  # Other text stops the job.
+            return f"IF({neither}, {_text(left)} {sign} {_text(right)}, {x} {sign} {y})"
 
         def key(text: exp.Expression) -> str:
             pair = f"named_struct('n', {self._number(text)}, 't', {_text(text)})"
@@ -109,8 +110,8 @@ class Rewriter:
         elif name in ("max", "min"):
             _put(node, f"{name}_by({_text(texts[0])}, {key(texts[0])})", TEXT)
 
-    def _number(self, text: exp.Expression) -> str:
-        return f"try_cast(CAST({self._with_a_point(text)} AS STRING) AS {_EXACT})"
+    def _number(self, text: exp.Expression, cast: str = "try_cast") -> str:
+        return f"{cast}(CAST({self._with_a_point(text)} AS STRING) AS {_EXACT})"
 
     def _with_a_point(self, text: exp.Expression) -> str:
         sql = _text(text)

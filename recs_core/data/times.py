@@ -36,6 +36,7 @@ _DATES = [
     "d/M/yy",
     "M/d/yy",
     "d-MMM-yyyy",
+    "d MMM yyyy",
 ]
 _USUAL_FORMATS = [
     *("yyyyMM", "yyyyMMdd", "yyyyMMddHH", "yyyyMMddHHmm", "yyyyMMddHHmmss"),

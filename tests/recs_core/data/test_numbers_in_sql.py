@@ -1,7 +1,8 @@
 import pytest
 
+from recs_core import InputError
 from recs_core.config import Source
-from recs_core.data import open_table
+from recs_core.data import blaming_input, open_table
 from recs_core.engine import reading_options
 
 ROWS = """id;paid;price;day;code
@@ -47,6 +48,11 @@ def kept(spark, tmp_path, rows=ROWS, **source):
 )
 def test_csv_columns_are_numbers_where_numbers_are_meant(spark, tmp_path, where, ids):
     assert "".join(sorted(kept(spark, tmp_path, where=where))) == ids
+
+
+def test_text_beside_a_number_is_not_filtered_out_in_silence(spark, tmp_path):
+    with pytest.raises(InputError, match=r"'about 9'.*try_cast"), blaming_input("events"):
+        kept(spark, tmp_path, ROWS.replace("a;9", "a;about 9"), where="paid < price")
 
 
 def test_a_query_and_decimal_commas_follow_the_same_rule(spark, tmp_path):
