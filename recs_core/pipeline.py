@@ -15,7 +15,7 @@ from recs_core.ranking.contexts import stored_requests
 from recs_core.ranking.top_n import TopN
 from recs_core.reading import open_tables
 from recs_core.sinks.sink import sinks_of
-from recs_core.store.compaction import compact
+from recs_core.store.compaction import compact, report_expiry
 from recs_core.store.event_store import open_event_store
 from recs_core.store.guard import guard
 from recs_core.store.ownership import takes_over
@@ -47,6 +47,8 @@ def run_period(model: Model, spark: SparkSession, settings: Config, period: Peri
     ):
         data = encode(inputs.with_history(event_store), settings, backend, steps)
         requests = stored_requests(model, data)
+        if event_store:
+            report_expiry(event_store, data.period)
 
         is_new_shop = takes_over(runs.latest(), data)
         latest, earlier = (None, None) if is_new_shop else runs.predecessors(data.period)

@@ -133,6 +133,9 @@ def _pairs(table: Table, settings: Config) -> Table:
 
 def _listing(table: Table, settings: Config) -> Listing:
     assert isinstance(table.source, EntitySettings)
+    key, in_events = table.source.id, settings.value(f"events.{table.section.removesuffix('s')}")
+    if key in (USER, ITEM) and not table.has(key) and table.has(in_events):
+        table.fault(key, f"[{table.section}] has no column {key!r}. Set {table.section}.id = {in_events!r}.")
     ids, carried, checks = id_column(table, "id", table.source.id), rule_columns(table, settings), []
     for number, name in enumerate(settings.ranker.signals if table.section == "items" else []):
         carried[f"{SIGNAL}{number}"], own = number_column(replace(table, section="ranker"), "signals", name)

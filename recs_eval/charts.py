@@ -31,7 +31,7 @@ _GROUPS = {
     "history": "The user’s history",
     "sequence": "What comes next",
     "user_features": "Similar users",
-    "item_features": "Similar items",
+    "item_features": "Item features",
     "repeat": "Buying again",
     "trend": "Trends and age",
     "columns": "Your columns",

@@ -55,6 +55,7 @@ def test_another_shop_takes_over_an_output_only_when_told_to(spark, job, tmp_pat
     assert (status, "shares no user or item" in said) == (2, True)
     assert job(*remedies_in(said), shop="b")[0] == 0
     assert open_latest(spark, tmp_path / "out/popular").period == "2024-01"
+    assert len(list(tmp_path.glob("out/popular/runs/*"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,8 @@ def _warn(table: str, unlisted: int, in_events: int, of_events: list, of_table: 
     others = f" It has {', '.join(map(repr, of_table))}." if of_table else ""
     log.warning(
         f"{unlisted:,} of the {in_events:,} {table} in the events are not in the {table} table, such as "
-        f"{', '.join(map(repr, of_events))}.{others} Check that both write the ids alike: without "
-        f"its leading zeros, an id is another. {table}.id and events.{table[:-1]} take SQL."
+        f"{', '.join(map(repr, of_events))}.{others} Check that both write the ids alike, with any "
+        "leading zeros, and that no delivery has its columns swapped."
     )
 
 

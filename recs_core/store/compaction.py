@@ -21,8 +21,6 @@ def compact(store: EventStore, period: Period) -> None:
     earlier_runs = store.retain(lambda retention, due: retention.after_a_run(horizon, due))
     batches, final = store.folder.list(), earlier_runs.final_horizon(horizon)
     drops = held_in(batches, earlier_runs.final_drops())
-    if any(batch["earliest"] < horizon for batch in batches.values()):
-        _report_expiry(store, batches, final, horizon)
 
     stale = {name for name, batch in batches.items() if batch["earliest"] < final}
     stale |= _with_forgotten_users(store, batches)
@@ -70,13 +68,18 @@ def _with_forgotten_users(store: EventStore, batches: Batches) -> set[str]:
     return found
 
 
-def _report_expiry(store: EventStore, batches: Batches, final: int, horizon: int) -> None:
-    retention = Retention.read(store.folder.home)
-    if not (rows := store.live(batches, set(retention.dropped))):
+def report_expiry(store: EventStore, period: Period) -> None:
+    """Say how many stored events a run of this period leaves out, while they can still be brought back."""
+    if (horizon := store.horizon(period)) == NEVER:
+        return
+    batches, retention = store.folder.list(), Retention.read(store.folder.home)
+    rows, final = store.live(batches, set(retention.dropped)), retention.final_horizon(horizon)
+    if not rows or all(batch["earliest"] >= horizon for batch in batches.values()):
         return
     times = holdings.current(rows).where(F.col(TIME) >= final)
     [(total, expired)] = times.agg(F.count("*"), F.count(F.when(F.col(TIME) < horizon, 1))).collect()
-    if expired and (dues := [due for before, due in retention.horizons.items() if before > final]):
+    dues = [store.end_of_grace(), *(due for before, due in retention.horizons.items() if before > final)]
+    if expired:
         log.log(
             logging.WARNING if 2 * expired > total else logging.INFO,
             f"{expired:,} of the {total:,} stored events have expired, being from before "

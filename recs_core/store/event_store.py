@@ -73,7 +73,7 @@ class EventStore:
                 )
                 rows, new = self.folder.read(added) or rows.limit(0), rows_in(added, EVENTS)
                 tally = replace(tally, kept=tally.kept - too_old, events=new)
-                step.sizes(delivered_rows=vetted.rows, new_events=new, stored_before=rows_in(batches, EVENTS))
+                step.sizes(delivered_rows=vetted.rows, new_events=new)
                 step.summary += "".join(f", as the delivery {delivery_name(x)}" for x in notes_in(added))
         rows = holdings.current(stored.unionByName(rows)).where(F.col(TIME) >= horizon)
         return delivery.replaced_by(
@@ -90,12 +90,15 @@ class EventStore:
         keep = self.history.keep_periods
         return earlier(period, keep - 1, self.settings.period).start if keep and period else NEVER
 
+    def end_of_grace(self) -> int:
+        return now() + int(self.history.grace_days * DAY)
+
     def retain(self, change: Callable[[Retention, int], Retention]) -> Retention:
         """Change what is to leave the store, given the end of a grace that begins now. Returns what stood."""
         assert self.lease is not None
         with self.lease.turn():
             before = Retention.read(self.folder.home)
-            if (after := change(before, now() + int(self.history.grace_days * DAY))) != before:
+            if (after := change(before, self.end_of_grace())) != before:
                 after.write(self.folder.home)
         return before
 

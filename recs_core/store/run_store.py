@@ -49,7 +49,7 @@ class RunStore:
     def publishing(self, period: Period, takes_over: bool = False) -> Iterator[Entry]:
         """Begin a run, which readers see once the block ends. If the block fails, nothing of it is left.
 
-        One that `takes_over` from another shop becomes the latest, whatever its period.
+        One that `takes_over` from another shop replaces all of its runs, whatever their periods.
         """
         with self.entries.draft(self.lease, period.label) as run:
             run.manifest.update(period=period.label, period_end=_end(period))
@@ -60,6 +60,8 @@ class RunStore:
                     self.entries.retire(gone.name)
                 run.commit()
                 self._point_to(latest := run if takes_over else max([run, *published], key=_order))
+                for gone in published if takes_over else ():  # No warm start or rollback may reach them.
+                    self.entries.retire(gone.name)
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
 

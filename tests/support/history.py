@@ -9,7 +9,7 @@ from recs_core.console import Steps
 from recs_core.data import open_table, parse_log
 from recs_core.engine import reading_options
 from recs_core.reading import open_log
-from recs_core.store.compaction import compact
+from recs_core.store.compaction import compact, report_expiry
 from recs_core.store.event_store import open_event_store
 
 _SECONDS = count(1_700_000_000)
@@ -33,6 +33,7 @@ def stored_by_a_job(spark, settings, period, then=lambda: None):
     with reading_options(spark, "UTC"), open_event_store(spark, settings, Steps(spark)) as store:
         delivery = parse_log(open_table(spark, "events", settings.events, through), settings, through)
         rows = store.joined(delivery).usable.collect()
+        report_expiry(store, through)
         then()
         compact(store, through)
     return rows
