@@ -1,7 +1,7 @@
 PYTHON ?= python3
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
-VERSION_TESTS = tests/recs_core/engine tests/recs_core/kernels tests/recs_core/ranker tests/recs_core/test_config.py \
+VERSION_TESTS = tests/recs_core/data tests/recs_core/engine tests/recs_core/kernels tests/recs_core/ranker tests/recs_core/test_config.py \
   tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 

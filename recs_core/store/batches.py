@@ -39,7 +39,7 @@ class BatchFolder:
 
     @property
     def entries(self) -> EntryFolder:
-        return EntryFolder(self.home / BATCHES, _FORMAT, ("earliest", "settings", "schema"))
+        return EntryFolder(self.home / BATCHES, _FORMAT, ("earliest", "settings"))
 
     def list(self) -> Batches:
         """List the batches, which we then hold."""
