@@ -162,6 +162,7 @@ def test_a_saved_model_loads_with_the_same_lists(spark, name, fitted, tmp_path):
     loaded.unpersist()
 
 
+@pytest.mark.slow
 def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tables, shop):
     future = shop[0].assign(time=NOW + pd.Timedelta(days=30), item=shop[0].item + 3)
     _, again = fit_shop(
@@ -195,7 +196,9 @@ def test_a_notebooks_slips_are_named(spark, fit):
         fit(spark.range(1), {"output": {"topn": 3}})
 
 
-@pytest.mark.parametrize("name", ["fire", SLOW_DFM, "affinity"], indirect=True)
+@pytest.mark.parametrize(
+    "name", [pytest.param("fire", marks=pytest.mark.slow), SLOW_DFM, "affinity"], indirect=True
+)
 def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_path, capsys):
     log = tmp_path / "log.csv"
     log.write_text(

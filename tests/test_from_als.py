@@ -14,6 +14,7 @@ FOOD = ["bread", "jam", *(f"food {number}" for number in range(10))]
 
 
 @pytest.mark.parametrize("package", ["fire_spark", "dfm_spark"])
+@pytest.mark.slow
 def test_the_examples_run(spark, tmp_path, package):
     random = np.random.default_rng(0)
     bought = [(f"c{n}", x) for n in range(200) for x in random.permutation([DRINKS, FOOD][n % 2])[:4]]

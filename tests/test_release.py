@@ -19,6 +19,7 @@ def held(spark):
 
 
 @pytest.mark.parametrize("package", [fire_spark, dfm_spark], ids=["fire", "dfm"])
+@pytest.mark.slow
 def test_unpersist_frees_all_that_a_fit_made(spark, package):
     before = held(spark)
     model = package.fit(frame(spark, two_tastes(20)), SETTINGS)

@@ -49,6 +49,7 @@ def test_foreign_files_stay_and_odd_paths_and_titles_do_no_harm(spark, job, tmp_
     assert "is no view of the runs in" in job("output.table=odd_lists")[1]
 
 
+@pytest.mark.slow
 def test_another_shop_takes_over_an_output_only_when_told_to(spark, job, tmp_path):
     job(month=2)
     status, said = job(shop="b")
@@ -62,6 +63,7 @@ def test_another_shop_takes_over_an_output_only_when_told_to(spark, job, tmp_pat
     ("setting", "message"),
     [("output.table=my-lists", "underscores"), ("events.item=user", "no user has a list")],
 )
+@pytest.mark.slow
 def test_nothing_is_published_until_the_remedy_is_applied(job, tmp_path, setting, message):
     run = partial(job, setting, "events.where=user = 'au0'")
     status, said = run()

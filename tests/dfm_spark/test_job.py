@@ -113,6 +113,7 @@ def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path, c
     assert subprocess.check_output([sys.executable, "-c", program, run.path], text=True) == "4\n"
 
 
+@pytest.mark.slow
 def test_equal_ratings_give_finite_scores(spark):
     settings = Settings(events={"weight": "stars"}, dfm={"objective": "rating"})
     model = dfm_spark.fit(frame(spark, user=[1, 1, 2], item=[1, 2, 3], stars=[4, 4, 4]), settings)

@@ -91,6 +91,7 @@ def test_the_report_stands_alone_and_labels_stay_text(run):
     assert re.search("<h1>FIRE .*the best baseline", page)
 
 
+@pytest.mark.slow
 def test_where_and_min_weight_narrow_the_hits(spark, tmp_path):
     test = pd.DataFrame({"user": [1, 2, 3], "item": 7, "stars": [5, 5, 2], "kind": ["buy", "view", "buy"]})
     settings = Settings(

@@ -36,6 +36,7 @@ def test_poor_settings_are_replaced_whatever_happens_after_the_period(spark, tmp
     assert (again.fire, same_trials) == (best.fire, trials)
 
 
+@pytest.mark.slow
 def test_without_time_the_test_table_is_not_read_and_settings_stay_unless_beaten(spark, tmp_path):
     evaluation = {"trials": 2, "test": {"path": "nowhere"}}
     given, best, _ = tuned(

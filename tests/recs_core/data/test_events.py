@@ -63,6 +63,7 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
         "json",
     ],
 )
+@pytest.mark.slow
 def test_files_give_the_same_events(spark, tmp_path, name, content, settings):
     assert events_of(read(spark, tmp_path, content, name, weight="stars", **settings)) == CLEAN
 

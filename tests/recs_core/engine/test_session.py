@@ -15,6 +15,7 @@ print(json.dumps([dict(spark.sparkContext.getConf().getAll()), list(levels.value
 """
 
 
+@pytest.mark.slow
 def test_a_job_has_its_own_options_unless_spark_submit_gives_others():
     given = {"PYSPARK_SUBMIT_ARGS": "--conf spark.sql.execution.arrow.maxRecordsPerBatch=7 pyspark-shell"}
     said = subprocess.check_output([sys.executable, "-c", PROGRAM], env=os.environ | given, text=True)

@@ -74,6 +74,7 @@ def test_expired_events_go_only_after_a_grace_and_forgotten_ones_at_once(deliver
 @pytest.mark.parametrize(
     "slip", [{"keep_periods": 1, "grace_days": 0}, {"length": "day", "period": "2024-03-31"}]
 )
+@pytest.mark.slow
 def test_a_slip_that_moves_the_horizon_is_undone_by_the_next_run(deliver, caplog, slip):
     deliver("a,x,2024-01-10,", "b,x,2024-02-10,", keep_periods=24)
     assert deliver("late,x,2024-01-11,", "c,x,2024-03-31,", **{"keep_periods": 24} | slip) == ["cx"]
@@ -81,6 +82,7 @@ def test_a_slip_that_moves_the_horizon_is_undone_by_the_next_run(deliver, caplog
     assert deliver(keep_periods=24) == ["ax", "bx", "cx", "latex"]
 
 
+@pytest.mark.slow
 def test_a_dropped_delivery_leaves_what_its_correction_confirmed_even_after_compaction(
     spark, deliver, tmp_path, caplog, monkeypatch
 ):
