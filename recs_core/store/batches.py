@@ -1,5 +1,6 @@
 """The event store's batches as files. docs/operations.md has their format."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -84,13 +85,14 @@ class BatchFolder:
         rows = rows.repartition(files, USER)
         rows = holdings.folded(rows) if table == REPEATED else rows.distinct()
         held = F.col(f"holders.{APPENDED}") if table == REPEATED else F.array(APPENDED)
-        deliveries = F.array_distinct(F.flatten(F.collect_set(held)))
+        # As JSON, since Spark 3.5 hands an observed array over as a Java object.
+        deliveries = F.to_json(F.array_distinct(F.flatten(F.collect_set(held))))
         found, manifest = (
             batch.write_measured(table, rows, earliest=F.min(TIME), held=deliveries),
             batch.manifest,
         )
         times = [time for time in (manifest["earliest"], found["earliest"]) if time is not None]
-        known = notes_in({batch.name: manifest}) | {x: notes.get(x, {}) for x in found["held"]}
+        known = notes_in({batch.name: manifest}) | {x: notes.get(x, {}) for x in json.loads(found["held"])}
         manifest |= {_SCHEMAS[table]: rows.schema.jsonValue(), "earliest": min(times, default=None)}
         manifest["deliveries"] = [{APPENDED: delivery} | note for delivery, note in sorted(known.items())]
         return found["rows"]

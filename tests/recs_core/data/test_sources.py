@@ -77,12 +77,12 @@ def test_every_row_is_accounted_for(spark, tmp_path):
 def test_an_unused_column_stops_nothing(spark, tmp_path):
     odd = {
         "clock": pa.array([1, 2], pa.time32("ms")),
-        "half": pa.array([b"ab", b"cd"], pa.binary(2)).view(pa.float16()),
+        "huge": pa.nulls(2, pa.decimal256(50)),
     }
     odd |= {"Note": [1, 2], "note": [1, 2], "a.b `c`": [1, 2], "_malformed": [1, 2], "bytes": [b"\xff", b""]}
     assert pairs(spark, path=written(tmp_path / "odd.parquet", **odd)) == PAIRS
-    with pytest.raises(InputError, match=r"cannot read the column 'half'.*Export it as text"):
-        pairs(spark, path=f"{tmp_path}/odd.parquet", user="half")
+    with pytest.raises(InputError, match=r"cannot read the column 'huge'.*Export it as text"):
+        pairs(spark, path=f"{tmp_path}/odd.parquet", user="huge")
 
     written(tmp_path / "two/1.parquet", note=[1, 2])
     written(tmp_path / "two/2.parquet", note=["one", "two"], user=["a", None])

@@ -31,7 +31,7 @@ def test_an_errors_trace_holds_the_jvms_causes(spark, tmp_path):
 
 
 def test_each_column_of_a_parquet_footer_is_converted_alone(spark, tmp_path):
-    pq.write_table(pa.table({"good": [1], "bad": pa.nulls(1, pa.float16())}), tmp_path / "file")
+    pq.write_table(pa.table({"good": [1], "bad": pa.nulls(1, pa.decimal256(50))}), tmp_path / "file")
     columns = Location.of(spark, str(tmp_path / "file")).parquet_columns()
     assert (columns["good"][1].simpleString(), columns["bad"][1]) == ("good:bigint", None)
 
