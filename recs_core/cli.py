@@ -11,20 +11,20 @@ from pyspark.sql import SparkSession
 
 from recs_core import sample
 from recs_core.config import Config, Period, requested_period
-from recs_core.config.loading import checked, load_settings, overridden
+from recs_core.config.loading import checked, overridden, read_toml, without_faulty_keys
 from recs_core.config.periods import requested_periods
 from recs_core.config.reference import as_help
 from recs_core.console import log, printable
 from recs_core.engine import reading_options, start_spark
-from recs_core.errors import EmptyPeriod, InputError
+from recs_core.errors import EmptyPeriod, Faults, InputError
 from recs_core.model import Model
 from recs_core.outages import outage
 from recs_core.pipeline import roll_back, run_period
+from recs_core.reading import open_tables
 from recs_core.store.deliveries import drop_delivery, list_deliveries, restore_delivery
 
 Job = Callable[[SparkSession, Any, Period | None], object]  # The second argument is the whole settings.
 
-_OWN_LOG = ("events.path=", "events.table=", "events.format=jdbc", "events=")
 _EPILOGUE = """\
 Without --config, the job runs on a small generated shop and writes under out/.
 
@@ -77,7 +77,7 @@ def run_job(
     log.addHandler(console)
     log.setLevel(logging.INFO)
     try:
-        settings = _settings(flags.config, flags.set)
+        settings = _checked(name, _tree(flags.config, flags.set), flags.period)
         periods = (
             requested_periods(flags.period, settings) if model else [requested_period(flags.period, settings)]
         )
@@ -163,11 +163,18 @@ def _parser(name: str, description: str, publishes_lists: bool) -> argparse.Argu
     return parser
 
 
-def _settings(config: str | None, overrides: list[str]) -> Config:
-    if config:
-        return load_settings(config, overrides)
-    given = overridden({}, overrides)
-    if any(override.startswith(_OWN_LOG) for override in overrides):
-        return checked(given)  # The user's own log, described by flags alone.
-    output = checked({"output": given.get("output", {})}).output.path
-    return checked(overridden(sample.config(output), overrides))
+def _tree(config: str | None, overrides: list[str]) -> dict[str, Any]:
+    given = overridden(read_toml(config) if config else {}, overrides)
+    if config or sample.names_another_log(given):
+        return given
+    return overridden(sample.config(sample.output_of(given)), overrides)
+
+
+def _checked(name: str, tree: dict[str, Any], period: str | None) -> Config:
+    """Check the settings. If some are refused, also report what the tables say of the others."""
+    with Faults() as faults:
+        with faults.noted():
+            return checked(tree)
+        if (rest := without_faulty_keys(tree)) and rest.events.is_named and not sample.is_read_by(rest):
+            open_tables(start_spark(name, rest.uses_catalog), rest, requested_periods(period, rest)[0], faults)
+    raise AssertionError("The block raises its faults.")

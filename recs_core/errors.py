@@ -1,7 +1,7 @@
 """Bad input, and the wording of its messages."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -12,6 +12,16 @@ class InputError(ValueError):
 
 class EmptyPeriod(InputError):
     """A period has no events. A backfill goes on past it."""
+
+
+class SeveralFaults(InputError):
+    """Some faults in one message. Each keeps its cause."""
+
+    def __init__(self, faults: Iterable[InputError]) -> None:
+        self.faults = list(faults)
+        lines = [line for fault in self.faults for line in str(fault).splitlines()]
+        once = reversed(dict.fromkeys(reversed(lines)))  # Several may have one remedy, such as the separator.
+        super().__init__("\n".join([f"There are {len(self.faults)} faults.", *once]))
 
 
 class Faults:
@@ -31,14 +41,13 @@ class Faults:
         errors = list(self._by_subject.values())
         if len(errors) == 1:
             raise errors[0]
-        if errors:  # Several faults may have one remedy, such as the separator.
-            lines = [line for found in errors for line in str(found).splitlines()]
-            once = reversed(dict.fromkeys(reversed(lines)))
-            raise InputError("\n".join([f"There are {len(errors)} faults.", *once])) from None
+        if errors:
+            raise SeveralFaults(errors) from None
 
     def add(self, error: InputError, subject: object = None) -> None:
         """Keep a subject's first fault, since its others follow from that."""
-        self._by_subject.setdefault(subject or str(error), error)
+        for fault in faults_in(error):
+            self._by_subject.setdefault(subject or str(fault), fault)
 
     @contextmanager
     def noted(self) -> Iterator[None]:
@@ -47,6 +56,16 @@ class Faults:
             yield
         except InputError as error:
             self.add(error)
+
+
+def faults_in(error: InputError) -> list[InputError]:
+    return error.faults if isinstance(error, SeveralFaults) else [error]
+
+
+def first_match(signs: Mapping[str, str], trace: str) -> tuple[str, str] | None:
+    """Find the first of these patterns that a trace has. Returns its line, and the text that goes with it."""
+    lines = trace.splitlines()
+    return next(((line, text) for sign, text in signs.items() for line in lines if re.search(sign, line)), None)
 
 
 def first_line(error: object) -> str:

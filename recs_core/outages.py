@@ -1,9 +1,7 @@
 """Failures that lie in the machines and not in the input, and so are worth a retry."""
 
-import re
-
 from recs_core.engine.gateway import error_trace
-from recs_core.errors import InputError
+from recs_core.errors import InputError, faults_in, first_match
 
 _OUTAGES = {
     r"No space left on device|Disk quota exceeded|DiskOutOfSpaceException|QuotaExceededException": (
@@ -19,9 +17,9 @@ _OUTAGES = {
 def outage(error: BaseException) -> str | None:
     """Describe the outage behind an error, if there is one."""
     # Our own message may quote a user's row, so only its causes count.
-    trace = error_trace(error.__context__ if isinstance(error, InputError) else error)
-    for sign, remedy in _OUTAGES.items():
-        if line := next((line for line in trace.splitlines() if re.search(sign, line)), None):
-            cause = line.strip(" :\t").removeprefix("Caused by: ")[:300].rstrip(".")
-            return f"{remedy}, and run the job again. The cause: {cause}."
-    return None
+    causes = [x.__context__ for x in faults_in(error)] if isinstance(error, InputError) else [error]
+    if not (found := first_match(_OUTAGES, "\n".join(map(error_trace, causes)))):
+        return None
+    line, remedy = found
+    cause = line.strip(" :\t").removeprefix("Caused by: ")[:300].rstrip(".")
+    return f"{remedy}, and run the job again. The cause: {cause}."

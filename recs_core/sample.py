@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from recs_core.config import Config
 from recs_core.console import Steps
+from recs_core.data.numbers_in_sql import mentions
 from recs_core.engine import Backend, Blocks, Location, start_spark
 from recs_core.errors import InputError
 from recs_core.kernels import chunks
@@ -39,9 +40,26 @@ def config(output: str) -> dict[str, Any]:
     }
 
 
+def names_another_log(tree: dict[str, Any]) -> bool:
+    """Say whether these unchecked settings have a source of their own. A query on `source` is none."""
+    if not isinstance(events := tree.get("events", {}), dict):
+        return True
+    is_on_the_catalog = "sql" in events and not mentions(str(events["sql"]), "source")
+    return is_on_the_catalog or bool(events.keys() & {"path", "table", "format"})
+
+
+def output_of(tree: dict[str, Any]) -> str:
+    output = tree.get("output")
+    return str(output.get("path", "out")) if isinstance(output, dict) else "out"
+
+
+def is_read_by(settings: Config) -> bool:
+    return settings.events.path == config(settings.output.path)["events"]["path"]
+
+
 def write_if_wanted(spark: SparkSession, settings: Config) -> None:
     """Write the small shop if the settings read it and it is not there yet."""
-    if settings.events.path != config(settings.output.path)["events"]["path"]:
+    if not is_read_by(settings):
         return
     folder = Location.of(spark, settings.output.path, "output.path") / SAMPLE
     with Lease(folder).held("output.path") as lease, lease.turn():

@@ -99,5 +99,27 @@ def test_a_full_disk_and_a_store_that_is_down_are_worth_a_retry(job, tmp_path):
     assert (status, "A disk is full" in said) == (1, True)
     with socket.socket() as closed:  # It holds the port, and does not listen.
         closed.bind(("127.0.0.1", 0))
-        status, said = job(f"output.path=hdfs://127.0.0.1:{closed.getsockname()[1]}/out")
-    assert (status, "cannot be reached" in said) == (1, True)
+        store = f"hdfs://127.0.0.1:{closed.getsockname()[1]}"
+        for settings in ([f"output.path={store}/out"], [f"items.path={store}/a", f"users.path={store}/b"]):
+            status, said = job(*settings)
+            assert (status, "cannot be reached" in said) == (1, True)
+
+
+def test_faulty_keys_and_missing_columns_are_reported_together(job):
+    status, said = job("output.topn=3", "events.context=user", "events.item=product")
+    assert status == 2
+    assert all(x in said for x in ("3 faults", "'top_n'", 'events.context = ["user"]', "'product' names no"))
+
+
+@pytest.mark.parametrize("source", ["events.sql=SELECT * FROM absent", "events.format=absent"])
+def test_a_source_that_flags_name_is_never_replaced_by_the_generated_shop(spark, tmp_path, capsys, source):
+    with pytest.raises(SystemExit, match="2"):
+        run_model(MODELS["popular"], ["--set", source, f"output.path={tmp_path}"])
+    assert ("absent" in capsys.readouterr().err, list(tmp_path.iterdir())) == (True, [])
+
+
+@pytest.mark.slow
+def test_the_list_of_deliveries_names_their_files(job, tmp_path):
+    settings = [f"events.path={tmp_path}/batches/*.csv", f"history.path={tmp_path}/history"]
+    job(*settings)
+    assert "*.csv: a.csv" in job(*settings, "--list-deliveries")[1]

@@ -76,6 +76,10 @@ class Source(Section):
         return "\n".join(word for words in lists for word in words)
 
     @property
+    def is_named(self) -> bool:
+        return bool(self.path or self.format or self.is_in_catalog)
+
+    @property
     def is_in_catalog(self) -> bool:
         return bool(self.table or (self.sql and not (self.path or self.format)))
 

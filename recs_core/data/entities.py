@@ -17,7 +17,7 @@ from recs_core.data import rejects
 from recs_core.data.features import feature_lists
 from recs_core.data.ids import as_type, float_checks
 from recs_core.data.rejects import Check
-from recs_core.data.table import Table, backticked, quoted
+from recs_core.data.table import Table, quoted
 from recs_core.data.text_lines import row_checks
 from recs_core.engine import RESULT_BYTES, Backend, Blocks, to_arrow
 from recs_core.errors import InputError
@@ -160,8 +160,7 @@ def is_total(listing: Listing) -> Column:
 
 def _listed_twice(table: Table, example: object) -> InputError:
     assert isinstance(table.source, EntitySettings)
-    key, where = table.source.id, table.source.where
-    key = backticked(key) if table.has(key) and not key.isidentifier() else key
+    key, where = table.in_sql(table.source.id), table.source.where
     numbered = f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY CHANGED DESC) AS n FROM source"
     return InputError(
         f"[{table.section}] lists {example!r} more than once, with different values. Keep one row per id. "

@@ -20,7 +20,7 @@ from pyspark.sql.types import (
 from recs_core.columns import ID, ITEM, USER
 from recs_core.config.settings import EventSettings
 from recs_core.data.rejects import SAMPLED_ROWS, Check
-from recs_core.data.table import Table, backticked, try_cast
+from recs_core.data.table import Table, try_cast
 
 _EXACT_BELOW: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
 _AS_FLOAT = r"^(-?\d+)\.0+$"
@@ -105,7 +105,7 @@ def as_type(ids: Column, table: Table, kind: DataType) -> Column:
 def _if_missing(table: Table, settings: EventSettings, name: str, written: Column) -> str:
     texts = table.frame.select(written.cast("string").alias(ID))
     marks = sorted({row[0] for row in texts.where(F.col(ID).isin(settings.missing_ids)).head(SAMPLED_ROWS)})
-    sql = backticked(name) if table.has(name) and not name.isidentifier() else name
+    sql = table.in_sql(name)
     known = f"{sql} NOT IN ({', '.join(map(repr, ['', *marks]))})" if marks else f"{sql} IS NOT NULL"
     where = json.dumps(f"({settings.where}) AND {known}" if settings.where else known, ensure_ascii=False)
     keep = f" If {marks[0]} is a real id, set events.missing_ids = []." if marks else ""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from recs_core.engine import SPARK_ERRORS
 from recs_core.engine.gateway import error_trace
-from recs_core.errors import InputError
+from recs_core.errors import InputError, first_match
 
 _REMEDIES = {
     "CAST_INVALID_INPUT": "SQL in the settings met text that it cannot convert. Write "
@@ -31,12 +31,9 @@ def blaming_input(section: str) -> Iterator[None]:
     try:
         yield
     except SPARK_ERRORS as error:
-        lines = error_trace(error).splitlines()
-        for sign, remedy in _REMEDIES.items():
-            if line := next((line for line in lines if re.search(sign, line)), None):
-                cause = re.split(r"(?:Exception|Error): ", " ".join(line.split()))[-1]
-                cause = re.split(r" Correct the value| SQLSTATE", cause)[0].rstrip(".")
-                raise InputError(
-                    f"Cannot read [{section}]: {cause}. {remedy.format(section=section)}"
-                ) from None
-        raise
+        if not (found := first_match(_REMEDIES, error_trace(error))):
+            raise
+        line, remedy = found
+        cause = re.split(r"(?:Exception|Error): ", " ".join(line.split()))[-1]
+        cause = re.split(r" Correct the value| SQLSTATE", cause)[0].rstrip(".")
+        raise InputError(f"Cannot read [{section}]: {cause}. {remedy.format(section=section)}") from None

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
+from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
@@ -87,11 +88,7 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
     elif source.columns or source.title_rows:
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
     else:
-        # Spark reads JSON in another encoding only if it is told how lines end.
-        of_json = {"columnnameofcorruptrecord": MALFORMED} | (
-            {"linesep": "\n"} if "encoding" in options else {}
-        )
-        reader = spark.read.format(form).options(**of_json | options)
+        reader = spark.read.format(form).options(**_json_options(options) if form == "json" else options)
         frame, left_out = typed_files.load(reader, address(location), example, form, source)
         frame = _marked(source, frame)
         frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame
@@ -100,6 +97,13 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
         raise InputError(f"[{section}] has no usable header. {table.advice('')}")
     check_files(section, location, table.frame)
     return with_faults(table) if table.is_text else table
+
+
+def _json_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Name an encoding, so that a bad byte costs a character and not its line. That needs a line end too."""
+    is_by_line = "encoding" in given or str(given.get("multiline")).lower() != "true"
+    decoded = {"encoding": given.get("charset", "UTF-8"), "linesep": "\n"} if is_by_line else {}
+    return {"columnnameofcorruptrecord": MALFORMED, **decoded, **given}
 
 
 def _open_managed(section: str, source: Source, location: Location, form: str, root: Location) -> Table:

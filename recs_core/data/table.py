@@ -73,6 +73,10 @@ class Table:
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
 
+    def in_sql(self, setting: str) -> str:
+        """Write a setting that is a column's name, or is SQL already, for use in a longer query."""
+        return backticked(setting) if self.has(setting) and not setting.isidentifier() else setting
+
     def column(self, key: str, sql: str) -> Column:
         """Find a column by its name, or else read the text as SQL."""
         setting = f"{self.section}.{key} = {sql!r}"

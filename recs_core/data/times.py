@@ -100,7 +100,9 @@ def _time(kind: DataType, form: str | None) -> Column:
 
 
 def _as_text(kind: DataType) -> Column:
-    return (try_cast(RAW_TIME, "long") if isinstance(kind, NumericType) else F.col(RAW_TIME)).cast("string")
+    if not isinstance(kind, NumericType):
+        return F.col(RAW_TIME).cast("string")
+    return F.regexp_replace(try_cast(RAW_TIME, "decimal(38, 6)").cast("string"), r"\.0+$|(?<=[1-9])0+$", "")
 
 
 def _unit_checks(form: str | None) -> list[Check]:

@@ -53,6 +53,7 @@ def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManage
         "spark.sql.legacy.timeParserPolicy": "CORRECTED",
         "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes such times, and Spark refuses them.
         "spark.sql.legacy.javaCharsets": "true",
+        "spark.sql.legacy.codingErrorAction": "true",  # A bad byte in a field that is not used stops nothing.
         "spark.sql.csv.parser.columnPruning.enabled": "false",  # Pruning hides rows with too many fields.
     }
     return sql_options(spark, options)

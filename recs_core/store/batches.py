@@ -84,7 +84,7 @@ class BatchFolder:
         )
         rows = rows.repartition(files, USER)
         rows = holdings.folded(rows) if table == REPEATED else rows.distinct()
-        held = F.col(f"holders.{APPENDED}") if table == REPEATED else F.array(APPENDED)
+        held = holdings.holders_of_folded() if table == REPEATED else F.array(APPENDED)
         # As JSON, since Spark 3.5 hands an observed array over as a Java object.
         deliveries = F.to_json(F.array_distinct(F.flatten(F.collect_set(held))))
         found, manifest = (

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -30,6 +31,7 @@ from recs_core.store.retention import NEVER, Retention, now
 # The settings that say what a stored column means. The others describe one delivery.
 _MEANING = [f"events.{key}" for key in ("user", "item", "time", "weight", "id", "seen", "context")]
 _MEANING += ["period.timezone", "ranker.where"]
+_FILES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class EventStore:
             if self.lease and vetted.rows:
                 too_old = _count_too_old(arrived, vetted, final)
                 added = self._append(
-                    _Delivery(appended, arrived, rows, vetted, too_old), batches, stored, final
+                    _Delivery(appended, self._source(delivery), arrived, rows, vetted, too_old), batches, stored, final
                 )
                 rows, new = self.folder.read(added) or rows.limit(0), rows_in(added, EVENTS)
                 tally = replace(tally, kept=tally.kept - too_old, events=new)
@@ -102,12 +104,19 @@ class EventStore:
                 after.write(self.folder.home)
         return before
 
+    def _source(self, delivery: EventLog) -> str | None:
+        """Name where a delivery came from. A folder or a glob holds other files every night."""
+        source, files = self.settings.events, (delivery.unfiltered or delivery.rows).inputFiles()
+        names = sorted(unquote(file.rpartition("/")[2]) for file in files)
+        if not (source.path and names) or source.path.endswith(f"/{names[0]}"):
+            return source.path or source.table
+        earlier = f"{len(names) - _FILES_NAMED:,} files, and " * (len(names) > _FILES_NAMED)
+        return f"{source.path}: {earlier}{', '.join(names[-_FILES_NAMED:])}"
+
     def _append(self, delivery: "_Delivery", batches: Batches, stored: DataFrame, final: int) -> Batches:
         assert self.lease is not None
-        source, vetted, folder = self.settings.events, delivery.vetted, self.folder
-        notes = {
-            delivery.appended: {"source": source.path or source.table, "fingerprint": vetted.fingerprint}
-        }
+        vetted, folder = delivery.vetted, self.folder
+        notes = {delivery.appended: {"source": delivery.source, "fingerprint": vetted.fingerprint}}
         dropped = Retention.read(folder.home).dropped
 
         def twins_in(some: Batches) -> set[int]:
@@ -143,6 +152,7 @@ class _Delivery:
     """A delivery on its way into the store."""
 
     appended: int
+    source: str | None
     rows: DataFrame
     fresh: DataFrame  # Those that the store lacks.
     vetted: Vetted

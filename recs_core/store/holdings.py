@@ -76,6 +76,10 @@ def folded(repeats: DataFrame) -> DataFrame:
     return repeats.groupBy(*_content(repeats)).agg(F.collect_set(holder).alias(_HOLDERS))
 
 
+def holders_of_folded() -> Column:
+    return F.col(f"{_HOLDERS}.{APPENDED}")
+
+
 def unfolded(rows: DataFrame) -> DataFrame:
     return rows.select("*", F.inline(_HOLDERS)).drop(_HOLDERS)
 

@@ -41,6 +41,22 @@ def test_every_column_setting_takes_sql_and_a_table_a_query(spark, tmp_path):
     assert data.tally.as_json() == counts
 
 
+def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
+    if spark.version < "4":
+        pytest.skip("Spark 3.5 cannot decode past a bad byte")
+    lines = [json.dumps({"user": x, "item": y, "town": "Köln"}, ensure_ascii=False) for x, y in PAIRS]
+    (path := tmp_path / "log.jsonl").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(lines).encode("latin-1"))
+    assert pairs(spark, path=str(path)) == PAIRS
+    with pytest.raises(InputError, match=r"options\.encoding"):
+        pairs(spark, path=str(path), item="town")
+
+
+def test_a_number_keeps_its_fraction_under_a_pattern(spark, tmp_path):
+    path = written(tmp_path / "log.parquet", time=[20240301000000.25, 20240301000010.0])
+    data = dataset(spark, events={"path": path, "time": "time", "time_format": "yyyyMMddHHmmss[.SS]"})
+    assert [event[2] for event in events_of(data)] == [1709251200.25, 1709251210]
+
+
 def test_a_query_reads_the_catalog_and_runs_no_command(spark):
     frame(spark, user=["a", "b"], item=["x", "y"]).createOrReplaceTempView("sales")
     with pytest.raises(InputError, match=r"events\.sql fails"):
