@@ -32,7 +32,9 @@ def settings_of(log: str, *overrides: str) -> Settings:
 
 
 def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
-    settings = settings.changed({"evaluation.models": list(models)})
+    settings = settings.changed(
+        {"evaluation.models": list(models), "evaluation.tasks": [], "evaluation.varieties": []}
+    )
     return backtest(spark, settings, requested_period((LAST_TRAINED | SEQUENCES).get(log), settings))
 
 
@@ -59,6 +61,27 @@ def _beside(spark: SparkSession, logs: list[str], rivals: list[str], *overrides:
             x for model in OURS for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")
         ]
         yield [log, *ours, *(results.value(model, "ndcg") for model in rivals)]
+
+
+def shop(spark: SparkSession) -> Rows:
+    """A shop's other jobs on Online Retail's next month, and Yoochoose's sessions"""
+    settings = settings_of(
+        "online-retail", "output.audience_size=100", "evaluation.models=['fire', 'dfm', 'als']"
+    )
+    retail = backtest(spark, settings, requested_period(LAST_TRAINED["online-retail"], settings))
+    clicks = backtest(
+        spark, settings_of("yoochoose", "evaluation.models=['fire', 'dfm', 'knn', 'popular']"), None
+    )
+    yield ["Job", "Lists", "NDCG", "Hit rate", "Precision", "Coverage"]
+    for point in retail.varieties:
+        yield ["users' lists", f"FIRE with variety {point.variety:g}", point.ndcg, "", "", point.coverage]
+    for results, segment, k in [
+        *((retail, task, None) for task in ("all", "rest_of_basket", "bought_together", "audiences")),
+        (clicks, "next_item", 20),
+    ]:
+        for model in results.models_in(segment):
+            metrics = ("ndcg", "hit_rate", "precision", "coverage")
+            yield [segment, TITLES[model], *(results.value(model, x, segment, k=k) or "" for x in metrics)]
 
 
 def ablation(spark: SparkSession) -> Rows:
@@ -135,4 +158,4 @@ def codes(spark: SparkSession) -> Rows:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, timed, repeats, sequences, ablation, gowalla, ratings, codes)
+    print_tables(__doc__, timed, repeats, sequences, shop, ablation, gowalla, ratings, codes)

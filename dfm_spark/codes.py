@@ -60,6 +60,8 @@ class Codes:
         if top_n is not None and top_n < 1:
             raise ValueError("top_n must be at least 1.")
         scores = self._scores(self._query(user, context, session), self._towers)
+        if "boost" in self._items.column_names:
+            scores = scores + np.abs(scores) * (self._items["boost"].to_numpy() - 1)
         allowed, output = self._allowed(self._user(user), session or [], market), self._settings["output"]
         in_order = np.lexsort((-self._items["trend"].to_numpy(), -scores))
         best = self._capped(in_order[allowed[in_order]])[: output["top_n"] if top_n is None else top_n]

@@ -42,7 +42,7 @@ class DfmScorer(Scorer):
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return scoring.pair_scores(self.requests(users), self.items, self.settings.rerank > 0, rows, items)
 
-    def details_of(self, users: Users, lists: np.ndarray) -> dict[str, np.ndarray]:
+    def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
         rows = np.repeat(np.arange(len(users)), lists.shape[1])
         scores = scoring.pair_scores(self.requests(users), self.items, False, rows, lists.ravel())
         return {"code_score": scores.reshape(lists.shape)}

@@ -99,7 +99,7 @@ def _search(
 
     def judge(machine: FactorizationMachine) -> float:
         towers = machine.users.collect()[0].towers(machine.factors.shared, machine.objective)
-        return quality(held, queries.entries, towers, machine.item_towers()[0], machine.objective)
+        return quality(held, queries, towers, machine.item_towers()[0], machine.objective)
 
     def judge_codes(choice: Choice) -> float:
         *_, (machine, _) = rounds_on_codes(

@@ -5,17 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from fire_spark import warm_start
-from fire_spark.graph_filter import cooccurrence_graph, interactions, singular_vectors
 from fire_spark.kernels.signals import ItemFilters, lengths_of
 from fire_spark.kernels.similarity import SideFilter
+from fire_spark.low_pass import singular_vectors
 from fire_spark.scorer import FireScorer
 from fire_spark.settings import FireSettings
 from fire_spark.sides import fit_side
 from fire_spark.stored import assembled
 from recs_core import limits
 from recs_core.columns import ITEM, USER
+from recs_core.cooccurrence import cooccurrence_graph, interactions
 from recs_core.data import Dataset
-from recs_core.kernels import Csr
+from recs_core.kernels import Csr, decayed_matrix
 from recs_core.model import Fitted
 from recs_core.store.warm_start import PreviousRun
 
@@ -24,11 +25,13 @@ def fit(data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> Fitt
     ids, step = data.catalogue.ids, data.steps.step
     limits.FACTORS.check(len(ids) * min(fire.rank, len(ids)), "items × fire.rank")
     with step("decayed matrix") as report:
-        matrix = interactions(data, fire)
+        matrix = interactions(
+            data, lambda events: decayed_matrix(events, fire.half_life_days, fire.decay), fire.max_user_items
+        )
         trend = data.trend(fire.trend_half_life_days)
-        report.sizes(entries=int(matrix.users.sum()))
+        report.sizes(entries=int(matrix.rows.sum()))
     with step("co-occurrence graph") as report:
-        graph = cooccurrence_graph(matrix, fire.neighbours, fire.max_user_items)
+        graph = cooccurrence_graph(matrix, fire.neighbours)
         report.sizes(edges=len(graph.values))
     with step("singular vectors") as report:
         start = warm_start.earlier_basis(previous, ids, fire.rank)
@@ -67,4 +70,4 @@ def _in_scoring_order(
     graph, vectors = graph.take(order), basis[order]
     graph.indices[:] = np.argsort(order).astype(np.int32)[graph.indices]
     vectors *= roots[order, None]
-    return order, ItemFilters(graph, vectors, lengths_of(vectors), degrees[order], side, profiles[order])
+    return order, ItemFilters.of(graph, vectors, degrees[order], side, profiles[order])

@@ -18,7 +18,7 @@ FIRE = Model(
 
 
 class FireModel(Recommender, model=FIRE):
-    """A FIRE from `fit` or `load`. Its lists also have the columns `source` and `because`."""
+    """A FIRE from `fit` or `load`. Its lists also have `source`, `because` and `because_strength`."""
 
 
 fit, load = FireModel.fit, FireModel.load

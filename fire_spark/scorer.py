@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from fire_spark.kernels import scoring
-from fire_spark.kernels.reasons import reasons_for
+from fire_spark.kernels.reasons import Reasons, fill_reasons
 from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
 from fire_spark.settings import FireSettings
-from recs_core.columns import BECAUSE, SOURCE
+from recs_core.columns import BECAUSE, SOURCE, STRENGTH
 from recs_core.engine import Broadcast
 from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, decayed_matrix, sparse
 from recs_core.model import Candidates, Scorer, Shortlists
@@ -27,15 +27,14 @@ class FireScorer(Scorer):
     filters: Broadcast[ItemFilters]
     trend: np.ndarray
 
-    details: ClassVar = {SOURCE: SOURCES, BECAUSE: int}
+    details: ClassVar = {SOURCE: SOURCES, BECAUSE: int, STRENGTH: float}
     parts: ClassVar = {"P3": "history", "low_pass": "history", "P1": "user_features", "P2": "item_features"}
 
     def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         order, signals = self.signals(users)
         for rows, lists in scoring.best_items(signals, constraints.take(order), explains=True):
-            yield Candidates(
-                order[rows], lists.items, lists.scores, {SOURCE: lists.sources, BECAUSE: lists.because}
-            )
+            details = {SOURCE: lists.sources, BECAUSE: lists.reasons.items, STRENGTH: lists.reasons.strengths}
+            yield Candidates(order[rows], lists.items, lists.scores, details)
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Score the pairs, with zero for an unknown item."""
@@ -52,8 +51,10 @@ class FireScorer(Scorer):
         parts = scoring.fill_shortlists(self._signals_as_ordered(users), constraints, pairs)
         return Shortlists(pairs, dict(zip(self.parts, parts, strict=True)))
 
-    def details_of(self, users: Users, lists: np.ndarray) -> dict[str, np.ndarray]:
-        return {BECAUSE: reasons_for(users.interactions, lists, self.filters.value, _GRAPH_FIRST)}
+    def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
+        reasons = Reasons.none(lists.shape)
+        fill_reasons(users.interactions, lists, self.filters.value, _GRAPH_FIRST, constraints, reasons)
+        return {BECAUSE: reasons.items, STRENGTH: reasons.strengths}
 
     def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the best items, less the trend, for a user who has only the given one."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from fire_spark.kernels.signals import ItemFilters, lengths_of
+from fire_spark.kernels.signals import ItemFilters
 from fire_spark.kernels.similarity import SideFilter
 from fire_spark.scorer import FireScorer
 from fire_spark.settings import FireSettings, SideSettings
@@ -49,11 +49,10 @@ def load(stored: Stored, fire: FireSettings) -> Fitted:
             float(side.coefficients[0]), as_csr(table["neighbours"], table["weights"], len(table))
         )
 
-    items, vectors = stored.items, as_matrix(stored.items["vector"])
-    filters = ItemFilters(
+    items = stored.items
+    filters = ItemFilters.of(
         graph=as_csr(items["neighbours"], items["weights"], len(items)),
-        vectors=vectors,
-        lengths=lengths_of(vectors),
+        vectors=as_matrix(items["vector"]),
         degrees=as_vector(items["degree"]),
         side=side_filter(ITEM, fire.item_side),
         profiles=stored.catalogue.profiles,

@@ -3,7 +3,8 @@
 import argparse
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,7 @@ Job = Callable[[SparkSession, Any, Period | None], object]  # The second argumen
 _EPILOGUE = """\
 Without --config, the job runs on a small generated shop and writes under out/.
 
-A config to start from:
+recs-init FILE... writes a config for your files. It looks like this:
 
   [events]
   path = "logs/*.csv"        # CSV, JSON Lines or Parquet; or table = "db.events"
@@ -76,7 +77,8 @@ def run_job(
     console.setFormatter(_WarningsMarked())
     log.addHandler(console)
     log.setLevel(logging.INFO)
-    try:
+    with exit_statuses(name), ExitStack() as at_the_end:
+        at_the_end.callback(log.removeHandler, console)
         settings = _checked(name, _tree(flags.config, flags.set), flags.period)
         periods = (
             requested_periods(flags.period, settings) if model else [requested_period(flags.period, settings)]
@@ -87,13 +89,18 @@ def run_job(
         sample.write_if_wanted(spark, settings)
         with reading_options(spark, settings.period.timezone):
             _each_period(spark, job, settings, periods)
+
+
+@contextmanager
+def exit_statuses(name: str) -> Iterator[None]:
+    """End with a short message, and with status 2 for bad input or 1 for an outage."""
+    try:
+        yield
     except Exception as error:
         if not ((cause := outage(error)) or isinstance(error, InputError)):
             raise
         print(printable(f"{name}: {cause or error}"), file=sys.stderr)
         raise SystemExit(1 if cause else 2) from None
-    finally:
-        log.removeHandler(console)
 
 
 def _repaired(model: Model, spark: SparkSession, settings: Config, flags: argparse.Namespace) -> bool:
@@ -176,5 +183,7 @@ def _checked(name: str, tree: dict[str, Any], period: str | None) -> Config:
         with faults.noted():
             return checked(tree)
         if (rest := without_faulty_keys(tree)) and rest.events.is_named and not sample.is_read_by(rest):
-            open_tables(start_spark(name, rest.uses_catalog), rest, requested_periods(period, rest)[0], faults)
+            open_tables(
+                start_spark(name, rest.uses_catalog), rest, requested_periods(period, rest)[0], faults
+            )
     raise AssertionError("The block raises its faults.")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+_REMEDY = r"""(?:[Ss]et|or|as in|such as) ([a-z]+(?:\.\w+)+) ?= ?("(?:\\.|[^"\\])*"|'[^']*'|\[[^][]*\]|\w+)"""
+
 
 class InputError(ValueError):
     """A bad setting or bad input. The message names the cause and the remedy; a job exits with status 2."""
@@ -62,10 +64,17 @@ def faults_in(error: InputError) -> list[InputError]:
     return error.faults if isinstance(error, SeveralFaults) else [error]
 
 
+def remedies_in(message: object) -> list[str]:
+    """List the settings that a refusal tells the user to make, as `--set` takes them."""
+    return [f"{key}={value}" for key, value in re.findall(_REMEDY, str(message))]
+
+
 def first_match(signs: Mapping[str, str], trace: str) -> tuple[str, str] | None:
     """Find the first of these patterns that a trace has. Returns its line, and the text that goes with it."""
     lines = trace.splitlines()
-    return next(((line, text) for sign, text in signs.items() for line in lines if re.search(sign, line)), None)
+    return next(
+        ((line, text) for sign, text in signs.items() for line in lines if re.search(sign, line)), None
+    )
 
 
 def first_line(error: object) -> str:

@@ -1,8 +1,8 @@
 """What a model gives the pipeline: its settings, a fit, a scorer and its stored state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,11 +13,22 @@ from recs_core.columns import ITEM, USER
 from recs_core.config import Config
 from recs_core.data import Dataset
 from recs_core.engine import Blocks
-from recs_core.kernels import Catalogue, Constraints, Csr, EventBlock, Users, blank_lists, select, sparse
+from recs_core.kernels import (
+    Catalogue,
+    Constraints,
+    Csr,
+    EventBlock,
+    Users,
+    blank_lists,
+    chunks,
+    select,
+    sparse,
+)
 from recs_core.store.entries import Entry
 from recs_core.store.warm_start import PreviousRun
 
 S = TypeVar("S")
+_POOL, _POOLS_AT_ONCE = 100, 4096  # The fewest candidates in a pool.
 
 
 class Candidates(NamedTuple):
@@ -27,6 +38,21 @@ class Candidates(NamedTuple):
     items: np.ndarray  # Best first, and then −1.
     scores: np.ndarray
     details: Mapping[str, np.ndarray] = {}  # The parts that `Scorer.details` names.
+
+    @staticmethod
+    def gathered(parts: Iterable["Candidates"]) -> "Candidates":
+        """Put equally wide candidates together, in the order of their rows."""
+        parts = list(parts)
+        rows = np.concatenate([part.rows for part in parts])
+        order = np.argsort(rows)
+        return Candidates.merged(rows[order], parts, lambda arrays: np.concatenate(arrays)[order])
+
+    @staticmethod
+    def merged(
+        rows: np.ndarray, parts: Sequence["Candidates"], merge: Callable[[list[np.ndarray]], np.ndarray]
+    ) -> "Candidates":
+        details = {name: merge([part.details[name] for part in parts]) for name in parts[0].details}
+        return Candidates(rows, merge([x.items for x in parts]), merge([x.scores for x in parts]), details)
 
 
 class Shortlists(NamedTuple):
@@ -68,6 +94,28 @@ class Scorer(ABC):
         """Return the model's `Users.vectors` for no users, which shows their widths and types."""
         return {}
 
+    def strangers(self, count: int, items: int) -> Users:
+        nobody = replace(Users.having(sparse.empty(0, items)), vectors=self.blank_vectors())
+        return nobody.take(np.full(count, -1))
+
+    def pools(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Find more candidates than a list holds, in any order and with gaps, and then the cold ones."""
+        wide, cold = (
+            constraints.widened(max(_POOL, 2 * constraints.top_n)),
+            constraints.width - constraints.length,
+        )
+        is_promoted = np.isin(np.arange(len(constraints.eligible)), constraints.promoted)
+        promoted = constraints._replace(eligible=is_promoted, cold_items=constraints.cold_items[:0])
+        stages, length = [wide, promoted] if is_promoted.any() else [wide], wide.length
+
+        def side_by_side(arrays: list[np.ndarray]) -> np.ndarray:
+            return np.hstack([arrays[0][:, :length], *arrays[1:], arrays[0][:, length : length + cold]])
+
+        for some in chunks(len(users), _POOLS_AT_ONCE):
+            rows = np.arange(some.start, some.stop)
+            found = [Candidates.gathered(self.best(users.take(rows), stage.take(rows))) for stage in stages]
+            yield Candidates.merged(rows, found, side_by_side)
+
     def fallback(self, constraints: Constraints) -> Candidates:
         """Make each row's list for a visitor of whom nothing is known."""
         scores = np.array(self.fallback_scores(len(constraints.eligible)), np.float32)
@@ -90,7 +138,7 @@ class Scorer(ABC):
         pairs = sparse.prefixed(best, offered)
         return Shortlists(pairs.with_values(self.score_pairs(users, pairs.rows, pairs.indices)), {})
 
-    def details_of(self, users: Users, lists: np.ndarray) -> dict[str, np.ndarray]:
+    def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
         """Return the `details` of lists that the ranker has made, which itself names their `source`."""
         return {}
 
@@ -116,6 +164,8 @@ class Fitted:
     started_warm: bool = False
     contexts: dict[str, pa.Array] = field(default_factory=dict)  # The values that it has learnt from.
     with_blend: Callable[[Any], "Fitted"] | None = None  # Applies the settings that need no new fit.
+    # A scorer that has learned to continue baskets, if one could be. The first call may take a fit.
+    for_baskets: Callable[[], Scorer | None] = lambda: None
 
 
 @dataclass(frozen=True)

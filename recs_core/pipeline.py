@@ -1,5 +1,8 @@
 """read → encode → fit → candidates → rank → rules → publish → deliver, for every model and every caller."""
 
+from dataclasses import replace
+from functools import cache, partial
+
 from pyspark.sql import SparkSession
 
 from recs_core.config import Config, Period
@@ -8,12 +11,16 @@ from recs_core.data import Dataset
 from recs_core.encoding.tables import encode
 from recs_core.engine import Backend
 from recs_core.errors import Faults
+from recs_core.health import TrackRecord, track_record
 from recs_core.model import Model
 from recs_core.publishing import publish, warm_start_from
+from recs_core.ranker.baskets import with_basket_ranker
 from recs_core.ranker.fitting import learn_ranker, with_ranker
 from recs_core.ranking.contexts import stored_requests
+from recs_core.ranking.together import bought_together
 from recs_core.ranking.top_n import TopN
 from recs_core.reading import open_tables
+from recs_core.rules.rule import resting_since
 from recs_core.sinks.sink import sinks_of
 from recs_core.store.compaction import compact, report_expiry
 from recs_core.store.event_store import open_event_store
@@ -28,7 +35,9 @@ def fit(model: Model, data: Dataset, previous: PreviousRun | None = None) -> Top
     """Fit a model, and put it under the ranker and the rules. Every caller comes through here."""
     verdict = learn_ranker(model, data)
     fitted = model.fit(data, model.settings_in(data.settings), previous)
-    return TopN(model, with_ranker(fitted, verdict, data), data.settings, data.period, data.ids)
+    fitted = with_basket_ranker(model, with_ranker(fitted, verdict, data), data)
+    together = cache(partial(bought_together, data)) if data.settings.events.basket else None
+    return TopN(model, fitted, data.settings, data.period, data.ids, together)
 
 
 def run_period(model: Model, spark: SparkSession, settings: Config, period: Period | None) -> None:
@@ -41,11 +50,12 @@ def run_period(model: Model, spark: SparkSession, settings: Config, period: Peri
         inputs = open_tables(spark, settings, period, faults)
     steps = Steps(spark)
     with (
-        open_runs(spark, settings.output, model.name) as runs,
+        open_runs(spark, settings.output, model.name, resting_since(settings)) as runs,
         open_event_store(spark, settings, steps) as event_store,
         Backend(spark) as backend,
     ):
-        data = encode(inputs.with_history(event_store), settings, backend, steps)
+        inputs = replace(inputs.with_history(event_store), earlier_lists=runs.resting_lists)
+        data = encode(inputs, settings, backend, steps)
         requests = stored_requests(model, data)
         if event_store:
             report_expiry(event_store, data.period)
@@ -56,7 +66,8 @@ def run_period(model: Model, spark: SparkSession, settings: Config, period: Peri
         previous = warm_start_from(earlier, model, settings)
         top_n = fit(model, data, previous)
 
-        run = publish(runs.publishing(data.period, is_new_shop), top_n, data, requests, previous)
+        record = TrackRecord() if is_new_shop else track_record(runs, latest, data)
+        run = publish(runs.publishing(data.period, is_new_shop), top_n, data, requests, previous, record)
         runs.deliver(sinks)
         runs.expire(spare=run)
         show_run(run, data)

@@ -9,6 +9,7 @@ from recs_core.columns import REASON, ROW, TABLE
 from recs_core.config import Config
 from recs_core.data import Dataset
 from recs_core.errors import InputError
+from recs_core.health import TrackRecord, add_health
 from recs_core.model import Model
 from recs_core.ranking.top_n import TopN
 from recs_core.saving import description, model_tables
@@ -29,12 +30,14 @@ def publish(
     data: Dataset,
     requests: DataFrame | None,
     previous: PreviousRun | None,
+    record: TrackRecord,
 ) -> Entry:
     """Write the run's tables and its manifest, and move the pointer to it."""
     tables = {
         "recommendations": top_n.for_everyone(requests),
         "similar_items": top_n.similar_items(),
         "fallback": top_n.fallback(),
+        **({"audiences": top_n.audiences(size)} if (size := data.settings.output.audience_size) else {}),
         **model_tables(top_n, whole=data.settings.output.save_model),
     }
     with draft as run:
@@ -48,6 +51,7 @@ def publish(
                 "--set guard.users=0"
             )
         run.write("rejected", _NO_REJECTS if data.rejected is None else data.rejected)
+        add_health(run, data, record)
         run.manifest.update(
             description(top_n, data.settings),
             warm_start=previous.run.name if previous and top_n.fitted.started_warm else None,

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from recs_core.columns import ITEM, SIGNAL, USER
+from recs_core.columns import ITEM, PRICE, SIGNAL, USER
 from recs_core.config import Config, EntitySettings, Period, Source, requested_period
 from recs_core.config.settings import ItemSettings, UserSettings
 from recs_core.console import Steps
@@ -36,6 +36,7 @@ class Inputs:
     users: Listing | None
     items: Listing | None
     barred_pairs: list[Table]
+    earlier_lists: Callable[[Period], list[DataFrame]] = lambda _: []  # Whose pairs are barred in a period.
 
     def with_history(self, store: EventStore | None) -> "Inputs":
         if store is None:
@@ -139,6 +140,9 @@ def _listing(table: Table, settings: Config) -> Listing:
     ids, carried, checks = id_column(table, "id", table.source.id), rule_columns(table, settings), []
     for number, name in enumerate(settings.ranker.signals if table.section == "items" else []):
         carried[f"{SIGNAL}{number}"], own = number_column(replace(table, section="ranker"), "signals", name)
+        checks += own
+    if table.section == "items" and (price := settings.value("items.price")):
+        carried[PRICE], own = number_column(table, "price", price)
         checks += own
     check_entities(Listing(table, ids, carried, checks))
     rows = table.frame

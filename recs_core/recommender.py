@@ -18,6 +18,7 @@ from recs_core.encoding.tables import encode
 from recs_core.engine import Backend, to_frame
 from recs_core.errors import InputError
 from recs_core.model import Model
+from recs_core.ranking.audiences import USUAL_SIZE
 from recs_core.ranking.contexts import read_requests
 from recs_core.ranking.top_n import TopN
 from recs_core.reading import given_inputs
@@ -85,8 +86,26 @@ class Recommender:
         return self._lent(top_n.for_everyone(read_requests(table, top_n.ids, top_n.settings)))
 
     def basket_recommendations(self, baskets: DataFrame) -> DataFrame:
-        """Return a list for each `basket` of `item`s, as for a new user who has just chosen those."""
+        """Return a list for each `basket` of `item`s, as for a new user who has just chosen those.
+
+        A column `position` or `time` gives their order. The first call on a fitted model learns this task.
+        """
         return self._lent(self._top_n.for_baskets(baskets))
+
+    def bought_together(self) -> DataFrame:
+        """Return item, other_item, rank and score."""
+        if not (table := self._top_n.bought_together):
+            raise InputError(
+                "bought_together needs events.basket, the column of orders, when the model is fitted."
+            )
+        return self._lent(to_frame(self._top_n.backend, table()))
+
+    def audiences(self, items: DataFrame | None = None, size: int | None = None) -> DataFrame:
+        """Return item, user, rank and score: the best `size` users for every item, or for these."""
+        settings = self._top_n.settings
+        size = settings.output.audience_size or USUAL_SIZE if size is None else size
+        checked({"output": {"audience_size": size}})
+        return self._lent(self._top_n.audiences(size, None if items is None else self._ids(items, ITEM)))
 
     def score(self, pairs: DataFrame) -> DataFrame:
         """Return user, item and score for each distinct pair, whether or not the rules allow it."""

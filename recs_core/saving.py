@@ -1,6 +1,7 @@
 """A model as tables under `model/`, in a run or in a folder of its own. docs/output.md has their columns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,18 +22,20 @@ from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, as_
 from recs_core.kernels.own_items import FACTS, OwnItems
 from recs_core.layout import MANIFEST, POINTER
 from recs_core.model import Model, Stored
-from recs_core.ranker.stored import with_stored_ranker
+from recs_core.ranker.stored import with_stored_rankers
 from recs_core.ranking.top_n import TopN
 from recs_core.store.entries import Entry, new_entry
 from recs_core.store.runs import RUN_FORMAT, latest_run, open_run
 
 _USERS_PER_BATCH, _USERS_PER_BLOCK = 5000, 30_000
+_TOGETHER = "bought_together"
 
 
 def model_tables(top_n: TopN, whole: bool) -> dict[str, DataFrame | pa.Table]:
     """Return what a run keeps of the model. If `whole`, that is all that loading it needs."""
     fitted = top_n.fitted
     tables, item_columns, user_columns = fitted.state(whole)
+    tables = {**tables, _TOGETHER: top_n.bought_together()} if top_n.bought_together else tables
     if item_columns is None:
         return dict(tables)
     schema = spark_schema(_user_table(top_n.nobody, user_columns).schema)
@@ -44,6 +47,7 @@ def model_tables(top_n: TopN, whole: bool) -> dict[str, DataFrame | pa.Table]:
         "trend": fitted.trend,
         "is_new": fitted.catalogue.is_new,
         "category": fitted.catalogue.groups,
+        "boost": fitted.catalogue.boosts,
         "markets": as_lists(fitted.catalogue.tags.view(np.int64)),
     }
     return {**tables, "model/users": users, "model/items": pa.table({**items, **item_columns})}
@@ -91,16 +95,16 @@ def find_model(model: Model, spark: SparkSession, path: str | Path) -> Entry:
 def load_model(model: Model, run: Entry, backend: Backend) -> TopN:
     settings = checked(run.manifest["settings"])
     items, users = run.read("model/items"), run.frame("model/users")
-    catalogue = Catalogue(
-        ids=items[ITEM].combine_chunks(),
-        labels=pa.nulls(len(items), pa.string()),
+    plain = Catalogue.of(items[ITEM].combine_chunks())
+    catalogue = replace(
+        plain,
+        boosts=as_vector(items["boost"]) if "boost" in items.column_names else plain.boosts,
         is_new=as_vector(items["is_new"]),
         profiles=as_vector(items["profile"]),
         eligible=as_vector(items["eligible"]),
         groups=as_vector(items["category"]),
         tags=as_matrix(items["markets"]).view(np.uint64),
         tag_names=pa.array(run.manifest["markets"], pa.string()),
-        numbers=np.zeros((len(items), 0)),
     )
     count = backend.block_count(run.manifest["rows"]["model/users"], _USERS_PER_BLOCK)
     blocks = Blocks.from_rows(backend, users, USER, count).map(partial(_users_in, items=len(items)))
@@ -108,8 +112,9 @@ def load_model(model: Model, run: Entry, backend: Backend) -> TopN:
     ids = IdColumns.of(settings, users.schema[USER].dataType, run.frame("model/items").schema[ITEM].dataType)
     period = requested_period(run.manifest["period"], settings)
     assert period is not None
-    fitted = with_stored_ranker(model.load(stored, model.settings_in(settings)), run)
-    return TopN(model, fitted, settings, period, ids)
+    fitted = with_stored_rankers(model.load(stored, model.settings_in(settings)), run)
+    together = partial(run.read, _TOGETHER) if _TOGETHER in run.manifest["rows"] else None
+    return TopN(model, fitted, settings, period, ids, together)
 
 
 def _user_table(users: Users, own_columns: Sequence[str]) -> pa.Table:
@@ -123,7 +128,15 @@ def _user_table(users: Users, own_columns: Sequence[str]) -> pa.Table:
     lists |= {name: as_lists(vectors) for name, vectors in users.vectors.items() if name in own_columns}
     # Spark reads no large lists.
     lists = {name: x.cast(pa.list_(x.type.value_type)) for name, x in lists.items()}
-    return pa.table({USER: users.ids, "profile": users.profiles, "served": users.served, **lists})
+    return pa.table(
+        {
+            USER: users.ids,
+            "profile": users.profiles,
+            "served": users.served,
+            "activity": users.activity,
+            **lists,
+        }
+    )
 
 
 def _users_in(table: pa.Table, items: int) -> Users:
@@ -135,7 +148,10 @@ def _users_in(table: pa.Table, items: int) -> Users:
             as_vector(pc.list_flatten(rows.pop("own_facts"))),
         )
         own_items = OwnItems(own.indptr, own.indices, facts.reshape(-1, len(FACTS)))
+    # A model that was stored without `activity` has the number of each user's hidden items in its place.
+    activity = rows.pop("activity") if "activity" in rows else pc.list_value_length(rows["hidden"])
     return Users(
+        activity=as_vector(activity).astype(np.float32),
         ids=rows.pop(USER).combine_chunks(),
         profiles=as_vector(rows.pop("profile")),
         served=as_vector(rows.pop("served")),

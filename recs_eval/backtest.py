@@ -9,17 +9,21 @@ from recs_core.cli import run_job
 from recs_core.config import Period
 from recs_core.console import Steps, log
 from recs_core.engine import Backend, reading_options
+from recs_core.rules.rest import Rest
 from recs_core.store.readers import holding_input
 from recs_core.store.run_store import open_runs
 from recs_eval.evaluator import check_models
+from recs_eval.measuring import run_backtest
 from recs_eval.report import render, verdict
-from recs_eval.results import Results, run_backtest
+from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
-from recs_models.settings import Settings
+from recs_models.settings import PRESENT, Settings
 
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
-    check_models(settings.evaluation.models, settings)
+    check_models([name for name in settings.evaluation.models if name != PRESENT], settings)
+    if Rest.of(settings).periods:
+        log.info("A backtest has no earlier runs, so it measures the lists without output.rest_periods.")
     steps = Steps(spark)
     with open_runs(spark, settings.output, "backtest") as runs, holding_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
@@ -36,11 +40,13 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
                 rankers=results.rankers,
                 fixed_blend_ndcg={name: results.fixed_ndcg(name) for name in results.rankers},
                 baselines=results.variants,
+                judged_by=results.judged_by,
+                variety=[point._asdict() for point in results.varieties],
                 seconds=steps.seconds,
                 settings=settings.as_json(),
             )
         runs.expire(spare=draft)
-    log.info(f"\n{verdict(results)}\nThe report is {draft.folder / 'report.html'}")
+    log.info(f"\n{' '.join(verdict(results))}\nThe report is {draft.folder / 'report.html'}")
     return results
 
 

@@ -5,15 +5,22 @@ import io
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from recs_eval.present import PRESENT
-from recs_models.settings import MODELS
+from recs_eval.results import VarietyPoint
+from recs_models.settings import MODELS, PRESENT
 
 TITLES = {name: model.title for name, model in MODELS.items()} | {PRESENT: "Your present system"}
+TITLES |= {f"{name}_without_context": f"{title}, with no context given" for name, title in TITLES.items()}
+TITLES |= {
+    "bought_together": "The published table",
+    "copurchase_count": "A count of the last two months",
+    "most_active": "The most active users",
+}
 _PALETTE = [
     "#d1495b",
     "#2e6f95",
@@ -44,7 +51,7 @@ def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None
     for model, line in values.items():
         axes.plot(periods, [value or 0 for value in line], "o-", color=COLOURS[model], label=TITLES[model])
     axes.set_ylim(bottom=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     _legend_above(axes)
     return _embedded(axes)
 
@@ -57,7 +64,32 @@ def popularity_against_coverage(points: Mapping[str, tuple[float | None, float |
         )
     axes.set(xlim=(0, None), ylim=(0, 1))
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5))
         axis.set_major_formatter(PercentFormatter(1))
+    _legend_above(axes)
+    return _embedded(axes)
+
+
+def accuracy_against_variety(
+    model: str,
+    curve: Sequence[VarietyPoint],
+    others: Mapping[str, tuple[float | None, float | None]],
+    metric: str,
+) -> str:
+    axes = _axes("Share of the catalogue that is recommended", metric)
+    axes.plot(
+        [x.coverage for x in curve], [x.ndcg for x in curve], "o-", color=COLOURS[model], label=TITLES[model]
+    )
+    for other, (coverage, ndcg) in others.items():
+        axes.scatter(coverage or 0, ndcg or 0, s=45, color=COLOURS[other], label=TITLES[other], clip_on=False)
+    axes.set(xlim=(0, 1.08 * axes.get_xlim()[1]), ylim=(0, 1.1 * axes.get_ylim()[1]))
+    labelled = -np.inf
+    for point in curve:
+        if point.coverage - labelled > 0.05 * axes.get_xlim()[1]:  # Or the labels would overlap.
+            place, labelled = (point.coverage, point.ndcg), point.coverage
+            axes.annotate(f"{point.variety:g}", place, (2, 6), textcoords="offset points", fontsize=8)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     _legend_above(axes)
     return _embedded(axes)
 

@@ -32,11 +32,11 @@ class Comparison:
     difference: Estimate | None  # From the baseline, user by user.
 
 
-def compare(cases: DataFrame) -> list[Comparison]:
-    """Compare the models, best first. `cases` has model, period, user and ndcg."""
+def compare(cases: DataFrame, rival: str | None = None) -> list[Comparison]:
+    """Compare the models, best first, with `rival` or the best baseline. A case has period, user and ndcg."""
     means = _estimates(cases)
     ranked = sorted(means, key=lambda model: (-means[model].value, model))
-    baseline, differences = next((model for model in ranked if model not in OURS), None), {}
+    baseline, differences = rival or next((model for model in ranked if model not in OURS), None), {}
     if baseline:
         theirs = cases.where(F.col("model") == baseline).select("period", USER, F.col("ndcg").alias("theirs"))
         paired = cases.where(F.col("model") != baseline).join(theirs, ["period", USER], "inner")

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core import pipeline
-from recs_core.columns import ITEM, TIME, USER, WEIGHT
+from recs_core.columns import ITEM, PRICE, TIME, USER, WEIGHT
 from recs_core.console import Steps
 from recs_core.data import Dataset, blaming_input
 from recs_core.engine import to_frame
@@ -36,18 +36,24 @@ class Evaluator:
     tested_on: str
     users: DataFrame  # user, items (how many they had)
     truth: DataFrame  # segment, user, item, weight. A hit has a row for each of its segments.
-    items: DataFrame  # item, position, is_popular, is_new
+    items: DataFrame  # item, position, is_popular, is_new, eligible, and perhaps price
+    test: DataFrame  # All of the test's events.
 
     @property
     def pairs(self) -> DataFrame:
         return self.truth.where(F.col("segment") == "all").select(USER, ITEM)
 
     def fit(self, model: Model, settings: Settings) -> TopN:
-        """Fit a model on a back end of its own, and keep only the test users."""
+        return self.for_test_users(self.fit_for_everyone(model, settings))
+
+    def fit_for_everyone(self, model: Model, settings: Settings) -> TopN:
+        """Fit a model on a back end of its own."""
         # Slots are a list's last places, so with them the list keeps its length if that is enough.
         length = max(*self.evaluation.k, settings.output.top_n if NewItemSlots.of(settings).slots else 0)
         quiet = Steps(self.data.backend.spark, logging.DEBUG)
-        top_n = pipeline.fit(model, self.data.for_one_fit(settings.changed({"output.top_n": length}), quiet))
+        return pipeline.fit(model, self.data.for_one_fit(settings.changed({"output.top_n": length}), quiet))
+
+    def for_test_users(self, top_n: TopN) -> TopN:
         return top_n.with_users(top_n.find(self.users.select(USER)).cache("test users' state"))
 
     def metrics(self, model: TopN | PresentLists, ks: list[int]) -> DataFrame:
@@ -55,12 +61,12 @@ class Evaluator:
             return rated_metrics(model.scores(self.pairs), self.truth, ks)
         return list_metrics(model.for_everyone(), self.truth, ks)
 
-    def headline_ndcg(self, model: TopN) -> DataFrame:
+    def headline_ndcg(self, model: TopN | PresentLists) -> DataFrame:
         """Return each user's `ndcg`, at the k that verdicts go by."""
         metrics = self.metrics(model, [self.evaluation.headline_k])
         return metrics.where(F.col("segment") == "all").select(USER, "ndcg")
 
-    def mean_ndcg(self, model: TopN) -> float:
+    def mean_ndcg(self, model: TopN | PresentLists) -> float:
         return self.headline_ndcg(model).agg(F.avg("ndcg")).head(1)[0][0]
 
 
@@ -89,7 +95,11 @@ def evaluator_of(split: Split, settings: Settings, most_users: int | None = None
     segments = F.array_compact(F.array(F.lit("all"), "kind", F.when(F.col("hit.is_new"), "new_items")))
     truth = by_user.select(USER, kind.alias("kind"), F.explode("hits").alias("hit"))
     truth = truth.select(F.explode(segments).alias("segment"), USER, f"hit.{ITEM}", f"hit.{WEIGHT}")
-    return Evaluator(data, evaluation, split.tested_on, by_user.select(USER, "items"), truth, items)
+    if PRICE in items.columns:
+        truth = truth.join(F.broadcast(items.select(ITEM, PRICE)), ITEM, "left")
+    return Evaluator(
+        data, evaluation, split.tested_on, by_user.select(USER, "items"), truth, items, split.test
+    )
 
 
 def _hits_by_user(split: Split, evaluation: EvaluationSettings, items: DataFrame) -> DataFrame:
@@ -128,5 +138,12 @@ def _user_table(data: Dataset) -> DataFrame:
 def _item_table(data: Dataset) -> DataFrame:
     count = len(data.catalogue)
     is_popular = np.argsort(np.argsort(-data.trend(np.inf), kind="stable")) < np.ceil(POPULAR_SHARE * count)
-    columns = [data.catalogue.ids, np.arange(count, dtype=np.int32), is_popular, data.catalogue.is_new]
-    return to_frame(data.backend, pa.table(columns, [ITEM, "position", "is_popular", "is_new"]))
+    columns = {
+        ITEM: data.catalogue.ids,
+        "position": np.arange(count, dtype=np.int32),
+        "is_popular": is_popular,
+        "is_new": data.catalogue.is_new,
+        "eligible": data.catalogue.eligible,
+        **({PRICE: np.nan_to_num(data.catalogue.prices)} if data.settings.value("items.price") else {}),
+    }
+    return data.backend.cache(to_frame(data.backend, pa.table(columns)), "items")[0]

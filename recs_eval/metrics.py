@@ -6,7 +6,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import ITEM, RANK, SCORE, USER, WEIGHT
+from recs_core.columns import ITEM, PRICE, RANK, SCORE, USER, WEIGHT
 
 _CASE = ["segment", USER]
 _LARGEST_RATING = 500  # 2^rating must stay finite.
@@ -15,12 +15,17 @@ _LARGEST_RATING = 500  # 2^rating must stay finite.
 def list_metrics(lists: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame:
     """Measure every user in `truth`. One without a list gets zeros."""
     ranked = truth.join(lists.select(USER, ITEM, RANK), [USER, ITEM], "left")
-    cases = ranked.groupBy(*_CASE).agg(F.count("*").alias("hits"), F.collect_list(RANK).alias("ranks"))
+    has_prices = PRICE in truth.columns
+    sales = F.collect_list(F.struct(RANK, F.coalesce(PRICE, F.lit(0.0)).alias(PRICE))).alias("sales")
+    cases = ranked.groupBy(*_CASE).agg(
+        F.count("*").alias("hits"), F.collect_list(RANK).alias("ranks"), *[sales] * has_prices
+    )
     k, hits, found = F.col("k"), F.col("hits"), F.col("found")
     cases = cases.withColumn("k", F.explode(F.lit(ks))).withColumn(
         "found", F.filter("ranks", lambda rank: rank <= k)
     )
     ideal = _total(F.sequence(F.lit(1), F.least(k, hits)), _discount)
+    revenue = _total(F.filter("sales", lambda sale: sale[RANK] <= k), lambda sale: sale[PRICE])
     return cases.select(
         *_CASE,
         k,
@@ -29,6 +34,7 @@ def list_metrics(lists: DataFrame, truth: DataFrame, ks: list[int]) -> DataFrame
         F.coalesce(1 / F.array_min(found), F.lit(0.0)).alias("mrr"),
         (_total(F.array_sort(found), _discount) / ideal).alias("ndcg"),
         (F.size(found) > 0).cast("double").alias("hit_rate"),
+        *[revenue.alias("revenue")] * has_prices,
     )
 
 

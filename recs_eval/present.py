@@ -11,8 +11,6 @@ from recs_core.data import Dataset, open_table, with_ids
 from recs_core.data.table import try_cast
 from recs_core.errors import InputError
 
-PRESENT = "present"
-
 
 @dataclass(frozen=True)
 class PresentLists:

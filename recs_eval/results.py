@@ -1,30 +1,23 @@
-"""Running every model on every split, and what comes of it."""
+"""What comes of a backtest."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from recs_core.columns import USER
 from recs_core.config import Period
-from recs_core.console import Steps, log
-from recs_core.engine import Backend
-from recs_core.errors import InputError
-from recs_core.ranker.fitting import in_words
-from recs_core.ranker.stored import unranked
-from recs_core.ranking.top_n import TopN
-from recs_eval.comparison import OURS, Comparison, compare
-from recs_eval.evaluator import Evaluator, evaluator_of
-from recs_eval.examples import Example, examples
-from recs_eval.metrics import averages, spread
-from recs_eval.picking import picked
-from recs_eval.present import PRESENT, PresentLists, read_present
-from recs_eval.splits import Split
-from recs_models.settings import MODELS, Settings
+from recs_core.ranking.audiences import USUAL_SIZE
+from recs_eval.comparison import OURS, Comparison
+from recs_eval.examples import Example, Favourite
+from recs_models.settings import PRESENT, Settings
+
+
+class VarietyPoint(NamedTuple):
+    """What a value of `output.variety` gives."""
+
+    variety: float
+    ndcg: float
+    coverage: float
 
 
 @dataclass
@@ -34,7 +27,10 @@ class Results:
     settings: Settings
     periods: list[tuple[Period, str]] = field(default_factory=list)  # Trained through, and tested on.
     metrics: list[dict[str, Any]] = field(default_factory=list)
+    is_of_sessions: bool = False  # Hardly a tested user was known.
+    judged_by: str = "all"  # The segment that the comparisons go by.
     comparisons: list[Comparison] = field(default_factory=list)
+    against_incumbent: list[Comparison] = field(default_factory=list)
     fixed_blends: dict[str, list[float]] = field(default_factory=dict)  # A model's NDCG in each period.
     # The rest is of the last period.
     counts: dict[str, int] = field(default_factory=dict)
@@ -44,14 +40,41 @@ class Results:
     variants: dict[str, str] = field(default_factory=dict)  # What was picked for a baseline.
     objectives: dict[str, list[float]] = field(default_factory=dict)  # A model's, after each round.
     examples: list[Example] = field(default_factory=list)
-    examples_from: str | None = None
+    favourites: dict[str, list[Favourite]] = field(default_factory=dict)
+    varieties: list[VarietyPoint] = field(default_factory=list)  # Of the first model that is shown.
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def incumbent(self) -> str | None:
+        """What a team would replace: its present system, or else ALS."""
+        judged = [x for x in self.settings.evaluation.compared if x != PRESENT or self.judged_by == "all"]
+        return next((name for name in (PRESENT, "als") if name in judged), None)
+
+    @property
+    def shown(self) -> list[str]:
+        """The two models whose lists stand side by side."""
+        names = self.settings.evaluation.compared
+        ours = [name for name in names if name in OURS]
+        return list(dict.fromkeys([*ours[:1], self.incumbent or names[0], *names]))[:2]
+
+    def length_of(self, segment: str) -> int:
+        is_of_items = segment == "audiences"
+        return (
+            self.settings.output.audience_size or USUAL_SIZE
+            if is_of_items
+            else self.settings.evaluation.headline_k
+        )
+
+    def models_in(self, segment: str) -> list[str]:
+        """List what was measured in a segment, best first."""
+        names = dict.fromkeys(row["model"] for row in self.metrics if row["segment"] == segment)
+        return sorted(names, key=lambda name: -(self.value(name, "ndcg", segment) or 0))
 
     def value(
         self, model: str, metric: str, segment: str = "all", period: str | None = None, k: int | None = None
     ) -> float | None:
         """Look up a metric of one period, or else its mean over all of them, weighted by their users."""
-        wanted = (model, segment, k or self.settings.evaluation.headline_k)
+        wanted = (model, segment, k or self.length_of(segment))
         rows = [row for row in self.metrics if (row["model"], row["segment"], row["k"]) == wanted]
         rows = [row for row in rows if period in (None, row["period"])]
         users = {row["period"]: row["value"] for row in rows if row["metric"] == "users"}
@@ -68,90 +91,5 @@ class Results:
 
     def users_tested(self, segment: str) -> float:
         """Count the users of a segment, once for each period."""
-        model = self.metrics[0]["model"]
+        model = next(iter(self.models_in(segment)), "")
         return sum(self.value(model, "users", segment, period.label) or 0 for period, _ in self.periods)
-
-
-def run_backtest(splits: Iterable[Split], settings: Settings, backend: Backend, steps: Steps) -> Results:
-    """Measure every model on every split.
-
-    A fit is uncached once it is measured. Its broadcasts stay until the intervals are known, since Spark may
-    have to compute the metrics again.
-    """
-    results, cases, evaluation = Results(settings, seconds=steps.seconds), [], settings.evaluation
-    names = [*evaluation.models, *([PRESENT] if evaluation.recommendations else [])]
-    results.examples_from = next((name for name in OURS if name in names), names[0])
-    for split in splits:
-        period = split.data.period
-        log.info(f"Trained through {period.label}, tested on {split.tested_on}")
-        with steps.step("test users"):
-            evaluator = evaluator_of(split, settings)
-        results.periods.append((period, split.tested_on))
-        results.counts, results.rejected = split.data.counts, split.data.rejected_counts
-        for name in names:
-            metrics = _evaluate(name, evaluator, results, backend, steps)
-            headline = metrics.where((F.col("segment") == "all") & (F.col("k") == evaluation.headline_k))
-            cases.append(
-                headline.select(F.lit(name).alias("model"), F.lit(period.label).alias("period"), USER, "ndcg")
-            )
-        split.data.backend.uncache()
-    with steps.step("intervals"):
-        results.comparisons = compare(reduce(DataFrame.union, cases))
-    return results
-
-
-def _evaluate(name: str, evaluator: Evaluator, results: Results, backend: Backend, steps: Steps) -> DataFrame:
-    """Add one model's figures to the results. Returns its metrics, which are cached on `backend`."""
-    data, evaluation, period = evaluator.data, evaluator.evaluation, evaluator.data.period.label
-    is_last, is_rated = len(results.periods) == evaluation.periods, evaluation.candidates == "rated"
-    with steps.step(f"fit {name}") as step:
-        model = _fit(name, evaluator, results)
-        step.summary = results.variants.get(name, "")
-    with steps.step(f"test {name}") as step:
-        lists, uncache_lists = backend.cache(model.for_everyone(), f"lists of {name}")
-        metrics = evaluator.metrics(model if is_rated else PresentLists(lists), evaluation.k)
-        metrics, _ = backend.cache(metrics, f"metrics of {name}")
-        if not (rows := averages(metrics)):
-            raise InputError(
-                "No test rating is above zero, so there is no order to judge. Check events.weight."
-            )
-        if not is_rated:
-            rows += spread(lists, evaluator.items, int(data.catalogue.eligible.sum()), evaluation.k)
-        results.metrics += [{"model": name, "period": period, **row} for row in rows]
-        step.summary = f"NDCG@{evaluation.headline_k} {results.value(name, 'ndcg', period=period):.4f}"
-    if is_last and name == results.examples_from:
-        with steps.step("example users"):
-            results.examples = examples(evaluator, lists)
-    uncache_lists()
-    if isinstance(model, TopN):
-        if verdict := model.fitted.manifest.get("ranker"):
-            results.rankers[name] = verdict
-            log.info(f"  {in_words(verdict)}")
-            ndcg = results.value(name, "ndcg", period=period) or 0
-            if fixed := unranked(model.fitted):
-                with steps.step("its fixed blend") as step:
-                    ndcg = evaluator.mean_ndcg(replace(model, fitted=fixed))
-                    step.summary = f"NDCG@{evaluation.headline_k} {ndcg:.4f}"
-            results.fixed_blends.setdefault(name, []).append(ndcg)
-        if is_last and model.fitted.with_blend:
-            with steps.step(f"{model.model.title}'s parts"):
-                results.without[name] = dict(_without_each_part(model, evaluator))
-        if rounds := model.fitted.manifest.get("rounds"):
-            results.objectives[name] = [report["objective"] for report in rounds]
-        model.backend.uncache()
-    return metrics
-
-
-def _fit(name: str, evaluator: Evaluator, results: Results) -> TopN | PresentLists:
-    if name == PRESENT and (source := evaluator.evaluation.recommendations):
-        return read_present(source, evaluator.data, evaluator.users)
-    model, variant = picked(MODELS[name], evaluator.data)
-    results.variants |= {name: variant} if variant else {}
-    return evaluator.fit(model, results.settings)
-
-
-def _without_each_part(top_n: TopN, evaluator: Evaluator) -> Iterator[tuple[str, float]]:
-    """Yield each part of the score that is in use, and the NDCG without it."""
-    for part, changes in top_n.model.parts(top_n.settings).items():
-        if (less := top_n.settings.changed(changes)) != top_n.settings:
-            yield part, evaluator.mean_ndcg(top_n.with_blend(less))

@@ -116,10 +116,16 @@ def _read(log: EventLog, settings: Settings, data: Dataset) -> DataFrame:
 
 
 def _of_test_table(settings: Settings, table: Table) -> Settings:
-    """Adapt the settings to a fixed test table, which needs a weight only if the metrics use it."""
+    """Adapt the settings to a fixed test table, which needs only the columns that the metrics use."""
     uses_weight = settings.evaluation.min_weight is not None or settings.evaluation.candidates == "rated"
-    changes: dict[str, object] = {"time": None, "time_format": None, "context": [], "id": None, "seen": None}
+    events, changes = settings.events, dict[str, object](id=None, seen=None)
+    for setting, absent in (
+        ([events.time], {"time": None, "time_format": None}),
+        ([events.basket], {"basket": None}),
+        (events.named_contexts.values(), {"context": []}),
+    ):
+        changes |= {} if all(sql and table.can_give(sql) for sql in setting) else absent
     if not (uses_weight or settings.events.weight in table.names):
         changes["weight"] = None
-    events = settings.events.model_copy(update=changes)
+    events = events.model_copy(update=changes)
     return settings.model_copy(update={"events": events, "ranker": RankerSettings()})

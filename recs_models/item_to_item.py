@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from fire_spark.graph_filter import cooccurrence_graph, interactions
-from fire_spark.settings import FireSettings
 from recs_core.config import Config
+from recs_core.cooccurrence import Interactions, cooccurrence_graph, interactions
 from recs_core.data import Dataset
 from recs_core.kernels import Csr, EventBlock, Users, decayed_matrix, sparse
 from recs_core.limits import Limit
@@ -19,7 +18,7 @@ from recs_core.ranking.dense import DenseScorer
 # The first of each serves a log that is too small to pick on.
 _HALF_LIVES, _NEIGHBOURS, _PENALTIES = (np.inf, 30), (100, 20), (500, 50)
 _EASE_ITEMS = Limit(15_000, "items", "EASE inverts items × items, so take 'ease' out of evaluation.models.")
-_USER_ITEMS = FireSettings().max_user_items
+_USER_ITEMS = 5000  # A user costs the square of their items, so only the heaviest count.
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ def fit_knn(
     data: Dataset, *_: object, days: float = _HALF_LIVES[0], neighbours: int = _NEIGHBOURS[0]
 ) -> Fitted:
     """Keep each item's nearest neighbours, by the cosine of the columns of √W."""
-    matrix = interactions(data, FireSettings(half_life_days=days))
-    return _fitted(data, cooccurrence_graph(matrix, neighbours, _USER_ITEMS, _unit_columns), days)
+    return _fitted(data, cooccurrence_graph(_decayed(data, days), neighbours, _unit_columns), days)
 
 
 def fit_ease(
@@ -50,13 +48,16 @@ def fit_ease(
 ) -> Fitted:
     """Compute B = I − P / diag(P), where P is the inverse of WᵀW + λI."""
     _EASE_ITEMS.check(len(data.catalogue), "The catalogue")
-    matrix = interactions(data, FireSettings(half_life_days=days))
-    gram = cooccurrence_graph(matrix, 0, _USER_ITEMS, lambda weights, _: weights).scipy().toarray()
+    gram = cooccurrence_graph(_decayed(data, days), 0, lambda weights, _: weights).scipy().toarray()
     gram[np.diag_indices_from(gram)] += penalty
     weights = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False)
     weights /= -np.diag(weights)
     np.fill_diagonal(weights, 0)
     return _fitted(data, np.ascontiguousarray(weights), days)
+
+
+def _decayed(data: Dataset, days: float) -> Interactions:
+    return interactions(data, partial(decayed_matrix, half_life_days=days), _USER_ITEMS)
 
 
 def _unit_columns(weights: Csr, degrees: np.ndarray) -> Csr:

@@ -17,14 +17,21 @@ MODELS: dict[str, Model] = {
 }
 
 
-ModelName: TypeAlias = Literal[tuple(MODELS)]  # type: ignore[valid-type]
+PRESENT = "present"  # Stands for `evaluation.recommendations`.
+ModelName: TypeAlias = Literal[(*MODELS, PRESENT)]  # type: ignore[valid-type]
+TaskName: TypeAlias = Literal["next_item", "rest_of_basket", "bought_together", "audiences", "in_context"]
 
 
 class EvaluationSettings(Section):
     """For [backtests and tuning](evaluation.md)."""
 
-    models: list[ModelName] = Field(["fire", "dfm", "knn", "trending", "popular"])
+    models: list[ModelName] = Field(["fire", "dfm", "als", "knn", "trending", "popular"])
     """[The models](evaluation.md#models) to compare. Tuning takes the first that is no baseline."""
+    tasks: list[TaskName] | None = None
+    """[The other jobs](evaluation.md#other-jobs) to measure. Unset, those that the config and the log call
+    for."""
+    varieties: list[Annotated[float, Field(ge=0, le=1)]] = Field([0, 0.15, 0.3, 0.5, 1])
+    """The values of `output.variety` that the report draws. `[]` saves that time."""
     periods: int = Field(1, ge=1, le=1000)
     """How many periods to test or validate on."""
     k: list[Annotated[int, Field(ge=1, le=10_000)]] = Field([5, 10, 20], min_length=1)
@@ -48,8 +55,15 @@ class EvaluationSettings(Section):
     def headline_k(self) -> int:
         return min(sorted(self.k), key=lambda k: abs(k - 10))
 
+    @property
+    def compared(self) -> list[str]:
+        """The models, with the present system if there is one."""
+        return list(dict.fromkeys([*self.models, *[PRESENT] * bool(self.recommendations)]))
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if PRESENT in self.models and not self.recommendations:
+            raise ValueError("the model 'present' needs evaluation.recommendations, the table of its lists")
         if not (self.models or self.recommendations):
             raise ValueError("name at least one model")
         if len(set(self.models)) < len(self.models) or len(set(self.k)) < len(self.k):

@@ -26,7 +26,10 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
 
     assert {x: len(pd.read_parquet(f"{old.path}/{x}")) for x in old.manifest["rows"]} == old.manifest["rows"]
     published = rows(old.table("recommendations"))
-    pd.testing.assert_frame_equal(rows(model.recommendations()), published, atol=1e-5)
+    loaded = rows(model.recommendations())
+    same = published.columns.difference(["because"])  # Only a strong link is a reason.
+    pd.testing.assert_frame_equal(loaded[same], published[same], atol=1e-5)
+    assert model.audiences(size=1).count() > 0
     model.unpersist()
     if name == "dfm":
         assert Codes(home).recommend(1)["item"].to_pylist() == lists(published)[1]

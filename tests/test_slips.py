@@ -9,8 +9,8 @@ from pyspark.sql import DataFrameWriter
 from recs_core import open_latest
 from recs_core.cli import run_model
 from recs_core.engine import Location
+from recs_core.errors import remedies_in
 from recs_models.settings import MODELS
-from tests.support.remedies import remedies_in
 
 
 @pytest.fixture

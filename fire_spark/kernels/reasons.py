@@ -1,52 +1,95 @@
-"""`because`: for each listed item, the user's own item that gave it most through G and Ŝ_items."""
+"""`because`: for each listed item, the user's own item that gave it most through G and Ŝ_items.
+
+Only an eligible item counts, and only through a link that is strong enough. A link's strength is its cosine.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, ItemFilters
-from recs_core.kernels import Csr, allocating_kernel, kernel
+from recs_core.kernels import Constraints, Csr, allocating_kernel, kernel
+
+
+class Reasons(NamedTuple):
+    """A row for each list, with −1 and NaN where a place has no reason."""
+
+    items: np.ndarray
+    strengths: np.ndarray
+
+    @staticmethod
+    def none(shape: tuple[int, ...]) -> "Reasons":
+        return Reasons(np.full(shape, -1, np.int32), np.full(shape, np.nan, np.float32))
+
+
+class Places(NamedTuple):
+    """Where each item, and each profile, stands in the list at hand. Between lists, all hold −1."""
+
+    of_items: np.ndarray
+    of_profiles: np.ndarray
 
 
 @allocating_kernel
-def reasons_for(weights: Csr, lists: np.ndarray, filters: ItemFilters, shares: np.ndarray) -> np.ndarray:
-    """Find `because` for each user's list, with the same `shares` for all."""
-    because = np.full(lists.shape, -1, np.int32)
-    item_place = np.full(weights.width, -1, np.int32)
-    profile_place = np.full(filters.side.between.width + 1, -1, np.int32)
+def no_places(filters: ItemFilters) -> Places:
+    profiles = filters.side.between.width + 1
+    return Places(np.full(len(filters.profiles), -1, np.int32), np.full(profiles, -1, np.int32))
+
+
+@allocating_kernel
+def fill_reasons(
+    weights: Csr,
+    lists: np.ndarray,
+    filters: ItemFilters,
+    shares: np.ndarray,
+    constraints: Constraints,
+    reasons: Reasons,
+) -> None:
+    """Find the reasons for each user's list, with the same `shares` for all."""
+    places = no_places(filters)
     for user in range(len(lists)):
-        own = slice(weights.indptr[user], weights.indptr[user + 1])
-        items, values = weights.indices[own], weights.values[own]
-        find_reasons(items, values, lists[user], filters, shares, item_place, profile_place, because[user])
-    return because
+        find_reasons(weights, user, lists[user], filters, shares, constraints, places, reasons)
 
 
 @allocating_kernel
 def find_reasons(
-    items: np.ndarray,
-    values: np.ndarray,
+    weights: Csr,
+    user: int,
     best: np.ndarray,
     filters: ItemFilters,
     shares: np.ndarray,
-    item_place: np.ndarray,
-    profile_place: np.ndarray,
-    because: np.ndarray,
+    constraints: Constraints,
+    places: Places,
+    reasons: Reasons,
 ) -> None:
-    """Fill `because` for the items in `best`, gaps aside. The arrays of places hold −1 before and after."""
-    profiles, side = filters.profiles, filters.side
+    """Fill one user's row of `reasons`, for the items in `best`, gaps aside."""
+    profiles, side, weakest = filters.profiles, filters.side, constraints.weakest_reason
     for place, item in enumerate(best):
         if item >= 0:
-            item_place[item] = profile_place[profiles[item]] = place
+            places.of_items[item] = places.of_profiles[profiles[item]] = place
     cells = np.zeros((3, len(best)), np.float32)
     most, via_graph, via_side = cells[0], cells[1], cells[2]
-    for entry, own in enumerate(items):
-        _pick_row(filters.graph, own, item_place, via_graph)
-        _pick_row(side.between, profiles[own] if shares[ITEM_FEATURES] else -1, profile_place, via_side)
+    for entry in range(weights.indptr[user], weights.indptr[user + 1]):
+        own = weights.indices[entry]
+        if not constraints.eligible[own]:
+            continue
+        _pick_row(filters.graph, own, places.of_items, via_graph)
+        _pick_row(side.between, profiles[own] if shares[ITEM_FEATURES] else -1, places.of_profiles, via_side)
         for place, item in enumerate(best):
-            alike = via_side[profile_place[profiles[item]]] + side.identity * (item == own)
-            given = values[entry] * (shares[HISTORY] * via_graph[place] + shares[ITEM_FEATURES] * alike)
-            if item >= 0 and np.float32(given) > most[place]:
-                most[place], because[place] = given, own
+            shared, alike = via_graph[place], via_side[places.of_profiles[profiles[item]]]
+            if item < 0 or not (shared or alike or item == own):
+                continue
+            by_users = shared * filters.graph_scales[own] * filters.graph_scales[item]
+            by_features = alike * filters.side_scales[profiles[own]] * filters.side_scales[profiles[item]]
+            from_graph = shares[HISTORY] * shared * (abs(by_users) >= weakest)
+            alike = alike * (abs(by_features) >= weakest) + side.identity * (item == own)
+            from_side = shares[ITEM_FEATURES] * alike
+            given = np.float32(weights.values[entry] * (from_graph + from_side))
+            if given > most[place]:
+                strength = 1 if item == own else by_users if from_graph >= from_side else by_features
+                most[place], reasons.items[user, place] = given, own
+                reasons.strengths[user, place] = min(strength, 1)
     for item in best:
-        item_place[item] = profile_place[profiles[item]] = -1
+        places.of_items[item] = places.of_profiles[profiles[item]] = -1
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.reasons import find_reasons
+from fire_spark.kernels.reasons import Reasons, find_reasons, no_places
 from fire_spark.kernels.search import (
     Scores,
     Trend,
@@ -56,7 +56,7 @@ class Lists(NamedTuple):
     items: np.ndarray
     scores: np.ndarray
     sources: np.ndarray
-    because: np.ndarray
+    reasons: Reasons
 
 
 class _Chunk(NamedTuple):
@@ -89,7 +89,7 @@ def best_items(signals: Signals, constraints: Constraints, explains: bool) -> It
     best_ranks, products = _best_ranks(constraints), [0]
     for rows, chunk in _chunks(signals, products):
         items = blank_lists(rows.stop - rows.start, width)
-        lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), items.copy())
+        lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), Reasons.none(items.shape))
         products[0] = _fill_lists(chunk, constraints.view(rows), best_ranks, length, explains, lists)
         yield rows, lists
 
@@ -147,8 +147,7 @@ def _fill_lists(
 ) -> int:
     """Fill each user's lists. Returns how many ⟨q, v⟩ it took after the head."""
     buffers, products = _buffers(chunk), 0
-    item_place = np.full(chunk.weights.width, -1, np.int32)
-    profile_place = np.full(len(buffers.by_item_profile), -1, np.int32)
+    places = no_places(chunk.filters)
     for user, best in enumerate(lists.items):
         scores, spent = _score_user(chunk, user, buffers, len(constraints.cold_items))
         products += spent + find_best(scores, constraints, best_ranks, user, best[:length])
@@ -159,10 +158,8 @@ def _fill_lists(
                 lists.scores[user, place] = score_of(scores, item)
                 lists.sources[user, place] = source_of(scores, item) if place < length else ITEM_FEATURES
         if explains:
-            items, values = _own_entries(chunk.weights, user)
-            because = lists.because[user]
             find_reasons(
-                items, values, best, chunk.filters, scores.shares, item_place, profile_place, because
+                chunk.weights, user, best, chunk.filters, scores.shares, constraints, places, lists.reasons
             )
     return products
 

@@ -22,6 +22,16 @@ class ItemFilters(NamedTuple):
     degrees: np.ndarray  # D_I
     side: SideFilter
     profiles: np.ndarray
+    # What makes a cosine of an entry of G, by item, and of one of Ŝ, by profile with none last.
+    graph_scales: np.ndarray
+    side_scales: np.ndarray
+
+    @staticmethod
+    def of(
+        graph: Csr, vectors: np.ndarray, degrees: np.ndarray, side: SideFilter, profiles: np.ndarray
+    ) -> "ItemFilters":
+        scales = _cosine_scales(graph), np.append(_cosine_scales(side.between), 0)
+        return ItemFilters(graph, vectors, lengths_of(vectors), degrees, side, profiles, *scales)
 
 
 class Neighbourhood(NamedTuple):
@@ -34,6 +44,13 @@ class Neighbourhood(NamedTuple):
 
 def no_neighbours(identity: float, items: int) -> Neighbourhood:
     return Neighbourhood(float(identity), sparse.empty(0, 0), sparse.empty(0, items))
+
+
+def _cosine_scales(graph: Csr) -> np.ndarray:
+    """Go by each row's largest entry. That is usually the diagonal's, which a cut row may lack."""
+    peaks = np.zeros(graph.height)
+    peaks[graph.filled] = np.maximum.reduceat(graph.values, graph.indptr[:-1][graph.filled])
+    return sparse.inverse_root(peaks.clip(0))
 
 
 def lengths_of(vectors: np.ndarray) -> np.ndarray:

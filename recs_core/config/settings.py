@@ -133,6 +133,8 @@ class EventSettings(Source):
     adds nothing, except as a rating."""
     id: str | None = None
     """A column that identifies an event, so that [a later delivery can correct it](input.md#events)."""
+    basket: str | None = None
+    """The column of orders. It adds the table [`bought_together`](shop.md#bought-together)."""
     seen: str | None = None
     """SQL: the events that make an item seen. By default all do."""
     forget: PathOrSource | None = None
@@ -202,6 +204,8 @@ class ItemSettings(EntitySettings):
 
     id: str = "item"
     """The column of item ids. A listed item needs no events."""
+    price: str | None = None
+    """A column or SQL: what an item costs. A backtest then also reports money."""
 
 
 class PeriodSettings(Section):
@@ -229,8 +233,10 @@ class OutputSettings(Section):
     """Where runs are published."""
     top_n: int = Field(20, ge=1, le=10_000)
     """The length of every list, up to 10,000."""
+    audience_size: int | None = Field(None, ge=1, le=100_000)
+    """Adds the table [`audiences`](shop.md#audiences), with so many users for each item."""
     keep_runs: int = Field(3, ge=1)
-    """Runs older than so many are deleted after a run is published, except the one that warm starts use."""
+    """After a run is published, so many stay, and those that warm starts or `rest_periods` need."""
     table: str | None = None
     """[A view in the catalog](operations.md#a-stable-address) on the latest lists, such as
     `"shop.{model}_lists"`."""

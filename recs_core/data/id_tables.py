@@ -30,10 +30,10 @@ class IdColumns:
         names = {USER: settings.events.user, ITEM: settings.events.item}
         return IdColumns(names, {USER: user_type, ITEM: item_type})
 
-    def select(self, table: Table, *roles: str) -> Table:
+    def select(self, table: Table, *roles: str, strict: bool = True) -> Table:
         """Give a table its users, its items or both, under our names and in the events' types."""
         for role in roles:
-            table = with_ids(table, role, id_name(table, role, self.names[role]), self.types[role])
+            table = with_ids(table, role, id_name(table, role, self.names[role]), self.types[role], strict)
         return table
 
     def distinct(self, frame: DataFrame, *roles: str) -> DataFrame:

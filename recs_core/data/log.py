@@ -9,6 +9,7 @@ from pyspark.sql.types import BooleanType, NumericType, StringType
 
 from recs_core.columns import (
     AIMED,
+    BASKET,
     BRIEF_ROW,
     CONTEXT,
     COPIES,
@@ -52,7 +53,7 @@ class EventLog:
     """A log's rows, with the checks that they have yet to pass."""
 
     section: str
-    # user, item, time, weight, copies, reason, row; and if set: id, delivered, seen, aimed, the contexts
+    # user, item, time, weight, copies, reason, row; and if set: id, delivered, basket, seen, aimed, contexts
     rows: DataFrame
     checks: list[Check]  # None, once they have been enforced.
     period: Period | None  # The one asked for.
@@ -147,6 +148,9 @@ def _details(table: Table, settings: EventSettings, aim: str | None) -> dict[str
         f"{CONTEXT}{number}": value_text(table.column("context", sql))
         for number, sql in enumerate(settings.named_contexts.values())
     }
+    if settings.basket:
+        basket = value_text(table.column("basket", settings.basket))
+        details[BASKET] = F.when(~basket.isin(settings.missing_ids), F.xxhash64(basket))
     details |= {SEEN: table.condition("seen", settings.seen)} if settings.seen else {}
     details |= {AIMED: replace(table, section="ranker").condition("where", aim)} if aim else {}
     details = {name: F.when(~table.malformed, value) for name, value in details.items()}

@@ -157,6 +157,10 @@ def _marked(source: Source, frame: DataFrame) -> DataFrame:
         return frame
 
 
+def format_of(name: str) -> str | None:
+    return _FORMATS.get(_extension(name))
+
+
 def _extension(name: str) -> str:
     suffixes = [suffix for suffix in PurePosixPath(name.lower()).suffixes if suffix not in _COMPRESSED]
     return suffixes[-1][1:] if suffixes else ""

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, NumericType, StringType, StructType
+from pyspark.sql.types import DataType, NullType, NumericType, StringType, StructType
 
 from recs_core.columns import DELIVERED
 from recs_core.config import Source
@@ -100,6 +100,13 @@ class Table:
             quotes = " In SQL, text stands in single quotes." * ("UNRESOLVED_COLUMN" in cause)
             return self.fault(sql, f"{setting} fails: {cause}{quotes}\n{hint}")
 
+    def can_give(self, sql: str) -> bool:
+        try:
+            replace(self, faults=None).column("", sql)
+        except InputError:
+            return False
+        return True
+
     def condition(self, key: str, sql: str) -> Column:
         """Read SQL as a condition, in which null counts as false."""
         column = self.column(key, sql)
@@ -108,6 +115,13 @@ class Table:
         except AnalysisException:
             column = self.fault(sql, f"{self.section}.{key} = {sql!r} must be true or false.")
         return F.coalesce(column.cast("boolean"), F.lit(False))
+
+    def numbers(self, key: str, sql: str) -> Column:
+        """Read SQL as numbers. Other text stops the job."""
+        column = self.number(self.column(key, sql))
+        if not isinstance(self.type_of(column), NumericType | StringType | NullType):
+            column = self.fault(sql, f"{self.section}.{key} = {sql!r} must be a number.")
+        return column.cast("double")
 
     def where(self, sql: str | None) -> "Table":
         if sql is None:

@@ -58,7 +58,12 @@ def _pack_block(
     listing[owners[is_listing]] = np.arange(is_listing.sum())
     listed, is_listed = take_or_null(rows.filter(is_listing), listing), listing >= 0
     users = Users.unknown(ids, *catalogue.tags.shape)
-    users = replace(users, profiles=profiles.find(listed[FINGERPRINT]), served=is_listed | events.has_events)
+    users = replace(
+        users,
+        profiles=profiles.find(listed[FINGERPRINT]),
+        served=is_listed | events.has_events,
+        activity=events.activity,
+    )
     counts = Counter(
         events=len(events.items),
         last_week=int(events.within(7).sum()),

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, SIGNAL, USER
+from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, PRICE, SIGNAL, USER
 from recs_core.config import Config
 from recs_core.console import Steps
 from recs_core.data import Dataset, EventLog, IdColumns, Table, blaming_input, forgotten_users, without
@@ -37,7 +37,7 @@ def encode(inputs: Inputs, settings: Config, backend: Backend, steps: Steps) -> 
         users = user_table and _entities(user_table, settings, backend, steps)
         items = item_table and _entities(item_table, settings, backend, steps)
         with steps.step("pack users") as step, blaming_input("events"):
-            data = _dataset(events, users, items, inputs.barred_pairs, settings, backend, steps)
+            data = _dataset(events, users, items, inputs, settings, backend, steps)
             step.sizes(**data.counts, blocks=data.events.count)
     if inputs.events.tally is None:
         data = replace(data, tally=replace(data.tally, events=data.counts["events"]))
@@ -70,7 +70,7 @@ def _dataset(
     events: Events,
     users: Entities | None,
     items: Entities | None,
-    barred_pairs: list[Table],
+    inputs: Inputs,
     settings: Config,
     backend: Backend,
     steps: Steps,
@@ -86,8 +86,11 @@ def _dataset(
         rows = rows.unionByName(
             users.listed.withColumnRenamed(ID, USER).drop(LABEL), allowMissingColumns=True
         )
+    barred_pairs = [ids.select(table, USER, ITEM) for table in inputs.barred_pairs]
+    for lists in inputs.earlier_lists(events.period):
+        barred_pairs.append(ids.select(Table("an earlier run", lists), USER, ITEM, strict=False))
     for table in barred_pairs:
-        pairs = ids.select(table, USER, ITEM).frame.select(USER, ITEM)
+        pairs = table.frame.select(USER, ITEM)
         rows = rows.unionByName(without(pairs, USER, forgotten_users(backend.spark, settings)), True)
     merges_equal_rows = bool(settings.events.time and not settings.events.id)
     timeline = Timeline(events.period, events.latest, settings.events.repeats, merges_equal_rows)
@@ -151,6 +154,7 @@ def _catalogue(in_events: pa.Array, items: Entities, users: Entities | None, set
         is_new=positions(ids, in_events) < 0,
         profiles=items.profiles.index.find(table[FINGERPRINT]),
         numbers=np.reshape(numbers, (len(numbers), len(ids))).T,
+        prices=table[PRICE].to_numpy() if PRICE in table.column_names else np.full(len(ids), np.nan),
     )
     for rule in rules_of(settings):
         catalogue = rule.on_items(catalogue, table, users.listed if users else None)

@@ -96,13 +96,16 @@ class Location:
             yield from self._files_among(self.filesystem.listStatus(folder.path), partitions)
 
     def first_lines(self, count: int) -> tuple[bytes, ...]:
-        """Read the file's first lines that are not blank, decompressing it if need be."""
+        """Read the file's first lines that are not blank."""
+        return tuple(line for line in self.head().splitlines() if line.strip(b"\0 \t,;"))[:count]
+
+    def head(self) -> bytes:
+        """Read the start of the file, decompressing it if need be."""
         hadoop = gateway.jvm(self.spark).org.apache.hadoop
         codec = hadoop.io.compress.CompressionCodecFactory(self.filesystem.getConf()).getCodec(self.path)
         with closing(self.filesystem.open(self.path)) as file:
             stream = file if codec is None else codec.createInputStream(file)
-            lines = bytes(stream.readNBytes(_HEAD_BYTES)).splitlines()
-        return tuple(line for line in lines if line.strip(b"\0 \t,;"))[:count]
+            return bytes(stream.readNBytes(_HEAD_BYTES))
 
     def make_folder(self) -> bool:
         return self.filesystem.mkdirs(self.path)

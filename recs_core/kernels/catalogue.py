@@ -21,7 +21,9 @@ class Catalogue:
     is_new: np.ndarray  # Without events.
     profiles: np.ndarray  # −1 without features.
     numbers: np.ndarray  # A column for each of `ranker.signals`, with NaN where it is missing.
-    # The rules fill in the rest. `Constraints` says what each means.
+    prices: np.ndarray  # NaN where there is none.
+    # The rules fill in the rest. `Constraints` and `Preferences` say what they mean.
+    boosts: np.ndarray
     eligible: np.ndarray
     groups: np.ndarray
     tags: np.ndarray
@@ -31,8 +33,24 @@ class Catalogue:
     def of(ids: pa.Array) -> "Catalogue":
         """Make a catalogue of items that have events, no features and no restrictions."""
         count = len(ids)
-        none, no, labels = np.full(count, -1, np.int32), np.zeros(count, bool), pa.nulls(count, pa.string())
-        return Catalogue(ids, labels, no, none, np.zeros((count, 0)), ~no, none, untagged(count), NO_TAGS)
+        return Catalogue(
+            ids=ids,
+            labels=pa.nulls(count, pa.string()),
+            is_new=np.zeros(count, bool),
+            profiles=np.full(count, -1, np.int32),
+            numbers=np.zeros((count, 0)),
+            prices=np.full(count, np.nan),
+            boosts=np.ones(count, np.float32),
+            eligible=np.ones(count, bool),
+            groups=np.full(count, -1, np.int32),
+            tags=untagged(count),
+            tag_names=NO_TAGS,
+        )
+
+    @property
+    def cold_items(self) -> np.ndarray:
+        """The eligible items that have features and no events."""
+        return np.flatnonzero(self.is_new & self.eligible & (self.profiles >= 0)).astype(np.int32)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -29,6 +29,8 @@ class Constraints(NamedTuple):
     groups: np.ndarray  # int32, with −1 for none.
     quota: int = 0  # The most items of one group in a list, or 0 for any number.
     cold_items: np.ndarray = np.zeros(0, np.int32)  # Items without events, of which the best are wanted too.
+    promoted: np.ndarray = np.zeros(0, np.int32)  # Items that a pool should hold, however they score.
+    weakest_reason: float = 0.0  # A weaker link between two items is no `because`.
     # These two have a row for each list.
     barred: Csr = sparse.empty(0, 0)  # With sorted rows.
     row_tags: np.ndarray = untagged(0)
@@ -47,6 +49,10 @@ class Constraints(NamedTuple):
 
     def for_rows(self, barred: Csr, tags: np.ndarray) -> "Constraints":
         return self._replace(barred=barred, row_tags=tags)
+
+    def beside(self, items: np.ndarray) -> "Constraints":
+        """Make a row for each of these items, which may hold any other that shares a tag with it."""
+        return self.for_rows(sparse.one_hot(items, len(self.eligible)), self.item_tags[items])
 
     def take(self, rows: np.ndarray) -> "Constraints":
         return self.for_rows(self.barred.take(rows), self.row_tags[rows])
@@ -147,3 +153,37 @@ def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np
         if scores[item] > 0 and permits(constraints, row, item):
             enter(keys, best, scores[item], item, constraints)
     drain(keys, best)
+
+
+@allocating_kernel
+def best_own(own: Csr, constraints: Constraints, best: np.ndarray) -> None:
+    """Fill each row of `best` with the largest permitted entries of that row of `own`."""
+    for row in range(len(best)):
+        entries = slice(own.indptr[row], own.indptr[row + 1])
+        select(own.values[entries], own.indices[entries], constraints, row, best[row])
+
+
+@kernel
+def first_permitted_rows(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
+    """Fill each item's row of `best` with the first lists that may hold it."""
+    for place, item in enumerate(items):
+        count = 0
+        for row in range(len(constraints.row_tags)):
+            if count == best.shape[1]:
+                break
+            if permits(constraints, row, item):
+                best[place, count] = row
+                count += 1
+
+
+@kernel
+def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
+    """Fill each row of `best` with the first of these items that it may hold."""
+    for row in range(len(best)):
+        count = 0
+        for item in items:
+            if count == best.shape[1]:
+                break
+            if permits(constraints, row, item):
+                best[row, count] = item
+                count += 1

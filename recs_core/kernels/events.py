@@ -13,11 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import AIMED, CONTEXT, ITEM, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import AIMED, BASKET, CONTEXT, ITEM, SEEN, TIME, USER, WEIGHT
 from recs_core.config import DAY, Period, Repeats
 from recs_core.kernels.sparse import Csr, csr, offsets
 
 DECAY_FLOOR = 1e-6  # Keeps a dormant user's list personal.
+NO_BASKET = 0
+BASKET_FADING = 0.7  # The weight of a basket's item, against that of the one chosen after it.
+_ACTIVITY_HALF_LIFE_DAYS = 90
 
 
 class Timeline(NamedTuple):
@@ -43,6 +46,7 @@ class EventBlock:
     contexts: list[pa.Array]  # In the order of `events.context`.
     catalogue_size: int
     timeline: Timeline
+    baskets: np.ndarray | None = None  # A hash of each event's `events.basket`, or `NO_BASKET`.
 
     @property
     def owners(self) -> np.ndarray:
@@ -52,6 +56,12 @@ class EventBlock:
     @property
     def has_events(self) -> np.ndarray:
         return np.diff(self.indptr) > 0
+
+    @property
+    def activity(self) -> np.ndarray:
+        """Each user's events with a weight, which fade with their age."""
+        freshness = np.exp2((self.times - self.timeline.latest) / DAY / _ACTIVITY_HALF_LIFE_DAYS)
+        return np.bincount(self.owners, freshness * (self.weights > 0), len(self.users)).astype(np.float32)
 
     def within(self, days: float | None) -> np.ndarray:
         """Say which events are younger than so many days. Without a number, all are."""
@@ -63,7 +73,8 @@ class EventBlock:
             return self
         columns = {name: getattr(self, name)[kept] for name in ("items", "times", "weights", "seen", "aimed")}
         contexts = [values.filter(kept).dictionary_decode().dictionary_encode() for values in self.contexts]
-        return replace(self, indptr=offsets(kept)[self.indptr], contexts=contexts, **columns)
+        baskets = None if self.baskets is None else self.baskets[kept]
+        return replace(self, indptr=offsets(kept)[self.indptr], contexts=contexts, baskets=baskets, **columns)
 
 
 def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline: Timeline) -> EventBlock:
@@ -75,7 +86,9 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         events[name].to_numpy() if name in events.column_names else np.ones(len(events), bool)
         for name in (SEEN, AIMED)
     )
-    keys = {str(number): key for number, key in enumerate([pairs, times, weights, ~seen, *contexts, ~aimed])}
+    baskets = [events[BASKET].fill_null(NO_BASKET).to_numpy()] if BASKET in events.column_names else []
+    columns = [pairs, times, weights, ~seen, *contexts, ~aimed, *baskets]
+    keys = {str(number): key for number, key in enumerate(columns)}
     order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
     if timeline.merges_equal_rows:
         order = order[run_starts(pairs[order], times[order], weights[order])]
@@ -90,6 +103,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         contexts=[values.take(order).combine_chunks().dictionary_encode() for values in contexts],
         catalogue_size=catalogue_size,
         timeline=timeline,
+        baskets=baskets[0][order] if baskets else None,
     )
 
 

@@ -22,6 +22,7 @@ class Users:
 
     ids: pa.Array
     profiles: np.ndarray  # −1 without features.
+    activity: np.ndarray  # float32. Their events, of which the older count less.
     # The rules fill in these three.
     served: np.ndarray  # Whether a user gets a list without being asked for.
     barred: Csr
@@ -38,7 +39,8 @@ class Users:
         """Make users of whom nothing is known, and who may get anything."""
         count = len(ids)
         no_items, tags = sparse.empty(count, items), untagged(count, tag_words)
-        return Users(ids, np.full(count, -1, np.int32), np.ones(count, bool), no_items, tags, no_items)
+        no_profiles, idle = np.full(count, -1, np.int32), np.zeros(count, np.float32)
+        return Users(ids, no_profiles, idle, np.ones(count, bool), no_items, tags, no_items)
 
     @staticmethod
     def having(interactions: Csr) -> "Users":
@@ -55,12 +57,14 @@ class Users:
         return Users(
             ids=take_or_null(self.ids, rows),
             profiles=take_or(self.profiles, rows, -1),
+            activity=take_or(self.activity, rows, 0),
             served=take_or(self.served, rows, True),
             barred=self.barred.take_or_empty(rows),
             tags=take_or(self.tags, rows, untagged(1)[0, 0]),
             interactions=self.interactions.take_or_empty(rows),
             vectors={name: take_or(x, rows, -(x.dtype.kind == "i")) for name, x in self.vectors.items()},
             shared=self.shared,
+            contexts=None if self.contexts is None else take_or_null(self.contexts, rows),
             own_items=self.own_items and self.own_items.take(rows),
         )
 

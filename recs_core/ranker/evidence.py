@@ -9,9 +9,9 @@ from recs_core import limits
 from recs_core.data import Dataset
 from recs_core.engine import RESULT_BYTES, Blocks
 from recs_core.kernels import Csr, EventBlock, Users, even_ranges, positions, sparse
+from recs_core.kernels.draws import draws_of
 from recs_core.model import Fitted
 from recs_core.ranker.kernels import items, visits
-from recs_core.ranker.kernels.holding_out import draws_of
 from recs_core.ranker.kernels.signals import Evidence
 
 # A larger log gives the graphs a sample of its users: enough to fill an item's row, and for one task to hold.

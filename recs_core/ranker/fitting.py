@@ -1,15 +1,20 @@
 """Learning a ranker from the past, and putting it over the model of the whole log."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from recs_core.config import Config
 from recs_core.console import Steps, log
 from recs_core.data import Dataset
+from recs_core.engine import Blocks
 from recs_core.errors import InputError
+from recs_core.kernels import Users
 from recs_core.model import Fitted, Model
 from recs_core.ranker.evidence import gather
 from recs_core.ranker.examples import examples_of
+from recs_core.ranker.kernels.holding_out import Choices
 from recs_core.ranker.kernels.learning import TOP, Check, Examples, Learned, joined, learn
 from recs_core.ranker.splitting import Split, Unlearnable, split
 from recs_core.ranker.stored import ranked
@@ -34,9 +39,7 @@ def learn_ranker(model: Model, data: Dataset) -> Verdict | None:
     """Learn from the log's last period, and check the result. A model that takes no ranker gives None."""
     if not model.is_ranked:
         return None
-    if not data.settings.ranker.enabled:
-        return Verdict(None, "the config turns the ranker off, or sets a blend of its own")
-    if reason := getattr(model.settings_in(data.settings), "why_not_ranked", None):
+    if reason := why_not_ranked(model, data.settings):
         return Verdict(None, reason)
     try:
         with data.steps.step("fit the past") as step:
@@ -58,8 +61,16 @@ def learn_ranker(model: Model, data: Dataset) -> Verdict | None:
     return Verdict(learned if is_kept else None, reason, check)
 
 
-def past_examples(model: Model, held: Split) -> Examples:
-    """Fit the model on the past alone, and so from a cold start, and collect its examples."""
+def why_not_ranked(model: Model, settings: Config) -> str | None:
+    if not settings.ranker.enabled:
+        return "the config turns the ranker off, or sets a blend of its own"
+    return getattr(model.settings_in(settings), "why_not_ranked", None)
+
+
+def past_examples(
+    model: Model, held: Split, asked: Callable[[Fitted], Blocks[tuple[Users, Choices]]] | None = None
+) -> Examples:
+    """Fit the model on the past alone, from a cold start. The examples are by default the sampled users."""
     past = held.past
     try:
         fitted = model.fit(past, model.settings_in(past.settings), None)
@@ -69,7 +80,7 @@ def past_examples(model: Model, held: Split) -> Examples:
         ) from None
     evidence, users = gather(past, fitted)
     known = past.events.broadcast((fitted.scorer, evidence, fitted.catalogue.constraints(fitted.trend, TOP)))
-    blocks = held.asked(replace(fitted, users=users)).map(lambda asked: examples_of(*known.value, *asked))
+    blocks = (asked or held.asked)(replace(fitted, users=users)).map(lambda x: examples_of(*known.value, *x))
     found = [block for block in blocks.collect(held.users * _BYTES_A_USER) if block]
     if (hits := sum(len(block.draws) for block in found)) < _FEWEST_HITS:
         raise Unlearnable(

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recs_core.columns import BECAUSE, SOURCE
+from recs_core.columns import BECAUSE, SOURCE, STRENGTH
 from recs_core.engine import Broadcast
 from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, sparse
+from recs_core.kernels.constraints import best_own
 from recs_core.kernels.matrix import only
 from recs_core.model import Candidates, Scorer
-from recs_core.ranker.kernels.candidates import best_own, entries_in
+from recs_core.ranker.kernels.candidates import edge_values, entries_in
 from recs_core.ranker.kernels.learning import Learned
 from recs_core.ranker.kernels.signals import Evidence, group_of, row_totals
 from recs_core.ranker.kernels.visits import own_items
@@ -45,13 +46,18 @@ class RankedScorer(Scorer):
     def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         for shortlist in shortlists(self.model, self.evidence.value, users, constraints):
             inputs, scores, listed = self._ranked(shortlist)
-            listed = np.hstack([listed, shortlist.cold])
-            items = np.append(shortlist.pairs.indices, np.int32(-1))[listed]
-            details = self.model.details_of(shortlist.users, items)
-            if SOURCE in self.details:
-                details |= self._explained(shortlist, inputs, listed, details[BECAUSE])
-            in_order = {name: details[name] for name in self.details}
-            yield Candidates(shortlist.rows, items, np.append(scores, np.float32(0))[listed], in_order)
+            yield self._described(shortlist, inputs, scores, np.hstack([listed, shortlist.cold]))
+
+    def pools(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        for shortlist in shortlists(self.model, self.evidence.value, users, constraints):
+            inputs, scores, _ = self._ranked(shortlist)
+            entries, pairs = (
+                np.flatnonzero(shortlist.is_candidate),
+                only(shortlist.pairs, shortlist.is_candidate),
+            )
+            listed = np.full((pairs.height, np.diff(pairs.indptr).max(initial=1)), -1)
+            listed[pairs.rows, np.arange(len(entries)) - pairs.indptr[pairs.rows]] = entries
+            yield self._described(shortlist, inputs, scores, np.hstack([listed, shortlist.cold]))
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return the model's own scores. The ranker's depend on each user's candidates."""
@@ -71,10 +77,10 @@ class RankedScorer(Scorer):
         return self.model.similar(items, constraints)
 
     def fallback(self, constraints: Constraints) -> Candidates:
-        nobody = replace(
-            Users.having(sparse.empty(0, constraints.barred.width)), vectors=self.blank_vectors()
+        strangers, length = (
+            self.strangers(constraints.barred.height, constraints.barred.width),
+            constraints.length,
         )
-        strangers, length = nobody.take(np.full(constraints.barred.height, -1)), constraints.length
         found = [
             (x.rows, x.items[:, :length], x.scores[:, :length]) for x in self.best(strangers, constraints)
         ]
@@ -108,10 +114,37 @@ class RankedScorer(Scorer):
         scores = np.where(is_candidate, chances, chances * last / (chances + last))
         return inputs, scores.astype(np.float32), listed
 
-    def _explained(
-        self, shortlist: Shortlist, inputs: np.ndarray, listed: np.ndarray, because: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """Name the group of signals that lifts each listed item most above the user's mean candidate."""
+    def _described(
+        self, shortlist: Shortlist, inputs: np.ndarray, scores: np.ndarray, listed: np.ndarray
+    ) -> Candidates:
+        """Make candidates of the pairs in `listed`, with the model's details."""
+        items = np.append(shortlist.pairs.indices, np.int32(-1))[listed]
+        details = self.model.details_of(shortlist.users, items, shortlist.constraints)
+        if SOURCE in self.details:
+            groups, values = self._lifting_groups(shortlist, inputs, listed), self.details[SOURCE]
+            assert isinstance(values, list)
+            details[SOURCE] = sources = np.full(listed.shape, -1)
+            sources[listed >= 0] = np.array([values.index(source) for source in _SOURCES.values()])[groups]
+            sources[:, listed.shape[1] - shortlist.cold.shape[1] :] = values.index("item_features")
+            self._give_sequences_as_reasons(shortlist, listed, groups, details)
+        in_order = {name: details[name] for name in self.details}
+        return Candidates(shortlist.rows, items, np.append(scores, np.float32(0))[listed], in_order)
+
+    def _give_sequences_as_reasons(
+        self, shortlist: Shortlist, listed: np.ndarray, groups: np.ndarray, details: dict[str, np.ndarray]
+    ) -> None:
+        """Name the item that leads to a listed one, where that lifted it most or it has no other reason."""
+        evidence, constraints, is_listed = self.evidence.value, shortlist.constraints, listed >= 0
+        followed, items = shortlist.followed[listed[is_listed]], shortlist.pairs.indices[listed[is_listed]]
+        is_wanted = (groups == list(_SOURCES).index("sequence")) | (details[BECAUSE][is_listed] < 0)
+        followed = np.where(is_wanted & constraints.eligible[followed], followed, np.int32(-1))
+        strengths = np.maximum(*(edge_values(x, followed, items) for x in (evidence.follows, evidence.near)))
+        is_reason = (followed >= 0) & (strengths >= constraints.weakest_reason)
+        for name, values in ((BECAUSE, followed), (STRENGTH, np.minimum(strengths, 1))):
+            details[name][is_listed] = np.where(is_reason, values, details[name][is_listed])
+
+    def _lifting_groups(self, shortlist: Shortlist, inputs: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        """Find the group of signals that lifts each listed item most above the user's mean candidate."""
         pairs, names, is_listed = shortlist.pairs, self.learned.names, listed >= 0
         chosen, owners = listed[is_listed], np.nonzero(is_listed)[0]
         means = row_totals(np.add, inputs.T, pairs.indptr).T / np.maximum(np.diff(pairs.indptr), 1)[:, None]
@@ -124,15 +157,7 @@ class RankedScorer(Scorer):
                 is_present = np.any([shortlist.signals[names[x]][chosen] > 0 for x in columns], axis=0)
                 may_be_named = ((is_present | (group in _IMPERSONAL)) & (lift > 0)) | (group == "trend")
                 by_group[number] = np.where(may_be_named, lift, -np.inf)
-        groups, values = by_group.argmax(axis=0), self.details[SOURCE]
-        assert isinstance(values, list)
-
-        sources, followed = np.full(listed.shape, -1), shortlist.followed[chosen]
-        sources[is_listed] = np.array([values.index(source) for source in _SOURCES.values()])[groups]
-        sources[:, listed.shape[1] - shortlist.cold.shape[1] :] = values.index("item_features")
-        by_sequence = (groups == list(_SOURCES).index("sequence")) | (because[is_listed] < 0)
-        because[is_listed] = np.where(by_sequence & (followed >= 0), followed, because[is_listed])
-        return {SOURCE: sources, BECAUSE: because}
+        return by_group.argmax(axis=0)
 
 
 def _as_pairs(lists: np.ndarray, items: int) -> Csr:

@@ -15,15 +15,9 @@ from recs_core.config import DAY, Period, moment
 from recs_core.data import Dataset
 from recs_core.engine import Blocks
 from recs_core.kernels import EventBlock, Users, positions
+from recs_core.kernels.draws import draws_of
 from recs_core.model import Fitted
-from recs_core.ranker.kernels.holding_out import (
-    Choices,
-    as_past,
-    choices_in,
-    draws_of,
-    is_choice,
-    random_pairs,
-)
+from recs_core.ranker.kernels.holding_out import Choices, as_past, choices_in, is_choice, random_pairs
 from recs_core.rules.rule import rules_of
 
 SAMPLED_USERS = 15_000
@@ -44,6 +38,8 @@ class Split(NamedTuple):
 
     past: Dataset
     choices: Blocks[Choices]
+    later: Blocks[EventBlock]  # The events that they come from.
+    places: np.ndarray  # Where the past has each item of those events, or −1.
     held_out: str  # What the choices are, in words.
     users: int  # About how many made them.
 
@@ -93,9 +89,10 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
     past_share, seed = max(_PAST_EVENTS / past_events, _LEAST_SHARE), settings.seed
     asked_share = min(SAMPLED_USERS / choosers if horizon else 1, past_share)
 
-    def divided(block: tuple[Users, EventBlock]) -> tuple[Users, EventBlock, Choices]:
+    def divided(block: tuple[Users, EventBlock]) -> tuple[Users, EventBlock, Choices, EventBlock]:
         (users, events), (places, catalogue, rules) = block, known.value
-        is_sampled = draws_of(events.users, seed) < past_share
+        draws = draws_of(events.users, seed)
+        is_sampled = draws < past_share
         events = events.only(is_sampled[events.owners])
         held = is_held(events)
         earlier = events.only(~held)
@@ -106,13 +103,19 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
         users = replace(blank, profiles=users.profiles[rows], tags=users.tags[rows])
         for rule in rules:
             users = rule.on_users(users, earlier, pa.table({}), catalogue)
-        return users, earlier, choices_in(events.only(held), asked_share, seed, places)
+        later = events.only(held & (draws < asked_share)[events.owners])
+        return users, earlier, choices_in(later, asked_share, seed, places), later
 
-    users, events, choices = data.users.zip(data.events).cache_each("the past", divided, 3)
+    users, events, choices, later = data.users.zip(data.events).cache_each("the past", divided, 4)
     counts = {"events": ceil(past_events * min(past_share, 1)), "items": len(catalogue)}
     past = replace(data, period=period, latest=latest, catalogue=catalogue, events=events, users=users)
     return Split(
-        replace(past, counts=counts, trends={}), choices, words, ceil(choosers * min(asked_share, 1))
+        replace(past, counts=counts, trends={}),
+        choices,
+        later,
+        places,
+        words,
+        ceil(choosers * min(asked_share, 1)),
     )
 
 

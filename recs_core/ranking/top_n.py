@@ -1,6 +1,7 @@
 """A fitted model under the rules: the Spark steps that make its tables."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,14 +13,15 @@ from recs_core.columns import BASKET, CONTEXT, ITEM, RANK, SCORE, SIMILAR_ITEM, 
 from recs_core.config import Config, Period
 from recs_core.data import IdColumns
 from recs_core.encoding.baskets import encode_baskets
-from recs_core.engine import Backend, Blocks, Broadcast
-from recs_core.kernels import Users, even_ranges, sorted_unique
+from recs_core.engine import Backend, Blocks, Broadcast, to_arrow
+from recs_core.kernels import Csr, Users, positions, sorted_unique
+from recs_core.kernels.preferences import Preferences
 from recs_core.model import Fitted, Model
+from recs_core.ranking.audiences import audiences
 from recs_core.ranking.contexts import in_contexts, usual_context, warn_of_unknown_values
 from recs_core.ranking.lists import ListMaker
+from recs_core.ranking.neighbours import ModelItems, item_ranges
 from recs_core.rules.rule import rules_of
-
-_ITEMS_PER_TASK = 50_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class TopN:
     settings: Config
     period: Period
     ids: IdColumns
+    bought_together: Callable[[], pa.Table] | None = None  # If the events have baskets.
+    neighbours: dict[int, Csr] = field(default_factory=dict)  # Kept for copies with other rules.
 
     @property
     def backend(self) -> Backend:
@@ -50,61 +54,79 @@ class TopN:
         if not self.fitted.with_blend:
             return self
         blended = self.fitted.with_blend(self.model.settings_in(settings))
-        return replace(self, fitted=blended).with_users(self.fitted.users)
+        return replace(self, fitted=blended, neighbours={}).with_users(self.fitted.users)
 
     def find(self, users: DataFrame) -> Blocks[Users]:
         """Look up these users, known or not. Only the blocks that hold them are opened."""
         return self._with_rows(users).map(lambda asked: asked[0].find(sorted_unique(asked[1][USER])))
 
     def for_users(self, users: DataFrame) -> DataFrame:
-        return self._lists(self.find(users), self.ids.types[USER])
+        return self.lists_of(self.find(users), self.ids.types[USER])
 
     def for_everyone(self, requests: DataFrame | None = None) -> DataFrame:
         """Make lists for all who are served. A user in `requests` gets one for each of their rows there."""
         users = self.fitted.users
         if requests is None:
-            return self._lists(users.map(lambda x: x.take(np.flatnonzero(x.served))), self.ids.types[USER])
+            return self.lists_of(users.map(lambda x: x.take(np.flatnonzero(x.served))), self.ids.types[USER])
         warn_of_unknown_values(requests, self.fitted.contexts)
         usual = usual_context(self.model.settings_in(self.settings), self.fitted.contexts)
         asked = users.with_rows(requests, USER, self.nobody).map(lambda x: in_contexts(*x, usual))
-        return self._lists(asked, self.ids.types[USER], context=requests.schema[CONTEXT].dataType)
+        return self.lists_of(asked, self.ids.types[USER], context=requests.schema[CONTEXT].dataType)
 
     def for_baskets(self, baskets: DataFrame) -> DataFrame:
-        catalogue, maker = self.fitted.catalogue, self._maker
+        catalogue, own = self.fitted.catalogue, self._for_baskets
+        maker = own.maker
         blocks, id_type = encode_baskets(
             baskets, catalogue, self.ids, self.period, self.settings, self.backend
         )
         users = blocks.map(lambda block: maker.value.scorer.fold_in(block.users, block.events))
-        return self._lists(users, id_type).withColumnRenamed(USER, BASKET)
+        return own.lists_of(users, id_type).withColumnRenamed(USER, BASKET)
+
+    def audiences(self, size: int, items: DataFrame | None = None) -> DataFrame:
+        """Find the best users for each item, or for each of these."""
+        known = self.fitted.catalogue.ids
+        is_wanted = None if items is None else positions(known, to_arrow(items)[ITEM].combine_chunks()) >= 0
+        return audiences(self.fitted, self.ids, size, is_wanted)
 
     def scores(self, pairs: DataFrame) -> DataFrame:
-        maker = self._maker
+        maker = self.maker
         schema = _schema({**self.ids.types, SCORE: FloatType()})
         return self._with_rows(pairs).to_rows(lambda asked: maker.value.pair_scores(*asked), schema)
 
     def similar_items(self) -> DataFrame:
-        maker, count = self._maker, len(self.fitted.catalogue)
-        ranges = even_ranges(np.ones(count), self.backend.block_count(count, _ITEMS_PER_TASK))
+        maker, ranges = self.maker, item_ranges(self.backend, len(self.fitted.catalogue))
         schema = _list_schema(dict.fromkeys((ITEM, SIMILAR_ITEM), self.ids.types[ITEM]))
-        return Blocks.from_values(self.backend, ranges).to_rows(
-            lambda x: maker.value.similar_items(x), schema
-        )
+        return ranges.to_rows(lambda items: maker.value.similar_items(items), schema)
 
     def fallback(self) -> pa.Table:
-        return self._maker.value.fallback(self.fitted.catalogue.tag_names)
+        return self.maker.value.fallback(self.fitted.catalogue.tag_names)
 
     @cached_property
-    def _maker(self) -> Broadcast[ListMaker]:
+    def _for_baskets(self) -> "TopN":
+        scorer = self.fitted.for_baskets()
+        return replace(self, fitted=replace(self.fitted, scorer=scorer)) if scorer else self
+
+    @cached_property
+    def maker(self) -> Broadcast[ListMaker]:
         catalogue, rules = self.fitted.catalogue, rules_of(self.settings)
         for_items = for_people = catalogue.constraints(self.fitted.trend, self.settings.output.top_n)
+        preferences = Preferences.none(len(catalogue))
         for rule in rules:
             for_people = rule.on_constraints(for_people, catalogue)
+            preferences = rule.on_preferences(preferences, ModelItems(self.fitted, self.neighbours))
         return self.backend.broadcast(
-            ListMaker(self.fitted.scorer, catalogue.ids, rules, for_people, for_items)
+            ListMaker(
+                self.fitted.scorer,
+                catalogue.ids,
+                rules,
+                for_people,
+                for_items,
+                preferences if preferences.are_set else None,
+            )
         )
 
-    def _lists(self, users: Blocks[Users], id_type: DataType, **more: DataType) -> DataFrame:
-        maker, item_type = self._maker, self.ids.types[ITEM]
+    def lists_of(self, users: Blocks[Users], id_type: DataType, **more: DataType) -> DataFrame:
+        maker, item_type = self.maker, self.ids.types[ITEM]
         details = {
             name: FloatType() if kind is float else item_type if kind is int else StringType()
             for name, kind in self.fitted.scorer.details.items()

@@ -21,8 +21,7 @@ class NewItemSlots(Rule):
             raise ValueError("output.new_item_slots needs features in [items], to match new items with users")
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
-        is_cold = catalogue.is_new & catalogue.eligible & (catalogue.profiles >= 0) & (self.slots > 0)
-        return constraints._replace(cold_items=np.flatnonzero(is_cold).astype(np.int32))
+        return constraints._replace(cold_items=catalogue.cold_items) if self.slots else constraints
 
     def on_lists(self, places: np.ndarray, candidates: np.ndarray, constraints: Constraints) -> None:
         if len(constraints.cold_items):

@@ -1,16 +1,33 @@
 """What a rule may do. It turns its settings into constraints, which all models obey and all runs store."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 from pyspark.sql import Column, DataFrame
 
-from recs_core.config import Config, Section, Source
+from recs_core.config import Config, Section, Source, period_at
+from recs_core.config.periods import earlier
 from recs_core.data import Table
 from recs_core.exports import subclasses_in
-from recs_core.kernels import Catalogue, Constraints, EventBlock, Users
+from recs_core.kernels import Catalogue, Constraints, Csr, EventBlock, Users
+from recs_core.kernels.preferences import Preferences
+
+
+class FittedItems(Protocol):
+    """What a fitted model can say of the items."""
+
+    @property
+    def catalogue(self) -> Catalogue: ...
+
+    @property
+    def trend(self) -> np.ndarray:
+        """Each item's recent popularity, with 1 for the top one."""
+
+    def neighbours(self, count: int) -> Csr:
+        """Find each item's most similar items, best first. It takes a pass on Spark."""
 
 
 class Rule(Section):
@@ -35,6 +52,10 @@ class Rule(Section):
         """Name tables of user and item pairs that no list may hold, each by its key."""
         return {}
 
+    def barred_periods(self) -> int:
+        """Say of how many earlier periods a job's lists may repeat nothing."""
+        return 0
+
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         """Restrict the catalogue. `items` has its columns in its order, all null for an unlisted item."""
         return catalogue
@@ -47,12 +68,22 @@ class Rule(Section):
         """Shape the lists that are made for people. Lists of similar items are left alone."""
         return constraints
 
+    def on_preferences(self, preferences: Preferences, items: FittedItems) -> Preferences:
+        """Favour some items in the lists for people, which are then chosen from a wider pool."""
+        return preferences
+
     def on_lists(self, places: np.ndarray, candidates: np.ndarray, constraints: Constraints) -> None:
         """Rearrange the lists in place. Each row of `places` holds columns of `candidates`, and then −1."""
 
 
 def rules_of(settings: Config) -> list[Rule]:
     return [rule.of(settings) for rule in subclasses_in("recs_core.rules", Rule)]
+
+
+def resting_since(settings: Config) -> Callable[[int], int]:
+    """Return what tells, from the end of a period, the end of the earliest whose lists it may not repeat."""
+    count, calendar = max(rule.barred_periods() for rule in rules_of(settings)), settings.period
+    return lambda end: earlier(period_at(end - 1, calendar), count, calendar).end if count else end
 
 
 def rule_columns(table: Table, settings: Config) -> dict[str, Column]:

@@ -29,7 +29,7 @@ from recs_core.store.leases import Lease
 from recs_core.store.retention import NEVER, Retention, now
 
 # The settings that say what a stored column means. The others describe one delivery.
-_MEANING = [f"events.{key}" for key in ("user", "item", "time", "weight", "id", "seen", "context")]
+_MEANING = [f"events.{key}" for key in ("user", "item", "time", "weight", "id", "seen", "context", "basket")]
 _MEANING += ["period.timezone", "ranker.where"]
 _FILES_NAMED = 3
 
@@ -71,7 +71,10 @@ class EventStore:
             if self.lease and vetted.rows:
                 too_old = _count_too_old(arrived, vetted, final)
                 added = self._append(
-                    _Delivery(appended, self._source(delivery), arrived, rows, vetted, too_old), batches, stored, final
+                    _Delivery(appended, self._source(delivery), arrived, rows, vetted, too_old),
+                    batches,
+                    stored,
+                    final,
                 )
                 rows, new = self.folder.read(added) or rows.limit(0), rows_in(added, EVENTS)
                 tally = replace(tally, kept=tally.kept - too_old, events=new)

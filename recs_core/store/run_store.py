@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
+from recs_core.columns import ITEM, USER
 from recs_core.config import Period, moment
+from recs_core.config.periods import microseconds
 from recs_core.config.settings import OutputSettings
 from recs_core.console import log
 from recs_core.engine import Location
@@ -24,6 +27,7 @@ class RunStore:
     home: Location
     lease: Lease
     keep_runs: int
+    resting_since: Callable[[int], int]  # From a period's end, that of the first whose lists it leaves out.
 
     @property
     def entries(self) -> EntryFolder:
@@ -44,6 +48,22 @@ class RunStore:
             earlier = _before(published, end)
             self.lease.use([earlier.name] if earlier else [])
         return next((run for run in published if _order(run)[0] <= end), None), earlier
+
+    def last_that(self, is_wanted: Callable[[Entry], bool]) -> Entry | None:
+        """Find the latest such run, which we then hold."""
+        with self.lease.turn():
+            found = next(filter(is_wanted, self._runs()[0]), None)
+            self.lease.use([found.name] if found else [])
+        return found
+
+    def resting_lists(self, period: Period) -> list[DataFrame]:
+        """Open the lists that a run of this period must not repeat, whose runs we then hold."""
+        if self.resting_since(period.end) == period.end:
+            return []
+        with self.lease.turn():
+            runs = self._resting(self._runs()[0], _end(period))
+            self.lease.use(run.name for run in runs)
+        return [run.frame("recommendations").select(USER, ITEM) for run in runs]
 
     @contextmanager
     def publishing(self, period: Period, takes_over: bool = False) -> Iterator[Entry]:
@@ -74,11 +94,13 @@ class RunStore:
             delivered = latest.name
 
     def expire(self, spare: Entry) -> None:
-        """Delete the runs past `keep_runs`, but for `spare` and those that warm starts need."""
+        """Delete the runs past `keep_runs`, but for `spare` and those that warm starts and reruns need."""
         with self.lease.turn():
             published, _ = self._runs()
             warm_starts = [_before(published, _order(run)[0]) for run in (spare, published[0])]
             kept = {run.name for run in (spare, *warm_starts, *published[: self.keep_runs]) if run}
+            for run in (spare, *published[: self.keep_runs]):
+                kept |= {earlier.name for earlier in self._resting(published, _order(run)[0])}
             for run in published:
                 if run.name not in kept:
                     self.entries.retire(run.name)
@@ -105,15 +127,26 @@ class RunStore:
         place = next((n for n, run in enumerate(runs) if f"{RUNS}/{run.name}" == pointed), 0)
         return runs[place:], runs[:place]
 
+    def _resting(self, newest_first: list[Entry], end: str) -> list[Entry]:
+        """Pick the last run of each period whose lists are left out of the period with this end."""
+        since = moment(self.resting_since(microseconds(datetime.fromisoformat(end)))).isoformat()
+        by_period = {_order(run)[0]: run for run in reversed(newest_first) if since <= _order(run)[0] < end}
+        return list(by_period.values())
+
     def _point_to(self, run: Entry) -> None:
         (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": f"{RUNS}/{run.name}"})
 
 
 @contextmanager
-def open_runs(spark: SparkSession, output: OutputSettings, name: str) -> Iterator[RunStore]:
+def open_runs(
+    spark: SparkSession,
+    output: OutputSettings,
+    name: str,
+    resting_since: Callable[[int], int] = lambda end: end,
+) -> Iterator[RunStore]:
     home = Location.of(spark, output.path, "output.path") / name
     with Lease(home).held("output.path") as lease:
-        runs = RunStore(home, lease, output.keep_runs)
+        runs = RunStore(home, lease, output.keep_runs, resting_since)
         runs.latest()  # Refuses what is damaged, and what a newer release wrote.
         runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this one.
         yield runs

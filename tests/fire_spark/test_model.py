@@ -68,6 +68,7 @@ def random_shop(seed):
 def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire, repeats):
     events, users, items = random_shop(seed=len(repeats))
     sections = COLUMNS | {"events": COLUMNS["events"] | {"repeats": repeats}}
+    sections["output"] = sections["output"] | {"min_because_strength": 0}
     settings = Settings(**sections, fire=fire | {"rank": TASTES, "svd_passes": 7})
     dense = DenseFire(events, users, items, settings, START, END)
     assert dense.spectrum[TASTES - 1] > 1.3 * dense.spectrum[TASTES]
@@ -92,7 +93,7 @@ def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire
 
     places = np.arange(len(found))
     np.testing.assert_allclose(parts[found.source.map(SOURCES.index), places], parts.max(0), atol=1e-3)
-    given = dense.contributions()[found.user, :, found.item]
+    given = dense.contributions()[found.user, :, found.item] * items.in_stock.to_numpy()
     named = np.where(found.because.isna(), 0, given[places, [own or 0 for own in found.because]])
     np.testing.assert_allclose(named, given.max(1).clip(0), atol=1e-3)
 

@@ -40,7 +40,12 @@ def run(spark, tmp_path_factory, log, hits):
         | {"label": "title"},
         output={"path": str(folder)},
         fire={"rank": 2},
-        evaluation={"models": ["fire", "popular", "als"], "k": [5, 10], "als": {"rank": 2, "maxIter": 3}}
+        evaluation={
+            "models": ["fire", "popular", "als", "present"],
+            "varieties": [],
+            "k": [5, 10],
+            "als": {"rank": 2, "maxIter": 3},
+        }
         | {"recommendations": {"path": f"{folder}/ours.csv"}},
     )
     backtest(spark, settings, None)
@@ -88,7 +93,8 @@ def test_the_report_stands_alone_and_labels_stay_text(run):
     assert LABEL not in page
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
     assert page.count("<article>") == 12
-    assert re.search("<h1>FIRE .*the best baseline", page)
+    assert re.search(r"<h1>FIRE .*your present system", page)
+    assert page.count("<b>Your present system</b>") == page.count("<b>FIRE</b>") == 12
 
 
 @pytest.mark.slow

@@ -25,6 +25,24 @@ def walks(users=500, items=300, seed=0):
     return pd.DataFrame({"user": np.repeat(range(users), steps), "item": chosen.ravel(), "time": times})
 
 
+def orders(users=120, seed=0):
+    """The two tastes, as orders of two of their items. Mostly, an item comes with its partner, item ^ 1."""
+    lines, random = two_tastes(users, seed)[: 6 * users], np.random.default_rng(seed + 1)
+    lines = lines.assign(order=lines.index)
+    others = np.where(
+        random.random(len(lines)) < 0.8, lines.item ^ 1, lines.item // 20 * 20 + lines.index % 20
+    )
+    return pd.concat([lines, lines.assign(item=others)], ignore_index=True)
+
+
+def by_device(users=400, seed=0):
+    """January to March 2024. Any user chooses among items 0 to 29 on a phone, and 30 to 59 at a desk."""
+    events, random = two_tastes(users, seed).query("time < '2024-04-01'"), np.random.default_rng(seed + 1)
+    is_desk = random.random(len(events)) < 0.5
+    items = 30 * is_desk + random.integers(30, size=len(events))
+    return events.assign(item=items, device=np.where(is_desk, "desk", "phone"))
+
+
 def saved(table, path):
     table.to_parquet(path, coerce_timestamps="us", index=False)
     return {"path": str(path)}

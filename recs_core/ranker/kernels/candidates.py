@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from recs_core.kernels import Constraints, Csr, allocating_kernel, kernel, select
-from recs_core.kernels.constraints import permits
+from recs_core.kernels import Constraints, Csr, allocating_kernel, select
 
 
 @allocating_kernel
@@ -23,27 +22,6 @@ def best_linked(weights: Csr, graph: Csr, constraints: Constraints, best: np.nda
         for place in range(count):
             scores[place], sums[touched[place]] = sums[touched[place]], 0
         select(scores[:count], touched[:count], constraints, row, best[row])
-
-
-@allocating_kernel
-def best_own(own: Csr, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each row of `best` with the largest permitted entries of that row of `own`."""
-    for row in range(len(best)):
-        entries = slice(own.indptr[row], own.indptr[row + 1])
-        select(own.values[entries], own.indices[entries], constraints, row, best[row])
-
-
-@kernel
-def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each row of `best` with the first of these items that it may hold."""
-    for row in range(len(best)):
-        count = 0
-        for item in items:
-            if count == best.shape[1]:
-                break
-            if permits(constraints, row, item):
-                best[row, count] = item
-                count += 1
 
 
 @allocating_kernel
@@ -86,6 +64,17 @@ def linked_sums(weights: Csr, graph: Csr, pairs: Csr) -> tuple[np.ndarray, np.nd
         for entry in range(pairs.indptr[row], pairs.indptr[row + 1]):
             place[pairs.indices[entry]] = 0
     return sums[1:], givers[1:]
+
+
+@allocating_kernel
+def edge_values(graph: Csr, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Look up these edges. One that the graph lacks, or that starts at −1, is zero."""
+    values = np.zeros(len(sources), np.float32)
+    for pair, source in enumerate(sources):
+        if source >= 0:
+            for edge in range(np.uint64(graph.indptr[source]), np.uint64(graph.indptr[source + 1])):
+                values[pair] += graph.values[edge] * np.float32(graph.indices[edge] == targets[pair])
+    return values
 
 
 @allocating_kernel

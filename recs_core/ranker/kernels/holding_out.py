@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pandas.util import hash_array
 
 from recs_core.kernels import Csr, EventBlock
+from recs_core.kernels.draws import draws_of, uniform
 from recs_core.kernels.events import Timeline, pair_weights
 
 _HELD_SHARE = 0.2
@@ -21,16 +21,10 @@ class Choices(NamedTuple):
     weights: Csr  # users × the past's items, where −1 is an item that the past lacks.
 
 
-def draws_of(ids: pa.Array, seed: int) -> np.ndarray:
-    """Draw a number in [0, 1) for each id, from its text alone."""
-    texts = ids.cast(pa.string()).to_numpy(zero_copy_only=False)
-    return _uniform(hash_array(texts, categorize=False), seed)
-
-
 def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.ndarray:
     """Mark the events of a fifth of the pairs of a share of the users."""
     draws = draws_of(events.users, seed)[events.owners]
-    of_pairs = _uniform(draws.view(np.uint64) + events.items.astype(np.uint64), seed)
+    of_pairs = uniform(draws.view(np.uint64) + events.items.astype(np.uint64), seed)
     return (draws < share_of_users) & (of_pairs < _HELD_SHARE)
 
 
@@ -59,8 +53,3 @@ def as_past(events: EventBlock, rows: np.ndarray, places: np.ndarray, timeline: 
         catalogue_size=int(np.sum(places >= 0)),
         timeline=timeline,
     )
-
-
-def _uniform(keys: np.ndarray, seed: int) -> np.ndarray:
-    salt = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
-    return (hash_array(keys ^ salt) >> np.uint64(11)) / 2.0**53

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import Constraints, Csr, blank_lists
+from recs_core.kernels.constraints import best_own, first_permitted
 from recs_core.kernels.own_items import FACTS, OwnItems
 from recs_core.ranker.kernels import candidates
 from recs_core.ranker.kernels.visits import latest_visits
@@ -18,7 +19,7 @@ Signals = dict[str, np.ndarray]
 _LINKED, _TRENDING, _OWN = 30, 20, 50  # Candidates from each graph, from each trend, and of the user's own.
 _TRENDS_OFFERED = ("trend.day", "trend.month", "trend.newcomers_month")
 _TRENDING_DEPTH = 2000  # How far down a trend to look for items that a user may have.
-_RECENT_VISITS = 10
+_RECENT_VISITS, _PROMOTED = 10, 30
 _SMALL_SHARE = np.float32(0.02)
 
 
@@ -60,8 +61,9 @@ def more_candidates(activity: Activity, evidence: Evidence, constraints: Constra
     for graph in (evidence.follows, evidence.near):
         candidates.best_linked(activity.recent, graph, constraints, places(_LINKED))
     for items in evidence.trending:
-        candidates.first_permitted(items, constraints, places(_TRENDING))
-    candidates.best_own(activity.own.matrix("recent_weight", evidence.near.width), constraints, places(_OWN))
+        first_permitted(items, constraints, places(_TRENDING))
+    best_own(activity.own.matrix("recent_weight", evidence.near.width), constraints, places(_OWN))
+    first_permitted(constraints.promoted, constraints, places(min(len(constraints.promoted), _PROMOTED)))
     return np.hstack(found)
 
 

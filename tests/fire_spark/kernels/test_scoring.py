@@ -34,9 +34,7 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
     )
 
     side = SideFilter(-identity, sparse.from_scipy(alike))
-    filters = ItemFilters(
-        sparse.from_scipy(graph), vectors, lengths_of(vectors), np.ones(ITEMS), side, item_profiles
-    )
+    filters = ItemFilters.of(sparse.from_scipy(graph), vectors, np.ones(ITEMS), side, item_profiles)
     neighbours = Neighbourhood(identity, sparse.from_scipy(between), sparse.from_scipy(sums))
     signals = Signals(sparse.from_scipy(weights), user_profiles, neighbours, filters, trend, fire)
     [(_, lists)] = best_items(signals, rules, explains=True)
@@ -69,9 +67,7 @@ def test_when_all_scores_are_zero_the_tie_ranks_make_the_list(seed):
     rules = random_rules(np.random.default_rng(seed), USERS, ITEMS, TOP_N)
     vectors, side = np.ones((ITEMS, RANK), np.float32), SideFilter(0.0, sparse.empty(0, 0))
     none, zeros = np.full(ITEMS, -1, np.int32), np.zeros(ITEMS, np.float32)
-    filters = ItemFilters(
-        sparse.empty(ITEMS, ITEMS), vectors, lengths_of(vectors), np.ones(ITEMS), side, none
-    )
+    filters = ItemFilters.of(sparse.empty(ITEMS, ITEMS), vectors, np.ones(ITEMS), side, none)
     signals = Signals(
         sparse.empty(USERS, ITEMS), none[:USERS], no_neighbours(0, ITEMS), filters, zeros, FireSettings()
     )

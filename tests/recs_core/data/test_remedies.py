@@ -6,8 +6,8 @@ import pytest
 
 from recs_core import InputError
 from recs_core.config.loading import overridden
+from recs_core.errors import remedies_in
 from tests.support.frames import dataset, events_of
-from tests.support.remedies import remedies_in
 
 DAYS = [13, 14, 15, 16]
 SECONDS = [1709251200 + 86_400 * (day - 1) for day in DAYS]  # In March 2024.

@@ -83,7 +83,7 @@ def test_sorting_the_scores_of_all_items_gives_the_list(spark, shop):
 
 
 def test_the_columns_stay_and_a_reason_is_an_item_of_the_user(shop):
-    own = {"fire": ["source", "because"], "dfm": ["code_score"]}[shop.name]
+    own = {"fire": ["source", "because", "because_strength"], "dfm": ["code_score"]}[shop.name]
     assert [*shop.published] == ["user", "item", "rank", "score", *own]
     if shop.name == "fire":
         explained = shop.published.dropna(subset="because")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from recs_core.kernels import blank_lists, sparse
+from recs_core.kernels.constraints import first_permitted
 from recs_core.ranker.kernels import candidates
 from tests.support.rules import best_of, filled, permitted, random_rules
 
@@ -29,7 +30,7 @@ def test_linked_candidates_are_the_best_permitted_ones_of_the_product(random):
 def test_trending_candidates_are_the_first_permitted_ones(random):
     rules, best = random_rules(random, USERS, ITEMS, TOP_N), blank_lists(USERS, TOP_N)
     order = np.int32(random.permutation(ITEMS))
-    candidates.first_permitted(order, rules, best)
+    first_permitted(order, rules, best)
     for row in range(USERS):
         assert filled(best[row]) == order[permitted(rules, row)[order]][:TOP_N].tolist()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fire_spark.kernels import cooccurrence
+from recs_core.kernels import cooccurrence
 from recs_core.kernels.sparse import from_scipy
 from tests.support.dense_fire import keep_largest
 

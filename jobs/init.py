@@ -1,0 +1,6 @@
+"""spark-submit jobs/init.py FILE... --output shop.toml"""
+
+from recs_init.job import main
+
+if __name__ == "__main__":
+    main()

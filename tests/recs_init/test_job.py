@@ -1,0 +1,72 @@
+"""From files as people have them to a config that reads them right."""
+
+import tomllib
+
+import pandas as pd
+import pytest
+
+from recs_core import Settings
+from recs_init.job import config_for, main
+from tests.support.logs import orders
+
+LOG = orders()
+ITEMS = pd.DataFrame({"item": range(40), "title": [f"Café cup {n}" for n in range(40)], "tags": "a|b"})
+
+
+def written(spark, *paths):
+    text, is_readable = config_for(spark, list(map(str, paths)))
+    assert is_readable, text
+    return text, Settings(**tomllib.loads(text))
+
+
+def test_a_spreadsheets_export_with_guests_and_returns(spark, tmp_path):
+    sales = LOG.assign(time=LOG.time.dt.strftime("%d.%m.%Y %H:%M"), Qty=1)
+    guests, returns = sales[:200].assign(user=None), sales[:5].assign(Qty=-1, item=99)
+    names = {"user": "Customer ID", "item": "SKU", "time": "Order date", "order": "Order No"}
+    pd.concat([sales, guests, returns]).rename(columns=names).to_csv(tmp_path / "a.csv", sep=";", index=False)
+    ITEMS.rename(columns=names).to_csv(tmp_path / "b.csv", index=False, encoding="cp1252")
+
+    text, settings = written(spark, tmp_path / "b.csv", tmp_path / "a.csv")
+
+    events, items = settings.events, settings.items
+    assert [events.user, events.item, events.time, events.basket] == list(names.values())
+    assert (items.id, items.label, items.multi, items.options) == (
+        "SKU",
+        "title",
+        {"tags": "|"},
+        {"encoding": "windows-1252"},
+    )
+    assert f"{len(sales.drop_duplicates(['user', 'item', 'time'])):,} events, 120 users and 40 items" in text
+    assert "UNSURE: a negative Qty" in text
+
+
+@pytest.mark.slow
+def test_files_without_a_header(spark, tmp_path):
+    lines = [f"{x.user}::{x.item}::5::{x.time.timestamp():.0f}" for x in LOG.itertuples()]
+    (tmp_path / "ratings.dat").write_text("\n".join(lines))
+    (tmp_path / "movies.dat").write_text("\n".join(f'{n}::"A" film {n}::a|b' for n in range(40)))
+    text, settings = written(spark, tmp_path / "ratings.dat", tmp_path / "movies.dat")
+    assert (settings.events.columns, settings.events.time_format) == (
+        ["user", "item", "column3", "time"],
+        "seconds",
+    )
+    assert (settings.items.id, settings.users) == ("item", None)
+    assert "UNSURE: no name says which column is the user" in text
+
+
+@pytest.mark.slow
+def test_nested_json_and_a_test_table(spark, tmp_path):
+    nested = pd.DataFrame({"user": [{"id": x} for x in LOG.user], "product\n#": LOG.item})
+    for name in ("train", "test"):
+        nested.to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
+    text, settings = written(spark, tmp_path / "test.jsonl", tmp_path / "train.jsonl")
+    assert (settings.events.user, settings.events.item) == ("user.id", "product\n#")
+    assert settings.evaluation.test.path.endswith("test.jsonl")
+    assert "UNSURE: no column of times" in text
+
+
+def test_a_config_that_exists_is_not_written_over(tmp_path, capsys):
+    (config := tmp_path / "shop.toml").write_text("mine")
+    with pytest.raises(SystemExit, match="2"):
+        main(["log.csv", "--output", str(config)])
+    assert ("a new file" in capsys.readouterr().err, config.read_text()) == (True, "mine")
