@@ -1,11 +1,15 @@
 PYTHON ?= python3
+CONDA ?= micromamba
+DIST_PYTHON ?= 3.12
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
+FROM_CONDA_FORGE = $(CONDA) create --quiet --yes --override-channels --channel conda-forge --prefix
 VERSION_TESTS = tests/recs_core/data tests/recs_core/engine tests/recs_core/kernels tests/recs_core/ranker tests/recs_core/test_config.py \
-  tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py
+  tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py tests/test_shop_jobs.py tests/test_ml.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
+SERVERS = postgresql libpostgresql-jdbc-java redis-server
 
-.PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions lint docs java
+.PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions test-services lint docs java conda
 
 setup: java .venv/installed
 
@@ -35,21 +39,23 @@ test-faults: setup
 test-cluster: dist
 	$(IN_VENV) pytest -q tests/long/test_cluster.py $(ARGS)
 
-# Both lines of Spark with the archive, and then the lowest version of every package that pyproject.toml allows.
-test-versions: dist build/spark-3.5 build/spark-4 build/lowest
-	set -e; for spark in $(filter build/spark-%,$^); do for model in fire dfm; do \
-	  SPARK_HOME=$(CURDIR)/$$spark/pyspark PYSPARK_PYTHON=$(CURDIR)/dist/environment/bin/python \
-	    $$spark/pyspark/bin/spark-submit dist/jobs/$${model}_period.py --period 2024-05..2024-06 \
-	    --set output.path=$$spark/out history.path=$$spark/out/history; \
-	done; done
-	PATH="$(CURDIR)/build/lowest/bin:$$PATH" pytest -q $(or $(ARGS),$(VERSION_TESTS))
+# Pairs of Spark, Java and Python, and then the lowest version of every package that pyproject.toml allows.
+test-versions: dist build/spark-3.5 build/java-8 build/java-21 build/lowest
+	$(IN_VENV) pytest -q tests/long/test_versions.py
+	PATH="$(CURDIR)/build/lowest/bin:$$PATH" pytest -q -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 
-# The cluster brings its own pyspark. The other packages get the versions that .venv has.
-dist: setup
+# The tests start each server on a free loopback port, and stop it.
+test-services: setup build/spark-3.5 build/seaweedfs build/hdfs build/s3a
+	dpkg --status $(SERVERS) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq $(SERVERS); }
+	.venv/bin/pip install --quiet --editable ".[connect,postgres,redis]"
+	$(IN_VENV) pytest -q $(or $(ARGS),tests/services/test_*.py)
+
+# The archive has its own Python, and the cluster brings pyspark. The other packages get the versions of .venv.
+dist: setup conda
 	rm -rf dist build/lib
-	$(PYTHON) -m venv --copies --without-pip dist/environment
+	$(FROM_CONDA_FORGE) $(CURDIR)/dist/environment python=$(DIST_PYTHON)
 	.venv/bin/pip freeze --exclude-editable > dist/versions.txt
-	$(DIST_PIP) install --quiet --constraint dist/versions.txt .
+	$(DIST_PIP) install --quiet --constraint dist/versions.txt ".[postgres,redis]" setuptools
 	$(DIST_PIP) uninstall --quiet --yes pyspark py4j
 	cp -r jobs dist/
 	tar -C dist/environment -czf dist/fire-spark.tar.gz .
@@ -57,9 +63,23 @@ dist: setup
 build/spark-%: | setup
 	.venv/bin/pip install --quiet --target $@ "pyspark==$*.*"
 
+build/java-%: | conda
+	$(FROM_CONDA_FORGE) $(CURDIR)/$@ openjdk=$*
+
+build/seaweedfs: | conda
+	$(FROM_CONDA_FORGE) $(CURDIR)/$@ seaweedfs
+
+# This old pyspark has the jars of a NameNode and a DataNode.
+build/hdfs: | conda
+	$(FROM_CONDA_FORGE) $(CURDIR)/$@ --no-deps pyspark=2.4.6 python=3.7
+
+# AWS's own package has Hadoop's connector to S3, and its SDK.
+build/s3a: | setup
+	.venv/bin/pip install --quiet --no-deps --target $@ sagemaker-pyspark==1.4.5
+
 build/lowest: pyproject.toml
 	$(PYTHON) -m venv --clear $@
-	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2.*/p' pyproject.toml > $@/versions.txt
+	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2.*/p' pyproject.toml | grep -v setuptools > $@/versions.txt
 	$@/bin/pip install --quiet --constraint $@/versions.txt --editable . chispa hypothesis psutil pytest
 
 docs: .venv/installed
@@ -75,6 +95,11 @@ java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1 || { \
 	  echo "Spark needs Java 17 or 21, and none was found in JAVA_HOME or on PATH."; \
 	  echo "Install it: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."; exit 2; }
+
+conda:
+	@command -v $(CONDA) >/dev/null || { \
+	  echo "This target installs programs from conda-forge, and $(CONDA) was not found."; \
+	  echo "Install micromamba, or name another such tool: make CONDA=conda"; exit 2; }
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

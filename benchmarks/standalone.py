@@ -1,10 +1,11 @@
 """A Spark standalone cluster on loopback, whose workers have nothing of ours but what a job ships."""
 
 import os
+import shlex
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,11 +41,12 @@ class Cluster:
 
 
 @contextmanager
-def standalone(folder: Path, confined: bool = False) -> Iterator[Cluster]:
+def standalone(folder: Path, confined: bool = False, hidden: Sequence[Path] = ()) -> Iterator[Cluster]:
     """A master, and two workers of one core each.
 
     To Spark a core is a slot for a task, whose JVM and Python run on any processor. A `confined` worker has
-    one processor for all of that, like a machine of its own. That needs Linux.
+    one processor for all of that, like a machine of its own. In place of the `hidden` folders, a worker has
+    empty ones of its own. Both need Linux.
     """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -54,6 +56,9 @@ def standalone(folder: Path, confined: bool = False) -> Iterator[Cluster]:
         def start(name: str, role: str, ready: str, *flags: str, core: int | None = None) -> subprocess.Popen:
             (home := folder / name).mkdir()
             command = ["taskset", "--cpu-list", str(core)] if confined and core is not None else []
+            if hidden and role == "Worker":
+                mounts = "".join(f"mount -t tmpfs none {shlex.quote(str(x))} && " for x in hidden)
+                command += ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts}exec "$@"', "sh"]
             command += [f"{SPARK_HOME}/bin/spark-class", f"org.apache.spark.deploy.{role.lower()}.{role}"]
             command += ["--host", "127.0.0.1", "--webui-port", "0", *flags]
             with (home / "log").open("w") as log:

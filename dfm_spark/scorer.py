@@ -56,6 +56,14 @@ class DfmScorer(Scorer):
     def fallback_scores(self, items: int) -> np.ndarray:
         return self.items.codes.items[:, -1]
 
+    def item_factors(self) -> np.ndarray:
+        """Return the real-valued model's q, less its weight."""
+        return self.items.real.items[:, :-1]
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        towers = scoring.query_towers(self.requests(users), self.items, real=True)
+        return self.items.real.objective.scale * towers[:, :-1]
+
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         """Fit the users' own factors. Their events count as in the usual context, and as top ratings."""
         dfm, count = self.settings, len(events.items)

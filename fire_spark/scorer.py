@@ -68,6 +68,15 @@ class FireScorer(Scorer):
     def fallback_scores(self, items: int) -> np.ndarray:
         return self.trend
 
+    def item_factors(self) -> np.ndarray:
+        """Return D_I^½ V. With the users' W D_I^−½ V, that makes the low-pass term."""
+        return self.filters.value.vectors
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        filters, weights = self.filters.value, users.interactions
+        lowered = weights.scaled(np.ones(weights.height), sparse.inverse_root(filters.degrees) ** 2)
+        return lowered.scipy() @ filters.vectors
+
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         weights = decayed_matrix(events, self.settings.half_life_days, self.settings.decay)
         return replace(users, interactions=weights)

@@ -19,8 +19,9 @@ from recs_core.console import log, printable
 from recs_core.engine import reading_options, start_spark
 from recs_core.errors import EmptyPeriod, Faults, InputError
 from recs_core.model import Model
-from recs_core.outages import outage
-from recs_core.pipeline import roll_back, run_period
+from recs_core.outages import exit_status
+from recs_core.outcome import recording_outcome
+from recs_core.pipeline import deliver_again, roll_back, run_period
 from recs_core.reading import open_tables
 from recs_core.store.deliveries import drop_delivery, list_deliveries, restore_delivery
 
@@ -79,6 +80,7 @@ def run_job(
     log.setLevel(logging.INFO)
     with exit_statuses(name), ExitStack() as at_the_end:
         at_the_end.callback(log.removeHandler, console)
+        at_the_end.enter_context(recording_outcome(flags.outcome, partial(_session, name, flags)))
         settings = _checked(name, _tree(flags.config, flags.set), flags.period)
         periods = (
             requested_periods(flags.period, settings) if model else [requested_period(flags.period, settings)]
@@ -97,16 +99,27 @@ def exit_statuses(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not ((cause := outage(error)) or isinstance(error, InputError)):
+        if not (found := exit_status(error)):
             raise
-        print(printable(f"{name}: {cause or error}"), file=sys.stderr)
-        raise SystemExit(1 if cause else 2) from None
+        print(printable(f"{name}: {found[1]}"), file=sys.stderr)
+        raise SystemExit(found[0]) from None
+
+
+def _session(name: str, flags: argparse.Namespace) -> SparkSession:
+    """Start Spark as the settings want it, or plainly if they have a fault that is yet to be reported."""
+    try:
+        uses_catalog = checked(_tree(flags.config, flags.set)).uses_catalog
+    except InputError:
+        uses_catalog = False
+    return start_spark(name, uses_catalog)
 
 
 def _repaired(model: Model, spark: SparkSession, settings: Config, flags: argparse.Namespace) -> bool:
     """Do what the flags ask for in place of a run, and say whether they do."""
     if flags.rollback is not None:
         roll_back(model, spark, settings, flags.rollback or None)
+    elif flags.deliver:
+        deliver_again(model, spark, settings)
     elif flags.list_deliveries:
         list_deliveries(spark, settings)
     elif flags.drop_delivery is not None:
@@ -156,9 +169,11 @@ def _parser(name: str, description: str, publishes_lists: bool) -> argparse.Argu
             const="",
             help="only point latest.json back to this run (default: the one before the latest)",
         )
+        repairs.add_argument("--deliver", action="store_true", help="only send the latest run to [deliver]")
         repairs.add_argument("--list-deliveries", action="store_true", help="only list those in the history")
         repairs.add_argument("--drop-delivery", metavar="NAME", help="only take this one out of the history")
         repairs.add_argument("--restore-delivery", metavar="NAME", help="only put this dropped one back")
+    parser.add_argument("--outcome", metavar="URI", help="a JSON file in which to say how the job ended")
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from recs_core.engine.gateway import naming_jobs, task_progress
+from recs_core.engine import runtime_of
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
@@ -56,7 +56,7 @@ class Steps:
         watcher = threading.Thread(target=self._show_progress, args=(name, started, finished), daemon=True)
         watcher.start()
         try:
-            with naming_jobs(self.spark, name):
+            with runtime_of(self.spark).naming_jobs(name):
                 yield step
         finally:
             finished.set()
@@ -69,6 +69,6 @@ class Steps:
 
     def _show_progress(self, name: str, started: float, finished: threading.Event) -> None:
         while not finished.wait(_PROGRESS_SECONDS):
-            done, total = task_progress(self.spark)
+            done, total = runtime_of(self.spark).task_progress()
             tasks = f"{done} of {total} tasks" if total else "working"
             log.log(self.level, f"  … {name:<18}{time.perf_counter() - started:7.0f} s  {tasks}")

@@ -16,6 +16,10 @@ class EmptyPeriod(InputError):
     """A period has no events. A backfill goes on past it."""
 
 
+class DeliveryError(RuntimeError):
+    """A published run has not reached all of its destinations. A job exits with status 1."""
+
+
 class SeveralFaults(InputError):
     """Some faults in one message. Each keeps its cause."""
 

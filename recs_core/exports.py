@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from inspect import isabstract
 from pkgutil import iter_modules
 from typing import Any
 
@@ -26,4 +27,5 @@ def defined_in(package: str) -> list[Any]:
 
 @cache
 def subclasses_in(package: str, base: type) -> list[Any]:
-    return list(dict.fromkeys(x for x in defined_in(package) if isinstance(x, type) and x.__base__ is base))
+    kinds = (x for x in defined_in(package) if isinstance(x, type) and base in x.__mro__[1:])
+    return list(dict.fromkeys(kind for kind in kinds if not isabstract(kind)))

@@ -94,6 +94,13 @@ class Scorer(ABC):
         """Return the model's `Users.vectors` for no users, which shows their widths and types."""
         return {}
 
+    def item_factors(self) -> np.ndarray:
+        """Return a vector for each item, whose product with a user's is a part of the score."""
+        raise NotImplementedError("This model has no factors.")
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        raise NotImplementedError("This model has no factors.")
+
     def strangers(self, count: int, items: int) -> Users:
         nobody = replace(Users.having(sparse.empty(0, items)), vectors=self.blank_vectors())
         return nobody.take(np.full(count, -1))

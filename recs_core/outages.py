@@ -1,17 +1,28 @@
 """Failures that lie in the machines and not in the input, and so are worth a retry."""
 
 from recs_core.engine.gateway import error_trace
-from recs_core.errors import InputError, faults_in, first_match
+from recs_core.errors import DeliveryError, InputError, faults_in, first_match
 
 _OUTAGES = {
     r"No space left on device|Disk quota exceeded|DiskOutOfSpaceException|QuotaExceededException": (
         "A disk is full. Make room for the output, the history and spark.local.dir"
     ),
     r"\b(Connect|UnknownHost|NoRouteToHost|SocketTimeout|ConnectTimeout|SafeMode|Standby)Exception"
-    r"|Connection refused|Status Code: 5\d\d|SQL(Transient\w*|Recoverable)Exception": (
+    r"|Connection refused|Status Code: 5\d\d|SQL(Transient\w*|Recoverable)Exception"
+    r"|NETWORK_CONNECTION|StatusCode.UNAVAILABLE|connection timeout expired|Timeout (connecting|reading)"
+    r"|Name or service not known|failure in name resolution|database system is (starting|shutting)": (
         "A store cannot be reached. Check its address, or wait until it is back"
     ),
 }
+
+
+def exit_status(error: BaseException) -> tuple[int, str] | None:
+    """Return the status and the short message of a failure that needs no traceback."""
+    if isinstance(error, DeliveryError):
+        return 1, str(error)
+    if cause := outage(error):
+        return 1, cause
+    return (2, str(error)) if isinstance(error, InputError) else None
 
 
 def outage(error: BaseException) -> str | None:

@@ -10,7 +10,7 @@ from recs_core.console import Steps, log
 from recs_core.data import Dataset
 from recs_core.encoding.tables import encode
 from recs_core.engine import Backend
-from recs_core.errors import Faults
+from recs_core.errors import Faults, InputError
 from recs_core.health import TrackRecord, track_record
 from recs_core.model import Model
 from recs_core.publishing import publish, warm_start_from
@@ -21,7 +21,7 @@ from recs_core.ranking.together import bought_together
 from recs_core.ranking.top_n import TopN
 from recs_core.reading import open_tables
 from recs_core.rules.rule import resting_since
-from recs_core.sinks.sink import sinks_of
+from recs_core.sinks.sink import deliver, sinks_of
 from recs_core.store.compaction import compact, report_expiry
 from recs_core.store.event_store import open_event_store
 from recs_core.store.guard import guard
@@ -68,11 +68,20 @@ def run_period(model: Model, spark: SparkSession, settings: Config, period: Peri
 
         record = TrackRecord() if is_new_shop else track_record(runs, latest, data)
         run = publish(runs.publishing(data.period, is_new_shop), top_n, data, requests, previous, record)
-        runs.deliver(sinks)
-        runs.expire(spare=run)
         show_run(run, data)
+        runs.deliver(partial(deliver, sinks))
+        runs.expire(spare=run)
         if event_store:
             compact(event_store, data.period)
+
+
+def deliver_again(model: Model, spark: SparkSession, settings: Config) -> None:
+    if not (sinks := sinks_of(spark, settings, model.name)):
+        raise InputError("--deliver needs a destination: a table under [deliver], or output.table.")
+    with open_runs(spark, settings.output, model.name) as runs:
+        if runs.latest() is None:
+            raise InputError(f"{runs.home} has no run to deliver. Run the job without --deliver.")
+        runs.deliver(partial(deliver, sinks))
 
 
 def roll_back(model: Model, spark: SparkSession, settings: Config, name: str | None) -> None:
@@ -80,7 +89,7 @@ def roll_back(model: Model, spark: SparkSession, settings: Config, name: str | N
     sinks = sinks_of(spark, settings, model.name)
     with open_runs(spark, settings.output, model.name) as runs:
         run = runs.roll_back(name)
-        runs.deliver(sinks)
+        runs.deliver(partial(deliver, sinks))
     log.info(f"The latest run is now {run.folder}. The next job to publish deletes any later ones.")
     if settings.events.forget:
         log.warning("That run holds any user whom events.forget has listed since. A new run drops them.")

@@ -15,7 +15,7 @@ from recs_core.config.loading import checked
 from recs_core.console import Steps, log
 from recs_core.data import Table, spark_frame
 from recs_core.encoding.tables import encode
-from recs_core.engine import Backend, to_frame
+from recs_core.engine import Backend, runtime_of, to_frame
 from recs_core.errors import InputError
 from recs_core.model import Model
 from recs_core.ranking.audiences import USUAL_SIZE
@@ -51,6 +51,7 @@ class Recommender:
     ) -> Self:
         """Fit on the events up to the end of `period`, by default that of the latest event."""
         config, spark = checked(settings or {}), spark_frame("events", events).sparkSession
+        runtime_of(spark).require_supported()
         cls._model.check(config)
         inputs = given_inputs(events, users, items, exclude, config, period)
         return cls(
@@ -60,6 +61,7 @@ class Recommender:
     @classmethod
     def load(cls, spark: SparkSession, path: str | Path) -> Self:
         """Load from a folder that `save` wrote, or from a job's folder if the job set `output.save_model`."""
+        runtime_of(spark).require_supported()
         return cls(spark, partial(load_model, cls._model, find_model(cls._model, spark, path)))
 
     @property
@@ -148,3 +150,8 @@ class Recommender:
 
     def _lent(self, frame: DataFrame) -> DataFrame:
         return self._top_n.backend.lend(frame)
+
+
+def top_n_of(recommender: Recommender) -> TopN:
+    """Reach a fitted model from a layer over it, by a name that is not public."""
+    return recommender._top_n  # noqa: SLF001

@@ -20,12 +20,12 @@ from recs_core.engine.gateway import spark_schema
 from recs_core.errors import InputError
 from recs_core.kernels import Catalogue, Users, as_csr, as_lists, as_matrix, as_vector, csr_lists, sparse
 from recs_core.kernels.own_items import FACTS, OwnItems
-from recs_core.layout import MANIFEST, POINTER
+from recs_core.layout import MANIFEST
 from recs_core.model import Model, Stored
 from recs_core.ranker.stored import with_stored_rankers
 from recs_core.ranking.top_n import TopN
 from recs_core.store.entries import Entry, new_entry
-from recs_core.store.runs import RUN_FORMAT, latest_run, open_run
+from recs_core.store.runs import RUN_FORMAT, latest_run, open_run, pointed_run
 
 _USERS_PER_BATCH, _USERS_PER_BLOCK = 5000, 30_000
 _TOGETHER = "bought_together"
@@ -78,11 +78,11 @@ def save_model(top_n: TopN, path: str | Path) -> None:
 def find_model(model: Model, spark: SparkSession, path: str | Path) -> Entry:
     """Open the folder that `save_model` wrote, or the latest run in a job's folder."""
     folder = Location.of(spark, str(path))
-    if not ((folder / POINTER).exists() or (folder / MANIFEST).exists()):
+    if not ((is_a_jobs := pointed_run(folder)) or (folder / MANIFEST).exists()):
         raise InputError(
             f"{folder} holds no model. Give a folder that save() wrote, or one like out/{model.name}."
         )
-    run = latest_run(folder) if (folder / POINTER).exists() else open_run(folder)
+    run = latest_run(folder) if is_a_jobs else open_run(folder)
     if run.manifest.get("model") != model.name:
         raise InputError(f"{run.folder} holds no {model.title} model.")
     if not run.manifest["settings"]["output"]["save_model"]:

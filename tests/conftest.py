@@ -42,7 +42,10 @@ def spark(tmp_path_factory):
         "spark.python.unix.domain.socket.enabled": "true",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     }
-    session = SparkSession.builder.master("local[2]").config(map=options).getOrCreate()
+    builder = SparkSession.builder  # With SPARK_REMOTE, the same tests run through Spark Connect.
+    session = (
+        builder if "SPARK_REMOTE" in os.environ else builder.master("local[2]").config(map=options)
+    ).getOrCreate()
     yield session
     session.stop()
 

@@ -21,7 +21,10 @@ def test_the_examples_run(spark, tmp_path, package):
     customers, products = zip(("ann", "bread"), ("ann", "jam"), *bought, strict=True)
     events = frame(spark, customer=customers, product=products, quantity=[1] * len(products))
     names = {"spark": spark, "events": events, "folder": str(tmp_path / "model")}
-    fitting, *later = re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text().replace("fire_spark", package))
+    page = PAGE.read_text().replace("fire_spark", package).replace("FIRE", package.partition("_")[0].upper())
+    estimating, fitting, *later = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(estimating.replace("True)", "True, rank=8, maxIter=1)"), names)
+    assert names["by_user"].where("size(recommendations) = 10").count() == 201
 
     exec(
         fitting.replace('"output":', '"dfm": {"bits": 8, "rounds": 1}, "fire": {"rank": 2}, "output":'), names

@@ -79,7 +79,8 @@ def test_a_reason_is_eligible_and_strong_enough(shop):
 
 @pytest.mark.slow
 def test_variety_spreads_the_lists_and_keeps_like_items_apart(spark):
-    events = pd.concat([walks(), walks(seed=1).query("item < 15")], ignore_index=True)  # With best sellers.
+    best_sellers = walks(seed=1)[::3].assign(item=lambda x: x.item % 15 * 20)
+    events = pd.concat([walks(), best_sellers], ignore_index=True)
 
     def measures(variety):
         settings = {"events": {"time": "time"}, "output": {"top_n": 6, "variety": variety}}

@@ -1,6 +1,8 @@
 """An operator's slips and a machine's faults, as the command line meets them."""
 
+import json
 import socket
+import sys
 from functools import partial
 
 import pytest
@@ -84,7 +86,7 @@ def test_a_damaged_record_is_named_and_left_alone(job, tmp_path, file, content):
 @pytest.mark.parametrize("history", [[], ["history.path={}/history"]], ids=["run", "batch"])
 def test_what_executors_wrote_to_a_disk_of_their_own_is_not_committed(job, tmp_path, monkeypatch, history):
     def elsewhere(writer, path):
-        Location.of(writer._spark, path).make_folder()
+        (Location.of(writer._spark, path) / "_SUCCESS").write_text("")
         writer.format("noop").save(mode="append")
 
     monkeypatch.setattr(DataFrameWriter, "parquet", elsewhere)
@@ -103,6 +105,21 @@ def test_a_full_disk_and_a_store_that_is_down_are_worth_a_retry(job, tmp_path):
         for settings in ([f"output.path={store}/out"], [f"items.path={store}/a", f"users.path={store}/b"]):
             status, said = job(*settings)
             assert (status, "cannot be reached" in said) == (1, True)
+
+
+def test_the_outcome_says_how_a_job_ended_and_replaces_no_other_file(job, tmp_path, monkeypatch):
+    def outcome(*settings, file=tmp_path / "outcome.json"):
+        status, _ = job(*settings, "--outcome", str(file))
+        return status, json.loads(file.read_text())
+
+    status, said = outcome("output.topn=3")
+    assert (status, said["state"], said["exit_status"], "top_n" in said["message"]) == (2, "failed", 2, True)
+    monkeypatch.setattr("recs_core.cli.run_period", lambda *_: None)
+    assert outcome()[1]["state"] == "succeeded"
+    monkeypatch.setattr("recs_core.cli.run_period", lambda *_: sys.exit(137))
+    assert outcome()[1]["state"] == "running"
+    (other := tmp_path / "other.json").write_text("[1]")
+    assert outcome(file=other) == (2, [1])
 
 
 def test_faulty_keys_and_missing_columns_are_reported_together(job):

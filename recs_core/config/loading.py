@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 import recs_core
+from recs_core.config.secrets import masked
 from recs_core.config.settings import Config, Section, section_type
 from recs_core.errors import InputError, SeveralFaults, choices
 
@@ -77,7 +78,7 @@ def _describe(problem: Mapping[str, Any]) -> str:
     key = ".".join(place)
     if problem["type"] == "extra_forbidden":
         return f"Unknown setting {key}. {choices(place[-1], _section_at(place[:-1]).model_fields)}"
-    shown = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
+    shown = "" if isinstance(problem["input"], dict) else masked(f" = {problem['input']!r}")
     is_bare = problem["type"] == "list_type" and isinstance(problem["input"], str | int)
     remedy = f" Set {key} = {json.dumps([problem['input']], ensure_ascii=False)}." if is_bare else ""
     cause = problem["msg"].removeprefix("Value error, ")

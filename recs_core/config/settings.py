@@ -19,21 +19,25 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from recs_core.config.secrets import is_secret, masked
+
 Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 Days = Annotated[float, Field(gt=0)]
 Repeats = Literal["log", "sum", "latest"]
 FEATURE_KINDS = ("categorical", "multi", "numeric", "text", "vector")
 NO_SECRETS = {"hides_secrets": True}  # The context in which to dump settings that others may read.
-_SECRET_KEY = re.compile(r"(?i)password|pwd|secret|token|credential|(account|private).?key")
-_SECRET_IN_URL = re.compile(r"(?i)(password=|pwd=|token=|secret=|://[^/:@]+:(?=[^/@]*@))[^&;@]*")
 
 
 class Section(BaseModel):
     """A table of the config, which refuses keys that it does not know."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        ser_json_inf_nan="strings",
+        use_attribute_docstrings=True,
     )
 
 
@@ -86,9 +90,7 @@ class Source(Section):
     @field_serializer("options")
     def _without_secrets(self, options: dict[str, Any], info: SerializationInfo) -> dict[str, Any]:
         def hidden(key: str, value: Any) -> Any:
-            if _SECRET_KEY.search(key):
-                return "***"
-            return _SECRET_IN_URL.sub(r"\1***", value) if isinstance(value, str) else value
+            return "***" if is_secret(key) else masked(value) if isinstance(value, str) else value
 
         return {key: hidden(key, x) for key, x in options.items()} if info.context == NO_SECRETS else options
 
@@ -238,7 +240,7 @@ class OutputSettings(Section):
     keep_runs: int = Field(3, ge=1)
     """After a run is published, so many stay, and those that warm starts or `rest_periods` need."""
     table: str | None = None
-    """[A view in the catalog](operations.md#a-stable-address) on the latest lists, such as
+    """[A view in the catalog](delivery.md#the-catalog) on the latest lists, such as
     `"shop.{model}_lists"`."""
     save_model: bool = False
     """Keep all of the model in the run, so that [Python can load it](python.md)."""
@@ -260,6 +262,39 @@ class HistorySettings(Section):
     """How many periods to keep, the current one included. By default all stay."""
     grace_days: float = Field(14, ge=0, le=36_500)
     """For how long expired events and dropped deliveries stay on disk, so that a slip can be undone."""
+
+
+class CatalogDestination(Section):
+    """Tables in Spark's catalog."""
+
+    prefix: str = "recs_"
+    """What stands before each table's name, with any database: `"shop.{model}_"`."""
+
+
+class PostgresDestination(Section):
+    """Tables in Postgres."""
+
+    url_env: str = Field(pattern=r"^\w+$")
+    """The environment variable that holds the URL, which is like `postgresql://user:password@host/shop`."""
+    prefix: str = "recs_"
+    """What stands before each table's name, with any schema: `"shop.{model}_"`."""
+
+
+class RedisDestination(Section):
+    """Hashes in Redis."""
+
+    url_env: str = Field(pattern=r"^\w+$")
+    """The environment variable that holds the URL, which is like `redis://:password@host:6379/0`."""
+    prefix: str = "recs:"
+    """What stands before each hash's key, such as `"shop:{model}:"`."""
+
+
+class DeliverSettings(Section):
+    """[Where the lists go](delivery.md) once a run is published."""
+
+    postgres: PostgresDestination | None = None
+    redis: RedisDestination | None = None
+    catalog: CatalogDestination | None = None
 
 
 class GuardSettings(Section):
@@ -332,6 +367,7 @@ class Config(Section):
     period: PeriodSettings = PeriodSettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings | None = None
+    deliver: DeliverSettings = DeliverSettings()
     guard: GuardSettings = GuardSettings()
     ranker: RankerSettings = RankerSettings()
 
@@ -355,7 +391,7 @@ class Config(Section):
 
     @property
     def uses_catalog(self) -> bool:
-        return bool(self.output.table) or any(
+        return bool(self.output.table or self.deliver.catalog) or any(
             isinstance(x, Source) and x.is_in_catalog for x in sections_in(self)
         )
 

@@ -40,7 +40,7 @@ def open_csv(
     if not groups:
         raise InputError(f"[{section}] is empty: {location} has no rows.")
     if len(groups) == 1:
-        return _rows(location, [address(location)], groups[0][0], source, options, mark)
+        return _rows(location, [location.address], groups[0][0], source, options, mark)
     options |= {"basepath": location.uri} if location.exists() else {}
     parts = {files[0]: _rows(location, files, files[0], source, options, mark) for files in groups}
     headers = {file: {name.lower() for name in rows.columns} for file, rows in parts.items()}
@@ -55,11 +55,6 @@ def open_csv(
         rows.select(*(quoted(x) for x in rows.columns if x.lower() in common)) for rows in parts.values()
     ]
     return reduce(DataFrame.unionByName, shared)
-
-
-def address(location: Location) -> str:
-    """Take a path literally if it exists, and otherwise as a glob."""
-    return location.literal if location.exists() else location.uri
 
 
 def _by_first_lines(location: Location, count: int) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """Tables that name users or items: requests, pairs, baskets and lists."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -14,7 +15,8 @@ from recs_core.data.read_failures import blaming_input
 from recs_core.data.rejects import Check, first_reason, unusable
 from recs_core.data.table import Table, try_cast
 from recs_core.data.text_lines import row_checks
-from recs_core.engine.gateway import arrow_schema, require_classic
+from recs_core.engine.gateway import arrow_schema
+from recs_core.engine.runtime import is_remote
 from recs_core.errors import InputError
 
 
@@ -45,11 +47,10 @@ class IdColumns:
 
 
 def spark_frame(name: str, given: object) -> DataFrame:
-    require_classic(given)
-    if not isinstance(given, DataFrame):
+    if not (isinstance(given, DataFrame) or is_remote(given)):
         kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}".removeprefix("builtins.")
         raise InputError(f"{name} must be a Spark DataFrame, not {kind}. Use spark.createDataFrame.")
-    return given
+    return cast(DataFrame, given)
 
 
 def id_name(table: Table, role: str, *others: str) -> str:

@@ -15,11 +15,11 @@ from recs_core.config import Period, Source
 from recs_core.config.settings import EventSettings
 from recs_core.console import log
 from recs_core.data import typed_files
-from recs_core.data.csv_files import address, open_csv
+from recs_core.data.csv_files import open_csv
 from recs_core.data.folders import check_files, managed_table
 from recs_core.data.table import FAULT, MALFORMED, ORIGIN, Table
 from recs_core.data.text_lines import with_faults
-from recs_core.engine import SPARK_ERRORS, Location
+from recs_core.engine import SPARK_ERRORS, Location, analysed
 from recs_core.errors import Faults, InputError, first_line
 
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv"}
@@ -32,6 +32,7 @@ def open_table(
 ) -> Table:
     try:
         table = _open(spark, section, source, period)
+        analysed(table.frame)
     except SPARK_ERRORS as error:
         place, cause = source.path or source.table or source.format, first_line(error)
         if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
@@ -89,7 +90,7 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
     else:
         reader = spark.read.format(form).options(**_json_options(options) if form == "json" else options)
-        frame, left_out = typed_files.load(reader, address(location), example, form, source)
+        frame, left_out = typed_files.load(reader, location.address, example, form, source)
         frame = _marked(source, frame)
         frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame
         table = Table(section, frame, source, left_out=left_out)
@@ -114,7 +115,9 @@ def _open_managed(section: str, source: Source, location: Location, form: str, r
     log.info(f"Reading [{section}] as {form}")
     try:
         return Table(
-            section, _marked(source, root.spark.read.options(**source.options).load(root.uri, form)), source
+            section,
+            _marked(source, analysed(root.spark.read.options(**source.options).load(root.uri, form))),
+            source,
         )
     except SPARK_ERRORS as error:
         raise InputError(
@@ -129,7 +132,9 @@ def _queried(table: Table, sql: str) -> Table:
 
     def as_a_subquery(text: str) -> DataFrame:  # So it cannot be a command.
         text = text.rstrip("; \n").replace("{", "{{").replace("}", "}}")
-        return spark.sql(f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{text}\n)", rows=readable)
+        return analysed(
+            spark.sql(f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{text}\n)", rows=readable)
+        )
 
     try:
         rows = table.with_numbers(sql, as_a_subquery)
@@ -150,8 +155,8 @@ def _marked(source: Source, frame: DataFrame) -> DataFrame:
     file, place = F.col("_metadata"), F.monotonically_increasing_id()
     delivered = F.unix_micros(file["file_modification_time"]).alias(DELIVERED)
     try:
-        return frame.withColumn(
-            ORIGIN, F.struct(delivered, file["file_path"], file["file_block_start"], place)
+        return analysed(
+            frame.withColumn(ORIGIN, F.struct(delivered, file["file_path"], file["file_block_start"], place))
         )
     except AnalysisException:  # The source is not made of files.
         return frame

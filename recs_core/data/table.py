@@ -15,6 +15,7 @@ from recs_core.columns import DELIVERED
 from recs_core.config import Source
 from recs_core.console import log
 from recs_core.data.numbers_in_sql import GROUPED_BY_POINTS, NUMBER, TEXT, Rewriter, mentions
+from recs_core.engine import analysed
 from recs_core.errors import Faults, InputError, choices, first_line
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ class Table:
             return self.fault(sql, f"{setting} names no single column.\n{self.advice(sql)}")
 
         def for_each_row(text: str) -> Column:
-            self.frame.withColumn(_SPARE, F.isnull(column := F.expr(text)))  # Spark analyses it at once.
+            analysed(self.frame.withColumn(_SPARE, F.isnull(column := F.expr(text))))
             return column
 
         try:
@@ -139,10 +140,10 @@ class Table:
         if rewritten not in (None, sql):
             with suppress(AnalysisException):  # Such as a sum of days, which must stay an integer.
                 return analyse(str(rewritten))
-        analysed = analyse(sql)
+        as_given = analyse(sql)
         if rewritten != sql and self.separator and re.search("[<>]", sql):
             log.warning(f"In {sql!r}, CSV columns compare as text. Write cast(column AS double) for numbers.")
-        return analysed
+        return as_given
 
     def fault(self, setting: str, message: str) -> Column:
         """Refuse the value of a setting, or else note that and return nulls in its place."""

@@ -9,7 +9,7 @@ from pyspark.sql.types import ArrayType, DataType, LongType, StructField, Struct
 
 from recs_core.config import Source
 from recs_core.data.table import quoted
-from recs_core.engine import SPARK_ERRORS, Location, sql_options
+from recs_core.engine import SPARK_ERRORS, Location, analysed, sql_options
 
 LeftOut = dict[str, str]  # The reason for each column.
 
@@ -18,7 +18,9 @@ def load(
     reader: DataFrameReader, path: str, example: Location, form: str, source: Source
 ) -> tuple[DataFrame, LeftOut]:
     try:
-        return reader.load(path), {}
+        frame = analysed(reader.load(path))
+        # Spark Connect opens the files anew for every query, and would read all JSON each time for its types.
+        return reader.schema(frame.schema).load(path) if form == "json" else frame, {}
     except SPARK_ERRORS:
         left_out: LeftOut = {}
         schema = None
@@ -36,7 +38,7 @@ def load(
 def with_nanosecond_times(frame: DataFrame, example: Location) -> DataFrame:
     """Convert nanosecond times. Spark reads them as numbers, and only the footer says what they are."""
     numbers = [field.name for field in frame.schema if field.dataType == LongType()]
-    for name, (annotation, _) in example.parquet_columns().items():
+    for name, annotation in example.files.parquet_types(example.uri).items() if numbers else ():
         if annotation.startswith("TIMESTAMP(NANOS") and name in numbers:
             time = F.timestamp_micros(F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long"))
             is_wall_clock = annotation.endswith("false)")
@@ -47,12 +49,12 @@ def with_nanosecond_times(frame: DataFrame, example: Location) -> DataFrame:
 
 
 def _parquet_schema(example: Location, left_out: LeftOut) -> StructType:
-    columns = example.parquet_columns()
-    for name, (annotation, field) in columns.items():
+    fields, annotations = example.files.parquet_fields(example.uri), example.files.parquet_types(example.uri)
+    for name, field in fields.items():
         if field is None:
-            kind = "one that it lacks" if annotation == "None" else annotation
+            kind = "one that it lacks" if annotations[name] == "None" else annotations[name]
             left_out[name] = f"its Parquet type is {kind}. Export it as text."
-    return StructType([field for _, field in columns.values() if field])
+    return StructType([field for field in fields.values() if field])
 
 
 def _exact_schema(reader: DataFrameReader, path: str, example: Location) -> StructType:

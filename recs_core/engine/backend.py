@@ -5,13 +5,16 @@ import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from math import ceil
 from typing import Self, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.engine import gateway
-from recs_core.engine.broadcast import Broadcast, delete_files, send_file
+from recs_core.engine.broadcast import Broadcast, written
+from recs_core.engine.messages import RECORDS_A_BATCH, cell_bytes
+from recs_core.engine.runtimes import runtime_of
 
 T = TypeVar("T")
 
@@ -23,10 +26,9 @@ class Backend:
     """Caches frames and broadcasts values, and frees them all in `release`, or when its `with` block ends."""
 
     def __init__(self, spark: SparkSession) -> None:
-        gateway.require_classic(spark)
-        self.spark = spark
+        self.spark, self.runtime = spark, runtime_of(spark)
         self.file_prefix = f"broadcast-{uuid.uuid4().hex}"
-        self.borrowers: weakref.WeakSet[SparkSession] = weakref.WeakSet()
+        self.borrowers: weakref.WeakSet[object] = weakref.WeakSet()
         self._cleanups = ExitStack()
 
     def __enter__(self) -> Self:
@@ -35,11 +37,15 @@ class Backend:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    @property
+    @cached_property
+    def cell_bytes(self) -> int:
+        return cell_bytes(self.spark.version, int(self.spark.conf.get(RECORDS_A_BATCH) or 0))
+
+    @cached_property
     def parallelism(self) -> int:
         """How many tasks can run at once."""
         chosen = self.spark.conf.get("spark.sql.leafNodeDefaultParallelism", None)
-        return int(chosen or gateway.context(self.spark).defaultParallelism)
+        return int(chosen or self.runtime.cores())
 
     def block_count(self, size: float, block_size: float) -> int:
         """Return enough blocks for none to pass `block_size`, in whole waves of tasks."""
@@ -55,17 +61,19 @@ class Backend:
 
     def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
         """Keep a frame on the executors from its first use. Returns it with a call that frees it early."""
-        cached, uncache = gateway.cache(frame, name)
+        cached, uncache = self.runtime.cache(frame, name)
         self._cleanups.callback(uncache)
         return cached, uncache
 
     def broadcast(self, value: T) -> Broadcast[T]:
-        return send_file(self.spark, f"{self.file_prefix}-{uuid.uuid4().hex[:12]}", value)
+        broadcast = written(self.runtime.local_path(f"{self.file_prefix}-{uuid.uuid4().hex[:12]}"), value)
+        self.runtime.send_file(broadcast.path)
+        return broadcast
 
     def lend(self, frame: DataFrame) -> DataFrame:
         """Hand a lazy frame to a caller. Its broadcasts outlive `release` while they hold it."""
-        lent = gateway.in_own_session(frame)
-        self.borrowers.add(lent.sparkSession)
+        lent, borrower = self.runtime.lend(frame)
+        self.borrowers.add(borrower)
         return lent
 
     def uncache(self) -> None:
@@ -73,10 +81,10 @@ class Backend:
 
     def release(self) -> None:
         # If the JVM has gone, so have its files, and the error that matters is already on its way.
-        with suppress(gateway.JvmError, OSError):
+        with suppress(*gateway.STORE_ERRORS):
             self.uncache()
             _AWAITING_DELETION.append(self)
             gc.collect()
             if unused := [backend for backend in _AWAITING_DELETION if not backend.borrowers]:
                 _AWAITING_DELETION[:] = [backend for backend in _AWAITING_DELETION if backend not in unused]
-                delete_files(self.spark, tuple(backend.file_prefix for backend in unused), self.parallelism)
+                self.runtime.delete_files(tuple(backend.file_prefix for backend in unused))

@@ -28,7 +28,15 @@ from pyspark.sql.types import ArrayType, StructType
 from recs_core.engine import gateway
 from recs_core.engine.backend import Backend
 from recs_core.engine.broadcast import Broadcast
-from recs_core.engine.messages import MESSAGE, Inbox, from_cells, partition_addresses, to_cells, unpickled
+from recs_core.engine.messages import (
+    MESSAGE,
+    Inbox,
+    by_address,
+    from_cells,
+    partition_addresses,
+    to_cells,
+    unpickled,
+)
 from recs_core.engine.quiet_workers import allow_hang_ups
 from recs_core.kernels import chunks
 
@@ -98,12 +106,12 @@ class Blocks(Generic[T]):
         return Blocks(self.backend, cells.repartition(count, "address"), count, Inbox)
 
     def zip(self, *others: "Blocks[Any]") -> "Blocks[tuple[Any, ...]]":
-        """Join the blocks of the same number, with no shuffle. An input that lacks the block gives None."""
+        """Join the blocks of the same number. An input that lacks the block gives None."""
         inputs = [blocks.labelled() for blocks in (self, *others)]
         readers = [(set(blocks.labels), blocks.unpack) for blocks in inputs]
 
         def unpack(rows: Batches) -> tuple[Any, ...]:
-            cells = [batch.slice(row, 1) for batch in rows for row in range(len(batch))]
+            cells = [run for batch in rows for run in by_address(batch)]
             by_input = [[x for x in cells if x["address"][0].as_py() in labels] for labels, _ in readers]
             return tuple(
                 read(iter(own)) if own else None for own, (_, read) in zip(by_input, readers, strict=True)
@@ -111,7 +119,8 @@ class Blocks(Generic[T]):
 
         labels = tuple(label for blocks in inputs for label in blocks.labels)
         sources = tuple({id(frame): frame for x in inputs for frame in x.sources or [x.frame]}.values())
-        frame = gateway.zip_partitions(sources).where(F.col("address").isin(*labels))
+        count = max(blocks.count for blocks in inputs)
+        frame = self.backend.runtime.zip_partitions(sources, F.col("address").isin(*labels), count)
         return Blocks(self.backend, frame, self.count, unpack, labels=labels, sources=sources)
 
     def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Blocks[tuple[T, pa.Table]]":
@@ -151,11 +160,10 @@ class Blocks(Generic[T]):
         """Return the values in order. If their `size` in bytes is large, they arrive in several jobs."""
         cells = self._pickled()
         if size <= _JOB_BYTES:
-            return list(from_cells(gateway.to_arrow(cells).to_batches()))
+            return list(from_cells(self.backend.runtime.to_arrow(cells).to_batches()))
         # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.
         cells = cells.withColumn("place", F.monotonically_increasing_id())
-        # Through the RDD, since the JVM never frees what a DataFrame's own iterator has handed over.
-        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place").rdd.toLocalIterator(True)
+        pieces = self.backend.runtime.each_row(cells.repartition(ceil(size / _PIECE_BYTES), "place"))
         in_order = sorted(pieces, key=lambda row: row["place"])
         by_sender = groupby(in_order, key=lambda row: row["sender"])
         return [value for _, rows in by_sender for value in unpickled(row["payload"] for row in rows)]
@@ -203,11 +211,13 @@ class Blocks(Generic[T]):
         return self.frame if self.unpack is _only_value else self._messages([0], lambda value: [(0, value)])
 
     def _messages(self, addresses: list[int], send: Callable[[T], Iterable[tuple[int, Any]]]) -> DataFrame:
+        size = self.backend.cell_bytes
+
         def cells(value: T) -> Batches:
             task = TaskContext.get()
             assert task is not None
             for block, message in send(value):
-                yield from to_cells(message, addresses[block], task.partitionId())
+                yield from to_cells(message, addresses[block], task.partitionId(), size)
 
         return self.to_rows(cells, gateway.spark_schema(MESSAGE))
 

@@ -6,15 +6,10 @@ Spark's own broadcast would pass through the JVM's heap, and be copied into each
 import mmap
 import os
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from pyspark import SparkFiles, cloudpickle
-from pyspark.sql import SparkSession
-
-from recs_core.engine import gateway
+from pyspark import SparkFiles, TaskContext, cloudpickle
 
 T = TypeVar("T")
 _ALIGNMENT = 64
@@ -24,12 +19,13 @@ _ALIGNMENT = 64
 class Broadcast(Generic[T]):
     """A small handle on a broadcast value, which a task's closure can hold."""
 
-    file_name: str
+    path: str  # On the driver.
     spans: list[tuple[int, int]]  # Where the pickle lies in the file, and then each of its arrays.
 
     @property
     def value(self) -> T:
-        if not os.path.exists(path := SparkFiles.get(self.file_name)):
+        path = SparkFiles.get(os.path.basename(self.path)) if TaskContext.get() else self.path
+        if not os.path.exists(path):
             raise RuntimeError("This table's model has been unpersisted. Ask the model for the table again.")
         with open(path, "rb") as file:
             # Copy-on-write: pages are shared, yet numba sees ordinary arrays and compiles no read-only twin.
@@ -38,33 +34,13 @@ class Broadcast(Generic[T]):
         return pickle.loads(skeleton, buffers=arrays)
 
 
-def send_file(spark: SparkSession, name: str, value: T) -> Broadcast[T]:
+def written(path: str, value: T) -> Broadcast[T]:
     arrays: list[pickle.PickleBuffer] = []
     skeleton = cloudpickle.dumps(value, protocol=5, buffer_callback=arrays.append)
     spans = []
-    with open(path := SparkFiles.get(name), "wb") as file:
+    with open(path, "wb") as file:
         for piece in (memoryview(skeleton), *(array.raw() for array in arrays)):
             file.write(bytes(-file.tell() % _ALIGNMENT))
             spans.append((file.tell(), file.tell() + piece.nbytes))
             file.write(piece)
-    gateway.context(spark).addFile(path)
-    return Broadcast(name, spans)
-
-
-def delete_files(spark: SparkSession, prefixes: tuple[str, ...], tasks: int) -> None:
-    """Delete the files whose names begin so, on the driver and on each executor that has a free core."""
-    doomed = (*prefixes, *gateway.withdraw_files(spark, prefixes))
-
-    def delete_in(*folders: Path) -> None:
-        for file in (file for folder in folders for file in folder.iterdir()):
-            if file.name.startswith(doomed):
-                file.unlink(missing_ok=True)
-
-    def on_executor(rows: Iterator[Any]) -> Iterator[Any]:
-        scratch = Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0]).parent
-        own = [folder for folder in scratch.glob("spark-*") if os.access(folder, os.W_OK)]
-        delete_in(Path(SparkFiles.getRootDirectory()), scratch, *own)
-        return rows
-
-    delete_in(Path(SparkFiles.getRootDirectory()))
-    gateway.to_arrow(spark.range(0, tasks, 1, tasks).mapInArrow(on_executor, "id long"))
+    return Broadcast(path, spans)

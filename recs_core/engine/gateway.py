@@ -17,31 +17,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
 from pyspark.sql.types import StructField
 
-from recs_core.errors import InputError
-
 _CACHED_ROWS = "cached_rows"
-JvmError = Py4JError
+STORE_ERRORS = (Py4JError, OSError)
 SPARK_ERRORS = (PySparkException, Py4JJavaError)
 arrow_schema, spark_schema = types.to_arrow_schema, types.from_arrow_schema
 
 
-def require_classic(session_or_frame: object) -> None:
-    if ".connect." in type(session_or_frame).__module__:
-        raise InputError("Spark Connect is not supported. Use spark-submit or a classic Spark session.")
-
-
-def context(spark: SparkSession) -> SparkContext:
-    require_classic(spark)
-    return spark.sparkContext
-
-
 def jvm(spark: SparkSession) -> Any:
-    return context(spark)._jvm
+    return spark.sparkContext._jvm
 
 
 def java_array(spark: SparkSession, kind: Any, element: Any) -> Any:
     """Return a Java array with this one element."""
-    array = context(spark)._gateway.new_array(kind, 1)  # type: ignore[union-attr]
+    array = spark.sparkContext._gateway.new_array(kind, 1)  # type: ignore[union-attr]
     array[0] = element
     return array
 
@@ -68,6 +56,14 @@ def submitted_conf() -> SparkConf:
     return SparkConf()
 
 
+def jvm_versions() -> tuple[str, str]:
+    """Return the versions of Spark and of Java, even where no session can be made with them."""
+    SparkContext._ensure_initialized()
+    classes: Any = SparkContext._jvm
+    spark = getattr(getattr(classes.org.apache.spark, "package$"), "MODULE$").SPARK_VERSION()
+    return spark, classes.System.getProperty("java.specification.version")
+
+
 def error_trace(error: BaseException | None) -> str:
     """Return the text of an error and all its causes. Spark leaves the JVM's causes out of `str(error)`."""
     if error is None:
@@ -78,7 +74,7 @@ def error_trace(error: BaseException | None) -> str:
 
 def task_progress(spark: SparkSession) -> tuple[int, int]:
     """Count the finished tasks of the running stages, and all their tasks."""
-    tracker = context(spark).statusTracker()
+    tracker = spark.sparkContext.statusTracker()
     stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]
     return sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages)
 
@@ -86,12 +82,12 @@ def task_progress(spark: SparkSession) -> tuple[int, int]:
 @contextmanager
 def naming_jobs(spark: SparkSession, name: str) -> Iterator[None]:
     """Give the block's Spark jobs this name in Spark's UI and its event log."""
-    earlier = context(spark).getLocalProperty("spark.job.description")
-    context(spark).setJobDescription(name)
+    earlier = spark.sparkContext.getLocalProperty("spark.job.description")
+    spark.sparkContext.setJobDescription(name)
     try:
         yield
     finally:
-        context(spark).setJobDescription(earlier)  # type: ignore[arg-type]
+        spark.sparkContext.setJobDescription(earlier)  # type: ignore[arg-type]
 
 
 def withdraw_files(spark: SparkSession, prefixes: tuple[str, ...]) -> list[str]:
@@ -99,9 +95,9 @@ def withdraw_files(spark: SparkSession, prefixes: tuple[str, ...]) -> list[str]:
 
     Returns how the names of their copies begin in an executor's download cache.
     """
-    urls = [url for url in context(spark).listFiles if url.rpartition("/")[2].startswith(prefixes)]
+    urls = [url for url in spark.sparkContext.listFiles if url.rpartition("/")[2].startswith(prefixes)]
     cached = []
-    by_session = context(spark)._jsc.sc().addedFiles().valuesIterator()
+    by_session = spark.sparkContext._jsc.sc().addedFiles().valuesIterator()
     while by_session.hasNext():
         files = by_session.next()
         for url in urls:
@@ -137,7 +133,7 @@ def zip_partitions(frames: Sequence[DataFrame]) -> DataFrame:
         field = rows.getClass().getDeclaredField("partitioner")
         field.setAccessible(True)
         field.set(rows, classes.scala.Some(partitioner))
-    union = context(spark)._jsc.sc().union(classes.PythonUtils.toSeq(inputs), inputs[0].elementClassTag())
+    union = spark.sparkContext._jsc.sc().union(classes.PythonUtils.toSeq(inputs), inputs[0].elementClassTag())
     return _frame_of(union, frames[0])
 
 

@@ -10,22 +10,42 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from recs_core.errors import InputError
 from recs_core.kernels import chunks
+from recs_core.kernels.events import run_starts
 
 MESSAGE = pa.schema([("address", pa.int32()), ("sender", pa.int32()), ("payload", pa.binary())])
 _CELL_BYTES = 400_000  # The JVM copies a cell many times, and its collector handles small arrays best.
+RECORDS_A_BATCH = "spark.sql.execution.arrow.maxRecordsPerBatch"
+_BATCH_BYTES, _SMALLEST_CELL = 16 << 20, 256
 
 
-def to_cells(value: object, address: int, sender: int) -> Iterator[pa.RecordBatch]:
+def cell_bytes(spark_version: str, records_a_batch: int) -> int:
+    """Size the cells so that a batch of them is bounded. Spark 3.5 can bound only its number of rows."""
+    if int(spark_version.partition(".")[0]) >= 4:
+        return _CELL_BYTES
+    if records_a_batch <= 0:
+        raise InputError(
+            f"On Spark 3.5, a batch without a bound fills the memory. Set {RECORDS_A_BATCH} to 2048."
+        )
+    return min(max(_BATCH_BYTES // records_a_batch, _SMALLEST_CELL), _CELL_BYTES)
+
+
+def to_cells(value: object, address: int, sender: int, size: int = _CELL_BYTES) -> Iterator[pa.RecordBatch]:
     pickled = pickle.dumps(value, protocol=5)  # No memoryview of it, which pyarrow would never free.
     for piece in chunks(len(pickled), _CELL_BYTES):
-        yield pa.RecordBatch.from_arrays([[address], [sender], [pickled[piece]]], schema=MESSAGE)
+        cells = [
+            pickled[start : min(start + size, piece.stop)] for start in range(piece.start, piece.stop, size)
+        ]
+        yield pa.RecordBatch.from_arrays(
+            [[address] * len(cells), [sender] * len(cells), cells], schema=MESSAGE
+        )
 
 
 def from_cells(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
@@ -35,6 +55,12 @@ def from_cells(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
         cells[sender].append(cell)
     for sender in sorted(cells):
         yield from unpickled(cells.pop(sender))
+
+
+def by_address(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Cut a batch wherever the address changes."""
+    edges = [*run_starts(batch["address"].to_numpy()).tolist(), len(batch)]
+    return [batch[start:stop] for start, stop in pairwise(edges)]
 
 
 class Inbox:

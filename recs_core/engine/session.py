@@ -1,5 +1,6 @@
 """Starting Spark, and the SQL options that reading relies on."""
 
+import atexit
 import logging
 import os
 import shutil
@@ -7,10 +8,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from recs_core.engine import gateway
-from recs_core.errors import InputError
+from recs_core.engine import gateway, versions
+from recs_core.engine.messages import RECORDS_A_BATCH
+from recs_core.engine.runtimes import runtime_of
+from recs_core.errors import InputError, first_line
 
 _FATAL_ERRORS = "org.apache.spark.util.SparkUncaughtExceptionHandler"
 # Each gives way to a --conf of the same name.
@@ -18,26 +22,60 @@ _DEFAULTS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+}
+_BATCHES = {
+    RECORDS_A_BATCH: "65536",
     "spark.sql.execution.arrow.maxBytesPerBatch": "2097152",  # Blocks reach Python twice as fast as at 64 MB.
 }
+_BATCHES_OF_SPARK_3 = {RECORDS_A_BATCH: "2048"}  # It has no bound on bytes, so more rows mean smaller cells.
 
 
 def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
-    if running := SparkSession.getActiveSession():
-        return running
+    """Join the running session, or else the server in SPARK_REMOTE, or else start one."""
+    for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
+        logging.getLogger(logger).disabled = True
+    if (spark := SparkSession.getActiveSession()) is None:
+        address = os.environ.get("SPARK_REMOTE")
+        spark = _connect(name, address) if address else _launch(name, uses_catalog)
+    runtime_of(spark).require_supported()
+    return spark
+
+
+def _connect(name: str, address: str) -> SparkSession:
+    try:
+        spark = SparkSession.builder.remote(address).appName(name).getOrCreate()
+    except ImportError as error:
+        raise InputError(
+            f"{first_line(error)} For Spark Connect, run: pip install 'pyspark[connect]'"
+        ) from None
+    atexit.register(spark.stop)  # Or the server would keep the session's blocks and files for an hour.
+    for key, value in _BATCHES.items():
+        spark.conf.set(key, value)
+    return spark
+
+
+def _launch(name: str, uses_catalog: bool) -> SparkSession:
     _require_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    conf = gateway.submitted_conf()
-    for key, value in _DEFAULTS.items():
+    try:
+        conf = gateway.submitted_conf()
+    except PySparkRuntimeError as error:
+        if "JAVA_GATEWAY_EXITED" not in str(error):
+            raise
+        raise InputError(
+            "Spark's JVM did not start, and says why above. Spark 4 needs Java 17 or 21."
+        ) from None
+    spark_version, java_version = gateway.jvm_versions()
+    versions.require_a_working_jvm(spark_version, java_version)
+    for key, value in (
+        _DEFAULTS | (_BATCHES_OF_SPARK_3 if spark_version.startswith("3.") else _BATCHES)
+    ).items():
         conf.setIfMissing(key, value)
     conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
     if conf.get("spark.master", "local").startswith("local"):
         conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
     if uses_catalog:  # Spark's own default forgets its tables when the job ends.
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
-    for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
-        logging.getLogger(logger).disabled = True
     spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
     # A JVM that runs out of memory exits at once, and this logger has its last words.
     log4j = gateway.jvm(spark).org.apache.logging.log4j

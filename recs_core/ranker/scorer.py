@@ -93,6 +93,12 @@ class RankedScorer(Scorer):
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         return replace(self.model.fold_in(users, events), own_items=own_items(events))
 
+    def item_factors(self) -> np.ndarray:
+        return self.model.item_factors()
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        return self.model.user_factors(users)
+
     def blank_vectors(self) -> dict[str, np.ndarray]:
         return self.model.blank_vectors()
 

@@ -7,7 +7,6 @@ from recs_core.kernels import sparse
 from recs_core.kernels.preferences import Preferences
 from recs_core.rules.rule import FittedItems, Rule
 
-_NICHE_TREND = 0.02  # Of the top item's. Rarer items are hardly told apart, since they are mostly noise.
 _NEIGHBOURS, _MOST_CROWDING = 30, 0.9
 
 
@@ -20,7 +19,10 @@ class Variety(Rule):
     def on_preferences(self, preferences: Preferences, items: FittedItems) -> Preferences:
         if not self.variety:
             return preferences
-        factors = preferences.factors * (1 + items.trend / _NICHE_TREND) ** -self.variety
+        # Items below the mean count alike, or the rarest would become everyone's favourites.
+        factors = (
+            preferences.factors * np.maximum(items.trend / (items.trend.mean() or 1), 1) ** -self.variety
+        )
         near = items.neighbours(_NEIGHBOURS)
         ranks = np.arange(len(near.indices)) - near.indptr[near.rows]
         likeness = near.with_values(1 - ranks / _NEIGHBOURS).scipy()

@@ -1,14 +1,29 @@
 """What a destination does. A module in this package that defines a `Sink` is found without being listed."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pyspark.sql import SparkSession
 
+from recs_core.columns import ITEM, MARKET, USER
 from recs_core.config import Config
+from recs_core.config.secrets import masked
+from recs_core.console import Steps
+from recs_core.engine import Location
+from recs_core.errors import DeliveryError, Faults, InputError
 from recs_core.exports import subclasses_in
 from recs_core.store.entries import Entry
+
+# The tables that are delivered, each with the column by which a shop looks a list up.
+KEYS = {
+    "recommendations": USER,
+    "similar_items": ITEM,
+    "fallback": MARKET,
+    "bought_together": ITEM,
+    "audiences": ITEM,
+}
 
 
 @dataclass(frozen=True)
@@ -19,16 +34,69 @@ class Sink(ABC):
     settings: Config
     model_name: str
 
+    key: ClassVar[str]  # The setting that asks for it.
+
     @abstractmethod
-    def is_wanted(self) -> bool:
-        """Say whether the settings ask for this destination. Raise an `InputError` if it cannot work."""
+    def check(self) -> None:
+        """Raise an `InputError` if it cannot work."""
 
     @abstractmethod
     def deliver(self, run: Entry) -> None:
         """Make the destination show this run. Doing so a second time must be harmless."""
 
+    @property
+    def prefix(self) -> str:
+        return self.settings.value(f"{self.key}.prefix").replace("{model}", self.model_name)
 
-def sinks_of(spark: SparkSession, settings: Config, model_name: str) -> list[Callable[[Entry], None]]:
-    """Check the destinations before any work, and return the call that delivers to each."""
-    sinks = [kind(spark, settings, model_name) for kind in subclasses_in("recs_core.sinks", Sink)]
-    return [sink.deliver for sink in sinks if sink.is_wanted()]
+    @property
+    def owner(self) -> str:
+        """The mark on all that we make there. Nothing without it is replaced."""
+        home = Location.of(self.spark, self.settings.output.path, "output.path") / self.model_name
+        return f"Delivered by fire-spark from {masked(home.uri)}"
+
+    def require_ours(self, name: str, mark: str | None) -> None:
+        if mark != self.owner:
+            whose = (
+                f"is another job's ({mark})"
+                if mark and "fire-spark" in mark
+                else "was not made by fire-spark"
+            )
+            raise InputError(
+                f"[{self.key}]: {name} exists, and {whose}. Give this job a prefix of its own, in which "
+                "{model} stands for the model's name, or remove what is there."
+            )
+
+    def cause_of(self, error: BaseException) -> str:
+        """Put a failure on one line. A worker's comes with its traceback, whose last error is the cause."""
+        lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        raised = [line for line in lines if re.match(r"[a-z_.]+\.[A-Z]\w+: |\w+Error: ", line)]
+        return masked((raised[-1] if raised else lines[0]).strip().rstrip("."))[:500] + "."
+
+
+def sinks_of(spark: SparkSession, settings: Config, model_name: str) -> list[Sink]:
+    """Check the destinations that the settings ask for, before any work."""
+    kinds = [kind for kind in subclasses_in("recs_core.sinks", Sink) if settings.value(kind.key)]
+    sinks = [kind(spark, settings, model_name) for kind in kinds]
+    with Faults() as faults:
+        for sink in sinks:
+            with faults.noted():
+                sink.check()
+    return sinks
+
+
+def deliver(sinks: list[Sink], run: Entry) -> None:
+    """Try every destination, whichever fail."""
+    failures = []
+    for sink in sinks:
+        try:
+            with Steps(sink.spark).step(sink.key):
+                sink.deliver(run)
+        except Exception as error:
+            failures.append(f"{sink.key}: {sink.cause_of(error)}")
+    if failures:
+        opening = f"The run {run.folder} is published, and has not reached every destination."
+        raise DeliveryError("\n".join([opening, *failures, "To try again with no new fit, add --deliver."]))
+
+
+def tables_of(run: Entry) -> list[str]:
+    return [name for name in KEYS if name in run.manifest["rows"]]

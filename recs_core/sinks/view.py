@@ -14,9 +14,10 @@ from recs_core.store.entries import Entry
 class CatalogView(Sink):
     """A view that reads the run's own files."""
 
-    def is_wanted(self) -> bool:
-        if not (table := self.settings.output.table):
-            return False
+    key = "output.table"
+
+    def check(self) -> None:
+        table = str(self.settings.output.table)
         if not re.fullmatch(r"([\w-]+\.)??(\w+\.)?\w+", table.replace("{model}", "x"), re.ASCII):
             mended = re.sub(r"[^\w.{}]", "_", table, flags=re.ASCII)
             raise InputError(
@@ -33,7 +34,6 @@ class CatalogView(Sink):
                 )
         except AnalysisException as error:
             raise InputError(f"output.table = {table!r}: {first_line(error)}") from None
-        return True
 
     def deliver(self, run: Entry) -> None:
         files = backticked((run.folder / "recommendations").literal)

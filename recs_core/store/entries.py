@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
-from recs_core.engine import JvmError, Location
+from recs_core.engine import STORE_ERRORS, Location
 from recs_core.errors import InputError
 from recs_core.layout import MANIFEST, entry_name, is_entry
 from recs_core.store.leases import EVERYTHING, Lease
@@ -53,9 +53,11 @@ class Entry:
         named = [measure.alias(key) for key, measure in measures.items()]
         table.observe(counter, F.count(F.lit(1)).alias("rows"), *named).write.parquet(place.uri)
         found = counter.get
-        if (readable := place.spark.read.schema(table.schema).parquet(place.literal).count()) != found[
-            "rows"
-        ]:
+        # A client of Spark Connect may not even see what the server's driver can.
+        readable = (
+            place.spark.read.schema(table.schema).parquet(place.literal).count() if place.exists() else 0
+        )
+        if readable != found["rows"]:
             raise InputError(
                 f"The executors wrote {found['rows']:,} rows to {place}, and {readable:,} can be read back. "
                 "Nothing was kept. Use a path that all machines share, such as one on hdfs:// or s3a://."
@@ -106,7 +108,7 @@ def new_entry(folder: Location, version: int) -> Iterator[Entry]:
     try:
         yield Entry(folder, {"format_version": version, "created": created, "rows": {}})
     finally:
-        with suppress(JvmError, OSError):  # Then the next sweep does it.
+        with suppress(*STORE_ERRORS):  # Then the next sweep does it.
             if not (folder / MANIFEST).exists():
                 folder.delete()
 

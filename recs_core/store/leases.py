@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from recs_core.console import log
-from recs_core.engine import JvmError, Location
+from recs_core.engine import STORE_ERRORS, Location
 from recs_core.errors import InputError, first_line
 from recs_core.layout import LEASES, is_in_an_entry
 
@@ -53,7 +53,7 @@ class Lease:
             try:
                 try:
                     self._file.write_text("")
-                except JvmError as error:
+                except STORE_ERRORS as error:
                     raise InputError(
                         f"Cannot write to {setting} at {self._home}: {first_line(error)}"
                     ) from None
@@ -61,7 +61,7 @@ class Lease:
             finally:
                 ended.set()
                 heart.join()
-                with suppress(JvmError, OSError):  # Then the next job does it.
+                with suppress(*STORE_ERRORS):  # Then the next job does it.
                     self._remove(self._id)
 
     def use(self, names: Iterable[str]) -> None:
@@ -118,7 +118,7 @@ class Lease:
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(_BEAT_SECONDS):
-            with suppress(JvmError):  # The next beat may get through.
+            with suppress(*STORE_ERRORS):  # The next beat may get through.
                 if self._file.exists():
                     self._file.write_text("")
 

@@ -85,12 +85,11 @@ class RunStore:
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
 
-    def deliver(self, sinks: list[Callable[[Entry], None]]) -> None:
+    def deliver(self, deliver: Callable[[Entry], None]) -> None:
         """Deliver the latest run. No lock is held, so if the pointer moves meanwhile, deliver again."""
         delivered = None
-        while sinks and (latest := self.latest()) and latest.name != delivered:
-            for deliver in sinks:
-                deliver(latest)
+        while (latest := self.latest()) and latest.name != delivered:
+            deliver(latest)
             delivered = latest.name
 
     def expire(self, spare: Entry) -> None:

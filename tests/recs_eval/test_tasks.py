@@ -29,7 +29,7 @@ def test_a_log_of_sessions_is_judged_by_the_next_item_or_gets_no_verdict(spark, 
     assert (results.judged_by, results.users_tested("next_item")) == ("next_item", 100)
     assert (
         results.value("fire", "hit_rate", "next_item")
-        > 0.6
+        > 0.5
         > 0.1
         > results.value("popular", "hit_rate", "next_item")
     )

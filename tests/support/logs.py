@@ -37,7 +37,7 @@ def orders(users=120, seed=0):
 
 def by_device(users=400, seed=0):
     """January to March 2024. Any user chooses among items 0 to 29 on a phone, and 30 to 59 at a desk."""
-    events, random = two_tastes(users, seed).query("time < '2024-04-01'"), np.random.default_rng(seed + 1)
+    events, random = two_tastes(users, seed).query("time.dt.month < 4"), np.random.default_rng(seed + 1)
     is_desk = random.random(len(events)) < 0.5
     items = 30 * is_desk + random.integers(30, size=len(events))
     return events.assign(item=items, device=np.where(is_desk, "desk", "phone"))

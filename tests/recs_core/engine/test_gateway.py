@@ -21,6 +21,7 @@ def test_the_jvm_and_the_sessions_hadoop_options_are_reached(spark):
     assert gateway.hadoop_configuration(spark).get("fs.test.option") == "set"
     assert list(gateway.java_array(spark, gateway.jvm(spark).String, "a")) == ["a"]
     assert gateway.submitted_conf() is not None
+    assert gateway.jvm_versions()[0] == spark.version
 
 
 def test_an_errors_trace_holds_the_jvms_causes(spark, tmp_path):
@@ -32,8 +33,9 @@ def test_an_errors_trace_holds_the_jvms_causes(spark, tmp_path):
 
 def test_each_column_of_a_parquet_footer_is_converted_alone(spark, tmp_path):
     pq.write_table(pa.table({"good": [1], "bad": pa.nulls(1, pa.decimal256(50))}), tmp_path / "file")
-    columns = Location.of(spark, str(tmp_path / "file")).parquet_columns()
-    assert (columns["good"][1].simpleString(), columns["bad"][1]) == ("good:bigint", None)
+    file = Location.of(spark, str(tmp_path / "file"))
+    fields = file.files.parquet_fields(file.uri)
+    assert (fields["good"].simpleString(), fields["bad"]) == ("good:bigint", None)
 
 
 def test_a_cached_frame_is_computed_once_until_it_is_uncached(spark):
@@ -73,11 +75,3 @@ def test_a_frame_passes_its_own_session_on(spark):
 def test_a_frame_arrives_as_arrow_even_if_empty(spark, count):
     assert gateway.to_arrow(spark.range(count))["id"].combine_chunks() == pa.array(range(count), pa.int64())
     assert gateway.spark_schema(gateway.arrow_schema(spark.range(1).schema)) == spark.range(1).schema
-
-
-def test_a_file_is_renamed_over_another_as_on_hdfs(spark, tmp_path):
-    old, new = (Location.of(spark, str(tmp_path / name)) for name in ("old", "new"))
-    old.write_text("1")
-    new.write_text("2")
-    old._rename_over(new)
-    assert (old.read_json(), new.exists()) == (2, False)

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from recs_core import InputError, Settings, open_latest
 from recs_core.config.periods import parse_period
 from recs_core.config.settings import GuardSettings, PeriodSettings
 from recs_core.pipeline import roll_back
-from recs_core.sinks.sink import sinks_of
+from recs_core.sinks.sink import deliver, sinks_of
 from recs_core.store.entries import Entry
 from recs_core.store.guard import guard
 from recs_core.store.run_store import open_runs
@@ -35,7 +36,9 @@ def publish(spark, output, label, fail=False, **options):
             draft.write("recommendations", pa.table({"label": [label]}))
             if fail:
                 raise OSError("disk full")
-        runs.deliver(sinks_of(spark, Settings(output={"path": str(output)} | options), "model"))
+        runs.deliver(
+            partial(deliver, sinks_of(spark, Settings(output={"path": str(output)} | options), "model"))
+        )
         runs.expire(spare=draft)
     return Run(draft)
 
@@ -123,7 +126,7 @@ def test_delivery_holds_no_lock_and_follows_a_pointer_that_moves_meanwhile(spark
 
     first = publish(spark, tmp_path, "2024-01")
     with opened(spark, tmp_path) as runs:
-        runs.deliver([slow_sink])
+        runs.deliver(slow_sink)
     assert delivered == [(Path(run.path).name, 1) for run in (first, open_latest(spark, tmp_path / "model"))]
 
 

@@ -1,0 +1,31 @@
+import pytest
+
+from recs_core import InputError, Settings
+from tests.support.destinations import in_catalog, published
+from tests.support.jobs import Shop
+
+
+@pytest.mark.slow
+def test_tables_follow_the_runs_and_a_rollback_and_replace_nobody_elses(spark, tmp_path, capsys):
+    (folder := tmp_path / "it's ${odd}").mkdir()
+    shop = Shop(spark, folder, capsys, "deliver.catalog.prefix=own_")
+    status, said = shop.job("output.audience_size=2")
+    assert status == 0, said
+    first = published(shop.latest)
+    assert in_catalog(spark, "own_audiences") == published(shop.latest, "audiences")
+    assert shop.job(users=range(1, 7))[0] == 0
+    assert in_catalog(spark, "own_recommendations") == published(shop.latest) != first
+    assert not spark.catalog.tableExists("own_audiences")
+    assert shop.job("--rollback")[0] == 0
+    assert in_catalog(spark, "own_recommendations") == first
+    status, said = shop.job(model="trending")
+    assert (status, "is another job's" in said, (folder / "out/trending").exists()) == (2, True, False)
+
+
+def test_a_url_in_the_place_of_a_variables_name_is_not_shown(capsys, spark, tmp_path):
+    url = "postgresql://shop:hunter/2@localhost/shop"
+    status, said = Shop(spark, tmp_path, capsys, f"deliver.postgres.url_env={url}").job()
+    assert (status, "url_env" in said, "hunter" in said) == (2, True, False)
+    with pytest.raises((ValueError, InputError), match="url_env") as raised:
+        Settings(deliver={"redis": {"url_env": url}})
+    assert "hunter" not in str(raised.value)

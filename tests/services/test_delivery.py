@@ -1,0 +1,154 @@
+"""Delivery to a real Postgres and a real Redis, and JDBC from that Postgres: make test-services"""
+
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlparse
+
+import pandas as pd
+import psycopg
+import pytest
+import redis
+
+from recs_core.sinks import postgres as postgres_sink
+from tests.support import servers
+from tests.support.destinations import LISTED, in_postgres, in_redis, published
+from tests.support.jobs import Shop
+from tests.support.stores import whole_run
+
+BOTH = "deliver.postgres.url_env=SHOP_DB", "deliver.redis.url_env=SHOP_CACHE"
+
+
+@pytest.fixture(scope="module")
+def urls():
+    with servers.postgres() as database, servers.redis() as cache:
+        yield database, cache
+
+
+@pytest.fixture
+def database(urls):
+    with psycopg.connect(urls[0], autocommit=True) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        yield connection
+
+
+@pytest.fixture
+def cache(urls):
+    with redis.Redis.from_url(urls[1], decode_responses=True) as server:
+        server.flushall()
+        yield server
+
+
+@pytest.fixture
+def shop(spark, tmp_path, capsys, monkeypatch, urls, database, cache):
+    for name, url in zip(("SHOP_DB", "SHOP_CACHE"), urls, strict=True):
+        monkeypatch.setenv(name, url)
+    return Shop(spark, tmp_path, capsys, *BOTH)
+
+
+def read(urls, table="recommendations"):
+    return [in_postgres(urls[0], table), in_redis(urls[1], table)]
+
+
+def test_a_reader_sees_one_whole_run_through_a_new_one_and_a_rollback(shop, urls, database, cache):
+    assert shop.job("output.audience_size=2")[0] == 0
+    for table in LISTED:
+        assert read(urls, table) == [published(shop.latest, table)] * 2
+    old, seen, done = published(shop.latest), [], threading.Event()
+    database.execute("CREATE VIEW own AS SELECT * FROM recs_recommendations")
+
+    def poll():
+        while not done.wait(0.01):
+            seen.extend(read(urls))
+
+    with ThreadPoolExecutor() as pool, psycopg.connect(urls[0]) as slow:
+        slow.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        snapshot, polling = slow.execute("TABLE own").fetchall(), pool.submit(poll)
+        status, said = shop.job(users=range(1, 8))
+        done.set()
+        polling.result()
+        assert (status, slow.execute("TABLE own").fetchall()) == (0, snapshot), said
+    new = published(shop.latest)
+    assert {tuple(rows) for rows in seen} == {tuple(old), tuple(new)}
+    assert (read(urls), read(urls, "audiences"), cache.hget("recs:recommendations", "00'")) == (
+        [new] * 2,
+        [[]] * 2,
+        None,
+    )
+    assert shop.job("--rollback")[0] == 0
+    assert read(urls) == [old] * 2
+    assert (len(cache.keys()), {cache.ttl(key) for key in cache.keys()}) == (5, {-1})  # noqa: SIM118
+    assert database.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (4,)
+    assert not [
+        x for x in shop.folder.rglob("*") if x.is_file() and servers.PASSWORD.encode() in x.read_bytes()
+    ]
+
+
+def test_a_failed_delivery_keeps_the_old_lists_and_is_repeated_without_a_fit(shop, urls, database):
+    shop.job()
+    old = published(shop.latest)
+    database.execute("ALTER TABLE recs_similar_items ADD CONSTRAINT no CHECK (rank < 0) NOT VALID")
+    status, said = shop.job(users=range(1, 8))
+    assert (status, "--deliver" in said, "violates check constraint" in said) == (1, True, True)
+    new, name = published(shop.latest), shop.latest.path
+    assert read(urls) == [old, new]
+    database.execute("ALTER TABLE recs_similar_items DROP CONSTRAINT no")
+    assert (shop.job("--deliver")[0], read(urls), shop.latest.path) == (0, [new] * 2, name)
+
+
+def test_a_task_that_runs_twice_loads_its_rows_once(shop, urls, monkeypatch):
+    once = postgres_sink.in_tasks
+    monkeypatch.setattr(postgres_sink, "in_tasks", lambda *arguments: once(*arguments) + once(*arguments))
+    assert (shop.job()[0], in_postgres(urls[0])) == (0, published(shop.latest))
+
+
+@pytest.mark.parametrize("variable", ["SHOP_DB", "SHOP_CACHE"])
+@pytest.mark.parametrize("fault", ["unset", "wrong password", "unescaped password", "down", "taken"])
+def test_a_destination_that_cannot_work_is_refused_before_the_fit(
+    shop, urls, database, cache, monkeypatch, variable, fault
+):
+    url = urls[variable == "SHOP_CACHE"]
+    with socket.socket() as closed:  # It holds the port, and does not listen.
+        closed.bind((servers.HOST, 0))
+        urls = {
+            "unset": "",
+            "wrong password": url.replace("word", "wrong"),
+            "unescaped password": url.replace("-", "-s3cret/#"),
+            "down": url.replace(str(urlparse(url).port), str(closed.getsockname()[1])),
+        }
+        monkeypatch.setenv(variable, urls.get(fault, url))
+        if fault == "taken" and variable == "SHOP_DB":
+            database.execute("CREATE TABLE recs_fallback (mine int)")
+        elif fault == "taken":
+            cache.set("recs:fallback", "mine")
+        status, said = shop.job()
+    assert (status, "s3cret" in said, (shop.folder / "out").exists()) == (
+        1 + (fault != "down"),
+        False,
+        False,
+    ), said
+
+
+def test_events_are_read_from_postgres_by_jdbc(urls, database, tmp_path):
+    database.execute(
+        "CREATE TABLE sales AS SELECT n % 5 who, '0' || n % 7 what, now() AS at FROM generate_series(1, 20) n"
+    )
+    url = f"jdbc:postgresql://{urls[0].rpartition('@')[2]}?user=shop&password={servers.PASSWORD}"
+    (tmp_path / "shop.toml").write_text(
+        f'[events]\nformat = "jdbc"\nuser = "who"\nitem = "what"\ntime = "at"\n'
+        f'options = {{ url = "{url}", dbtable = "sales" }}'
+    )
+    job = Path(__file__).parents[2] / "jobs/fire_period.py"
+    command = [
+        "spark-submit",
+        "--driver-class-path=/usr/share/java/postgresql.jar",
+        job,
+        "--config",
+        "shop.toml",
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    run = tmp_path / "out/fire" / whole_run(tmp_path / "out/fire")
+    assert set(pd.read_parquet(run / "recommendations").item) == {f"0{n}" for n in range(7)}
+    assert servers.PASSWORD not in (run / "manifest.json").read_text()
