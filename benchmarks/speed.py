@@ -17,7 +17,7 @@ from recs_core import Settings
 from recs_core.config import requested_period
 from recs_core.engine import start_spark
 from recs_eval.backtest import backtest
-from recs_eval.present import PRESENT
+from recs_models.settings import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.

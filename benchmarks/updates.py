@@ -17,8 +17,7 @@ from recs_core.config import requested_period
 from recs_core.engine import reading_options
 from recs_core.pipeline import run_period
 from recs_eval.comparison import OURS
-from recs_eval.present import PRESENT
-from recs_models.settings import MODELS
+from recs_models.settings import MODELS, PRESENT
 
 JOBS = {name: partial(run_period, MODELS[name]) for name in OURS}
 _FIRE_BUILDING = ["decayed matrix", "co-occurrence graph", "singular vectors", "user side", "item side"]
