@@ -93,6 +93,8 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
         frame, left_out = typed_files.load(reader, location.address, example, form, source)
         frame = _marked(source, frame)
         frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame
+        if form == "json" and MALFORMED not in frame.columns:  # Its rows can still be garbled.
+            frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
         table = Table(section, frame, source, left_out=left_out)
     if not table.names or re.search("\r(?!\n)", "".join(table.names)):
         raise InputError(f"[{section}] has no usable header. {table.advice('')}")

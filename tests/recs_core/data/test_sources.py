@@ -64,6 +64,7 @@ def test_a_query_reads_the_catalog_and_runs_no_command(spark):
     assert pairs(spark, sql="WITH own AS (SELECT * FROM sales) SELECT * FROM own") == PAIRS
 
 
+@pytest.mark.classic
 def test_a_database_needs_no_path_and_its_password_is_not_stored(spark, tmp_path):
     url = "jdbc:derby:memory:shop;create=true;password=hush"
     spark._jvm.System.setProperty("derby.stream.error.file", str(tmp_path / "derby.log"))

@@ -86,6 +86,7 @@ def test_a_large_sum_is_added_on_the_executors(spark, backend, monkeypatch):
     np.testing.assert_array_equal(Blocks.from_values(backend, arrays).sum((10, 3)), sum(arrays))
 
 
+@pytest.mark.classic
 def test_large_uneven_values_come_back_whole_and_in_order_by_small_jobs(spark, backend, monkeypatch):
     monkeypatch.setattr(blocks, "_JOB_BYTES", 4_000_000)
     monkeypatch.setattr(blocks, "_PIECE_BYTES", 2_000_000)
