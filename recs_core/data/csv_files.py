@@ -85,7 +85,9 @@ def _rows(
         top = wide.csv(example).dropna("all").head(source.title_rows + bool(options["header"]))
         leading, options = [list(row[:_MOST_COLUMNS]) for row in top], options | {"header": False}
         names = names or _names(leading[-1] if leading else [])
-    names = names or spark.read.options(**options).csv(example).columns
+    # To find a header of several lines, Spark globs the path a second time, and misses `sales [1].csv`.
+    for_header = options | ({"multiline": False} if "\\" in example else {})
+    names = names or spark.read.options(**for_header).csv(example).columns
     rows = mark(spark.read.options(**options).schema(_text([*names, MALFORMED])).csv(paths))
     cells = [quoted(name) for name in names]
     # A spreadsheet saves an empty row as a line of separators, and files joined end to end repeat the header.

@@ -3,6 +3,7 @@
 import re
 import uuid
 
+import pyarrow as pa
 from pyspark.sql.types import StructType
 
 from recs_core.data.table import backticked
@@ -34,6 +35,7 @@ class CatalogTables(Sink):
                 )
             self._existing()
             try:
+                folder.write_table(pa.table({"id": [0]}))
                 self._create(trial, folder, StructType().add("id", "long"))
                 self._move(trial, folder)
             finally:

@@ -51,6 +51,18 @@ def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
         pairs(spark, path=str(path), item="town")
 
 
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        ("csv", '\ufeffuser,"item"\r\na,x\r\nb,y\r\n'),
+        ("jsonl", '{"user": "a", "item": "x"}\n{"user": "b", "item": "y"}\n'),
+    ],
+)
+def test_a_path_may_look_like_a_glob(spark, tmp_path, suffix, content):
+    (path := tmp_path / f"sales [1] {{x}}.{suffix}").write_bytes(content.encode())
+    assert pairs(spark, path=str(path)) == PAIRS
+
+
 def test_a_number_keeps_its_fraction_under_a_pattern(spark, tmp_path):
     path = written(tmp_path / "log.parquet", time=[20240301000000.25, 20240301000010.0])
     data = dataset(spark, events={"path": path, "time": "time", "time_format": "yyyyMMddHHmmss[.SS]"})
