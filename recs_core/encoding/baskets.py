@@ -38,9 +38,9 @@ def encode_baskets(
 
     own = rule_columns(table, settings)
     listed = (
-        table.frame.withColumns(own)
+        table.frame.withColumns(own | {FINGERPRINT: F.lit(0).cast("long")})
         .groupBy(USER)
-        .agg(F.lit(0).cast("long").alias(FINGERPRINT), *merged(table, own))
+        .agg(F.max(FINGERPRINT).alias(FINGERPRINT), *merged(table, own))
     )
     rows = events.unionByName(listed, allowMissingColumns=True)
     timeline = Timeline(period, period.start, settings.events.repeats, merges_equal_rows=True)

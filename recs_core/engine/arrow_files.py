@@ -35,8 +35,13 @@ class ArrowFiles(FileSystem):
             return ArrowFiles(fs.LocalFileSystem(), "file:", ""), f"file:{path}"
         scheme, authority, path = remote.groups()
         root = f"{scheme}://{authority}"
-        # From a URI, Arrow would ask AWS for the bucket's region, whichever endpoint is set.
-        files, inner_root = (fs.S3FileSystem(), authority) if scheme in _S3 else fs.FileSystem.from_uri(root)
+        if (
+            scheme in _S3
+        ):  # From a URI, Arrow would ask AWS for the bucket's region, whichever endpoint is set.
+            endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+            files, inner_root = fs.S3FileSystem(endpoint_override=endpoint), authority
+        else:
+            files, inner_root = fs.FileSystem.from_uri(root)
         return ArrowFiles(files, root, inner_root.rstrip("/")), root + os.path.normpath(path or "/")
 
     def status(self, uri: str) -> Status | None:

@@ -67,8 +67,8 @@ class Blocks(Generic[T]):
     def from_rows(backend: Backend, frame: DataFrame, key: str, count: int) -> "Blocks[pa.Table]":
         """Group the rows so that all those of one key are in one block. A null list arrives as empty."""
         # Spark takes quadratic time to write a run of null lists as Arrow.
-        lists = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
-        frame = frame.withColumns({name: F.coalesce(name, F.array()) for name in lists})
+        for name in [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]:
+            frame = frame.withColumn(name, F.coalesce(name, F.array()))
         # The hash skips the null. Without it, Spark drops this shuffle after a like one and merges blocks.
         return Blocks(backend, frame.repartition(count, key, F.lit(None).cast("int")), count, _table)
 

@@ -74,6 +74,8 @@ def _launch(name: str, uses_catalog: bool) -> SparkSession:
     conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
     if conf.get("spark.master", "local").startswith("local"):
         conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
+        # Here Spark never ends its wait for a better place, so a stage on both HDFS and a cache would hang.
+        conf.setIfMissing("spark.locality.wait", "0")
     if uses_catalog:  # Spark's own default forgets its tables when the job ends.
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()

@@ -154,10 +154,11 @@ def _columns(frame: DataFrame) -> dict[str, str]:
 
 
 def _as_cells(frame: DataFrame) -> DataFrame:
-    writers = {StructType: F.to_json, BinaryType: F.hex}
-    return frame.withColumns(
-        {x.name: writers[type(x.dataType)](x.name) for x in frame.schema if type(x.dataType) in writers}
-    )  # type: ignore[operator]
+    for field in frame.schema:
+        if isinstance(field.dataType, StructType | BinaryType):
+            as_text = F.hex if isinstance(field.dataType, BinaryType) else F.to_json
+            frame = frame.withColumn(field.name, as_text(field.name))
+    return frame
 
 
 def _match_columns(database: Any, table: str, columns: dict[str, str]) -> None:

@@ -34,8 +34,8 @@ def client(tmp_path_factory):
 
 
 def test_the_contracts_hold(client):
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow and not classic", *CONTRACTS]
-    subprocess.run(command, cwd=ROOT, env=client, check=True)
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "not slow and not classic"]
+    subprocess.run([*command, *CONTRACTS], cwd=ROOT, env=client, check=True)
 
 
 @pytest.mark.parametrize("model", ["fire", "dfm"])

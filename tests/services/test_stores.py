@@ -23,7 +23,7 @@ def endpoint(tmp_path_factory):
 
 def test_hdfs(tmp_path):
     with servers.hdfs(tmp_path) as uri:
-        subprocess.run(["spark-submit", PROGRAM, f"{uri}/shop"], cwd=tmp_path, check=True)
+        subprocess.run(["spark-submit", PROGRAM, f"{uri}/shop"], cwd=tmp_path, check=True, timeout=300)
 
 
 def test_s3(endpoint, tmp_path):
@@ -46,7 +46,11 @@ def test_s3(endpoint, tmp_path):
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     subprocess.run(
-        [*command, PROGRAM, "s3a://shop/jvm"], cwd=tmp_path, env=os.environ | environment, check=True
+        [*command, PROGRAM, "s3a://shop/jvm"],
+        cwd=tmp_path,
+        env=os.environ | environment,
+        check=True,
+        timeout=300,
     )
 
 
