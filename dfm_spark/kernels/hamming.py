@@ -1,7 +1,9 @@
 """The best items by XOR and popcount, with the top-N fused into the scan.
 
 Items are scanned by falling weight. A list then gets a high bar early, and a tile of items is skipped if not
-even a code that agrees in every bit would reach it. The result is exact.
+even a code that agrees in every bit would reach it. If only a near code would, the differing bits are first
+counted in bytes, which fit a vector register eight times as often, and few items get a score. The result is
+exact.
 """
 
 from typing import Any, NamedTuple
@@ -10,10 +12,11 @@ import numpy as np
 from numba.extending import intrinsic
 
 from recs_core.kernels import Constraints, allocating_kernel, kernel
-from recs_core.kernels.constraints import enter_all
-from recs_core.kernels.top import drain, loses_tie, new_heap
+from recs_core.kernels.constraints import enter, enter_all, permits
+from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
 
 _TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
+_NEAR = 0.38  # Of the bits. Few enough codes differ in less that each can be scored alone.
 _MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
 
 
@@ -36,6 +39,22 @@ class CodedQueries(NamedTuple):
     base: np.ndarray  # Per item, the part of ŷ that the queries of one user profile share.
     base_rows: np.ndarray
     by_item_profile: np.ndarray  # Per query, the part that one profile's items share; or no columns.
+
+
+class _Sieve(NamedTuple):
+    """The arrays in which one tile's near codes are found."""
+
+    planes: np.ndarray  # words × bytes × items
+    marks: np.ndarray
+    places: np.ndarray
+
+
+class _Lists(NamedTuple):
+    """Each query's list so far."""
+
+    heaps: np.ndarray
+    best: np.ndarray
+    bars: np.ndarray
 
 
 def pack_bits(factors: np.ndarray) -> np.ndarray:
@@ -83,15 +102,14 @@ def _scan(
     count, width = len(best), len(items.scales)
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
+    planes = np.zeros((len(items.words), 8, _TILE), np.uint8)
+    sieve, left = _Sieve(planes, np.empty(_TILE, np.uint8), np.empty(_TILE, np.int32)), np.empty(count, np.int32)
     for start in range(0, width, _TILE):
         stop = min(start + _TILE, width)
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         these = items.by_weight[start:stop]
-        best_rank = constraints.tie_rank[these].min()
-        for query in range(count):
-            ceiling = ceilings[query, start // _TILE]
-            if ceiling < bars[query] or loses_tie(ceiling, best_rank, heaps[query]):
-                continue
+        lists = _Lists(heaps, best, bars)
+        for query in left[: _sift(queries, items, start, ceilings, constraints, sieve, lists, left)]:
             # Each term is added to the sum so far, which starts as the base and is not copied.
             total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
             if queries.by_item_profile.shape[1]:
@@ -109,6 +127,94 @@ def _scan(
                 bars[query] = enter_all(heaps[query], best[query], total, these, constraints, query)
     for query in range(count):
         drain(heaps[query], best[query])
+
+
+@kernel
+def _sift(
+    queries: CodedQueries,
+    items: CodedItems,
+    start: int,
+    ceilings: np.ndarray,
+    constraints: Constraints,
+    sieve: _Sieve,
+    lists: _Lists,
+    left: np.ndarray,
+) -> int:
+    """Deal with a tile for the queries that only a near code can serve. Count the others, and list them."""
+    stop, count, is_laid_out = min(start + _TILE, len(items.scales)), 0, False
+    best_rank, scale = constraints.tie_rank[items.by_weight[start]], items.scales[start]
+    for place in range(start, stop):
+        best_rank = min(best_rank, constraints.tie_rank[items.by_weight[place]])
+        scale = max(scale, items.scales[place])
+    for query in range(len(lists.bars)):
+        ceiling, first = ceilings[query, start // _TILE], queries.indptr[query]
+        room = ceiling - lists.bars[query]
+        if room < 0 or loses_tie(ceiling, best_rank, lists.heaps[query]):
+            continue
+        bit_cost = 2 * queries.x[first] * scale if first < queries.indptr[query + 1] else 0
+        if not room < _NEAR * items.bits * bit_cost:
+            left[count], count = query, count + 1
+            continue
+        if not is_laid_out:
+            _fill_planes(items.words, start, stop, sieve.planes)
+            is_laid_out = True
+        _mark_near(queries.words[first], sieve.planes, np.uint8(room / bit_cost), sieve.marks)
+        for found in range(_marked(sieve.marks, stop - start, sieve.places)):
+            place = start + sieve.places[found]
+            score, item = _score(queries, query, items, place), items.by_weight[place]
+            if score >= lists.bars[query] and permits(constraints, query, item):
+                enter(lists.heaps[query], lists.best[query], score, item, constraints)
+                lists.bars[query] = bar_of(lists.heaps[query])
+    return count
+
+
+@kernel
+def _fill_planes(words: np.ndarray, start: int, stop: int, planes: np.ndarray) -> None:
+    """Lay a tile's codes out as words × bytes × items."""
+    for word in range(len(words)):
+        for byte in range(8):
+            for item in range(stop - start):
+                planes[word, byte, item] = words[word, np.uint64(start + item)] >> np.uint64(8 * byte)
+
+
+@kernel
+def _mark_near(ours: np.ndarray, planes: np.ndarray, most: np.uint8, marks: np.ndarray) -> None:
+    """Mark a tile's codes that differ in at `most` so many bits. 256 wraps to 0, which only costs a score."""
+    marks[:] = 0
+    for word in range(len(planes)):
+        code = ours[word]
+        for item in range(_TILE):
+            count = marks[item]
+            for byte in range(8):
+                differing = np.uint8(planes[word, byte, item] ^ np.uint8(code >> np.uint64(8 * byte)))
+                count = np.uint8(count + _popcount(differing))
+            marks[item] = count
+    for item in range(_TILE):
+        marks[item] = marks[item] <= most
+
+
+@kernel
+def _marked(marks: np.ndarray, size: int, places: np.ndarray) -> int:
+    """List the places of the first `size` marks that are set, and count them. Most runs of 32 have none."""
+    words, count = marks.view(np.uint64), 0
+    for run in range(_TILE // 32):
+        if words[4 * run] | words[4 * run + 1] | words[4 * run + 2] | words[4 * run + 3]:
+            for place in range(32 * run, min(32 * run + 32, size)):
+                places[np.uint64(count)] = place
+                count += marks[np.uint64(place)]
+    return count
+
+
+@kernel
+def _score(queries: CodedQueries, query: int, items: CodedItems, item: int) -> np.float32:
+    score = queries.base[queries.base_rows[query], item]
+    if queries.by_item_profile.shape[1]:
+        score += queries.by_item_profile[query, items.profiles[item]]
+    for code in range(queries.indptr[query], queries.indptr[query + 1]):
+        for word in range(len(items.words)):
+            ours, size = queries.words[code, word], min(64, items.bits - 64 * word)
+            score += queries.x[code] * items.scales[item] * _agreement(ours, items.words[word, item], size)
+    return score
 
 
 @kernel
