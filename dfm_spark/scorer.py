@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
@@ -11,12 +13,15 @@ from dfm_spark.kernels import scoring
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.fold_in import folded_in
 from dfm_spark.kernels.hamming import CodedItems
+from dfm_spark.kernels.neighbours import clusters_of, nearest_in_code
 from dfm_spark.kernels.queries import context_indices, latest_items, queries_of
 from dfm_spark.machine import Parameters
 from dfm_spark.settings import DfmSettings
 from recs_core.kernels import Constraints, EventBlock, Users
+from recs_core.kernels.clusters import Clusters
 from recs_core.model import Candidates, Scorer
 from recs_core.ranking.contexts import usual_context
+from recs_core.ranking.similar import EXACT_ITEMS, Search, similar_by
 
 USER_VECTORS = ("session", "code", "real")  # The latest items, and the user's factor in each model.
 
@@ -30,6 +35,7 @@ class DfmScorer(Scorer):
     ratings: tuple[float, float]  # The lowest and the highest.
     items: scoring.ItemSide
     for_similarity: CodedItems
+    clusters: Clusters | None  # Of those codes, in a large catalogue.
 
     details: ClassVar = {"code_score": float}
 
@@ -49,9 +55,12 @@ class DfmScorer(Scorer):
 
     def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite."""
-        return (
-            Candidates(*found) for found in scoring.nearest_in_code(self.for_similarity, items, constraints)
-        )
+
+        def among(clusters: Clusters | None) -> Search:
+            search = partial(nearest_in_code, self.for_similarity, clusters=clusters)
+            return lambda some, rules: starmap(Candidates, search(some, rules))
+
+        return similar_by(among(self.clusters), among(None), items, constraints)
 
     def fallback_scores(self, items: int) -> np.ndarray:
         return self.items.codes.items[:, -1]
@@ -118,4 +127,5 @@ def scorer_of(
     own, sums = codes.factors.items, by_code.items
     signs = np.where(sums > 0, np.float32(1), np.float32(-1)) * sums[:, :-1].any(axis=1, keepdims=True)
     for_similarity = scoring.coded_items(np.where(own[:, :1] != 0, own, signs), 1, coded.profiles)
-    return DfmScorer(dfm, space, ratings, items, for_similarity)
+    clusters = clusters_of(for_similarity) if len(own) > EXACT_ITEMS else None
+    return DfmScorer(dfm, space, ratings, items, for_similarity, clusters)

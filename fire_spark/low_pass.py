@@ -2,50 +2,75 @@
 
 import numpy as np
 
-from fire_spark.kernels.subspace import gram_times, leading_directions
+from fire_spark.kernels.subspace import folded_in, gram_times, leading_directions, leading_rows
 from recs_core.cooccurrence import Interactions
-from recs_core.engine import Blocks
+from recs_core.engine import Blocks, spool
 from recs_core.kernels import Csr, sparse
 from recs_core.kernels.matrix import normalised
 
 _SVD_ENTRIES = 5_000_000
 _OVERSAMPLING = 32
+_HEAVY_ITEMS = 100_000
+
+
+def heavy_items(matrix: Interactions) -> np.ndarray:
+    """Pick the items that V is found on. The others hardly move it, and would be most of every shuffle."""
+    return np.sort(np.argsort(-matrix.degrees, kind="stable")[:_HEAVY_ITEMS])
 
 
 def singular_vectors(
-    matrix: Interactions, rank: int, passes: int, seed: int, start: np.ndarray | None
+    matrix: Interactions, graph: Csr, rank: int, passes: int, seed: int, start: np.ndarray | None
 ) -> np.ndarray:
-    """Find V by subspace iteration, from `start` or from noise. It has fewer columns than `rank` if N has."""
-    count = len(matrix.degrees)
+    """Find V by subspace iteration, from noise or from the heavy items' `start`. N may limit its rank."""
+    heavy = heavy_items(matrix)
+    blocks, basis = _large_blocks(matrix, heavy), _first_basis(len(heavy), rank, seed, start)
+    for _ in range(passes):
+        basis = leading_directions(_gram_times(blocks, basis))
+    basis = np.ascontiguousarray(basis[:, :rank])
+    if len(heavy) < graph.height and basis.size:
+        folder, rows = blocks.backend.local_folder, folded_in(graph, heavy, basis, _squares(blocks, basis))
+        basis = spool.concatenated(folder, leading_rows(spool.concatenated(folder, rows)))
+    blocks.uncache()
+    return basis.reshape(graph.height, basis.shape[1])
+
+
+def _first_basis(count: int, rank: int, seed: int, start: np.ndarray | None) -> np.ndarray:
     basis = np.random.default_rng(seed).standard_normal((count, min(rank + _OVERSAMPLING, count)), np.float32)
     if start is not None:
         basis /= np.float32(np.sqrt(count))
         # A little noise stays, so that no column is empty if the items that it lived on are gone.
         basis[:, : start.shape[1]] = start + np.float32(0.01) * basis[:, : start.shape[1]]
-    if count < 4 * basis.shape[1]:  # A tall one is nearly orthogonal.
-        basis = leading_directions(basis)
-    blocks = _large_blocks(matrix)
-    for _ in range(passes):
-        basis = leading_directions(_gram_times(blocks, basis))
-    blocks.uncache()
-    return np.ascontiguousarray(basis[:, :rank])
-
-
-def _large_blocks(matrix: Interactions) -> Blocks[Csr]:
-    """Put N in few blocks, since each sends a whole items × rank matrix in every pass."""
-    degrees = matrix.blocks.broadcast(matrix.degrees)
-    count = matrix.blocks.block_count(matrix.rows.sum(), _SVD_ENTRIES)
-    blocks = matrix.blocks.map(lambda weights: normalised(weights, degrees.value))
-    if count >= blocks.count:
-        return blocks
     return (
-        blocks.numbered()
-        .shuffle(count, lambda x: [(x[0] % count, x[1])])
-        .map(sparse.stack)
-        .cache("N by user")
-    )
+        leading_directions(basis) if count < 4 * basis.shape[1] else basis
+    )  # A tall one is nearly orthogonal.
+
+
+def _large_blocks(matrix: Interactions, heavy: np.ndarray) -> Blocks[Csr]:
+    """Put N's heavy columns in few blocks, since each sends a whole items × rank matrix in every pass."""
+    known = matrix.blocks.broadcast((matrix.degrees, heavy))
+
+    def heavy_columns(weights: Csr) -> Csr:
+        degrees, heavy = known.value
+        block = normalised(weights, degrees)
+        return block if len(heavy) == block.width else sparse.from_scipy(block.scipy()[:, heavy])
+
+    blocks = matrix.blocks.map(heavy_columns)
+    if (count := blocks.block_count(matrix.rows[heavy].sum(), _SVD_ENTRIES)) >= blocks.count:
+        return blocks
+    merged = blocks.numbered().shuffle(count, lambda x: [(x[0] % count, x[1])])
+    return merged.map(sparse.stack).cache("N by user")
 
 
 def _gram_times(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
     broadcast = blocks.broadcast(basis)
     return blocks.map(lambda block: gram_times(block, broadcast.value)).sum(basis.shape, basis.itemsize)
+
+
+def _squares(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
+    """Compute σ², as |N v|² of each column v."""
+    broadcast = blocks.broadcast(basis)
+
+    def of_block(block: Csr) -> np.ndarray:
+        return np.einsum("ij,ij->j", gram_times(block, broadcast.value), broadcast.value, dtype=float)
+
+    return blocks.map(of_block).sum(basis.shape[1:])

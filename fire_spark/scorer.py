@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
 
-from fire_spark.kernels import scoring
+from fire_spark.kernels import nearby, scoring
 from fire_spark.kernels.reasons import Reasons, fill_reasons
 from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
 from fire_spark.settings import FireSettings
@@ -14,6 +15,7 @@ from recs_core.columns import BECAUSE, SOURCE, STRENGTH
 from recs_core.engine import Broadcast
 from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, decayed_matrix, sparse
 from recs_core.model import Candidates, Scorer, Shortlists
+from recs_core.ranking.similar import similar_by
 
 # By source. In a ranked list, like features are a reason only where no item shares users.
 _GRAPH_FIRST = np.array([1, 0, 1e-12, 0], np.float32)
@@ -58,6 +60,14 @@ class FireScorer(Scorer):
 
     def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the best items, less the trend, for a user who has only the given one."""
+        return similar_by(self._similar_nearby, self._similar_among_all, items, constraints)
+
+    def _similar_nearby(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        return starmap(
+            Candidates, nearby.similar_items(items, self.filters.value, self.settings, constraints)
+        )
+
+    def _similar_among_all(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         no_trend = replace(
             self, settings=self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
         )

@@ -11,7 +11,9 @@ from fire_spark.kernels.signals import Neighbourhood
 from fire_spark.kernels.similarity import (
     Known,
     SideFilter,
+    clusters_of,
     cosines,
+    cosines_nearby,
     normalised_similarity,
     polynomial,
     vectors_of,
@@ -21,7 +23,7 @@ from fire_spark.warm_start import earlier_similarities, similarity_table
 from recs_core import limits
 from recs_core.columns import USER
 from recs_core.data import Dataset
-from recs_core.engine import RESULT_BYTES, Backend, Blocks
+from recs_core.engine import RESULT_BYTES, Backend, Blocks, spool
 from recs_core.kernels import Csr, Profiles, Users, even_ranges, sparse
 from recs_core.store.warm_start import PreviousRun
 
@@ -56,14 +58,21 @@ def similarities(
         return sparse.empty(count, count)
     if known is not None and not known.is_fresh.any():
         return known.edges
-    tasks, size = _row_ranges(backend, np.full(count, min(side.neighbours or count, count)), key)
-    broadcast = backend.broadcast((vectors_of(profiles), known))
+    vectors, row_size = vectors_of(profiles), min(side.neighbours or count, count)
+    clusters = None if known else clusters_of(vectors, side.neighbours)
+    tasks, size = _row_ranges(
+        backend, row_size * (np.diff(clusters.edges) if clusters else np.ones(count)), key
+    )
+    broadcast = backend.broadcast((vectors, known, clusters))
 
-    def some_rows(rows: slice) -> Csr:
-        vectors, known = broadcast.value
-        return cosines(vectors, rows, side.threshold, side.neighbours, known)
+    def some_rows(some: slice) -> Csr:
+        vectors, known, clusters = broadcast.value
+        if clusters:
+            return cosines_nearby(vectors, clusters, some, side.threshold, side.neighbours)
+        return cosines(vectors, some, side.threshold, side.neighbours, known)
 
-    return sparse.stack(tasks.map(some_rows).collect(size))
+    similar = spool.stacked(backend.local_folder, tasks.map(some_rows).each(size))
+    return similar.take(np.argsort(clusters.members)) if clusters else similar
 
 
 def side_filter(

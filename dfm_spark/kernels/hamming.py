@@ -15,9 +15,10 @@ from recs_core.kernels import Constraints, allocating_kernel, kernel
 from recs_core.kernels.constraints import enter, enter_all, permits
 from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
 
-_TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
+TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
+_VECTOR = 64  # Bytes, in the widest register.
 _NEAR = 0.38  # Of the bits. Few enough codes differ in less that each can be scored alone.
-_MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
+MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
 
 
 class CodedItems(NamedTuple):
@@ -28,6 +29,12 @@ class CodedItems(NamedTuple):
     profiles: np.ndarray
     by_weight: np.ndarray  # int32: the items, heaviest first.
     bits: int
+
+    def laid_out(self, order: np.ndarray) -> "CodedItems":
+        """Put the arrays in the order of a scan, which `by_weight` then holds."""
+        return CodedItems(
+            self.words.take(order, 1), self.scales[order], self.profiles[order], order, self.bits
+        )
 
 
 class CodedQueries(NamedTuple):
@@ -72,44 +79,46 @@ def best_by_code(
     queries: CodedQueries, items: CodedItems, constraints: Constraints, best: np.ndarray
 ) -> None:
     """Fill each row of `best` with the query's best permitted items."""
-    order = items.by_weight
-    items = CodedItems(
-        items.words.take(order, 1), items.scales[order], items.profiles[order], order, items.bits
-    )
-    queries = queries._replace(base=queries.base.take(order, 1))
-    _scan(queries, items, _ceilings(queries, items), constraints, best)
+    order, count = items.by_weight, len(items.scales)
+    queries, edges = queries._replace(base=queries.base.take(order, 1)), np.r_[0:count:TILE, count]
+    items = items.laid_out(order)
+    scan(queries, items, edges, _ceilings(queries, items, edges), constraints, best)
 
 
-def _ceilings(queries: CodedQueries, items: CodedItems) -> np.ndarray:
+def _ceilings(queries: CodedQueries, items: CodedItems, edges: np.ndarray) -> np.ndarray:
     """Bound each query's scores within each tile of items."""
-    peaks = np.maximum.reduceat(queries.base, np.arange(0, len(items.scales), _TILE), axis=1)[
-        queries.base_rows
-    ]
+    peaks = np.maximum.reduceat(queries.base, edges[:-1], axis=1)[queries.base_rows]
     x = np.diff(np.append(0, np.cumsum(queries.x, dtype=float))[queries.indptr])
     reach = x * items.bits * items.scales.max() + queries.by_item_profile.max(axis=1, initial=0)
-    return peaks + _MARGIN * np.abs(peaks) + (1 + _MARGIN) * reach[:, None]
+    return (peaks + MARGIN * np.abs(peaks) + (1 + MARGIN) * reach[:, None]).astype(np.float32)
 
 
 @allocating_kernel
-def _scan(
+def scan(
     queries: CodedQueries,
     items: CodedItems,
+    edges: np.ndarray,
     ceilings: np.ndarray,
     constraints: Constraints,
     best: np.ndarray,
 ) -> None:
-    """Fill the lists. The items' arrays and the base must be in the order of `by_weight`."""
-    count, width = len(best), len(items.scales)
+    """Fill the lists from items and a base that are laid out. A query skips a tile whose ceiling is −∞."""
+    count = len(best)
     heaps = new_heap(best.size).reshape(best.shape)
-    bars, tile = np.full(count, -np.inf, np.float32), np.empty(_TILE, np.float32)
-    planes = np.zeros((len(items.words), 8, _TILE), np.uint8)
-    sieve, left = _Sieve(planes, np.empty(_TILE, np.uint8), np.empty(_TILE, np.int32)), np.empty(count, np.int32)
-    for start in range(0, width, _TILE):
-        stop = min(start + _TILE, width)
+    bars, tile = np.full(count, -np.inf, np.float32), np.empty(TILE, np.float32)
+    planes = np.zeros((len(items.words), 8, TILE), np.uint8)
+    sieve, left = (
+        _Sieve(planes, np.empty(TILE, np.uint8), np.empty(TILE, np.int32)),
+        np.empty(count, np.int32),
+    )
+    for number, start in enumerate(edges[:-1]):
+        stop = edges[number + 1]
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         these = items.by_weight[start:stop]
         lists = _Lists(heaps, best, bars)
-        for query in left[: _sift(queries, items, start, ceilings, constraints, sieve, lists, left)]:
+        for query in left[
+            : _sift(queries, items, start, stop, ceilings[:, number], constraints, sieve, lists, left)
+        ]:
             # Each term is added to the sum so far, which starts as the base and is not copied.
             total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
             if queries.by_item_profile.shape[1]:
@@ -134,6 +143,7 @@ def _sift(
     queries: CodedQueries,
     items: CodedItems,
     start: int,
+    stop: int,
     ceilings: np.ndarray,
     constraints: Constraints,
     sieve: _Sieve,
@@ -141,15 +151,16 @@ def _sift(
     left: np.ndarray,
 ) -> int:
     """Deal with a tile for the queries that only a near code can serve. Count the others, and list them."""
-    stop, count, is_laid_out = min(start + _TILE, len(items.scales)), 0, False
+    count, is_laid_out = 0, False
+    marks = sieve.marks[: -(-(stop - start) // _VECTOR) * _VECTOR]  # The compiler leaves a rest unvectorised.
     best_rank, scale = constraints.tie_rank[items.by_weight[start]], items.scales[start]
     for place in range(start, stop):
         best_rank = min(best_rank, constraints.tie_rank[items.by_weight[place]])
         scale = max(scale, items.scales[place])
     for query in range(len(lists.bars)):
-        ceiling, first = ceilings[query, start // _TILE], queries.indptr[query]
+        ceiling, first = ceilings[query], queries.indptr[query]
         room = ceiling - lists.bars[query]
-        if room < 0 or loses_tie(ceiling, best_rank, lists.heaps[query]):
+        if ceiling == -np.inf or room < 0 or loses_tie(ceiling, best_rank, lists.heaps[query]):
             continue
         bit_cost = 2 * queries.x[first] * scale if first < queries.indptr[query + 1] else 0
         if not room < _NEAR * items.bits * bit_cost:
@@ -158,7 +169,7 @@ def _sift(
         if not is_laid_out:
             _fill_planes(items.words, start, stop, sieve.planes)
             is_laid_out = True
-        _mark_near(queries.words[first], sieve.planes, np.uint8(room / bit_cost), sieve.marks)
+        _mark_near(queries.words[first], sieve.planes, np.uint8(room / bit_cost), marks)
         for found in range(_marked(sieve.marks, stop - start, sieve.places)):
             place = start + sieve.places[found]
             score, item = _score(queries, query, items, place), items.by_weight[place]
@@ -183,13 +194,13 @@ def _mark_near(ours: np.ndarray, planes: np.ndarray, most: np.uint8, marks: np.n
     marks[:] = 0
     for word in range(len(planes)):
         code = ours[word]
-        for item in range(_TILE):
+        for item in range(len(marks)):
             count = marks[item]
             for byte in range(8):
                 differing = np.uint8(planes[word, byte, item] ^ np.uint8(code >> np.uint64(8 * byte)))
                 count = np.uint8(count + _popcount(differing))
             marks[item] = count
-    for item in range(_TILE):
+    for item in range(len(marks)):
         marks[item] = marks[item] <= most
 
 
@@ -197,7 +208,7 @@ def _mark_near(ours: np.ndarray, planes: np.ndarray, most: np.uint8, marks: np.n
 def _marked(marks: np.ndarray, size: int, places: np.ndarray) -> int:
     """List the places of the first `size` marks that are set, and count them. Most runs of 32 have none."""
     words, count = marks.view(np.uint64), 0
-    for run in range(_TILE // 32):
+    for run in range((size + 31) // 32):
         if words[4 * run] | words[4 * run + 1] | words[4 * run + 2] | words[4 * run + 3]:
             for place in range(32 * run, min(32 * run + 32, size)):
                 places[np.uint64(count)] = place

@@ -99,24 +99,6 @@ def query_towers(requests: Requests, side: ItemSide, real: bool) -> np.ndarray:
     return towers(ids, sparse.from_scipy(features), model.shared, model.objective)
 
 
-def nearest_in_code(
-    items: CodedItems, asked: np.ndarray, constraints: Constraints
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield some rows of `asked` at a time, their nearest items, and ⟨b, b′⟩ / bits: 0 without a code."""
-    no_base, length = np.zeros((1, len(items.scales)), np.float32), constraints.length
-    for chunk in chunks(len(asked), _CHUNK_QUERIES):
-        own, count = asked[chunk], chunk.stop - chunk.start
-        words = np.ascontiguousarray(items.words[:, own].T)
-        nothing = no_base, np.zeros(count, np.int64), np.zeros((count, 0), np.float32)
-        queries = CodedQueries(np.arange(count + 1), words, items.scales[own], *nothing)
-        best = blank_lists(count, length)
-        best_by_code(queries, items, constraints.view(chunk), best)
-        differing = np.ascontiguousarray(items.words.T[best] ^ words[:, None]).view(np.uint8)
-        scores = np.float32(1) - 2 * np.unpackbits(differing, axis=2).sum(2, np.float32) / items.bits
-        have_codes = items.scales[own, None] * items.scales[best]
-        yield np.arange(chunk.start, chunk.stop), best, np.where(have_codes, scores, np.float32(0))
-
-
 def _chunks(profiles: np.ndarray, items: int, item_profiles: int) -> Iterator[slice]:
     """Cut the requests into chunks with so few rows and profiles that their shared scores stay small."""
     most_rows = int(np.clip(_CHUNK_CELLS // max(item_profiles, 1), 16, _CHUNK_QUERIES))

@@ -14,6 +14,7 @@ from fire_spark.kernels.search import (
     graph_peak,
     raw_parts,
     score_of,
+    share_of,
     source_of,
 )
 from fire_spark.kernels.signals import (
@@ -228,7 +229,7 @@ def _score_user(
     graph_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY], peaks[HISTORY])
     find_peaks(signals[HISTORY], peaks[HISTORY])
     peak, products = graph_peak(scores)
-    shares[HISTORY] = _share(peak, chunk.deltas[HISTORY], chunk.is_scaled)
+    shares[HISTORY] = share_of(chunk.deltas[HISTORY], peak, chunk.is_scaled)
 
     is_new_profile = user == 0 or chunk.profiles[user] != chunk.profiles[user - 1]
     if is_new_profile:
@@ -264,11 +265,4 @@ def _own_entries(weights: Csr, user: int) -> tuple[np.ndarray, np.ndarray]:
 def _weigh(scores: Scores, deltas: np.ndarray, is_scaled: bool, source: int) -> None:
     scores.peaks[source] = 1
     peak = find_peaks(scores.signals[source], scores.peaks[source])
-    scores.shares[source] = _share(peak, deltas[source], is_scaled)
-
-
-@kernel
-def _share(peak: np.float32, delta: np.float32, is_scaled: bool) -> np.float32:
-    if not is_scaled:
-        return delta
-    return np.float32(delta / peak if peak > 1e-30 else 0)
+    scores.shares[source] = share_of(deltas[source], peak, is_scaled)

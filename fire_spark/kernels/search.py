@@ -145,10 +145,23 @@ def _history(scores: Scores, item: int) -> np.float32:
 
 @kernel
 def _low_pass(scores: Scores, item: int) -> np.float32:
+    return dot(scores.query, scores.vectors[np.uint64(item)])
+
+
+@kernel
+def dot(query: np.ndarray, vector: np.ndarray) -> np.float32:
     total = np.float32(0)
-    for k in range(len(scores.query)):
-        total += scores.query[k] * scores.vectors[np.uint64(item), k]
+    for k in range(len(query)):
+        total += query[k] * vector[k]
     return total
+
+
+@kernel
+def share_of(delta: np.float32, peak: np.float32, is_scaled: bool) -> np.float32:
+    """Return the factor that makes δ n(P) of a P with this largest entry."""
+    if not is_scaled:
+        return delta
+    return np.float32(delta / peak if peak > 1e-30 else 0)
 
 
 @kernel
@@ -160,7 +173,4 @@ def _blended(rows: np.ndarray, shares: np.ndarray, at: np.uint64) -> np.float32:
 
 @kernel
 def _reach(query: np.ndarray) -> np.float32:
-    squares = np.float32(0)
-    for value in query:
-        squares += value * value
-    return np.sqrt(squares) * (np.float32(1) + _MARGIN)
+    return np.sqrt(dot(query, query)) * (np.float32(1) + _MARGIN)

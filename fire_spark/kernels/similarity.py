@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import Csr, Profiles, sparse
+from recs_core.kernels.clusters import Clusters, clustered
 from recs_core.kernels.products import cut_product
 
 _THRESHOLD_SLACK = 1e-6
 _GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.
+_EXACT_PROFILES, _SHORTEST_EMBEDDING, _LEAST_DENSE_SHARE = 50_000, 16, 0.4
+_CLUSTER, _NEAR_ONE, _NEAR_A_CLUSTER = 256, 4000, 12_000  # Profiles.
 
 
 class Vectors(NamedTuple):
@@ -62,6 +65,34 @@ def cosines(
         of_old = cut_product(sparse.one_hot(each, len(old)), both, neighbours, favoured=old)
     of_new = _nearest(vectors.take(new), vectors, new, threshold, neighbours)
     return sparse.stack([of_old, of_new]).take(np.argsort(np.concatenate([old, new])))
+
+
+def clusters_of(vectors: Vectors, neighbours: int) -> Clusters | None:
+    """Cluster many profiles by their embeddings, if those make up enough of the cosines."""
+    count, width = vectors.dense.shape
+    if count <= _EXACT_PROFILES or width < _SHORTEST_EMBEDDING or not 0 < 4 * neighbours <= _NEAR_ONE:
+        return None
+    shares = np.einsum("ij,ij->i", vectors.dense, vectors.dense) * vectors.inverse_lengths**2
+    is_dense = np.mean(shares >= _LEAST_DENSE_SHARE) > 0.95
+    return clustered(vectors.dense, _CLUSTER, 4 * _CLUSTER) if is_dense else None
+
+
+def cosines_nearby(
+    vectors: Vectors, clusters: Clusters, some: slice, threshold: float, neighbours: int
+) -> Csr:
+    """Compute the rows of S of some clusters' members, among the clusters that most of them are near to."""
+    sizes, parts = np.diff(clusters.edges), []
+    for cluster in range(some.start, some.stop):
+        own = clusters.members[clusters.edges[cluster] : clusters.edges[cluster + 1]]
+        votes = clusters.nearest(vectors.dense[own], sizes, _NEAR_ONE).sum(axis=0)
+        votes[cluster] = len(own) + 1
+        liked = np.argsort(-votes, kind="stable")
+        chosen = liked[: np.searchsorted(np.cumsum(sizes[liked]), _NEAR_A_CLUSTER) + 1]
+        among = np.sort(clusters.members[sparse.entries_of(clusters.edges, chosen)[1]])
+        selves = np.searchsorted(among, own)
+        found = _nearest(vectors.take(own), vectors.take(among), selves, threshold, neighbours)
+        parts.append(sparse.csr(found.indptr, among[found.indices], found.values, len(vectors.dense)))
+    return sparse.stack(parts)
 
 
 def _nearest(

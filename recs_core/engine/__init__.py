@@ -1,5 +1,6 @@
 """Blocks of arrays on Spark, and the back end. Nothing outside this package touches a session's internals."""
 
+from recs_core.engine import spool
 from recs_core.engine.backend import Backend
 from recs_core.engine.blocks import RESULT_BYTES, Blocks, to_frame
 from recs_core.engine.broadcast import Broadcast

@@ -1,6 +1,7 @@
 """The owner of all that a piece of work keeps on the cluster."""
 
 import gc
+import os
 import uuid
 import weakref
 from collections.abc import Callable
@@ -46,6 +47,11 @@ class Backend:
         """How many tasks can run at once."""
         chosen = self.spark.conf.get("spark.sql.leafNodeDefaultParallelism", None)
         return int(chosen or self.runtime.cores())
+
+    @cached_property
+    def local_folder(self) -> str:
+        """Spark's own scratch folder on the driver."""
+        return os.path.dirname(self.runtime.local_path(self.file_prefix))
 
     def block_count(self, size: float, block_size: float) -> int:
         """Return enough blocks for none to pass `block_size`, in whole waves of tasks."""

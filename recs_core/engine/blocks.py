@@ -38,6 +38,7 @@ from recs_core.engine.messages import (
     unpickled,
 )
 from recs_core.engine.quiet_workers import allow_hang_ups
+from recs_core.engine.spool import Spool
 from recs_core.kernels import chunks
 
 T = TypeVar("T")
@@ -157,16 +158,24 @@ class Blocks(Generic[T]):
         ]
 
     def collect(self, size: float = 0) -> list[T]:
-        """Return the values in order. If their `size` in bytes is large, they arrive in several jobs."""
+        return list(self.each(size))
+
+    def each(self, size: float = 0) -> Iterator[T]:
+        """Yield the values in order. If their `size` in bytes is large, they wait on the driver's disk."""
         cells = self._pickled()
         if size <= _JOB_BYTES:
-            return list(from_cells(self.backend.runtime.to_arrow(cells).to_batches()))
+            yield from from_cells(self.backend.runtime.to_arrow(cells).to_batches())
+            return
         # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.
         cells = cells.withColumn("place", F.monotonically_increasing_id())
         pieces = self.backend.runtime.each_row(cells.repartition(ceil(size / _PIECE_BYTES), "place"))
-        in_order = sorted(pieces, key=lambda row: row["place"])
-        by_sender = groupby(in_order, key=lambda row: row["sender"])
-        return [value for _, rows in by_sender for value in unpickled(row["payload"] for row in rows)]
+        spool, spans = Spool(self.backend.local_folder), []
+        for row in pieces:
+            spans.append((row["place"], row["sender"], slice(spool.rows, spool.rows + len(row["payload"]))))
+            spool.append(np.frombuffer(row["payload"], np.uint8))
+        payloads = spool.finished().data
+        for _, own in groupby(sorted(spans), key=lambda span: span[1]):
+            yield from unpickled(payloads[span] for *_, span in own)
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         return self.reduce(np.add, shape, itemsize)

@@ -102,7 +102,7 @@ def _cells(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Buffer]]
             yield sender, payload.as_buffer()
 
 
-def unpickled(cells: Iterable[bytes]) -> Iterator[Any]:
+def unpickled(cells: Iterable[bytes | memoryview]) -> Iterator[Any]:
     """Yield the values in one sender's cells. A pickle marks its own end, so they can simply be joined."""
     joined = b"".join(cells)
     stream = io.BytesIO(joined)

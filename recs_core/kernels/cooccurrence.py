@@ -5,50 +5,83 @@ of G are held whole, and the rows of N pass by in batches.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from recs_core.kernels import Csr, sparse
+from recs_core.kernels.matrix import only
 from recs_core.kernels.products import add_product, cut_product
 from recs_core.kernels.ranges import batches, bounded_ranges
 
 _HELD_ENTRIES, _HELD_CELLS = 10_000_000, 40_000_000
+_ENOUGH_ENTRIES, _FEWEST_USERS = 3000, 30  # For one row of G.
 
 
-def touching(users: Csr, items: slice) -> Csr:
-    """Keep the rows that have any of these items."""
-    return users.take(users.between(items).filled)
+class Terms(NamedTuple):
+    """Some users' part of G, which is factorsᵀ · rows. Unless they are sampled, both are those users' N."""
+
+    factors: Csr
+    rows: Csr
+
+    def of(self, items: slice) -> "Terms":
+        """Keep what adds to these rows of G."""
+        factors = self.factors.between(items)
+        users = np.flatnonzero(factors.filled)
+        return Terms(factors.take(users), self.rows.take(users))
 
 
-def graph_rows(blocks: Iterable[Csr], items: slice, reach: np.ndarray, keep: int) -> Csr:
-    """Compute these rows of G.
+def budgets_of(reach: np.ndarray, users: np.ndarray) -> np.ndarray:
+    """Say how many entries of its users' rows each row of G is summed from, of the `reach` that it has."""
+    enough = np.maximum(np.sqrt(_ENOUGH_ENTRIES * reach), _FEWEST_USERS * reach / np.maximum(users, 1))
+    return np.minimum(reach, enough)
 
-    `reach` counts the entries of each item's users. `blocks` is read many times.
+
+def sampled(rows: Csr, weights: np.ndarray, rates: np.ndarray, draws: np.ndarray) -> Terms:
+    """Keep each term with the chance rate · W / the row's length, and divide by it, so that G is unbiased.
+
+    That favours the users who add much and cost little. An item's rate is its budget over its degree, or
+    infinite to keep all. `draws` has a number in [0, 1) for each row.
+    """
+    owners = rows.rows
+    chances = np.minimum(rates[rows.indices] * np.maximum(weights, 1e-30) / np.diff(rows.indptr)[owners], 1)
+    is_kept = draws[owners] < chances
+    factors = only(rows, is_kept)
+    return Terms(factors.with_values(factors.values / chances[is_kept]), rows)
+
+
+def graph_rows(blocks: Iterable[Terms], reach: np.ndarray, width: int, keep: int) -> Csr:
+    """Compute the rows of G that the terms are of.
+
+    `reach` counts the entries of each one's users. `blocks` is read many times.
     """
     if sum(map(_entries, blocks)) <= _HELD_ENTRIES:
-        return _from_held_users(blocks, items, keep)
+        return _from_held_users(blocks, keep)
     parts = []
-    for some in bounded_ranges(reach[items], _HELD_ENTRIES, _HELD_CELLS // len(reach)):
-        rows = slice(items.start + some.start, items.start + some.stop)
-        users = (touching(block, rows) for block in blocks)
-        if reach[rows].sum() <= _HELD_ENTRIES:
-            parts.append(_from_held_users(users, rows, keep))
+    for some in bounded_ranges(reach, _HELD_ENTRIES, _HELD_CELLS // width):
+        terms = (block.of(some) for block in blocks)
+        if reach[some].sum() <= _HELD_ENTRIES:
+            parts.append(_from_held_users(terms, keep))
         else:
-            parts.append(_from_passing_users(users, rows, len(reach), keep))
+            parts.append(_from_passing_users(terms, (some.stop - some.start, width), keep))
     return sparse.stack(parts)
 
 
-def _from_held_users(blocks: Iterable[Csr], items: slice, keep: int) -> Csr:
-    users = sparse.stack(blocks)
-    return cut_product(users.between(items).transposed(), users, keep)
+def _from_held_users(blocks: Iterable[Terms], keep: int) -> Csr:
+    return cut_product(*_operands(blocks), keep)
 
 
-def _from_passing_users(blocks: Iterable[Csr], items: slice, width: int, keep: int) -> Csr:
-    total = np.zeros((items.stop - items.start, width), np.float32)
-    for users in map(sparse.stack, batches(blocks, _entries, _HELD_ENTRIES // 2)):
-        add_product(users.between(items).transposed(), users, total)
-    return cut_product(sparse.empty(len(total), 0), sparse.empty(0, width), keep, dense=total.__getitem__)
+def _from_passing_users(blocks: Iterable[Terms], shape: tuple[int, int], keep: int) -> Csr:
+    total = np.zeros(shape, np.float32)
+    for some in batches(blocks, _entries, _HELD_ENTRIES // 2):
+        add_product(*_operands(some), total)
+    return cut_product(sparse.empty(shape[0], 0), sparse.empty(0, shape[1]), keep, dense=total.__getitem__)
 
 
-def _entries(users: Csr) -> int:
-    return len(users.values)
+def _operands(blocks: Iterable[Terms]) -> tuple[Csr, Csr]:
+    factors, rows = map(sparse.stack, zip(*blocks, strict=True))
+    return factors.transposed(), rows
+
+
+def _entries(terms: Terms) -> int:
+    return len(terms.rows.values)

@@ -88,8 +88,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
     )
     baskets = [events[BASKET].fill_null(NO_BASKET).to_numpy()] if BASKET in events.column_names else []
     columns = [pairs, times, weights, ~seen, *contexts, ~aimed, *baskets]
-    keys = {str(number): key for number, key in enumerate(columns)}
-    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
+    order = _in_order(pairs, pa.table(columns, list(map(str, range(len(columns))))))
     if timeline.merges_equal_rows:
         order = order[run_starts(pairs[order], times[order], weights[order])]
     return EventBlock(
@@ -105,6 +104,17 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         timeline=timeline,
         baskets=baskets[0][order] if baskets else None,
     )
+
+
+def _in_order(pairs: np.ndarray, keys: pa.Table) -> np.ndarray:
+    """Sort by all keys, of which `pairs` is the first. Most pairs occur once, and need no other."""
+    order = np.argsort(pairs)
+    lengths = np.diff(run_starts(pairs[order]), append=len(pairs))
+    is_repeated = np.repeat(lengths > 1, lengths)
+    repeats = order[is_repeated]
+    by_all = pc.sort_indices(keys.take(repeats), [(name, "ascending") for name in keys.column_names])
+    order[is_repeated] = repeats[by_all.to_numpy()]
+    return order
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:

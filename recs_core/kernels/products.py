@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import Csr, allocating_kernel, chunks, kernel, sparse
-from recs_core.kernels.top import drain, new_heap, offer
+from recs_core.kernels.top import new_heap, offer
 
 _KEPT_CELLS, _DENSE_CELLS = 1 << 22, 1 << 24  # Of the rows that are cut at one time.
+_BINS, _BIN_SHIFT = 1 << 12, 19  # A positive float's exponent, and the first four bits of its fraction.
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
@@ -118,13 +119,21 @@ def _add_row(
 
 @allocating_kernel
 def _largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
-    keys, best = new_heap(keep), np.zeros(keep, np.int32)
-    bar = np.float32(0)
-    for place, column in enumerate(columns):
-        if column == favoured:
-            offer(keys, best, np.float32(np.inf), column, column)
-        elif cells[column] >= bar:
-            offer(keys, best, cells[column], column, column)
-            if place >= keep and best[0] != favoured:
-                bar = cells[best[0]]
-    return best[: drain(keys, best)]
+    """Keep the largest, in any order. Counted by their leading bits, most are plainly in or plainly out."""
+    bits, counts, top = cells.view(np.uint32), np.zeros(_BINS, np.int32), 0
+    for column in columns:
+        own = _BINS - 1 if column == favoured else np.int64(bits[np.uint32(column)]) >> _BIN_SHIFT
+        counts[own] += 1
+        top = max(top, own)
+    border, above = top, 0
+    while above + counts[border] < keep:
+        border, above = border - 1, above + counts[border]
+    best, keys, count = np.zeros(keep, np.int32), new_heap(keep - above), 0
+    on_the_border = best[above:]
+    for column in columns:
+        own = _BINS - 1 if column == favoured else np.int64(bits[np.uint32(column)]) >> _BIN_SHIFT
+        if own > border:
+            best[count], count = column, count + 1
+        elif own == border:
+            offer(keys, on_the_border, cells[column], column, column)
+    return best

@@ -7,7 +7,7 @@ import numpy as np
 
 from recs_core import limits
 from recs_core.data import Dataset
-from recs_core.engine import RESULT_BYTES, Blocks
+from recs_core.engine import RESULT_BYTES, Blocks, spool
 from recs_core.kernels import Csr, EventBlock, Users, even_ranges, positions, sparse
 from recs_core.kernels.draws import draws_of
 from recs_core.model import Fitted
@@ -64,5 +64,8 @@ def _graphs(matrices: Blocks[Csr], degrees: np.ndarray) -> list[Csr]:
     def rows_of(received: tuple[int, Iterable[Csr]]) -> tuple[Csr, Csr]:
         return visits.graph_rows(received[1], ranges[received[0]], known.value)
 
-    parts = matrices.shuffle(len(ranges), to_item_blocks).numbered().map(rows_of).collect(8 * entries)
-    return [sparse.stack(rows) for rows in zip(*parts, strict=True)]
+    graphs = [spool.CsrSpool(matrices.backend.local_folder) for _ in range(2)]
+    for parts in matrices.shuffle(len(ranges), to_item_blocks).numbered().map(rows_of).each(8 * entries):
+        for graph, rows in zip(graphs, parts, strict=True):
+            graph.append(rows)
+    return [graph.finished() for graph in graphs]

@@ -32,3 +32,23 @@ def test_skipping_the_light_items_loses_none_that_belongs(steepness):
         tower = 0.5 * codes[indptr[row] : indptr[row + 1], :-1].sum(axis=0)
         scores = base[base_rows[row]] + by_profile[row, profiles] + SCALE * items[:, :-1] @ tower
         assert filled(found) == best_of(scores, rules, row)
+
+
+@pytest.mark.parametrize("bits", [24, 64, 128, 256])
+def test_counting_in_bytes_loses_no_near_code(bits):
+    random, counts = np.random.default_rng(bits), 1 + np.arange(QUERIES) % 2
+    codes = random.choice(np.float32([-1, 1]), (counts.sum(), bits + 1))
+    flips = np.where(random.random((ITEMS, bits + 1)) < 0.25, np.float32(-1), np.float32(1))
+    items = codes[random.integers(len(codes), size=ITEMS)] * flips
+    items[:, -1], items[:9], items[9] = random.integers(-2, 3, ITEMS) / 16, 0, -codes[0]
+    indptr, rules = np.append(0, np.cumsum(counts)), random_rules(random, QUERIES, ITEMS, 5)
+    x = np.where(np.isin(np.arange(len(codes)), indptr), np.float32(1), np.float32(1 / 32))
+    shared = items[None, :, -1].copy(), np.zeros(QUERIES, int), np.zeros((QUERIES, 0), np.float32)
+    best = blank_lists(QUERIES, rules.length)
+
+    queries = CodedQueries(indptr, pack_words(codes), x, *shared)
+    best_by_code(queries, coded_items(items, SCALE, np.zeros(ITEMS)), rules, best)
+
+    towers = np.add.reduceat(x[:, None] * codes[:, :-1], indptr[:-1])
+    for row, scores in enumerate(items[:, -1] + SCALE * towers @ items[:, :-1].T):
+        assert filled(best[row]) == best_of(scores, rules, row)

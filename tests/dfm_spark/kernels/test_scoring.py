@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dfm_spark.kernels.neighbours import nearest_in_code
 from dfm_spark.kernels.objective import Objective, towers
-from dfm_spark.kernels.scoring import ItemSide, ItemTowers, Requests, coded_items, nearest_in_code, recommend
+from dfm_spark.kernels.scoring import ItemSide, ItemTowers, Requests, coded_items, recommend
 from recs_core.kernels import sparse
 from tests.support.rules import best_of, filled, is_cold, no_rules, random_rules
 

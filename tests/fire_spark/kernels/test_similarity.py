@@ -2,8 +2,26 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fire_spark.kernels import similarity
 from fire_spark.kernels.similarity import Known, Vectors, cosines
 from recs_core.kernels import sparse
+
+
+def test_clusters_find_nearly_all_neighbours_of_embeddings_and_leave_words_alone(monkeypatch):
+    for name, value in {"EXACT_PROFILES": 0, "CLUSTER": 20, "NEAR_ONE": 100, "NEAR_A_CLUSTER": 300}.items():
+        monkeypatch.setattr(similarity, f"_{name}", value)
+    random, none = np.random.default_rng(0), sparse.empty(2000, 0)
+    dense = np.float32(
+        random.normal(size=(20, 16))[np.arange(2000) % 20] + 0.5 * random.normal(size=(2000, 16))
+    )
+    vectors = Vectors(none, none.transposed(), dense, 1 / np.linalg.norm(np.float64(dense), axis=1))
+    clusters = similarity.clusters_of(vectors, 10)
+
+    found = similarity.cosines_nearby(vectors, clusters, slice(0, len(clusters.centres)), 0.3, 10).scipy()
+
+    exact = cosines(vectors, slice(0, 2000), 0.3, 10).take(clusters.members).scipy()
+    assert (found.multiply(exact) > 0).sum() > 0.98 * exact.nnz
+    assert similarity.clusters_of(vectors._replace(inverse_lengths=vectors.inverse_lengths / 2), 10) is None
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1, 4]), st.sampled_from([0, 3]), st.floats(0, 1))

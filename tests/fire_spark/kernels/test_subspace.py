@@ -1,7 +1,7 @@
 import numpy as np
 import scipy.sparse
 
-from fire_spark.kernels.subspace import gram_times, leading_directions
+from fire_spark.kernels.subspace import folded_in, gram_times, leading_directions
 from recs_core.kernels.sparse import from_scipy
 
 
@@ -16,6 +16,15 @@ def test_leading_directions_are_the_singular_vectors_without_the_null_ones():
     vectors = (random.normal(size=(40, 3)) @ random.normal(size=(3, 8))).astype(np.float32)
     overlap = leading_directions(vectors).T @ np.linalg.svd(vectors)[0][:, :3]
     np.testing.assert_allclose(np.abs(overlap), np.eye(3), atol=1e-4)
+
+
+def test_an_item_with_only_heavy_neighbours_is_folded_in_exactly():
+    matrix = np.random.default_rng(0).random((30, 8))
+    graph, heavy = matrix.T @ matrix, np.array([0, 1, 3, 4, 6, 7])
+    graph[np.ix_([2, 5], [2, 5])] = 0
+    squares, vectors = (x[..., -2:] for x in np.linalg.eigh(graph))
+    [found] = folded_in(from_scipy(graph), heavy, np.float32(vectors[heavy]), squares)
+    np.testing.assert_allclose(found, vectors, atol=1e-5)
 
 
 def test_zeros_have_no_direction():

@@ -1,0 +1,22 @@
+import numpy as np
+
+from dfm_spark.kernels import neighbours
+from dfm_spark.kernels.scoring import coded_items
+from tests.support.rules import no_rules
+
+
+def test_the_nearest_clusters_hold_nearly_all_of_the_nearest_codes(monkeypatch):
+    random, count, asked = np.random.default_rng(0), 20_000, np.arange(200)
+    tastes = random.standard_normal((30, 65))[random.integers(30, size=count)]
+    codes = np.float32(np.sign(tastes + 0.8 * random.standard_normal((count, 65))))
+    codes[0] = 0
+    items, rules = coded_items(codes, 1, np.zeros(count)), no_rules(0, count, 20).beside(asked)
+    clusters, [(_, exact, _)] = neighbours.clusters_of(items), neighbours.nearest_in_code(items, asked, rules)
+
+    def recalls(searched):
+        monkeypatch.setattr(neighbours, "_SEARCHED_ITEMS", searched)
+        [(_, found, _)] = neighbours.nearest_in_code(items, asked, rules, clusters)
+        return np.array([np.isin(ours, theirs).mean() for ours, theirs in zip(found, exact, strict=True)])
+
+    assert recalls(1).mean() < 0.95 < recalls(3000).mean()
+    assert recalls(count).min() == recalls(1)[0] == 1
