@@ -1,12 +1,14 @@
 """MLlib's ALS as a baseline, on the same pairs' weights as our models, without decay."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
 
 from recs_core.columns import USER
@@ -66,7 +68,8 @@ def fit(data: Dataset, *_: object, alpha: float = _ALPHAS[0]) -> Fitted:
     # Cached, since MLlib first peeks at one row, and a Python worker that is cut short prints a stack trace.
     rows = data.events.numbered().to_rows(ratings, "number int, position int, value float")
     rows, uncache = data.backend.cache(rows, "pairs for ALS")
-    fitted = als.fit(rows)
+    with _blaming_settings(IllegalArgumentException):  # Spark Connect checks their ranges only now.
+        fitted = als.fit(rows)
     uncache()
     scorer = AlsScorer(_matrix(to_arrow(fitted.itemFactors), len(data.catalogue), rank), data.trend(np.inf))
     nobody = Users.unknown(data.ids.array(USER, []), *data.catalogue.tags.shape)
@@ -95,12 +98,18 @@ def estimator(settings: Config, alpha: float = _ALPHAS[0]) -> Any:
         "numItemBlocks": blocks,
     }
     usual |= {"implicitPrefs": settings.value("evaluation.candidates") == "catalogue", "alpha": alpha}
-    try:
+    with _blaming_settings(TypeError, *SPARK_ERRORS):
         als.setParams(**_COLUMNS, **(usual | given))  # type: ignore[arg-type]
         als.write()  # Making a writer hands the parameters to the JVM, which checks their ranges.
-    except (TypeError, *SPARK_ERRORS) as error:
-        raise InputError(f"Bad setting in evaluation.als: {first_line(error)}") from None
     return als
+
+
+@contextmanager
+def _blaming_settings(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"Bad setting in evaluation.als: {first_line(error)}") from None
 
 
 def _matrix(factors: pa.Table, height: int, rank: int, stride: int = 1) -> np.ndarray:

@@ -28,6 +28,11 @@ class CatalogTables(Sink):
         folder = (
             Location.of(self.spark, self.settings.output.path, "output.path") / self.model_name / f".{trial}"
         )
+        if folder.literal != folder.uri:
+            raise InputError(
+                f"Spark reads a table's location as a glob, so for [{self.key}], output.path cannot hold "
+                "any of [ ] { } * ? \\"
+            )
         try:
             if database and not self.spark.catalog.databaseExists(database):
                 raise InputError(

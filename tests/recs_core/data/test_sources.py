@@ -137,6 +137,7 @@ def test_a_delta_folder_is_not_read_as_plain_parquet(spark, tmp_path, path):
 
 
 def test_a_subfolder_is_not_left_out_in_silence_and_a_jobs_output_is_not_read(spark, tmp_path, caplog):
+    caplog.set_level("WARNING", "recs")
     written(tmp_path / "log [v2]/1.parquet")
     written(
         tmp_path / f"log [v2]/out/fire/runs/2024-03-20240401T000000-{uuid.uuid4().hex[:6]}/fallback/1.parquet"

@@ -7,7 +7,7 @@ from tests.support.jobs import Shop
 
 @pytest.mark.slow
 def test_tables_follow_the_runs_and_a_rollback_and_replace_nobody_elses(spark, tmp_path, capsys):
-    (folder := tmp_path / "it's ${odd}").mkdir()
+    (folder := tmp_path / "it's $odd").mkdir()
     shop = Shop(spark, folder, capsys, "deliver.catalog.prefix=own_")
     status, said = shop.job("output.audience_size=2")
     assert status == 0, said
@@ -20,6 +20,13 @@ def test_tables_follow_the_runs_and_a_rollback_and_replace_nobody_elses(spark, t
     assert in_catalog(spark, "own_recommendations") == first
     status, said = shop.job(model="trending")
     assert (status, "is another job's" in said, (folder / "out/trending").exists()) == (2, True, False)
+
+
+def test_an_output_path_that_would_be_globbed_is_refused(capsys, spark, tmp_path):
+    status, said = Shop(spark, tmp_path, capsys).job(
+        "deliver.catalog.prefix=x_", f"output.path={tmp_path}/[1]"
+    )
+    assert (status, "as a glob" in said) == (2, True)
 
 
 def test_a_url_in_the_place_of_a_variables_name_is_not_shown(capsys, spark, tmp_path):
