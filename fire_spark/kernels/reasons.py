@@ -70,10 +70,12 @@ def find_reasons(
     most, via_graph, via_side = cells[0], cells[1], cells[2]
     for entry in range(weights.indptr[user], weights.indptr[user + 1]):
         own = weights.indices[entry]
-        if not constraints.eligible[own]:
+        has_links = filters.strongest_links[own] >= weakest or places.of_items[own] >= 0
+        profile = profiles[own] if shares[ITEM_FEATURES] else -1
+        if not (constraints.eligible[own] and (has_links or profile >= 0)):
             continue
-        _pick_row(filters.graph, own, places.of_items, via_graph)
-        _pick_row(side.between, profiles[own] if shares[ITEM_FEATURES] else -1, places.of_profiles, via_side)
+        _pick_row(filters.graph, own if has_links else -1, places.of_items, via_graph)
+        _pick_row(side.between, profile, places.of_profiles, via_side)
         for place, item in enumerate(best):
             shared, alike = via_graph[place], via_side[places.of_profiles[profiles[item]]]
             if item < 0 or not (shared or alike or item == own):

@@ -25,13 +25,16 @@ class ItemFilters(NamedTuple):
     # What makes a cosine of an entry of G, by item, and of one of Ŝ, by profile with none last.
     graph_scales: np.ndarray
     side_scales: np.ndarray
+    strongest_links: np.ndarray  # Each item's largest such cosine in G, with another item.
 
     @staticmethod
     def of(
         graph: Csr, vectors: np.ndarray, degrees: np.ndarray, side: SideFilter, profiles: np.ndarray
     ) -> "ItemFilters":
         scales = _cosine_scales(graph), np.append(_cosine_scales(side.between), 0)
-        return ItemFilters(graph, vectors, lengths_of(vectors), degrees, side, profiles, *scales)
+        strongest = np.zeros(graph.height)
+        _find_strongest_links(graph, scales[0], strongest)
+        return ItemFilters(graph, vectors, lengths_of(vectors), degrees, side, profiles, *scales, strongest)
 
 
 class Neighbourhood(NamedTuple):
@@ -51,6 +54,15 @@ def _cosine_scales(graph: Csr) -> np.ndarray:
     peaks = np.zeros(graph.height)
     peaks[graph.filled] = np.maximum.reduceat(graph.values, graph.indptr[:-1][graph.filled])
     return sparse.inverse_root(peaks.clip(0))
+
+
+@kernel
+def _find_strongest_links(graph: Csr, scales: np.ndarray, strongest: np.ndarray) -> None:
+    for item in range(len(strongest)):
+        for entry in range(graph.indptr[item], graph.indptr[item + 1]):
+            other = graph.indices[entry]
+            cosine = graph.values[entry] * scales[item] * scales[other]
+            strongest[item] = max(strongest[item], abs(cosine) * (other != item))
 
 
 def lengths_of(vectors: np.ndarray) -> np.ndarray:

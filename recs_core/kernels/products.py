@@ -93,7 +93,7 @@ def _cut_rows(
             for column in kept:
                 cells[column] = np.rint(cells[column] / cut.grain) * cut.grain
         if passed > cut.keep:
-            kept = _largest(cells, kept, cut.keep, cut.favoured[row])
+            kept = largest(cells, kept, cut.keep, cut.favoured[row])
         for place, column in enumerate(kept):
             columns[indptr[row] + place], values[indptr[row] + place] = column, cells[column]
         indptr[row + 1] = indptr[row] + len(kept)
@@ -118,7 +118,7 @@ def _add_row(
 
 
 @allocating_kernel
-def _largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
+def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
     """Keep the largest, in any order. Counted by their leading bits, most are plainly in or plainly out."""
     bits, counts, top = cells.view(np.uint32), np.zeros(_BINS, np.int32), 0
     for column in columns:

@@ -154,12 +154,14 @@ class RankedScorer(Scorer):
         pairs, names, is_listed = shortlist.pairs, self.learned.names, listed >= 0
         chosen, owners = listed[is_listed], np.nonzero(is_listed)[0]
         means = row_totals(np.add, inputs.T, pairs.indptr).T / np.maximum(np.diff(pairs.indptr), 1)[:, None]
-        lifts = self.learned.network.slopes(inputs[chosen]) * (inputs[chosen] - means[owners])
+        own = inputs.T.take(chosen, axis=1).T
+        lifts = self.learned.network.slopes(own) * (own - means.astype(np.float32)[owners])
+        groups = np.array(list(map(group_of, names)))
 
         by_group = np.full((len(_SOURCES), len(chosen)), -np.inf)
         for number, group in enumerate(_SOURCES):
-            if columns := [column for column, name in enumerate(names) if group_of(name) == group]:
-                lift = lifts[:, columns].sum(axis=1)
+            if len(columns := np.flatnonzero(groups == group)):
+                lift = lifts @ np.float32(groups == group)
                 is_present = np.any([shortlist.signals[names[x]][chosen] > 0 for x in columns], axis=0)
                 may_be_named = ((is_present | (group in _IMPERSONAL)) & (lift > 0)) | (group == "trend")
                 by_group[number] = np.where(may_be_named, lift, -np.inf)

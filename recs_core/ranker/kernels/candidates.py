@@ -3,13 +3,13 @@
 import numpy as np
 
 from recs_core.kernels import Constraints, Csr, allocating_kernel, select
+from recs_core.kernels.products import largest
 
 
 @allocating_kernel
 def best_linked(weights: Csr, graph: Csr, constraints: Constraints, best: np.ndarray) -> None:
     """Fill each row of `best` with the permitted items that are largest in that row of weights · graph."""
     sums, touched = np.zeros(graph.width, np.float32), np.empty(graph.width + 1, np.int32)
-    scores = np.empty(graph.width, np.float32)
     for row in range(len(best)):
         count = 0
         for entry in range(weights.indptr[row], weights.indptr[row + 1]):
@@ -19,9 +19,14 @@ def best_linked(weights: Csr, graph: Csr, constraints: Constraints, best: np.nda
                 touched[np.uint32(count)] = item
                 count += sums[item] == 0
                 sums[item] += max(weight * graph.values[edge], np.float32(1e-30))
-        for place in range(count):
-            scores[place], sums[touched[place]] = sums[touched[place]], 0
-        select(scores[:count], touched[:count], constraints, row, best[row])
+        # Nearly always, the list can be filled from its few largest.
+        for among in (min(2 * best.shape[1], count), count):
+            items = largest(sums, touched[:count], among, np.int64(-1)) if among < count else touched[:count]
+            select(sums[items], items, constraints, row, best[row])
+            if best[row, -1] >= 0 or among == count:
+                break
+        for item in touched[:count]:
+            sums[np.uint32(item)] = 0
 
 
 @allocating_kernel

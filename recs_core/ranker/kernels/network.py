@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import chunks, sparse
+from recs_core.kernels import chunks, kernel, sparse
 
 _HIDDEN_UNITS, _STEPS, _BATCH_USERS, _LEARNING_RATE = 24, 300, 64, 0.02
 _LINEAR_DECAY, _HIDDEN_DECAY = 1e-3, 3e-3
@@ -49,7 +49,7 @@ class Network(NamedTuple):
     def scores(self, inputs: np.ndarray) -> np.ndarray:
         scores = inputs @ self.linear
         for pairs in chunks(len(inputs), _PAIRS_IN_CACHE):
-            scores[pairs] += self.activations(inputs[pairs]) @ self.output
+            _add_outputs(inputs[pairs] @ self.hidden, self.biases, self.output, scores[pairs])
         return scores
 
     def activations(self, inputs: np.ndarray) -> np.ndarray:
@@ -60,6 +60,17 @@ class Network(NamedTuple):
     def slopes(self, inputs: np.ndarray) -> np.ndarray:
         """Compute how each pair's score changes with each of its signals."""
         return self.linear + ((self.activations(inputs) > 0) * self.output) @ self.hidden.T
+
+
+@kernel
+def _add_outputs(sums: np.ndarray, biases: np.ndarray, output: np.ndarray, scores: np.ndarray) -> None:
+    """Add v·max(U z + b, 0), given U z. In NumPy, that takes three passes over it."""
+    for pair in range(len(scores)):
+        total = np.float32(0)
+        for unit in range(len(output)):
+            value = sums[pair, unit] + biases[unit]
+            total += (value if value > 0 else np.float32(0)) * output[unit]
+        scores[pair] += total
 
 
 def mean_of(networks: list[Network]) -> Network:

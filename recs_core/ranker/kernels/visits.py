@@ -45,7 +45,7 @@ def visit_matrix(events: EventBlock) -> Csr:
     events = events.only(events.weights > 0)
     owners, back = events.owners, visits_back(events.indptr, events.times)
     visits = np.zeros(len(events.users), np.int32)
-    np.maximum.at(visits, owners, back + np.int32(1))
+    visits[events.has_events] = np.maximum.reduceat(back, events.indptr[:-1][events.has_events]) + 1
     starts = REACH + sparse.offsets(visits + REACH)
     matrix = sparse.from_entries(starts[owners] + back, events.items, 1, (starts[-1], events.catalogue_size))
     matrix = only(matrix, heaviest(matrix, _VISIT_ITEMS))
