@@ -9,7 +9,7 @@ VERSION_TESTS = tests/recs_core/data tests/recs_core/engine tests/recs_core/kern
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 SERVERS = postgresql libpostgresql-jdbc-java redis-server
 
-.PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions test-services lint docs java conda
+.PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions test-services servers lint docs java conda
 
 setup: java .venv/installed
 
@@ -22,10 +22,13 @@ report: setup
 reproduce: setup
 	$(IN_VENV) python benchmarks/quality.py $(ARGS)
 
-bench: dist
+bench: dist servers
 	.venv/bin/pip install --quiet --editable ".[bench]"
 	$(IN_VENV) python benchmarks/speed.py
 	$(IN_VENV) python benchmarks/scale.py
+	$(IN_VENV) python benchmarks/similar.py
+	$(IN_VENV) python benchmarks/hamming.py
+	$(IN_VENV) python benchmarks/delivery.py
 
 test: setup
 	$(IN_VENV) pytest -q -m "not slow" $(ARGS)
@@ -45,10 +48,12 @@ test-versions: dist build/spark-3.5 build/java-8 build/java-21 build/lowest
 	PATH="$(CURDIR)/build/lowest/bin:$$PATH" pytest -q -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 
 # The tests start each server on a free loopback port, and stop it.
-test-services: setup build/spark-3.5 build/seaweedfs build/hdfs build/s3a
+test-services: servers build/spark-3.5 build/seaweedfs build/hdfs build/s3a
+	$(IN_VENV) pytest -q $(or $(ARGS),tests/services/test_*.py)
+
+servers: setup
 	dpkg --status $(SERVERS) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq $(SERVERS); }
 	.venv/bin/pip install --quiet --editable ".[connect,postgres,redis]"
-	$(IN_VENV) pytest -q $(or $(ARGS),tests/services/test_*.py)
 
 # The archive has its own Python, and the cluster brings pyspark. The other packages get the versions of .venv.
 dist: setup conda

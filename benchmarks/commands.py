@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,7 @@ FIXED = "ranker.enabled=false"  # For the tables that measure a model alone.
 class Cost(NamedTuple):
     seconds: float
     jvm_mb: int
+    driver_mb: int  # Of Python alone.
     python_samples: dict[float, int]  # MB of the driver and the workers together, by the time of day.
 
     @property
@@ -28,13 +30,14 @@ class Cost(NamedTuple):
 
 
 def measured(*command: object) -> Cost:
-    jvm_mb, samples, started = 0, {}, time.perf_counter()
+    jvm_mb, driver_mb, samples, started = 0, 0, {}, time.perf_counter()
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # As Spark's and implicit's docs advise.
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(list(map(str, command)), stdout=said, stderr=said, env=environment)
         while process.poll() is None:
-            jvm_now, samples[time.time()] = _megabytes(process)
-            jvm_mb = max(jvm_mb, jvm_now)
+            sizes = _megabytes(process)
+            samples[time.time()] = sizes["driver"] + sizes["workers"]
+            jvm_mb, driver_mb = max(jvm_mb, sizes["java"]), max(driver_mb, sizes["driver"])
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
         seconds = time.perf_counter() - started
@@ -42,7 +45,7 @@ def measured(*command: object) -> Cost:
         if process.returncode:
             ending = "".join(line for line in said if not line.startswith("\tat "))[-5000:]
             raise subprocess.SubprocessError(f"{' '.join(map(str, command))} failed:\n{ending}")
-    return Cost(seconds, jvm_mb, samples)
+    return Cost(seconds, jvm_mb, driver_mb, samples)
 
 
 def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
@@ -69,13 +72,14 @@ def step_seconds(home: Path, period: str | None = None) -> dict[str, float]:
     return json.loads((run / "manifest.json").read_text())["seconds"]
 
 
-def _megabytes(process: psutil.Process) -> tuple[int, int]:
+def _megabytes(process: psutil.Process) -> Counter[str]:
     """Of Java and of Python, less the pages of files, which processes share and the system can take back."""
-    sizes = {"java": 0, "python": 0}
+    sizes: Counter[str] = Counter()
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
             # By name, which leaves out the JVM's forks: for a moment, each seems as large as the JVM.
-            if (name := member.name().lower().rstrip("0123456789.")) in sizes:
-                memory = member.memory_info()
-                sizes[name] += memory.rss - getattr(memory, "shared", 0)
-    return sizes["java"] >> 20, sizes["python"] >> 20
+            if (name := member.name().lower().rstrip("0123456789.")) in ("java", "python"):
+                memory, is_worker = member.memory_info(), "pyspark.daemon" in member.cmdline()
+                role = name if name == "java" else "workers" if is_worker else "driver"
+                sizes[role] += (memory.rss - getattr(memory, "shared", 0)) >> 20
+    return sizes

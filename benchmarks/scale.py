@@ -18,7 +18,7 @@ from recs_core.kernels import as_matrix
 from recs_core.kernels.shop import Shop
 
 OUT, MODELS = HOME / "scale", ("fire", "dfm")
-HEADER = ["Model", "Seconds", "Against the standard log", "JVM MB", "Python MB", "Against the standard log"]
+HEADER = ["Model", "Seconds", "Against the standard log", "JVM MB", "Python MB", "Against it", "Driver MB"]
 
 
 def standard() -> Rows:
@@ -26,7 +26,13 @@ def standard() -> Rows:
     yield ["Model", "Step", *StepCost._fields]
     for model in MODELS:
         cost, steps = _standard(model, 0)
-        yield [model, f"all, in {cost.jvm_mb} MB of JVM", round(cost.seconds), cost.python_mb, ""]
+        yield [
+            model,
+            f"all, in {cost.jvm_mb} MB of JVM and {cost.driver_mb} of driver",
+            round(cost.seconds),
+            cost.python_mb,
+            "",
+        ]
         yield from _step_rows(model, steps)
 
 
@@ -113,7 +119,7 @@ def _compared(flags: list[str], turns: int = 1) -> Rows:
         runs = [(_standard(model, turn), job_by_step(model, OUT, *flags, FIXED)) for turn in range(turns)]
         (usual, _), (cost, steps) = (min(x, key=lambda run: run[0].seconds) for x in zip(*runs, strict=True))
         time, memory = f"{cost.seconds / usual.seconds:.2f}×", f"{cost.python_mb / usual.python_mb:.2f}×"
-        yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory]
+        yield [model, round(cost.seconds), time, cost.jvm_mb, cost.python_mb, memory, cost.driver_mb]
         by_step += _step_rows(model, steps)
     print_table("By step", iter(by_step))
 
