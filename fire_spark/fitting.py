@@ -41,8 +41,7 @@ def fit(data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> Fitt
         graph = cooccurrence_graph(matrix, fire.neighbours, draws=draws)
         report.sizes(edges=len(graph.values))
     with step("singular vectors") as report:
-        heavy = heavy_items(matrix)
-        start = warm_start.earlier_basis(previous, ids.take(heavy), fire.rank)
+        start = warm_start.earlier_basis(previous, ids.take(heavy_items(matrix)), fire.rank)
         passes = fire.svd_passes if start is None else max(1, fire.svd_passes - warm_start.PASSES_SAVED)
         basis = singular_vectors(matrix, graph, fire.rank, passes, seed, start)
         report.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
@@ -56,7 +55,7 @@ def fit(data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> Fitt
             lambda x: replace(x[0], interactions=x[1]).renumbered(places.value)
         )
         kept = {
-            "model/basis": warm_start.basis_table(ids.take(heavy), basis[heavy]),
+            "model/basis": warm_start.basis_table(ids, basis),
             **users.kept,
             **items.kept,
         }

@@ -36,7 +36,7 @@ def earlier_basis(previous: PreviousRun | None, ids: pa.Array, rank: int) -> np.
     rows = positions(ids.cast(pa.string()), table[ITEM].combine_chunks().cast(pa.string()))
     if np.mean(rows >= 0) < 0.5:
         return None
-    return as_matrix(table["vector"])[rows, : min(rank, len(ids))] * (rows >= 0)[:, None]
+    return as_matrix(table["vector"].take(rows.clip(0)))[:, : min(rank, len(ids))] * (rows >= 0)[:, None]
 
 
 def similarity_table(profiles: Profiles, similar: Csr) -> pa.Table:

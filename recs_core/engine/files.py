@@ -22,7 +22,7 @@ from recs_core.layout import POINTER, RUNS, is_entry
 # Stores with real folders, where a file can be seen half written. An object store shows a new object whole.
 _RENAMING = {"file", "hdfs", "viewfs"}
 _DELETING_BEFORE_A_RENAME = {"webhdfs", "swebhdfs", "abfs", "abfss"}
-_HEAD_BYTES = 65_536
+_HEAD_BYTES, _GROUP_BYTES = 65_536, 64 << 20
 _READ_TRIES, _PAUSE_SECONDS = 10, 0.02
 
 
@@ -130,7 +130,8 @@ class Location:
     def write_table(self, table: pa.Table) -> None:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
         with tempfile.TemporaryDirectory() as folder:
-            pq.write_table(table, local := Path(folder, "part-00000.parquet"), use_dictionary=False)
+            local, rows = Path(folder, "part-00000.parquet"), len(table) * _GROUP_BYTES // (table.nbytes + 1)
+            pq.write_table(table, local, row_group_size=max(rows, 1), use_dictionary=False)
             self.files.upload(local, (self / local.name).uri)
 
     @property
