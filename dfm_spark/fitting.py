@@ -21,7 +21,6 @@ from recs_core.engine import Blocks
 from recs_core.errors import InputError, choices
 from recs_core.kernels import EventBlock, Users, sorted_unique
 from recs_core.model import Fitted
-from recs_core.ranking.contexts import usual_context
 from recs_core.store.warm_start import PreviousRun
 
 _REAL_ROUNDS, _WARM_ROUNDS = 6, 2
@@ -99,7 +98,7 @@ def _features_and_ratings(data: Dataset, dfm: DfmSettings) -> tuple[FeatureSpace
             name: sorted_unique(pa.chunked_array([x[n] for x in found])) for n, name in enumerate(names)
         }
         ratings = min(lows), max(highs)
-    for name, value in usual_context(dfm, contexts).items():
+    for name, value in dfm.usual_context(contexts).items():
         limits.CONTEXT_VALUES.check(len(contexts[name]), f"The context {name!r}")
         if value is not None and value not in (known := contexts[name].to_pylist()):
             raise InputError(f"No event has the dfm.context.{name} {value!r}. {choices(value, known[:50])}")

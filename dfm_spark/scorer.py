@@ -20,7 +20,6 @@ from dfm_spark.settings import DfmSettings
 from recs_core.kernels import Constraints, EventBlock, Users
 from recs_core.kernels.clusters import Clusters
 from recs_core.model import Candidates, Scorer
-from recs_core.ranking.contexts import usual_context
 from recs_core.ranking.similar import EXACT_ITEMS, Search, similar_by
 
 USER_VECTORS = ("session", "code", "real")  # The latest items, and the user's factor in each model.
@@ -99,7 +98,7 @@ class DfmScorer(Scorer):
         return scoring.Requests(codes, real, users.profiles, situations)
 
     def _usual_contexts(self, count: int) -> list[pa.Array]:
-        usual = usual_context(self.settings, self.space.contexts)
+        usual = self.settings.usual_context(self.space.contexts)
         return [pa.repeat(pa.scalar(value, pa.string()), count) for value in usual.values()]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -353,6 +353,11 @@ class ContextSettings(ModelSettings):
     requests: Source | None = None
     """A table with a user column, named `user` or as in the events, and a column per context:
     [a list for each row](dfm.md#contexts-and-sessions)."""
+
+    def usual_context(self, names: Iterable[str]) -> dict[str, str | None]:
+        """Return the context that lists are for unless a request says otherwise, as Spark would write it."""
+        given = {name: str(x).lower() if isinstance(x, bool) else str(x) for name, x in self.context.items()}
+        return {name: given.get(name) for name in names}
 
 
 class Config(Section):

@@ -118,11 +118,11 @@ def _add_row(
 
 
 @allocating_kernel
-def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) -> np.ndarray:
+def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | np.int64) -> np.ndarray:
     """Keep the largest, in any order. Counted by their leading bits, most are plainly in or plainly out."""
     bits, counts, top = cells.view(np.uint32), np.zeros(_BINS, np.int32), 0
     for column in columns:
-        own = _BINS - 1 if column == favoured else np.int64(bits[np.uint32(column)]) >> _BIN_SHIFT
+        own = _BINS - 1 if column == favoured else int(np.int64(bits[np.uint32(column)])) >> _BIN_SHIFT
         counts[own] += 1
         top = max(top, own)
     border, above = top, 0
@@ -131,7 +131,7 @@ def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int) ->
     best, keys, count = np.zeros(keep, np.int32), new_heap(keep - above), 0
     on_the_border = best[above:]
     for column in columns:
-        own = _BINS - 1 if column == favoured else np.int64(bits[np.uint32(column)]) >> _BIN_SHIFT
+        own = _BINS - 1 if column == favoured else int(np.int64(bits[np.uint32(column)])) >> _BIN_SHIFT
         if own > border:
             best[count], count = column, count + 1
         elif own == border:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from recs_core.config import Config
@@ -80,7 +81,9 @@ def past_examples(
         ) from None
     evidence, users = gather(past, fitted)
     known = past.events.broadcast((fitted.scorer, evidence, fitted.catalogue.constraints(fitted.trend, TOP)))
-    blocks = (asked or held.asked)(replace(fitted, users=users)).map(lambda x: examples_of(*known.value, *x))
+    usual = model.settings_in(past.settings).usual_context(fitted.contexts) if fitted.contexts else {}
+    asked = asked or partial(held.asked, usual=usual)
+    blocks = asked(replace(fitted, users=users)).map(lambda x: examples_of(*known.value, *x))
     found = [block for block in blocks.collect(held.users * _BYTES_A_USER) if block]
     if (hits := sum(len(block.draws) for block in found)) < _FEWEST_HITS:
         raise Unlearnable(

@@ -37,23 +37,30 @@ class Split(NamedTuple):
     """The past, and the choices that came after it, block by block."""
 
     past: Dataset
-    choices: Blocks[Choices]
-    later: Blocks[EventBlock]  # The events that they come from.
+    later: Blocks[EventBlock]  # The sampled users' events after the split.
     places: np.ndarray  # Where the past has each item of those events, or −1.
     held_out: str  # What the choices are, in words.
     users: int  # About how many made them.
 
-    def asked(self, fitted: Fitted) -> Blocks[tuple[Users, Choices]]:
+    def choices(self, usual: dict[str, str | None] | None = None) -> Blocks[Choices]:
+        """Gather the choices. A model with contexts gives its `usual` one."""
+        places, seed = self.later.broadcast(self.places), self.past.settings.seed
+        return self.later.map(lambda later: choices_in(later, seed, places.value, usual))
+
+    def asked(
+        self, fitted: Fitted, usual: dict[str, str | None] | None = None
+    ) -> Blocks[tuple[Users, Choices]]:
         """Look up the sampled users in a model of the past, and number their choices as it does."""
         found = positions(self.past.catalogue.ids, fitted.catalogue.ids)
-        places = self.choices.broadcast(np.append(found, np.int32(-1)))
+        places = self.later.broadcast(np.append(found, np.int32(-1)))
 
         def look_up(block: tuple[Users, Choices]) -> tuple[Users, Choices]:
             users, choices = block
             weights = choices.weights._replace(indices=places.value[choices.weights.indices])
-            return users.find(choices.users), choices._replace(weights=weights)
+            asked = replace(users.find(choices.users), contexts=choices.contexts)
+            return asked, choices._replace(weights=weights)
 
-        return fitted.users.zip(self.choices).map(look_up)
+        return fitted.users.zip(self.choices(usual)).map(look_up)
 
 
 def split(data: Dataset, horizon_days: float | None = None) -> Split:
@@ -89,7 +96,7 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
     past_share, seed = max(_PAST_EVENTS / past_events, _LEAST_SHARE), settings.seed
     asked_share = min(SAMPLED_USERS / choosers if horizon else 1, past_share)
 
-    def divided(block: tuple[Users, EventBlock]) -> tuple[Users, EventBlock, Choices, EventBlock]:
+    def divided(block: tuple[Users, EventBlock]) -> tuple[Users, EventBlock, EventBlock]:
         (users, events), (places, catalogue, rules) = block, known.value
         draws = draws_of(events.users, seed)
         is_sampled = draws < past_share
@@ -104,14 +111,13 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
         for rule in rules:
             users = rule.on_users(users, earlier, pa.table({}), catalogue)
         later = events.only(held & (draws < asked_share)[events.owners])
-        return users, earlier, choices_in(later, asked_share, seed, places), later
+        return users, earlier, later
 
-    users, events, choices, later = data.users.zip(data.events).cache_each("the past", divided, 4)
+    users, events, later = data.users.zip(data.events).cache_each("the past", divided, 3)
     counts = {"events": ceil(past_events * min(past_share, 1)), "items": len(catalogue)}
     past = replace(data, period=period, latest=latest, catalogue=catalogue, events=events, users=users)
     return Split(
         replace(past, counts=counts, trends={}),
-        choices,
         later,
         places,
         words,

@@ -1,6 +1,5 @@
 """Requests: lists for users in given contexts."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -16,12 +15,6 @@ from recs_core.data import Dataset, IdColumns, Table, forgotten_users, open_tabl
 from recs_core.engine import to_arrow
 from recs_core.kernels import Users, positions
 from recs_core.model import Model
-
-
-def usual_context(settings: ContextSettings, names: Iterable[str]) -> dict[str, str | None]:
-    """Return the context that lists are for unless a request says otherwise, as Spark would write it."""
-    given = {name: str(x).lower() if isinstance(x, bool) else str(x) for name, x in settings.context.items()}
-    return {name: given.get(name) for name in names}
 
 
 def stored_requests(model: Model, data: Dataset) -> DataFrame | None:

@@ -18,7 +18,7 @@ from recs_core.kernels import Csr, Users, positions, sorted_unique
 from recs_core.kernels.preferences import Preferences
 from recs_core.model import Fitted, Model
 from recs_core.ranking.audiences import audiences
-from recs_core.ranking.contexts import in_contexts, usual_context, warn_of_unknown_values
+from recs_core.ranking.contexts import in_contexts, warn_of_unknown_values
 from recs_core.ranking.lists import ListMaker
 from recs_core.ranking.neighbours import ModelItems, item_ranges
 from recs_core.rules.rule import rules_of
@@ -69,7 +69,7 @@ class TopN:
         if requests is None:
             return self.lists_of(users.map(lambda x: x.take(np.flatnonzero(x.served))), self.ids.types[USER])
         warn_of_unknown_values(requests, self.fitted.contexts)
-        usual = usual_context(self.model.settings_in(self.settings), self.fitted.contexts)
+        usual = self.model.settings_in(self.settings).usual_context(self.fitted.contexts)
         asked = users.with_rows(requests, USER, self.nobody).map(lambda x: in_contexts(*x, usual))
         return self.lists_of(asked, self.ids.types[USER], context=requests.schema[CONTEXT].dataType)
 

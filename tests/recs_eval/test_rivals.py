@@ -35,7 +35,7 @@ def test_the_report_shows_the_ranker_beside_its_fixed_blend(spark, tmp_path):
     )
     assert plain.fixed_ndcg("fire") is None
     assert "with its fixed blend" in page
-    assert "without each group of signals" in page
+    assert "What the signals are worth to FIRE" in page
     assert f"The candidates contained {results.rankers['fire']['candidate_recall']:.1%}" in page
 
 

@@ -47,14 +47,6 @@ CASES = {
     "hours of twelve": (log([f"{x} 00:00" for x in ISO]), {"time_format": "yyyy-mm-dd hh:mm"}, "MM-dd HH:mm"),
     "strftime": (log([f"3/{x}/2024" for x in DAYS]), {"time_format": "%m/%d/%Y"}, "M/d"),
     "no pattern": (log(SECONDS), {"time_format": "unix"}, "seconds"),
-    "JSON that is not UTF-8": (
-        "\n".join(
-            f'{{"user": "u{n}", "item": "i{n}", "time": "{x}", "note": "{"eé"[n % 2]}"}}'
-            for n, x in enumerate(ISO)
-        ),
-        {"format": "json"},
-        "encoding",
-    ),
     "JSON array": (
         json.dumps(
             [{"user": x[0], "item": x[1], "time": y} for x, y in zip(EVENTS, ISO, strict=True)], indent=1

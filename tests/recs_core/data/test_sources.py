@@ -49,6 +49,9 @@ def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
     assert pairs(spark, path=str(path)) == PAIRS
     with pytest.raises(InputError, match=r"options\.encoding"):
         pairs(spark, path=str(path), item="town")
+    path.write_bytes("\r\n".join(lines).encode("latin-1"))
+    named = pairs(spark, path=str(path), item="town", options={"encoding": "windows-1252"})
+    assert named == [("a", "Köln"), ("b", "Köln")]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_large_log_gives_the_past_whole_users_among_whom_are_those_asked(data_
     data = data_of(log := walks())
     held, earlier = split(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
     counts = pd.Series([user for user, *_ in events_of(held.past)]).value_counts()
-    asked = {user for block in held.choices.collect() for user in block.users.to_pylist()}
+    asked = {user for block in held.choices().collect() for user in block.users.to_pylist()}
     assert 1700 < counts.sum() < 2300
     assert counts.to_dict() == earlier.user.value_counts()[counts.index].to_dict()
     assert set(counts.index) >= asked & set(earlier.user) > set()
@@ -79,7 +79,7 @@ def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
     ids = held.past.catalogue.ids.to_pylist()
     chosen = {
         (block.users[row].as_py(), ids[item])
-        for block in held.choices.collect()
+        for block in held.choices().collect()
         for row, item in zip(block.weights.rows, block.weights.indices, strict=True)
     }
     assert 0.17 < len(chosen) / len(log) < 0.23
@@ -88,7 +88,7 @@ def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
 
 def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
     held = split(data_of(walks(), ranker={"where": "item % 2 = 0"}))
-    chosen = np.concatenate([block.weights.indices for block in held.choices.collect()])
+    chosen = np.concatenate([block.weights.indices for block in held.choices().collect()])
     assert set(held.past.catalogue.ids.to_numpy()[chosen] % 2) == {0}
     assert {item % 2 for _, item, *_ in events_of(held.past)} == {0, 1}
 
