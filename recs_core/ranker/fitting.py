@@ -21,7 +21,6 @@ from recs_core.ranker.splitting import Split, Unlearnable, split
 from recs_core.ranker.stored import ranked
 
 _FEWEST_HITS = 100  # Users who chose one of their candidates.
-_BYTES_A_USER = 60_000  # Of the examples, at most.
 
 
 class Verdict(NamedTuple):
@@ -84,7 +83,8 @@ def past_examples(
     usual = model.settings_in(past.settings).usual_context(fitted.contexts) if fitted.contexts else {}
     asked = asked or partial(held.asked, usual=usual)
     blocks = asked(replace(fitted, users=users)).map(lambda x: examples_of(*known.value, *x))
-    found = [block for block in blocks.collect(held.users * _BYTES_A_USER) if block]
+    blocks, sizes = blocks.cache_each("examples", lambda x: (x, x.signals.nbytes if x else 0), 2)
+    found = [block for block in blocks.collect(sum(sizes.collect())) if block]
     if (hits := sum(len(block.draws) for block in found)) < _FEWEST_HITS:
         raise Unlearnable(
             f"the log is too small: in {held.held_out}, {hits} users chose one of their candidates, "
