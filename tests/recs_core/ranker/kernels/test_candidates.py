@@ -53,3 +53,10 @@ def test_a_repeated_item_stands_for_its_first_preferred_entry():
     pairs = sparse.csr([0, 5, 7], [3, 4, 3, -1, 3, 3, 3], np.zeros(7), 5)
     is_preferred = np.array([0, 0, 1, 1, 1, 0, 0], bool)
     assert candidates.first_entries(pairs, is_preferred).tolist() == [2, 1, 2, -1, 2, 5, 5]
+
+
+def test_an_edge_has_its_value_and_a_missing_one_zero(random):
+    graph, sparse_graph = some_of(random, ITEMS, ITEMS)
+    sources, targets = (random.integers(low, ITEMS, 200, np.int32) for low in (-1, 0))
+    found = candidates.edge_values(sparse_graph, sources, targets)
+    np.testing.assert_array_equal(found, graph[sources, targets] * (sources >= 0))
