@@ -163,7 +163,7 @@ class Blocks(Generic[T]):
     def each(self, size: float = 0) -> Iterator[T]:
         """Yield the values in order. If their `size` in bytes is large, they wait on the driver's disk."""
         cells = self._pickled()
-        if size <= _JOB_BYTES:
+        if size <= min(_JOB_BYTES, RESULT_BYTES * self.count):
             yield from from_cells(self.backend.runtime.to_arrow(cells).to_batches())
             return
         # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.

@@ -21,6 +21,7 @@ from recs_core.ranker.splitting import Split, Unlearnable, split
 from recs_core.ranker.stored import ranked
 
 _FEWEST_HITS = 100  # Users who chose one of their candidates.
+_HEADROOM = 2  # The cached examples take as much of the heap again.
 
 
 class Verdict(NamedTuple):
@@ -84,7 +85,7 @@ def past_examples(
     asked = asked or partial(held.asked, usual=usual)
     blocks = asked(replace(fitted, users=users)).map(lambda x: examples_of(*known.value, *x))
     blocks, sizes = blocks.cache_each("examples", lambda x: (x, x.signals.nbytes if x else 0), 2)
-    found = [block for block in blocks.collect(sum(sizes.collect())) if block]
+    found = [block for block in blocks.collect(_HEADROOM * sum(sizes.collect())) if block]
     if (hits := sum(len(block.draws) for block in found)) < _FEWEST_HITS:
         raise Unlearnable(
             f"the log is too small: in {held.held_out}, {hits} users chose one of their candidates, "
