@@ -87,7 +87,7 @@ def accuracy_against_variety(
     for point in curve:
         if point.coverage - labelled > 0.05 * axes.get_xlim()[1]:  # Or the labels would overlap.
             place, labelled = (point.coverage, point.ndcg), point.coverage
-            axes.annotate(f"{point.variety:g}", place, (2, 6), textcoords="offset points", fontsize=8)
+            axes.annotate(f"{point.variety:g}", place, (-6, -13), textcoords="offset points", fontsize=8)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     _legend_above(axes)
