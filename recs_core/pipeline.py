@@ -62,7 +62,7 @@ def run_period(model: Model, spark: SparkSession, settings: Config, period: Peri
 
         is_new_shop = takes_over(runs.latest(), data)
         latest, earlier = (None, None) if is_new_shop else runs.predecessors(data.period)
-        guard(data.sizes, latest, settings.guard)
+        guard(data.sizes, latest, settings.guard, is_stored=bool(event_store))
         previous = warm_start_from(earlier, model, settings)
         top_n = fit(model, data, previous)
 

@@ -82,7 +82,11 @@ def _note_what_is_read(spark: SparkSession, draft: Draft) -> None:
     draft.findings += [unsure(message) for message in dict.fromkeys(x.getMessage() for x in warnings.buffer)]
     if settings.events.time:
         length = next(name for name, days in _PERIODS.items() if data.latest - first >= days * DAY)
-        draft.set("period.length", length, "For about how long a list is in use: day, week or month.")
+        draft.set(
+            "period.length",
+            length,
+            unsure("it should be about how long a list is in use: day, week or month."),
+        )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -30,6 +30,8 @@ _WORDS = {
     "quantity": ["quantity|qty"],
     "label": ["title|name", "description"],
     "price": ["price"],
+    "eligible": ["in.?stock|on.?hand|available|active|^stock$"],
+    "boost": ["margin|profit"],
 }
 _LIKE_AN_ID = r"(?i)(id|code|no|nr|key|sku|number|zip)$"
 _LIKE_A_DATE = r"\d{4}-\d\d?-\d\d?.*|\d\d?[./-]\d\d?[./-]\d\d(\d\d)?\b.*"
@@ -99,10 +101,9 @@ def _details(draft: Draft, cells: pd.DataFrame) -> None:
         draft.set("events.basket", name, "Orders. This adds the table bought_together.")
     for name in _by_name(list(cells), "quantity")[:1]:
         if (pd.to_numeric(cells[name], errors="coerce") < 0).any():
-            sql = name if name.isidentifier() else backticked(name)
             draft.set(
                 "events.where",
-                f"{sql} > 0",
+                f"{_in_sql(name)} > 0",
                 unsure(f"a negative {name} is taken for a return, and left out."),
             )
     for name in _by_name(list(cells), "weight")[:1]:
@@ -140,7 +141,8 @@ def _entities(draft: Draft, sample: Sample, events: Sample) -> None:
 def _features(draft: Draft, section: str, sample: Sample, key: str) -> None:
     kinds: dict[str, Any] = {"categorical": [], "multi": {}, "numeric": [], "text": [], "vector": []}
     labels, unused = _by_name([name for name in sample.cells if name != key], "label"), []
-    for name, values in ((name, x.dropna()) for name, x in sample.cells.items() if name != key):
+    left_out = [key, *(_offer_rules(draft, sample, key) if section == "items" else [])]
+    for name, values in ((name, x.dropna()) for name, x in sample.cells.items() if name not in left_out):
         distinct, is_numeric = values.nunique(), pd.to_numeric(values, errors="coerce").notna().mean() > 0.99
         if values.str.contains("|", regex=False).mean() > 0.1:
             kinds["multi"][name] = "|"
@@ -169,6 +171,25 @@ def _features(draft: Draft, section: str, sample: Sample, key: str) -> None:
     for name in _by_name(kinds["numeric"] + kinds["categorical"], "price")[: section == "items"]:
         draft.offers["items.price"] = name, "To see money in a backtest's report:"
     draft.remark(section, f"Not used as features: {', '.join(unused)}." if unused else None)
+
+
+def _offer_rules(draft: Draft, sample: Sample, key: str) -> list[str]:
+    """Find the columns that are for a shop's rules. As features, they would make unlike items alike."""
+    names = [name for name in sample.cells if name != key and not re.search(_LIKE_AN_ID, name)]
+    stocks, margins = (_by_name(names, rule) for rule in ("eligible", "boost"))
+    for name in stocks[:1]:
+        draft.offers["items.eligible"] = _in_sql(name), unsure(f"{name} is no feature here. To obey it:")
+    for name in margins[:1]:
+        boost = f"1 + greatest({_in_sql(name)}, 0)"
+        draft.offers["items.boost"] = (
+            boost,
+            unsure(f"{name} is no feature here. If it is a share, to favour it:"),
+        )
+    return stocks + margins
+
+
+def _in_sql(name: str) -> str:
+    return name if name.isidentifier() else backticked(name)
 
 
 def _open(draft: Draft, section: str, sample: Sample) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -271,10 +272,19 @@ class CatalogDestination(Section):
     """What stands before each table's name, with any database: `"shop.{model}_"`."""
 
 
+def _variable_name(text: str) -> str:
+    if not text.isidentifier():
+        raise ValueError("it takes the name of an environment variable, and not the URL that this holds")
+    return text
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+
+
 class PostgresDestination(Section):
     """Tables in Postgres."""
 
-    url_env: str = Field(pattern=r"^\w+$")
+    url_env: VariableName
     """The environment variable that holds the URL, which is like `postgresql://user:password@host/shop`."""
     prefix: str = "recs_"
     """What stands before each table's name, with any schema: `"shop.{model}_"`."""
@@ -283,7 +293,7 @@ class PostgresDestination(Section):
 class RedisDestination(Section):
     """Hashes in Redis."""
 
-    url_env: str = Field(pattern=r"^\w+$")
+    url_env: VariableName
     """The environment variable that holds the URL, which is like `redis://:password@host:6379/0`."""
     prefix: str = "recs:"
     """What stands before each hash's key, such as `"shop:{model}:"`."""

@@ -84,7 +84,8 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
         )
     if choosers < FEWEST_USERS:
         raise Unlearnable(
-            f"the log is too small: {choosers:,} users have {words}, and it takes {FEWEST_USERS}"
+            f"the log is too small: {words} are of {choosers:,} users, and it takes {FEWEST_USERS}"
+            + ". A larger ranker.horizon_days may suit it" * bool(horizon)
         )
 
     kept, settings, latest = last_times > _NEVER, data.settings, int(last_times.max())

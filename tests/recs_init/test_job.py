@@ -24,7 +24,9 @@ def test_a_spreadsheets_export_with_guests_and_returns(spark, tmp_path):
     guests, returns = sales[:200].assign(user=None), sales[:5].assign(Qty=-1, item=99)
     names = {"user": "Customer ID", "item": "SKU", "time": "Order date", "order": "Order No"}
     pd.concat([sales, guests, returns]).rename(columns=names).to_csv(tmp_path / "a.csv", sep=";", index=False)
-    ITEMS.rename(columns=names).to_csv(tmp_path / "b.csv", index=False, encoding="cp1252")
+    ITEMS.assign(in_stock=ITEMS.item > 3, margin=ITEMS.item / 50).rename(columns=names).to_csv(
+        tmp_path / "b.csv", index=False, encoding="cp1252"
+    )
 
     text, settings = written(spark, tmp_path / "b.csv", tmp_path / "a.csv")
 
@@ -38,6 +40,7 @@ def test_a_spreadsheets_export_with_guests_and_returns(spark, tmp_path):
     )
     assert f"{len(sales.drop_duplicates(['user', 'item', 'time'])):,} events, 120 users and 40 items" in text
     assert "UNSURE: a negative Qty" in text
+    assert (items.categorical, items.numeric, '# eligible = "in_stock"' in text) == ([], [], True)
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
 @pytest.mark.parametrize(
     ("log", "ranker", "reason"),
     [
-        (two_tastes(), {}, "too small: 115 users have the events after 2024-03-15"),
+        (two_tastes(), {}, "UTC are of 115 users, and it takes 200"),
         (walks(), {"horizon_days": 88}, "too short: 97% of it is the events after 2024-01-03"),
         (walks(), {"enabled": False}, "the config turns the ranker off"),
     ],

@@ -153,8 +153,8 @@ def test_the_guard_stops_a_large_fall_and_names_the_override(sizes, override):
     now = dict(zip(("last_week", "served"), sizes, strict=True))
     guard(now, previous, GuardSettings(events=0, users=0) if override else GuardSettings())
     if override:
-        with pytest.raises(InputError, match=override):
-            guard(now, previous, GuardSettings())
+        with pytest.raises(InputError, match=f"--drop-delivery.*{override}"):
+            guard(now, previous, GuardSettings(), is_stored=True)
 
 
 def test_a_newer_format_is_refused(spark, tmp_path):
