@@ -45,8 +45,8 @@ class ServerSink(Sink):
         if not re.fullmatch(rf"({'|'.join(self.schemes)})://([^/?#@\s]*@)?[^@\s]*", url):
             raise InputError(
                 f"[{self.key}] needs a URL such as {self.schemes[0]}://user:password@host in the environment "
-                f"variable {variable}, which {'holds something else' if url else 'is not set'}. In a password, write "
-                "@ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
+                f"variable {variable}, which {'holds something else' if url else 'is not set'}. In a "
+                "password, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
             )
         place = "the driver"
         try:
