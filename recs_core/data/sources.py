@@ -18,7 +18,7 @@ from recs_core.data import typed_files
 from recs_core.data.csv_files import open_csv
 from recs_core.data.folders import check_files, managed_table
 from recs_core.data.table import FAULT, MALFORMED, ORIGIN, Table
-from recs_core.data.text_lines import with_faults
+from recs_core.data.text_lines import require_separate_objects, with_faults
 from recs_core.engine import SPARK_ERRORS, Location, analysed
 from recs_core.errors import Faults, InputError, first_line
 
@@ -89,7 +89,10 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
     elif source.columns or source.title_rows:
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
     else:
-        reader = spark.read.format(form).options(**_json_options(options) if form == "json" else options)
+        options = _json_options(options) if form == "json" else options
+        if form == "json":
+            require_separate_objects(section, location, options)
+        reader = spark.read.format(form).options(**options)
         frame, left_out = typed_files.load(reader, location.address, example, form, source)
         frame = _marked(source, frame)
         frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame

@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from recs_core.data.rejects import Check
 from recs_core.data.table import FAULT, MALFORMED, Table, quoted
+from recs_core.engine import Location
+from recs_core.errors import InputError
 
 _MALFORMED, _GARBLED, _RUNAWAY = "malformed row", "not UTF-8", "unclosed quote"
 
@@ -36,6 +39,18 @@ def with_faults(table: Table) -> Table:
     marked = table.frame.withColumn(FAULT, F.coalesce(*(F.when(x[0], name) for name, x in faults.items())))
     shown = F.coalesce(*(F.when(F.col(FAULT) == name, x[1]) for name, x in faults.items()))
     return replace(table, frame=marked.withColumn(MALFORMED, shown))
+
+
+def require_separate_objects(section: str, location: Location, options: dict[str, Any]) -> None:
+    """Refuse JSON objects that share a line, or under multiLine a file. Spark would read only the first."""
+    is_whole = str(options.get("multiline")).lower() == "true"
+    lines = location.spark.read.options(**options).text(location.address, wholetext=is_whole)
+    line, seam, strings = F.col("value"), r"\}\s*\{", r'"(?:[^"\\]++|\\.)*+"'
+    joined = lines.where(F.when(line.rlike(seam), F.regexp_replace(line, strings, "").rlike(seam)))
+    for start, has_a_return in joined.select(F.substring(line, 1, 200), line.rlike(r"\}\r\{")).head(1):
+        remedy = "Write each on a line of its own" + ", and leave out multiLine" * is_whole
+        remedy = f'Set {section}.options.lineSep = "\\r"' if has_a_return and not is_whole else remedy
+        raise InputError(f"[{section}] has JSON objects that run together: {start!r}\n{remedy}.")
 
 
 def row_checks(table: Table) -> list[Check]:

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from recs_core import InputError, Settings
+from recs_core.config.loading import overridden
+from recs_core.errors import remedies_in
 from tests.support.frames import dataset, events_of, frame
 
 PAIRS = [("a", "x"), ("b", "y")]
@@ -64,6 +66,20 @@ def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
 def test_a_path_may_look_like_a_glob(spark, tmp_path, suffix, content):
     (path := tmp_path / f"sales [1] {{x}}.{suffix}").write_bytes(content.encode())
     assert pairs(spark, path=str(path)) == PAIRS
+
+
+def test_json_objects_that_share_a_line_are_not_lost_in_silence(spark, tmp_path):
+    lines = [json.dumps({"user": x, "item": y, "note": '"} {', "more": [{"a": 1}] * 2}) for x, y in PAIRS]
+    for end, options, remedy in [
+        ("\n", {"multiLine": True}, "leave out"),
+        ("", {}, "own"),
+        ("\r", {}, "lineSep"),
+    ]:
+        (path := tmp_path / f"{len(end)}.jsonl").write_bytes(end.join(lines).encode())
+        with pytest.raises(InputError, match=remedy) as refusal:
+            pairs(spark, path=str(path), options=options)
+    config = overridden({"events": {"path": str(path)}}, remedies_in(refusal.value))
+    assert pairs(spark, **config["events"]) == PAIRS
 
 
 def test_a_number_keeps_its_fraction_under_a_pattern(spark, tmp_path):
