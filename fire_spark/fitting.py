@@ -41,9 +41,10 @@ def fit(data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> Fitt
         graph = cooccurrence_graph(matrix, fire.neighbours, draws=draws)
         report.sizes(edges=len(graph.values))
     with step("singular vectors") as report:
-        start = warm_start.earlier_basis(previous, ids.take(heavy_items(matrix)), fire.rank)
+        heavy = heavy_items(matrix)
+        start = warm_start.earlier_basis(previous, ids.take(heavy), fire.rank)
         passes = fire.svd_passes if start is None else max(1, fire.svd_passes - warm_start.PASSES_SAVED)
-        basis = singular_vectors(matrix, graph, fire.rank, passes, seed, start)
+        basis = singular_vectors(matrix, graph, heavy, fire.rank, passes, seed, start)
         report.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
     users, items = (fit_side(side, data, fire, previous) for side in (USER, ITEM))
     with step("order items", quiet=True):
@@ -54,11 +55,7 @@ def fit(data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> Fitt
         blocks = data.users.zip(matrix.blocks).map(
             lambda x: replace(x[0], interactions=x[1]).renumbered(places.value)
         )
-        kept = {
-            "model/basis": warm_start.basis_table(ids, basis),
-            **users.kept,
-            **items.kept,
-        }
+        kept = {"model/basis": warm_start.basis_table(ids, basis), **users.kept, **items.kept}
         fitted = assembled(
             fire, data.catalogue.take(order), blocks, trend[order], filters, users.filter, kept
         )

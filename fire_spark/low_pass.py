@@ -19,10 +19,15 @@ def heavy_items(matrix: Interactions) -> np.ndarray:
 
 
 def singular_vectors(
-    matrix: Interactions, graph: Csr, rank: int, passes: int, seed: int, start: np.ndarray | None
+    matrix: Interactions,
+    graph: Csr,
+    heavy: np.ndarray,
+    rank: int,
+    passes: int,
+    seed: int,
+    start: np.ndarray | None,
 ) -> np.ndarray:
     """Find V by subspace iteration, from noise or from the heavy items' `start`. N may limit its rank."""
-    heavy = heavy_items(matrix)
     blocks, basis = _large_blocks(matrix, heavy), _first_basis(len(heavy), rank, seed, start)
     for _ in range(passes):
         basis = leading_directions(_gram_times(blocks, basis))
@@ -40,9 +45,9 @@ def _first_basis(count: int, rank: int, seed: int, start: np.ndarray | None) -> 
         basis /= np.float32(np.sqrt(count))
         # A little noise stays, so that no column is empty if the items that it lived on are gone.
         basis[:, : start.shape[1]] = start + np.float32(0.01) * basis[:, : start.shape[1]]
-    return (
-        leading_directions(basis) if count < 4 * basis.shape[1] else basis
-    )  # A tall one is nearly orthogonal.
+    if count < 4 * basis.shape[1]:  # A tall one is nearly orthogonal.
+        return leading_directions(basis)
+    return basis
 
 
 def _large_blocks(matrix: Interactions, heavy: np.ndarray) -> Blocks[Csr]:

@@ -89,8 +89,8 @@ def _open_files(spark: SparkSession, section: str, source: Source, path: str) ->
     elif source.columns or source.title_rows:
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
     else:
-        options = _json_options(options) if form == "json" else options
         if form == "json":
+            options = _json_options(options)
             require_separate_objects(section, location, options)
         reader = spark.read.format(form).options(**options)
         frame, left_out = typed_files.load(reader, location.address, example, form, source)

@@ -35,9 +35,8 @@ class ArrowFiles(FileSystem):
             return ArrowFiles(fs.LocalFileSystem(), "file:", ""), f"file:{path}"
         scheme, authority, path = remote.groups()
         root = f"{scheme}://{authority}"
-        if (
-            scheme in _S3
-        ):  # From a URI, Arrow would ask AWS for the bucket's region, whichever endpoint is set.
+        if scheme in _S3:
+            # From a URI, Arrow would ask AWS for the bucket's region, whichever endpoint is set.
             endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
             files, inner_root = fs.S3FileSystem(endpoint_override=endpoint), authority
         else:
