@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from commands import ROOT, measured
 
+from recs_core.config import DAY
 from recs_core.kernels import as_lists, chunks
 from recs_core.kernels.shop import Shop
 
@@ -37,6 +38,20 @@ def with_a_week_to_test() -> tuple[Path, Path]:
         return (events := _events(whole)).filter(pc.less(events["time"], LAST_WEEK))
 
     return _derived(HOME / "before-the-last-week" / "events", earlier).parent, whole
+
+
+def with_a_delivery(shop: Shop) -> Path:
+    """A log in two folders: `delivery` has the latest 1% of the events, moved to begin at midnight."""
+
+    def part(is_latest: bool) -> pa.Table:
+        times = (events := _events(generated(shop)))["time"].cast(pa.int64()).to_numpy()
+        cut = int(np.quantile(times, 0.99))
+        moved = pa.array(times - cut % DAY, events["time"].type)
+        return events.set_column(2, "time", moved).filter((times >= cut) == is_latest)
+
+    home = HOME / f"delivered-{shop.events}"
+    _derived(home / "earlier", lambda: part(False))
+    return _derived(home / "delivery", lambda: part(True)).parent
 
 
 def skewed() -> Path:

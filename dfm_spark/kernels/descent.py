@@ -1,18 +1,14 @@
-"""Coordinate descent on one feature's factor.
-
-With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ A Δ.
-"""
+"""The problem of one user's or one item's factor, from its entries. `quadratic` solves it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
+from dfm_spark.kernels.quadratic import descend
 from recs_core.kernels import Csr, allocating_kernel, kernel
 
-TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
-_MOST_SWEEPS, _REAL_SWEEPS = 50, 4
-_ENTRIES_AT_ONCE = 256
+_MOST_ROWS = 32_768  # Of Z. Any more are summed into the square.
 
 
 class Terms(NamedTuple):
@@ -20,37 +16,6 @@ class Terms(NamedTuple):
 
     a: np.ndarray
     g: np.ndarray
-
-
-class _Scratch(NamedTuple):
-    """The arrays that one factor's update works in, and the next one's reuses."""
-
-    z: np.ndarray  # The derivative of ŷ by the factor.
-    within: np.ndarray  # The rest of the factor's own tower, which counts for ratings.
-    batch: np.ndarray
-    product: np.ndarray
-
-
-@kernel
-def descend(factor: np.ndarray, a: np.ndarray, g: np.ndarray, binary: bool, weighted: bool) -> None:
-    """Sweep the bits, and then the weight, until no bit flips. Keeps g up to date."""
-    bits = len(factor) - 1
-    for sweep in range(_MOST_SWEEPS if binary else _REAL_SWEEPS):
-        flips = 0
-        for place in range(bits + weighted):
-            if binary and place < bits:
-                if factor[place] * g[place] <= a[place, place] * (1 + TIE):
-                    continue
-                change, flips = np.float32(-2 * factor[place]), flips + 1
-            elif a[place, place] > 0:
-                change = np.float32(-g[place] / a[place, place])
-            else:
-                continue
-            factor[place] += change
-            for other in range(len(g)):
-                g[other] += change * a[place, other]
-        if binary and sweep and not flips:
-            break
 
 
 @allocating_kernel
@@ -70,13 +35,14 @@ def update_ids(
     Owner i has the rows `indptr[i]:indptr[i + 1]` of `entries` and of `own`: a user's queries, or an item.
     """
     size, all_pairs = factors.shape[1], other_gram.astype(np.float32)
-    a, g, scratch = np.empty((size, size), np.float32), np.empty(size, np.float32), _scratch(size)
+    a, g = np.empty((size, size), np.float32), np.empty(size, np.float32)
+    room = np.empty((_MOST_ROWS, size), np.float32)
     for owner, factor in enumerate(factors):
         first, stop = indptr[owner], indptr[owner + 1]
         if entries.indptr[stop] > entries.indptr[first]:
             _all_pairs(first, stop, entries, own, all_pairs, a, g)
-            _add_entries(first, stop, entries, factor, own, other, objective, a, g, scratch)
-            _settle(factor, a, g, delegates[owner], weighted, objective)
+            z = _add_entries(first, stop, entries, factor, own, other, objective, a, g, room)
+            _settle(factor, a, z, g, delegates[owner], weighted, objective)
 
 
 @allocating_kernel
@@ -84,26 +50,21 @@ def add_terms(
     factors: np.ndarray, entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective, terms: Terms
 ) -> None:
     """Add these entries to the A and g of each item, for items whose entries arrive in parts."""
-    scratch = _scratch(factors.shape[1])
+    room = np.empty((_MOST_ROWS, factors.shape[1]), np.float32)
     for item, factor in enumerate(factors):
-        _add_entries(
-            item, item + 1, entries, factor, own, other, objective, terms.a[item], terms.g[item], scratch
-        )
+        a, g = terms.a[item], terms.g[item]
+        _add_square(a, _add_entries(item, item + 1, entries, factor, own, other, objective, a, g, room))
 
 
-@kernel
+@allocating_kernel
 def update_from_terms(
     factors: np.ndarray, terms: Terms, trained: np.ndarray, delegates: np.ndarray, objective: Objective
 ) -> None:
     for item in range(len(factors)):
         if trained[item]:
-            _settle(factors[item], terms.a[item], terms.g[item], delegates[item], True, objective)
-
-
-@allocating_kernel
-def _scratch(size: int) -> _Scratch:
-    batch, product = np.empty((_ENTRIES_AT_ONCE, size), np.float32), np.empty((size, size), np.float32)
-    return _Scratch(np.ones(size, np.float32), np.zeros(size - 1, np.float32), batch, product)
+            _settle(
+                factors[item], terms.a[item], factors[:0], terms.g[item], delegates[item], True, objective
+            )
 
 
 @allocating_kernel
@@ -117,34 +78,68 @@ def _add_entries(
     objective: Objective,
     a: np.ndarray,
     g: np.ndarray,
-    scratch: _Scratch,
-) -> None:
-    z, within, batch, product = scratch
-    bits, scale, held = len(within), np.float32(objective.scale), 0
-    for row in range(first, stop):
-        if not objective.ranking:
-            for bit in range(bits):
-                within[bit] = own[row, bit] - factor[bit]
-        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            facing, value = other[entries.indices[entry]], entries.values[entry]
-            pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
-            root = np.float32(np.sqrt(curvature(value, objective)))
-            for bit in range(bits):
-                z[bit] = scale * (facing[bit] + within[bit])
-            for place in range(len(z)):
-                g[place] += pull * z[place]
-                batch[held, place] = root * z[place]
-            held += 1
-            if held == len(batch) or entry == entries.indptr[stop] - 1:
-                np.dot(batch[:held].T, batch[:held], product)
-                _add(a.ravel(), product.ravel())
+    room: np.ndarray,
+) -> np.ndarray:
+    """Add these queries' entries to g. Returns their rows of Z, less those that `a` took for lack of room."""
+    held = 0
+    for query in range(first, stop):
+        for start in range(entries.indptr[query], entries.indptr[query + 1], len(room)):
+            end = min(start + len(room), entries.indptr[query + 1])
+            if held + end - start > len(room):
+                _add_square(a, room[:held])
                 held = 0
+            z = room[held : held + end - start]
+            _fetch(other, entries.indices[start:end], z)
+            _differentiate(z, entries.values[start:end], factor, own[query], objective, g)
+            held += len(z)
+    return room[:held]
 
 
 @kernel
+def _fetch(towers: np.ndarray, wanted: np.ndarray, found: np.ndarray) -> None:
+    """Copy the towers and do nothing else, so that the processor can wait for several at once."""
+    for row in range(len(wanted)):
+        source, target = towers[wanted[row]], found[row]
+        for place in range(len(target)):
+            target[place] = source[place]
+
+
+@kernel
+def _differentiate(
+    facing: np.ndarray,
+    values: np.ndarray,
+    factor: np.ndarray,
+    own: np.ndarray,
+    objective: Objective,
+    g: np.ndarray,
+) -> None:
+    """Add to g, and turn each facing tower into the derivative of ŷ, times the root of its curvature."""
+    bits, scale = len(factor) - 1, np.float32(objective.scale)
+    for entry in range(len(values)):
+        z, value = facing[entry], values[entry]
+        pull = np.float32(slope(value, predict(own, z, objective.scale), objective))
+        root = np.float32(np.sqrt(curvature(value, objective)))
+        if not objective.ranking:  # The factor also pairs with the rest of its own tower.
+            for bit in range(bits):
+                z[bit] += own[bit] - factor[bit]
+        for bit in range(bits):
+            g[bit] += pull * scale * z[bit]
+            z[bit] *= root * scale
+        g[bits] += pull
+        z[bits] = root
+
+
+@allocating_kernel
+def _add_square(a: np.ndarray, z: np.ndarray) -> None:
+    if len(z):
+        _add(a.ravel(), np.dot(z.T, z).ravel())
+
+
+@allocating_kernel
 def _settle(
     factor: np.ndarray,
     a: np.ndarray,
+    z: np.ndarray,
     g: np.ndarray,
     delegate: np.ndarray,
     weighted: bool,
@@ -157,7 +152,7 @@ def _settle(
         g[place] += strength * factor[place]
     for bit in range(len(delegate)):
         g[bit] -= objective.balance * delegate[bit]
-    descend(factor, a, g, objective.binary, weighted)
+    descend(factor, a, z, g, objective.binary, weighted)
 
 
 @allocating_kernel

@@ -6,8 +6,8 @@ A. The driver proposes joint moves from those, and the best is kept only if the 
 
 import numpy as np
 
-from dfm_spark.kernels.descent import TIE, descend
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
+from dfm_spark.kernels.quadratic import TIE, descend
 from recs_core.kernels import Csr, allocating_kernel
 from recs_core.kernels.sparse import inverse_root
 
@@ -133,7 +133,7 @@ def _descend_each(
                 a[row, column] = roots[feature, row] * correlation[row, column] * roots[feature, column]
             a[row, row] += strength[row]
         before, first_g = factor.copy(), g[feature].copy()
-        descend(factor, a, g[feature], binary, weighted)
+        descend(factor, a, a[:0], g[feature], binary, weighted)
         for place in range(len(a)):
             gains[feature] -= (factor[place] - before[place]) * (first_g[place] + g[feature, place])
     return gains

@@ -68,7 +68,8 @@ def read_entities(listing: Listing, max_rejected: float, backend: Backend) -> En
         F.count("*").alias("rows"),
         (F.min(details) != F.max(details)).alias("disagree"),
         F.min(LABEL).alias(LABEL),
-        *(F.min_by(name, preference).alias(name) for name in (FINGERPRINT, *(x.column for x in features))),
+        F.min_by(FINGERPRINT, preference).alias(FINGERPRINT),
+        *(F.max(F.size(feature.column)).alias(feature.column) for feature in vectors),
         *(F.count_if(F.col(_BAD_CELL) == x).alias(f"{_BAD_CELL}{n}") for n, x in enumerate(cell_reasons)),
         *merged(table, carried),
     )
@@ -79,7 +80,7 @@ def read_entities(listing: Listing, max_rejected: float, backend: Backend) -> En
         F.min(F.when(F.col("disagree"), F.col(ID))).alias("disputed"),
         F.approx_count_distinct(FINGERPRINT).alias("profiles"),
         F.array(*(F.sum(f"{_BAD_CELL}{n}") for n in range(len(cell_reasons)))).alias(_BAD_CELL),
-        *(F.max(F.size(feature.column)).alias(feature.column) for feature in vectors),
+        *(F.max(feature.column).alias(feature.column) for feature in vectors),
     )
     found = {row[REASON]: row for row in survey.collect()}
     rows, good = sum(row["rows"] for row in found.values()), found.pop(None, None)
@@ -99,7 +100,7 @@ def read_entities(listing: Listing, max_rejected: float, backend: Backend) -> En
         limits.VECTOR_LENGTH.check(length, f"The column {name!r}")
     limits.VECTOR_NUMBERS.check(numbers := good["profiles"] * sum(lengths.values()), f"[{table.section}]")
     usable = by_id.where(F.col(REASON).isNull())
-    profiles = _profiles(usable, features, 4 * numbers + 200 * good["profiles"], backend)
+    profiles = _profiles(usable, checked, features, 4 * numbers + 200 * good["profiles"], backend)
     rejected = rejects.rejected_rows(table.section, with_reasons) if counts else None
     return Entities(
         usable.select(ID, LABEL, FINGERPRINT, *carried), good["ids"], profiles, rejected, counts, uncache
@@ -169,14 +170,15 @@ def _listed_twice(table: Table, example: object) -> InputError:
     )
 
 
-def _profiles(usable: DataFrame, features: list[Feature], size: float, backend: Backend) -> Profiles:
+def _profiles(
+    by_id: DataFrame, rows: DataFrame, features: list[Feature], size: float, backend: Backend
+) -> Profiles:
+    """Read the features from the table again, which is far quicker than keeping long lists in a cache."""
     if not features:
         return NO_PROFILES
-    distinct = usable.groupBy(FINGERPRINT).agg(
-        F.count("*").alias(MEMBERS),
-        F.min(ID).alias(ID),
-        *(F.first(feature.column).alias(feature.column) for feature in features),
-    )
+    members = by_id.groupBy(FINGERPRINT).agg(F.count("*").alias(MEMBERS), F.min(ID).alias(ID))
+    values = rows.select(FINGERPRINT, *(feature.column for feature in features))
+    distinct = values.dropDuplicates([FINGERPRINT]).join(members, FINGERPRINT)
     if size <= RESULT_BYTES:
         return encode_profiles(to_arrow(distinct), features)
     parts = Blocks.from_rows(backend, distinct, FINGERPRINT, backend.block_count(size, RESULT_BYTES))

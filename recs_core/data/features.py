@@ -1,5 +1,7 @@
 """The five kinds of feature column, each brought to a list: of tokens, of words or of numbers."""
 
+from math import inf
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, DataType, NullType, NumericType, StringType
@@ -97,7 +99,10 @@ def _vector(table: Table, name: str) -> tuple[Column, Column]:
         vector, is_unreadable = column.cast("array<float>"), F.lit(False)
     else:
         return F.array(_wrong_kind(table, "vector", name, kind, "Use an array of numbers.")), F.lit(False)
-    return vector, is_unreadable | F.exists(vector, lambda x: x.isNull() | (F.abs(x) >= float("inf")))
+    # Spark compiles these, and would interpret `exists`. To it, NaN is above every number.
+    is_odd = F.array_contains(vector, F.lit(-inf).cast("float")) | (F.array_max(vector) >= inf)
+    holds_a_null = is_odd.isNull() & (F.size(vector) > 0)
+    return vector, is_unreadable | holds_a_null | F.coalesce(is_odd, F.lit(False))
 
 
 def _wrong_kind(table: Table, key: str, name: str, kind: DataType, remedy: str) -> Column:

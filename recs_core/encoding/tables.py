@@ -17,7 +17,7 @@ from recs_core.data.events import Events, read_events
 from recs_core.data.ids import as_type, shared_type
 from recs_core.encoding import odd_ids
 from recs_core.encoding.packing import PackedBlock, block_rows, pack
-from recs_core.engine import Backend, Blocks, reading_options, to_arrow
+from recs_core.engine import Backend, Blocks, narrow_rows, reading_options, to_arrow
 from recs_core.errors import InputError
 from recs_core.kernels import Catalogue, positions, sorted_unique
 from recs_core.kernels.arrow import take_or_null
@@ -98,9 +98,12 @@ def _dataset(
     blocks = pack(
         Blocks.from_rows(backend, rows, USER, count), catalogue, user_profiles.index, timeline, settings
     )
-    event_blocks, user_blocks, surveys = blocks.cache_each("events by user", tuple, len(PackedBlock._fields))
+    with narrow_rows(backend.spark):
+        event_blocks, user_blocks, surveys = blocks.cache_each(
+            "events by user", tuple, len(PackedBlock._fields)
+        )
+        counted, samples = map(list, zip(*surveys.collect(), strict=True))
 
-    counted, samples = map(list, zip(*surveys.collect(), strict=True))
     total: Counter[str] = sum(counted, Counter())
     if users and not total["listed_with_events"]:
         raise _no_match("users", users.listed.head(1)[0][ID], events.usable.head(1)[0][USER])

@@ -23,9 +23,10 @@ _DEFAULTS = {
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
+_BYTES_A_BATCH = "spark.sql.execution.arrow.maxBytesPerBatch"
 _BATCHES = {
     RECORDS_A_BATCH: "65536",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "2097152",  # Blocks reach Python twice as fast as at 64 MB.
+    _BYTES_A_BATCH: "2097152",  # Blocks reach Python twice as fast as at 64 MB.
 }
 _BATCHES_OF_SPARK_3 = {RECORDS_A_BATCH: "2048"}  # It has no bound on bytes, so more rows mean smaller cells.
 
@@ -97,6 +98,11 @@ def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManage
         "spark.sql.csv.parser.columnPruning.enabled": "false",  # Pruning hides rows with too many fields.
     }
     return sql_options(spark, options)
+
+
+def narrow_rows(spark: SparkSession) -> AbstractContextManager[None]:
+    """Bound batches by rows alone. With any lower bound, Spark 4 weighs a batch after each row it adds."""
+    return sql_options(spark, {_BYTES_A_BATCH: str(2**31 - 1)})
 
 
 @contextmanager

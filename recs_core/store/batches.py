@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
-from math import ceil
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -24,7 +23,7 @@ EVENTS, REPEATED = "events", "repeated"
 _FORMAT = 1
 _SCHEMAS = {EVENTS: "schema", REPEATED: "repeated_schema"}
 _MOST_BATCHES = 8
-_ROWS_PER_FILE = 10_000_000
+_FEWEST_ROWS, _ROWS_PER_FILE = 1_000_000, 2_000_000  # With more, finding the distinct ones spills to disk.
 
 Batches = dict[str, dict[str, Any]]  # Each one's manifest, by its name.
 Notes = dict[int, dict[str, Any]]  # The source and the fingerprint of each delivery.
@@ -77,12 +76,8 @@ class BatchFolder:
 
     def write(self, batch: Entry, table: str, rows: DataFrame, most_rows: int, notes: Notes) -> int:
         """Write a table of a draft, and note which deliveries are in it. Returns its number of rows."""
-        files = max(
-            1,
-            ceil(most_rows / _ROWS_PER_FILE),
-            min(ceil(most_rows / 1e6), Backend(self.home.spark).parallelism),
-        )
-        rows = rows.repartition(files, USER)
+        in_waves = Backend(self.home.spark).block_count(most_rows, _ROWS_PER_FILE)
+        rows = rows.repartition(min(in_waves, 1 + most_rows // _FEWEST_ROWS), USER)
         rows = holdings.folded(rows) if table == REPEATED else rows.distinct()
         held = holdings.holders_of_folded() if table == REPEATED else F.array(APPENDED)
         # As JSON, since Spark 3.5 hands an observed array over as a Java object.

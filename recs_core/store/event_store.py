@@ -133,7 +133,7 @@ class EventStore:
             if batches and new < vetted.rows - delivery.too_old and not is_a_rerun:
                 known = holdings.current(stored.unionByName(batch.frame(EVENTS)))
                 known, arrived = (x.where(F.col(TIME) >= final) for x in (known, delivery.rows))
-                if repeats := holdings.repeated(arrived, without(known, USER, self.forgotten)):
+                if repeats := holdings.repeated(arrived, without(known, USER, self.forgotten), vetted.first):
                     folder.write(batch, REPEATED, repeats, vetted.rows, notes)
             if not rows_in({batch.name: batch.manifest}):
                 return {}

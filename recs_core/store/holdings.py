@@ -37,12 +37,13 @@ def lacking(arrived: DataFrame, stored: DataFrame, first: int, final_horizon: in
     return both.where(is_new | corrects).select("new.*")
 
 
-def repeated(arrived: DataFrame, stored: DataFrame) -> DataFrame | None:
-    """Keep the arrived rows that only deliveries hold which are not repeated whole."""
-    in_part = [x[0] for x in _matched(stored, arrived, "left_anti").select(APPENDED).distinct().collect()]
-    if not in_part:
+def repeated(arrived: DataFrame, stored: DataFrame, first: int) -> DataFrame | None:
+    """Keep the arrived rows that only partly repeated deliveries hold. None is from before `first`."""
+    recent, older = stored.where(F.col(TIME) >= first), stored.where(F.col(TIME) < first)
+    left_out = _matched(recent, arrived, "left_anti").select(APPENDED).union(older.select(APPENDED))
+    if not (in_part := [row[0] for row in left_out.distinct().collect()]):
         return None
-    return _matched(arrived, stored.where(~F.col(APPENDED).isin(in_part)), "left_anti")
+    return _matched(arrived, recent.where(~F.col(APPENDED).isin(in_part)), "left_anti")
 
 
 def without_deliveries(events: DataFrame, repeats: DataFrame | None, dropped: Collection[int]) -> DataFrame:
