@@ -26,6 +26,7 @@ bench: dist servers
 	.venv/bin/pip install --quiet --editable ".[bench]"
 	$(IN_VENV) python benchmarks/speed.py
 	$(IN_VENV) python benchmarks/scale.py
+	$(IN_VENV) python benchmarks/night.py
 	$(IN_VENV) python benchmarks/similar.py
 	$(IN_VENV) python benchmarks/hamming.py
 	$(IN_VENV) python benchmarks/delivery.py

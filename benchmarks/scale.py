@@ -58,6 +58,21 @@ def items() -> Rows:
     return _compared([*events_in(log), f"items.path={log}/items"])  # Some have no event.
 
 
+def sizes() -> Rows:
+    """FIRE on 1/500, 1/100 and 1/20 of a log with 10 billion events, 100 million users and 5 million items"""
+    shuffling = ["pack users", "co-occurrence graph", "singular vectors"]
+    yield ["Events", "Seconds", *(f"MB shuffled: {x}" for x in shuffling), "Driver MB", "Python MB", "JVM MB"]
+    compile_kernels()
+    by_step = [["Events", "Step", *StepCost._fields]]
+    for part in (500, 100, 20):
+        shop = Shop(10_000_000_000 // part, 100_000_000 // part, 5_000_000 // part)
+        cost, steps = job_by_step("fire", OUT, *events_in(generated(shop)), FIXED)
+        shuffled = [steps[name].shuffle_mb for name in shuffling]
+        yield [shop.events, round(cost.seconds), *shuffled, cost.driver_mb, cost.python_mb, cost.jvm_mb]
+        by_step += _step_rows(str(shop.events), steps)
+    print_table("By step", iter(by_step))
+
+
 def embeddings() -> Rows:
     """FIRE with 384 numbers for each of 100,000 items, and 1 million events"""
     yield ["Seconds", "Of them for the similarities", "Python MB", "Exact neighbours found, of 500 items"]
@@ -129,4 +144,4 @@ def _step_rows(model: str, steps: dict[str, StepCost]) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, standard, features, skew, users, items, embeddings, executors)
+    print_tables(__doc__, standard, features, skew, users, items, sizes, embeddings, executors)

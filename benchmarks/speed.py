@@ -27,6 +27,7 @@ OURS = {
     "FIRE": ("fire",),
     "FIRE, fixed blend": ("fire", FIXED),
     "DFM": ("dfm",),
+    "DFM, codes alone": ("dfm", FIXED, "dfm.rerank=0"),
 }
 
 

@@ -36,6 +36,9 @@ class CodedItems(NamedTuple):
             self.words.take(order, 1), self.scales[order], self.profiles[order], order, self.bits
         )
 
+    def tile_edges(self) -> np.ndarray:
+        return np.append(np.arange(0, len(self.scales), TILE), len(self.scales))
+
 
 class CodedQueries(NamedTuple):
     """Query r has the codes `words[indptr[r]:indptr[r + 1]]`, each with its x."""
@@ -79,9 +82,8 @@ def best_by_code(
     queries: CodedQueries, items: CodedItems, constraints: Constraints, best: np.ndarray
 ) -> None:
     """Fill each row of `best` with the query's best permitted items."""
-    order, count = items.by_weight, len(items.scales)
-    queries, edges = queries._replace(base=queries.base.take(order, 1)), np.r_[0:count:TILE, count]
-    items = items.laid_out(order)
+    order, edges = items.by_weight, items.tile_edges()
+    queries, items = queries._replace(base=queries.base.take(order, 1)), items.laid_out(order)
     scan(queries, items, edges, _ceilings(queries, items, edges), constraints, best)
 
 
@@ -107,18 +109,14 @@ def scan(
     heaps = new_heap(best.size).reshape(best.shape)
     bars, tile = np.full(count, -np.inf, np.float32), np.empty(TILE, np.float32)
     planes = np.zeros((len(items.words), 8, TILE), np.uint8)
-    sieve, left = (
-        _Sieve(planes, np.empty(TILE, np.uint8), np.empty(TILE, np.int32)),
-        np.empty(count, np.int32),
-    )
+    sieve = _Sieve(planes, np.empty(TILE, np.uint8), np.empty(TILE, np.int32))
+    lists, left = _Lists(heaps, best, bars), np.empty(count, np.int32)
     for number, start in enumerate(edges[:-1]):
         stop = edges[number + 1]
         scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
         these = items.by_weight[start:stop]
-        lists = _Lists(heaps, best, bars)
-        for query in left[
-            : _sift(queries, items, start, stop, ceilings[:, number], constraints, sieve, lists, left)
-        ]:
+        unserved = _sift(queries, items, start, stop, ceilings[:, number], constraints, sieve, lists, left)
+        for query in left[:unserved]:
             # Each term is added to the sum so far, which starts as the base and is not copied.
             total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
             if queries.by_item_profile.shape[1]:

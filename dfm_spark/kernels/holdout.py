@@ -70,8 +70,8 @@ def _ranks(scores: np.ndarray, entries: Csr) -> np.ndarray:
     ranks = np.zeros(len(entries.indices))
     for row, cells in enumerate(scores):
         for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            bar, ahead = cells[entries.indices[entry]], 0
+            bar, ahead = cells[entries.indices[entry]], np.int32(0)
             for item in range(len(cells)):
-                ahead += cells[item] >= bar
+                ahead = np.int32(ahead + np.int32(cells[item] >= bar))  # Twice as many fit a register.
             ranks[entry] = ahead - 1
     return ranks

@@ -20,7 +20,7 @@ def nearest_in_code(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some rows of `asked` at a time, their nearest items, and ⟨b, b′⟩ / bits: 0 without a code."""
     width, length = len(items.scales), constraints.length
-    order, edges = clusters[1:] if clusters else (items.by_weight, np.r_[0:width:TILE, width])
+    order, edges = clusters[1:] if clusters else (items.by_weight, items.tile_edges())
     laid_out, no_base = items.laid_out(order), np.zeros((1, width), np.float32)
     sizes = np.add.reduceat(constraints.eligible[order], edges[:-1], dtype=int)
     for chunk in chunks(len(asked), _CHUNK_CELLS // max(len(edges), length * items.bits // 4)):

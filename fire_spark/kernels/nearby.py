@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.search import dot, share_of
+from fire_spark.kernels.search import dot, reach_of, share_of
 from fire_spark.kernels.signals import ItemFilters
 from fire_spark.settings import FireSettings
 from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, chunks, kernel, sparse
 from recs_core.kernels.constraints import enter, enter_all, permits
 from recs_core.kernels.top import bar_of, drain, new_heap
 
-_HEAD, _TIE_WINNERS, _ITEMS_AT_ONCE = 2048, 128, 512
+_HEAD, _LONGEST, _TIE_WINNERS, _ITEMS_AT_ONCE = 2048, 128, 128, 512
 _MEMBERS, _MEMBERS_A_PROFILE = 2048, 256  # Candidates by their features.
 
 
@@ -40,7 +40,7 @@ def similar_items(
     eligible, profiles = np.flatnonzero(constraints.eligible), filters.side.between.height
     tie_winners = eligible[np.argsort(constraints.tie_rank[eligible])[:_TIE_WINNERS]]
     # An item that is not eligible can still be a row's peak.
-    head = np.unique(np.concatenate([np.arange(_TIE_WINNERS), eligible[:_HEAD], tie_winners]))
+    head = np.unique(np.concatenate([np.arange(_LONGEST), eligible[:_HEAD], tie_winners]))
     head, places = head.astype(np.int32), np.full(len(filters.lengths), -1, np.int32)
     places[head] = np.arange(len(head))
     members = sparse.one_hot(np.where(constraints.eligible, filters.profiles, -1), profiles).transposed()
@@ -141,7 +141,7 @@ def _history_peak(
     search: _Search, query: np.ndarray, candidates: np.ndarray, history: np.ndarray
 ) -> np.float32:
     """Find the largest entry of P3. Past the head, `history` lacks the low-pass term."""
-    filters, peak, reach = search.filters, np.float32(0), np.sqrt(dot(query, query))
+    filters, peak, reach = search.filters, np.float32(0), reach_of(query)
     for place in range(len(search.head)):
         peak = max(peak, history[place])
     for place in range(len(search.head), len(candidates)):
@@ -164,7 +164,7 @@ def _enter_others(
     scores: np.ndarray,
 ) -> None:
     """Offer the list the candidates past the head. Each gets its ⟨q, v⟩ only if it might enter."""
-    filters, reach, bar = search.filters, np.sqrt(dot(query, query)), bar_of(keys)
+    filters, reach, bar = search.filters, reach_of(query), bar_of(keys)
     for place in range(len(search.head), len(candidates)):
         item = candidates[place]
         score = shares[0] * history[place] + shares[1] * search.by_profile[filters.profiles[item] + 1]

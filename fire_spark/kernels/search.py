@@ -56,7 +56,7 @@ def find_peaks(row: np.ndarray, peaks: np.ndarray) -> np.float32:
 @kernel
 def graph_peak(scores: Scores) -> tuple[np.float32, int]:
     """Return the largest entry of P3, and how many ⟨q, v⟩ it took."""
-    row, peaks, reach = scores.signals[HISTORY], scores.peaks[HISTORY], _reach(scores.query)
+    row, peaks, reach = scores.signals[HISTORY], scores.peaks[HISTORY], reach_of(scores.query)
     peak, products = np.float32(0), 0
     for stretch in range(len(peaks)):
         start = stretch * STRETCH
@@ -76,7 +76,7 @@ def find_best(
     """Fill `best`, and return how many ⟨q, v⟩ it took. `best_ranks` has each stretch's smallest tie rank."""
     signals, peaks, shares, trend = scores.signals, scores.peaks, scores.shares, scores.trend
     keys, bar, products = new_heap(len(best)), np.float32(-np.inf), 0
-    bounds, reach = np.empty(STRETCH, np.float32), shares[HISTORY] * _reach(scores.query)
+    bounds, reach = np.empty(STRETCH, np.float32), shares[HISTORY] * reach_of(scores.query)
     for stretch in range(peaks.shape[1]):
         start = stretch * STRETCH
         slack = reach if start >= scores.head else np.float32(0)
@@ -172,5 +172,5 @@ def _blended(rows: np.ndarray, shares: np.ndarray, at: np.uint64) -> np.float32:
 
 
 @kernel
-def _reach(query: np.ndarray) -> np.float32:
+def reach_of(query: np.ndarray) -> np.float32:
     return np.sqrt(dot(query, query)) * (np.float32(1) + _MARGIN)

@@ -76,18 +76,20 @@ def _cut_rows(
     touched, is_touched = np.empty(right.width + 1, np.int32), np.zeros(right.width, np.bool_)
     for row in range(height):
         count = _add_row(left, right, row, sums, touched, is_touched)
-        if addend.shape[1]:
-            count = right.width
-            for column in range(count):
-                touched[column] = column
-                sums[column] += addend[row, column]
         passed = 0
-        for place in range(count):
-            column = touched[place]
-            cells[column] = sums[column] * row_scales[row] * column_scales[column]
-            sums[column], is_touched[column] = 0, False
-            touched[passed] = column
-            passed += cells[column] >= cut.floor
+        if addend.shape[1]:
+            _scale_whole_row(sums, addend[row], row_scales[row], column_scales, cells)
+            is_touched[:] = False
+            for column in range(right.width):
+                touched[np.uint32(passed)] = column
+                passed += cells[column] >= cut.floor
+        else:
+            for place in range(count):
+                column = touched[place]
+                cells[column] = sums[column] * row_scales[row] * column_scales[column]
+                sums[column], is_touched[column] = 0, False
+                touched[passed] = column
+                passed += cells[column] >= cut.floor
         kept = touched[:passed]
         if cut.grain:
             for column in kept:
@@ -98,6 +100,16 @@ def _cut_rows(
             columns[indptr[row] + place], values[indptr[row] + place] = column, cells[column]
         indptr[row + 1] = indptr[row] + len(kept)
     return indptr, columns[: indptr[-1]].copy(), values[: indptr[-1]].copy()
+
+
+@kernel
+def _scale_whole_row(
+    sums: np.ndarray, addend: np.ndarray, scale: float, column_scales: np.ndarray, cells: np.ndarray
+) -> None:
+    """Move the sums and the addend to `cells`, in a loop that compiles to vector instructions."""
+    for column in range(len(cells)):
+        cells[column] = (sums[column] + addend[column]) * scale * column_scales[column]
+        sums[column] = 0
 
 
 @kernel
@@ -122,7 +134,7 @@ def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | n
     """Keep the largest, in any order. Counted by their leading bits, most are plainly in or plainly out."""
     bits, counts, top = cells.view(np.uint32), np.zeros(_BINS, np.int32), 0
     for column in columns:
-        own = _BINS - 1 if column == favoured else int(np.int64(bits[np.uint32(column)])) >> _BIN_SHIFT
+        own = _bin_of(bits[np.uint32(column)], column == favoured)
         counts[own] += 1
         top = max(top, own)
     border, above = top, 0
@@ -131,9 +143,14 @@ def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | n
     best, keys, count = np.zeros(keep, np.int32), new_heap(keep - above), 0
     on_the_border = best[above:]
     for column in columns:
-        own = _BINS - 1 if column == favoured else int(np.int64(bits[np.uint32(column)])) >> _BIN_SHIFT
+        own = _bin_of(bits[np.uint32(column)], column == favoured)
         if own > border:
             best[count], count = column, count + 1
         elif own == border:
             offer(keys, on_the_border, cells[column], column, column)
     return best
+
+
+@kernel
+def _bin_of(bits: np.uint32, is_favoured: bool) -> int:
+    return _BINS - 1 if is_favoured else int(np.int64(bits)) >> _BIN_SHIFT

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from recs_core import InputError
@@ -28,6 +30,14 @@ def test_an_unreadable_cell_costs_that_cell_and_a_row_of_totals_is_no_item(spark
     assert (data.catalogue.ids.to_pylist(), data.catalogue.profiles.tolist()) == ([1, 2, 3, 4], [0, 0, 1, 1])
     reasons = ["price is not a number", "row of totals", "v is not a vector"]
     assert sorted(row.reason for row in data.rejected.collect()) == reasons
+
+
+def test_a_vector_is_unusable_if_any_of_its_numbers_is(spark, tmp_path):
+    good = ["[1, 2]", "[]", "", "[-3e38, 3e38]", "[0, 0]", "[2, 1]"]
+    bad = ["[1, null]", "[null, null]", "[NaN, 1]", "[1, Infinity]", "[-Infinity, 1]"]
+    rows = "".join(f'{item},"{vector}"\n' for item, vector in enumerate(good + bad))
+    data = read(spark, tmp_path, f"item,v\n{rows}", vector=["v"])
+    assert sorted(json.loads(row.row)["v"] for row in data.rejected.collect()) == sorted(bad)
 
 
 def test_ids_become_text_when_the_table_has_some_that_are_no_numbers(spark, tmp_path):
