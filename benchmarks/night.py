@@ -13,21 +13,26 @@ _READING = ("append to history", "read events", "pack users")
 
 
 def night() -> Rows:
-    """Seconds of FIRE on 30 million events and 1% more, with daily periods"""
-    yield ["Run", "To store, read and pack", "All steps before the lists", "Whole command"]
+    """Seconds on 30 million events and 1% more, with daily periods"""
+    yield ["Model", "Run", "To store, read and pack", "All steps before the lists", "Whole command"]
     log = with_a_delivery(replace(STANDARD, events=30_300_000, users=600_000))
     compile_kernels()
-    with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as other:
-        history = f"history.path={kept}/history"
-        yield ["A rebuild from the log, with no history", *_seconds(f"{log}/*", other)]
-        yield ["A rebuild of the history, less the last 1%", *_seconds(f"{log}/earlier", kept, history)]
-        yield ["The night that adds the last 1%", *_seconds(f"{log}/delivery", kept, history)]
+    for model in ("fire", "dfm"):
+        with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as other:
+            history = f"history.path={kept}/history"
+            yield [model, "The whole log, with no history", *_seconds(model, f"{log}/*", other)]
+            yield [model, "99% of it, into a new history", *_seconds(model, f"{log}/earlier", kept, history)]
+            yield [
+                model,
+                "The night that adds the last 1%",
+                *_seconds(model, f"{log}/delivery", kept, history),
+            ]
 
 
-def _seconds(events: str, output: str, *settings: str) -> list[int]:
+def _seconds(model: str, events: str, output: str, *settings: str) -> list[int]:
     usual = f"events.path={events}", "events.time=time", "period.length=day", f"output.path={output}", FIXED
-    cost = measured("spark-submit", ROOT / "jobs/fire_period.py", "--set", *usual, *settings)
-    steps = step_seconds(Path(output, "fire"))
+    cost = measured("spark-submit", ROOT / f"jobs/{model}_period.py", "--set", *usual, *settings)
+    steps = step_seconds(Path(output, model))
     before_lists = list(takewhile(lambda name: name != "recommendations", steps))
     sums = (sum(steps.get(name, 0) for name in names) for names in (_READING, before_lists))
     return [round(seconds) for seconds in (*sums, cost.seconds)]

@@ -131,30 +131,14 @@ def ratings(spark: SparkSession) -> Rows:
 
 
 def codes(spark: SparkSession) -> Rows:
-    """Ranking, with every rating a hit: recall@20, and seconds to score every user's top 20"""
-    yield [
-        "Log",
-        "Bits",
-        "Codes",
-        "Re-ranked",
-        "Real-valued",
-        "Bytes a feature",
-        "Seconds by code",
-        "By floats",
-    ]
+    """Ranking, with every rating a hit: recall@20"""
+    yield ["Log", "Bits", "Codes", "Re-ranked", "Real-valued", "Bytes a feature"]
     for log in ("yelp", "amazon"):
         for bits in (8, 16, 32, 64):
             events = f'events={{path="data/{log}/train.parquet"}}'
             dfm = f"dfm={{bits={bits}, rerank=0}}"
             settings = settings_of(log, events, dfm, "evaluation.candidates=catalogue")
-            recalls, seconds = compare_scorers(spark, settings)
-            yield [
-                log,
-                bits,
-                *recalls,
-                f"{bits // 8 + 4} against {4 * bits + 4}",
-                *(f"{x:.2f}" for x in seconds),
-            ]
+            yield [log, bits, *compare_scorers(spark, settings), f"{bits // 8 + 4} against {4 * bits + 4}"]
 
 
 if __name__ == "__main__":

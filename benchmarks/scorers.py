@@ -1,7 +1,6 @@
 """One DFM fit served three ways: by its codes, re-ranked, and by its real-valued model alone."""
 
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -37,8 +36,8 @@ class ByFloats(DfmScorer):
             yield Candidates(np.arange(rows.start, rows.stop), best, chosen, {"code_score": chosen})
 
 
-def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float], np.ndarray]:
-    """The three recalls, and the seconds of one core that codes and floats take to score."""
+def compare_scorers(spark: SparkSession, settings: Settings) -> list[float]:
+    """The three recalls."""
     with Backend(spark) as backend:
         [split] = backtest_splits(backend, settings, None, Steps(spark))
         evaluator = evaluator_of(split, settings)
@@ -46,16 +45,6 @@ def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float
         by_code = top_n.fitted.scorer
         reranked = replace(by_code, settings=settings.changed({"dfm.rerank": Settings().dfm.rerank}).dfm)
         by_floats = ByFloats(**vars(reranked))
-        timed = backend.broadcast(
-            ([by_code, by_floats], split.data.catalogue.constraints(top_n.fitted.trend, TOP_N))
-        )
-
-        def seconds(users: Users) -> np.ndarray:
-            (scorers, constraints), moments = timed.value, [time.process_time()]
-            for scorer in scorers:
-                list(scorer.best(users, constraints.for_rows(users.barred, users.tags)))
-                moments.append(time.process_time())
-            return np.diff(moments)
 
         def recall(scorer: DfmScorer) -> float:
             rows = averages(
@@ -63,4 +52,4 @@ def compare_scorers(spark: SparkSession, settings: Settings) -> tuple[list[float
             )
             return next(row["value"] for row in rows if (row["segment"], row["metric"]) == ("all", "recall"))
 
-        return list(map(recall, (by_code, reranked, by_floats))), top_n.fitted.users.map(seconds).sum((2,))
+        return list(map(recall, (by_code, reranked, by_floats)))

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from commands import FIXED, ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
-from logs import HOME, STANDARD, events_in, generated, with_a_week_to_test
+from logs import HOME, SMALL, STANDARD, events_in, generated, tables_in, with_a_week_to_test
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from tables import Rows, print_tables
 
+import dfm_spark
+import fire_spark
 from recs_core import Settings
 from recs_core.config import requested_period
 from recs_core.engine import start_spark
@@ -91,6 +93,41 @@ def sample() -> Rows:
     yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
 
 
+def rules() -> Rows:
+    """Seconds of the whole command on 1 million generated events with features, the best of three"""
+    yield ["Model", "No rules", "All rules", "More time"]
+    folder = generated(SMALL)
+    plain = ["--config", ROOT / "conf/sample.toml", *tables_in(folder)]
+    ruled = [
+        "--config",
+        ROOT / "conf/shop-rules.toml",
+        *tables_in(folder),
+        f"output.exclude={folder}/blocked",
+    ]
+    for model in ("fire", "dfm"):
+        runs = [
+            [job(model, HOME / "rules", *flags, FIXED).seconds for flags in (plain, ruled)] for _ in range(3)
+        ]
+        without, under = map(min, zip(*runs, strict=True))
+        yield [model, round(without), round(under), f"{under / without - 1:+.0%}"]
+
+
+def subsets(spark: SparkSession) -> Rows:
+    """Seconds for the lists of some users, from a model fitted on 10 million generated events"""
+    sizes = [1, 100, 20_000, STANDARD.users]
+    yield ["Model", *(f"{size:,}" for size in sizes)]
+    events = spark.read.parquet(str(generated(STANDARD) / "events"))
+    settings = {"events": {"time": "time"}, "dfm": {"rounds": 1}, "ranker": {"enabled": False}}
+    for name, package in (("fire", fire_spark), ("dfm", dfm_spark)):
+        model, seconds = package.fit(events, settings), []
+        for size in [1000, *sizes]:  # The first answer also leaves the blocks ready.
+            started = time.perf_counter()
+            model.recommendations(spark.range(size).toDF("user")).write.format("noop").save(mode="append")
+            seconds.append(f"{time.perf_counter() - started:.1f}")
+        model.unpersist()
+        yield [name, *seconds[1:]]
+
+
 def _als(events: Path, blocks: int) -> Cost:
     return measured("spark-submit", HEAP, HERE / "als_peer.py", events, OUT / "als", blocks)
 
@@ -114,4 +151,4 @@ def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, blocks, peers, scoring, sample)
+    print_tables(__doc__, blocks, peers, scoring, sample, rules, subsets)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from commands import FIXED
-from logs import STANDARD, generated
 from pyspark.sql import SparkSession
 from quality import settings_of, tested
 from tables import Rows, print_tables
@@ -20,9 +19,6 @@ from recs_eval.comparison import OURS
 from recs_models.settings import MODELS, PRESENT
 
 JOBS = {name: partial(run_period, MODELS[name]) for name in OURS}
-_FIRE_BUILDING = ["decayed matrix", "co-occurrence graph", "singular vectors", "user side", "item side"]
-_DFM_BUILDING = ["queries", "choose settings", "real-valued start", "discrete rounds"]
-BUILDING = {"fire": _FIRE_BUILDING, "dfm": _DFM_BUILDING}
 
 
 def run(spark: SparkSession, model: str, settings: Settings, label: str | None) -> Run:
@@ -92,20 +88,5 @@ def nightly(spark: SparkSession) -> Rows:
             yield [model, len({x.path for x in runs}), later, warm, max(files)]
 
 
-def speed(spark: SparkSession) -> Rows:
-    """Seconds for the last month of 10 million generated events"""
-    yield ["Model", "Building, cold", "Warm", "Ratio", "All steps, cold", "Warm"]
-    with tempfile.TemporaryDirectory() as folder:
-        events = {"path": f"{generated(STANDARD)}/events", "time": "time"}
-        settings = Settings(events=events, output={"path": folder}, ranker={"enabled": False})
-        for model in JOBS:
-            run(spark, model, settings, "2024-05")
-            starts = [settings.changed({f"{model}.warm_start": warm}) for warm in (False, True)]
-            both = [run(spark, model, start, "2024-06").manifest["seconds"] for start in starts]
-            cold, warm = (sum(seconds[step] for step in BUILDING[model]) for seconds in both)
-            totals = [round(sum(seconds.values())) for seconds in both]
-            yield [model, round(cold), round(warm), f"{cold / warm:.1f}×", *totals]
-
-
 if __name__ == "__main__":
-    print_tables(__doc__, monthly, nightly, speed)
+    print_tables(__doc__, monthly, nightly)

@@ -22,6 +22,9 @@ _DEFAULTS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Or glibc hands a task's arrays back to the system, and the next task faults their pages in again.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 _BYTES_A_BATCH = "spark.sql.execution.arrow.maxBytesPerBatch"
 _BATCHES = {
