@@ -7,7 +7,7 @@ import numpy as np
 
 from recs_core import limits
 from recs_core.data import Dataset
-from recs_core.engine import RESULT_BYTES, Blocks, spool
+from recs_core.engine import RESULT_BYTES, Blocks, Totals, spool
 from recs_core.kernels import Csr, EventBlock, even_ranges, sparse
 from recs_core.kernels.cooccurrence import Terms, budgets_of, graph_rows, sampled
 from recs_core.kernels.matrix import heaviest, normalised, only
@@ -30,15 +30,15 @@ class Interactions:
 def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_row: int) -> Interactions:
     most = longest_row or len(data.catalogue)
 
-    def with_item_totals(events: EventBlock) -> tuple[Csr, np.ndarray]:
+    def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
         weights = matrix_of(events)
         sizes = np.diff(weights.indptr)
         per_entry = (weights.values, np.ones(len(weights.values)), np.repeat(sizes.clip(max=most), sizes))
         totals = [np.bincount(weights.indices, x, weights.width) for x in per_entry]
-        return weights, np.stack(totals, axis=1, dtype=float)
+        return weights, Totals.of(np.stack(totals, axis=1, dtype=float))
 
     blocks, totals = data.events.cache_each("W by row", with_item_totals, 2)
-    degrees, rows, reach = totals.sum((len(data.catalogue), 3)).T.copy()
+    degrees, rows, reach = totals.reduce((len(data.catalogue), 3)).T.copy()
     return Interactions(blocks, longest_row, degrees, rows, reach)
 
 

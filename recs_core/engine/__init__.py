@@ -9,3 +9,4 @@ from recs_core.engine.gateway import SPARK_ERRORS, STORE_ERRORS
 from recs_core.engine.local_blocks import AnyBlocks, LocalBlocks
 from recs_core.engine.runtimes import analysed, runtime_of, to_arrow
 from recs_core.engine.session import narrow_rows, reading_options, sql_options, start_spark
+from recs_core.engine.totals import Totals

@@ -13,7 +13,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, partial, reduce
+from functools import cache
 from itertools import chain, groupby
 from math import ceil
 from typing import Any, Generic, TypeVar
@@ -39,6 +39,7 @@ from recs_core.engine.messages import (
 )
 from recs_core.engine.quiet_workers import allow_hang_ups
 from recs_core.engine.spool import Spool
+from recs_core.engine.totals import Totals, combined
 from recs_core.kernels import chunks
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ Batches = Iterator[pa.RecordBatch]
 
 RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
 _JOB_BYTES, _PIECE_BYTES = 128 << 20, 8 << 20  # More than a job's worth comes back in pieces.
+
+_RANGE_BYTES = 8 << 20  # Of a sum. The task that adds them gets as much from every block.
 
 _LABELS = itertools.count()
 
@@ -178,18 +181,16 @@ class Blocks(Generic[T]):
             yield from unpickled(payloads[span] for *_, span in own)
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
-        return self.reduce(np.add, shape, itemsize)
+        return self.map(Totals.of).reduce(shape, itemsize)
 
-    def reduce(
-        self: "Blocks[np.ndarray]", combine: np.ufunc, shape: tuple[int, ...], itemsize: int = 8
-    ) -> np.ndarray:
-        """Combine arrays of one shape. Large ones are combined by range of rows, on the executors."""
+    def reduce(self: "Blocks[Totals]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
+        """Combine totals of one shape. Large ones are combined by range of rows, on the executors."""
         size = int(np.prod(shape)) * itemsize
         if size * self.count <= 2 * RESULT_BYTES:
-            return _combined(combine, self.collect())
-        ranges = chunks(shape[0], ceil(shape[0] / self.block_count(size * self.count, RESULT_BYTES)))
-        pieces = self.shuffle(len(ranges), lambda array: enumerate(array[rows] for rows in ranges))
-        return np.concatenate(pieces.map(partial(_combined, combine)).collect(size))
+            return combined(self.collect())
+        ranges = chunks(shape[0], ceil(shape[0] / self.block_count(size, _RANGE_BYTES)))
+        pieces = self.shuffle(len(ranges), lambda totals: enumerate(map(totals.between, ranges)))
+        return np.concatenate(pieces.map(combined).collect(size))
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
@@ -251,7 +252,3 @@ def _table(rows: Batches) -> pa.Table:
 def _only_value(rows: Batches) -> Any:
     [value] = from_cells(rows)
     return value
-
-
-def _combined(combine: np.ufunc, arrays: Iterable[np.ndarray]) -> np.ndarray:
-    return reduce(lambda total, array: combine(total, array, out=total), arrays)

@@ -7,7 +7,7 @@ import numpy as np
 
 from recs_core import limits
 from recs_core.data import Dataset
-from recs_core.engine import RESULT_BYTES, Blocks, spool
+from recs_core.engine import RESULT_BYTES, Blocks, Totals, spool
 from recs_core.kernels import Csr, EventBlock, Users, even_ranges, positions, sparse
 from recs_core.kernels.draws import draws_of
 from recs_core.model import Fitted
@@ -27,18 +27,17 @@ def gather(data: Dataset, fitted: Fitted) -> tuple[Evidence, Blocks[Users]]:
     share = wanted / data.counts["events"] if data.settings.events.time else 0
     seed = data.settings.seed
 
-    def look(block: EventBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray, Csr]:
+    def look(block: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
         own = visits.own_items(block)
         sample = block if share >= 1 else block.only((draws_of(block.users, seed) < share)[block.owners])
         matrix = visits.visit_matrix(sample)
         degrees = np.bincount(matrix.indices, matrix.values**2, count).astype(float)
-        return items.item_sums(own, block), items.item_extremes(own, count), degrees, matrix
+        extremes = Totals.of(items.item_extremes(own, count), np.maximum, -np.inf)
+        return Totals.of(items.item_sums(own, block)), extremes, Totals.of(degrees), matrix
 
     sums, extremes, degrees, matrices = events.cache_each("visits", look, 4)
-    signals = items.item_signals(
-        sums.sum((count, len(items.SUMS))), extremes.reduce(np.maximum, (count, 2), 4)
-    )
-    graphs = _graphs(matrices, degrees.sum((count,))) if share else [sparse.empty(count, count)] * 2
+    signals = items.item_signals(sums.reduce((count, len(items.SUMS))), extremes.reduce((count, 2), 4))
+    graphs = _graphs(matrices, degrees.reduce((count,))) if share else [sparse.empty(count, count)] * 2
     matrices.uncache()
 
     named = {f"trend.{name}": values for name, values in signals.items()}

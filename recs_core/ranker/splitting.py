@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from recs_core.config import DAY, Period, moment
 from recs_core.data import Dataset
-from recs_core.engine import Blocks
+from recs_core.engine import Blocks, Totals
 from recs_core.kernels import EventBlock, Users, positions
 from recs_core.kernels.draws import draws_of
 from recs_core.model import Fitted
@@ -129,12 +129,12 @@ def _split(data: Dataset, is_held: Callable[[EventBlock], np.ndarray], words: st
 def _survey(data: Dataset, is_held: Callable[[EventBlock], np.ndarray]) -> tuple[np.ndarray, int, int]:
     """Find each item's last time in the past, count the past's events, and count the users who then chose."""
 
-    def look(events: EventBlock) -> tuple[np.ndarray, np.ndarray]:
+    def look(events: EventBlock) -> tuple[Totals, Totals]:
         held, last_times = is_held(events), np.full(events.catalogue_size, _NEVER)
         np.maximum.at(last_times, events.items[~held], events.times[~held])
         choosers = np.count_nonzero(np.bincount(events.owners[held & is_choice(events)]))
-        return last_times, np.array([np.sum(~held), choosers])
+        return Totals.of(last_times, np.maximum, _NEVER), Totals.of(np.array([np.sum(~held), choosers]))
 
     last_times, counts = data.events.cache_each("survey of the past", look, 2)
-    past_events, choosers = counts.sum((2,)).tolist()
-    return last_times.reduce(np.maximum, (len(data.catalogue),)), past_events, choosers
+    past_events, choosers = counts.reduce((2,)).tolist()
+    return last_times.reduce((len(data.catalogue),)), past_events, choosers

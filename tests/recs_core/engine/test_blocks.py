@@ -82,7 +82,8 @@ def test_a_large_sum_is_added_on_the_executors(spark, backend, monkeypatch):
     monkeypatch.setattr(blocks, "RESULT_BYTES", 200)
     monkeypatch.setattr(blocks, "_JOB_BYTES", 200)
     monkeypatch.setattr(blocks, "_PIECE_BYTES", 100)
-    arrays = list(np.random.default_rng(0).integers(9, size=(3, 10, 3)))
+    monkeypatch.setattr(blocks, "_RANGE_BYTES", 70)
+    arrays = list(np.random.default_rng(0).integers(9, size=(3, 10, 3)) * (np.arange(10) % 3)[:, None])
     np.testing.assert_array_equal(Blocks.from_values(backend, arrays).sum((10, 3)), sum(arrays))
 
 
