@@ -1,8 +1,8 @@
 """Descent on one feature's factor.
 
 With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ A Δ, where A is a square
-`a` plus ZᵀZ. Z has a row for each entry. Multiplying it out would cost far more than the few products
-with it that a descent needs.
+`a` plus ZᵀZ. Z has a row for each entry. A move needs its place's row of A. Few bits flip, so for a code
+those rows are computed as they are needed.
 """
 
 import numpy as np
@@ -10,21 +10,28 @@ import numpy as np
 from recs_core.kernels import allocating_kernel, kernel
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
-_MOST_SWEEPS, _GRADIENT_STEPS = 50, 3
+_MOST_SWEEPS, _REAL_SWEEPS = 50, 4
 
 
 @allocating_kernel
 def descend(
     factor: np.ndarray, a: np.ndarray, z: np.ndarray, g: np.ndarray, binary: bool, weighted: bool
 ) -> None:
-    """Move the factor, with its weight if it is `weighted`. Keeps g up to date."""
-    diagonal = np.empty_like(g)
-    _diagonal(a, z, diagonal)
-    diagonal[-1] *= weighted  # A place without curvature stays as it is.
+    """Move the factor, with its weight if it is `weighted`. Keeps g up to date, and may change `a`."""
     if binary:
+        diagonal = np.empty_like(g)
+        _diagonal(a, z, diagonal)
+        diagonal[-1] *= weighted  # A place without curvature stays as it is.
         _sweep_bits(factor, a, z, g, diagonal)
     else:
-        _conjugate_gradients(factor, a, z, g, diagonal)
+        add_square(a, z)
+        _sweep_numbers(factor[: len(factor) - 1 + weighted], a, g)
+
+
+@allocating_kernel
+def add_square(a: np.ndarray, z: np.ndarray) -> None:
+    if len(z):
+        _add_times(a.ravel(), np.float32(1), np.dot(z.T, z).ravel())
 
 
 @kernel
@@ -45,26 +52,14 @@ def _sweep_bits(
             _move(factor, bits, -g[bits] / diagonal[bits], a, z, g)
 
 
-@allocating_kernel
-def _conjugate_gradients(
-    factor: np.ndarray, a: np.ndarray, z: np.ndarray, g: np.ndarray, diagonal: np.ndarray
-) -> None:
-    """Take a few steps, with the diagonal as the preconditioner."""
-    direction, change, steepness = np.zeros_like(g), np.empty_like(g), np.float32(np.inf)
-    inverse = np.where(diagonal > 0, np.float32(1) / diagonal, np.float32(0))
-    for _ in range(_GRADIENT_STEPS):
-        scaled = inverse * g
-        before, steepness = steepness, _dot(scaled, g)
-        for place in range(len(g)):
-            direction[place] = steepness / before * direction[place] - scaled[place]
-        np.dot(a, direction, change)
-        if len(z):
-            change += np.dot(np.dot(z, direction), z)
-        bend = _dot(direction, change)
-        if not bend > 0:
-            break
-        _add_times(factor, steepness / bend, direction)
-        _add_times(g, steepness / bend, change)
+@kernel
+def _sweep_numbers(factor: np.ndarray, a: np.ndarray, g: np.ndarray) -> None:
+    for _ in range(_REAL_SWEEPS):
+        for place in range(len(factor)):
+            if a[place, place] > 0:
+                change = -g[place] / a[place, place]
+                factor[place] += change
+                _add_times(g, change, a[place])
 
 
 @kernel
@@ -82,14 +77,6 @@ def _diagonal(a: np.ndarray, z: np.ndarray, diagonal: np.ndarray) -> None:
     for row in range(len(z)):
         for place in range(len(a)):
             diagonal[place] += z[row, place] ** 2
-
-
-@kernel
-def _dot(one: np.ndarray, other: np.ndarray) -> float:
-    total = np.float32(0)
-    for place in range(len(one)):
-        total += one[place] * other[place]
-    return total
 
 
 @kernel

@@ -35,10 +35,11 @@ def test_a_descent_lowers_the_objective_as_it_would_with_z_multiplied_out(binary
     assert (change[-1] != 0) == weighted
 
 
-def test_three_real_values_reach_their_minimum():
+def test_real_values_reach_their_minimum():
     factor, a, z, g = problem(0, 3, 5)
     expected = factor - np.linalg.solve(a + z.T @ z, g)
-    descend(factor, a, z, g, False, True)
+    for _ in range(10):
+        descend(factor, a.copy(), z, g, False, True)
     np.testing.assert_allclose(factor, expected, rtol=1e-3)
 
 
