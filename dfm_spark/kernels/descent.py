@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
-from dfm_spark.kernels.quadratic import add_square, descend
+from dfm_spark.kernels.quadratic import descend
 from recs_core.kernels import Csr, allocating_kernel, kernel
 
 _MOST_ROWS = 32_768  # Of Z. Any more are summed into the square.
@@ -53,7 +53,7 @@ def add_terms(
     room = np.empty((_MOST_ROWS, factors.shape[1]), np.float32)
     for item, factor in enumerate(factors):
         a, g = terms.a[item], terms.g[item]
-        add_square(a, _add_entries(item, item + 1, entries, factor, own, other, objective, a, g, room))
+        _add_square(a, _add_entries(item, item + 1, entries, factor, own, other, objective, a, g, room))
 
 
 @allocating_kernel
@@ -86,7 +86,7 @@ def _add_entries(
         for start in range(entries.indptr[query], entries.indptr[query + 1], len(room)):
             end = min(start + len(room), entries.indptr[query + 1])
             if held + end - start > len(room):
-                add_square(a, room[:held])
+                _add_square(a, room[:held])
                 held = 0
             z = room[held : held + end - start]
             _fetch(other, entries.indices[start:end], z)
@@ -127,6 +127,12 @@ def _differentiate(
             z[bit] *= root * scale
         g[bits] += pull
         z[bits] = root
+
+
+@allocating_kernel
+def _add_square(a: np.ndarray, z: np.ndarray) -> None:
+    if len(z):
+        _add(a.ravel(), np.dot(z.T, z).ravel())
 
 
 @allocating_kernel

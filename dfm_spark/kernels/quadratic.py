@@ -1,8 +1,7 @@
 """Descent on one feature's factor.
 
 With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ A Δ, where A is a square
-`a` plus ZᵀZ. Z has a row for each entry. A move needs its place's row of A. Few bits flip, so for a code
-those rows are computed as they are needed.
+`a` plus ZᵀZ. Z has a row for each entry. Multiplying it out would cost more than the few sweeps do.
 """
 
 import numpy as np
@@ -11,27 +10,23 @@ from recs_core.kernels import allocating_kernel, kernel
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
 _MOST_SWEEPS, _REAL_SWEEPS = 50, 4
+_VECTOR = 32  # Numbers. The compiler leaves a shorter rest of a loop unvectorised.
 
 
 @allocating_kernel
 def descend(
     factor: np.ndarray, a: np.ndarray, z: np.ndarray, g: np.ndarray, binary: bool, weighted: bool
 ) -> None:
-    """Move the factor, with its weight if it is `weighted`. Keeps g up to date, and may change `a`."""
+    """Move the factor, with its weight if it is `weighted`. Without rows in Z, it keeps g up to date."""
+    diagonal = np.empty_like(g)
+    _diagonal(a, z, diagonal)
+    diagonal[-1] *= weighted  # A place without curvature stays as it is.
     if binary:
-        diagonal = np.empty_like(g)
-        _diagonal(a, z, diagonal)
-        diagonal[-1] *= weighted  # A place without curvature stays as it is.
         _sweep_bits(factor, a, z, g, diagonal)
     else:
-        add_square(a, z)
-        _sweep_numbers(factor[: len(factor) - 1 + weighted], a, g)
-
-
-@allocating_kernel
-def add_square(a: np.ndarray, z: np.ndarray) -> None:
-    if len(z):
-        _add_times(a.ravel(), np.float32(1), np.dot(z.T, z).ravel())
+        columns = np.zeros((len(g) + 1, -(-len(z) // _VECTOR) * _VECTOR), np.float32)
+        _transpose(z, columns)
+        _sweep_numbers(factor, a, columns, g, diagonal, columns[-1])
 
 
 @kernel
@@ -53,13 +48,40 @@ def _sweep_bits(
 
 
 @kernel
-def _sweep_numbers(factor: np.ndarray, a: np.ndarray, g: np.ndarray) -> None:
+def _sweep_numbers(
+    factor: np.ndarray,
+    a: np.ndarray,
+    columns: np.ndarray,
+    g: np.ndarray,
+    diagonal: np.ndarray,
+    moved: np.ndarray,
+) -> None:
+    """Move each number in turn. `columns` holds Zᵀ, and `moved` Z Δ."""
     for _ in range(_REAL_SWEEPS):
         for place in range(len(factor)):
-            if a[place, place] > 0:
-                change = -g[place] / a[place, place]
+            if diagonal[place] > 0:
+                change = -(g[place] + _dot(columns[place], moved)) / diagonal[place]
                 factor[place] += change
                 _add_times(g, change, a[place])
+                _add_times(moved, change, columns[place])
+
+
+@kernel
+def _transpose(z: np.ndarray, columns: np.ndarray) -> None:
+    for start in range(0, len(z), _VECTOR):
+        some = z[start : start + _VECTOR]
+        for place in range(z.shape[1]):
+            target = columns[place, start : start + _VECTOR]
+            for row in range(len(some)):
+                target[row] = some[row, place]
+
+
+@kernel
+def _dot(one: np.ndarray, other: np.ndarray) -> float:
+    total = np.float32(0)
+    for place in range(len(one)):
+        total += one[place] * other[place]
+    return total
 
 
 @kernel

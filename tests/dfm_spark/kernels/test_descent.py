@@ -21,12 +21,12 @@ def problem(seed, size, rows):
 
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 30])
+@pytest.mark.parametrize("rows", [0, 1, 45])
 def test_a_descent_lowers_the_objective_as_it_would_with_z_multiplied_out(binary, weighted, rows):
     start, a, z, first_g = problem(rows, 17, rows)
     whole, found, expected, g = a + z.T @ z, start.copy(), start.copy(), first_g.copy()
-    descend(found, a, z, g, binary, weighted)
-    descend(expected, whole, z[:0], first_g.copy(), binary, weighted)
+    descend(found, a, z, first_g.copy(), binary, weighted)
+    descend(expected, whole, z[:0], g, binary, weighted)
 
     change = found - start
     np.testing.assert_allclose(found, expected, atol=1e-3)
@@ -38,8 +38,9 @@ def test_a_descent_lowers_the_objective_as_it_would_with_z_multiplied_out(binary
 def test_real_values_reach_their_minimum():
     factor, a, z, g = problem(0, 3, 5)
     expected = factor - np.linalg.solve(a + z.T @ z, g)
+    start = factor.copy()
     for _ in range(10):
-        descend(factor, a.copy(), z, g, False, True)
+        descend(factor, a, z, g + (a + z.T @ z) @ (factor - start), False, True)
     np.testing.assert_allclose(factor, expected, rtol=1e-3)
 
 
