@@ -77,7 +77,7 @@ def _transpose(z: np.ndarray, columns: np.ndarray) -> None:
 
 
 @kernel
-def _dot(one: np.ndarray, other: np.ndarray) -> float:
+def _dot(one: np.ndarray, other: np.ndarray) -> np.float32:
     total = np.float32(0)
     for place in range(len(one)):
         total += one[place] * other[place]
@@ -85,7 +85,9 @@ def _dot(one: np.ndarray, other: np.ndarray) -> float:
 
 
 @kernel
-def _move(factor: np.ndarray, place: int, change: float, a: np.ndarray, z: np.ndarray, g: np.ndarray) -> None:
+def _move(
+    factor: np.ndarray, place: int, change: np.float32, a: np.ndarray, z: np.ndarray, g: np.ndarray
+) -> None:
     factor[place] += change
     _add_times(g, change, a[place])
     for row in range(len(z)):
@@ -102,6 +104,6 @@ def _diagonal(a: np.ndarray, z: np.ndarray, diagonal: np.ndarray) -> None:
 
 
 @kernel
-def _add_times(total: np.ndarray, times: float, addend: np.ndarray) -> None:
+def _add_times(total: np.ndarray, times: np.float32, addend: np.ndarray) -> None:
     for place in range(len(total)):
         total[place] += times * addend[place]

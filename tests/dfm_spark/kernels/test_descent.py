@@ -14,7 +14,7 @@ def problem(seed, size, rows):
     root, z = (random.standard_normal((count, size), np.float32) for count in (2 * size, rows))
     factor, g = (
         np.sign(random.standard_normal(size, np.float32)),
-        40 * random.standard_normal(size, np.float32),
+        100 * random.standard_normal(size, np.float32),
     )
     return factor, root.T @ root, z, g
 
