@@ -8,6 +8,7 @@ VERSION_TESTS = tests/recs_core/data tests/recs_core/engine tests/recs_core/kern
   tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py tests/test_shop_jobs.py tests/test_ml.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 SERVERS = postgresql libpostgresql-jdbc-java redis-server
+BLAS = libopenblas0-pthread
 
 .PHONY: setup run report reproduce bench dist test test-slow test-faults test-cluster test-versions test-services servers lint docs java conda
 
@@ -23,6 +24,7 @@ reproduce: setup
 	$(IN_VENV) python benchmarks/quality.py $(ARGS)
 
 bench: dist servers
+	dpkg --status $(BLAS) >/dev/null 2>&1 || apt-get install -y -qq $(BLAS)
 	.venv/bin/pip install --quiet --editable ".[bench]"
 	$(IN_VENV) python benchmarks/speed.py
 	$(IN_VENV) python benchmarks/scale.py
