@@ -7,6 +7,7 @@ import numpy as np
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
 from dfm_spark.kernels.quadratic import descend
 from recs_core.kernels import Csr, allocating_kernel, kernel
+from recs_core.kernels.vectors import add_times
 
 _MOST_ROWS = 32_768  # Of Z. Any more are summed into the square.
 
@@ -132,7 +133,7 @@ def _differentiate(
 @allocating_kernel
 def _add_square(a: np.ndarray, z: np.ndarray) -> None:
     if len(z):
-        _add(a.ravel(), np.dot(z.T, z).ravel())
+        add_times(a.ravel(), np.float32(1), np.dot(z.T, z).ravel())
 
 
 @allocating_kernel
@@ -163,7 +164,7 @@ def _all_pairs(
     summed, count = np.zeros(len(g), np.float32), np.float32(0)
     for row in range(first, stop):
         if entries.indptr[row + 1] > entries.indptr[row]:
-            _add(summed, own[row])
+            add_times(summed, np.float32(1), own[row])
             count += np.float32(1)
     for place in range(len(g)):
         total = count * other_gram[place, -1]
@@ -171,9 +172,3 @@ def _all_pairs(
             a[place, other] = count * other_gram[place, other]
             total += other_gram[place, other] * summed[other]
         g[place] = total
-
-
-@kernel
-def _add(total: np.ndarray, addend: np.ndarray) -> None:
-    for place in range(len(total)):
-        total[place] += addend[place]

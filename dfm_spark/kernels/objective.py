@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.kernels import Csr, allocating_kernel, chunks, kernel
+from recs_core.kernels.vectors import dot
 
 
 class Objective(NamedTuple):
@@ -43,10 +44,7 @@ def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Object
 @kernel
 def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
     """Compute ŷ of two towers."""
-    product = np.float32(0)
-    for bit in range(len(own) - 1):
-        product += own[bit] * other[bit]
-    return scale * product + own[-1] + other[-1]
+    return scale * dot(own[:-1], other) + own[-1] + other[-1]
 
 
 @allocating_kernel

@@ -7,6 +7,7 @@ With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ
 import numpy as np
 
 from recs_core.kernels import allocating_kernel, kernel
+from recs_core.kernels.vectors import add_times, dot
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
 _MOST_SWEEPS, _REAL_SWEEPS = 50, 4
@@ -24,9 +25,9 @@ def descend(
     if binary:
         _sweep_bits(factor, a, z, g, diagonal)
     else:
-        columns = np.zeros((len(g) + 1, -(-len(z) // _VECTOR) * _VECTOR), np.float32)
+        columns = np.zeros((len(g), -(-len(z) // _VECTOR) * _VECTOR), np.float32)
         _transpose(z, columns)
-        _sweep_numbers(factor, a, columns, g, diagonal, columns[-1])
+        _sweep_numbers(factor, a, columns, g, diagonal, np.zeros(columns.shape[1], np.float32))
 
 
 @kernel
@@ -60,10 +61,10 @@ def _sweep_numbers(
     for _ in range(_REAL_SWEEPS):
         for place in range(len(factor)):
             if diagonal[place] > 0:
-                change = -(g[place] + _dot(columns[place], moved)) / diagonal[place]
+                change = -(g[place] + dot(columns[place], moved)) / diagonal[place]
                 factor[place] += change
-                _add_times(g, change, a[place])
-                _add_times(moved, change, columns[place])
+                add_times(g, change, a[place])
+                add_times(moved, change, columns[place])
 
 
 @kernel
@@ -77,21 +78,13 @@ def _transpose(z: np.ndarray, columns: np.ndarray) -> None:
 
 
 @kernel
-def _dot(one: np.ndarray, other: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for place in range(len(one)):
-        total += one[place] * other[place]
-    return total
-
-
-@kernel
 def _move(
     factor: np.ndarray, place: int, change: np.float32, a: np.ndarray, z: np.ndarray, g: np.ndarray
 ) -> None:
     factor[place] += change
-    _add_times(g, change, a[place])
+    add_times(g, change, a[place])
     for row in range(len(z)):
-        _add_times(g, change * z[row, place], z[row])
+        add_times(g, change * z[row, place], z[row])
 
 
 @kernel
@@ -101,9 +94,3 @@ def _diagonal(a: np.ndarray, z: np.ndarray, diagonal: np.ndarray) -> None:
     for row in range(len(z)):
         for place in range(len(a)):
             diagonal[place] += z[row, place] ** 2
-
-
-@kernel
-def _add_times(total: np.ndarray, times: np.float32, addend: np.ndarray) -> None:
-    for place in range(len(total)):
-        total[place] += times * addend[place]

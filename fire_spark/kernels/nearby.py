@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.search import dot, reach_of, share_of
+from fire_spark.kernels.search import reach_of, share_of
 from fire_spark.kernels.signals import ItemFilters
 from fire_spark.settings import FireSettings
 from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, chunks, kernel, sparse
 from recs_core.kernels.constraints import enter, enter_all, permits
 from recs_core.kernels.top import bar_of, drain, new_heap
+from recs_core.kernels.vectors import dot
 
 _HEAD, _LONGEST, _TIE_WINNERS, _ITEMS_AT_ONCE = 2048, 128, 128, 512
 _MEMBERS, _MEMBERS_A_PROFILE = 2048, 256  # Candidates by their features.

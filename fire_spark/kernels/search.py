@@ -13,6 +13,7 @@ from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, 
 from recs_core.kernels import Constraints, allocating_kernel, kernel
 from recs_core.kernels.constraints import enter, permits
 from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
+from recs_core.kernels.vectors import dot
 
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 
@@ -146,14 +147,6 @@ def _history(scores: Scores, item: int) -> np.float32:
 @kernel
 def _low_pass(scores: Scores, item: int) -> np.float32:
     return dot(scores.query, scores.vectors[np.uint64(item)])
-
-
-@kernel
-def dot(query: np.ndarray, vector: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for k in range(len(query)):
-        total += query[k] * vector[k]
-    return total
 
 
 @kernel

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, groupby
 from math import ceil
+from struct import Struct
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -48,6 +49,7 @@ Batches = Iterator[pa.RecordBatch]
 
 RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
 _JOB_BYTES, _PIECE_BYTES = 128 << 20, 8 << 20  # More than a job's worth comes back in pieces.
+_HEADER = Struct(">qi")  # A collected cell's place and its sender.
 
 _RANGE_BYTES = 8 << 20  # Of a sum. The task that adds them gets as much from every block.
 
@@ -171,11 +173,13 @@ class Blocks(Generic[T]):
             return
         # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.
         cells = cells.withColumn("place", F.monotonically_increasing_id())
-        pieces = self.backend.runtime.each_row(cells.repartition(ceil(size / _PIECE_BYTES), "place"))
+        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place")
+        header = F.unhex(F.format_string("%016x%08x", "place", "sender"))
         spool, spans = Spool(self.backend.local_folder), []
-        for row in pieces:
-            spans.append((row["place"], row["sender"], slice(spool.rows, spool.rows + len(row["payload"]))))
-            spool.append(np.frombuffer(row["payload"], np.uint8))
+        for cell in self.backend.runtime.each_binary(pieces.select(F.concat(header, "payload"))):
+            payload = np.frombuffer(cell, np.uint8, offset=_HEADER.size)
+            spans.append((*_HEADER.unpack_from(cell), slice(spool.rows, spool.rows + len(payload))))
+            spool.append(payload)
         payloads = spool.finished().data
         for _, own in groupby(sorted(spans), key=lambda span: span[1]):
             yield from unpickled(payloads[span] for *_, span in own)

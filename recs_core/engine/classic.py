@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark import SparkFiles
-from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import Column, DataFrame
 
 from recs_core.engine import gateway, versions
 from recs_core.engine.filesystem import FileSystem
@@ -35,9 +35,8 @@ class Classic(Runtime):
     def to_arrow(self, frame: DataFrame) -> pa.Table:
         return gateway.to_arrow(frame)
 
-    def each_row(self, frame: DataFrame) -> Iterator[Row]:
-        # Through the RDD, since the JVM never frees what a DataFrame's own iterator has handed over.
-        return frame.rdd.toLocalIterator(True)
+    def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
+        return gateway.each_binary(frame)
 
     def local_path(self, name: str) -> str:
         return SparkFiles.get(name)

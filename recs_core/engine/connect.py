@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.engine import versions
@@ -44,8 +44,8 @@ class Connect(Runtime):
     def to_arrow(self, frame: DataFrame) -> pa.Table:
         return frame.toArrow()
 
-    def each_row(self, frame: DataFrame) -> Iterator[Row]:
-        return frame.toLocalIterator()
+    def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
+        return (bytes(row[0]) for row in frame.toLocalIterator())
 
     def local_path(self, name: str) -> str:
         return os.path.join(_folder().name, name)

@@ -11,8 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark import SparkConf, SparkContext
+from pyspark import RDD, SparkConf, SparkContext
 from pyspark.errors import PySparkException
+from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
 from pyspark.sql.types import StructField
@@ -146,6 +147,16 @@ def to_arrow(frame: DataFrame) -> pa.Table:
     """Collect a frame that is known to be small. Spark 3.5 has no `toArrow`."""
     batches = frame._collect_as_arrow()  # type: ignore[operator]
     return pa.Table.from_batches(batches) if batches else arrow_schema(frame.schema).empty_table()
+
+
+def each_binary(frame: DataFrame) -> Iterator[bytes]:
+    """Collect a binary column, a partition at a time.
+
+    Pickled rows take over twice as long, and the JVM never frees those of a DataFrame's own iterator.
+    """
+    spark = frame.sparkSession
+    values = getattr(frame._jdf, "as")(jvm(spark).org.apache.spark.sql.Encoders.BINARY()).toJavaRDD()
+    return RDD(values, spark.sparkContext, NoOpSerializer()).toLocalIterator(prefetchPartitions=True)
 
 
 def _frame_of(rows: Any, like: DataFrame) -> DataFrame:

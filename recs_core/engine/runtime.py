@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Row, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from recs_core.engine.filesystem import FileSystem
 
@@ -38,8 +38,8 @@ class Runtime(ABC):
         """Collect a frame that is known to be small."""
 
     @abstractmethod
-    def each_row(self, frame: DataFrame) -> Iterator[Row]:
-        """Collect a large frame, a partition at a time."""
+    def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
+        """Collect a large frame of one binary column, a partition at a time."""
 
     @abstractmethod
     def local_path(self, name: str) -> str:

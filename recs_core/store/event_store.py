@@ -130,7 +130,8 @@ class EventStore:
             for twin in twins_in(batches) & dropped.keys() if new else ():
                 log.warning(f"This delivery is the dropped {delivery_name(twin)}, and is now stored again.")
             is_a_rerun = not new and twins_in(batches) - dropped.keys()
-            if batches and new < vetted.rows - delivery.too_old and not is_a_rerun:
+            has_repeats = batches and new < vetted.rows - delivery.too_old
+            if has_repeats and not is_a_rerun and holdings.may_overlap(stored, vetted.first):
                 known = holdings.current(stored.unionByName(batch.frame(EVENTS)))
                 known, arrived = (x.where(F.col(TIME) >= final) for x in (known, delivery.rows))
                 if repeats := holdings.repeated(arrived, without(known, USER, self.forgotten), vetted.first):

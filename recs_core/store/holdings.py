@@ -37,6 +37,11 @@ def lacking(arrived: DataFrame, stored: DataFrame, first: int, final_horizon: in
     return both.where(is_new | corrects).select("new.*")
 
 
+def may_overlap(stored: DataFrame, first: int) -> bool:
+    """Say whether an arrived event may be stored already. Without ids, it would have the same time."""
+    return ID in stored.columns or not stored.where(F.col(TIME) >= first).isEmpty()
+
+
 def repeated(arrived: DataFrame, stored: DataFrame, first: int) -> DataFrame | None:
     """Keep the arrived rows that only partly repeated deliveries hold. None is from before `first`."""
     recent, older = stored.where(F.col(TIME) >= first), stored.where(F.col(TIME) < first)

@@ -66,6 +66,11 @@ def test_a_withdrawn_file_is_no_longer_sent_to_executors(spark):
     assert spark.range(3).count() == 3
 
 
+def test_a_binary_column_arrives_unchanged(spark):
+    values = [bytes(range(256)), b"", b"\x80\x05"]
+    assert list(gateway.each_binary(spark.createDataFrame([(x,) for x in values], "x binary"))) == values
+
+
 def test_a_frame_passes_its_own_session_on(spark):
     frame = gateway.in_own_session(spark.range(3))
     assert frame.where("id > 0").limit(1).sparkSession is frame.sparkSession is not spark
