@@ -174,9 +174,13 @@ def _features(draft: Draft, section: str, sample: Sample, key: str) -> None:
 
 
 def _offer_rules(draft: Draft, sample: Sample, key: str) -> list[str]:
-    """Find the columns that are for a shop's rules. As features, they would make unlike items alike."""
+    """Offer a shop's rules, and return their columns. As features, they would make unlike items alike."""
     names = [name for name in sample.cells if name != key and not re.search(_LIKE_AN_ID, name)]
     stocks, margins = (_by_name(names, rule) for rule in ("eligible", "boost"))
+    draft.offers["items.eligible"] = (
+        f"CAST({_in_sql(key)} AS string) NOT IN ('POSTAGE', 'GIFT-WRAP')",
+        "Any item may be recommended. To keep out postage, fees and the like, list their ids:",
+    )
     for name in stocks[:1]:
         draft.offers["items.eligible"] = _in_sql(name), unsure(f"{name} is no feature here. To obey it:")
     for name in margins[:1]:

@@ -1,6 +1,7 @@
 """What every model promises, on the cases that break other recommenders. test_rules.py has the rules."""
 
 import json
+import re
 from functools import partial
 
 import numpy as np
@@ -212,7 +213,9 @@ def test_the_job_publishes_and_bad_input_leaves_that_run_alone(spark, name, tmp_
     main(flags)
 
     run = open_latest(spark, tmp_path / name)
-    assert run.path in capsys.readouterr().out
+    assert re.search(
+        rf"{re.escape(run.path)}\n[\s\S]*An unknown visitor +score\n  1\. ", capsys.readouterr().out
+    )
     assert (run.period, run.manifest["rows"]["recommendations"]) == ("2024-03", 35)
     assert set(lists(run.table("recommendations"))["00"]) == {f"0{n}" for n in range(7)}
     rejected = run.table("rejected").collect()

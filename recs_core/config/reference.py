@@ -12,7 +12,7 @@ from recs_core.config.settings import Section, Source, section_type
 _INTRODUCTION = """\
 # Settings
 
-One TOML file serves all four commands. `--set KEY=VALUE` overrides a setting; the value is TOML, or else
+One TOML file serves every job. `--set KEY=VALUE` overrides a setting; the value is TOML, or else
 plain text. An unknown key is refused. Relative paths start at the working directory, and any Hadoop URI
 works. [conf/](../conf) has commented examples, and `--help` prints these tables.
 

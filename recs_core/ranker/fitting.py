@@ -56,8 +56,8 @@ def learn_ranker(model: Model, data: Dataset) -> Verdict | None:
         step.sizes(signals=len(learned.names))
     is_kept = check.ndcg >= check.fixed_ndcg
     reason = (
-        f"on {check.users:,} held-out users and {held.held_out}, the ranker's NDCG@{TOP} is {check.ndcg:.4f} "
-        f"and the fixed blend's {check.fixed_ndcg:.4f}"
+        f"the ranker's NDCG@{TOP} is {check.ndcg:.4f} and the fixed blend's {check.fixed_ndcg:.4f}, "
+        f"tested on {held.held_out} for {check.users:,} users"
     )
     return Verdict(learned if is_kept else None, reason, check)
 

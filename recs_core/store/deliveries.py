@@ -37,8 +37,9 @@ def drop_delivery(spark: SparkSession, settings: Config, name: str) -> None:
         store.retain(lambda retention, due: replace(retention, dropped={delivery: due} | retention.dropped))
         due = Retention.read(store.folder.home).dropped[delivery]
     log.info(
-        f"The next run leaves out the {row.events:,} events that {name} brought, but for those that a later "
-        "correction also had. Take them out of the source too, or they are stored again. Published runs stay "
+        f"The next run leaves out the {row.events:,} events that {name} brought. If a later delivery had "
+        "only some of them, those stay. If it had them all, it is taken to repeat the fault, and none stay.\n"
+        "Take the bad ones out of the source too, or they are stored again. Published runs stay "
         f"as they are: see --rollback.\nUntil {moment(due):%Y-%m-%d}, --restore-delivery {name} undoes this."
     )
 

@@ -78,7 +78,7 @@ class EventStore:
                 )
                 rows, new = self.folder.read(added) or rows.limit(0), rows_in(added, EVENTS)
                 tally = replace(tally, kept=tally.kept - too_old, events=new)
-                step.sizes(delivered_rows=vetted.rows, new_events=new)
+                step.summary = f"{vetted.rows:,} delivered rows, {new:,} new events"
                 step.summary += "".join(f", as the delivery {delivery_name(x)}" for x in notes_in(added))
         rows = holdings.current(stored.unionByName(rows)).where(F.col(TIME) >= horizon)
         return delivery.replaced_by(

@@ -55,6 +55,9 @@ def test_files_without_a_header(spark, tmp_path):
     )
     assert (settings.items.id, settings.users) == ("item", None)
     assert "UNSURE: no name says which column is the user" in text
+    taken_up = tomllib.loads(text.replace("# eligible =", "eligible =").replace("POSTAGE", "7"))
+    ids = spark.range(6, 9).toDF("item").where(taken_up["items"]["eligible"])
+    assert [row.item for row in ids.collect()] == [6, 8]
 
 
 @pytest.mark.slow
