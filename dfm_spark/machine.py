@@ -37,7 +37,8 @@ class Factors(NamedTuple):
 
     def towers(self, features: Csr, objective: Objective) -> np.ndarray:
         summed = towers(self.items, features, self.shared, objective)
-        summed[:, -1] += self.intercept
+        # NumPy rounds a plain float, as read from a manifest, before the sum, and its own float after it.
+        summed[:, -1] += np.float64(self.intercept)
         return summed
 
 

@@ -1,5 +1,6 @@
 """Training on tiny problems with shared, multi-valued, context and session features."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -103,3 +104,9 @@ def test_at_convergence_no_single_flip_helps(objective, seed):
             group[place] *= -1
             assert brute_objective(machine, factors, delegates) >= reached - 1e-4 * report.loss
             group[place] *= -1
+
+
+def test_the_towers_are_the_same_with_the_intercept_read_from_a_manifest(objective, seed):
+    machine = start(objective, seed, 2)
+    stored = machine.factors._replace(intercept=json.loads(json.dumps(machine.factors.intercept)))
+    np.testing.assert_array_equal(replace(machine, factors=stored).item_towers()[0], machine.item_towers()[0])
