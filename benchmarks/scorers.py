@@ -38,6 +38,7 @@ class ByFloats(DfmScorer):
 
 def compare_scorers(spark: SparkSession, settings: Settings) -> list[float]:
     """The three recalls."""
+    settings = settings.changed({"evaluation.k": [TOP_N]})  # The largest k is the lists' length.
     with Backend(spark) as backend:
         [split] = backtest_splits(backend, settings, None, Steps(spark))
         evaluator = evaluator_of(split, settings)
