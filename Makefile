@@ -4,8 +4,9 @@ DIST_PYTHON ?= 3.12
 # spark-submit and its workers take python3 from PATH.
 IN_VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
 FROM_CONDA_FORGE = $(CONDA) create --quiet --yes --override-channels --channel conda-forge --prefix
-VERSION_TESTS = tests/recs_core/data tests/recs_core/engine tests/recs_core/kernels tests/recs_core/ranker tests/recs_core/test_config.py \
-  tests/recs_eval tests/test_rules.py tests/test_release.py tests/test_format_1.py tests/test_shop_jobs.py tests/test_ml.py
+VERSION_TESTS = tests/recs_core/inputs tests/recs_core/spark tests/recs_core/storage tests/recs_core/numerics tests/recs_core/ranker \
+  tests/recs_core/config \
+  tests/recs_eval tests/test_rules.py tests/recs_core/app tests/test_format_1.py tests/test_shop_jobs.py tests/test_ml.py
 DIST_PIP = .venv/bin/pip --python dist/environment/bin/python
 SERVERS = postgresql libpostgresql-jdbc-java redis-server
 BLAS = libopenblas0-pthread

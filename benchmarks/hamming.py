@@ -5,8 +5,10 @@ import timeit
 
 from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_bits, pack_words
 from dfm_spark.kernels.scoring import coded_items
-from recs_core.kernels import Catalogue, blank_lists, sparse
-from recs_core.kernels.tags import untagged
+from recs_core.numerics import sparse
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.constraints import blank_lists
+from recs_core.numerics.markets import all_markets
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -23,7 +25,7 @@ items, users = np.sign(real_items), np.sign(real_users)
 
 coded = coded_items(items, 1, np.zeros(ITEMS))
 rules = Catalogue.of(pa.array(range(ITEMS))).constraints(np.zeros(ITEMS), TOP_N)
-rules = rules.for_rows(sparse.empty(USERS, ITEMS), untagged(USERS))
+rules = rules.for_rows(sparse.empty(USERS, ITEMS), all_markets(USERS))
 shared = np.zeros((1, ITEMS), np.float32), np.zeros(USERS, np.int64), np.zeros((USERS, 0), np.float32)
 queries = CodedQueries(np.arange(USERS + 1), pack_words(users), np.ones(USERS, np.float32), *shared)
 best, index = blank_lists(USERS, TOP_N), faiss.IndexBinaryFlat(BITS)

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from commands import ROOT, measured
 
-from recs_core.config import DAY
-from recs_core.kernels import as_lists, chunks
-from recs_core.kernels.shop import Shop
+from recs_core.config.periods import DAY
+from recs_core.numerics.arrow import as_lists
+from recs_core.numerics.ranges import chunks
+from recs_core.sample.shop import Shop
 
 HOME = ROOT / "out" / "bench"
 SMALL = Shop(1_000_000, 20_000, 10_000)

@@ -9,14 +9,14 @@ from pyspark.sql import SparkSession
 from scorers import compare_scorers
 from tables import Rows, print_tables
 
-from fire_spark.model import FIRE
+from fire_spark.model import Fire
 from recs_core import Settings, load_settings
-from recs_core.config import requested_period
-from recs_core.console import Steps
-from recs_core.engine import Backend
+from recs_core.config.periods import requested_period
+from recs_core.console import StepTimer
+from recs_core.spark.backend import Backend
 from recs_eval.backtest import backtest
 from recs_eval.charts import TITLES
-from recs_eval.comparison import OURS
+from recs_eval.comparison import MAIN_MODELS
 from recs_eval.evaluator import evaluator_of
 from recs_eval.metrics import averages
 from recs_eval.results import Results
@@ -54,11 +54,15 @@ def sequences(spark: SparkSession) -> Rows:
 
 
 def _beside(spark: SparkSession, logs: list[str], rivals: list[str], *overrides: str) -> Rows:
-    yield ["Log", "FIRE", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[model] for model in rivals)]
+    yield ["Log", "Fire", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[model] for model in rivals)]
     for log in logs:
-        results = tested(spark, log, settings_of(log, "fire={}", *overrides), *OURS, *rivals)
+        results = tested(
+            spark, log, settings_of(log, "fire={}", "ranker={}", *overrides), *MAIN_MODELS, *rivals
+        )
         ours = [
-            x for model in OURS for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")
+            x
+            for model in MAIN_MODELS
+            for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")
         ]
         yield [log, *ours, *(results.value(model, "ndcg") for model in rivals)]
 
@@ -87,12 +91,12 @@ def shop(spark: SparkSession) -> Rows:
 def ablation(spark: SparkSession) -> Rows:
     """MovieLens 1M with FIRE as published"""
     yield ["Filters", "F1@5", "F1@10", "The paper's F1@10", "New users' F1@10"]
-    settings, steps = settings_of("movielens"), Steps(spark)
+    settings, steps = settings_of("movielens"), StepTimer(spark)
     [split] = backtest_splits(
         Backend(spark), settings, requested_period(LAST_TRAINED["movielens"], settings), steps
     )
     evaluator = evaluator_of(split, settings)
-    fire = evaluator.fit(FIRE, settings)
+    fire = evaluator.fit(Fire, settings)
     keys = ["fire.user_side.weight", "fire.item_side.weight", "fire.history_weight"]
     for filters, weights, paper in [
         ("user side alone", (1, 0, 0), ".108"),
@@ -102,7 +106,7 @@ def ablation(spark: SparkSession) -> Rows:
         ("all", (1, 1, 1), ".112"),
     ]:
         blend = settings.changed(dict(zip(keys, weights, strict=True)))
-        rows = averages(evaluator.metrics(fire.with_blend(blend), [5, 10]))
+        rows = averages(evaluator.metrics(fire.with_blend(blend, evaluator.data), [5, 10]))
         f1 = {(row["segment"], row["k"]): row["value"] for row in rows if row["metric"] == "f1"}
         yield [filters, f1["all", 5], f1["all", 10], paper, f1["new_users", 10]]
 
@@ -113,7 +117,7 @@ def gowalla(spark: SparkSession) -> Rows:
     for title, overrides in {
         "FIRE as GF-CF": [],
         "FIRE with its fixed blend": ["fire={}", "ranker.enabled=false"],
-        "FIRE with default settings": ["fire={}"],
+        "FIRE with default settings": ["fire={}", "ranker={}"],
     }.items():
         results = tested(spark, "gowalla", settings_of("gowalla", *overrides), "fire")
         yield [title, results.value("fire", "recall", k=20)]

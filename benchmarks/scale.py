@@ -14,8 +14,8 @@ from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
 
 from recs_core import Settings
-from recs_core.kernels import as_matrix
-from recs_core.kernels.shop import Shop
+from recs_core.numerics.arrow import as_matrix
+from recs_core.sample.shop import Shop
 
 OUT, MODELS = HOME / "scale", ("fire", "dfm")
 HEADER = ["Model", "Seconds", "Against the standard log", "JVM MB", "Python MB", "Against it", "Driver MB"]

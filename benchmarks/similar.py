@@ -9,15 +9,16 @@ from logs import generated
 from pyspark.sql import SparkSession
 from tables import Rows, print_tables
 
-from recs_core import Settings, pipeline
-from recs_core.console import Steps
-from recs_core.encoding.tables import encode
-from recs_core.engine import Backend
-from recs_core.kernels.shop import Shop
-from recs_core.model import Candidates
-from recs_core.ranking.top_n import TopN
-from recs_core.reading import open_inputs
-from recs_models.settings import MODELS
+from recs_core import Settings
+from recs_core.console import StepTimer
+from recs_core.pipeline.fit import fit
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.ingest import read_dataset
+from recs_core.pipeline.recommend import similar_items
+from recs_core.sample.shop import Shop
+from recs_core.scorer import Candidates
+from recs_core.spark.backend import Backend
+from recs_models.registry import MODELS
 
 SHOPS = Shop(2_000_000, 40_000, 100_000), Shop(20_000_000, 400_000, 1_000_000)
 CHECKED_ITEMS = 2000
@@ -37,21 +38,24 @@ def _measured(spark: SparkSession, model: str, shop: Shop) -> tuple[float, float
     events = {"path": f"{log}/events", "time": "time"}
     settings = Settings(events=events, items={"path": f"{log}/items"}, ranker={"enabled": False})
     with Backend(spark) as backend, tempfile.TemporaryDirectory() as folder:
-        data = encode(open_inputs(spark, settings, None), settings, backend, Steps(spark))
-        table = (top_n := pipeline.fit(MODELS[model], data)).similar_items()
-        recall, started = _recall(top_n), time.perf_counter()  # That has also compiled the kernels.
+        data = read_dataset(settings, None, backend, StepTimer(spark))
+        fitted = fit(MODELS[model], data)
+        table = similar_items(fitted)
+        recall, started = _recall(fitted), time.perf_counter()  # That has also compiled the kernels.
         table.write.parquet(f"{folder}/similar")
         return time.perf_counter() - started, recall
 
 
-def _recall(top_n: TopN) -> float:
-    maker = top_n.maker.value
+def _recall(fitted: FittedModel) -> float:
+    maker = fitted.list_maker.value
     items = np.random.default_rng(0).choice(len(maker.item_ids), CHECKED_ITEMS, replace=False)
 
     def lists() -> np.ndarray:
-        return Candidates.gathered(maker.scorer.similar(items, maker.for_items.beside(items))).items
+        return Candidates.concatenate(
+            maker.scorer.similar_items(items, maker.for_items.for_similar_items(items))
+        ).items
 
-    with patch("recs_core.ranking.similar.EXACT_ITEMS", np.inf):
+    with patch("recs_core.tables.similar_items.EXACT_ITEMS", np.inf):
         exact = lists()
     return float(np.mean([np.isin(theirs, ours) for ours, theirs in zip(lists(), exact, strict=True)]))
 

@@ -16,10 +16,10 @@ from tables import Rows, print_tables
 import dfm_spark
 import fire_spark
 from recs_core import Settings
-from recs_core.config import requested_period
-from recs_core.engine import start_spark
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.periods import requested_period
+from recs_core.spark.session import start_spark
 from recs_eval.backtest import backtest
-from recs_models.settings import PRESENT
 
 HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
@@ -124,7 +124,7 @@ def subsets(spark: SparkSession) -> Rows:
             started = time.perf_counter()
             model.recommendations(spark.range(size).toDF("user")).write.format("noop").save(mode="append")
             seconds.append(f"{time.perf_counter() - started:.1f}")
-        model.unpersist()
+        model.close()
         yield [name, *seconds[1:]]
 
 

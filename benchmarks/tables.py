@@ -4,7 +4,7 @@ import argparse
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 
-from recs_core.engine import start_spark
+from recs_core.spark.session import start_spark
 
 Rows = Iterator[Iterable[object]]  # The first is the header.
 

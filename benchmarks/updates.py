@@ -12,13 +12,14 @@ from quality import settings_of, tested
 from tables import Rows, print_tables
 
 from recs_core import Run, Settings, open_latest
-from recs_core.config import requested_period
-from recs_core.engine import reading_options
-from recs_core.pipeline import run_period
-from recs_eval.comparison import OURS
-from recs_models.settings import MODELS, PRESENT
+from recs_core.app.job import run_period
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.periods import requested_period
+from recs_core.spark.session import reading_options
+from recs_eval.comparison import MAIN_MODELS
+from recs_models.registry import MODELS
 
-JOBS = {name: partial(run_period, MODELS[name]) for name in OURS}
+JOBS = {name: partial(run_period, MODELS[name]) for name in MAIN_MODELS}
 
 
 def run(spark: SparkSession, model: str, settings: Settings, label: str | None) -> Run:

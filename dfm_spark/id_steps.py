@@ -1,6 +1,6 @@
 """The steps on the users' and the items' own factors. No two of a kind share a row, so all move at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,8 @@ from dfm_spark.kernels.descent import update_ids
 from dfm_spark.kernels.items import Items, QueryBatch, passes, update_range
 from dfm_spark.kernels.objective import all_pairs_loss, observed_loss, predictions
 from dfm_spark.machine import FactorizationMachine, Factors, UserBlock, flips, no_delegates, with_new_users
-from recs_core.engine import RESULT_BYTES
-from recs_core.kernels import even_ranges
+from recs_core.numerics.ranges import even_ranges
+from recs_core.spark.blocks import RESULT_BYTES
 
 _ROW_COST = 30  # An item's own update costs about as much as this many of its entries.
 _PASSES_A_TASK = 4
@@ -44,12 +44,12 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
     ranges = _item_ranges(machine)
     broadcast = machine.users.broadcast((factors, layout, machine.delegates(factors.items)))
 
-    def to_item_blocks(block: UserBlock) -> Iterator[tuple[int, QueryBatch]]:
-        query_batches = QueryBatch(block.queries.entries, block.towers(broadcast.value[0].shared, objective))
-        return enumerate(map(query_batches.of, ranges))
+    def query_batch(block: UserBlock) -> QueryBatch:
+        factors, _, _ = broadcast.value
+        return QueryBatch(block.queries.entries, block.towers(factors.shared, objective))
 
-    def update(received: tuple[int, Iterable[QueryBatch]]) -> tuple[np.ndarray, float, float]:
-        (factors, layout, delegates), rows, query_batches = broadcast.value, ranges[received[0]], received[1]
+    def update(rows: slice, query_batches: Iterable[QueryBatch]) -> tuple[np.ndarray, float, float]:
+        factors, layout, delegates = broadcast.value
         factors = factors._replace(items=factors.items[rows].copy())
         features, counts = layout.item_features.take(rows), layout.item_entries[rows]
         items = Items(factors.items, factors.towers(features, objective), delegates[rows], counts)
@@ -63,7 +63,7 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
                 excess += (predictions(entries, queries, towers, objective.scale) - entries.values).sum()
         return factors.items, loss, excess
 
-    updated = machine.users.shuffle(len(ranges), to_item_blocks).numbered().map(update)
+    updated = machine.users.map(query_batch).shuffle_by_range(ranges, QueryBatch.of, update)
     items, losses, excesses = zip(*updated.collect(factors.items.nbytes), strict=True)
     shift = sum(excesses) / max(layout.entries, 1)
     factors = Factors(np.concatenate(items), factors.shared, factors.intercept - shift)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from dfm_spark.model import DFM
-from recs_core.cli import run_model
+from dfm_spark.model import Dfm
+from recs_core.app.cli import run_model
 
-main = partial(run_model, DFM)
+main = partial(run_model, Dfm)

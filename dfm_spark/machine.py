@@ -11,8 +11,8 @@ import numpy as np
 from dfm_spark.kernels.delegates import Delegate, delegate, delegate_rows, moments
 from dfm_spark.kernels.objective import Objective, gram, penalties, towers
 from dfm_spark.kernels.queries import Queries
-from recs_core.engine import AnyBlocks
-from recs_core.kernels import Csr
+from recs_core.numerics.sparse import Csr
+from recs_core.spark.local_blocks import AnyBlocks
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pyspark.sql import Column
 
-from dfm_spark.model import DfmModel
-from recs_core.ml import RecommenderEstimator, RecommenderModel
+from dfm_spark.api import DfmModel
+from recs_core.app.ml.stages import RecommenderEstimator, RecommenderModel
 
 __all__ = ["DFM", "DFMModel"]
 
@@ -18,10 +18,10 @@ class DFMModel(RecommenderModel):
 
     def as_prediction(self, score: Column) -> Column:
         """Map a predicted rating back from ±2 · bits onto the ratings' own range."""
-        if not (ratings := self._top_n.fitted.manifest["ratings"]):
+        if not (ratings := self._fitted.model.manifest()["ratings"]):
             return score
         low, high = ratings
-        return (low + high) / 2 + score * (high - low) / (4 * self._top_n.settings.value("dfm.bits"))
+        return (low + high) / 2 + score * (high - low) / (4 * self._fitted.settings.dfm.bits)
 
 
 class DFM(RecommenderEstimator):

@@ -1,30 +1,196 @@
-"""DFM, as the pipeline and a program know it."""
+"""DFM as a model: its fit, and its tables. docs/dfm.md has the formulas and their letters."""
 
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
-from dfm_spark import fitting, settings, stored, tuning
-from recs_core.model import Model
-from recs_core.recommender import Recommender
+from dfm_spark.codes_table import codes_table
+from dfm_spark.kernels.features import FeatureSpace
+from dfm_spark.kernels.objective import Objective
+from dfm_spark.machine import Parameters
+from dfm_spark.queries import features_and_ratings, queries_and_sessions
+from dfm_spark.schedule import survey
+from dfm_spark.scorer import USER_VECTORS, DfmScorer, scorer_of
+from dfm_spark.training import train
+from dfm_spark.warm_start import factor_table, factors_in
+from recs_core import limits
+from recs_core.config.settings import Settings
+from recs_core.config.sources import Source
+from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.packing import BLOCK_ROWS, SMALL_BLOCK_ROWS
+from recs_core.errors import InputError, suggestion
+from recs_core.model import Model, ModelTables, StoredModel
+from recs_core.numerics.arrow import as_csr, csr_lists
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.runs.warm_start import PreviousRun
 
-DFM = Model(
-    name="dfm",
-    title="DFM",
-    settings=settings.DfmSettings,
-    is_ranked=True,
-    check=settings.check,
-    fit=fitting.fit,
-    load=stored.load,
-    warm_start=settings.WARM_START,
-    search_spaces=tuning.search_spaces,
-)
+_OBJECTIVE_NUMBERS = ("scale", "confidence", "penalty", "balance")  # As the manifest keeps them.
 
 
-class DfmModel(Recommender, model=DFM):
-    """A DFM from `fit` or `load`. Its lists also have the column `code_score`."""
+@dataclass(frozen=True, kw_only=True)
+class Dfm(Model):
+    """A factorization machine with bit codes, and the real-valued machine that they were made from."""
 
-    def codes(self) -> DataFrame:
-        """Return field, value, weight and code for every feature that training met."""
-        return self._lent(self._top_n.fitted.state(False).tables["codes"])
+    name = "dfm"
+    title = "DFM"
+    uses_ranker = True
+
+    scorer: DfmScorer
+    codes: Parameters
+    real: Parameters
+    training_report: dict[str, Any]
+
+    @classmethod
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        settings = data.settings.dfm
+        limits.FACTORS.check(len(data.catalogue) * settings.bits, "items × dfm.bits")
+        with data.timer.step("queries") as step:
+            space, ratings = features_and_ratings(data, settings)
+            queries, sessions = queries_and_sessions(data, settings, space, ratings)
+            item_features = space.item_profiles.take(data.catalogue.profiles)
+            layout = survey(queries, item_features, settings.objective == "ranking", data.settings.seed)
+            step.sizes(queries=layout.queries, entries=layout.entries, shared_features=len(space))
+
+        trained = train(data, queries, space, layout, previous if settings.warm_start else None)
+
+        with data.timer.step("gather users", quiet=True):
+            queries.uncache()
+            codes = Parameters(trained.codes.objective, trained.codes.factors)
+            real = Parameters(trained.real.objective, trained.real.factors)
+            user_parts = data.users.zip(sessions, trained.codes.user_factors, trained.real.user_factors)
+            return cls(
+                scorer=scorer_of(settings, data.catalogue.profiles, space, ratings, codes, real),
+                catalogue=data.catalogue,
+                users=user_parts.map(lambda parts: _with_vectors(*parts)),
+                trend=data.trend(settings.trend_half_life_days),
+                started_warm=trained.started_warm,
+                codes=codes,
+                real=real,
+                training_report=trained.report,
+            )
+
+    def save(self, loadable: bool) -> ModelTables:
+        """Every run keeps all that `Codes` and a warm start read. Only the users' factors are left out."""
+        space = self.scorer.space
+        tables = {
+            "codes": self.codes_table(),
+            "model/factors": factor_table(self.real.factors, self.codes.factors, self.catalogue.ids, space),
+            "model/user_profiles": _profile_table(space.user_profiles),
+            "model/item_profiles": _profile_table(space.item_profiles),
+        }
+        return ModelTables(tables, item_columns={}, user_columns=USER_VECTORS if loadable else ["session"])
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> Self:
+        manifest = stored.entry.manifest
+        item_count = len(stored.catalogue)
+        factors = stored.entry.read("model/factors")
+        real_factors, code_factors = factors_in(factors, manifest, item_count)
+        numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
+        objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
+        codes = Parameters(objective, code_factors)
+        real = Parameters(objective.relaxed(manifest["ridge"]), real_factors)
+        space = _feature_space(stored, shared_features=factors[item_count:])
+        lowest, highest = manifest["ratings"] or (0, 0)
+        return cls(
+            scorer=scorer_of(
+                stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real
+            ),
+            catalogue=stored.catalogue,
+            users=stored.users,
+            trend=stored.trend,
+            codes=codes,
+            real=real,
+            training_report={},
+        )
+
+    def manifest(self) -> dict[str, Any]:
+        objective = self.codes.objective
+        return {
+            "intercept": self.codes.factors.intercept,
+            **{name: getattr(objective, name) for name in _OBJECTIVE_NUMBERS},
+            "real_intercept": self.real.factors.intercept,
+            "ridge": self.real.objective.ridge,
+            "fields": list(self.scorer.space.fields),
+            "contexts": self.scorer.space.contexts,
+            "ratings": None if objective.ranking else list(self.scorer.ratings),
+            **self.training_report,
+        }
+
+    def codes_table(self) -> DataFrame:
+        return codes_table(self.users, self.catalogue.ids, self.scorer.space, self.codes.factors)
+
+    @property
+    def contexts(self) -> dict[str, pa.Array]:
+        space = self.scorer.space
+        return {name: space.fields[f"context.{name}"] for name in space.contexts}
+
+    @property
+    def default_context(self) -> dict[str, str | None]:
+        return self.scorer.settings.default_context(self.scorer.space.contexts)
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        dfm = settings.dfm
+        events = settings.events
+        if dfm.objective == "rating" and not events.weight:
+            raise InputError(
+                "dfm.objective = 'rating' needs events.weight, the column that holds the ratings."
+            )
+        if dfm.session and not events.time:
+            raise InputError("dfm.session needs events.time, to tell which items came before an event.")
+        if (dfm.context or dfm.requests) and not events.context:
+            raise InputError("dfm.context and dfm.requests need events.context, the contexts to learn from.")
+        for name in dfm.context:
+            if name not in events.named_contexts:
+                raise InputError(
+                    f"dfm.context.{name} is not in events.context. {suggestion(name, events.named_contexts)}"
+                )
+
+    @classmethod
+    def why_not_ranked(cls, settings: Settings) -> str | None:
+        return "the scores are predicted ratings" if settings.dfm.objective == "rating" else None
+
+    @classmethod
+    def requests_source(cls, settings: Settings) -> tuple[str, Source] | None:
+        return ("dfm.requests", settings.dfm.requests) if settings.dfm.requests else None
+
+    @classmethod
+    def block_rows(cls, settings: Settings) -> int:
+        """With sessions or contexts, each event may be a query of its own, for which training holds a vector."""
+        return SMALL_BLOCK_ROWS if settings.dfm.session or settings.events.context else BLOCK_ROWS
 
 
-fit, load = DfmModel.fit, DfmModel.load
+def _with_vectors(users: Users, session: np.ndarray, code: np.ndarray, real: np.ndarray) -> Users:
+    return replace(users, vectors={"session": session, "code": code, "real": real})
+
+
+def _profile_table(profiles: Csr) -> pa.Table:
+    """Make a row for each profile, with the indices of its shared features and their values x."""
+    features, values = csr_lists(profiles)
+    return pa.table({"features": features, "x": values})
+
+
+def _feature_space(stored: StoredModel, shared_features: pa.Table) -> FeatureSpace:
+    """Restore the numbering of the shared features from their rows of `model/factors`, and the profiles."""
+
+    def read_profiles(name: str) -> Csr:
+        table = stored.entry.read(name)
+        return as_csr(table["features"], table["x"], len(shared_features))
+
+    manifest = stored.entry.manifest
+    fields = {
+        name: shared_features.filter(pc.field("field") == name)["value"].combine_chunks()
+        for name in manifest["fields"]
+    }
+    return FeatureSpace(
+        fields,
+        read_profiles("model/user_profiles"),
+        read_profiles("model/item_profiles"),
+        manifest["contexts"],
+    )

@@ -21,8 +21,8 @@ from dfm_spark.machine import (
     with_new_users,
 )
 from dfm_spark.shared_step import update_shared
-from recs_core.engine import AnyBlocks
-from recs_core.kernels import Csr
+from recs_core.numerics.sparse import Csr
+from recs_core.spark.local_blocks import AnyBlocks
 
 Step = Callable[[FactorizationMachine], FactorizationMachine]
 

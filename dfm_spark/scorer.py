@@ -16,11 +16,13 @@ from dfm_spark.kernels.hamming import CodedItems
 from dfm_spark.kernels.neighbours import clusters_of, nearest_in_code
 from dfm_spark.kernels.queries import context_indices, latest_items, queries_of
 from dfm_spark.machine import Parameters
-from dfm_spark.settings import DfmSettings
-from recs_core.kernels import Constraints, EventBlock, Users
-from recs_core.kernels.clusters import Clusters
-from recs_core.model import Candidates, Scorer
-from recs_core.ranking.similar import EXACT_ITEMS, Search, similar_by
+from recs_core.config.dfm import DfmSettings
+from recs_core.numerics.clusters import Clusters
+from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.users import Users
+from recs_core.scorer import Candidates, Scorer
+from recs_core.tables.similar_items import EXACT_ITEMS, Search, similar_by
 
 USER_VECTORS = ("session", "code", "real")  # The latest items, and the user's factor in each model.
 
@@ -38,7 +40,7 @@ class DfmScorer(Scorer):
 
     details: ClassVar = {"code_score": float}
 
-    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+    def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         for rows, lists in scoring.recommend(
             self.requests(users), self.items, constraints, self.settings.rerank
         ):
@@ -52,7 +54,7 @@ class DfmScorer(Scorer):
         scores = scoring.pair_scores(self.requests(users), self.items, False, rows, lists.ravel())
         return {"code_score": scores.reshape(lists.shape)}
 
-    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+    def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite."""
 
         def among(clusters: Clusters | None) -> Search:
@@ -87,7 +89,7 @@ class DfmScorer(Scorer):
             users, vectors=dict(zip(USER_VECTORS, [latest_items(events, dfm), *factors], strict=True))
         )
 
-    def blank_vectors(self) -> dict[str, np.ndarray]:
+    def empty_user_vectors(self) -> dict[str, np.ndarray]:
         factors = np.zeros((0, self.settings.bits + 1), np.float32)
         return {"session": np.zeros((0, self.settings.session), np.int32), "code": factors, "real": factors}
 
@@ -98,7 +100,7 @@ class DfmScorer(Scorer):
         return scoring.Requests(codes, real, users.profiles, situations)
 
     def _usual_contexts(self, count: int) -> list[pa.Array]:
-        usual = self.settings.usual_context(self.space.contexts)
+        usual = self.settings.default_context(self.space.contexts)
         return [pa.repeat(pa.scalar(value, pa.string()), count) for value in usual.values()]
 
 

@@ -14,9 +14,10 @@ from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
 from dfm_spark.machine import FactorizationMachine, Layout, UserBlock
 from dfm_spark.schedule import real_start, rounds_on_codes, survey, take_signs
-from dfm_spark.settings import DfmSettings
-from recs_core.engine import Blocks, LocalBlocks
-from recs_core.kernels import Csr
+from recs_core.config.dfm import DfmSettings
+from recs_core.numerics.sparse import Csr
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.local_blocks import LocalBlocks
 
 _SAMPLE_ENTRIES, _FEWEST_ENTRIES = 120_000, 2000
 _REAL_ROUNDS, _CODE_ROUNDS = 3, 2

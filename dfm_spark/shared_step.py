@@ -8,7 +8,7 @@ import numpy as np
 from dfm_spark.kernels.objective import all_pairs_loss, gram, observed_loss, penalties
 from dfm_spark.kernels.shared import STEP_SIZES, proposals, quadratic_terms
 from dfm_spark.machine import FactorizationMachine, Factors, UserBlock
-from recs_core.kernels import Csr
+from recs_core.numerics.sparse import Csr
 
 
 def update_shared(machine: FactorizationMachine, of_items: bool, least_gain: float) -> FactorizationMachine:

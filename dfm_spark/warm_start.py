@@ -13,10 +13,22 @@ from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.machine import Factors, Layout
 from dfm_spark.selection import Choice
 from recs_core.columns import ITEM
-from recs_core.kernels import as_lists, as_matrix, positions
-from recs_core.store.warm_start import PreviousRun
+from recs_core.config.dfm import DfmSettings
+from recs_core.config.sources import feature_keys
+from recs_core.numerics.arrow import as_lists, as_matrix, indices_of
+from recs_core.runs.warm_start import PreviousRun
 
 _MOST_GROWTH = 2  # Past this, the choice was made for another log.
+# These keys of `[dfm]` leave the meaning of the factors as it is. Any other, present or future, does not.
+_HARMLESS_KEYS = {"rerank", "rounds", "warm_start", "context", "requests", "trend_half_life_days"}
+FACTOR_SETTINGS = [
+    *(f"dfm.{key}" for key in DfmSettings.model_fields if key not in _HARMLESS_KEYS),
+    "events.weight",
+    "events.repeats",
+    "events.context",
+    *feature_keys("users"),
+    *feature_keys("items"),
+]
 
 
 class WarmStart(NamedTuple):
@@ -42,12 +54,12 @@ def factors_in(table: pa.Table, manifest: dict[str, Any], items: int) -> list[Fa
 def earlier_start(
     previous: PreviousRun | None, ids: pa.Array, space: FeatureSpace, layout: Layout
 ) -> WarmStart | None:
-    if previous is None or (table := previous.table("model/factors")) is None:
+    if previous is None or (table := previous.table("model/factors", FACTOR_SETTINGS)) is None:
         return None
     manifest = previous.run.manifest
     if not 1 / _MOST_GROWTH <= layout.entries / manifest["chosen_on"] <= _MOST_GROWTH:
         return None
-    rows = positions(
+    rows = indices_of(
         _keys(*_feature_names(ids, space)), _keys(table["field"], table["value"]).combine_chunks()
     )
     is_known = (rows >= 0) & np.concatenate([layout.trained_items, layout.query_shared | layout.item_shared])

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fire_spark.model import FIRE
-from recs_core.cli import run_model
+from fire_spark.model import Fire
+from recs_core.app.cli import run_model
 
-main = partial(run_model, FIRE)
+main = partial(run_model, Fire)

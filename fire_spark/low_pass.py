@@ -3,10 +3,12 @@
 import numpy as np
 
 from fire_spark.kernels.subspace import folded_in, gram_times, leading_directions, leading_rows
-from recs_core.cooccurrence import Interactions
-from recs_core.engine import Blocks, spool
-from recs_core.kernels import Csr, sparse
-from recs_core.kernels.matrix import normalised
+from recs_core.dataset.cooccurrence import Interactions
+from recs_core.numerics import sparse
+from recs_core.numerics.matrix import normalised
+from recs_core.numerics.sparse import Csr
+from recs_core.spark import spool
+from recs_core.spark.blocks import Blocks
 
 _SVD_ENTRIES = 5_000_000
 _OVERSAMPLING = 32

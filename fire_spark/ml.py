@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fire_spark.model import FireModel
-from recs_core.ml import RecommenderEstimator, RecommenderModel
+from fire_spark.api import FireModel
+from recs_core.app.ml.stages import RecommenderEstimator, RecommenderModel
 
 __all__ = ["FIRE", "FIREModel"]
 

@@ -1,24 +1,180 @@
-"""FIRE, as the pipeline and a program know it."""
+"""FIRE as a model: its fit, and its tables. docs/fire.md has the formulas and their letters."""
 
-from fire_spark import fitting, settings, stored, tuning
-from recs_core.model import Model
-from recs_core.recommender import Recommender
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-FIRE = Model(
-    name="fire",
-    title="FIRE",
-    settings=settings.FireSettings,
-    is_ranked=True,
-    fit=fitting.fit,
-    load=stored.load,
-    warm_start=settings.WARM_START,
-    search_spaces=tuning.search_spaces,
-    parts=tuning.parts,
-)
+import numpy as np
+import pyarrow as pa
+
+from fire_spark import warm_start
+from fire_spark.kernels.signals import ItemFilters
+from fire_spark.kernels.similarity import SideFilter
+from fire_spark.low_pass import heavy_items, singular_vectors
+from fire_spark.scorer import FireScorer
+from fire_spark.scoring_order import in_scoring_order
+from fire_spark.sides import fit_side, with_neighbours
+from recs_core import limits
+from recs_core.columns import ITEM, USER
+from recs_core.config.fire import SideSettings
+from recs_core.config.settings import Settings
+from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, interactions
+from recs_core.dataset.dataset import Dataset
+from recs_core.model import Model, ModelTables, StoredModel
+from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.events import decayed_matrix
+from recs_core.numerics.hash_sampling import hash_ids
+from recs_core.numerics.item_index import ItemIndex
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.runs.warm_start import PreviousRun
+from recs_core.spark.blocks import Blocks
 
 
-class FireModel(Recommender, model=FIRE):
-    """A FIRE from `fit` or `load`. Its lists also have `source`, `because` and `because_strength`."""
+@dataclass(frozen=True, kw_only=True)
+class Fire(Model):
+    """Graph filters over the time-decayed matrix W, and over the similarities of users and of items."""
+
+    name = "fire"
+    title = "FIRE"
+    uses_ranker = True
+
+    scorer: FireScorer
+    user_side: SideFilter  # Ŝ_users. The scorer has the filters on the items' side.
+    warm_start_tables: dict[str, pa.Table]
+    drift: dict[
+        str, float
+    ]  # For each side, the share of its members that changed since its cosines were made.
+
+    @classmethod
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        settings = data.settings.fire
+        previous = previous if settings.warm_start else None
+        item_count = len(data.catalogue)
+        limits.FACTORS.check(item_count * min(settings.rank, item_count), "items × fire.rank")
+
+        matrix, trend = _decayed_matrix_and_trend(data)
+        graph = _graph_filter(data, matrix)
+        basis, started_warm = _low_pass_basis(data, matrix, graph, previous)
+        user_side = fit_side(USER, data, settings, previous)
+        item_side = fit_side(ITEM, data, settings, previous)
+
+        with data.timer.step("order items", quiet=True):
+            order, filters = in_scoring_order(data, graph, basis, matrix.degrees, item_side.filter)
+            catalogue = data.catalogue.take(order)
+            users = _users_with_interactions(data, matrix, catalogue.index)
+            basis_table = warm_start.basis_table(data.catalogue.ids, basis)
+            return cls(
+                scorer=FireScorer(settings, data.backend.broadcast(filters), trend[order]),
+                catalogue=catalogue,
+                users=with_neighbours(users, user_side.filter),
+                trend=trend[order],
+                started_warm=started_warm,
+                user_side=user_side.filter,
+                warm_start_tables={"model/basis": basis_table, **user_side.kept, **item_side.kept},
+                drift={USER: user_side.drift, ITEM: item_side.drift},
+            )
+
+    def save(self, loadable: bool) -> ModelTables:
+        if not loadable:
+            return ModelTables(self.warm_start_tables)
+        filters = self.scorer.filters.value
+        tables = self.warm_start_tables | {
+            "model/user_filter": pa.table(_edge_columns(self.user_side.between)),
+            "model/item_filter": pa.table(_edge_columns(filters.side.between)),
+        }
+        item_columns = {"degree": filters.degrees, "vector": as_lists(filters.vectors)}
+        return ModelTables(tables, item_columns | _edge_columns(filters.graph), ["interactions"])
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> Self:
+        settings = stored.settings.fire
+        user_side = _side_filter(stored.entry.read("model/user_filter"), settings.user_side)
+        filters = ItemFilters.of(
+            graph=_edges_in(stored.item_table),
+            vectors=as_matrix(stored.item_table["vector"]),
+            degrees=as_vector(stored.item_table["degree"]),
+            side=_side_filter(stored.entry.read("model/item_filter"), settings.item_side),
+            profiles=stored.catalogue.profiles,
+        )
+        return cls(
+            scorer=FireScorer(settings, stored.users.broadcast(filters), stored.trend),
+            catalogue=stored.catalogue,
+            users=with_neighbours(stored.users, user_side),
+            trend=stored.trend,
+            user_side=user_side,
+            warm_start_tables={},  # Only a job starts warm, and it reads those tables from the run itself.
+            drift={},
+        )
+
+    def manifest(self) -> dict[str, Any]:
+        return {"drift": self.drift}
+
+    def with_blend(self, settings: Settings, data: Dataset) -> Self:
+        dataset_indices = data.catalogue.index.find(self.catalogue.ids)
+        trend = data.trend(settings.fire.trend_half_life_days)[dataset_indices]
+        return replace(self, scorer=replace(self.scorer, settings=settings.fire, trend=trend), trend=trend)
 
 
-fit, load = FireModel.fit, FireModel.load
+def _decayed_matrix_and_trend(data: Dataset) -> tuple[Interactions, np.ndarray]:
+    """Compute W, the users × items matrix of time-decayed weights, and each item's recent popularity."""
+    settings = data.settings.fire
+    with data.timer.step("decayed matrix") as step:
+        matrix = interactions(
+            data,
+            lambda events: decayed_matrix(events, settings.half_life_days, settings.decay),
+            settings.max_user_items,
+        )
+        step.sizes(entries=int(matrix.rows.sum()))
+        return matrix, data.trend(settings.trend_half_life_days)
+
+
+def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
+    """Compute G = NᵀN, which links the items that share users."""
+    # The seed itself picks the users of the ranker's training split, and this sample must not follow that one.
+    seed = data.settings.seed + 1
+    with data.timer.step("co-occurrence graph") as step:
+        user_hashes = data.users.map(lambda users: hash_ids(users.ids, seed))
+        graph = cooccurrence_graph(matrix, data.settings.fire.neighbours, hashes=user_hashes)
+        step.sizes(edges=len(graph.values))
+    return graph
+
+
+def _low_pass_basis(
+    data: Dataset, matrix: Interactions, graph: Csr, previous: PreviousRun | None
+) -> tuple[np.ndarray, bool]:
+    """Compute V, the leading right singular vectors of N. Also says whether an earlier V gave the start."""
+    settings = data.settings.fire
+    with data.timer.step("singular vectors") as step:
+        heavy = heavy_items(matrix)
+        start = warm_start.earlier_basis(previous, data.catalogue.ids.take(heavy), settings.rank)
+        passes = settings.svd_passes
+        if start is not None:
+            passes = max(1, passes - warm_start.PASSES_SAVED)
+        basis = singular_vectors(matrix, graph, heavy, settings.rank, passes, data.settings.seed, start)
+        step.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
+    return basis, start is not None
+
+
+def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index: ItemIndex) -> Blocks[Users]:
+    """Give each user their row of W, and renumber their items to the scoring order."""
+    to_scoring_index = data.backend.broadcast(data.catalogue.index.mapping_to(scoring_index))
+
+    def with_interactions(users: Users, weights: Csr) -> Users:
+        return replace(users, interactions=weights).reindexed(to_scoring_index.value)
+
+    return data.users.zip_with(matrix.blocks, with_interactions)
+
+
+def _edge_columns(graph: Csr) -> dict[str, pa.Array]:
+    neighbours, weights = csr_lists(graph)
+    return {"neighbours": neighbours, "weights": weights}
+
+
+def _edges_in(table: pa.Table) -> Csr:
+    """Read back the square matrix that `_edge_columns` wrote."""
+    return as_csr(table["neighbours"], table["weights"], len(table))
+
+
+def _side_filter(table: pa.Table, settings: SideSettings) -> SideFilter:
+    """Read back Ŝ. Its diagonal term is the first coefficient, and so is not stored."""
+    return SideFilter(float(settings.coefficients[0]), _edges_in(table))

@@ -10,12 +10,16 @@ import numpy as np
 from fire_spark.kernels import nearby, scoring
 from fire_spark.kernels.reasons import Reasons, fill_reasons
 from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
-from fire_spark.settings import FireSettings
 from recs_core.columns import BECAUSE, SOURCE, STRENGTH
-from recs_core.engine import Broadcast
-from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, decayed_matrix, sparse
-from recs_core.model import Candidates, Scorer, Shortlists
-from recs_core.ranking.similar import similar_by
+from recs_core.config.fire import FireSettings
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import Constraints, blank_lists
+from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.scorer import Candidates, Scorer, Shortlists
+from recs_core.spark.broadcast import Broadcast
+from recs_core.tables.similar_items import similar_by
 
 # By source. In a ranked list, like features are a reason only where no item shares users.
 _GRAPH_FIRST = np.array([1, 0, 1e-12, 0], np.float32)
@@ -32,7 +36,7 @@ class FireScorer(Scorer):
     details: ClassVar = {SOURCE: SOURCES, BECAUSE: int, STRENGTH: float}
     parts: ClassVar = {"P3": "history", "low_pass": "history", "P1": "user_features", "P2": "item_features"}
 
-    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+    def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         order, signals = self.signals(users)
         for rows, lists in scoring.best_items(signals, constraints.take(order), explains=True):
             details = {SOURCE: lists.sources, BECAUSE: lists.reasons.items, STRENGTH: lists.reasons.strengths}
@@ -42,14 +46,14 @@ class FireScorer(Scorer):
         """Score the pairs, with zero for an unknown item."""
         order, signals = self.signals(users)
         rows, known = np.argsort(order)[rows], np.flatnonzero(items >= 0)
-        pairs, asked = sparse.grouped(rows[known], items[known], (len(users), len(self.trend)))
+        pairs, asked = sparse.group_by_row(rows[known], items[known], (len(users), len(self.trend)))
         scoring.fill_scores(signals, pairs)
         scores = np.zeros(len(rows), np.float32)
         scores[known[asked]] = pairs.values
         return scores
 
     def shortlists(self, users: Users, constraints: Constraints, offered: Csr) -> Shortlists:
-        pairs = sparse.prefixed(blank_lists(len(users), constraints.width), offered)
+        pairs = sparse.prepend_columns(blank_lists(len(users), constraints.width), offered)
         parts = scoring.fill_shortlists(self._signals_as_ordered(users), constraints, pairs)
         return Shortlists(pairs, dict(zip(self.parts, parts, strict=True)))
 
@@ -58,7 +62,7 @@ class FireScorer(Scorer):
         fill_reasons(users.interactions, lists, self.filters.value, _GRAPH_FIRST, constraints, reasons)
         return {BECAUSE: reasons.items, STRENGTH: reasons.strengths}
 
-    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+    def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the best items, less the trend, for a user who has only the given one."""
         return similar_by(self._similar_nearby, self._similar_among_all, items, constraints)
 
@@ -98,7 +102,7 @@ class FireScorer(Scorer):
         return order, signals._replace(weights=signals.weights.take(order), profiles=signals.profiles[order])
 
     def _signals_as_ordered(self, users: Users) -> scoring.Signals:
-        neighbours, profiles = users.shared, users.profiles
+        neighbours, profiles = users.neighbourhood, users.profiles
         if neighbours is None:
             neighbours = no_neighbours(self.settings.user_side.coefficients[0], len(self.trend))
             profiles = np.full_like(profiles, -1)

@@ -18,14 +18,20 @@ from fire_spark.kernels.similarity import (
     polynomial,
     vectors_of,
 )
-from fire_spark.settings import FireSettings, SideSettings
 from fire_spark.warm_start import earlier_similarities, similarity_table
 from recs_core import limits
 from recs_core.columns import USER
-from recs_core.data import Dataset
-from recs_core.engine import RESULT_BYTES, Backend, Blocks, spool
-from recs_core.kernels import Csr, Profiles, Users, even_ranges, sparse
-from recs_core.store.warm_start import PreviousRun
+from recs_core.config.fire import FireSettings, SideSettings
+from recs_core.dataset.dataset import Dataset
+from recs_core.numerics import sparse
+from recs_core.numerics.profiles import Profiles
+from recs_core.numerics.ranges import even_ranges
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.runs.warm_start import PreviousRun
+from recs_core.spark import spool
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import RESULT_BYTES, Blocks
 
 
 class FittedSide(NamedTuple):
@@ -39,7 +45,7 @@ class FittedSide(NamedTuple):
 def fit_side(name: str, data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> FittedSide:
     profiles = data.user_profiles if name == USER else data.item_profiles
     side, key = getattr(fire, f"{name}_side"), f"fire.{name}_side"
-    with data.steps.step(f"{name} side", quiet=not len(profiles)) as report:
+    with data.timer.step(f"{name} side", quiet=not len(profiles)) as report:
         known, drift = earlier_similarities(previous, name, profiles)
         similar = similarities(data.backend, profiles, side, key, known)
         report.sizes(edges=len(similar.values), profiles_reused=int((~known.is_fresh).sum()) if known else 0)
@@ -146,7 +152,7 @@ def with_neighbours(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users]:
         own = np.where(np.isin(np.arange(count), users.profiles), np.arange(count), -1)
         near = between.value.take_or_empty(own)
         return replace(
-            users, shared=Neighbourhood(identity, near, sums._replace(indptr=sparse.offsets(lengths)))
+            users, neighbourhood=Neighbourhood(identity, near, sums._replace(indptr=sparse.offsets(lengths)))
         )
 
     keepers = blocks.numbered().shuffle(len(ranges), offers)

@@ -7,9 +7,12 @@ import pyarrow as pa
 
 from fire_spark.kernels.similarity import Known
 from recs_core.columns import FINGERPRINT, ITEM
-from recs_core.kernels import Csr, Profiles, as_lists, as_matrix, csr_lists, positions, sparse
-from recs_core.kernels.arrow import flatten
-from recs_core.store.warm_start import PreviousRun
+from recs_core.config.sources import feature_keys
+from recs_core.numerics import sparse
+from recs_core.numerics.arrow import as_lists, as_matrix, csr_lists, flatten, indices_of
+from recs_core.numerics.profiles import Profiles
+from recs_core.numerics.sparse import Csr
+from recs_core.runs.warm_start import PreviousRun
 
 PASSES_SAVED = 2
 # Kept cosines age: words' weights shift, and a row that loses a neighbour does not get the next best.
@@ -31,9 +34,10 @@ def earlier_basis(previous: PreviousRun | None, ids: pa.Array, rank: int) -> np.
     """Return the earlier V with zeros for the new items, unless it is too narrow or knows too few of them."""
     if previous is None or previous.run.manifest["settings"]["fire"]["rank"] < rank:
         return None
+    # The basis depends on no setting: any basis is a fair first guess, which the passes then fit to the new W.
     if (table := previous.table("model/basis")) is None:
         return None
-    rows = positions(ids.cast(pa.string()), table[ITEM].combine_chunks().cast(pa.string()))
+    rows = indices_of(ids.cast(pa.string()), table[ITEM].combine_chunks().cast(pa.string()))
     if np.mean(rows >= 0) < 0.5:
         return None
     return as_matrix(table["vector"].take(rows.clip(0)))[:, : min(rank, len(ids))] * (rows >= 0)[:, None]
@@ -45,8 +49,16 @@ def similarity_table(profiles: Profiles, similar: Csr) -> pa.Table:
     return pa.table(columns, [FINGERPRINT, "members", "neighbours", "cosines"])
 
 
+def similarity_settings(side: str) -> list[str]:
+    """List the settings that make the stored cosines of "user" or "item" stale when they change."""
+    return [*feature_keys(f"{side}s"), f"fire.{side}_side.threshold", f"fire.{side}_side.neighbours"]
+
+
 def earlier_similarities(previous: PreviousRun | None, side: str, profiles: Profiles) -> Reuse:
-    if previous is None or (table := previous.table(f"model/{side}_similarity")) is None:
+    if (
+        previous is None
+        or (table := previous.table(f"model/{side}_similarity", similarity_settings(side))) is None
+    ):
         return Reuse()
     count = len(profiles)
     now = profiles.index.find(table[FINGERPRINT])

@@ -1,12 +1,27 @@
-"""What the models stand on. Only the names in `__all__` are public."""
+"""Everything that the two models share. Only the names in `__all__` are public."""
 
-from recs_core.exports import on_demand
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recs_core.config.loading import load_settings
+    from recs_core.config.settings import Settings
+    from recs_core.errors import InputError
+    from recs_core.runs.reading import Run, open_latest
 
 __all__ = ["InputError", "Run", "Settings", "load_settings", "open_latest"]
-__getattr__ = on_demand(
-    InputError="recs_core.errors",
-    Run="recs_core.store.runs",
-    Settings="recs_models.settings",  # It has a section for each model, so the core cannot define it.
-    load_settings="recs_core.config.loading",
-    open_latest="recs_core.store.runs",
-)
+
+_MODULES = {
+    "InputError": "recs_core.errors",
+    "Run": "recs_core.runs.reading",
+    "Settings": "recs_core.config.settings",
+    "load_settings": "recs_core.config.loading",
+    "open_latest": "recs_core.runs.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import a public name on first use, so that importing `recs_core.numerics` does not import Spark."""
+    if name not in _MODULES:
+        raise AttributeError(f"recs_core has no {name!r}. It has: {', '.join(__all__)}.")
+    return getattr(import_module(_MODULES[name]), name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from recs_core.engine import runtime_of
+from recs_core.spark.runtimes import runtime_of
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
@@ -43,7 +43,7 @@ class Step:
 
 
 @dataclass
-class Steps:
+class StepTimer:
     """The timer of one run's steps."""
 
     spark: SparkSession

@@ -16,27 +16,27 @@ class EmptyPeriod(InputError):
     """A period has no events. A backfill goes on past it."""
 
 
-class DeliveryError(RuntimeError):
+class ExportError(RuntimeError):
     """A published run has not reached all of its destinations. A job exits with status 1."""
 
 
-class SeveralFaults(InputError):
+class SeveralErrors(InputError):
     """Some faults in one message. Each keeps its cause."""
 
-    def __init__(self, faults: Iterable[InputError]) -> None:
-        self.faults = list(faults)
-        lines = [line for fault in self.faults for line in str(fault).splitlines()]
+    def __init__(self, errors: Iterable[InputError]) -> None:
+        self.errors = list(errors)
+        lines = [line for fault in self.errors for line in str(fault).splitlines()]
         once = reversed(dict.fromkeys(reversed(lines)))  # Several may have one remedy, such as the separator.
-        super().__init__("\n".join([f"There are {len(self.faults)} faults.", *once]))
+        super().__init__("\n".join([f"There are {len(self.errors)} faults.", *once]))
 
 
-class Faults:
+class ErrorCollector:
     """The faults of a config, gathered so that one start reports them all. Its block raises them."""
 
     def __init__(self) -> None:
         self._by_subject: dict[object, InputError] = {}
 
-    def __enter__(self) -> "Faults":
+    def __enter__(self) -> "ErrorCollector":
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -48,15 +48,15 @@ class Faults:
         if len(errors) == 1:
             raise errors[0]
         if errors:
-            raise SeveralFaults(errors) from None
+            raise SeveralErrors(errors) from None
 
     def add(self, error: InputError, subject: object = None) -> None:
         """Keep a subject's first fault, since its others follow from that."""
-        for fault in faults_in(error):
+        for fault in errors_in(error):
             self._by_subject.setdefault(subject or str(fault), fault)
 
     @contextmanager
-    def noted(self) -> Iterator[None]:
+    def collecting(self) -> Iterator[None]:
         """Go on after the block, even if it finds a fault."""
         try:
             yield
@@ -64,8 +64,8 @@ class Faults:
             self.add(error)
 
 
-def faults_in(error: InputError) -> list[InputError]:
-    return error.faults if isinstance(error, SeveralFaults) else [error]
+def errors_in(error: InputError) -> list[InputError]:
+    return error.errors if isinstance(error, SeveralErrors) else [error]
 
 
 def remedies_in(message: object) -> list[str]:
@@ -87,7 +87,7 @@ def first_line(error: object) -> str:
     return re.split(r"\n| SQLSTATE|; line \d", text)[0].rstrip(";.") + "."
 
 
-def choices(wrong: str, names: Iterable[str]) -> str:
+def suggestion(wrong: str, names: Iterable[str]) -> str:
     """List the names that do exist, led by the likeliest one."""
     names = list(names)
     guess = get_close_matches(wrong, names, n=1)

@@ -5,26 +5,27 @@ from dataclasses import asdict
 
 from pyspark.sql import SparkSession
 
-from recs_core.cli import run_job
-from recs_core.config import Period
-from recs_core.console import Steps, log
-from recs_core.engine import Backend, reading_options
-from recs_core.rules.rest import Rest
-from recs_core.store.readers import holding_input
-from recs_core.store.run_store import open_runs
+from recs_core.app.cli import run_job
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer, log
+from recs_core.runs.run_store import open_runs
+from recs_core.spark.backend import Backend
+from recs_core.spark.session import reading_options
+from recs_core.storage.read_leases import holding_input
 from recs_eval.evaluator import check_models
 from recs_eval.measuring import run_backtest
 from recs_eval.report import render, verdict
 from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
-from recs_models.settings import PRESENT, Settings
 
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
     check_models([name for name in settings.evaluation.models if name != PRESENT], settings)
-    if Rest.of(settings).periods:
+    if settings.output.rest_periods:
         log.info("A backtest has no earlier runs, so it measures the lists without output.rest_periods.")
-    steps = Steps(spark)
+    steps = StepTimer(spark)
     with open_runs(spark, settings.output, "backtest") as runs, holding_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
             results = run_backtest(

@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from recs_core.config.evaluation import PRESENT
 from recs_eval.results import VarietyPoint
-from recs_models.settings import MODELS, PRESENT
+from recs_models.registry import MODELS
 
 TITLES = {name: model.title for name, model in MODELS.items()} | {PRESENT: "Your present system"}
 TITLES |= {f"{name}_without_context": f"{title}, with no context given" for name, title in TITLES.items()}

@@ -7,9 +7,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
-from recs_models.settings import MODELS
+from recs_models.registry import MODELS
 
-OURS = [name for name, model in MODELS.items() if model.is_ranked]  # The others are baselines.
+MAIN_MODELS = [name for name, model in MODELS.items() if model.uses_ranker]  # The others are baselines.
 _Z = 1.96
 
 
@@ -36,7 +36,7 @@ def compare(cases: DataFrame, rival: str | None = None) -> list[Comparison]:
     """Compare the models, best first, with `rival` or the best baseline. A case has period, user and ndcg."""
     means = _estimates(cases)
     ranked = sorted(means, key=lambda model: (-means[model].value, model))
-    baseline, differences = rival or next((model for model in ranked if model not in OURS), None), {}
+    baseline, differences = rival or next((model for model in ranked if model not in MAIN_MODELS), None), {}
     if baseline:
         theirs = cases.where(F.col("model") == baseline).select("period", USER, F.col("ndcg").alias("theirs"))
         paired = cases.where(F.col("model") != baseline).join(theirs, ["period", USER], "inner")

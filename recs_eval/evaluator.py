@@ -1,6 +1,5 @@
 """A split's test, ready for measuring: who is tested, what they had, and what they went on to choose."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,21 +7,25 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core import pipeline
 from recs_core.columns import ITEM, PRICE, TIME, USER, WEIGHT
-from recs_core.console import Steps
-from recs_core.data import Dataset, blaming_input
-from recs_core.engine import to_frame
+from recs_core.config.evaluation import EvaluationSettings
+from recs_core.config.settings import Settings
+from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.kernels import EventBlock, Users, csr_lists
-from recs_core.kernels.events import run_starts
+from recs_core.inputs.read_failures import as_input_errors
 from recs_core.model import Model
-from recs_core.ranking.top_n import TopN
-from recs_core.rules.new_item_slots import NewItemSlots
+from recs_core.numerics.arrow import csr_lists
+from recs_core.numerics.events import EventBlock, run_starts
+from recs_core.numerics.users import Users
+from recs_core.pipeline.fit import fit
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.recommend import find_users, recommend, score_pairs
+from recs_core.spark.blocks import to_frame
 from recs_eval.metrics import list_metrics, rated_metrics
 from recs_eval.present import PresentLists
 from recs_eval.splits import Split
-from recs_models.settings import MODELS, EvaluationSettings, Settings
+from recs_models.baseline import Variant
+from recs_models.registry import MODELS
 
 POPULAR_SHARE = 0.01  # Of the catalogue: its most popular items.
 
@@ -43,30 +46,47 @@ class Evaluator:
     def pairs(self) -> DataFrame:
         return self.truth.where(F.col("segment") == "all").select(USER, ITEM)
 
-    def fit(self, model: Model, settings: Settings) -> TopN:
+    def fit(self, model: type[Model], settings: Settings) -> FittedModel:
         return self.for_test_users(self.fit_for_everyone(model, settings))
 
-    def fit_for_everyone(self, model: Model, settings: Settings) -> TopN:
-        """Fit a model on a back end of its own."""
-        # Slots are a list's last places, so with them the list keeps its length if that is enough.
-        length = max(*self.evaluation.k, settings.output.top_n if NewItemSlots.of(settings).slots else 0)
-        quiet = Steps(self.data.backend.spark, logging.DEBUG)
-        return pipeline.fit(model, self.data.for_one_fit(settings.changed({"output.top_n": length}), quiet))
+    def fit_for_everyone(
+        self, model: type[Model], settings: Settings, variant: Variant | None = None
+    ) -> FittedModel:
+        """Fit a model, or a baseline's `variant`, on a back end of its own."""
+        length = max(self.evaluation.k)
+        if (
+            settings.output.new_item_slots
+        ):  # Slots are a list's last places, so a shorter list would move them.
+            length = max(length, settings.output.top_n)
+        data = self.data.for_one_fit(settings.changed({"output.top_n": length}))
+        return FittedModel.of(model.fit(data, **variant), data) if variant else fit(model, data)
 
-    def for_test_users(self, top_n: TopN) -> TopN:
-        return top_n.with_users(top_n.find(self.users.select(USER)).cache("test users' state"))
+    def for_test_users(self, fitted: FittedModel) -> FittedModel:
+        return fitted.with_users(find_users(fitted, self.users.select(USER)).cache("test users' state"))
 
-    def metrics(self, model: TopN | PresentLists, ks: list[int]) -> DataFrame:
+    def metrics(self, model: FittedModel | PresentLists, ks: list[int]) -> DataFrame:
+        """Measure each test user at each k. No k may pass the length that models are fitted for."""
         if self.evaluation.candidates == "rated":
-            return rated_metrics(model.scores(self.pairs), self.truth, ks)
-        return list_metrics(model.for_everyone(), self.truth, ks)
+            scores = (
+                model.scores(self.pairs)
+                if isinstance(model, PresentLists)
+                else score_pairs(model, self.pairs)
+            )
+            return rated_metrics(scores, self.truth, ks)
+        length = max(self.evaluation.k) if isinstance(model, PresentLists) else model.settings.output.top_n
+        if max(ks) > length:
+            raise ValueError(
+                f"Cannot measure at k = {max(ks)}, since the lists have {length} items. Raise evaluation.k."
+            )
+        lists = model.lists if isinstance(model, PresentLists) else recommend(model)
+        return list_metrics(lists, self.truth, ks)
 
-    def headline_ndcg(self, model: TopN | PresentLists) -> DataFrame:
+    def headline_ndcg(self, model: FittedModel | PresentLists) -> DataFrame:
         """Return each user's `ndcg`, at the k that verdicts go by."""
         metrics = self.metrics(model, [self.evaluation.headline_k])
         return metrics.where(F.col("segment") == "all").select(USER, "ndcg")
 
-    def mean_ndcg(self, model: TopN | PresentLists) -> float:
+    def mean_ndcg(self, model: FittedModel | PresentLists) -> float:
         return self.headline_ndcg(model).agg(F.avg("ndcg")).head(1)[0][0]
 
 
@@ -85,7 +105,7 @@ def evaluator_of(split: Split, settings: Settings, most_users: int | None = None
     if most_users:
         by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(most_users)
     by_user, _ = data.backend.cache(by_user.repartition(data.events.count, USER), "test users")
-    with blaming_input("events"):
+    with as_input_errors("events"):
         if not by_user.count():
             raise InputError(
                 f"No event of {split.tested_on} is a hit, so there is nothing to measure. "
@@ -117,10 +137,10 @@ def _hits_by_user(split: Split, evaluation: EvaluationSettings, items: DataFrame
     by_user = by_user.join(_user_table(split.data), USER, "left")
     if not is_rated:
         possible = F.filter(
-            "hits", lambda x: ~F.coalesce(F.array_contains("barred", x["position"]), F.lit(False))
+            "hits", lambda x: ~F.coalesce(F.array_contains("excluded", x["position"]), F.lit(False))
         )
         by_user = by_user.withColumn("hits", possible).where(F.size("hits") > 0)
-    return by_user.drop("barred").fillna(0, "items")
+    return by_user.drop("excluded").fillna(0, "items")
 
 
 def _user_table(data: Dataset) -> DataFrame:
@@ -128,10 +148,10 @@ def _user_table(data: Dataset) -> DataFrame:
         users, events = block
         owners = events.owners
         counts = np.bincount(owners[run_starts(owners, events.items)], minlength=len(users))
-        barred = csr_lists(users.barred)[0].cast(pa.list_(pa.int32()))
-        return pa.table([users.ids, counts, barred], [USER, "items", "barred"]).to_batches()
+        excluded = csr_lists(users.excluded)[0].cast(pa.list_(pa.int32()))
+        return pa.table([users.ids, counts, excluded], [USER, "items", "excluded"]).to_batches()
 
-    schema = f"{USER} {data.ids.types[USER].simpleString()}, items long, barred array<int>"
+    schema = f"{USER} {data.ids.types[USER].simpleString()}, items long, excluded array<int>"
     return data.users.zip(data.events).to_rows(rows, schema)
 
 

@@ -9,7 +9,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import BECAUSE, ITEM, RANK, SOURCE, USER
-from recs_core.kernels import EventBlock, positions
+from recs_core.numerics.arrow import indices_of
+from recs_core.numerics.events import EventBlock
 from recs_eval.evaluator import Evaluator
 
 _USERS, _MOST_NEW, _ITEMS, _MOST_RECOMMENDED = 12, 3, 5, 10
@@ -86,7 +87,7 @@ def most_recommended(lists: DataFrame, evaluator: Evaluator) -> list[Favourite]:
 
 def _latest(block: EventBlock, users: pa.Array) -> list[tuple[object, list[int]]]:
     found = []
-    for user, row in zip(users.to_pylist(), positions(users, block.users), strict=True):
+    for user, row in zip(users.to_pylist(), indices_of(users, block.users), strict=True):
         if row >= 0:
             events = slice(block.indptr[row], block.indptr[row + 1])
             newest_first = block.items[events][np.argsort(-block.times[events], kind="stable")]

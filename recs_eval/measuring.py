@@ -8,25 +8,29 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
-from recs_core.console import Steps, log
-from recs_core.engine import Backend
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer, log
 from recs_core.errors import InputError
-from recs_core.ranker.fitting import in_words
-from recs_core.ranker.stored import unranked
-from recs_core.ranking.top_n import TopN
-from recs_eval.comparison import OURS, compare
+from recs_core.pipeline.fit import fit_basket_ranker
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.recommend import recommend
+from recs_core.ranker.training import describe_ranker
+from recs_core.spark.backend import Backend
+from recs_eval.comparison import MAIN_MODELS, compare
 from recs_eval.evaluator import Evaluator, evaluator_of
 from recs_eval.examples import add_lists, example_users, most_recommended
 from recs_eval.metrics import averages, spread
-from recs_eval.picking import picked
+from recs_eval.picking import pick_variant
 from recs_eval.present import PresentLists, read_present
 from recs_eval.results import Results, VarietyPoint
+from recs_eval.search_spaces import ablations
 from recs_eval.splits import Split
 from recs_eval.tasks import NEXT_ITEM, Task, is_of_sessions, tasks_of
-from recs_models.settings import MODELS, PRESENT, Settings
+from recs_models.registry import MODELS
 
 
-def run_backtest(splits: Iterable[Split], settings: Settings, backend: Backend, steps: Steps) -> Results:
+def run_backtest(splits: Iterable[Split], settings: Settings, backend: Backend, steps: StepTimer) -> Results:
     """Measure every model on every split.
 
     A fit is uncached once it is measured. Its broadcasts stay until the intervals are known, since Spark may
@@ -69,7 +73,7 @@ class _SplitTrial:
     results: Results
     cases: list[DataFrame]  # model, period, segment, user, ndcg
     backend: Backend
-    steps: Steps
+    steps: StepTimer
     with_rivals: set[str] = field(default_factory=set)  # The tasks whose own rivals have been measured.
 
     @property
@@ -86,21 +90,25 @@ class _SplitTrial:
             self._users_lists(name, read_present(source, evaluator.data, evaluator.users))
             return
         with self.steps.step(f"fit {name}") as step:
-            model, variant = picked(MODELS[name], evaluator.data)
-            self.results.variants |= {name: variant} if variant else {}
-            step.summary = variant or ""
-            whole = evaluator.fit_for_everyone(model, self.results.settings)
-            top_n = evaluator.for_test_users(whole)
-        self._users_lists(name, top_n)
-        self._model_details(name, top_n)
+            description, variant = pick_variant(MODELS[name], evaluator.data)
+            self.results.variants |= {name: description} if description else {}
+            step.summary = description or ""
+            whole = evaluator.fit_for_everyone(MODELS[name], self.results.settings, variant)
+            if any(task.needs_basket_ranker for task in self.tasks):
+                whole = fit_basket_ranker(whole, evaluator.data.on(whole.backend, whole.settings))
+            fitted = evaluator.for_test_users(whole)
+        self._users_lists(name, fitted)
+        self._model_details(name, fitted)
         for task in self.tasks:
             self._task(name, task, whole)
-        top_n.backend.uncache()
+        fitted.backend.uncache()
 
-    def _users_lists(self, name: str, model: TopN | PresentLists) -> None:
+    def _users_lists(self, name: str, model: FittedModel | PresentLists) -> None:
         evaluator, results, evaluation = self.evaluator, self.results, self.evaluator.evaluation
         with self.steps.step(f"test {name}") as step:
-            lists, uncache = self.backend.cache(model.for_everyone(), f"lists of {name}")
+            lists, uncache = self.backend.cache(
+                model.lists if isinstance(model, PresentLists) else recommend(model), f"lists of {name}"
+            )
             is_rated = evaluation.candidates == "rated"
             if not self._add(
                 name, evaluator.metrics(model if is_rated else PresentLists(lists), evaluation.k)
@@ -120,37 +128,39 @@ class _SplitTrial:
                 results.favourites[name] = most_recommended(lists, evaluator)
         uncache()
 
-    def _model_details(self, name: str, top_n: TopN) -> None:
+    def _model_details(self, name: str, fitted: FittedModel) -> None:
         evaluator, results = self.evaluator, self.results
-        if rounds := top_n.fitted.manifest.get("rounds"):
+        if rounds := fitted.model.manifest().get("rounds"):
             results.objectives[name] = [report["objective"] for report in rounds]
         if results.is_of_sessions:  # The rest is about users' lists.
             return
-        if verdict := top_n.fitted.manifest.get("ranker"):
+        if verdict := fitted.ranker_report:
             results.rankers[name] = verdict
-            log.info(f"  {in_words(verdict)}")
+            log.info(f"  {describe_ranker(verdict)}")
             ndcg = results.value(name, "ndcg", period=self.period) or 0
-            if fixed := unranked(top_n.fitted):
+            if fitted.ranker:
                 with self.steps.step("its fixed blend") as step:
-                    ndcg = evaluator.mean_ndcg(replace(top_n, fitted=fixed))
+                    ndcg = evaluator.mean_ndcg(replace(fitted, ranker=None))
                     step.summary = f"NDCG@{evaluator.evaluation.headline_k} {ndcg:.4f}"
             results.fixed_blends.setdefault(name, []).append(ndcg)
-        if self.is_last and top_n.fitted.with_blend:
-            with self.steps.step(f"{top_n.model.title}'s parts"):
-                results.without[name] = dict(self._without_each_part(top_n))
+        if self.is_last and not fitted.ranker and ablations(name, fitted.settings):
+            with self.steps.step(f"{fitted.model.title}'s parts"):
+                results.without[name] = dict(self._without_each_part(fitted))
         is_drawn = (
-            name == results.shown[0] and name in OURS and evaluator.evaluation.candidates == "catalogue"
+            name == results.shown[0]
+            and name in MAIN_MODELS
+            and evaluator.evaluation.candidates == "catalogue"
         )
         if self.is_last and is_drawn and evaluator.evaluation.varieties:
             with self.steps.step("variety"):
                 results.varieties = [
-                    self._with_variety(top_n, x) for x in sorted(evaluator.evaluation.varieties)
+                    self._with_variety(fitted, x) for x in sorted(evaluator.evaluation.varieties)
                 ]
 
-    def _task(self, name: str, task: Task, top_n: TopN) -> None:
+    def _task(self, name: str, task: Task, fitted: FittedModel) -> None:
         with self.steps.step(task.name.replace("_", " ")) as step:
-            named = [(name + suffix, lists) for suffix, lists in task.of_model(top_n)]
-            named += [] if task.name in self.with_rivals else task.of_rivals(top_n)
+            named = [(name + suffix, lists) for suffix, lists in task.of_model(fitted)]
+            named += [] if task.name in self.with_rivals else task.of_rivals(fitted)
             self.with_rivals.add(task.name)
             k, figures = self.results.length_of(task.name), []
             for model, lists in named:
@@ -171,20 +181,20 @@ class _SplitTrial:
     def _spread(self, lists: DataFrame, ks: list[int]) -> list[dict]:
         return spread(lists, self.evaluator.items, int(self.evaluator.data.catalogue.eligible.sum()), ks)
 
-    def _with_variety(self, top_n: TopN, variety: float) -> VarietyPoint:
-        name, k = top_n.model.name, self.evaluator.evaluation.headline_k
-        if variety == top_n.settings.value("output.variety"):
+    def _with_variety(self, fitted: FittedModel, variety: float) -> VarietyPoint:
+        name, k = fitted.model.name, self.evaluator.evaluation.headline_k
+        if variety == fitted.settings.output.variety:
             ndcg, coverage = (
                 self.results.value(name, x, period=self.period) or 0 for x in ("ndcg", "coverage")
             )
             return VarietyPoint(variety, ndcg, coverage)
-        varied = replace(top_n, settings=top_n.settings.changed({"output.variety": variety}))
-        lists, _ = top_n.backend.cache(varied.for_everyone(), "varied lists")
+        varied = replace(fitted, settings=fitted.settings.changed({"output.variety": variety}))
+        lists, _ = fitted.backend.cache(recommend(varied), "varied lists")
         coverage = next(row["value"] for row in self._spread(lists, [k]) if row["metric"] == "coverage")
         return VarietyPoint(variety, self.evaluator.mean_ndcg(PresentLists(lists)), coverage)
 
-    def _without_each_part(self, top_n: TopN) -> Iterator[tuple[str, float]]:
+    def _without_each_part(self, fitted: FittedModel) -> Iterator[tuple[str, float]]:
         """Yield each part of the score that is in use, and the NDCG without it."""
-        for part, changes in top_n.model.parts(top_n.settings).items():
-            if (less := top_n.settings.changed(changes)) != top_n.settings:
-                yield part, self.evaluator.mean_ndcg(top_n.with_blend(less))
+        for part, changes in ablations(fitted.model.name, fitted.settings).items():
+            if (less := fitted.settings.changed(changes)) != fitted.settings:
+                yield part, self.evaluator.mean_ndcg(fitted.with_blend(less, self.evaluator.data))

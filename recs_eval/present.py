@@ -6,10 +6,12 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from recs_core.columns import ITEM, RANK, SCORE, USER
-from recs_core.config import Source
-from recs_core.data import Dataset, open_table, with_ids
-from recs_core.data.table import try_cast
+from recs_core.config.sources import Source
+from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
+from recs_core.inputs.id_tables import with_ids
+from recs_core.inputs.sources import open_table
+from recs_core.inputs.table import try_cast
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,6 @@ class PresentLists:
     """Lists as they were delivered. No rule is applied to them."""
 
     lists: DataFrame
-
-    def for_everyone(self) -> DataFrame:
-        return self.lists
 
     def scores(self, pairs: DataFrame) -> DataFrame:
         return self.lists.select(USER, ITEM, (-F.col(RANK)).alias(SCORE))

@@ -2,10 +2,10 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from recs_core.ranker.fitting import in_words
+from recs_core.ranker.training import describe_ranker
 from recs_eval import charts
 from recs_eval.charts import COLOURS, TITLES
-from recs_eval.comparison import OURS, Comparison
+from recs_eval.comparison import MAIN_MODELS, Comparison
 from recs_eval.evaluator import POPULAR_SHARE
 from recs_eval.results import Results
 
@@ -20,7 +20,9 @@ def verdict(results: Results) -> list[str]:
         ]
     best_baseline, incumbent = results.comparisons[0].baseline, results.incumbent
     sentences = [_against(results, results.comparisons, "the best baseline, {},")]
-    if incumbent not in (None, best_baseline) and set(OURS) & {found.model for found in results.comparisons}:
+    if incumbent not in (None, best_baseline) and set(MAIN_MODELS) & {
+        found.model for found in results.comparisons
+    }:
         sentences.insert(0, _against(results, results.against_incumbent, "{}"))
     if results.is_of_sessions:
         sentences.append("Hardly a tested user was known, so this goes by the next item of each session.")
@@ -45,7 +47,7 @@ def render(results: Results) -> str:
         titles=TITLES,
         colours=COLOURS,
         images=_images(results),
-        in_words=in_words,
+        describe_ranker=describe_ranker,
         in_a_sentence=_name,
         popular_share=POPULAR_SHARE,
     )
@@ -53,7 +55,7 @@ def render(results: Results) -> str:
 
 def _against(results: Results, ranked: list[Comparison], rival: str) -> str:
     metric = f"NDCG@{results.settings.evaluation.headline_k}"
-    ours = next((found for found in ranked if found.model in OURS), None)
+    ours = next((found for found in ranked if found.model in MAIN_MODELS), None)
     if ours is None or ours.baseline is None or ours.difference is None:
         return f"The best lists come from {_name(ranked[0].model)}: {metric} {ranked[0].ndcg.value:.3f}."
     gap, theirs = ours.difference, next(found.ndcg.value for found in ranked if found.model == ours.baseline)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recs_core.config import Period
-from recs_core.ranking.audiences import USUAL_SIZE
-from recs_eval.comparison import OURS, Comparison
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.tables.audiences import DEFAULT_AUDIENCE_SIZE
+from recs_eval.comparison import MAIN_MODELS, Comparison
 from recs_eval.examples import Example, Favourite
-from recs_models.settings import PRESENT, Settings
 
 
 class VarietyPoint(NamedTuple):
@@ -54,13 +55,13 @@ class Results:
     def shown(self) -> list[str]:
         """The two models whose lists stand side by side."""
         names = self.settings.evaluation.compared
-        ours = [name for name in names if name in OURS]
+        ours = [name for name in names if name in MAIN_MODELS]
         return list(dict.fromkeys([*ours[:1], self.incumbent or names[0], *names]))[:2]
 
     def length_of(self, segment: str) -> int:
         is_of_items = segment == "audiences"
         return (
-            self.settings.output.audience_size or USUAL_SIZE
+            self.settings.output.audience_size or DEFAULT_AUDIENCE_SIZE
             if is_of_items
             else self.settings.evaluation.headline_k
         )

@@ -11,14 +11,14 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pyspark.sql import functions as F
 
 from recs_core.columns import USER
-from recs_core.config import DAY
-from recs_core.console import Steps, log
-from recs_core.engine import to_arrow
-from recs_core.model import Model, Range, SearchSpace
-from recs_core.ranker.stored import unranked
-from recs_core.ranking.top_n import TopN
+from recs_core.config.periods import DAY
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer, log
+from recs_core.model import Model
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.spark.runtimes import to_arrow
 from recs_eval.evaluator import Evaluator
-from recs_models.settings import Settings
+from recs_eval.search_spaces import Range, SearchSpace, search_spaces
 
 _TRIALS_PER_FIT = 6
 
@@ -36,7 +36,9 @@ class Trial:
         return float(self.search.mean())
 
 
-def trials(model: Model, evaluators: list[Evaluator], settings: Settings, steps: Steps) -> Iterator[Trial]:
+def trials(
+    model: type[Model], evaluators: list[Evaluator], settings: Settings, steps: StepTimer
+) -> Iterator[Trial]:
     """Try the given settings first. A fit then serves several trials, which differ only in the blend."""
     with steps.step("first fit"):
         fits = [evaluator.fit(model, settings) for evaluator in evaluators]
@@ -66,13 +68,17 @@ def is_beyond_noise(gains: np.ndarray) -> bool:
     return len(gains) > 1 and bool(gains.mean() > 1.645 * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
-def _search_spaces(model: Model, fits: list[TopN], settings: Settings) -> tuple[SearchSpace, SearchSpace]:
+def _search_spaces(
+    model: type[Model], fits: list[FittedModel], settings: Settings
+) -> tuple[SearchSpace, SearchSpace]:
     """Leave the blend to the ranker if that has learned one. If it has not, spare the trials its attempts."""
-    assert model.search_spaces is not None
-    fitted, blend = model.search_spaces(settings)
-    if not any(unranked(top_n.fitted) for top_n in fits):
-        is_tried = settings.ranker.enabled and any(x.fitted.manifest["ranker"]["users"] for x in fits)
-        return fitted | ({"ranker.enabled": [False]} if is_tried else {}), blend
+    fitted, blend = search_spaces(model.name, settings)
+    if not any(fit.ranker for fit in fits):
+        # A blend that was tuned without the ranker must be served without it too.
+        lost_validation = any(fit.ranker_report and fit.ranker_report["users"] for fit in fits)
+        if settings.ranker.enabled and (blend or lost_validation):
+            return fitted | {"ranker.enabled": [False]}, blend
+        return fitted, blend
     log.info("The ranker learns the blend, so the search is over what it cannot learn.")
     if not settings.events.time:
         return fitted, {}
@@ -91,12 +97,12 @@ def _distributions(space: SearchSpace) -> dict[str, BaseDistribution]:
 
 
 def _halves(
-    fits: list[TopN], evaluators: list[Evaluator], settings: Settings
+    fits: list[FittedModel], evaluators: list[Evaluator], settings: Settings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split the users' means over the periods in two, in an order that is the same for every trial."""
     found = []
-    for top_n, evaluator in zip(fits, evaluators, strict=True):
-        ndcg = evaluator.headline_ndcg(top_n.with_blend(settings))
+    for fitted, evaluator in zip(fits, evaluators, strict=True):
+        ndcg = evaluator.headline_ndcg(fitted.with_blend(settings, evaluator.data))
         found.append(to_arrow(ndcg.select(F.xxhash64(USER).alias(USER), "ndcg")).to_pandas())
     by_user = pd.concat(found).groupby(USER)["ndcg"].mean().to_numpy()
     return by_user[0::2], by_user[1::2]

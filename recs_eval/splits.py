@@ -3,24 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from recs_core.columns import ITEM, TIME, USER
-from recs_core.config import Period
-from recs_core.config.periods import earlier
-from recs_core.config.settings import RankerSettings
-from recs_core.console import Steps
-from recs_core.data import Dataset, EventLog, Table, open_table, parse_log, with_ids
-from recs_core.data.events import Events, read_events
-from recs_core.encoding.tables import encode
-from recs_core.engine import Backend, reading_options
+from recs_core.config.evaluation import PRESENT
+from recs_core.config.periods import Period, period_before
+from recs_core.config.ranker import RankerSettings
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer
+from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.packing import BLOCK_ROWS
+from recs_core.dataset.splitting import HoldOut, NotEnoughData, split_whole
 from recs_core.errors import InputError
-from recs_core.reading import open_inputs, open_log
-from recs_models.settings import Settings
+from recs_core.inputs.event_log import EventLog, parse_log
+from recs_core.inputs.events import Events, read_events
+from recs_core.inputs.id_tables import with_ids
+from recs_core.inputs.sources import open_table
+from recs_core.inputs.table import Table
+from recs_core.numerics.events import EventBlock
+from recs_core.pipeline.ingest import open_log, read_dataset
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.session import reading_options
+from recs_models.registry import MODELS
 
 _WHOLE = 0.96  # A period counts as delivered once the log has an event this far into it.
-_HELD_OUT_OF = 5
+_TUNING_SEED_OFFSET = 3  # With the seed itself, tuning would hold out the pairs that the ranker needs next.
 
 
 @dataclass(frozen=True)
@@ -33,14 +44,14 @@ class Split:
 
 
 def backtest_splits(
-    backend: Backend, settings: Settings, period: Period | None, steps: Steps
+    backend: Backend, settings: Settings, period: Period | None, steps: StepTimer
 ) -> Iterator[Split]:
     """Train through each of the last periods up to `period`, and test on its next or on a fixed table."""
     if source := settings.evaluation.test:
         if settings.evaluation.periods > 1:
             raise InputError("evaluation.test is one fixed table, so leave evaluation.periods at 1.")
         table = open_table(backend.spark, "evaluation.test", source, period)
-        data = encode(open_inputs(backend.spark, settings, period), settings, backend.child(), steps)
+        data = _training_data(backend, settings, period, steps)
         plain = _of_test_table(settings, table)
         yield Split(data, _read(_hits_of(table, plain, None), plain, data), "the test table")
         return
@@ -49,33 +60,61 @@ def backtest_splits(
     if period is None:
         log = _whole_log(backend.spark, settings)
         is_whole = log.latest >= log.period.start + _WHOLE * (log.period.end - log.period.start)
-        period = earlier(log.period, 1 if is_whole else 2, settings.period)
+        period = period_before(log.period, 1 if is_whole else 2, settings.period)
     yield from _splits_through(backend, settings, period, steps)
 
 
 def validation_splits(
-    backend: Backend, settings: Settings, period: Period | None, steps: Steps
+    backend: Backend, settings: Settings, period: Period | None, steps: StepTimer
 ) -> Iterator[Split]:
     """Split what precedes the end of `period`. A log without time gives up a fifth of its pairs."""
     if settings.events.time:
         last = period or _whole_log(backend.spark, settings).period
-        yield from _splits_through(backend, settings, earlier(last, 1, settings.period), steps)
+        yield from _splits_through(backend, settings, period_before(last, 1, settings.period), steps)
         return
-    inputs = open_inputs(backend.spark, settings, period)
-    is_held = F.pmod(F.xxhash64(F.lit(settings.seed), USER, ITEM), F.lit(_HELD_OUT_OF)) == 0
-    data = encode(replace(inputs, events=inputs.events.where(~is_held)), settings, backend.child(), steps)
+    data = _training_data(backend, settings, period, steps)
+    hold_out = replace(HoldOut.of(data), seed=settings.seed + _TUNING_SEED_OFFSET)
+    try:
+        split = split_whole(data, hold_out)
+    except NotEnoughData as error:
+        raise InputError(f"Cannot tune, since {error}.") from None
+    hits = _read(_test_log(backend.spark, settings, period), settings, data)
     yield Split(
-        data,
-        _read(_test_log(backend.spark, settings, period).where(is_held), settings, data),
+        split.training,
+        hits.join(_pairs_in(split.held_out, data), [USER, ITEM], "left_semi"),
         "held-out pairs",
     )
 
 
-def _splits_through(backend: Backend, settings: Settings, last: Period, steps: Steps) -> Iterator[Split]:
+def _pairs_in(blocks: Blocks[EventBlock], data: Dataset) -> DataFrame:
+    """Return the user and the item of each of these events, which are numbered by the dataset's item index."""
+    item_ids = data.backend.broadcast(data.catalogue.ids)
+
+    def rows_of(events: EventBlock) -> list[pa.RecordBatch]:
+        return pa.table(
+            {USER: events.users.take(events.owners), ITEM: item_ids.value.take(events.items)}
+        ).to_batches()
+
+    return blocks.to_rows(
+        rows_of, StructType().add(USER, data.ids.types[USER]).add(ITEM, data.ids.types[ITEM])
+    )
+
+
+def _training_data(backend: Backend, settings: Settings, period: Period | None, timer: StepTimer) -> Dataset:
+    """Ingest the log through a period, in blocks that are small enough for every model that is compared."""
+    models = [MODELS[name] for name in settings.evaluation.models if name != PRESENT]
+    block_rows = min((model.block_rows(settings) for model in models), default=BLOCK_ROWS)
+    return read_dataset(settings, period, backend.child(), timer, block_rows)
+
+
+def _splits_through(backend: Backend, settings: Settings, last: Period, steps: StepTimer) -> Iterator[Split]:
     for back in reversed(range(settings.evaluation.periods)):
-        period, following = earlier(last, back, settings.period), earlier(last, back - 1, settings.period)
+        period, following = (
+            period_before(last, back, settings.period),
+            period_before(last, back - 1, settings.period),
+        )
         try:
-            data = encode(open_inputs(backend.spark, settings, period), settings, backend.child(), steps)
+            data = _training_data(backend, settings, period, steps)
             test = _read(_test_log(backend.spark, settings, following), settings, data).where(
                 F.col(TIME) >= following.start
             )
@@ -88,7 +127,7 @@ def _splits_through(backend: Backend, settings: Settings, last: Period, steps: S
 
 def _whole_log(spark: SparkSession, settings: Settings) -> Events:
     with reading_options(spark, settings.period.timezone):
-        return read_events(open_inputs(spark, settings, None).events, settings)
+        return read_events(open_log(spark, settings, None), settings)
 
 
 def _test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:

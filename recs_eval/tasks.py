@@ -8,14 +8,15 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from recs_core.columns import BASKET, CONTEXT, ITEM, OTHER_ITEM, POSITION, RANK, TIME, USER, WEIGHT
-from recs_core.engine import to_frame
+from recs_core.config.settings import Settings
 from recs_core.errors import InputError
-from recs_core.ranking.audiences import USUAL_SIZE, audiences
-from recs_core.ranking.together import bought_together, shares_of_baskets
-from recs_core.ranking.top_n import TopN
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.recommend import recommend, recommend_for_baskets, recommend_in_contexts
+from recs_core.spark.blocks import to_frame
+from recs_core.tables.audiences import DEFAULT_AUDIENCE_SIZE, audiences
+from recs_core.tables.bought_together import bought_together, shares_of_baskets
 from recs_eval.evaluator import Evaluator
 from recs_eval.metrics import list_metrics
-from recs_models.settings import Settings
 
 NEXT_ITEM = "next_item"
 _ITEMS_GIVEN, _MOST_OF_A_BASKET = 3, 5
@@ -31,8 +32,9 @@ class Task(NamedTuple):
     name: str
     truth: DataFrame  # user, which holds the case, and item
     ks: list[int]
-    of_model: Callable[[TopN], Lists] = lambda _: iter(())  # Named by what to add to the model's name.
-    of_rivals: Callable[[TopN], Lists] = lambda _: iter(())  # Made once, with the help of any model.
+    of_model: Callable[[FittedModel], Lists] = lambda _: iter(())  # Named by what to add to the model's name.
+    of_rivals: Callable[[FittedModel], Lists] = lambda _: iter(())  # Made once, with the help of any model.
+    needs_basket_ranker: bool = False
 
     def metrics(self, lists: DataFrame) -> DataFrame:
         return list_metrics(lists, self.truth.withColumn("segment", F.lit(self.name)), self.ks)
@@ -75,7 +77,11 @@ def _next_item(evaluator: Evaluator, name: str) -> Task:
     given = items.where(F.col("back").between(1, _ITEMS_GIVEN))
     baskets = given.select(F.col(USER).alias(BASKET), ITEM, F.col(TIME).alias(POSITION))
     return Task(
-        name, items.where("back = 0").select(USER, ITEM), evaluator.evaluation.k, _continuing(baskets)
+        name,
+        items.where("back = 0").select(USER, ITEM),
+        evaluator.evaluation.k,
+        _continuing(baskets),
+        needs_basket_ranker=True,
     )
 
 
@@ -84,7 +90,13 @@ def _rest_of_basket(evaluator: Evaluator, name: str) -> Task:
     lines = _basket_lines(evaluator)
     is_given = F.col("place") <= F.least(F.floor(F.col("size") / 2), F.lit(_MOST_OF_A_BASKET))
     truth = lines.where(~is_given).select(F.col(BASKET).alias(USER), ITEM)
-    return Task(name, truth, evaluator.evaluation.k, _continuing(lines.where(is_given).select(BASKET, ITEM)))
+    return Task(
+        name,
+        truth,
+        evaluator.evaluation.k,
+        _continuing(lines.where(is_given).select(BASKET, ITEM)),
+        needs_basket_ranker=True,
+    )
 
 
 def _bought_together(evaluator: Evaluator, name: str) -> Task:
@@ -95,8 +107,8 @@ def _bought_together(evaluator: Evaluator, name: str) -> Task:
     )
     truth = asked.join(lines, BASKET, "inner").where(F.col(ITEM) != F.col("given")).select(USER, ITEM)
 
-    def of_rivals(top_n: TopN) -> Lists:
-        data = evaluator.data.for_one_fit(top_n.settings, evaluator.data.steps)
+    def of_rivals(fitted: FittedModel) -> Lists:
+        data = evaluator.data.for_one_fit(fitted.settings)
         counted = shares_of_baskets(
             data, lambda days, _: 1.0 * (days < _COUNTED_DAYS), np.ones(len(data.catalogue))
         )
@@ -111,7 +123,7 @@ def _bought_together(evaluator: Evaluator, name: str) -> Task:
 
 def _audiences(evaluator: Evaluator, name: str) -> Task:
     """Find, for each item, the known users who choose it in the test."""
-    size, ids = evaluator.data.settings.output.audience_size or USUAL_SIZE, evaluator.data.ids
+    size, ids = evaluator.data.settings.output.audience_size or DEFAULT_AUDIENCE_SIZE, evaluator.data.ids
     known = evaluator.pairs.join(evaluator.users.where("items > 0"), USER, "left_semi")
     known = known.join(evaluator.items.where("eligible"), ITEM, "left_semi")
 
@@ -122,10 +134,8 @@ def _audiences(evaluator: Evaluator, name: str) -> Task:
         name,
         by_item(known),
         [size],
-        of_model=lambda top_n: iter([("", by_item(top_n.audiences(size)))]),
-        of_rivals=lambda top_n: iter(
-            [("most_active", by_item(audiences(top_n.fitted, ids, size, is_ranked=False)))]
-        ),
+        of_model=lambda fitted: iter([("", by_item(audiences(fitted.model, fitted.scorer, ids, size)))]),
+        of_rivals=lambda fitted: iter([("most_active", by_item(audiences(fitted.model, None, ids, size)))]),
     )
 
 
@@ -138,12 +148,12 @@ def _in_context(evaluator: Evaluator, name: str) -> Task:
     )
     requests, case = hits.select(USER, CONTEXT).distinct(), F.xxhash64(USER, F.to_json(CONTEXT))
 
-    def of_model(top_n: TopN) -> Lists:
-        top_n = evaluator.for_test_users(top_n)
-        usual = requests.join(top_n.for_everyone(), USER, "inner").withColumn(USER, case)
-        if top_n.fitted.contexts:
-            yield "", top_n.for_everyone(requests).withColumn(USER, case)
-        yield "_without_context" * bool(top_n.fitted.contexts), usual
+    def of_model(fitted: FittedModel) -> Lists:
+        fitted = evaluator.for_test_users(fitted)
+        usual = requests.join(recommend(fitted), USER, "inner").withColumn(USER, case)
+        if fitted.model.contexts:
+            yield "", recommend_in_contexts(fitted, requests).withColumn(USER, case)
+        yield "_without_context" * bool(fitted.model.contexts), usual
 
     return Task(name, hits.select(case.alias(USER), ITEM).distinct(), evaluator.evaluation.k, of_model)
 
@@ -160,5 +170,5 @@ def _basket_lines(evaluator: Evaluator) -> DataFrame:
     return evaluator.data.backend.cache(lines, "test baskets")[0]
 
 
-def _continuing(baskets: DataFrame) -> Callable[[TopN], Lists]:
-    return lambda top_n: iter([("", top_n.for_baskets(baskets).withColumnRenamed(BASKET, USER))])
+def _continuing(baskets: DataFrame) -> Callable[[FittedModel], Lists]:
+    return lambda fitted: iter([("", recommend_for_baskets(fitted, baskets).withColumnRenamed(BASKET, USER))])

@@ -6,30 +6,32 @@ from typing import Any
 import tomli_w
 from pyspark.sql import SparkSession
 
-from recs_core.cli import run_job
-from recs_core.config import Period, period_at
-from recs_core.config.settings import NO_SECRETS
-from recs_core.console import Steps, log
-from recs_core.engine import Backend, reading_options
+from recs_core.app.cli import run_job
+from recs_core.config.periods import Period, period_at
+from recs_core.config.section import NO_SECRETS
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer, log
 from recs_core.errors import InputError
-from recs_core.store.readers import holding_input
-from recs_core.store.run_store import open_runs
-from recs_eval.comparison import OURS
+from recs_core.runs.run_store import open_runs
+from recs_core.spark.backend import Backend
+from recs_core.spark.session import reading_options
+from recs_core.storage.read_leases import holding_input
+from recs_eval.comparison import MAIN_MODELS
 from recs_eval.evaluator import check_models, evaluator_of
 from recs_eval.search import Trial, is_beyond_noise, trials
 from recs_eval.splits import validation_splits
-from recs_models.settings import MODELS, Settings
+from recs_models.registry import MODELS
 
 _SAMPLED_USERS = 10_000  # Per validation period.
 
 
 def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Settings:
-    if (model := next((name for name in settings.evaluation.models if name in OURS), None)) is None:
+    if (model := next((name for name in settings.evaluation.models if name in MAIN_MODELS), None)) is None:
         raise InputError(
-            f"Put {' or '.join(map(repr, OURS))} in evaluation.models: the first of them is tuned."
+            f"Put {' or '.join(map(repr, MAIN_MODELS))} in evaluation.models: the first of them is tuned."
         )
     check_models([model], settings)
-    steps = Steps(spark)
+    steps = StepTimer(spark)
     with open_runs(spark, settings.output, "tune") as runs, holding_input(spark, settings):
         done, last = _search(model, settings, period, steps)
         changes = _winning_changes(done)
@@ -49,7 +51,7 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
 
 
 def _search(
-    model: str, settings: Settings, period: Period | None, steps: Steps
+    model: str, settings: Settings, period: Period | None, steps: StepTimer
 ) -> tuple[list[Trial], Period]:
     """Return the trials, and the last period that they were validated on."""
     with reading_options(steps.spark, settings.period.timezone), Backend(steps.spark) as backend:

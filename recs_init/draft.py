@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from recs_core.config.loading import overridden
+from recs_core.config.loading import apply_overrides
 from recs_core.console import printable
 
 
@@ -29,7 +29,7 @@ class Draft:
             self.remarks.setdefault(key, []).append(text)
 
     def apply(self, remedy: str, remark: str) -> None:
-        overridden(self.tree, [remedy])
+        apply_overrides(self.tree, [remedy])
         self.remark(".".join(remedy.partition("=")[0].split(".")[:2]), remark)
 
     def as_toml(self) -> str:

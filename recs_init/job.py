@@ -10,15 +10,16 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from recs_core.cli import exit_statuses
+from recs_core.app.cli import exit_statuses
 from recs_core.columns import TIME
-from recs_core.config import DAY, moment
-from recs_core.config.loading import checked
-from recs_core.console import Steps, log
-from recs_core.encoding.tables import encode
-from recs_core.engine import Backend, reading_options, start_spark
-from recs_core.errors import InputError, faults_in, remedies_in
-from recs_core.reading import open_inputs
+from recs_core.config.loading import validate_settings
+from recs_core.config.periods import DAY, to_datetime
+from recs_core.console import StepTimer, log
+from recs_core.dataset.opening import open_inputs
+from recs_core.errors import InputError, errors_in, remedies_in
+from recs_core.pipeline.ingest import ingest
+from recs_core.spark.backend import Backend
+from recs_core.spark.session import reading_options, start_spark
 from recs_init.draft import Draft, unsure
 from recs_init.roles import drafted
 from recs_init.samples import sample_of
@@ -48,7 +49,7 @@ def _made_readable(spark: SparkSession, draft: Draft) -> bool:
             _note_what_is_read(spark, draft)
         except InputError as error:
             remedies = {
-                x: fault for fault in faults_in(error) for x in remedies_in(fault)[:1] if x not in tried
+                x: fault for fault in errors_in(error) for x in remedies_in(fault)[:1] if x not in tried
             }
             if not (remedies and tries_left):
                 draft.findings += ["", "TO MEND: a job refuses this config.", *str(error).splitlines()]
@@ -62,22 +63,26 @@ def _made_readable(spark: SparkSession, draft: Draft) -> bool:
 
 
 def _note_what_is_read(spark: SparkSession, draft: Draft) -> None:
-    settings, warnings = checked(draft.tree), BufferingHandler(100)
+    settings, warnings = validate_settings(draft.tree), BufferingHandler(100)
     warnings.setLevel(logging.WARNING)
     log.addHandler(warnings)
     try:
         with Backend(spark) as backend:
             inputs = open_inputs(spark, settings, None)
-            data = encode(inputs, settings, backend, Steps(spark, logging.DEBUG))
-            first, tally = inputs.events.usable.agg(F.min(TIME)).head(1)[0][0], data.tally.as_json()
+            data = ingest(inputs, settings, backend, StepTimer(spark, logging.DEBUG))
+            first, row_counts = inputs.events.usable.agg(F.min(TIME)).head(1)[0][0], data.row_counts.as_json()
     finally:
         log.removeHandler(warnings)
-    span = f", from {moment(first):%Y-%m-%d} to {moment(data.latest):%Y-%m-%d}" * bool(settings.events.time)
+    span = f", from {to_datetime(first):%Y-%m-%d} to {to_datetime(data.latest):%Y-%m-%d}" * bool(
+        settings.events.time
+    )
     draft.findings.append(
         "With this config: {events:,} events, {users:,} users and {items:,} items".format(**data.counts)
         + f"{span}."
     )
-    if lost := [f"{tally[fate]:,} {fate}" for fate in ("duplicates", "filtered", "rejected") if tally[fate]]:
+    if lost := [
+        f"{row_counts[fate]:,} {fate}" for fate in ("duplicates", "filtered", "rejected") if row_counts[fate]
+    ]:
         draft.findings.append(f"Of the events' rows, these are left out: {', '.join(lost)}.")
     draft.findings += [unsure(message) for message in dict.fromkeys(x.getMessage() for x in warnings.buffer)]
     if settings.events.time:

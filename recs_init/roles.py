@@ -8,8 +8,8 @@ import pandas as pd
 from pyspark.sql.types import NumericType
 
 from recs_core.columns import ITEM, USER
-from recs_core.data.table import backticked
 from recs_core.errors import InputError
+from recs_core.inputs.table import backticked
 from recs_init.draft import Draft, unsure
 from recs_init.samples import Sample
 

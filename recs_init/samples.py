@@ -11,11 +11,12 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, BinaryType, DataType, StructType
 
-from recs_core.config import Source
-from recs_core.data import blaming_input, open_table
-from recs_core.data.sources import format_of
-from recs_core.engine import Location, to_arrow
+from recs_core.config.sources import Source
 from recs_core.errors import InputError
+from recs_core.inputs.read_failures import as_input_errors
+from recs_core.inputs.sources import format_of, open_table
+from recs_core.spark.runtimes import to_arrow
+from recs_core.storage.location import Location
 from recs_init.draft import unsure
 
 _SAMPLED_ROWS, _SNIFFED_LINES = 50_000, 200
@@ -67,7 +68,7 @@ def sample_of(spark: SparkSession, path: str) -> Sample:
     }
     plain = [name for name, kind in kinds.items() if isinstance(kind, AtomicType) and kind != BinaryType()]
     sample.arrays = {name: kind.elementType for name, kind in kinds.items() if isinstance(kind, ArrayType)}
-    with blaming_input(path):
+    with as_input_errors(path):
         cells = [F.encode(table.column("", name).cast("string"), "UTF-8") for name in plain]
         first = to_arrow(table.frame.where(~table.malformed).select(*cells).limit(_SAMPLED_ROWS))
         sample.rows = table.frame.count()

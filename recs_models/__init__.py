@@ -1,1 +1,1 @@
-"""Every model that the product has. A module here that defines a `Model` is found without being listed."""
+"""The baselines that backtests compare with, and the list of all models."""

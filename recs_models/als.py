@@ -1,10 +1,9 @@
 """MLlib's ALS as a baseline, on the same pairs' weights as our models, without decay."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +11,19 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
 
 from recs_core.columns import USER
-from recs_core.config import Config
-from recs_core.data import Dataset
-from recs_core.engine import SPARK_ERRORS, Backend, Blocks, to_arrow
-from recs_core.errors import InputError, choices, first_line
-from recs_core.kernels import EventBlock, Users, as_matrix, decayed_matrix
-from recs_core.model import Fitted, Model
-from recs_core.ranking.dense import DenseScorer
+from recs_core.config.settings import Settings
+from recs_core.dataset.dataset import Dataset
+from recs_core.errors import InputError, first_line, suggestion
+from recs_core.numerics.arrow import as_matrix
+from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.users import Users
+from recs_core.runs.warm_start import PreviousRun
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.gateway import SPARK_ERRORS
+from recs_core.spark.runtimes import to_arrow
+from recs_models.baseline import Baseline, Variant
+from recs_models.dense import DenseScorer
 
 _COLUMNS = {"userCol": "number", "itemCol": "position", "ratingCol": "value"}
 _ALPHAS = (10, 1)
@@ -42,15 +47,38 @@ class AlsScorer(DenseScorer):
         no_vectors = {"vector": np.zeros((len(users), self.factors.shape[1]), np.float32)}
         return replace(super().fold_in(users, events), vectors=no_vectors)
 
-    def blank_vectors(self) -> dict[str, np.ndarray]:
+    def empty_user_vectors(self) -> dict[str, np.ndarray]:
         return {"vector": self.factors[:0]}
 
 
-def fit(data: Dataset, *_: object, alpha: float = _ALPHAS[0]) -> Fitted:
+class Als(Baseline):
+    """MLlib's own fit, whose factors are then served under the same rules as every other model's."""
+
+    name = "als"
+    title = "MLlib’s ALS"
+    scorer_class = AlsScorer
+
+    @classmethod
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None, alpha: float = _ALPHAS[0]) -> Self:
+        scorer, users = _fit_mllib(data, alpha)
+        return cls.from_scorer(scorer, data, users)
+
+    @classmethod
+    def variants(cls, settings: Settings) -> dict[str, Variant]:
+        if not estimator(settings).getImplicitPrefs() or "alpha" in settings.evaluation.als:
+            return {}
+        return {f"alpha {alpha}": {"alpha": alpha} for alpha in _ALPHAS}
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        estimator(settings)
+
+
+def _fit_mllib(data: Dataset, alpha: float) -> tuple[AlsScorer, Blocks[Users] | None]:
     als, blocks = estimator(data.settings, alpha), data.events.count
     repeats, rank = None if als.getImplicitPrefs() else "latest", als.getRank()
     if not data.trend(np.inf).any():  # Without a weight above zero, MLlib's equations are singular.
-        return AlsScorer(np.zeros((len(data.catalogue), rank), np.float32), data.trend(np.inf)).fitted(data)
+        return AlsScorer(np.zeros((len(data.catalogue), rank), np.float32), data.trend(np.inf)), None
 
     def ratings(numbered: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
         """Number row r of block b as r · blocks + b, since MLlib takes only integer ids."""
@@ -72,23 +100,18 @@ def fit(data: Dataset, *_: object, alpha: float = _ALPHAS[0]) -> Fitted:
         fitted = als.fit(rows)
     uncache()
     scorer = AlsScorer(_matrix(to_arrow(fitted.itemFactors), len(data.catalogue), rank), data.trend(np.inf))
-    nobody = Users.unknown(data.ids.array(USER, []), *data.catalogue.tags.shape)
+    nobody = Users.unknown(data.ids.array(USER, []), *data.catalogue.markets.shape)
     vectors = Blocks.from_rows(data.backend, fitted.userFactors, "id", blocks).shuffle(blocks, to_own_blocks)
-    return scorer.fitted(data, data.users.zip(vectors).map(with_vectors))
+    return scorer, data.users.zip(vectors).map(with_vectors)
 
 
-def variants(settings: Config) -> dict[str, Callable[..., Fitted]]:
-    is_open = estimator(settings).getImplicitPrefs() and "alpha" not in settings.value("evaluation.als")
-    return {f"alpha {alpha}": partial(fit, alpha=alpha) for alpha in _ALPHAS if is_open}
-
-
-def estimator(settings: Config, alpha: float = _ALPHAS[0]) -> Any:
+def estimator(settings: Settings, alpha: float = _ALPHAS[0]) -> Any:
     from pyspark.ml.recommendation import ALS  # It is slow to import, and only a backtest needs it.
 
-    given, als = settings.value("evaluation.als"), ALS()
+    given, als = settings.evaluation.als, ALS()
     names = [parameter.name for parameter in als.params if not parameter.name.endswith("Col")]
     for name in given.keys() - names:
-        raise InputError(f"Unknown setting evaluation.als.{name}. {choices(name, names)}")
+        raise InputError(f"Unknown setting evaluation.als.{name}. {suggestion(name, names)}")
     blocks = Backend(SparkSession.active()).parallelism
     usual: dict[str, float] = {
         "rank": 64,
@@ -97,7 +120,7 @@ def estimator(settings: Config, alpha: float = _ALPHAS[0]) -> Any:
         "numUserBlocks": blocks,
         "numItemBlocks": blocks,
     }
-    usual |= {"implicitPrefs": settings.value("evaluation.candidates") == "catalogue", "alpha": alpha}
+    usual |= {"implicitPrefs": settings.evaluation.candidates == "catalogue", "alpha": alpha}
     with _blaming_settings(TypeError, *SPARK_ERRORS):
         als.setParams(**_COLUMNS, **(usual | given))  # type: ignore[arg-type]
         als.write()  # Making a writer hands the parameters to the JVM, which checks their ranges.
@@ -116,6 +139,3 @@ def _matrix(factors: pa.Table, height: int, rank: int, stride: int = 1) -> np.nd
     matrix = np.zeros((height, rank), np.float32)
     matrix[factors["id"].to_numpy() // stride] = as_matrix(factors["features"], rank)
     return matrix
-
-
-ALS = Model(name="als", title="MLlib’s ALS", check=estimator, fit=fit, load=AlsScorer.load, variants=variants)

@@ -1,17 +1,18 @@
 """The baselines that only count: popular items, trending items, and a user's own repeats."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Self
 
 import numpy as np
 
-from recs_core.config import Config
-from recs_core.data import Dataset
+from recs_core.config.settings import Settings
+from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.kernels import EventBlock, Users, decayed_matrix
-from recs_core.model import Fitted, Model
-from recs_core.ranking.dense import DenseScorer
-from recs_core.rules.seen_items import allows_repeats
+from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.users import Users
+from recs_core.runs.warm_start import PreviousRun
+from recs_models.baseline import Baseline, Variant
+from recs_models.dense import DenseScorer
 
 _TREND_HALF_LIVES = (7, 1, 3, 15, 30)  # In days. The first serves a log that is too small to pick on.
 _REPEATS_HALF_LIFE_DAYS = 60
@@ -38,36 +39,51 @@ class OwnItemsFirst(SameForAll):
         return np.where(own > 0, own, self.item_scores)
 
 
-def fit_trending(data: Dataset, *_: object, days: float = _TREND_HALF_LIVES[0]) -> Fitted:
-    return SameForAll(data.trend(days)).fitted(data)
+class Popular(Baseline):
+    """The items with the most users."""
+
+    name = "popular"
+    title = "Popular items"
+    scorer_class = SameForAll
+
+    @classmethod
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        return cls.from_scorer(SameForAll(data.trend(np.inf)), data)
 
 
-def _check_repeats(settings: Config) -> None:
-    if not allows_repeats(settings):
-        raise InputError("The model 'repeats' needs output.exclude_seen = false, or exclude_seen_days.")
+class Trending(Baseline):
+    """The items with the most users lately."""
+
+    name = "trending"
+    title = "Trending items"
+    scorer_class = SameForAll
+
+    @classmethod
+    def fit(
+        cls, data: Dataset, previous: PreviousRun | None = None, days: float = _TREND_HALF_LIVES[0]
+    ) -> Self:
+        return cls.from_scorer(SameForAll(data.trend(days)), data)
+
+    @classmethod
+    def variants(cls, settings: Settings) -> dict[str, Variant]:
+        if not settings.events.time:
+            return {}
+        return {f"a {days}-day half-life": {"days": days} for days in _TREND_HALF_LIVES}
 
 
-POPULAR = Model(
-    name="popular",
-    title="Popular items",
-    fit=lambda data, *_: SameForAll(data.trend(np.inf)).fitted(data),
-    load=SameForAll.load,
-)
-TRENDING = Model(
-    name="trending",
-    title="Trending items",
-    fit=fit_trending,
-    load=SameForAll.load,
-    variants=lambda settings: {
-        f"a {days}-day half-life": partial(fit_trending, days=days)
-        for days in _TREND_HALF_LIVES
-        if settings.events.time
-    },
-)
-REPEATS = Model(
-    name="repeats",
-    title="Own repeats",
-    check=_check_repeats,
-    fit=lambda data, *_: OwnItemsFirst(data.trend(_TREND_HALF_LIVES[0]) - 1).fitted(data),
-    load=OwnItemsFirst.load,
-)
+class Repeats(Baseline):
+    """The user's own items, and then the trending ones."""
+
+    name = "repeats"
+    title = "Own repeats"
+    scorer_class = OwnItemsFirst
+
+    @classmethod
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        below_own_items = data.trend(_TREND_HALF_LIVES[0]) - 1
+        return cls.from_scorer(OwnItemsFirst(below_own_items), data)
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        if not settings.allows_repeats:
+            raise InputError("The model 'repeats' needs output.exclude_seen = false, or exclude_seen_days.")

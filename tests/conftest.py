@@ -1,28 +1,14 @@
 import os
-import re
 import sys
-import tempfile
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 
-import recs_models
+from recs_core.spark.backend import Backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-
-# The model of docs/architecture.md joins the others, as if it had been saved where the page says.
-_EXAMPLE = tempfile.TemporaryDirectory()
-[_code] = re.findall(
-    r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/architecture.md").read_text()
-)
-Path(_EXAMPLE.name, "affinity.py").write_text(_code)
-recs_models.__path__.append(_EXAMPLE.name)
-cloudpickle.register_pickle_by_value(import_module("recs_models.affinity"))
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +38,7 @@ def spark(tmp_path_factory):
 
 @pytest.fixture
 def backend(spark):
-    with import_module("recs_core.engine").Backend(spark) as opened:
+    with Backend(spark) as opened:
         yield opened
 
 

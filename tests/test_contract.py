@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 
 from recs_core import InputError, Settings, open_latest
-from recs_core.cli import run_model
-from recs_eval.comparison import OURS
-from recs_models.settings import MODELS
+from recs_core.app.cli import run_model
+from recs_eval.comparison import MAIN_MODELS
 from tests.support.frames import frame, lists, rows
-from tests.support.models import QUICK, calls_of, every_model
+from tests.support.models import MODELS, QUICK, calls_of, every_model
 
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
 BIG = 2**63 - 100  # A float cannot tell such ids apart.
@@ -123,7 +122,7 @@ def test_similar_items_and_the_fallback_hold_top_n_eligible_items(name, tables):
     similar = lists(tables[1])
     assert set(similar) == {BIG + n for n in range(23)}
     assert all(len(set(others) - {item, BIG + 21}) == TOP_N for item, others in similar.items())
-    assert (similar[BIG][0] - BIG) // 10 != 1 or name not in OURS
+    assert (similar[BIG][0] - BIG) // 10 != 1 or name not in MAIN_MODELS
     assert len(set(tables[2].item) - {BIG + 21}) == TOP_N
 
 
@@ -160,7 +159,7 @@ def test_a_saved_model_loads_with_the_same_lists(spark, name, fitted, tmp_path):
     loaded = calls_of(name).load(spark, tmp_path / "saved")
     pd.testing.assert_frame_equal(rows(loaded.recommendations()), fitted[1][0], atol=1e-5)
     assert loaded.period == "2024-03"
-    loaded.unpersist()
+    loaded.close()
 
 
 @pytest.mark.slow
@@ -187,7 +186,7 @@ def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
     found = rows(model.recommendations())
     assert {user: set(items) for user, items in lists(found).items()} == expected
     assert np.isfinite([*found.score, *rows(model.similar_items()).score]).all()
-    model.unpersist()
+    model.close()
 
 
 def test_a_notebooks_slips_are_named(spark, fit):

@@ -9,11 +9,11 @@ import pytest
 
 from dfm_spark import Codes
 from recs_core import Settings, open_latest
-from recs_core.pipeline import run_period
-from recs_core.reading import open_log
-from recs_core.store.deliveries import drop_delivery
-from recs_core.store.event_store import delivery_name
-from recs_models.settings import MODELS
+from recs_core.app.job import run_period
+from recs_core.history.commands import drop_delivery
+from recs_core.history.event_store import delivery_name
+from recs_core.pipeline.ingest import open_log
+from recs_models.registry import MODELS
 from tests.support.frames import lists, rows
 from tests.support.logs import saved
 
@@ -30,7 +30,7 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
     same = published.columns.difference(["because"])  # Only a strong link is a reason.
     pd.testing.assert_frame_equal(loaded[same], published[same], atol=1e-5)
     assert model.audiences(size=1).count() > 0
-    model.unpersist()
+    model.close()
     if name == "dfm":
         assert Codes(home).recommend(1)["item"].to_pylist() == lists(published)[1]
 

@@ -42,4 +42,4 @@ def test_the_examples_run(spark, tmp_path, package):
     baskets = lists(names["basket_lists"])
     assert set(baskets[1]) == set(DRINKS[2:])
     assert set(baskets[2]) < set(FOOD[1:])
-    names["model"].unpersist()
+    names["model"].close()

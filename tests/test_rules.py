@@ -7,12 +7,11 @@ import pytest
 import fire_spark
 from dfm_spark import Codes
 from recs_core import InputError, Settings, open_latest
-from recs_core.pipeline import run_period
-from recs_eval.comparison import OURS
-from recs_models.settings import MODELS
+from recs_core.app.job import run_period
+from recs_eval.comparison import MAIN_MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.logs import saved, two_tastes
-from tests.support.models import QUICK, calls_of, every_model
+from tests.support.models import MODELS, QUICK, calls_of, every_model
 from tests.support.rules import expected_list
 
 USERS, ITEMS, NEW_ITEMS, TOP_N, SLOTS, CAP = 62, 48, range(40, 48), 7, 2, 2
@@ -79,7 +78,7 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
         }.get(name, scores.loc[user] > 0)
         newcomers = [item for item in ranked if item in NEW_ITEMS and may_fill_a_slot[item]]
         assert found == expected_list(ranked, newcomers, TOP_N, shelves, CAP, SLOTS)
-    assert published.item.isin(NEW_ITEMS).mean() > 0.15 or name not in (*OURS, "affinity")
+    assert published.item.isin(NEW_ITEMS).mean() > 0.15 or name not in (*MAIN_MODELS, "affinity")
     pd.testing.assert_frame_equal(rows(model.recommendations()), published, atol=1e-5)
 
     similar, fallback = rows(run.table("similar_items")), rows(run.table("fallback")).fillna({"market": ""})
@@ -90,11 +89,11 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
 
     baskets = frame(spark, basket=[*"aaabbbc"], item=[1, 2, 3, 21, 22, 99, 99], market=["JP"] * 7)
     found = lists(model.basket_recommendations(baskets))
-    if name in (*OURS, "affinity"):
+    if name in (*MAIN_MODELS, "affinity"):
         assert [items.taste[found[basket][:3]].tolist() for basket in "ab"] == [[0] * 3, [1] * 3]
     assert found["c"] == fallback.item[fallback.market == "JP"].tolist()
     assert not {1, 2, 3} & set(found["a"])
-    model.unpersist()
+    model.close()
     if name == "dfm":
         codes, user = Codes(run.path), published.user[0]
         assert codes.recommend(user)["item"].to_pylist()[:5] == lists(published)[user][:5]

@@ -8,8 +8,8 @@ import pytest
 
 import fire_spark
 from recs_core import InputError, Settings, open_latest
-from recs_core.cli import run_model
-from recs_models.settings import MODELS
+from recs_core.app.cli import run_model
+from recs_models.registry import MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.logs import orders, saved, two_tastes, walks
 from tests.support.models import QUICK, calls_of, every_model
@@ -30,7 +30,7 @@ def shop(request, spark):
     )
     model = calls_of(request.param).fit(frame(spark, events), settings, items=frame(spark, items))
     yield request.param, events, model, rows(model.recommendations())
-    model.unpersist()
+    model.close()
 
 
 def test_a_boost_multiplies_the_score_inside_the_cap(spark, shop):
@@ -65,7 +65,7 @@ def test_audiences_obey_the_rules_and_survive_a_save(spark, shop, tmp_path):
     given = lists(loaded.audiences(frame(spark, item=[POSTAGE, 7, 99]), size=SIZE))
     assert given == {7: lists(table)[7]}
     assert loaded.bought_together().count() == model.bought_together().count()
-    loaded.unpersist()
+    loaded.close()
 
 
 @pytest.mark.parametrize("shop", ["fire"], indirect=True)
@@ -87,7 +87,7 @@ def test_variety_spreads_the_lists_and_keeps_like_items_apart(spark):
         model = fire_spark.fit(frame(spark, events), settings)
         found = rows(model.recommendations())
         assert found.groupby("user").item.nunique().eq(6).all()
-        model.unpersist()
+        model.close()
         neighbours = found.sort_values(["user", "item"]).groupby("user").item.diff() == 1
         return np.array([found.item.value_counts()[:15].sum(), neighbours.sum()])
 
@@ -113,7 +113,7 @@ def test_a_basket_is_continued_from_its_latest_item_also_after_a_save(spark, tmp
     loaded = calls_of(package).load(spark, tmp_path / "saved")
     assert share_after(loaded, 1, 2) == share_after(model, 1, 2)
     for each in (model, loaded):
-        each.unpersist()
+        each.close()
 
 
 def test_a_negative_boost_is_refused(spark):

@@ -9,10 +9,10 @@ import pytest
 from pyspark.sql import DataFrameWriter
 
 from recs_core import open_latest
-from recs_core.cli import run_model
-from recs_core.engine import Location
+from recs_core.app.cli import run_model
 from recs_core.errors import remedies_in
-from recs_models.settings import MODELS
+from recs_core.storage.location import Location
+from recs_models.registry import MODELS
 
 
 @pytest.fixture
@@ -114,9 +114,9 @@ def test_the_outcome_says_how_a_job_ended_and_replaces_no_other_file(job, tmp_pa
 
     status, said = outcome("output.topn=3")
     assert (status, said["state"], said["exit_status"], "top_n" in said["message"]) == (2, "failed", 2, True)
-    monkeypatch.setattr("recs_core.cli.run_period", lambda *_: None)
+    monkeypatch.setattr("recs_core.app.cli.run_period", lambda *_: None)
     assert outcome()[1]["state"] == "succeeded"
-    monkeypatch.setattr("recs_core.cli.run_period", lambda *_: sys.exit(137))
+    monkeypatch.setattr("recs_core.app.cli.run_period", lambda *_: sys.exit(137))
     assert outcome()[1]["state"] == "running"
     (other := tmp_path / "other.json").write_text("[1]")
     assert outcome(file=other) == (2, [1])

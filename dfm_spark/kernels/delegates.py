@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import chunks
+from recs_core.numerics.ranges import chunks
 
 _SINGULAR = 1e-9
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
 from dfm_spark.kernels.quadratic import descend
-from recs_core.kernels import Csr, allocating_kernel, kernel
-from recs_core.kernels.vectors import add_times
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.vectors import add_times
 
 _MOST_ROWS = 32_768  # Of Z. Any more are summed into the square.
 

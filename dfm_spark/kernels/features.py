@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recs_core.kernels import Csr, Profiles, sparse
-from recs_core.kernels.profiles import SparseField
+from recs_core.numerics import sparse
+from recs_core.numerics.profiles import Profiles, SparseField
+from recs_core.numerics.sparse import Csr
 
 SESSION = "session.item"
 MOST_TERMS = 1000  # Of a text column.

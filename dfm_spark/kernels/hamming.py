@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from recs_core.kernels import Constraints, allocating_kernel, kernel
-from recs_core.kernels.constraints import enter, enter_all, permits
-from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints, enter, enter_all, permits
+from recs_core.numerics.heap import bar_of, drain, loses_tie, new_heap
 
 TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
 _VECTOR = 64  # Bytes, in the widest register.

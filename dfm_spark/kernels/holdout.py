@@ -6,7 +6,10 @@ import numpy as np
 
 from dfm_spark.kernels.objective import Objective, predictions
 from dfm_spark.kernels.queries import Queries
-from recs_core.kernels import Csr, allocating_kernel, chunks, sparse
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
 
 _HELD_SHARE, _MOST_JUDGED = 0.15, 3000
 _HALF_CREDIT_RANK = 15

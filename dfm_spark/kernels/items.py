@@ -11,8 +11,9 @@ import numpy as np
 
 from dfm_spark.kernels.descent import Terms, add_terms, update_from_terms, update_ids
 from dfm_spark.kernels.objective import Objective
-from recs_core.kernels import Csr, sparse
-from recs_core.kernels.ranges import batches, bounded_ranges
+from recs_core.numerics import sparse
+from recs_core.numerics.ranges import batches, bounded_ranges
+from recs_core.numerics.sparse import Csr
 
 _HELD_ENTRIES, _HELD_TOWERS, _HELD_NUMBERS = 5_000_000, 500_000, 40_000_000
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from dfm_spark.kernels.hamming import MARGIN, TILE, CodedItems, CodedQueries, scan
-from recs_core.kernels import Constraints, blank_lists, chunks
-from recs_core.kernels.clusters import Clusters, clustered
+from recs_core.numerics.clusters import Clusters, clustered
+from recs_core.numerics.constraints import Constraints, blank_lists
+from recs_core.numerics.ranges import chunks
 
 _CLUSTER, _SEARCHED_ITEMS, _CHUNK_CELLS = 512, 50_000, 1 << 23
 

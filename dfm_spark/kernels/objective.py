@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import Csr, allocating_kernel, chunks, kernel
-from recs_core.kernels.vectors import dot
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.vectors import dot
 
 
 class Objective(NamedTuple):

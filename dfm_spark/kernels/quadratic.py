@@ -6,8 +6,8 @@ With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ
 
 import numpy as np
 
-from recs_core.kernels import allocating_kernel, kernel
-from recs_core.kernels.vectors import add_times, dot
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.vectors import add_times, dot
 
 TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
 _MOST_SWEEPS, _REAL_SWEEPS = 50, 4

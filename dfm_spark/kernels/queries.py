@@ -11,9 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.settings import DfmSettings
-from recs_core.kernels import Csr, EventBlock, kernel, positions, sparse
-from recs_core.kernels.events import pair_weights, run_starts, time_decay
+from recs_core.config.dfm import DfmSettings
+from recs_core.numerics import sparse
+from recs_core.numerics.arrow import indices_of
+from recs_core.numerics.compiled import kernel
+from recs_core.numerics.events import EventBlock, pair_weights, run_starts, time_decay
+from recs_core.numerics.sparse import Csr
 
 
 class Queries(NamedTuple):
@@ -83,7 +86,7 @@ def context_indices(values: list[pa.Array], space: FeatureSpace, count: int) -> 
     """Number each row's value in each context field, with −1 for one that is null or unknown."""
     indices = np.empty((count, len(space.contexts)), np.int32)
     for place, name in enumerate(space.contexts):
-        indices[:, place] = positions(values[place].cast(pa.string()), space.fields[f"context.{name}"])
+        indices[:, place] = indices_of(values[place].cast(pa.string()), space.fields[f"context.{name}"])
     return indices
 
 

@@ -7,7 +7,11 @@ import numpy as np
 
 from dfm_spark.kernels.hamming import CodedItems, CodedQueries, best_by_code, pack_words
 from dfm_spark.kernels.objective import Objective, predict, towers
-from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, chunks, kernel, select, sparse
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints, blank_lists, select
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
 
 _CHUNK_CELLS, _CHUNK_QUERIES = 1 << 23, 512
 

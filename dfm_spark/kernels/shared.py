@@ -8,8 +8,8 @@ import numpy as np
 
 from dfm_spark.kernels.objective import Objective, curvature, predict, slope
 from dfm_spark.kernels.quadratic import TIE, descend
-from recs_core.kernels import Csr, allocating_kernel
-from recs_core.kernels.sparse import inverse_root
+from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.sparse import Csr, inverse_root
 
 STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
 

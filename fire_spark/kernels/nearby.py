@@ -11,11 +11,14 @@ import numpy as np
 
 from fire_spark.kernels.search import reach_of, share_of
 from fire_spark.kernels.signals import ItemFilters
-from fire_spark.settings import FireSettings
-from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, chunks, kernel, sparse
-from recs_core.kernels.constraints import enter, enter_all, permits
-from recs_core.kernels.top import bar_of, drain, new_heap
-from recs_core.kernels.vectors import dot
+from recs_core.config.fire import FireSettings
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints, blank_lists, enter, enter_all, permits
+from recs_core.numerics.heap import bar_of, drain, new_heap
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.vectors import dot
 
 _HEAD, _LONGEST, _TIE_WINNERS, _ITEMS_AT_ONCE = 2048, 128, 128, 512
 _MEMBERS, _MEMBERS_A_PROFILE = 2048, 256  # Candidates by their features.

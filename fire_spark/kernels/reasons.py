@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, ItemFilters
-from recs_core.kernels import Constraints, Csr, allocating_kernel, kernel
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.sparse import Csr
 
 
 class Reasons(NamedTuple):
@@ -62,7 +64,7 @@ def find_reasons(
     reasons: Reasons,
 ) -> None:
     """Fill one user's row of `reasons`, for the items in `best`, gaps aside."""
-    profiles, side, weakest = filters.profiles, filters.side, constraints.weakest_reason
+    profiles, side, weakest = filters.profiles, filters.side, constraints.min_reason_strength
     for place, item in enumerate(best):
         if item >= 0:
             places.of_items[item] = places.of_profiles[profiles[item]] = place

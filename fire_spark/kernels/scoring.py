@@ -30,9 +30,11 @@ from fire_spark.kernels.signals import (
     item_feature_signal,
     profile_signal,
 )
-from fire_spark.settings import FireSettings
-from recs_core.kernels import Constraints, Csr, allocating_kernel, blank_lists, kernel, sparse
-from recs_core.kernels.constraints import select_cold
+from recs_core.config.fire import FireSettings
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints, blank_lists, select_cold
+from recs_core.numerics.sparse import Csr
 
 _TREND_OFFSET = 0.001
 _CHUNK_CELLS, _CHUNK_USERS = 1 << 23, 256

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, REPEAT, STRETCH, TREND, USER_FEATURES
-from recs_core.kernels import Constraints, allocating_kernel, kernel
-from recs_core.kernels.constraints import enter, permits
-from recs_core.kernels.top import bar_of, drain, loses_tie, new_heap
-from recs_core.kernels.vectors import dot
+from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.constraints import Constraints, enter, permits
+from recs_core.numerics.heap import bar_of, drain, loses_tie, new_heap
+from recs_core.numerics.vectors import dot
 
 _MARGIN = np.float32(1e-5)  # For rounding, which a bound and its score do differently.
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fire_spark.kernels.similarity import SideFilter
-from recs_core.kernels import Csr, kernel, sparse
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import kernel
+from recs_core.numerics.sparse import Csr
 
 HISTORY, USER_FEATURES, ITEM_FEATURES, REPEAT, TREND = range(5)
 SOURCES = ["history", "user_features", "item_features", "repeat", "trend"]

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import Csr, Profiles, sparse
-from recs_core.kernels.clusters import Clusters, clustered
-from recs_core.kernels.products import cut_product
+from recs_core.numerics import sparse
+from recs_core.numerics.clusters import Clusters, clustered
+from recs_core.numerics.products import cut_product
+from recs_core.numerics.profiles import Profiles
+from recs_core.numerics.sparse import Csr
 
 _THRESHOLD_SLACK = 1e-6
 _GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recs_core.kernels import Csr, allocating_kernel, chunks, sparse
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
 
 _ROWS_AT_ONCE = 16_384
 _NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.

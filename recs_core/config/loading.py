@@ -1,4 +1,7 @@
-"""From a TOML file and KEY=VALUE overrides to checked settings."""
+"""From a TOML file and KEY=VALUE overrides to validated settings.
+
+A `tree` is the config before validation: nested dicts, as TOML gives them.
+"""
 
 import json
 import tomllib
@@ -9,15 +12,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-import recs_core
 from recs_core.config.secrets import masked
-from recs_core.config.settings import Config, Section, section_type
-from recs_core.errors import InputError, SeveralFaults, choices
+from recs_core.config.section import Section, section_type
+from recs_core.config.settings import Settings
+from recs_core.errors import InputError, SeveralErrors, suggestion
 
 
-def load_settings(path: str | Path, overrides: Iterable[str] = ()) -> Config:
+def load_settings(path: str | Path, overrides: Iterable[str] = ()) -> Settings:
     """Read a config file. Each override is a `KEY=VALUE`, as for `--set`."""
-    return checked(overridden(read_toml(path), overrides))
+    return validate_settings(apply_overrides(read_toml(path), overrides))
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -29,8 +32,8 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
 
 
-def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    """Apply `KEY=VALUE` overrides to the tree, in place."""
+def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Apply `KEY=VALUE` overrides to the tree in place, and return the tree."""
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -45,28 +48,34 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
     return tree
 
 
-def checked(tree: Config | dict[str, Any]) -> Config:
+def validate_settings(tree: Settings | dict[str, Any]) -> Settings:
+    """Return the settings, or raise one `InputError` that names every invalid key."""
     try:
-        return recs_core.Settings.model_validate(tree)
+        return Settings.model_validate(tree)
     except ValidationError as error:
-        faults = [InputError(_describe(problem)) for problem in error.errors()]
-        raise (faults[0] if len(faults) == 1 else SeveralFaults(faults)) from None
+        errors = [InputError(_describe(problem)) for problem in error.errors()]
+        raise (errors[0] if len(errors) == 1 else SeveralErrors(errors)) from None
 
 
-def without_faulty_keys(tree: dict[str, Any]) -> Config | None:
-    """Leave out the keys that are refused, so that the others can still be tried on their tables."""
+def without_invalid_keys(tree: dict[str, Any]) -> Settings | None:
+    """Drop the invalid keys, so that a job can still try the valid ones on their tables.
+
+    Returns None if dropping keys cannot make the settings valid.
+    """
     try:
-        return recs_core.Settings.model_validate(tree)
+        return Settings.model_validate(tree)
     except ValidationError as error:
-        rest, places = deepcopy(tree), [problem["loc"][:2] for problem in error.errors()]
-    if any(len(place) < 2 for place in places):  # A whole section is at fault.
+        locations = [problem["loc"] for problem in error.errors()]
+    if any(len(location) < 2 for location in locations):  # The error is in a whole section, or between two.
         return None
-    for section, key in places:
-        rest[str(section)].pop(key, None)
-    return None if rest == tree else without_faulty_keys(rest)
+    remaining = deepcopy(tree)
+    for section, key, *_ in locations:
+        remaining[str(section)].pop(key, None)
+    return None if remaining == tree else without_invalid_keys(remaining)
 
 
 def _toml_or_text(text: str) -> Any:
+    """Read an override's value as TOML, so that 10 is a number. Anything that is not TOML stays text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -74,19 +83,27 @@ def _toml_or_text(text: str) -> Any:
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
-    place = [str(part) for part in problem["loc"]]
-    key = ".".join(place)
+    """Turn one of pydantic's error records into a message that names the setting by its dotted key."""
+    path = [str(part) for part in problem["loc"]]
+    key = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        return f"Unknown setting {key}. {choices(place[-1], _section_at(place[:-1]).model_fields)}"
-    shown = "" if isinstance(problem["input"], dict) else masked(f" = {problem['input']!r}")
-    is_bare = problem["type"] == "list_type" and isinstance(problem["input"], str | int)
-    remedy = f" Set {key} = {json.dumps([problem['input']], ensure_ascii=False)}." if is_bare else ""
-    cause = problem["msg"].removeprefix("Value error, ")
-    return f"Bad setting{' ' * bool(key)}{key}{shown}: {cause}.{remedy}"
+        known_keys = _section_at(path[:-1]).model_fields
+        return f"Unknown setting {key}. {suggestion(path[-1], known_keys)}"
+
+    value = problem["input"]
+    subject = f"Bad setting {key}" if key else "Bad setting"
+    if not isinstance(value, dict):
+        subject += masked(f" = {value!r}")
+    message = f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
+    lacks_brackets = problem["type"] == "list_type" and isinstance(value, str | int)
+    if lacks_brackets:
+        message += f" Set {key} = {json.dumps([value], ensure_ascii=False)}."
+    return message
 
 
-def _section_at(place: list[str]) -> type[Section]:
-    section = recs_core.Settings
-    for name in place:
-        section = section_type(section.model_fields[name])
+def _section_at(path: list[str]) -> type[Section]:
+    """Return the class of the section that these nested names lead to."""
+    section: type[Section] = Settings
+    for name in path:
+        section = section_type(section.model_fields[name]) or section
     return section

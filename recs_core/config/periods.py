@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from recs_core.config.settings import Config, PeriodSettings
+from recs_core.config.runs import PeriodSettings
+from recs_core.config.settings import Settings
 from recs_core.errors import InputError
 
 DAY = 86_400_000_000  # In microseconds, the unit of every time.
@@ -35,10 +36,10 @@ ALL = Period("all", 0, 1)  # Of a log without time, whose events all carry time 
 def period_at(time: int, calendar: PeriodSettings) -> Period:
     """Find the period that holds a moment."""
     zone = ZoneInfo(calendar.timezone)
-    start = _floor(moment(time).astimezone(zone), calendar.length)
+    start = _floor(to_datetime(time).astimezone(zone), calendar.length)
     # Sums of zoned datetimes go by the wall clock, so a day with a clock change has 23 or 25 hours.
     end = _floor(start + timedelta(hours=_STRIDES[calendar.length]), calendar.length)
-    return Period(start.strftime(_LABELS[calendar.length]), microseconds(start), microseconds(end))
+    return Period(start.strftime(_LABELS[calendar.length]), to_microseconds(start), to_microseconds(end))
 
 
 def parse_period(text: str, calendar: PeriodSettings) -> Period:
@@ -49,7 +50,7 @@ def parse_period(text: str, calendar: PeriodSettings) -> Period:
         if calendar.length != "week" and re.fullmatch(_SHORT_LABELS["week"][0], text):
             raise ValueError("a week may span two periods")
         when = when.replace(tzinfo=when.tzinfo or ZoneInfo(calendar.timezone))
-        return period_at(microseconds(when), calendar)
+        return period_at(to_microseconds(when), calendar)
     except (ValueError, OverflowError):
         example = datetime(2011, 11, 7, 13).strftime(_LABELS[calendar.length])
         raise InputError(
@@ -69,7 +70,7 @@ def parse_periods(text: str, calendar: PeriodSettings) -> list[Period]:
     return periods
 
 
-def requested_periods(text: str | None, settings: Config) -> list[Period | None]:
+def requested_periods(text: str | None, settings: Settings) -> list[Period | None]:
     """Read the text of --period. None stands for the period of the latest event."""
     if text is None or settings.events.time:
         return [None] if text is None else [*parse_periods(text, settings.period)]
@@ -78,25 +79,30 @@ def requested_periods(text: str | None, settings: Config) -> list[Period | None]
     return [ALL]
 
 
-def requested_period(text: str | None, settings: Config) -> Period | None:
+def requested_period(text: str | None, settings: Settings) -> Period | None:
     if text and ".." in text:
         raise InputError(f"Give one period here, not the range {text}. Only a model's job takes a range.")
     return requested_periods(text, settings)[0]
 
 
-def earlier(period: Period, count: int, calendar: PeriodSettings) -> Period:
+def period_before(period: Period, count: int, calendar: PeriodSettings) -> Period:
     """Find the period so many before this one, or after it for a negative `count`. It stops at 1900."""
     for _ in range(abs(count)):
-        if moment(period.start).year >= 1900:
+        if to_datetime(period.start).year >= 1900:
             period = period_at(period.start - 1 if count > 0 else period.end, calendar)
     return period
 
 
-def microseconds(when: datetime) -> int:
+def to_microseconds(when: datetime) -> int:
     return (when - _EPOCH) // timedelta(microseconds=1)
 
 
-def moment(time: int) -> datetime:
+def parse_iso_time(text: str) -> int:
+    """Read a time as manifests write it, such as 2011-11-07T13:00:00+00:00."""
+    return to_microseconds(datetime.fromisoformat(text))
+
+
+def to_datetime(time: int) -> datetime:
     return _EPOCH + timedelta(microseconds=time)
 
 

@@ -6,8 +6,9 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-import recs_core
-from recs_core.config.settings import Section, Source, section_type
+from recs_core.config.section import Section, section_type
+from recs_core.config.settings import Settings
+from recs_core.config.sources import Source
 
 _INTRODUCTION = """\
 # Settings
@@ -44,7 +45,7 @@ def as_help() -> str:
 
 def _tables() -> Iterator[tuple[str, str, list[Row]]]:
     """Yield each table's title, purpose and rows. An inherited key is shown the first time only."""
-    settings, shown = recs_core.Settings, set()
+    settings, shown = Settings, set()
 
     def rows(section: type[Section], prefix: str = "") -> Iterator[Row]:
         for name, field in section.model_fields.items():

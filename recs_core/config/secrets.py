@@ -2,14 +2,20 @@
 
 import re
 
-_KEY = re.compile(r"(?i)password|pwd|secret|token|credential|(account|private).?key")
-_IN_A_URL = re.compile(r"(?i)(password=|pwd=|token=|secret=)[^&;\s]*|(://[^/:@]*:)\S*(?=@)")
-
-
-def is_secret(key: str) -> bool:
-    return bool(_KEY.search(key))
+_SECRET_KEY = re.compile(r"(?i)password|pwd|secret|token|credential|(account|private).?key")
+# A secret in a URL is a parameter's value, or follows the user's name: scheme://user:secret@host.
+_SECRET_IN_URL = re.compile(
+    r"(?i)(?P<parameter>password=|pwd=|token=|secret=)[^&;\s]*|(?P<user>://[^/:@]*:)\S*(?=@)"
+)
 
 
 def masked(text: str) -> str:
     """Write *** for each password that a URL in the text holds."""
-    return _IN_A_URL.sub(lambda found: f"{found[1] or found[2]}***", text)
+    return _SECRET_IN_URL.sub(lambda found: f"{found['parameter'] or found['user']}***", text)
+
+
+def masked_option(key: str, value: object) -> object:
+    """Return the value of a reader option as others may see it."""
+    if _SECRET_KEY.search(key):
+        return "***"
+    return masked(value) if isinstance(value, str) else value

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recs_core.columns import BECAUSE, SOURCE, STRENGTH
-from recs_core.engine import Broadcast
-from recs_core.kernels import Constraints, Csr, EventBlock, Users, blank_lists, sparse
-from recs_core.kernels.constraints import best_own
-from recs_core.kernels.matrix import only
-from recs_core.model import Candidates, Scorer
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import Constraints, blank_lists, select_per_row
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
 from recs_core.ranker.kernels.candidates import edge_values, entries_in
-from recs_core.ranker.kernels.learning import Learned
-from recs_core.ranker.kernels.signals import Evidence, group_of, row_totals
+from recs_core.ranker.kernels.learning import RankingModel
+from recs_core.ranker.kernels.signals import FeatureTables, group_of, row_totals
 from recs_core.ranker.kernels.visits import own_items
 from recs_core.ranker.shortlisting import Shortlist, shortlists
+from recs_core.scorer import Candidates, Scorer
+from recs_core.spark.broadcast import Broadcast
 
 # The `source` of each group of signals. The last two groups speak for an item to any user.
 _SOURCES = {
@@ -36,24 +39,24 @@ class RankedScorer(Scorer):
     """The model finds candidates, the ranker adds its own, and the learned function puts them in order."""
 
     model: Scorer
-    evidence: Broadcast[Evidence]
-    learned: Learned
+    feature_tables: Broadcast[FeatureTables]
+    ranking_model: RankingModel
 
     @property
     def details(self) -> dict[str, type | list[str]]:  # type: ignore[override]
         return self.model.details
 
-    def best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        for shortlist in shortlists(self.model, self.evidence.value, users, constraints):
+    def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        for shortlist in shortlists(self.model, self.feature_tables.value, users, constraints):
             inputs, scores, listed = self._ranked(shortlist)
             yield self._described(shortlist, inputs, scores, np.hstack([listed, shortlist.cold]))
 
     def pools(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        for shortlist in shortlists(self.model, self.evidence.value, users, constraints):
+        for shortlist in shortlists(self.model, self.feature_tables.value, users, constraints):
             inputs, scores, _ = self._ranked(shortlist)
             entries, pairs = (
                 np.flatnonzero(shortlist.is_candidate),
-                only(shortlist.pairs, shortlist.is_candidate),
+                keep_entries(shortlist.pairs, shortlist.is_candidate),
             )
             listed = np.full((pairs.height, np.diff(pairs.indptr).max(initial=1)), -1)
             listed[pairs.rows, np.arange(len(entries)) - pairs.indptr[pairs.rows]] = entries
@@ -67,22 +70,23 @@ class RankedScorer(Scorer):
         self, users: Users, rows: np.ndarray, items: np.ndarray, constraints: Constraints
     ) -> np.ndarray:
         found, known = np.zeros(len(rows), np.float32), np.flatnonzero(items >= 0)
-        asked, order = sparse.grouped(rows[known], items[known], (len(users), users.barred.width))
-        for shortlist in shortlists(self.model, self.evidence.value, users, constraints, asked):
+        asked, order = sparse.group_by_row(rows[known], items[known], (len(users), users.excluded.width))
+        for shortlist in shortlists(self.model, self.feature_tables.value, users, constraints, asked):
             entries = [order[asked.indptr[row] : asked.indptr[row + 1]] for row in shortlist.rows]
             found[known[np.concatenate(entries)]] = self._ranked(shortlist)[1][shortlist.asked]
         return found
 
-    def similar(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        return self.model.similar(items, constraints)
+    def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        return self.model.similar_items(items, constraints)
 
     def fallback(self, constraints: Constraints) -> Candidates:
-        strangers, length = (
-            self.strangers(constraints.barred.height, constraints.barred.width),
+        unknown_users, length = (
+            self.unknown_users(constraints.excluded.height, constraints.excluded.width),
             constraints.length,
         )
         found = [
-            (x.rows, x.items[:, :length], x.scores[:, :length]) for x in self.best(strangers, constraints)
+            (x.rows, x.items[:, :length], x.scores[:, :length])
+            for x in self.recommend(unknown_users, constraints)
         ]
         rows, items, scores = map(np.concatenate, zip(*found, strict=True))
         return Candidates(rows, items, scores)
@@ -99,13 +103,13 @@ class RankedScorer(Scorer):
     def user_factors(self, users: Users) -> np.ndarray:
         return self.model.user_factors(users)
 
-    def blank_vectors(self) -> dict[str, np.ndarray]:
-        return self.model.blank_vectors()
+    def empty_user_vectors(self) -> dict[str, np.ndarray]:
+        return self.model.empty_user_vectors()
 
     def _ranked(self, shortlist: Shortlist) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the network's inputs and the score of each pair, and the pairs in each user's list."""
         pairs, is_candidate = shortlist.pairs, shortlist.is_candidate
-        names, scaling, network = self.learned
+        names, scaling, network = self.ranking_model
         inputs, owners = scaling.apply(np.stack([shortlist.signals[name] for name in names])).T, pairs.rows
         logits = network.scores(inputs).astype(float)
         top = row_totals(np.maximum, np.where(is_candidate, logits, logits.min(initial=0)), pairs.indptr)
@@ -113,7 +117,7 @@ class RankedScorer(Scorer):
         chances = odds / np.maximum(row_totals(np.add, odds * is_candidate, pairs.indptr), 1)[owners]
 
         best = blank_lists(pairs.height, shortlist.constraints.length)
-        best_own(only(pairs.with_values(chances), is_candidate), shortlist.constraints, best)
+        select_per_row(keep_entries(pairs.with_values(chances), is_candidate), shortlist.constraints, best)
         listed = entries_in(pairs, _as_pairs(best, pairs.width)).reshape(best.shape)
         # An item that was no candidate is in no list, so its score must not say that it should be.
         last = np.append(chances, 1)[listed].min(axis=1)[owners] * _JUST_BELOW
@@ -140,22 +144,24 @@ class RankedScorer(Scorer):
         self, shortlist: Shortlist, listed: np.ndarray, groups: np.ndarray, details: dict[str, np.ndarray]
     ) -> None:
         """Name the item that leads to a listed one, where that lifted it most or it has no other reason."""
-        evidence, constraints, is_listed = self.evidence.value, shortlist.constraints, listed >= 0
+        feature_tables, constraints, is_listed = self.feature_tables.value, shortlist.constraints, listed >= 0
         followed, items = shortlist.followed[listed[is_listed]], shortlist.pairs.indices[listed[is_listed]]
         is_wanted = (groups == list(_SOURCES).index("sequence")) | (details[BECAUSE][is_listed] < 0)
         followed = np.where(is_wanted & constraints.eligible[followed], followed, np.int32(-1))
-        strengths = np.maximum(*(edge_values(x, followed, items) for x in (evidence.follows, evidence.near)))
-        is_reason = (followed >= 0) & (strengths >= constraints.weakest_reason)
+        strengths = np.maximum(
+            *(edge_values(x, followed, items) for x in (feature_tables.follows, feature_tables.near))
+        )
+        is_reason = (followed >= 0) & (strengths >= constraints.min_reason_strength)
         for name, values in ((BECAUSE, followed), (STRENGTH, np.minimum(strengths, 1))):
             details[name][is_listed] = np.where(is_reason, values, details[name][is_listed])
 
     def _lifting_groups(self, shortlist: Shortlist, inputs: np.ndarray, listed: np.ndarray) -> np.ndarray:
         """Find the group of signals that lifts each listed item most above the user's mean candidate."""
-        pairs, names, is_listed = shortlist.pairs, self.learned.names, listed >= 0
+        pairs, names, is_listed = shortlist.pairs, self.ranking_model.names, listed >= 0
         chosen, owners = listed[is_listed], np.nonzero(is_listed)[0]
         means = row_totals(np.add, inputs.T, pairs.indptr).T / np.maximum(np.diff(pairs.indptr), 1)[:, None]
         own = inputs.T.take(chosen, axis=1).T
-        lifts = self.learned.network.slopes(own) * (own - means.astype(np.float32)[owners])
+        lifts = self.ranking_model.network.slopes(own) * (own - means.astype(np.float32)[owners])
         groups = np.array(list(map(group_of, names)))
 
         by_group = np.full((len(_SOURCES), len(chosen)), -np.inf)
@@ -169,4 +175,4 @@ class RankedScorer(Scorer):
 
 
 def _as_pairs(lists: np.ndarray, items: int) -> Csr:
-    return sparse.prefixed(lists, sparse.empty(len(lists), items))
+    return sparse.prepend_columns(lists, sparse.empty(len(lists), items))

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import Constraints, Csr, Users, sparse
-from recs_core.kernels.matrix import only
-from recs_core.kernels.own_items import OwnItems
-from recs_core.kernels.ranges import bounded_ranges
-from recs_core.model import Scorer
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.own_items import OwnItems
+from recs_core.numerics.ranges import bounded_ranges
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
 from recs_core.ranker.kernels.candidates import first_entries
-from recs_core.ranker.kernels.signals import Activity, Evidence, Signals, more_candidates, signals_of
+from recs_core.ranker.kernels.signals import FeatureTables, Signals, UserActivity, more_candidates, signals_of
+from recs_core.scorer import Scorer
 
 _FROM_THE_MODEL, _FROM_ELSEWHERE = 60, 100  # Candidates. The second is about what is left without repeats.
 _FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 1 << 18  # At one time. Each batch also makes passes over the catalogue.
@@ -32,24 +35,35 @@ class Shortlist(NamedTuple):
 
 
 def shortlists(
-    model: Scorer, evidence: Evidence, users: Users, constraints: Constraints, asked: Csr | None = None
+    model: Scorer,
+    feature_tables: FeatureTables,
+    users: Users,
+    constraints: Constraints,
+    asked: Csr | None = None,
 ) -> Iterator[Shortlist]:
     """Yield a few hundred users at a time. Those of one profile stay together, since they share work."""
-    asked = asked or sparse.empty(len(users), users.barred.width)
+    asked = asked or sparse.empty(len(users), users.excluded.width)
     in_order = np.argsort(users.profiles, kind="stable")
     pairs = np.diff(asked.indptr)[in_order] + constraints.widened(_FROM_THE_MODEL).width + _FROM_ELSEWHERE
     for some in bounded_ranges(pairs, int(np.clip(3 * asked.width, _FEWEST_PAIRS, _MOST_PAIRS)), 1):
         rows = in_order[some]
-        yield _shortlist(model, evidence, rows, users.take(rows), constraints.take(rows), asked.take(rows))
+        yield _shortlist(
+            model, feature_tables, rows, users.take(rows), constraints.take(rows), asked.take(rows)
+        )
 
 
 def _shortlist(
-    model: Scorer, evidence: Evidence, rows: np.ndarray, users: Users, constraints: Constraints, asked: Csr
+    model: Scorer,
+    feature_tables: FeatureTables,
+    rows: np.ndarray,
+    users: Users,
+    constraints: Constraints,
+    asked: Csr,
 ) -> Shortlist:
-    activity = Activity.of(users.own_items or OwnItems.none(len(users)), asked.width)
-    wide, more = constraints.widened(_FROM_THE_MODEL), more_candidates(activity, evidence, constraints)
-    offered = sparse.prefixed(more, asked)
-    scored, parts = model.shortlists(users, wide, only(offered, offered.indices >= 0))
+    activity = UserActivity.of(users.own_items or OwnItems.none(len(users)), asked.width)
+    wide, more = constraints.widened(_FROM_THE_MODEL), more_candidates(activity, feature_tables, constraints)
+    offered = sparse.prepend_columns(more, asked)
+    scored, parts = model.shortlists(users, wide, keep_entries(offered, offered.indices >= 0))
 
     # A row holds the model's best items, its best cold items, the other candidates, and those asked for.
     length, width, owners = wide.length, wide.width, scored.rows
@@ -61,11 +75,11 @@ def _shortlist(
     kept = firsts == np.arange(len(firsts))
     pair_of = np.append(np.cumsum(kept) - 1, -1)[firsts]
 
-    pairs = only(scored, kept)
+    pairs = keep_entries(scored, kept)
     scores = {f"{model.parts[name]}.{name}": x[kept] for name, x in parts.items()} or {
         "model.score": pairs.values
     }
-    signals, followed = signals_of(pairs, is_candidate[kept], scores, activity, evidence)
+    signals, followed = signals_of(pairs, is_candidate[kept], scores, activity, feature_tables)
     cold = pair_of[is_cold].reshape(len(users), width - length)
     return Shortlist(
         rows, users, constraints, pairs, is_candidate[kept], signals, followed, cold, pair_of[is_asked]

@@ -1,1 +1,1 @@
-"""A shop's rules, one to a module. A module here that defines a `Rule` is found without being listed."""
+"""A shop's rules, one to a module. `registry.py` lists them."""

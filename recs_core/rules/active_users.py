@@ -1,28 +1,30 @@
-"""Spending nothing on dormant users."""
+"""`output.active_days`: no work is spent on dormant users."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
-from recs_core.config import Config, Days
-from recs_core.kernels import Catalogue, EventBlock, Users
+from recs_core.config.settings import Settings
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.users import Users
 from recs_core.rules.rule import Rule
 
 
+@dataclass(frozen=True)
 class ActiveUsers(Rule):
-    """A user whose events are all old gets a list only when it is asked for."""
+    """A user whose events are all old gets a list only when a program asks for it."""
 
-    days: Days | None = Field(None, alias="output.active_days")
-    """Serve only users with an event this recently, and new ones."""
+    days: float
 
-    def check(self, settings: Config) -> None:
-        if self.days and not settings.events.time:
-            raise ValueError("output.active_days needs events.time")
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self | None:
+        days = settings.output.active_days
+        return cls(days) if days else None
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
-        if not self.days:
-            return users
-        recent = np.bincount(events.owners[events.within(self.days)], minlength=len(users))
-        return replace(users, served=users.served & ((recent > 0) | ~events.has_events))
+        recent_events = np.bincount(events.owners[events.within(self.days)], minlength=len(users))
+        is_active_or_new = (recent_events > 0) | ~events.has_events
+        return replace(users, served=users.served & is_active_or_new)

@@ -1,38 +1,43 @@
-"""Showing more of what the shop would rather sell."""
+"""`items.boost`: lists show more of what the shop would rather sell."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 from pyspark.sql import Column, DataFrame
 
 from recs_core.columns import ID
-from recs_core.data import Table
+from recs_core.config.settings import Settings
 from recs_core.errors import InputError
-from recs_core.kernels import Catalogue, Constraints
-from recs_core.kernels.preferences import Preferences
+from recs_core.inputs.table import Table
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.preferences import Preferences
 from recs_core.rules.rule import FittedItems, Rule
 
-_LARGEST, _PROMOTED = 1e6, 200
+_MAX_BOOST = 1e6
+_MAX_PROMOTED = 200
 
 
+@dataclass(frozen=True)
 class Boosts(Rule):
-    """An item's score is multiplied by its boost, before the caps and the cut."""
+    """An item's score is multiplied by its boost, before the list is cut."""
 
-    sql: str | None = Field(None, alias="items.boost")
-    """SQL: [how much more an item is worth showing](rules.md#boosts), such as `"1 + margin"`."""
+    sql: str
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self | None:
+        return cls(settings.items.boost) if settings.items and settings.items.boost else None
 
     def columns(self, table: Table) -> dict[str, Column]:
-        if not (self.sql and table.section == "items"):
-            return {}
-        return {"boost": table.numbers("boost", self.sql)}
+        return {"boost": table.numbers("boost", self.sql)} if table.section == "items" else {}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
-        if not self.sql:
-            return catalogue
         boosts = items["boost"].fill_null(1).to_numpy()
-        for row in np.flatnonzero(~((boosts >= 0) & (boosts <= _LARGEST)))[:1]:
+        is_valid = (boosts >= 0) & (boosts <= _MAX_BOOST)
+        if not is_valid.all():
+            row = int(np.argmin(is_valid))
             raise InputError(
                 f"The item {items[ID][row].as_py()!r} has the boost {boosts[row]:g}, which must lie between "
                 f'0 and a million. Set items.boost = "least(greatest({self.sql}, 0), 1000)".'
@@ -40,10 +45,11 @@ class Boosts(Rule):
         return replace(catalogue, boosts=boosts.astype(np.float32))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
+        """Promote the most boosted items, since a boost can lift only an item that is among the candidates."""
         boosts = catalogue.boosts
-        lifted = np.flatnonzero(catalogue.eligible & (boosts > np.median(boosts)))
-        in_order = lifted[np.lexsort((constraints.tie_rank[lifted], -boosts[lifted]))]
-        return constraints._replace(promoted=in_order[:_PROMOTED].astype(np.int32))
+        boosted = np.flatnonzero(catalogue.eligible & (boosts > np.median(boosts)))
+        most_boosted_first = boosted[np.lexsort((constraints.tie_rank[boosted], -boosts[boosted]))]
+        return constraints._replace(promoted=most_boosted_first[:_MAX_PROMOTED].astype(np.int32))
 
     def on_preferences(self, preferences: Preferences, items: FittedItems) -> Preferences:
         return preferences._replace(factors=preferences.factors * items.catalogue.boosts)

@@ -1,38 +1,40 @@
-"""Keeping a list varied."""
+"""`output.max_per_category`: no category takes over a list."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pyarrow as pa
-from pydantic import Field
 from pyspark.sql import Column, DataFrame
 
-from recs_core.config import Config
-from recs_core.data import Table, value_text
-from recs_core.kernels import Catalogue, Constraints, positions, sorted_unique
+from recs_core.config.settings import Settings
+from recs_core.inputs.table import Table, value_text
+from recs_core.numerics.arrow import indices_of, sorted_unique
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.constraints import Constraints
 from recs_core.rules.rule import Rule
 
 
+@dataclass(frozen=True)
 class CategoryCap(Rule):
-    """A list holds only so many items of one category. Items without a category are not capped."""
+    """A list holds at most `cap` items of one category. Items without a category are not capped."""
 
-    category: str | None = Field(None, alias="items.category")
-    """The column that `output.max_per_category` counts."""
-    cap: int | None = Field(None, ge=1, le=10_000, alias="output.max_per_category")
-    """The most items of one `items.category` in a list."""
+    column: str
+    cap: int
 
-    def check(self, settings: Config) -> None:
-        if bool(self.cap) != bool(self.category):
-            raise ValueError("set both output.max_per_category and items.category, or neither")
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self | None:
+        if settings.items and settings.items.category and settings.output.max_per_category:
+            return cls(settings.items.category, settings.output.max_per_category)
+        return None
 
     def columns(self, table: Table) -> dict[str, Column]:
-        if not (self.category and table.section == "items"):
+        if table.section != "items":
             return {}
-        return {"category": value_text(table.column("category", self.category))}
+        return {"category": value_text(table.column("category", self.column))}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
-        if not self.category:
-            return catalogue
-        return replace(catalogue, groups=positions(items["category"], sorted_unique(items["category"])))
+        names = items["category"]
+        return replace(catalogue, categories=indices_of(names, sorted_unique(names)))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
-        return constraints._replace(quota=self.cap or 0)
+        return constraints._replace(category_cap=self.cap)

@@ -1,16 +1,23 @@
-"""Giving only reasons that can be printed."""
+"""`output.min_because_strength`: a list gives only reasons that are fit to print."""
 
-from pydantic import Field
+from dataclasses import dataclass
+from typing import Self
 
-from recs_core.kernels import Catalogue, Constraints
+from recs_core.config.settings import Settings
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.constraints import Constraints
 from recs_core.rules.rule import Rule
 
 
+@dataclass(frozen=True)
 class StrongReasons(Rule):
-    """`because` names an item only if its link to the listed one is strong enough."""
+    """`because` names an item only if its link to the listed item is strong enough."""
 
-    weakest: float = Field(0.2, ge=0, le=1, alias="output.min_because_strength")
-    """`because` is null unless an item has [a link this strong](rules.md#reasons), from 0 to 1."""
+    min_strength: float
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self | None:
+        return cls(float(settings.output.min_because_strength))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
-        return constraints._replace(weakest_reason=float(self.weakest))
+        return constraints._replace(min_reason_strength=self.min_strength)

@@ -1,20 +1,15 @@
-"""Not showing an item again so soon."""
+"""`output.rest_periods`: a user is not shown what the runs of the last few periods showed them.
 
-from pydantic import Field
+This rule needs no hooks. Ingest excludes the pairs in those runs' lists, as it does those in `output.exclude`.
+"""
 
-from recs_core.config import Config
-from recs_core.rules.rule import Rule
+from recs_core.config.periods import period_at, period_before
+from recs_core.config.settings import Settings
 
 
-class Rest(Rule):
-    """What the last run of each of some earlier periods gave a user is barred from their list."""
-
-    periods: int = Field(0, ge=0, le=100, alias="output.rest_periods")
-    """Leave out [what the runs of this many earlier periods recommended](rules.md#not-again-so-soon)."""
-
-    def check(self, settings: Config) -> None:
-        if self.periods and not settings.events.time:
-            raise ValueError("output.rest_periods needs events.time")
-
-    def barred_periods(self) -> int:
-        return self.periods
+def earliest_rested_end(settings: Settings, period_end: int) -> int:
+    """Return the end of the earliest period whose lists are excluded from the period that ends at `period_end`."""
+    if not settings.output.rest_periods:
+        return period_end
+    period = period_at(period_end - 1, settings.period)
+    return period_before(period, settings.output.rest_periods, settings.period).end

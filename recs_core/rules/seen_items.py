@@ -1,33 +1,27 @@
-"""Leaving out what a user has had."""
+"""`output.exclude_seen`: lists leave out what their user has had."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
-from pydantic import Field
 
-from recs_core.config import Config, Days
-from recs_core.kernels import Catalogue, EventBlock, Users
+from recs_core.config.settings import Settings
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.users import Users
 from recs_core.rules.rule import Rule
 
 
+@dataclass(frozen=True)
 class SeenItems(Rule):
-    """A seen item is barred from its user's list, for good or for some days."""
+    """A seen item is excluded from its user's list."""
 
-    exclude: bool = Field(True, alias="output.exclude_seen")
-    """Leave out the items that a user has had."""
-    days: Days | None = Field(None, alias="output.exclude_seen_days")
-    """After this long, a seen item may come back."""
+    days: float | None  # For how long. None is for good.
 
-    def check(self, settings: Config) -> None:
-        if self.days and not self.exclude:
-            raise ValueError("output.exclude_seen_days needs exclude_seen = true; remove one of the two")
-        if self.days and not settings.events.time:
-            raise ValueError("output.exclude_seen_days needs events.time")
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self | None:
+        return cls(settings.output.exclude_seen_days) if settings.output.exclude_seen else None
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
-        hides = events.seen & events.within(self.days) & self.exclude
-        return users.barring(events.owners[hides], events.items[hides])
-
-
-def allows_repeats(settings: Config) -> bool:
-    """Say whether a list can hold an item that its user has had."""
-    rule = SeenItems.of(settings)
-    return not rule.exclude or bool(rule.days or settings.events.seen)
+        hides_its_item = events.seen & events.within(self.days)
+        return users.excluding(events.owners[hides_its_item], events.items[hides_its_item])

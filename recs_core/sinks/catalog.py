@@ -6,11 +6,13 @@ import uuid
 import pyarrow as pa
 from pyspark.sql.types import StructType
 
-from recs_core.data.table import backticked
-from recs_core.engine import SPARK_ERRORS, Location, analysed
 from recs_core.errors import InputError, first_line
+from recs_core.inputs.table import backticked
 from recs_core.sinks.sink import KEYS, Sink, tables_of
-from recs_core.store.entries import Entry
+from recs_core.spark.gateway import SPARK_ERRORS
+from recs_core.spark.runtimes import analysed
+from recs_core.storage.entries import Entry
+from recs_core.storage.location import Location
 
 
 class CatalogTables(Sink):

@@ -18,7 +18,7 @@ from pyspark.sql.types import BinaryType, DataType, DecimalType, StructType
 from recs_core.errors import InputError
 from recs_core.sinks.server import Batches, ServerSink, in_tasks
 from recs_core.sinks.sink import KEYS, tables_of
-from recs_core.store.entries import Entry
+from recs_core.storage.entries import Entry
 
 # Spark's types as Postgres names them. Any other becomes text.
 _TYPES = {

@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import CONTEXT, RANK
-from recs_core.kernels import chunks
+from recs_core.numerics.ranges import chunks
 from recs_core.sinks.server import Batches, ServerSink, in_tasks
 from recs_core.sinks.sink import KEYS, tables_of
-from recs_core.store.entries import Entry
+from recs_core.storage.entries import Entry
 
 _RUN = "run"  # The hash that says whose the others are, and of which run.
 _STAGE_SECONDS = 6 * 3600  # What a dead job has loaded goes by itself.

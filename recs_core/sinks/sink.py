@@ -1,4 +1,4 @@
-"""What a destination does. A module in this package that defines a `Sink` is found without being listed."""
+"""What a destination does. `registry.py` lists them all."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,13 +8,12 @@ from typing import ClassVar
 from pyspark.sql import SparkSession
 
 from recs_core.columns import ITEM, MARKET, USER
-from recs_core.config import Config
 from recs_core.config.secrets import masked
-from recs_core.console import Steps
-from recs_core.engine import Location
-from recs_core.errors import DeliveryError, Faults, InputError
-from recs_core.exports import subclasses_in
-from recs_core.store.entries import Entry
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer
+from recs_core.errors import ExportError, InputError
+from recs_core.storage.entries import Entry
+from recs_core.storage.location import Location
 
 # The tables that are delivered, each with the column by which a shop looks a list up.
 KEYS = {
@@ -31,7 +30,7 @@ class Sink(ABC):
     """A destination of one model's runs."""
 
     spark: SparkSession
-    settings: Config
+    settings: Settings
     model_name: str
 
     key: ClassVar[str]  # The setting that asks for it.
@@ -73,29 +72,18 @@ class Sink(ABC):
         return masked((raised[-1] if raised else lines[0]).strip().rstrip("."))[:500] + "."
 
 
-def sinks_of(spark: SparkSession, settings: Config, model_name: str) -> list[Sink]:
-    """Check the destinations that the settings ask for, before any work."""
-    kinds = [kind for kind in subclasses_in("recs_core.sinks", Sink) if settings.value(kind.key)]
-    sinks = [kind(spark, settings, model_name) for kind in kinds]
-    with Faults() as faults:
-        for sink in sinks:
-            with faults.noted():
-                sink.check()
-    return sinks
-
-
-def deliver(sinks: list[Sink], run: Entry) -> None:
+def export(sinks: list[Sink], run: Entry) -> None:
     """Try every destination, whichever fail."""
     failures = []
     for sink in sinks:
         try:
-            with Steps(sink.spark).step(sink.key):
+            with StepTimer(sink.spark).step(sink.key):
                 sink.deliver(run)
         except Exception as error:
             failures.append(f"{sink.key}: {sink.cause_of(error)}")
     if failures:
         opening = f"The run {run.folder} is published, and has not reached every destination."
-        raise DeliveryError("\n".join([opening, *failures, "To try again with no new fit, add --deliver."]))
+        raise ExportError("\n".join([opening, *failures, "To try again with no new fit, add --deliver."]))
 
 
 def tables_of(run: Entry) -> list[str]:

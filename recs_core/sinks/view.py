@@ -4,11 +4,11 @@ import re
 
 from pyspark.errors import AnalysisException
 
-from recs_core.data.table import backticked
-from recs_core.engine import Location
 from recs_core.errors import InputError, first_line
+from recs_core.inputs.table import backticked
 from recs_core.sinks.sink import Sink
-from recs_core.store.entries import Entry
+from recs_core.storage.entries import Entry
+from recs_core.storage.location import Location
 
 
 class CatalogView(Sink):

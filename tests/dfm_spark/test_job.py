@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import dfm_spark
-from dfm_spark.model import DFM
+from dfm_spark.model import Dfm
 from recs_core import InputError, Settings, open_latest
-from recs_core.pipeline import run_period
+from recs_core.app.job import run_period
 from tests.support.frames import frame, rows
 
 USERS, STEPS = 150, 20
@@ -44,7 +44,7 @@ def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by
     else:
         dfm["session"] = 1
 
-    run_period(DFM, spark, Settings(events=events, output=output, dfm=dfm), None)
+    run_period(Dfm, spark, Settings(events=events, output=output, dfm=dfm), None)
 
     run = open_latest(spark, tmp_path / "dfm")
     found = rows(run.table("recommendations"))
@@ -80,7 +80,7 @@ def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path, c
         | {"requests": path["requests"]},
     )
 
-    run_period(DFM, spark, settings, None)
+    run_period(Dfm, spark, settings, None)
 
     run, codes = open_latest(spark, tmp_path / "dfm"), dfm_spark.Codes(tmp_path / "dfm")
     found, stored = rows(run.table("recommendations")), rows(run.table("codes"))

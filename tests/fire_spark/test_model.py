@@ -69,13 +69,13 @@ def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire
     events, users, items = random_shop(seed=len(repeats))
     sections = COLUMNS | {"events": COLUMNS["events"] | {"repeats": repeats}}
     sections["output"] = sections["output"] | {"min_because_strength": 0}
-    settings = Settings(**sections, fire=fire | {"rank": TASTES, "svd_passes": 7})
+    settings = Settings(**sections, ranker={"enabled": False}, fire=fire | {"rank": TASTES, "svd_passes": 7})
     dense = DenseFire(events, users, items, settings, START, END)
     assert dense.spectrum[TASTES - 1] > 1.3 * dense.spectrum[TASTES]
 
     blocks(count)
     if fire is POLYNOMIAL:  # With several blocks a core, which the SVD puts together.
-        monkeypatch.setattr("recs_core.encoding.packing._BLOCK_ROWS", 300)
+        monkeypatch.setattr("recs_core.model.BLOCK_ROWS", 300)
     model = fire_spark.fit(
         frame(spark, events), settings, users=frame(spark, users), items=frame(spark, items)
     )

@@ -8,11 +8,10 @@ import fire_spark
 from tests.support.frames import frame, rows
 from tests.support.logs import two_tastes
 
-pytestmark = pytest.mark.slow
 SHORTCUTS = {
     "sampled graph": {
-        "recs_core.cooccurrence._EXACT_PRODUCTS": 0,
-        "recs_core.kernels.cooccurrence._ENOUGH_ENTRIES": 500,
+        "recs_core.dataset.cooccurrence._EXACT_PRODUCTS": 0,
+        "recs_core.numerics.cooccurrence._ENOUGH_ENTRIES": 500,
     },
     "rare items folded in": {"fire_spark.low_pass._HEAVY_ITEMS": 30},
     "clustered embeddings": {
@@ -30,6 +29,7 @@ def test_scores_stay_near_the_exact_ones_with_any_number_of_blocks(spark, blocks
         "items": {"vector": ["embedding"]},
         "fire": {"rank": 2, "low_pass": 1},
         "output": {"top_n": 5},
+        "ranker": {"enabled": False},
     }
 
     def similar(count):

@@ -13,7 +13,9 @@ BUILD = ROOT / "build"
 SPARK_3, SPARK_4 = BUILD / "spark-3.5/pyspark", Path(pyspark.__file__).parent
 LARGE_MESSAGES = """
 import numpy as np
-from recs_core.engine import Backend, Blocks, start_spark
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.session import start_spark
 senders = Blocks.from_values(Backend(start_spark("large")), list(range(30)))
 inbox = senders.shuffle(1, lambda seed: [(0, np.random.default_rng(seed).bytes(25_000_000))])
 print(inbox.map(lambda messages: sum(map(len, messages))).collect())

@@ -8,9 +8,9 @@ import pytest
 
 from recs_core import Settings, open_latest
 from recs_eval.backtest import backtest
-from recs_eval.picking import picked
+from recs_eval.picking import pick_variant
 from recs_eval.tune import tune
-from recs_models.counts import TRENDING
+from recs_models.counts import Trending
 from tests.support.frames import dataset, frame, rows
 from tests.support.logs import saved, two_tastes, walks
 from tests.support.models import calls_of
@@ -60,7 +60,7 @@ def test_trending_gets_the_half_life_that_suited_the_last_period(spark, tmp_path
     log = pd.DataFrame({"user": range(6000), "item": np.arange(6000) % 10 + 10 * (days > 58), "time": times})
     data = dataset(spark, events=saved(log, tmp_path / "log.parquet") | {"time": "time"})
     with data.backend:
-        assert picked(TRENDING, data)[1] == "a 1-day half-life"
+        assert pick_variant(Trending, data) == ("a 1-day half-life", {"days": 1})
 
 
 @pytest.mark.parametrize("name", ["knn", "ease"])
@@ -76,4 +76,4 @@ def test_item_to_item_scores_equal_their_formulas(spark, name):
     model = calls_of(name).fit(frame(spark, log))
     scores = rows(model.score(frame(spark, pd.merge(log[["user"]], log[["item"]], how="cross"))))
     np.testing.assert_allclose(scores.pivot(index="user", columns="item"), expected, atol=1e-5)
-    model.unpersist()
+    model.close()

@@ -7,10 +7,9 @@ import pytest
 
 from recs_core import Settings, load_settings, open_latest
 from recs_core.config.periods import parse_period
-from recs_core.model import Range
 from recs_eval.search import is_beyond_noise
+from recs_eval.search_spaces import Range, search_spaces
 from recs_eval.tune import tune
-from recs_models.settings import MODELS
 from tests.support.logs import saved, two_tastes
 
 
@@ -29,6 +28,8 @@ def test_poor_settings_are_replaced_whatever_happens_after_the_period(spark, tmp
     given, best, trials = tuned(spark, tmp_path / "a", log, "2024-03", **sections)
     assert trials[0]["changes"] == {}
     assert best.fire.trend_weight < 10
+    assert given.ranker.enabled
+    assert not best.ranker.enabled  # The tuned blend is what a job must then serve.
     assert best.events == given.events
 
     log.loc[log.time >= pd.Timestamp("2024-04-01", tz="UTC"), "item"] = 99
@@ -67,7 +68,7 @@ def test_every_corner_of_the_search_is_a_valid_setting():
         settings = Settings(
             events={"time": "t"}, users=features, items=features, dfm={"objective": objective}
         )
-        fitted, blend = MODELS[model].search_spaces(settings)
+        fitted, blend = search_spaces(model, settings)
         for key, span in (fitted | blend).items():
             low, high = (span.low, span.high) if isinstance(span, Range) else (span[0], span[-1])
             assert settings.changed({key: low}) != settings.changed({key: high})

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fire_spark.job import main
 from recs_core import open_latest
-from recs_core.engine import Location, start_spark
+from recs_core.spark.session import start_spark
+from recs_core.storage.location import Location
 
 spark, uri = start_spark("on a store"), sys.argv[1]
 home, runs = Location.of(spark, uri), []

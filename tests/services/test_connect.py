@@ -20,9 +20,9 @@ CONTRACTS = [
     "tests/test_rules.py",
     "tests/test_shop_jobs.py",
     "tests/test_format_1.py",
-    "tests/recs_core/engine/test_blocks.py",
-    "tests/recs_core/data/test_sources.py",
-    "tests/recs_core/data/test_remedies.py",
+    "tests/recs_core/spark/test_blocks.py",
+    "tests/recs_core/inputs/test_sources.py",
+    "tests/recs_core/inputs/test_remedies.py",
     "tests/recs_eval/test_backtest.py",
 ]
 

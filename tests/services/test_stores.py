@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from recs_core.engine import Location
-from recs_core.engine.arrow_files import ArrowFiles
+from recs_core.spark.arrow_files import ArrowFiles
+from recs_core.storage.location import Location
 from tests.support import servers
 
 PROGRAM = Path(__file__).with_name("on_a_store.py")

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from recs_core.engine import Location
+from recs_core.storage.location import Location
 
 _CHANGES = ("write_text", "write_table", "replace_json", "delete")
 

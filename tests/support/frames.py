@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recs_core import Settings
-from recs_core.config import requested_period
-from recs_core.console import Steps
-from recs_core.encoding.tables import encode
-from recs_core.engine import Backend, to_arrow
-from recs_core.reading import open_inputs
+from recs_core.config.periods import requested_period
+from recs_core.console import StepTimer
+from recs_core.pipeline.ingest import read_dataset
+from recs_core.spark.backend import Backend
+from recs_core.spark.runtimes import to_arrow
 
 _FOLDER = tempfile.TemporaryDirectory()
 
@@ -41,7 +41,7 @@ def lists(table):
 def dataset(spark, through=None, **sections):
     settings = Settings(**sections)
     period = requested_period(through, settings)
-    return encode(open_inputs(spark, settings, period), settings, Backend(spark), Steps(spark))
+    return read_dataset(settings, period, Backend(spark), StepTimer(spark))
 
 
 def events_of(data):

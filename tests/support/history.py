@@ -5,12 +5,13 @@ from itertools import count
 
 from recs_core import Settings
 from recs_core.config.periods import parse_period
-from recs_core.console import Steps
-from recs_core.data import open_table, parse_log
-from recs_core.engine import reading_options
-from recs_core.reading import open_log
-from recs_core.store.compaction import compact, report_expiry
-from recs_core.store.event_store import open_event_store
+from recs_core.console import StepTimer
+from recs_core.history.compaction import compact, report_expiry
+from recs_core.history.event_store import open_event_store
+from recs_core.inputs.event_log import parse_log
+from recs_core.inputs.sources import open_table
+from recs_core.pipeline.ingest import open_log
+from recs_core.spark.session import reading_options
 
 _SECONDS = count(1_700_000_000)
 
@@ -30,7 +31,7 @@ def delivered(folder, lines, history=None, length="month", **events):
 def stored_by_a_job(spark, settings, period, then=lambda: None):
     """Append, and compact after `then`. Returns the rows that the job would build on."""
     through = parse_period(period, settings.period)
-    with reading_options(spark, "UTC"), open_event_store(spark, settings, Steps(spark)) as store:
+    with reading_options(spark, "UTC"), open_event_store(spark, settings, StepTimer(spark)) as store:
         delivery = parse_log(open_table(spark, "events", settings.events, through), settings, through)
         rows = store.joined(delivery).usable.collect()
         report_expiry(store, through)

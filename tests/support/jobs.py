@@ -3,8 +3,8 @@
 import csv
 
 from recs_core import open_latest
-from recs_core.cli import run_model
-from recs_models.settings import MODELS
+from recs_core.app.cli import run_model
+from recs_models.registry import MODELS
 
 ITEMS = ["007", "a,b", 'say "hi"', "it's", "\\.", "x'); DROP TABLE t; --", "two\nlines", "zoë", "%s"]
 

@@ -4,22 +4,25 @@ from collections import Counter
 
 import numpy as np
 
-from recs_core.kernels import Constraints, sparse
-from recs_core.kernels.tags import untagged
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.markets import all_markets
 
 
 def no_rules(rows, items, top_n):
     order, none = np.arange(items, dtype=np.int32), np.full(items, -1, np.int32)
-    constraints = Constraints(top_n, order, np.ones(items, bool), untagged(items), none)
-    return constraints.for_rows(sparse.empty(rows, items), untagged(rows))
+    constraints = Constraints(top_n, order, np.ones(items, bool), all_markets(items), none)
+    return constraints.for_rows(sparse.empty(rows, items), all_markets(rows))
 
 
 def random_rules(random, rows, items, top_n):
     """Each constraint is on or off by chance."""
 
-    def tags(count):
+    def markets(count):
         return (
-            random.integers(8, size=(count, words), dtype=np.uint64) if has_tags else untagged(count, words)
+            random.integers(8, size=(count, words), dtype=np.uint64)
+            if has_tags
+            else all_markets(count, words)
         )
 
     has_tags, words, eligible = random.random() < 0.5, random.integers(1, 3), random.random(items) < 0.9
@@ -28,18 +31,18 @@ def random_rules(random, rows, items, top_n):
         top_n=top_n,
         tie_rank=random.permutation(items).astype(np.int32),
         eligible=eligible,
-        item_tags=tags(items),
-        groups=random.integers(-random.integers(2), random.choice([2, 9]), items, np.int32),
-        quota=int(random.choice([0, 1, 3])),
+        item_markets=markets(items),
+        categories=random.integers(-random.integers(2), random.choice([2, 9]), items, np.int32),
+        category_cap=int(random.choice([0, 1, 3])),
         cold_items=np.flatnonzero(is_cold).astype(np.int32),
-        barred=sparse.from_scipy(random.random((rows, items)) < random.choice([0, 0.3, 0.997], (rows, 1))),
-        row_tags=tags(rows),
+        excluded=sparse.from_scipy(random.random((rows, items)) < random.choice([0, 0.3, 0.997], (rows, 1))),
+        row_markets=markets(rows),
     )
 
 
 def permitted(constraints, row):
-    shares_tag = (constraints.item_tags & constraints.row_tags[row]).any(axis=1)
-    return constraints.eligible & shares_tag & (constraints.barred.scipy()[row].toarray()[0] == 0)
+    shares_tag = (constraints.item_markets & constraints.row_markets[row]).any(axis=1)
+    return constraints.eligible & shares_tag & (constraints.excluded.scipy()[row].toarray()[0] == 0)
 
 
 def in_order(scores, allowed, tie_rank):
@@ -49,7 +52,7 @@ def in_order(scores, allowed, tie_rank):
 
 def best_of(scores, constraints, row, among=True):
     ranked = in_order(scores, permitted(constraints, row) & among, constraints.tie_rank)
-    return extended([], ranked, constraints.top_n, constraints.groups, constraints.quota)
+    return extended([], ranked, constraints.top_n, constraints.categories, constraints.category_cap)
 
 
 def is_cold(constraints):

@@ -16,12 +16,11 @@ import pyarrow as pa
 import pytest
 
 from recs_core import InputError
-from recs_core.config import DAY, moment
-from recs_core.config.periods import earlier, parse_period
-from recs_core.engine import Location
-from recs_core.store import batches, deliveries, event_store, retention
-from recs_core.store.entries import Entry
-from recs_core.store.run_store import open_runs
+from recs_core.config.periods import DAY, parse_period, period_before, to_datetime
+from recs_core.history import batches, commands, event_store, retention
+from recs_core.runs.run_store import open_runs
+from recs_core.storage.entries import Entry
+from recs_core.storage.location import Location
 from tests.support.history import delivered, read_by_a_backtest, stored_by_a_job
 from tests.support.stores import leftovers, whole_run
 
@@ -127,7 +126,7 @@ class Machine:
         lines, forget = [",".join(event) + "," for event in sorted(events)], str(self.folder / "forget.csv")
         settings = delivered(self.folder, lines, {"keep_periods": keep_periods}, length, forget=forget)
         through = parse_period(label := period or f"2024-{self.month:02}-28", settings.period)
-        horizon = f"{moment(earlier(through, keep_periods - 1, settings.period).start):%Y-%m-%d}"
+        horizon = f"{to_datetime(period_before(through, keep_periods - 1, settings.period).start):%Y-%m-%d}"
         final = self.model.deletable_before(self.now, horizon)
 
         def is_gone(event):
@@ -164,10 +163,10 @@ class Machine:
         self.model.finish_drops(self.now)
         self.model.horizons.append((self.now, horizon))
         if may_die and self.random.random() < 0.3:
-            noted = [x for x in copies if self.records(x, "_r*") == self.records(copies[-1], "_r*")]
+            collecting = [x for x in copies if self.records(x, "_r*") == self.records(copies[-1], "_r*")]
             self.go_on_from(
                 self.random.choice(
-                    [x for x in noted if set(self.records(x)) >= set(self.records(copies[-1]))]
+                    [x for x in collecting if set(self.records(x)) >= set(self.records(copies[-1]))]
                 )
             )
             self.job(set(), keep_periods, length, period, may_die=False)  # The scheduler's retry.
@@ -176,12 +175,12 @@ class Machine:
         names = [x for x in self.model.brought.keys() - self.model.dropped if self.model.brought[x]]
         if names:
             self.model.dropped[name := self.random.choice(sorted(names))] = self.now
-            self.command(deliveries.drop_delivery, name)
+            self.command(commands.drop_delivery, name)
 
     def restore(self):
         if names := [x for x in self.model.dropped if self.model.brought[x]]:
             del self.model.dropped[name := self.random.choice(names)]
-            self.command(deliveries.restore_delivery, name)
+            self.command(commands.restore_delivery, name)
 
     def command(self, call, name):
         with self.interrupted() as copies:
@@ -240,4 +239,4 @@ class Machine:
 
 
 def events_in(rows):
-    return {(row.user, row.item, f"{moment(row.time):%Y-%m-%d}") for row in rows}
+    return {(row.user, row.item, f"{to_datetime(row.time):%Y-%m-%d}") for row in rows}

@@ -7,8 +7,8 @@ import numpy as np
 from dfm_spark.kernels.queries import Queries
 from dfm_spark.machine import UserBlock
 from dfm_spark.schedule import survey
-from recs_core.engine import LocalBlocks
-from recs_core.kernels import sparse
+from recs_core.numerics import sparse
+from recs_core.spark.local_blocks import LocalBlocks
 
 BITS, ITEMS = 8, 11
 COUNTRIES, DEVICES, SESSIONS, TAGS = range(2), range(2, 4), range(4, 9), range(9, 13)
@@ -18,9 +18,9 @@ SHARED = 13
 def tiny_problem(seed, ranking):
     """Two blocks of six users. The last item, and each block's last user, have no entries."""
     random = np.random.default_rng(seed)
-    tags = np.zeros((ITEMS, SHARED))
+    markets = np.zeros((ITEMS, SHARED))
     for item in range(ITEMS):
-        tags[item, random.choice(TAGS, 2, replace=False)] = 0.15
+        markets[item, random.choice(TAGS, 2, replace=False)] = 0.15
     blocks = []
     for number in range(2):
         counts = np.append(random.integers(1, 3, 5), 0)
@@ -33,7 +33,7 @@ def tiny_problem(seed, ranking):
         queries = Queries(sparse.offsets(counts), sparse.from_scipy(features), sparse.from_scipy(entries))
         blocks.append(UserBlock(number, queries))
     users = LocalBlocks(blocks)
-    return users, survey(users, sparse.from_scipy(tags), ranking, seed)
+    return users, survey(users, sparse.from_scipy(markets), ranking, seed)
 
 
 def groups(machine):
@@ -51,13 +51,13 @@ def best_agreement(group):
 def brute_objective(machine, factors=None, delegates=None):
     """With the best delegates, unless they are given."""
     objective, (users, items, shared) = machine.objective, factors or groups(machine)
-    tags, total = machine.layout.item_features.scipy().toarray(), 0
+    markets, total = machine.layout.item_features.scipy().toarray(), 0
     for number, block in enumerate(machine.users.values):
         features, entries = (matrix.scipy().toarray() for matrix in block.queries[1:])
         for query, owner in enumerate(block.queries.owners):
             asking = [users[6 * number + owner], *(x * shared[r] for r, x in enumerate(features[query]) if x)]
             for item in np.flatnonzero(machine.layout.trained_items if objective.ranking else entries[query]):
-                offered = [items[item], *(x * shared[r] for r, x in enumerate(tags[item]) if x)]
+                offered = [items[item], *(x * shared[r] for r, x in enumerate(markets[item]) if x)]
                 value = entries[query, item]
                 if objective.ranking:
                     y = sum(offered)[-1] + objective.scale * sum(asking)[:-1] @ sum(offered)[:-1]

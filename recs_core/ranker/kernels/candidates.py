@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from recs_core.kernels import Constraints, Csr, allocating_kernel, select
-from recs_core.kernels.products import largest
+from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.constraints import Constraints, select
+from recs_core.numerics.products import largest
+from recs_core.numerics.sparse import Csr
 
 
 @allocating_kernel

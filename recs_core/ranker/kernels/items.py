@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from recs_core.kernels import Csr, EventBlock, Profiles, sparse
-from recs_core.kernels.matrix import heaviest, only
-from recs_core.kernels.own_items import FACTS, OwnItems
+from recs_core.numerics import sparse
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.matrix import keep_entries, mark_heaviest
+from recs_core.numerics.own_items import FACTS, OwnItems
+from recs_core.numerics.profiles import Profiles
+from recs_core.numerics.sparse import Csr
 
 _HALF_LIVES = {"6_hours": 0.25, "day": 1, "3_days": 3, "week": 7, "month": 30, "season": 120, "ever": np.inf}
 _NEWCOMER_HALF_LIVES = {"newcomers_week": 7, "newcomers_month": 30}
@@ -76,7 +79,10 @@ def feature_rows(profiles: Profiles, of_items: np.ndarray) -> Csr:
     tokens = tokens.scaled(np.ones(tokens.height), np.log((1 + profiles.members.sum()) / (1 + holders)))
     # A random projection keeps cosines roughly, at a cost that does not grow with the embedding.
     projection = np.random.default_rng(0).standard_normal((dense.shape[1], _FEATURE_ENTRIES), np.float32)
-    parts = only(tokens, heaviest(tokens, _FEATURE_ENTRIES)), sparse.from_scipy(dense @ projection)
+    parts = (
+        keep_entries(tokens, mark_heaviest(tokens, _FEATURE_ENTRIES)),
+        sparse.from_scipy(dense @ projection),
+    )
     return _unit_rows(sparse.side_by_side(len(profiles), list(map(_unit_rows, parts)))).take_or_empty(
         of_items
     )

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import chunks, kernel, sparse
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import kernel
+from recs_core.numerics.ranges import chunks
 
 _HIDDEN_UNITS, _STEPS, _BATCH_USERS, _LEARNING_RATE = 24, 300, 64, 0.02
 _LINEAR_DECAY, _HIDDEN_DECAY = 1e-3, 3e-3

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.kernels import Constraints, Csr, blank_lists
-from recs_core.kernels.constraints import best_own, first_permitted
-from recs_core.kernels.own_items import FACTS, OwnItems
+from recs_core.numerics.constraints import Constraints, blank_lists, first_permitted, select_per_row
+from recs_core.numerics.own_items import FACTS, OwnItems
+from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels import candidates
 from recs_core.ranker.kernels.visits import latest_visits
 
@@ -23,7 +23,7 @@ _RECENT_VISITS, _PROMOTED = 10, 30
 _SMALL_SHARE = np.float32(0.02)
 
 
-class Evidence(NamedTuple):
+class FeatureTables(NamedTuple):
     """What the ranker knows of the items, in the model's order."""
 
     items: Signals  # A number for each item.
@@ -33,12 +33,12 @@ class Evidence(NamedTuple):
     trending: list[np.ndarray]
 
     @staticmethod
-    def of(items: Signals, follows: Csr, near: Csr, features: Csr) -> "Evidence":
+    def of(items: Signals, follows: Csr, near: Csr, features: Csr) -> "FeatureTables":
         orders = [np.argsort(-items[name], kind="stable")[:_TRENDING_DEPTH] for name in _TRENDS_OFFERED]
-        return Evidence(items, follows, near, features, [order.astype(np.int32) for order in orders])
+        return FeatureTables(items, follows, near, features, [order.astype(np.int32) for order in orders])
 
 
-class Activity(NamedTuple):
+class UserActivity(NamedTuple):
     """What some users have done."""
 
     own: OwnItems
@@ -46,11 +46,13 @@ class Activity(NamedTuple):
     recent: Csr  # Those of the latest few.
 
     @staticmethod
-    def of(own: OwnItems, items: int) -> "Activity":
-        return Activity(own, latest_visits(own, items, 1), latest_visits(own, items, _RECENT_VISITS))
+    def of(own: OwnItems, items: int) -> "UserActivity":
+        return UserActivity(own, latest_visits(own, items, 1), latest_visits(own, items, _RECENT_VISITS))
 
 
-def more_candidates(activity: Activity, evidence: Evidence, constraints: Constraints) -> np.ndarray:
+def more_candidates(
+    activity: UserActivity, feature_tables: FeatureTables, constraints: Constraints
+) -> np.ndarray:
     """Return a row of permitted items for each user, with gaps of −1 and perhaps with repeats."""
     found = []
 
@@ -58,11 +60,11 @@ def more_candidates(activity: Activity, evidence: Evidence, constraints: Constra
         found.append(blank_lists(activity.recent.height, count))
         return found[-1]
 
-    for graph in (evidence.follows, evidence.near):
+    for graph in (feature_tables.follows, feature_tables.near):
         candidates.best_linked(activity.recent, graph, constraints, places(_LINKED))
-    for items in evidence.trending:
+    for items in feature_tables.trending:
         first_permitted(items, constraints, places(_TRENDING))
-    best_own(activity.own.matrix("recent_weight", evidence.near.width), constraints, places(_OWN))
+    select_per_row(activity.own.matrix("recent_weight", feature_tables.near.width), constraints, places(_OWN))
     first_permitted(constraints.promoted, constraints, places(min(len(constraints.promoted), _PROMOTED)))
     return np.hstack(found)
 
@@ -71,27 +73,31 @@ def signals_of(
     pairs: Csr,
     is_candidate: np.ndarray,
     scores: Mapping[str, np.ndarray],
-    activity: Activity,
-    evidence: Evidence,
+    activity: UserActivity,
+    feature_tables: FeatureTables,
 ) -> tuple[Signals, np.ndarray]:
     """Compute distinct pairs' signals, the model's `scores` among them, and the item that each follows."""
     personal = dict(scores)
     for name, weights in (("latest", activity.latest), ("recent", activity.recent)):
         personal[f"sequence.follows_{name}"], followed = candidates.linked_sums(
-            weights, evidence.follows, pairs
+            weights, feature_tables.follows, pairs
         )
-        personal[f"sequence.near_{name}"], beside = candidates.linked_sums(weights, evidence.near, pairs)
-        if len(evidence.features.values):
-            personal[f"item_features.like_{name}"] = candidates.likeness(weights, evidence.features, pairs)
+        personal[f"sequence.near_{name}"], beside = candidates.linked_sums(
+            weights, feature_tables.near, pairs
+        )
+        if len(feature_tables.features.values):
+            personal[f"item_features.like_{name}"] = candidates.likeness(
+                weights, feature_tables.features, pairs
+            )
     signals, sizes = {}, np.diff(pairs.indptr)
     for name, values in personal.items():
         largest = row_totals(np.maximum, values * is_candidate, pairs.indptr)
         share = np.maximum(values, 0) / np.repeat(np.maximum(largest, np.float32(1e-20)), sizes)
         signals[name] = np.minimum(share, 2)  # Only a pair that is no candidate can be above 1.
         signals[f"{name}_log"] = np.log1p(signals[name] / _SMALL_SHARE)
-    of_users = _user_signals(activity.own, evidence.items)
+    of_users = _user_signals(activity.own, feature_tables.items)
     signals |= {name: np.repeat(values.astype(np.float32), sizes) for name, values in of_users.items()}
-    signals |= {name: values.take(pairs.indices) for name, values in evidence.items.items()}
+    signals |= {name: values.take(pairs.indices) for name, values in feature_tables.items.items()}
     signals |= _repeat_signals(pairs, activity.own, np.expm1(signals["user.visits"]))
     return signals, np.where(followed >= 0, followed, beside)
 

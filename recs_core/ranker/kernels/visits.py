@@ -4,13 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from recs_core.config import DAY
-from recs_core.kernels import Csr, EventBlock, allocating_kernel, sparse
-from recs_core.kernels.events import run_starts
-from recs_core.kernels.matrix import heaviest, only
-from recs_core.kernels.own_items import OwnItems
-from recs_core.kernels.products import cut_product
-from recs_core.kernels.ranges import bounded_ranges
+from recs_core.config.periods import DAY
+from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.events import EventBlock, run_starts
+from recs_core.numerics.matrix import keep_entries, mark_heaviest
+from recs_core.numerics.own_items import OwnItems
+from recs_core.numerics.products import cut_product
+from recs_core.numerics.ranges import bounded_ranges
+from recs_core.numerics.sparse import Csr
 
 FADING = 0.7  # What is left of a visit's weight one visit later.
 REACH = 5  # How many visits apart two items may be, and still be linked.
@@ -21,7 +23,7 @@ _ENTRIES_AT_ONCE = 1_000_000
 
 
 def own_items(events: EventBlock) -> OwnItems:
-    events = events.only(events.weights > 0)
+    events = events.filter(events.weights > 0)
     owners, back = events.owners, visits_back(events.indptr, events.times)
     first = run_starts(owners, events.items)
     latest = np.append(first, len(owners))[1:] - 1
@@ -36,19 +38,19 @@ def own_items(events: EventBlock) -> OwnItems:
 def latest_visits(own: OwnItems, width: int, visits: int) -> Csr:
     """Weigh the items of each user's latest visits by 0.7 for each visit back."""
     back = own.matrix("visits_back", width)
-    weights = only(back.with_values(FADING**back.values), back.values < visits)
-    return only(weights, heaviest(weights, _VISIT_ITEMS))
+    weights = keep_entries(back.with_values(FADING**back.values), back.values < visits)
+    return keep_entries(weights, mark_heaviest(weights, _VISIT_ITEMS))
 
 
 def visit_matrix(events: EventBlock) -> Csr:
     """Make a unit row for each visit, latest first. Empty rows keep two users' visits out of reach."""
-    events = events.only(events.weights > 0)
+    events = events.filter(events.weights > 0)
     owners, back = events.owners, visits_back(events.indptr, events.times)
     visits = np.zeros(len(events.users), np.int32)
     visits[events.has_events] = np.maximum.reduceat(back, events.indptr[:-1][events.has_events]) + 1
     starts = REACH + sparse.offsets(visits + REACH)
     matrix = sparse.from_entries(starts[owners] + back, events.items, 1, (starts[-1], events.catalogue_size))
-    matrix = only(matrix, heaviest(matrix, _VISIT_ITEMS))
+    matrix = keep_entries(matrix, mark_heaviest(matrix, _VISIT_ITEMS))
     return matrix.with_values(sparse.inverse_root(np.diff(matrix.indptr))[matrix.rows])
 
 

@@ -6,7 +6,7 @@ import pytest
 from dfm_spark.kernels import descent
 from dfm_spark.kernels.objective import Objective, gram
 from dfm_spark.kernels.quadratic import descend
-from recs_core.kernels import sparse
+from recs_core.numerics import sparse
 
 
 def problem(seed, size, rows):

@@ -3,7 +3,7 @@ import pytest
 
 from dfm_spark.kernels.hamming import CodedQueries, best_by_code, pack_words
 from dfm_spark.kernels.scoring import coded_items
-from recs_core.kernels import blank_lists
+from recs_core.numerics.constraints import blank_lists
 from tests.support.rules import best_of, filled, random_rules
 
 QUERIES, ITEMS, BITS, SCALE, TOP_N = 12, 9000, 8, 1 / 16, 30

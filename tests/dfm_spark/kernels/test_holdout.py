@@ -4,7 +4,7 @@ import pytest
 from dfm_spark.kernels.holdout import quality, split
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
-from recs_core.kernels import sparse
+from recs_core.numerics import sparse
 
 
 def test_an_item_that_a_user_had_in_two_contexts_is_held_out_of_both():

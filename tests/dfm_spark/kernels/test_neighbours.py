@@ -10,7 +10,7 @@ def test_the_nearest_clusters_hold_nearly_all_of_the_nearest_codes(monkeypatch):
     tastes = random.standard_normal((30, 65))[random.integers(30, size=count)]
     codes = np.float32(np.sign(tastes + 0.8 * random.standard_normal((count, 65))))
     codes[0] = 0
-    items, rules = coded_items(codes, 1, np.zeros(count)), no_rules(0, count, 20).beside(asked)
+    items, rules = coded_items(codes, 1, np.zeros(count)), no_rules(0, count, 20).for_similar_items(asked)
     clusters, [(_, exact, _)] = neighbours.clusters_of(items), neighbours.nearest_in_code(items, asked, rules)
 
     def recalls(searched):

@@ -3,10 +3,10 @@ import pyarrow as pa
 
 from dfm_spark.kernels.features import feature_space
 from dfm_spark.kernels.queries import latest_items, mapped_ratings, queries_of
-from dfm_spark.settings import DfmSettings
-from recs_core.config import ALL
-from recs_core.kernels.events import Timeline, pack_events
-from recs_core.kernels.profiles import NO_PROFILES, Feature, encode_profiles
+from recs_core.config.dfm import DfmSettings
+from recs_core.config.periods import ALL
+from recs_core.numerics.events import Timeline, pack_events
+from recs_core.numerics.profiles import NO_PROFILES, Feature, encode_profiles
 
 ITEMS = pa.array(list("abcd"))
 

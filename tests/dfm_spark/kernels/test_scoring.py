@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from dfm_spark.kernels.neighbours import nearest_in_code
 from dfm_spark.kernels.objective import Objective, towers
 from dfm_spark.kernels.scoring import ItemSide, ItemTowers, Requests, coded_items, recommend
-from recs_core.kernels import sparse
+from recs_core.numerics import sparse
 from tests.support.rules import best_of, filled, is_cold, no_rules, random_rules
 
 USERS, ITEMS, SHARED, TOP_N = 9, 1100, 6, 7
@@ -44,7 +44,9 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(seed, bits, rerank
     [(rows, lists)] = recommend(requests, side, rules, rerank)
 
     for user, found, final, by_code in zip(rows, *lists, strict=True):
-        wider = rules._replace(top_n=max(rerank, TOP_N), quota=rules.quota * max(rerank // TOP_N, 1))
+        wider = rules._replace(
+            top_n=max(rerank, TOP_N), category_cap=rules.category_cap * max(rerank // TOP_N, 1)
+        )
         by, by_code_first = (
             scores[rerank > 0][user],
             np.isin(range(ITEMS), best_of(scores[0][user], wider, user)),
@@ -61,7 +63,7 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(seed, bits, rerank
 
 
 def others(asked, count):
-    return no_rules(len(asked), count, 5)._replace(barred=sparse.one_hot(asked, count))
+    return no_rules(len(asked), count, 5)._replace(excluded=sparse.one_hot(asked, count))
 
 
 def test_similar_items_are_the_nearest_in_code():

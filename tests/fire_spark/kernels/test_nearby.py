@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from fire_spark.kernels.nearby import similar_items
 from fire_spark.kernels.signals import ItemFilters
 from fire_spark.kernels.similarity import SideFilter
-from fire_spark.settings import FireSettings
-from recs_core.kernels import sparse
+from recs_core.config.fire import FireSettings
+from recs_core.numerics import sparse
 from tests.support.rules import best_of, random_rules
 
 ITEMS, PROFILES, ASKED = 6000, 400, np.arange(0, 6000, 300)
@@ -16,7 +16,7 @@ ITEMS, PROFILES, ASKED = 6000, 400, np.arange(0, 6000, 300)
 @given(seed=st.integers(0, 9999), blend=st.sampled_from(["raw", "scaled"]))
 def test_lists_equal_the_exact_ones_where_late_items_have_short_vectors(seed, blend):
     random = np.random.default_rng(seed)
-    rules = random_rules(random, 0, ITEMS, 7)._replace(quota=0).beside(ASKED)
+    rules = random_rules(random, 0, ITEMS, 7)._replace(category_cap=0).for_similar_items(ASKED)
     vectors = np.float32(random.standard_normal((ITEMS, 4)) / (1 + np.arange(ITEMS)[:, None]) ** 0.5)
     vectors = vectors[np.argsort(-np.linalg.norm(vectors, axis=1))]
     graph, between = (

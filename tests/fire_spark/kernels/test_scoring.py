@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from fire_spark.kernels.scoring import Signals, best_items, fill_scores
 from fire_spark.kernels.signals import ItemFilters, Neighbourhood, lengths_of, no_neighbours
 from fire_spark.kernels.similarity import SideFilter
-from fire_spark.settings import FireSettings
-from recs_core.kernels import sparse
+from recs_core.config.fire import FireSettings
+from recs_core.numerics import sparse
 from tests.support.rules import best_of, filled, is_cold, random_rules
 
 USERS, ITEMS, RANK, PROFILES, TOP_N = 12, 1500, 4, 5, 7

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fire_spark.kernels import similarity
 from fire_spark.kernels.similarity import Known, Vectors, cosines
-from recs_core.kernels import sparse
+from recs_core.numerics import sparse
 
 
 def test_clusters_find_nearly_all_neighbours_of_embeddings_and_leave_words_alone(monkeypatch):

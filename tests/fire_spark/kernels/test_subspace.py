@@ -2,7 +2,7 @@ import numpy as np
 import scipy.sparse
 
 from fire_spark.kernels.subspace import folded_in, gram_times, leading_directions
-from recs_core.kernels.sparse import from_scipy
+from recs_core.numerics.sparse import from_scipy
 
 
 def test_gram_times_equals_the_dense_product():

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from recs_core import Settings, open_latest
-from recs_core.pipeline import run_period
-from recs_models.settings import MODELS
+from recs_core.app.job import run_period
+from recs_models.registry import MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.logs import saved, walks
 from tests.support.models import calls_of
@@ -49,7 +49,7 @@ def shop(request, spark, tmp_path_factory):
         return items.item[is_sold & items.in_stock & ~items.item.isin(hidden.item[hidden.user == user])]
 
     yield SimpleNamespace(**locals())
-    model.unpersist()
+    model.close()
 
 
 def test_the_ranker_learns_what_comes_next_and_the_manifest_has_both_figures(shop):

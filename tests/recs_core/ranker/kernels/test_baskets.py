@@ -1,8 +1,8 @@
 import numpy as np
 import pyarrow as pa
 
-from recs_core.config import Period
-from recs_core.kernels.events import Timeline, pack_events
+from recs_core.config.periods import Period
+from recs_core.numerics.events import Timeline, pack_events
 from recs_core.ranker.kernels.baskets import baskets_in
 
 TIMELINE = Timeline(Period("", 0, 99), 50, "sum", True)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from recs_core.kernels import blank_lists, sparse
-from recs_core.kernels.constraints import first_permitted
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import blank_lists, first_permitted
 from recs_core.ranker.kernels import candidates
 from tests.support.rules import best_of, filled, permitted, random_rules
 

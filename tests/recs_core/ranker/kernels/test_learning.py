@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from recs_core.kernels import sparse
-from recs_core.ranker.kernels.learning import Examples, discounted, ideal, learn
+from recs_core.numerics import sparse
+from recs_core.ranker.kernels.learning import Examples, dcg, ideal_dcg, learn
 from recs_core.ranker.kernels.network import Network, gradient, mean_of
 
 USERS, CANDIDATES = 400, 30
@@ -42,16 +42,18 @@ def test_the_mean_network_and_the_slopes_agree_with_the_scores():
 def test_dcg_counts_the_top_ten_and_gives_ties_to_the_earlier_entry():
     gains = sparse.csr([0, 3, 15], np.arange(15), [0, 2, 1, *[0] * 11, 5], 15)
     keys = np.array([1, 0, 1, *range(12, 0, -1)])
-    assert discounted(gains, keys) == pytest.approx([1 / np.log2(3) + 2 / np.log2(4), 0])
-    assert ideal(gains) == pytest.approx([2 + 1 / np.log2(3), 5])
+    assert dcg(gains, keys) == pytest.approx([1 / np.log2(3) + 2 / np.log2(4), 0])
+    assert ideal_dcg(gains) == pytest.approx([2 + 1 / np.log2(3), 5])
 
 
 def examples_where(chosen_of):
     signals = np.random.default_rng(0).random((3, USERS, CANDIDATES), np.float32)
     gains = np.float32(np.arange(CANDIDATES) == chosen_of(signals)[:, None])
-    pairs = sparse.prefixed(np.tile(np.arange(CANDIDATES), (USERS, 1)), sparse.empty(USERS, CANDIDATES))
-    names, draws = ["history.P3", "sequence.follows", "trend.day"], np.arange(USERS) / USERS
-    return Examples(names, signals.reshape(3, -1), pairs.with_values(gains.ravel()), draws, USERS, 2 * USERS)
+    pairs = sparse.prepend_columns(
+        np.tile(np.arange(CANDIDATES), (USERS, 1)), sparse.empty(USERS, CANDIDATES)
+    )
+    names, hashes = ["history.P3", "sequence.follows", "trend.day"], np.arange(USERS) / USERS
+    return Examples(names, signals.reshape(3, -1), pairs.with_values(gains.ravel()), hashes, USERS, 2 * USERS)
 
 
 def test_the_signal_that_decides_is_found_even_if_no_weighted_sum_shows_it():
@@ -68,5 +70,5 @@ def test_the_check_is_on_users_that_were_not_learned_from():
     )  # Enough to learn by heart.
     examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
     learned, check = learn(examples, seed=0)
-    assert discounted(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
+    assert dcg(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
     assert check.ndcg < 0.2 < check.fixed_ndcg == 1

@@ -2,9 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from recs_core.config import DAY, Period
-from recs_core.kernels.events import Timeline, pack_events
-from recs_core.kernels.own_items import FACTS
+from recs_core.config.periods import DAY, Period
+from recs_core.numerics.events import Timeline, pack_events
+from recs_core.numerics.own_items import FACTS
 from recs_core.ranker.kernels import items, visits
 
 ITEMS = 12

@@ -1,0 +1,78 @@
+"""DFM's training from start to end: choose the settings, fit real-valued factors, and refine their signs."""
+
+from typing import Any, NamedTuple
+
+from dfm_spark.kernels.features import FeatureSpace
+from dfm_spark.kernels.objective import Objective
+from dfm_spark.machine import FactorizationMachine, Layout, UserBlock
+from dfm_spark.schedule import real_start, rounds_on_codes, take_signs
+from dfm_spark.selection import choose, objective_of
+from dfm_spark.warm_start import WarmStart, earlier_start
+from recs_core.console import log
+from recs_core.dataset.dataset import Dataset
+from recs_core.runs.warm_start import PreviousRun
+from recs_core.spark.blocks import Blocks
+
+_REAL_ROUNDS = 6
+_WARM_ROUNDS = 2  # Of each stage, after a warm start.
+_MIN_GAIN = 3e-3  # The rounds on the codes stop once one gains less than this share of the loss.
+
+
+class Trained(NamedTuple):
+    """Both stages' results, and the manifest's record of the training."""
+
+    real: FactorizationMachine
+    codes: FactorizationMachine
+    started_warm: bool
+    report: dict[str, Any]
+
+
+def train(
+    data: Dataset,
+    queries: Blocks[UserBlock],
+    space: FeatureSpace,
+    layout: Layout,
+    previous: PreviousRun | None,
+) -> Trained:
+    settings = data.settings.dfm
+    with data.timer.step("choose settings") as step:
+        warm = earlier_start(previous, data.catalogue.ids, space, layout)
+        choice = warm.choice if warm else choose(queries, layout, settings)
+        objective = objective_of(choice, settings, layout)
+        shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
+        step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
+
+    with data.timer.step("real-valued start") as step:
+        rounds = _WARM_ROUNDS if warm else _REAL_ROUNDS
+        real = real_start(
+            queries, layout, settings.bits, objective, rounds, choice.ridge, warm.real if warm else None
+        )
+        step.sizes(factors=settings.bits, rounds=rounds)
+
+    codes, round_reports = _train_codes(data, real, objective, warm)
+    report = {
+        "choice": choice._asdict(),
+        "chosen_on": warm.chosen_on if warm else layout.entries,
+        "rounds": round_reports,
+    }
+    return Trained(real, codes, warm is not None, report)
+
+
+def _train_codes(
+    data: Dataset, real: FactorizationMachine, objective: Objective, warm: WarmStart | None
+) -> tuple[FactorizationMachine, list[dict[str, Any]]]:
+    """Take the signs of the real-valued factors, and improve them. Returns the codes and each round's figures."""
+    settings = data.settings.dfm
+    max_rounds = min(settings.rounds, _WARM_ROUNDS) if warm else settings.rounds
+    reports = []
+    with data.timer.step("discrete rounds") as step:
+        codes = take_signs(real, objective, warm.codes if warm else None)
+        for improved, report in rounds_on_codes(codes, max_rounds, _MIN_GAIN):
+            codes = improved
+            reports.append(report._asdict())
+            figures = (
+                f"objective {report.objective:,.0f}, {report.flips:,} flips, imbalance {report.imbalance:.3f}"
+            )
+            log.log(data.timer.level, f"  round {len(reports)}: {figures}")
+        step.sizes(bits=settings.bits, rounds=len(reports))
+    return codes, reports

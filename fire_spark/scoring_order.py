@@ -1,0 +1,46 @@
+"""Renumbering FIRE's filters by falling length of the items' low-pass vectors.
+
+In that order, the low-pass term of every later item is bounded by that of the current one, so the search for
+a user's best items can stop early.
+"""
+
+import numpy as np
+
+from fire_spark.kernels.signals import ItemFilters, lengths_of
+from fire_spark.kernels.similarity import SideFilter
+from recs_core.dataset.dataset import Dataset
+from recs_core.numerics import sparse
+from recs_core.numerics.ranges import bounded_ranges
+from recs_core.numerics.sparse import Csr
+from recs_core.spark import spool
+
+_NUMBERS_AT_ONCE = 4_000_000  # The filters are copied to disk in pieces of this size, to bound the memory.
+
+
+def in_scoring_order(
+    data: Dataset, graph: Csr, basis: np.ndarray, degrees: np.ndarray, item_side: SideFilter
+) -> tuple[np.ndarray, ItemFilters]:
+    """Return the dataset's item indices in scoring order, and G, D_I^½ V and Ŝ_items in that order."""
+    root_degrees = np.sqrt(degrees).astype(np.float32)
+    order = np.argsort(-lengths_of(basis) * root_degrees, kind="stable")
+    new_indices = np.argsort(order).astype(np.int32)
+    whole_graph = graph.scipy()
+
+    def graph_rows(items: np.ndarray) -> Csr:
+        rows = sparse.from_scipy(whole_graph[items])
+        return rows._replace(indices=new_indices[rows.indices])
+
+    def vector_rows(items: np.ndarray) -> np.ndarray:
+        return basis[items] * root_degrees[items, None]
+
+    row_sizes = np.diff(graph.indptr)[order] + basis.shape[1]
+    pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, 1)]
+    folder = data.backend.local_folder
+    filters = ItemFilters.of(
+        graph=spool.stacked(folder, map(graph_rows, pieces)),
+        vectors=spool.concatenated(folder, map(vector_rows, pieces)),
+        degrees=degrees[order],
+        side=item_side,
+        profiles=data.catalogue.profiles[order],
+    )
+    return order, filters

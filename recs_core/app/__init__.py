@@ -1,0 +1,1 @@
+"""The commands and the Python calls. Each is a short sequence of the steps in `pipeline`."""

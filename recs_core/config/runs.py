@@ -1,0 +1,93 @@
+"""The sections that shape a scheduled run: `[period]`, `[output]`, `[history]` and `[guard]`."""
+
+import re
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, field_validator
+
+from recs_core.config.section import Days, Section
+from recs_core.config.sources import PathOrSource
+
+
+class PeriodSettings(Section):
+    """The calendar. The latest period may still be open, so a monthly config can run every night."""
+
+    length: Literal["hour", "day", "week", "month", "year"] = "month"
+    """`hour`, `day`, `week` (ISO), `month` or `year`."""
+    timezone: str = "UTC"
+    """The IANA zone of the periods, and of times that name no zone."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("use a zone's IANA name, such as 'UTC' or 'Europe/London'") from None
+        return name
+
+
+class OutputSettings(Section):
+    """What is published, and [the rules](rules.md) that its lists obey."""
+
+    path: str = Field("out", min_length=1)
+    """Where runs are published."""
+    top_n: int = Field(20, ge=1, le=10_000)
+    """The length of every list, up to 10,000."""
+    audience_size: int | None = Field(None, ge=1, le=100_000)
+    """Adds the table [`audiences`](shop.md#audiences), with so many users for each item."""
+    keep_runs: int = Field(3, ge=1)
+    """After a run is published, so many stay, and those that warm starts or `rest_periods` need."""
+    table: str | None = None
+    """[A view in the catalog](delivery.md#the-catalog) on the latest lists, such as
+    `"shop.{model}_lists"`."""
+    save_model: bool = False
+    """Keep all of the model in the run, so that [Python can load it](python.md)."""
+    exclude_seen: bool = True
+    """Leave out the items that a user has had."""
+    exclude_seen_days: Days | None = None
+    """After this many days, a seen item may come back."""
+    exclude: PathOrSource | None = None
+    """A path or table of user and item pairs never to recommend."""
+    active_days: Days | None = None
+    """Serve only users with an event this recently, and new ones."""
+    max_per_category: int | None = Field(None, ge=1, le=10_000)
+    """The most items of one `items.category` in a list."""
+    new_item_slots: int = Field(0, ge=0, le=10_000)
+    """How many of a list's last places are kept for [items without events](rules.md#new-items)."""
+    rest_periods: int = Field(0, ge=0, le=100)
+    """Leave out [what the runs of this many earlier periods recommended](rules.md#not-again-so-soon)."""
+    variety: float = Field(0, ge=0, le=1)
+    """From 0, the most accurate lists, to 1, [the most varied](rules.md#variety)."""
+    min_because_strength: float = Field(0.2, ge=0, le=1)
+    """`because` is null unless an item has [a link this strong](rules.md#reasons), from 0 to 1."""
+
+    @field_validator("table")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+){0,2}", name.replace("{model}", "x")):
+            raise ValueError("use letters, digits and underscores, as in 'shop.{model}_lists'")
+        return name
+
+
+class HistorySettings(Section):
+    """An optional [store of events](operations.md#history), so that a delivery need hold only what is new."""
+
+    path: str = Field(min_length=1)
+    """A folder in which to store the events. Needs `events.time` or `events.id`."""
+    keep_periods: int | None = Field(None, ge=1, le=100_000)
+    """How many periods to keep, the current one included. By default all stay."""
+    grace_days: float = Field(14, ge=0, le=36_500)
+    """For how long expired events and dropped deliveries stay on disk, so that a slip can be undone."""
+
+
+class GuardSettings(Section):
+    """When to [refuse a delivery](operations.md#the-guard) that looks broken. 0 turns a check off."""
+
+    events: float = Field(0.25, ge=0, le=1)
+    """Stop if the log's last week has less than this share of the previous run's events."""
+    users: float = Field(0.5, ge=0, le=1)
+    """Stop if there is less than this share of the previous run's users to serve, or no list at all."""
+    same_shop: bool = True
+    """Stop if the latest run in `output.path` is from another source, with other users and items."""

@@ -1,0 +1,44 @@
+"""The base class of the config's sections, and the number types that they share.
+
+The docstring under a field is its entry in docs/settings.md and in --help.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
+Weight = Annotated[float, Field(ge=0, le=1e6)]
+Days = Annotated[float, Field(gt=0)]
+NO_SECRETS = {"hides_secrets": True}  # The pydantic context in which a dump masks passwords.
+
+
+class Section(BaseModel):
+    """A table of the config, which refuses keys that it does not know."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        ser_json_inf_nan="strings",
+        use_attribute_docstrings=True,
+    )
+
+
+def sections_in(section: Section) -> Iterator[Section]:
+    """Yield the section, and every section that is nested in it."""
+    yield section
+    for _, value in section:
+        if isinstance(value, Section):
+            yield from sections_in(value)
+
+
+def section_type(field: FieldInfo) -> type[Section] | None:
+    """Return the class of the section that a field holds, or None if the field holds a plain value."""
+    annotation: Any = field.annotation
+    while get_args(annotation):  # Unwraps `X | None` and `Annotated[X, ...]`.
+        annotation = get_args(annotation)[0]
+    is_section = isinstance(annotation, type) and issubclass(annotation, Section)
+    return annotation if is_section else None

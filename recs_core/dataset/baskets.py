@@ -1,0 +1,48 @@
+"""Baskets as rows to pack: each basket is a new user whose events have just happened."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from recs_core.columns import BASKET, FINGERPRINT, ITEM, POSITION, TIME, USER, WEIGHT
+from recs_core.config.settings import Settings
+from recs_core.inputs.entities import merged_columns
+from recs_core.inputs.id_tables import IdColumns, id_name, require_dataframe, with_ids
+from recs_core.inputs.table import Table, backticked
+from recs_core.numerics.events import BASKET_FADING, DECAY_FLOOR
+from recs_core.rules.registry import rule_columns
+
+
+def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int) -> DataFrame:
+    """Return an event for each item and a listed user for each basket, with the basket's id as the user.
+
+    The latest item happens at `now`. Each step back is a microsecond earlier, and weighs less.
+    """
+    table = Table("baskets", require_dataframe("baskets", baskets))
+    table = with_ids(table, USER, id_name(table, BASKET, BASKET, ids.names[USER], USER))
+    table = ids.select(table, ITEM)
+
+    steps_back = _steps_back(table, settings)
+    time = (F.lit(now) - steps_back).cast("long")
+    weight = F.greatest(F.pow(F.lit(BASKET_FADING), steps_back), F.lit(DECAY_FLOOR))
+    events = table.frame.select(USER, ITEM, time.alias(TIME), weight.alias(WEIGHT))
+
+    columns = rule_columns(table, settings)
+    no_features = F.lit(0).cast("long")
+    listed = (
+        table.frame.withColumns(columns | {FINGERPRINT: no_features})
+        .groupBy(USER)
+        .agg(F.max(FINGERPRINT).alias(FINGERPRINT), *merged_columns(table, columns))
+    )
+    return events.unionByName(listed, allowMissingColumns=True)
+
+
+def _steps_back(table: Table, settings: Settings) -> Column:
+    """Count the steps of each item's basket that came after it. Without a position or a time, that is zero."""
+    order_columns = [name for name in (POSITION, settings.events.time or TIME, TIME) if table.has(name)]
+    if not order_columns:
+        return F.lit(0)
+    order = table.column(POSITION, order_columns[0])
+    # Numbers are compared as numbers first, since as text 9 would come after 10.
+    as_number = F.expr(f"try_cast(CAST({backticked(order_columns[0])} AS string) AS double)")
+    latest_first = Window.partitionBy(USER).orderBy(as_number.desc(), order.desc())
+    return F.dense_rank().over(latest_first) - 1

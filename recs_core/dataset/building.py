@@ -1,0 +1,129 @@
+"""Building a dataset from checked tables, with one shuffle of the events by user."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import FINGERPRINT, ID, LABEL, USER
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer
+from recs_core.dataset import id_warnings
+from recs_core.dataset.catalogue import build_catalogue
+from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.id_warnings import UserSample
+from recs_core.dataset.packing import PackedBlock, Packer
+from recs_core.inputs.entities import Entities
+from recs_core.inputs.events import Events
+from recs_core.inputs.id_tables import IdColumns
+from recs_core.numerics.events import Timeline
+from recs_core.numerics.profiles import NO_PROFILES
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.session import narrow_rows
+
+
+@dataclass(frozen=True)
+class CheckedTables:
+    """The input once it has been read: usable rows, with ids of the same types in every table."""
+
+    ids: IdColumns
+    events: Events
+    users: Entities | None
+    items: Entities | None
+    excluded_pairs: DataFrame | None  # user and item
+    requests: DataFrame | None  # user and context
+
+
+def build_dataset(
+    tables: CheckedTables, settings: Settings, backend: Backend, timer: StepTimer, block_rows: int
+) -> Dataset:
+    """Number the items, and pack the users into blocks of about `block_rows` rows, which are then cached."""
+    events = tables.events
+    catalogue = build_catalogue(events.items, tables.items, tables.users, settings)
+    user_profiles = tables.users.profiles if tables.users else NO_PROFILES
+    timeline = Timeline.of(events.period, events.latest, settings.events)
+    packer = backend.broadcast(Packer.of(catalogue, timeline, settings, user_profiles.index))
+
+    row_count = events.rows + (tables.users.count if tables.users else 0)
+    rows = Blocks.from_rows(backend, _all_rows(tables), USER, backend.block_count(row_count, block_rows))
+    packed = rows.map(lambda block: packer.value.pack(block))
+    with narrow_rows(backend.spark):
+        event_blocks, user_blocks, summaries = packed.cache_each("events by user", _parts_to_cache, 3)
+        block_summaries = summaries.collect()
+    totals: Counter[str] = sum((counts for counts, _ in block_summaries), Counter())
+    _check_user_ids(tables, totals, [sample for _, sample in block_summaries])
+
+    counts = {"events": totals["events"], "users": totals["users"], "items": len(catalogue)}
+    if tables.excluded_pairs is not None:
+        counts["blocked_pairs"] = totals["blocked_pairs"]
+    has_user_labels = settings.users and settings.users.label
+    rejected, rejected_counts = _rejected_rows(tables)
+    return Dataset(
+        settings=settings,
+        timer=timer,
+        period=events.period,
+        latest=events.latest,
+        ids=tables.ids,
+        catalogue=catalogue,
+        events=event_blocks,
+        users=user_blocks,
+        user_profiles=user_profiles,
+        item_profiles=tables.items.profiles if tables.items else NO_PROFILES,
+        requests=tables.requests,
+        labelled_users=tables.users.listed if tables.users and has_user_labels else None,
+        counts=counts,
+        guard_counts={"last_week": totals["last_week"], "served": totals["served"]},
+        rejected=rejected,
+        rejected_counts=rejected_counts,
+        row_counts=events.row_counts,
+    )
+
+
+def _all_rows(tables: CheckedTables) -> DataFrame:
+    """Union the three kinds of row that `Packer.pack` takes. Each has nulls in the columns of the others."""
+    rows = tables.events.usable.withColumn(FINGERPRINT, F.lit(None).cast("long"))
+    if tables.users:
+        listed = tables.users.listed.withColumnRenamed(ID, USER).drop(LABEL)
+        rows = rows.unionByName(listed, allowMissingColumns=True)
+    if tables.excluded_pairs is not None:
+        rows = rows.unionByName(tables.excluded_pairs, allowMissingColumns=True)
+    return rows
+
+
+def _parts_to_cache(block: PackedBlock) -> tuple:
+    """Divide a block, so that a later step can read its events, its users or its summary alone."""
+    return block.events, block.users, (block.counts, block.sample)
+
+
+def _check_user_ids(tables: CheckedTables, totals: Counter[str], samples: list[UserSample]) -> None:
+    """Refuse a users table that matches no event, and warn of ids that are probably not what they seem."""
+    if tables.users and not totals["listed_with_events"]:
+        id_in_table = tables.users.listed.head(1)[0][ID]
+        id_in_events = tables.events.usable.head(1)[0][USER]
+        raise id_warnings.no_shared_ids("users", id_in_table, id_in_events)
+    id_warnings.warn_of_a_heavy_user(samples, totals["events"], totals["with_events"])
+    if tables.users:
+        unlisted = totals["with_events"] - totals["listed_with_events"]
+        id_warnings.warn_of_unlisted_users(samples, unlisted, totals["with_events"])
+
+
+def _rejected_rows(tables: CheckedTables) -> tuple[DataFrame | None, dict[str, int]]:
+    """Return the rejected rows of all tables, and their counts under keys such as "events: no user"."""
+    sections: dict[str, Events | Entities | None] = {
+        "events": tables.events,
+        "users": tables.users,
+        "items": tables.items,
+    }
+    frames = []
+    counts = {}
+    for section, table in sections.items():
+        if table is None or table.rejected is None:
+            continue
+        frames.append(table.rejected)
+        for reason, count in table.rejected_counts.items():
+            counts[f"{section}: {reason}"] = count
+    rejected = reduce(lambda rows, more: rows.union(more), frames) if frames else None
+    return rejected, counts

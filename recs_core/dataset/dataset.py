@@ -1,0 +1,94 @@
+"""The result of ingest, and what every model is fitted on."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import ID, LABEL
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.console import StepTimer
+from recs_core.inputs.id_tables import IdColumns
+from recs_core.inputs.row_counts import RowCounts
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock, recent_users
+from recs_core.numerics.item_index import ItemIndex
+from recs_core.numerics.profiles import Profiles
+from recs_core.numerics.users import Users
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The log up to a period's end. `events` and `users` hold the same users, block by block and row by row."""
+
+    settings: Settings
+    timer: StepTimer
+    period: Period
+    latest: int  # The time of the latest event.
+    ids: IdColumns
+    catalogue: Catalogue  # Its index numbers the items in `events` and `users`.
+    events: Blocks[EventBlock]
+    users: Blocks[Users]
+    user_profiles: Profiles
+    item_profiles: Profiles
+    requests: DataFrame | None  # Rows of user and context, each of which gets a list of its own.
+
+    # The rest describes the input, for the console, the manifest and the guard.
+    labelled_users: DataFrame | None  # id and label, if `users.label` is set.
+    counts: dict[str, int]  # Of events, users, items and perhaps blocked pairs.
+    guard_counts: dict[str, int]  # Of the last week's events, and of the users to serve.
+    rejected: DataFrame | None
+    rejected_counts: dict[str, int]  # By table and reason.
+    row_counts: RowCounts
+    trend_cache: dict[float, np.ndarray] = field(default_factory=dict)  # By half-life.
+
+    @property
+    def backend(self) -> Backend:
+        return self.events.backend
+
+    def for_one_fit(self, settings: Settings | None = None) -> "Dataset":
+        """Return the same data for a side fit, which prints no steps and has a back end of its own.
+
+        Releasing that back end frees the side fit, and keeps the data.
+        """
+        return self.on(self.backend.child(), settings or self.settings)
+
+    def on(self, backend: Backend, settings: Settings) -> "Dataset":
+        """Return the same data for work that prints no steps, and whose caches and files `backend` owns."""
+        return replace(
+            self,
+            settings=settings,
+            timer=StepTimer(backend.spark, logging.DEBUG),
+            events=replace(self.events, backend=backend),
+            users=replace(self.users, backend=backend),
+        )
+
+    def events_in(self, index: ItemIndex) -> Blocks[EventBlock]:
+        """Return the events with their items numbered as `index` does, such as in a model's order."""
+        mapping = self.backend.broadcast(self.catalogue.index.mapping_to(index))
+        return self.events.map(lambda events: events.reindexed(mapping.value))
+
+    def trend(self, half_life_days: float) -> np.ndarray:
+        """Measure how many users have had each item lately, scaled so that the top item has 1.
+
+        Ages run back from the latest event. After the scaling, that equals counting from the period's end,
+        and early in a long period nothing underflows.
+        """
+        if half_life_days not in self.trend_cache:
+            by_block = self.events.map(lambda events: recent_users(events, half_life_days))
+            sums = by_block.sum((len(self.catalogue),))
+            self.trend_cache[half_life_days] = (sums / (sums.max() or 1)).astype(np.float32)
+        return self.trend_cache[half_life_days]
+
+    def user_labels(self, users: list) -> list[str]:
+        """Look up the `users.label` of a few ids. A user without a label is shown by their id."""
+        labels = {}
+        if self.labelled_users is not None:
+            rows = self.labelled_users.where(F.col(ID).isin(users)).collect()
+            labels = {row[ID]: row[LABEL] for row in rows}
+        return [labels.get(user) or str(user) for user in users]

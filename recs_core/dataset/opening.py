@@ -1,0 +1,148 @@
+"""Opening the tables that the settings name, or that a program hands over.
+
+Every setting is tried on its table's columns and first rows, so that one start reports all the errors.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from recs_core.columns import ITEM, PRICE, SIGNAL, USER
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.config.sources import EntitySettings, ItemSettings, Source, UserSettings
+from recs_core.errors import ErrorCollector, InputError
+from recs_core.inputs.entities import EntityTable, check_entities
+from recs_core.inputs.event_log import EventLog, parse_log
+from recs_core.inputs.features import number_column
+from recs_core.inputs.id_tables import id_name, require_dataframe
+from recs_core.inputs.ids import id_column
+from recs_core.inputs.rejects import Check
+from recs_core.inputs.sources import apply_sql_and_where, open_table
+from recs_core.inputs.table import Table
+from recs_core.rules.registry import rule_columns
+from recs_core.spark.session import reading_options
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables that ingest reads. They are opened and their settings are checked, but they are not read."""
+
+    events: EventLog
+    users: EntityTable | None
+    items: EntityTable | None
+    blocked_pairs: Table | None  # `output.exclude`
+
+
+def open_inputs(spark: SparkSession, settings: Settings, period: Period | None) -> Inputs:
+    """Open the tables at the settings' paths."""
+    sources = {
+        "events": settings.events,
+        "users": settings.users,
+        "items": settings.items,
+        "output.exclude": settings.output.exclude,
+    }
+    return _open_all(spark, settings, period, sources, frames={})
+
+
+def given_inputs(
+    events: DataFrame,
+    users: DataFrame | None,
+    items: DataFrame | None,
+    exclude: DataFrame | None,
+    settings: Settings,
+    period: Period | None,
+) -> Inputs:
+    """Take DataFrames in place of the settings' paths. Without `exclude`, `output.exclude` is read."""
+    if settings.users and users is None:
+        raise InputError("The settings describe [users], so pass that table too: users=….")
+    if settings.items and items is None:
+        raise InputError("The settings describe [items], so pass that table too: items=….")
+    sources: dict[str, Source | None] = {"events": settings.events}
+    if users is not None:
+        sources["users"] = settings.users or UserSettings()
+    if items is not None:
+        sources["items"] = settings.items or ItemSettings()
+    if exclude is not None:
+        sources["exclude"] = Source()
+    else:
+        sources["output.exclude"] = settings.output.exclude
+    frames = {"events": events, "users": users, "items": items, "exclude": exclude}
+    return _open_all(events.sparkSession, settings, period, sources, frames)
+
+
+def _open_all(
+    spark: SparkSession,
+    settings: Settings,
+    period: Period | None,
+    sources: Mapping[str, Source | None],
+    frames: Mapping[str, DataFrame | None],
+) -> Inputs:
+    """Open each section's source, or take its frame, and raise the errors of all the sections together."""
+    errors = ErrorCollector()
+
+    def open_section(section: str, prepare: Callable[[Table, Settings], Any]) -> Any:
+        """Return None for a section that is not set, or whose error has been collected."""
+        source = sources.get(section)
+        if source is None:
+            return None
+        with errors.collecting():
+            if frames.get(section) is None:
+                table = open_table(spark, section, source, period, errors)
+            else:
+                frame = require_dataframe(section, frames[section])
+                table = apply_sql_and_where(Table(section, frame, source, errors=errors), period)
+            return prepare(table, settings)
+        return None
+
+    with errors, reading_options(spark, settings.period.timezone):
+        return Inputs(
+            events=open_section("events", lambda table, settings: parse_log(table, settings, period)),
+            users=open_section("users", _entity_table),
+            items=open_section("items", _entity_table),
+            blocked_pairs=open_section("exclude" if "exclude" in sources else "output.exclude", _pair_table),
+        )
+
+
+def _pair_table(table: Table, settings: Settings) -> Table:
+    """Check that a table of blocked pairs has a user column and an item column."""
+    id_name(table, USER, settings.events.user)
+    id_name(table, ITEM, settings.events.item)
+    return replace(table, errors=None)  # From here on, an error is raised at once.
+
+
+def _entity_table(table: Table, settings: Settings) -> EntityTable:
+    """Check the users or the items table, and pick its ids and the columns that later steps need."""
+    assert isinstance(table.source, EntitySettings)
+    section = table.section
+    id_setting = table.source.id
+    name_in_events = settings.events.user if section == "users" else settings.events.item
+    if id_setting in (USER, ITEM) and not table.has(id_setting) and table.has(name_in_events):
+        table.report_error(
+            id_setting, f"[{section}] has no column {id_setting!r}. Set {section}.id = {name_in_events!r}."
+        )
+    ids = id_column(table, "id", id_setting)
+    columns = rule_columns(table, settings)
+    checks: list[Check] = []
+    if section == "items":
+        numbers, checks = _item_numbers(table, settings)
+        columns |= numbers
+    check_entities(EntityTable(table, ids, columns, checks))
+    return EntityTable(replace(table, errors=None), ids, columns, checks)
+
+
+def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], list[Check]]:
+    """Pick the columns of `ranker.signals` and `items.price`, with the checks that they hold numbers."""
+    columns = {}
+    checks = []
+    for number, sql in enumerate(settings.ranker.signals):
+        column, column_checks = number_column(replace(table, section="ranker"), "signals", sql)
+        columns[f"{SIGNAL}{number}"] = column
+        checks += column_checks
+    if settings.items and settings.items.price:
+        column, column_checks = number_column(table, "price", settings.items.price)
+        columns[PRICE] = column
+        checks += column_checks
+    return columns, checks

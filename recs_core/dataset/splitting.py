@@ -1,0 +1,227 @@
+"""The hold-out split of a dataset, which the rankers, the choice of a baseline's variant and tuning all use.
+
+The training split is a dataset of its own, with its own catalogue, users, seen items and trends, so that
+nothing from the held-out events reaches a model that is fitted on it.
+"""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from recs_core.config.periods import DAY, Period, to_datetime
+from recs_core.dataset.dataset import Dataset
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.hash_sampling import hash_ids
+from recs_core.numerics.holding_out import Labels, is_label, labels_in, random_pairs
+from recs_core.numerics.item_index import ItemIndex, ItemMapping
+from recs_core.numerics.users import Users
+from recs_core.rules.registry import apply_to_users, rules_of
+from recs_core.rules.rule import Rule
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.totals import Totals
+
+MAX_LABELLED_USERS = 15_000
+MIN_LABELLED_USERS = 200  # With fewer, neither what is learned nor its validation means much.
+_MIN_TRAINING_SHARE = 0.1  # Of the events. A thinner training split is too unlike the whole log.
+_MAX_TRAINING_EVENTS = 2_000_000  # A larger training split keeps a sample of its users,
+_MIN_USER_SHARE = 0.2  # but at least this share of them, or its graphs would be too unlike the whole log's.
+_MAX_HORIZON_DAYS = 36_500
+_NEVER = np.iinfo(np.int64).min
+
+
+class NotEnoughData(Exception):
+    """The log cannot give a useful split. The message completes a sentence that begins "since"."""
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Which events are held out: the log's last stretch, or random pairs if the log has no times."""
+
+    horizon: int  # The length of that stretch in microseconds, or 0 for random pairs.
+    latest: int  # The time of the log's latest event.
+    user_share: float  # The share of the users who give up random pairs.
+    seed: int
+
+    @staticmethod
+    def of(data: Dataset, horizon_days: float | None = None) -> "HoldOut":
+        """Hold out so many days, by default one period's."""
+        if not data.settings.events.time:
+            horizon = 0
+        elif horizon_days:
+            horizon = ceil(min(horizon_days, _MAX_HORIZON_DAYS) * DAY)
+        else:
+            horizon = data.period.end - data.period.start
+        return HoldOut(horizon, data.latest, MAX_LABELLED_USERS / data.counts["users"], data.settings.seed)
+
+    @property
+    def description(self) -> str:
+        if self.horizon:
+            return f"the events after {to_datetime(self.latest - self.horizon):%Y-%m-%d %H:%M} UTC"
+        return "a fifth of the sampled users' items"
+
+    def mark(self, events: EventBlock) -> np.ndarray:
+        """Say which of the events are held out."""
+        if self.horizon:
+            return events.times > self.latest - self.horizon
+        return random_pairs(events, self.user_share, self.seed)
+
+
+class Split(NamedTuple):
+    """A training split, and the held-out events of a sample of its users, in blocks that match."""
+
+    training: Dataset
+    held_out: Blocks[EventBlock]
+    held_out_index: (
+        ItemIndex  # The whole dataset's, since held-out events may have items that training lacks.
+    )
+    description: str  # Of the held-out events.
+    labelled_users: int  # About how many users have a label among them.
+
+    def labels(self, index: ItemIndex, default_context: dict[str, str | None]) -> Blocks[Labels]:
+        """Gather what each sampled user chose in the held-out events, with the items numbered by `index`."""
+        mapping = self.held_out.broadcast(self.held_out_index.mapping_to(index))
+        seed = self.training.settings.seed
+        return self.held_out.map(lambda events: labels_in(events, seed, mapping.value, default_context))
+
+
+class _Survey(NamedTuple):
+    """What a first pass finds of a hold-out, before anything is copied."""
+
+    last_times: np.ndarray  # For each item, the time of its last training event, or `_NEVER`.
+    training_events: int
+    labelled_users: int
+
+
+def split_for_learning(data: Dataset, horizon_days: float | None = None) -> Split:
+    """Split a dataset for a quick side fit. A large log is sampled, and a small one raises `NotEnoughData`."""
+    hold_out = HoldOut.of(data, horizon_days)
+    survey = _survey(data, hold_out)
+    _require_enough(survey, hold_out, data.counts["events"])
+    training_share = max(_MAX_TRAINING_EVENTS / survey.training_events, _MIN_USER_SHARE)
+    # What is in stock today says nothing of what could be chosen before the split.
+    all_eligible = replace(data.catalogue, eligible=np.ones(len(data.catalogue), bool))
+    return _split(replace(data, catalogue=all_eligible), hold_out, survey, training_share)
+
+
+def split_whole(data: Dataset, hold_out: HoldOut) -> Split:
+    """Split a dataset of any size, and keep all of its users for training."""
+    survey = _survey(data, hold_out)
+    if not (survey.training_events and survey.labelled_users):
+        raise NotEnoughData(f"the log is too small to hold out {hold_out.description}")
+    return _split(data, hold_out, survey, training_share=1)
+
+
+def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
+    def survey_block(events: EventBlock) -> tuple[Totals, Totals]:
+        is_held_out = hold_out.mark(events)
+        last_times = np.full(events.catalogue_size, _NEVER)
+        np.maximum.at(last_times, events.items[~is_held_out], events.times[~is_held_out])
+        labels_per_user = np.bincount(events.owners[is_held_out & is_label(events)])
+        counts = np.array([np.sum(~is_held_out), np.count_nonzero(labels_per_user)])
+        return Totals.of(last_times, np.maximum, _NEVER), Totals.of(counts)
+
+    last_times, counts = data.events.cache_each("survey of the split", survey_block, 2)
+    training_events, labelled_users = counts.reduce((2,)).tolist()
+    return _Survey(last_times.reduce((len(data.catalogue),)), training_events, labelled_users)
+
+
+def _require_enough(survey: _Survey, hold_out: HoldOut, event_count: int) -> None:
+    if survey.training_events < _MIN_TRAINING_SHARE * event_count:
+        held_out_share = 1 - survey.training_events / event_count
+        raise NotEnoughData(
+            f"the log is too short: {held_out_share:.0%} of it is {hold_out.description}. "
+            "A smaller ranker.horizon_days may suit it"
+        )
+    if survey.labelled_users < MIN_LABELLED_USERS:
+        advice = ". A larger ranker.horizon_days may suit it" if hold_out.horizon else ""
+        raise NotEnoughData(
+            f"the log is too small: {hold_out.description} are of {survey.labelled_users:,} users, "
+            f"and it takes {MIN_LABELLED_USERS}{advice}"
+        )
+
+
+def _split(data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: float) -> Split:
+    """Build the training split from a share of the users, and keep the held-out events of some of those."""
+    catalogue = data.catalogue.take(np.flatnonzero(survey.last_times > _NEVER))
+    period = Period(
+        data.period.label, data.period.start - hold_out.horizon, data.period.end - hold_out.horizon
+    )
+    latest = int(survey.last_times.max())
+    # Random pairs are held out of a sample of the users already.
+    labelled_share = MAX_LABELLED_USERS / survey.labelled_users if hold_out.horizon else 1
+    labelled_share = min(labelled_share, training_share)
+    divider = _BlockDivider(
+        hold_out=hold_out,
+        training_share=training_share,
+        labelled_share=labelled_share,
+        period=period,
+        latest=latest,
+        catalogue=catalogue.without_labels(),
+        to_training_index=data.catalogue.index.mapping_to(catalogue.index),
+        rules=rules_of(data.settings),
+    )
+    broadcast = data.backend.broadcast(divider)
+    users, events, held_out = data.users.zip(data.events).cache_each(
+        "training split", lambda block: broadcast.value.divide(*block), 3
+    )
+
+    kept_share = min(training_share, 1)
+    counts = {
+        "events": ceil(survey.training_events * kept_share),
+        "users": ceil(data.counts["users"] * kept_share),
+        "items": len(catalogue),
+    }
+    training = replace(
+        data,
+        period=period,
+        latest=latest,
+        catalogue=catalogue,
+        events=events,
+        users=users,
+        counts=counts,
+        trend_cache={},
+    )
+    labelled_users = ceil(survey.labelled_users * min(labelled_share, 1))
+    return Split(training, held_out, data.catalogue.index, hold_out.description, labelled_users)
+
+
+@dataclass(frozen=True)
+class _BlockDivider:
+    """What a worker needs to divide one block. The period, time and catalogue are the training split's."""
+
+    hold_out: HoldOut
+    training_share: float
+    labelled_share: float
+    period: Period
+    latest: int
+    catalogue: Catalogue
+    to_training_index: ItemMapping
+    rules: list[Rule]
+
+    def divide(self, users: Users, events: EventBlock) -> tuple[Users, EventBlock, EventBlock]:
+        """Return the training split's users and events, and the held-out events of the labelled sample."""
+        hashes = hash_ids(events.users, self.hold_out.seed)
+        is_sampled = hashes < self.training_share
+        events = events.filter(is_sampled[events.owners])
+        is_held_out = self.hold_out.mark(events)
+        is_labelled = hashes < self.labelled_share
+        held_out = events.filter(is_held_out & is_labelled[events.owners])
+
+        training = events.filter(~is_held_out)
+        has_features = is_sampled & (users.profiles >= 0)
+        rows = np.flatnonzero(training.has_events | has_features)
+        training = replace(
+            training.reindexed(self.to_training_index),
+            users=training.users.take(rows),
+            indptr=np.append(training.indptr[rows], training.indptr[-1]),  # The other users have no events.
+            timeline=training.timeline._replace(period=self.period, latest=self.latest),
+        )
+        training_users = replace(
+            self.catalogue.unknown_users(training.users),
+            profiles=users.profiles[rows],
+            markets=users.markets[rows],
+        )
+        return apply_to_users(self.rules, training_users, training, self.catalogue), training, held_out

@@ -1,1 +1,0 @@
-"""From checked tables to the arrays that models work on, with the rules applied to items and to users."""

@@ -1,0 +1,1 @@
+"""The event store: every checked event so far, in immutable batches."""

@@ -1,0 +1,51 @@
+"""`events.forget`: the users to leave out of everything."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recs_core.columns import USER
+from recs_core.config.settings import Settings
+from recs_core.inputs.id_tables import id_name, with_ids
+from recs_core.inputs.sources import open_table
+from recs_core.inputs.table import INTERNAL_PREFIX, Table
+
+_ROW_USER = f"{INTERNAL_PREFIX}user"
+_FORGOTTEN_USER = f"{INTERNAL_PREFIX}forgotten"
+
+
+@dataclass(frozen=True)
+class ForgottenUsers:
+    """The one test of whether a row is a forgotten user's. It is false if the settings name no such table."""
+
+    table: Table | None
+
+    @staticmethod
+    def open(spark: SparkSession, settings: Settings) -> "ForgottenUsers":
+        if not settings.events.forget:
+            return ForgottenUsers(None)
+        table = open_table(spark, "events.forget", settings.events.forget, None)
+        column_names = [settings.events.user]
+        if settings.users:
+            column_names.append(settings.users.id)
+        return ForgottenUsers(with_ids(table, USER, id_name(table, USER, *column_names)))
+
+    def __bool__(self) -> bool:
+        return self.table is not None
+
+    def remove_from(self, rows: DataFrame, user: Column | str = USER) -> DataFrame:
+        """Return the rows of all other users."""
+        return self._join(rows, user, "left_anti") if self else rows
+
+    def rows_in(self, rows: DataFrame) -> DataFrame:
+        """Return the forgotten users' rows."""
+        return self._join(rows, USER, "left_semi") if self else rows.limit(0)
+
+    def _join(self, rows: DataFrame, user: Column | str, how: str) -> DataFrame:
+        assert self.table is not None
+        keyed = rows.withColumn(_ROW_USER, F.col(user) if isinstance(user, str) else user)
+        id_type = keyed.schema[_ROW_USER].dataType
+        forgotten = with_ids(self.table, USER, USER, id_type, strict=False).frame
+        forgotten = forgotten.select(F.col(USER).alias(_FORGOTTEN_USER))
+        return keyed.join(forgotten, F.col(_ROW_USER) == F.col(_FORGOTTEN_USER), how).drop(_ROW_USER)

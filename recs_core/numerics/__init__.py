@@ -1,0 +1,1 @@
+"""Numerics on arrays, shared by the models. Nothing here imports Spark."""

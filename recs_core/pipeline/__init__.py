@@ -1,0 +1,1 @@
+"""The three steps that every caller shares: ingest, fit and recommend."""

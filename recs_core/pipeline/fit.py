@@ -1,0 +1,59 @@
+"""Fit: from a dataset, and perhaps an earlier run, to a model that can recommend and be saved."""
+
+from dataclasses import replace
+
+from recs_core.console import log
+from recs_core.dataset.dataset import Dataset
+from recs_core.model import Model
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.ranker.baskets import train_basket_ranker
+from recs_core.ranker.feature_tables import compute_feature_tables, with_own_items
+from recs_core.ranker.scorer import RankedScorer
+from recs_core.ranker.training import describe_ranker, train_ranker, why_not_ranked
+from recs_core.runs.warm_start import PreviousRun
+from recs_core.tables.bought_together import bought_together
+
+
+def fit(model_class: type[Model], data: Dataset, previous: PreviousRun | None = None) -> FittedModel:
+    """Fit a model, and put a ranker over it if that beats the model's fixed blend on held-out events."""
+    if not model_class.uses_ranker:
+        return FittedModel.of(model_class.fit(data, previous), data)
+
+    # The ranker comes first, so that its model of the training split is freed before the whole log's is made.
+    training = train_ranker(model_class, data)
+    model = model_class.fit(data, previous)
+    fitted = replace(FittedModel.of(model, data), ranker_report=training.as_json())
+    if training.ranking_model:
+        with data.timer.step("ranker's signals") as step:
+            tables = compute_feature_tables(data, model)
+            ranker = RankedScorer(model.scorer, data.backend.broadcast(tables), training.ranking_model)
+            fitted = replace(fitted, ranker=ranker).with_users(with_own_items(data, model))
+            step.sizes(edges=len(tables.follows.values) + len(tables.near.values))
+    log.log(data.timer.level, f"  {describe_ranker(training.as_json())}")
+    return fitted
+
+
+def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
+    """Add the ranker that continues baskets, if the settings want it and the log can teach it."""
+    model = fitted.model
+    is_wanted = model.uses_ranker and data.settings.ranker.baskets and data.settings.events.time
+    if not is_wanted or why_not_ranked(type(model), data.settings):
+        return fitted
+    with data.timer.step("learn from baskets") as step:
+        training = train_basket_ranker(type(model), data)
+        step.summary = training.reason
+        if training.ranking_model is None:
+            return fitted
+        if fitted.ranker:
+            tables = fitted.ranker.feature_tables
+        else:
+            tables = data.backend.broadcast(compute_feature_tables(data, model))
+    return replace(fitted, basket_ranker=RankedScorer(model.scorer, tables, training.ranking_model))
+
+
+def fit_bought_together(fitted: FittedModel, data: Dataset) -> FittedModel:
+    """Add the table `bought_together`, if the events have baskets."""
+    if not data.settings.events.basket:
+        return fitted
+    with data.timer.step("count baskets"):
+        return replace(fitted, bought_together=bought_together(data))

@@ -1,0 +1,85 @@
+"""The result of fit: a model together with all that the pipeline has added to it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from recs_core.columns import USER
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.dataset.dataset import Dataset
+from recs_core.inputs.id_tables import IdColumns
+from recs_core.model import Model
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.ranker.scorer import RankedScorer
+from recs_core.rules.registry import rules_of
+from recs_core.scorer import Scorer
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.broadcast import Broadcast
+from recs_core.tables.lists import ListMaker
+from recs_core.tables.neighbours import ModelItems
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """Everything that recommend needs, and so everything that a saved model holds."""
+
+    model: Model
+    settings: Settings
+    period: Period
+    latest: int  # The time of the latest event that it was fitted on.
+    ids: IdColumns
+    ranker: RankedScorer | None = None  # None if the lists come from the model's fixed blend.
+    ranker_report: dict[str, Any] | None = None  # The manifest's `ranker`: whether it is used, and why.
+    basket_ranker: RankedScorer | None = None
+    bought_together: pa.Table | None = None
+    # Similar items by their count. Copies with other rules share it, which saves each a Spark job.
+    neighbours_cache: dict[int, Csr] = field(default_factory=dict)
+
+    @staticmethod
+    def of(model: Model, data: Dataset) -> "FittedModel":
+        """Wrap a model that was fitted on `data`, with no ranker."""
+        return FittedModel(model, data.settings, data.period, data.latest, data.ids)
+
+    @property
+    def backend(self) -> Backend:
+        return self.model.users.backend
+
+    @property
+    def scorer(self) -> Scorer:
+        """The scorer that orders users' lists."""
+        return self.ranker or self.model.scorer
+
+    @property
+    def no_users(self) -> Users:
+        """A block without users, which stands in for a block that the log left empty."""
+        users = self.model.catalogue.unknown_users(self.ids.array(USER, []))
+        return replace(users, vectors=self.scorer.empty_user_vectors())
+
+    @cached_property
+    def list_maker(self) -> Broadcast[ListMaker]:
+        """The scorer under the shop's rules, sent to the workers on first use."""
+        return self._broadcast_list_maker(self.scorer)
+
+    @cached_property
+    def basket_list_maker(self) -> Broadcast[ListMaker]:
+        """The same for baskets. Without a ranker of their own, they are ranked as new users are."""
+        return self._broadcast_list_maker(self.basket_ranker) if self.basket_ranker else self.list_maker
+
+    def with_users(self, users: Blocks[Users]) -> "FittedModel":
+        return replace(self, model=replace(self.model, users=users))
+
+    def with_blend(self, settings: Settings, data: Dataset) -> "FittedModel":
+        """Apply the weights of the model's fixed blend, which need no new fit. A ranker has no use for them."""
+        if self.ranker:
+            return self
+        return replace(self, model=self.model.with_blend(settings, data), neighbours_cache={})
+
+    def _broadcast_list_maker(self, scorer: Scorer) -> Broadcast[ListMaker]:
+        items = ModelItems(self.model, self.neighbours_cache)
+        list_maker = ListMaker.of(scorer, items, rules_of(self.settings), self.settings.output.top_n)
+        return self.backend.broadcast(list_maker)

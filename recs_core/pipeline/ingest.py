@@ -1,0 +1,166 @@
+"""Ingest: from the user's tables to checked events, stored in the history and packed into a dataset."""
+
+from dataclasses import replace
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recs_core.columns import ITEM, USER
+from recs_core.config.periods import Period
+from recs_core.config.settings import Settings
+from recs_core.config.sources import Source
+from recs_core.console import StepTimer
+from recs_core.dataset.building import CheckedTables, build_dataset
+from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.opening import Inputs, open_inputs
+from recs_core.dataset.packing import BLOCK_ROWS
+from recs_core.history.event_store import EventStore
+from recs_core.inputs.entities import Entities, EntityTable, is_totals_row, read_entities
+from recs_core.inputs.event_log import EventLog, parse_log
+from recs_core.inputs.events import Events, read_events
+from recs_core.inputs.forgetting import ForgottenUsers
+from recs_core.inputs.id_tables import IdColumns, require_dataframe
+from recs_core.inputs.ids import as_type, shared_type
+from recs_core.inputs.read_failures import as_input_errors
+from recs_core.inputs.sources import apply_sql_and_where, open_table
+from recs_core.inputs.table import Table
+from recs_core.runs.run_store import RunStore
+from recs_core.spark.backend import Backend
+from recs_core.spark.session import reading_options
+from recs_core.tables.contexts import read_requests
+
+
+def ingest(
+    inputs: Inputs,
+    settings: Settings,
+    backend: Backend,
+    timer: StepTimer,
+    *,
+    block_rows: int = BLOCK_ROWS,
+    history: EventStore | None = None,
+    runs: RunStore | None = None,
+    requests: tuple[str, Source] | None = None,
+) -> Dataset:
+    """Check the input, and pack it into blocks of users.
+
+    With a `history`, the dataset has the stored events too, and a writable history stores the new ones.
+    `runs` has the earlier lists that `output.rest_periods` excludes. `requests` is a setting's key and table.
+    """
+    with reading_options(backend.spark, settings.period.timezone):
+        if history:
+            inputs = replace(inputs, events=history.joined(inputs.events))
+        tables = _read_tables(inputs, settings, backend, timer, runs, requests)
+        with timer.step("pack users") as step, as_input_errors("events"):
+            data = build_dataset(tables, settings, backend, timer, block_rows)
+            step.sizes(**data.counts, blocks=data.events.count)
+    if history is None:  # Packing has merged the duplicate rows, which a history would have counted.
+        data = replace(data, row_counts=replace(data.row_counts, events=data.counts["events"]))
+    return data
+
+
+def read_dataset(
+    settings: Settings,
+    period: Period | None,
+    backend: Backend,
+    timer: StepTimer,
+    block_rows: int = BLOCK_ROWS,
+) -> Dataset:
+    """Ingest the settings' tables and the stored history, without writing to the history."""
+    inputs = open_inputs(backend.spark, settings, period)
+    history = EventStore(backend.spark, settings, timer) if settings.history else None
+    return ingest(inputs, settings, backend, timer, block_rows=block_rows, history=history)
+
+
+def open_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:
+    """Open the events of the source and of the history as rows, without writing to the history."""
+    with reading_options(spark, settings.period.timezone):
+        log = parse_log(open_table(spark, "events", settings.events, period), settings, period)
+        return EventStore(spark, settings, StepTimer(spark)).joined(log) if settings.history else log
+
+
+def check_events(events: DataFrame, settings: Settings) -> Events:
+    """Check a DataFrame of events alone, for `recommend` to pack with a fitted model's item index."""
+    events = require_dataframe("events", events)
+    with reading_options(events.sparkSession, settings.period.timezone):
+        table = apply_sql_and_where(Table("events", events, settings.events), None)
+        return read_events(parse_log(table, settings, None), settings)
+
+
+def _read_tables(
+    inputs: Inputs,
+    settings: Settings,
+    backend: Backend,
+    timer: StepTimer,
+    runs: RunStore | None,
+    requests: tuple[str, Source] | None,
+) -> CheckedTables:
+    """Read every table, and leave the forgotten users out of each. The events come without them already."""
+    forgotten = ForgottenUsers.open(backend.spark, settings)
+    user_table = inputs.users
+    if user_table:
+        remaining = forgotten.remove_from(user_table.table.frame, user_table.ids)
+        user_table = user_table._replace(table=replace(user_table.table, frame=remaining))
+
+    with timer.step("read events") as step:
+        log, user_table = _with_shared_id_type(inputs.events, USER, user_table)
+        log, item_table = _with_shared_id_type(log, ITEM, inputs.items)
+        events = read_events(log, settings)
+        step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
+    users = _read_entities(user_table, settings, backend, timer)
+    items = _read_entities(item_table, settings, backend, timer)
+
+    schema = events.usable.schema
+    ids = IdColumns.of(settings, schema[USER].dataType, schema[ITEM].dataType)
+    earlier_lists = runs.resting_lists(events.period) if runs else []
+    pairs = _excluded_pairs(inputs.blocked_pairs, earlier_lists, ids)
+    requested = None
+    if requests:
+        requested = read_requests(open_table(backend.spark, *requests, events.period), ids, settings)
+    return CheckedTables(
+        ids=ids,
+        events=events,
+        users=users,
+        items=items,
+        excluded_pairs=None if pairs is None else forgotten.remove_from(pairs),
+        requests=None if requested is None else forgotten.remove_from(requested),
+    )
+
+
+def _with_shared_id_type(
+    log: EventLog, column: str, entities: EntityTable | None
+) -> tuple[EventLog, EntityTable | None]:
+    """Give the ids one type in the log's `column` and in the users or items table, so that they can match."""
+    if entities is None:
+        return log, None
+    listed_ids = F.when(~is_totals_row(entities), entities.ids)
+    with as_input_errors(entities.table.section):
+        id_type = shared_type(log.rows.schema[column].dataType, entities.table, listed_ids)
+    converted = as_type(F.col(column), Table(log.section, log.rows), id_type)
+    return replace(log, rows=log.rows.withColumn(column, converted)), entities._replace(id_type=id_type)
+
+
+def _read_entities(
+    table: EntityTable | None, settings: Settings, backend: Backend, timer: StepTimer
+) -> Entities | None:
+    """Read the users or the items table, if there is one, as a step of its own."""
+    if table is None:
+        return None
+    section = table.table.section
+    with timer.step(f"read {section}") as step, as_input_errors(section):
+        entities = read_entities(table, settings.events.max_rejected, backend)
+        rejected = sum(entities.rejected_counts.values())
+        step.sizes(rows=entities.count, profiles=len(entities.profiles), rejected=rejected)
+    return entities
+
+
+def _excluded_pairs(
+    blocked: Table | None, earlier_lists: list[DataFrame], ids: IdColumns
+) -> DataFrame | None:
+    """Union the pairs of user and item that no list may hold, or return None if there is no such table."""
+    tables = [ids.select(blocked, USER, ITEM)] if blocked else []
+    for lists in earlier_lists:
+        # Not strict, since an earlier run may have ids of another type than today's.
+        tables.append(ids.select(Table("an earlier run", lists), USER, ITEM, strict=False))
+    frames = [table.frame.select(USER, ITEM) for table in tables]
+    return reduce(lambda pairs, more: pairs.union(more), frames) if frames else None

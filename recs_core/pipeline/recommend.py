@@ -1,0 +1,129 @@
+"""Recommend: from a fitted model and users' events to lists under the shop's rules. Every result is lazy."""
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.types import FloatType, IntegerType, StructType
+
+from recs_core.columns import BASKET, CONTEXT, ITEM, RANK, SCORE, SIMILAR_ITEM, USER
+from recs_core.dataset.baskets import basket_rows
+from recs_core.dataset.packing import SMALL_BLOCK_ROWS, Packer
+from recs_core.inputs.events import Events
+from recs_core.inputs.id_tables import with_ids
+from recs_core.inputs.table import Table
+from recs_core.numerics.arrow import sorted_unique
+from recs_core.numerics.events import Timeline
+from recs_core.numerics.users import Users
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.broadcast import Broadcast
+from recs_core.tables.contexts import in_contexts, warn_of_unknown_values
+from recs_core.tables.lists import ListMaker, list_schema
+from recs_core.tables.neighbours import item_ranges
+
+
+def recommend(fitted: FittedModel, events: Events | None = None) -> DataFrame:
+    """Make a list for each user in `events`, or by default for each served user that the model was fitted on."""
+    if events is None:
+        users = fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
+    else:
+        users = fold_in(fitted, events)
+    return _lists(fitted.list_maker, users, list_schema(fitted.scorer, fitted.ids.types))
+
+
+def fold_in(fitted: FittedModel, events: Events) -> Blocks[Users]:
+    """Compute the model's state of any users from these events alone, numbered by the model's item index.
+
+    A user whom the model knows keeps their features, their markets and the items that are excluded for them.
+    """
+    timeline = Timeline.of(fitted.period, max(fitted.latest, events.latest), fitted.settings.events)
+    packer = fitted.backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
+    list_maker = fitted.list_maker
+
+    def fold_in_block(block: tuple[Users, pa.Table]) -> Users:
+        known_users, rows = block
+        users, packed_events = packer.value.pack_events_of(known_users, rows)
+        return list_maker.value.scorer.fold_in(users, packed_events)
+
+    table = with_ids(Table("events", events.usable), USER, USER, fitted.ids.types[USER])
+    # An item whose id cannot have the model's type is unknown to the model, and so is left out.
+    table = with_ids(table, ITEM, ITEM, fitted.ids.types[ITEM], strict=False)
+    return _beside_known_users(fitted, table.frame).map(fold_in_block)
+
+
+def recommend_for_ids(fitted: FittedModel, user_ids: DataFrame) -> DataFrame:
+    """Make a list for each `user`, from the state that the model holds. An unknown user gets the fallback."""
+    return _lists(
+        fitted.list_maker, find_users(fitted, user_ids), list_schema(fitted.scorer, fitted.ids.types)
+    )
+
+
+def recommend_in_contexts(fitted: FittedModel, requests: DataFrame) -> DataFrame:
+    """Make a list for each row of `user` and `context`, and one in the default context for each other user."""
+    warn_of_unknown_values(requests, fitted.model.contexts)
+    default_context = fitted.model.default_context
+    blocks = fitted.model.users.with_rows(requests, USER, fitted.no_users)
+    users = blocks.map(lambda block: in_contexts(*block, default_context))
+    schema = list_schema(fitted.scorer, fitted.ids.types).add(CONTEXT, requests.schema[CONTEXT].dataType)
+    return _lists(fitted.list_maker, users, schema)
+
+
+def recommend_for_baskets(fitted: FittedModel, baskets: DataFrame) -> DataFrame:
+    """Make a list for each basket, as for a new user who has just chosen its items."""
+    backend = fitted.backend
+    now = fitted.period.start  # Nothing decays from this time on.
+    rows = basket_rows(baskets, fitted.ids, fitted.settings, now)
+    timeline = Timeline(fitted.period, now, fitted.settings.events.repeats, merges_equal_rows=True)
+    packer = backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
+    list_maker = fitted.basket_list_maker
+
+    def fold_in_block(block: pa.Table) -> Users:
+        packed = packer.value.pack(block)
+        return list_maker.value.scorer.fold_in(packed.users, packed.events)
+
+    blocks = Blocks.from_rows(backend, rows, USER, backend.block_count(baskets.count(), SMALL_BLOCK_ROWS))
+    schema = list_schema(fitted.scorer, fitted.ids.types | {USER: rows.schema[USER].dataType})
+    return _lists(list_maker, blocks.map(fold_in_block), schema).withColumnRenamed(USER, BASKET)
+
+
+def score_pairs(fitted: FittedModel, pairs: DataFrame) -> DataFrame:
+    """Add a `score` to each row of `user` and `item`."""
+    list_maker = fitted.list_maker
+    types = fitted.ids.types
+    schema = StructType().add(USER, types[USER]).add(ITEM, types[ITEM]).add(SCORE, FloatType())
+    return _beside_known_users(fitted, pairs).to_rows(
+        lambda block: list_maker.value.pair_scores(*block), schema
+    )
+
+
+def similar_items(fitted: FittedModel) -> DataFrame:
+    list_maker = fitted.list_maker
+    item_type = fitted.ids.types[ITEM]
+    schema = StructType().add(ITEM, item_type).add(SIMILAR_ITEM, item_type)
+    schema = schema.add(RANK, IntegerType()).add(SCORE, FloatType())
+    items = item_ranges(fitted.backend, len(fitted.model.catalogue))
+    return items.to_rows(lambda indices: list_maker.value.similar_items(indices), schema)
+
+
+def fallback(fitted: FittedModel) -> pa.Table:
+    """Make the list for an unknown visitor, and one for such a visitor in each market, on the driver."""
+    return fitted.list_maker.value.fallback(fitted.model.catalogue.market_names)
+
+
+def find_users(fitted: FittedModel, user_ids: DataFrame) -> Blocks[Users]:
+    """Look up the model's state of each `user`. An unknown user gets an empty state."""
+
+    def look_up(block: tuple[Users, pa.Table]) -> Users:
+        known_users, rows = block
+        return known_users.find(sorted_unique(rows[USER]))
+
+    return _beside_known_users(fitted, user_ids).map(look_up)
+
+
+def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Users, pa.Table]]:
+    """Send each row to the model's block for its `user`. Blocks that get no row are never opened."""
+    return fitted.model.users.holding(rows, USER).with_rows(rows, USER, fitted.no_users)
+
+
+def _lists(list_maker: Broadcast[ListMaker], users: Blocks[Users], schema: StructType) -> DataFrame:
+    return users.to_rows(lambda block: list_maker.value.recommendations(block), schema)

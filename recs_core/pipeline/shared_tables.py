@@ -1,0 +1,111 @@
+"""The two tables that every saved model has, `model/items` and `model/users`. docs/output.md has their columns.
+
+The order of the rows in `model/items` is the model's item index.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recs_core.columns import ITEM, USER
+from recs_core.numerics import sparse
+from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.own_items import FACTS, OwnItems
+from recs_core.numerics.users import Users
+
+# Any other column of `model/users` is one of the model's `Users.vectors`.
+_USER_COLUMNS = {
+    USER,
+    "profile",
+    "served",
+    "activity",
+    "hidden",
+    "markets",
+    "items",
+    "weights",
+    "own_items",
+    "own_facts",
+}
+
+
+def item_table(
+    catalogue: Catalogue, trend: np.ndarray, model_columns: Mapping[str, pa.Array | np.ndarray]
+) -> pa.Table:
+    columns = {
+        ITEM: catalogue.ids,
+        "profile": catalogue.profiles,
+        "eligible": catalogue.eligible,
+        "trend": trend,
+        "is_new": catalogue.is_new,
+        "category": catalogue.categories,
+        "boost": catalogue.boosts,
+        "markets": as_lists(catalogue.markets.view(np.int64)),  # Spark has no unsigned type.
+    }
+    return pa.table({**columns, **model_columns})
+
+
+def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
+    catalogue = replace(
+        Catalogue.of(items[ITEM].combine_chunks()),
+        is_new=as_vector(items["is_new"]),
+        profiles=as_vector(items["profile"]),
+        eligible=as_vector(items["eligible"]),
+        categories=as_vector(items["category"]),
+        markets=as_matrix(items["markets"]).view(np.uint64),
+        market_names=pa.array(market_names, pa.string()),
+    )
+    if "boost" in items.column_names:  # Format 1 allows a table without boosts.
+        catalogue = replace(catalogue, boosts=as_vector(items["boost"]))
+    return catalogue
+
+
+def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
+    """Make a block's rows of `model/users`, with those parts of the users' state that `model_columns` names."""
+    hidden, _ = csr_lists(users.excluded)
+    lists = {"hidden": hidden, "markets": as_lists(users.markets.view(np.int64))}
+    if "interactions" in model_columns:
+        lists["items"], lists["weights"] = csr_lists(users.interactions)
+    if "own_items" in model_columns:
+        own = users.own_items or OwnItems.none(len(users))
+        lists["own_items"] = pa.LargeListArray.from_arrays(own.indptr, own.items)
+        lists["own_facts"] = pa.LargeListArray.from_arrays(own.indptr * len(FACTS), own.facts.ravel())
+    for name, vectors in users.vectors.items():
+        if name in model_columns:
+            lists[name] = as_lists(vectors)
+
+    columns = {USER: users.ids, "profile": users.profiles, "served": users.served, "activity": users.activity}
+    for name, values in lists.items():
+        columns[name] = values.cast(
+            pa.list_(values.type.value_type)
+        )  # Spark cannot read Arrow's large lists.
+    return pa.table(columns)
+
+
+def users_from_table(table: pa.Table, item_count: int) -> Users:
+    """Restore a block of users from its rows of `model/users`."""
+    names = table.column_names
+    interactions = sparse.empty(len(table), item_count)
+    if "items" in names:
+        interactions = as_csr(table["items"], table["weights"], item_count)
+    own_items = None
+    if "own_items" in names:
+        own = as_csr(table["own_items"], None, item_count)
+        facts = as_vector(pc.list_flatten(table["own_facts"])).reshape(-1, len(FACTS))
+        own_items = OwnItems(own.indptr, own.indices, facts)
+    # Format 1 allows a table without `activity`. The number of hidden items is the nearest thing to it.
+    activity = table["activity"] if "activity" in names else pc.list_value_length(table["hidden"])
+    return Users(
+        ids=table[USER].combine_chunks(),
+        profiles=as_vector(table["profile"]),
+        activity=as_vector(activity).astype(np.float32),
+        served=as_vector(table["served"]),
+        excluded=as_csr(table["hidden"], None, item_count),
+        markets=as_matrix(table["markets"]).view(np.uint64),
+        interactions=interactions,
+        vectors={name: as_matrix(table[name]) for name in names if name not in _USER_COLUMNS},
+        own_items=own_items,
+    )

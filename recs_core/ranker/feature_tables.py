@@ -1,0 +1,108 @@
+"""The Spark steps that compute what the ranker knows besides the model's scores, of items and of users."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from recs_core import limits
+from recs_core.dataset.dataset import Dataset
+from recs_core.model import Model
+from recs_core.numerics import sparse
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.hash_sampling import hash_ids
+from recs_core.numerics.ranges import even_ranges
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+from recs_core.ranker.kernels import items, visits
+from recs_core.ranker.kernels.signals import FeatureTables
+from recs_core.spark import spool
+from recs_core.spark.blocks import RESULT_BYTES, Blocks
+from recs_core.spark.totals import Totals
+
+# On a large log, the graphs of visits use a sample of the users. It has enough events to fill each item's row,
+# and few enough for one task to hold.
+_SAMPLED_EVENTS_PER_ITEM = 60
+_MIN_SAMPLED_EVENTS = 3_000_000
+_MAX_SAMPLED_EVENTS = 30_000_000
+_BYTES_PER_EDGE = 8
+
+
+def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
+    """Compute the items' signals and the graphs of visits, numbered by the model's item index."""
+    catalogue = model.catalogue
+    item_count = len(catalogue)
+    user_share = _sampled_user_share(data, item_count)
+    seed = data.settings.seed
+
+    def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
+        own_items = visits.own_items(events)
+        sums = Totals.of(items.item_sums(own_items, events))
+        extremes = Totals.of(items.item_extremes(own_items, item_count), np.maximum, -np.inf)
+        if user_share < 1:
+            is_sampled = hash_ids(events.users, seed) < user_share
+            events = events.filter(is_sampled[events.owners])
+        visit_matrix = visits.visit_matrix(events)
+        degrees = np.bincount(visit_matrix.indices, visit_matrix.values**2, item_count).astype(float)
+        return sums, extremes, Totals.of(degrees), visit_matrix
+
+    events = data.events_in(catalogue.index)
+    sums, extremes, degrees, visit_matrices = events.cache_each("visits", summarise_block, 4)
+    trends = items.item_signals(
+        sums.reduce((item_count, len(items.SUMS))), extremes.reduce((item_count, 2), 4)
+    )
+    if user_share:
+        follows, near = _visit_graphs(visit_matrices, degrees.reduce((item_count,)))
+    else:
+        follows = near = sparse.empty(item_count, item_count)
+    visit_matrices.uncache()
+
+    signals = {f"trend.{name}": values for name, values in trends.items()}
+    for name, values in zip(data.settings.ranker.signals, catalogue.numbers.T, strict=True):
+        signals[f"columns.{name}"] = items.as_quantiles(values)
+    return FeatureTables.of(
+        signals, follows, near, items.feature_rows(data.item_profiles, catalogue.profiles)
+    )
+
+
+def with_own_items(data: Dataset, model: Model) -> Blocks[Users]:
+    """Return the model's users, each with how often and how lately they had each of their items."""
+
+    def add_own_items(users: Users, events: EventBlock) -> Users:
+        return replace(users, own_items=visits.own_items(events))
+
+    return model.users.zip_with(data.events_in(model.catalogue.index), add_own_items)
+
+
+def _sampled_user_share(data: Dataset, item_count: int) -> float:
+    """Return the share of the users that the graphs of visits use. A log without times has no visits."""
+    if not data.settings.events.time:
+        return 0
+    wanted_events = np.clip(_SAMPLED_EVENTS_PER_ITEM * item_count, _MIN_SAMPLED_EVENTS, _MAX_SAMPLED_EVENTS)
+    return wanted_events / data.counts["events"]
+
+
+def _visit_graphs(visit_matrices: Blocks[Csr], degrees: np.ndarray) -> tuple[Csr, Csr]:
+    """Compute the graph of what follows an item, and the graph of what comes with it or before it.
+
+    Each range of items gets the visits around its own, and so can compute its rows of both graphs whole.
+    """
+    max_edges = 2 * visits.NEIGHBOURS * int(np.count_nonzero(degrees))
+    limits.RANKER_ENTRIES.check(max_edges, "The ranker's graph of visits")
+    max_bytes = _BYTES_PER_EDGE * max_edges
+    work = degrees / (degrees.sum() or 1) + 1 / len(
+        degrees
+    )  # Half goes by an item's visits, and half is fixed.
+    ranges = even_ranges(work, visit_matrices.block_count(max_bytes, RESULT_BYTES))
+    all_degrees = visit_matrices.broadcast(degrees)
+
+    def rows_of_range(item_range: slice, received: Iterable[Csr]) -> tuple[Csr, Csr]:
+        return visits.graph_rows(received, item_range, all_degrees.value)
+
+    rows = visit_matrices.shuffle_by_range(ranges, visits.around, rows_of_range)
+    follows = spool.CsrSpool(visit_matrices.backend.local_folder)
+    near = spool.CsrSpool(visit_matrices.backend.local_folder)
+    for follows_rows, near_rows in rows.each(max_bytes):
+        follows.append(follows_rows)
+        near.append(near_rows)
+    return follows.finished(), near.finished()

@@ -1,0 +1,89 @@
+"""The rankers as Parquet tables, and back. docs/output.md has their columns."""
+
+import pyarrow as pa
+
+from recs_core.model import Model
+from recs_core.numerics.arrow import as_lists, as_matrix, as_vector, matrix_table, table_matrix
+from recs_core.numerics.sparse import Csr
+from recs_core.ranker.kernels.learning import RankingModel
+from recs_core.ranker.kernels.network import Network, Scaling
+from recs_core.ranker.kernels.signals import FeatureTables
+from recs_core.ranker.scorer import RankedScorer
+from recs_core.storage.entries import Entry
+
+# How the names of each ranker's tables begin. The feature tables, which both use, are under the first.
+_USER_RANKER = "model/ranker"
+_BASKET_RANKER = "model/basket_ranker"
+
+
+def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | None) -> dict[str, pa.Table]:
+    """Return the tables of whichever rankers there are, by their folders in the run."""
+    tables: dict[str, pa.Table] = {}
+    if either := ranker or basket_ranker:
+        tables |= _save_feature_tables(either.feature_tables.value)
+    if ranker:
+        tables |= _save_ranking_model(ranker.ranking_model, _USER_RANKER)
+    if basket_ranker:
+        tables |= _save_ranking_model(basket_ranker.ranking_model, _BASKET_RANKER)
+    return tables
+
+
+def load_rankers(entry: Entry, model: Model) -> tuple[RankedScorer | None, RankedScorer | None]:
+    """Return the ranker for users and the ranker for baskets, with None for one that was not saved."""
+    if f"{_USER_RANKER}_items" not in entry.manifest["rows"]:
+        return None, None
+    feature_tables = model.users.broadcast(_load_feature_tables(entry))
+
+    def load(prefix: str) -> RankedScorer | None:
+        if f"{prefix}_signals" not in entry.manifest["rows"]:
+            return None
+        return RankedScorer(model.scorer, feature_tables, _load_ranking_model(entry, prefix))
+
+    return load(_USER_RANKER), load(_BASKET_RANKER)
+
+
+def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
+    return {
+        f"{_USER_RANKER}_items": pa.table(tables.items),
+        f"{_USER_RANKER}_follows": matrix_table(tables.follows),
+        f"{_USER_RANKER}_near": matrix_table(tables.near),
+        f"{_USER_RANKER}_features": matrix_table(tables.features),
+    }
+
+
+def _load_feature_tables(entry: Entry) -> FeatureTables:
+    def read_matrix(name: str) -> Csr:
+        matrix = table_matrix(entry.read(f"{_USER_RANKER}_{name}"))
+        assert isinstance(matrix, Csr)
+        return matrix
+
+    items = entry.read(f"{_USER_RANKER}_items")
+    signals = {name: as_vector(items[name]) for name in items.column_names}
+    return FeatureTables.of(signals, read_matrix("follows"), read_matrix("near"), read_matrix("features"))
+
+
+def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, pa.Table]:
+    """Make a table with a row per signal, and one with a row per hidden unit."""
+    network = ranking_model.network
+    signals = {
+        "signal": ranking_model.names,
+        "mean": ranking_model.scaling.means,
+        "factor": ranking_model.scaling.factors,
+        "linear": network.linear,
+        "hidden": as_lists(network.hidden),
+    }
+    units = {"bias": network.biases, "output": network.output}
+    return {f"{prefix}_signals": pa.table(signals), f"{prefix}_units": pa.table(units)}
+
+
+def _load_ranking_model(entry: Entry, prefix: str) -> RankingModel:
+    signals = entry.read(f"{prefix}_signals")
+    units = entry.read(f"{prefix}_units")
+    scaling = Scaling(means=as_vector(signals["mean"]), factors=as_vector(signals["factor"]))
+    network = Network(
+        linear=as_vector(signals["linear"]),
+        hidden=as_matrix(signals["hidden"]),
+        biases=as_vector(units["bias"]),
+        output=as_vector(units["output"]),
+    )
+    return RankingModel(signals["signal"].to_pylist(), scaling, network)

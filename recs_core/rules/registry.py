@@ -1,0 +1,55 @@
+"""The list of all rules."""
+
+import pyarrow as pa
+from pyspark.sql import Column
+
+from recs_core.config.settings import Settings
+from recs_core.inputs.table import Table
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.users import Users
+from recs_core.rules.active_users import ActiveUsers
+from recs_core.rules.boosts import Boosts
+from recs_core.rules.category_cap import CategoryCap
+from recs_core.rules.eligible_items import EligibleItems
+from recs_core.rules.markets import Markets
+from recs_core.rules.new_item_slots import NewItemSlots
+from recs_core.rules.reasons import StrongReasons
+from recs_core.rules.rule import Rule
+from recs_core.rules.seen_items import SeenItems
+from recs_core.rules.variety import Variety
+
+RULES: tuple[type[Rule], ...] = (
+    ActiveUsers,
+    Boosts,
+    CategoryCap,
+    EligibleItems,
+    Markets,
+    NewItemSlots,
+    StrongReasons,
+    SeenItems,
+    Variety,
+)
+
+
+def rules_of(settings: Settings) -> list[Rule]:
+    """Return the rules that the settings ask for."""
+    rules = [rule_class.from_settings(settings) for rule_class in RULES]
+    return [rule for rule in rules if rule is not None]
+
+
+def rule_columns(table: Table, settings: Settings) -> dict[str, Column]:
+    """Gather the columns that all the rules need from a table of users, items or baskets."""
+    columns: dict[str, Column] = {}
+    for rule in rules_of(settings):
+        columns |= rule.columns(table)
+    return columns
+
+
+def apply_to_users(
+    rules: list[Rule], users: Users, events: EventBlock, catalogue: Catalogue, listed: pa.Table | None = None
+) -> Users:
+    """Pass a block of users through every rule. Without `listed`, the users keep the markets that they have."""
+    for rule in rules:
+        users = rule.on_users(users, events, pa.table({}) if listed is None else listed, catalogue)
+    return users

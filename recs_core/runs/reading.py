@@ -1,0 +1,63 @@
+"""Reading a published run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from recs_core.errors import InputError
+from recs_core.storage.entries import Entry, read_manifest
+from recs_core.storage.layout import POINTER
+from recs_core.storage.location import Location
+from recs_core.storage.records import read_record
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A published run. Its tables stay readable until `output.keep_runs` newer runs exist."""
+
+    _entry: Entry
+
+    @property
+    def path(self) -> str:
+        return str(self._entry.folder)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self._entry.manifest
+
+    @property
+    def period(self) -> str:
+        return self.manifest["period"]
+
+    def table(self, name: str) -> DataFrame:
+        """Open a table by its folder's name, such as "recommendations"."""
+        if name not in self.manifest["rows"]:
+            raise InputError(f"The run has no table {name!r}. It has: {', '.join(self.manifest['rows'])}.")
+        return self._entry.frame(name)
+
+
+def open_latest(spark: SparkSession, path: str | Path) -> Run:
+    """Open the run that `latest.json` names. `path` is a model's folder in `output.path`."""
+    return Run(latest_run(Location.of(spark, str(path))))
+
+
+def pointed_run(home: Location) -> str | None:
+    """Return the path of the latest run within a model's folder, if it has one."""
+    pointer = read_record(home / POINTER, ["period", "run"], "Move it away, and run the job again.")
+    return str(pointer["run"]) if pointer else None
+
+
+def latest_run(home: Location) -> Entry:
+    if not (run := pointed_run(home)):
+        raise InputError(f"{home} has no {POINTER}. Give a model's folder in output.path, after a run.")
+    return open_run(home / run)
+
+
+def open_run(folder: Location) -> Entry:
+    if not (manifest := read_manifest(folder, RUN_FORMAT, "period")):
+        raise InputError(f"The run {folder} is gone. Run the job again.")
+    return Entry(folder, manifest)

@@ -1,0 +1,156 @@
+"""The half of a fitted model that runs on the workers. It knows arrays, and nothing of Spark or of ids."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from recs_core.numerics import sparse
+from recs_core.numerics.constraints import Constraints, blank_lists, select
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.users import Users
+
+_MIN_POOL_SIZE = 100
+_POOLS_AT_ONCE = 4096
+
+# How a detail's array becomes a column: `float` as it is, `int` as item indices, and a list as indices into it.
+DetailType = type | list[str]
+
+
+class Candidates(NamedTuple):
+    """Scored items for some lists. Each array but `rows` has a row per list and `Constraints.width` columns."""
+
+    rows: np.ndarray  # For each list, its row among the users or items that the scorer was given.
+    items: np.ndarray  # Item indices, best first. Unfilled places hold −1.
+    scores: np.ndarray
+    details: Mapping[str, np.ndarray] = {}  # The extra columns that `Scorer.details` names.
+
+    @staticmethod
+    def concatenate(parts: Iterable["Candidates"]) -> "Candidates":
+        """Join equally wide candidates of different lists, in the order of their `rows`."""
+        parts = list(parts)
+        rows = np.concatenate([part.rows for part in parts])
+        order = np.argsort(rows)
+        return Candidates.combine(rows[order], parts, lambda arrays: np.concatenate(arrays)[order])
+
+    @staticmethod
+    def combine(
+        rows: np.ndarray, parts: Sequence["Candidates"], merge: Callable[[list[np.ndarray]], np.ndarray]
+    ) -> "Candidates":
+        """Apply `merge` alike to the parts' items, to their scores and to each of their details."""
+        items = merge([part.items for part in parts])
+        scores = merge([part.scores for part in parts])
+        details = {name: merge([part.details[name] for part in parts]) for name in parts[0].details}
+        return Candidates(rows, items, scores, details)
+
+
+class Shortlists(NamedTuple):
+    """A model's input to the ranker: for each user, its own best items and then those that the ranker added."""
+
+    pairs: Csr  # users × items, with the model's scores. The first `Constraints.width` of a row may hold −1.
+    parts: Mapping[str, np.ndarray]  # For each entry of `pairs`, the terms that `Scorer.parts` names.
+
+
+class Scorer(ABC):
+    """Scores items for a block of users. Every item is an index in the model's catalogue."""
+
+    # The columns that a list has besides its item, rank and score.
+    details: ClassVar[dict[str, DetailType]] = {}
+    # The terms of the score that the ranker learns from one by one, each with its group of signals.
+    parts: ClassVar[dict[str, str]] = {}
+
+    @abstractmethod
+    def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield each user's best permitted items, followed by the best of `constraints.cold_items`."""
+
+    @abstractmethod
+    def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Score the pair of user `rows[n]` and item `items[n]`, for each n. Item −1 is an unknown item."""
+
+    @abstractmethod
+    def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield the permitted items that are most like each of these."""
+
+    @abstractmethod
+    def fallback_scores(self, item_count: int) -> np.ndarray:
+        """Score every item for a visitor of whom nothing is known."""
+
+    @abstractmethod
+    def fold_in(self, users: Users, events: EventBlock) -> Users:
+        """Compute the model's state of these users from their events, without changing the model."""
+
+    def empty_user_vectors(self) -> dict[str, np.ndarray]:
+        """Return the model's `Users.vectors` with no rows, which shows their widths and types."""
+        return {}
+
+    def item_factors(self) -> np.ndarray:
+        """Return a vector for each item, whose product with a user's factors is a term of the score."""
+        raise NotImplementedError("This model has no factors.")
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        raise NotImplementedError("This model has no factors.")
+
+    def unknown_users(self, user_count: int, item_count: int) -> Users:
+        """Make users without events or features, in the shape that this scorer takes."""
+        no_users = Users.having(sparse.empty(0, item_count))
+        no_users = replace(no_users, vectors=self.empty_user_vectors())
+        return no_users.take(np.full(user_count, -1))
+
+    def pools(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield more candidates than a list holds, for boosts and variety to choose from.
+
+        A row has the user's best items, then their best promoted items, and last the cold items as in
+        `recommend`. It may have gaps and repeats.
+        """
+        pool = constraints.widened(max(_MIN_POOL_SIZE, 2 * constraints.top_n))
+        searches = [pool]
+        if len(constraints.promoted):
+            is_promoted = np.isin(np.arange(len(constraints.eligible)), constraints.promoted)
+            searches.append(constraints._replace(eligible=is_promoted, cold_items=constraints.cold_items[:0]))
+        best_columns = slice(0, pool.length)
+        cold_columns = slice(pool.length, pool.length + constraints.width - constraints.length)
+
+        def side_by_side(arrays: list[np.ndarray]) -> np.ndarray:
+            from_pool, *from_promoted = arrays
+            return np.hstack([from_pool[:, best_columns], *from_promoted, from_pool[:, cold_columns]])
+
+        for chunk in chunks(len(users), _POOLS_AT_ONCE):
+            rows = np.arange(chunk.start, chunk.stop)
+            found = [
+                Candidates.concatenate(self.recommend(users.take(rows), search.take(rows)))
+                for search in searches
+            ]
+            yield Candidates.combine(rows, found, side_by_side)
+
+    def fallback(self, constraints: Constraints) -> Candidates:
+        """Make an unknown visitor's list for each row of the constraints, which is one market."""
+        item_count = len(constraints.eligible)
+        scores = np.array(self.fallback_scores(item_count), np.float32)
+        all_items = np.arange(item_count, dtype=np.int32)
+        lists = blank_lists(len(constraints.row_markets), constraints.length)
+        for row in range(len(lists)):
+            select(scores, all_items, constraints, row, lists[row])
+        return Candidates(np.arange(len(lists)), lists, scores[lists])
+
+    def score_as_listed(
+        self, users: Users, rows: np.ndarray, items: np.ndarray, constraints: Constraints
+    ) -> np.ndarray:
+        """Score pairs as `recommend` would. Only the ranker's scores depend on the constraints."""
+        return self.score_pairs(users, rows, items)
+
+    def shortlists(self, users: Users, constraints: Constraints, added: Csr) -> Shortlists:
+        """Find each user's best items, and score those and the items that the ranker has `added`."""
+        lists = blank_lists(len(users), constraints.width)
+        for candidates in self.recommend(users, constraints):
+            lists[candidates.rows] = candidates.items
+        pairs = sparse.prepend_columns(lists, added)
+        scores = self.score_pairs(users, pairs.rows, pairs.indices)
+        return Shortlists(pairs.with_values(scores), {})
+
+    def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
+        """Compute the `details` of lists that the ranker has ordered. The ranker fills in `source` itself."""
+        return {}

@@ -1,0 +1,23 @@
+"""Picking a session's runtime."""
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from recs_core.spark.classic import Classic
+from recs_core.spark.connect import Connect
+from recs_core.spark.runtime import Runtime, is_remote
+
+
+def runtime_of(spark: SparkSession) -> Runtime:
+    return Connect(spark) if is_remote(spark) else Classic(spark)
+
+
+def to_arrow(frame: DataFrame) -> pa.Table:
+    """Collect a frame that is known to be small."""
+    return runtime_of(frame.sparkSession).to_arrow(frame)
+
+
+def analysed(frame: DataFrame) -> DataFrame:
+    """Have Spark refuse a faulty plan now. Spark Connect would wait until the frame is used."""
+    _ = frame.schema
+    return frame

@@ -1,0 +1,152 @@
+"""What the ranker learns from, and when it stands back."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dfm_spark.model import Dfm
+from fire_spark.model import Fire
+from recs_core import InputError, Settings
+from recs_core.dataset import splitting
+from recs_core.dataset.splitting import split_for_learning
+from recs_core.ranker import training
+from recs_core.ranker.training import train_ranker, user_examples, why_not_ranked
+from tests.support.frames import dataset, events_of
+from tests.support.logs import saved, two_tastes, walks
+
+END = pd.Timestamp("2024-03-31 23:59:59", tz="UTC")
+SPLIT = END - pd.Timedelta(days=31)
+
+
+@pytest.fixture
+def data_of(spark, tmp_path):
+    made = []
+
+    def encoded(log, through=None, **sections):
+        events = saved(log, tmp_path / f"{len(made)}.parquet") | ({"time": "time"} if "time" in log else {})
+        made.append(dataset(spark, through, events=events, fire={"rank": 4}, **sections))
+        return made[-1]
+
+    yield encoded
+    for data in made:
+        data.backend.release()
+
+
+def signals_by_user(data):
+    """The candidates and signals of each user that has a hit, by that user's random number."""
+    examples = user_examples(Fire, split_for_learning(data))
+    spans = map(slice, examples.gains.indptr, examples.gains.indptr[1:])
+    return {
+        draw: np.vstack([examples.gains.indices[span], examples.signals[:, span]])
+        for draw, span in zip(examples.hashes, spans, strict=True)
+    }
+
+
+def test_events_after_the_split_or_after_the_period_change_no_signal(data_of, tmp_path):
+    log = pd.concat([walks(), pd.DataFrame({"user": [0], "item": [0], "time": END})], ignore_index=True)
+    later = log[log.time > SPLIT]
+    rewritten = [
+        log[log.time <= SPLIT],
+        later.assign(item=np.where(later.user % 2, later.item, 7), time=END),
+        later.assign(item=later.item + 300),  # New items.
+        later.assign(user=later.user + 500),  # New users.
+        log.assign(item=5, time=END + pd.Timedelta(days=9)),  # After the period.
+    ]
+    items = pd.DataFrame({"item": range(600), "shelf": np.arange(600) % 7})
+    sections = {"items": saved(items, tmp_path / "items.parquet") | {"categorical": ["shelf"]}}
+
+    before = signals_by_user(data_of(log, "2024-03", **sections))
+    after = signals_by_user(data_of(pd.concat(rewritten), "2024-03", **sections))
+
+    in_both = before.keys() & after.keys()
+    assert len(in_both) > 200
+    for user in in_both:
+        np.testing.assert_array_equal(before[user], after[user])
+
+
+def test_a_large_log_gives_the_past_whole_users_among_whom_are_those_asked(data_of, monkeypatch):
+    monkeypatch.setattr(splitting, "_MAX_TRAINING_EVENTS", 2000)
+    data = data_of(log := walks())
+    held, earlier = split_for_learning(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
+    counts = pd.Series([user for user, *_ in events_of(held.training)]).value_counts()
+    asked = {
+        user
+        for block in held.labels(held.training.catalogue.index, {}).collect()
+        for user in block.users.to_pylist()
+    }
+    assert 1700 < counts.sum() < 2300
+    assert counts.to_dict() == earlier.user.value_counts()[counts.index].to_dict()
+    assert set(counts.index) >= asked & set(earlier.user) > set()
+
+
+def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
+    log = walks().drop(columns="time").drop_duplicates()
+    held = split_for_learning(data_of(log))
+    ids = held.training.catalogue.ids.to_pylist()
+    chosen = {
+        (block.users[row].as_py(), ids[item])
+        for block in held.labels(held.training.catalogue.index, {}).collect()
+        for row, item in zip(block.weights.rows, block.weights.indices, strict=True)
+    }
+    assert 0.17 < len(chosen) / len(log) < 0.23
+    assert {event[:2] for event in events_of(held.training)} == set(map(tuple, log.to_numpy())) - chosen
+
+
+def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
+    held = split_for_learning(data_of(walks(), ranker={"where": "item % 2 = 0"}))
+    chosen = np.concatenate(
+        [block.weights.indices for block in held.labels(held.training.catalogue.index, {}).collect()]
+    )
+    assert set(held.training.catalogue.ids.to_numpy()[chosen] % 2) == {0}
+    assert {item % 2 for _, item, *_ in events_of(held.training)} == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("log", "ranker", "reason"),
+    [
+        (two_tastes(), {}, "UTC are of 115 users, and it takes 200"),
+        (walks(), {"horizon_days": 88}, "too short: 97% of it is the events after 2024-01-03"),
+        (walks(), {"enabled": False}, "the config turns the ranker off"),
+    ],
+    ids=["small", "short", "off"],
+)
+def test_a_log_that_cannot_teach_keeps_the_fixed_blend_and_says_why(data_of, log, ranker, reason):
+    verdict = train_ranker(Fire, data_of(log, ranker=ranker)).as_json()
+    assert (verdict["used"], verdict["ndcg"]) == (False, None)
+    assert reason in verdict["reason"]
+
+
+def test_a_ranker_that_loses_its_check_is_not_used(data_of, monkeypatch):
+    def blinded(*arguments):
+        examples = user_examples(*arguments)
+        return examples._replace(signals=np.random.default_rng(0).random(examples.signals.shape, np.float32))
+
+    monkeypatch.setattr(training, "user_examples", blinded)
+    verdict = train_ranker(Fire, data_of(walks())).as_json()
+    assert not verdict["used"]
+    assert 0 < verdict["ndcg"] < verdict["fixed_ndcg"]
+    assert f"{verdict['ndcg']:.4f} and the fixed blend's {verdict['fixed_ndcg']:.4f}" in verdict["reason"]
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [({"where": "knd = 'buy'"}, "ranker.where.*knd"), ({"signals": ["margn"]}, "Did you mean 'margin'")],
+)
+def test_a_column_that_is_not_there_is_named(data_of, tmp_path, sections, message):
+    items = saved(pd.DataFrame({"item": [1], "margin": [0.5]}), tmp_path / "items.parquet")
+    with pytest.raises(InputError, match=message):
+        data_of(two_tastes(), items=items, ranker=sections)
+
+
+@pytest.mark.parametrize("model", [Fire, Dfm])
+@pytest.mark.parametrize(
+    "blend",
+    [
+        {},
+        {"fire": {"trend_weight": 0.2, "blend": "raw", "user_side": {"weight": 1}}},
+        {"dfm": {"rerank": 200}},
+    ],
+)
+def test_only_its_own_setting_turns_the_ranker_off(model, blend):
+    assert why_not_ranked(model, Settings(**blend)) is None
+    assert "turns the ranker off" in why_not_ranked(model, Settings(**blend, ranker={"enabled": False}))

@@ -1,0 +1,70 @@
+"""Boosts and variety, from their definitions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recs_core.numerics import sparse
+from recs_core.numerics.preferences import Preferences
+from recs_core.numerics.users import Users
+from recs_core.tables.lists import ListMaker
+from recs_models.dense import DenseScorer
+from tests.support.frames import lists
+from tests.support.rules import extended, in_order, no_rules, permitted, random_rules
+
+USERS, TOP_N = 5, 7
+
+
+@dataclass(frozen=True)
+class Given(DenseScorer):
+    matrix: np.ndarray
+
+    def scores(self, users):
+        return self.matrix[users.ids]
+
+
+def made(scores, rules, preferences):
+    items = scores.shape[1]
+    users = replace(
+        Users.unknown(pa.array(range(USERS)), items), excluded=rules.excluded, markets=rules.row_markets
+    )
+    maker = ListMaker(Given(scores), pa.array(range(items)), [], rules, rules, preferences)
+    return pa.Table.from_batches(maker.recommendations(users)).to_pandas()
+
+
+@given(seed=st.integers(0, 999))
+def test_a_list_takes_the_best_item_that_is_left_after_boosts_and_crowding(seed):
+    random, items = np.random.default_rng(seed), 14
+    scores, rules = (
+        np.float32(random.integers(-9, 9, (USERS, items))),
+        random_rules(random, USERS, items, TOP_N),
+    )
+    factors, crowding = (
+        np.float32(random.choice([0, 0.5, 1, 4], items)),
+        random.choice([0, 0.5], (items, items)),
+    )
+
+    table = made(scores, rules, Preferences(factors, sparse.from_scipy(crowding)))
+
+    for user, own in enumerate(scores + abs(scores) * (factors - 1)):
+        expected = []
+        for _ in range(TOP_N):
+            ranked = in_order(own, permitted(rules, user), rules.tie_rank)
+            for item in extended(expected, ranked, len(expected) + 1, rules.categories, rules.category_cap)[
+                len(expected) :
+            ]:
+                expected.append(item)
+                own = own - abs(own) * crowding[item]
+        assert lists(table).get(user, []) == expected
+    assert (table.groupby("user").score.diff().dropna() <= 0).all()
+
+
+def test_a_boost_lifts_an_item_from_far_below_the_pool():
+    scores = np.tile(np.linspace(1, 0.1, 500, dtype=np.float32), (USERS, 1))
+    rules = no_rules(USERS, 500, TOP_N)._replace(promoted=np.int32([499]))
+    table = made(scores, rules, Preferences.none(500)._replace(factors=np.float32([1] * 499 + [20])))
+    assert lists(table)[0] == [499, 0, 1, 2, 3, 4, 5]
+    assert table.score[0] == np.float32(2)
