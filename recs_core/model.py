@@ -89,7 +89,7 @@ class Model(ABC):
         """The value of each of `contexts` in a list that no request asks for."""
         return {}
 
-    @classmethod
+    @classmethod  # noqa: B027  Most models accept any valid settings.
     def check(cls, settings: Settings) -> None:
         """Raise an `InputError`, before any work, if the model cannot be fitted with these settings."""
 

@@ -44,7 +44,7 @@ def test_the_field_that_decides_the_choice_is_learnt(spark, tmp_path, decided_by
     else:
         dfm["session"] = 1
 
-    run_period(Dfm, spark, Settings(events=events, output=output, dfm=dfm), None)
+    run_period(Dfm, spark, Settings(events=events, output=output, dfm=dfm, ranker={"enabled": False}), None)
 
     run = open_latest(spark, tmp_path / "dfm")
     found = rows(run.table("recommendations"))
