@@ -5,6 +5,9 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from pydantic.fields import FieldInfo
 
 from recs_core.config.section import Section, section_type
 from recs_core.config.settings import Settings
@@ -21,56 +24,95 @@ works. [conf/](../conf) has commented examples, and `--help` prints these tables
 is the period of the latest event. A model's job also takes a range, `--period 2011-01..2011-06`, and
 [`--rollback`](operations.md#rolling-back).
 """
-Row = tuple[str, str, str]  # A key, its default and its meaning.
+_PAGE_WIDTH = 116
+_HELP_WIDTH = 100
+_LINK = re.compile(r"\[(?P<text>[^][]+)\]\((?P<page>[^)#]+)[^)]*\)")  # [text](page#anchor)
+
+
+class _Row(NamedTuple):
+    """One setting."""
+
+    key: str
+    default: str  # As JSON, or "" if the setting is required or unset by default.
+    meaning: str
+
+
+class _Table(NamedTuple):
+    """The settings of one section."""
+
+    title: str
+    purpose: str
+    rows: list[_Row]
 
 
 def as_markdown() -> str:
+    """Return the text of docs/settings.md."""
     lines = [_INTRODUCTION]
-    for title, purpose, rows in _tables():
-        lines += [f"## {title}\n", textwrap.fill(purpose, 116, break_on_hyphens=False) + "\n"]
+    for table in _tables():
+        lines += [f"## {table.title}", ""]
+        lines += [textwrap.fill(table.purpose, _PAGE_WIDTH, break_on_hyphens=False), ""]
         lines += ["| Key | Default | Meaning |", "|---|---|---|"]
-        lines += [f"| `{key}` | {default and f'`{default}`'} | {meaning} |" for key, default, meaning in rows]
-        lines += [""]
+        for row in table.rows:
+            default = f"`{row.default}`" if row.default else ""
+            lines.append(f"| `{row.key}` | {default} | {row.meaning} |")
+        lines.append("")
     return "\n".join(lines)
 
 
 def as_help() -> str:
+    """Return the same tables as plain text, for the end of --help."""
     lines = []
-    for title, purpose, rows in _tables():
-        lines += ["", _plain(f"{title}: {purpose}", "")]
-        for key, default, meaning in rows:
-            lines += [f"  {key}{default and ' = '}{default}", _plain(meaning, " " * 6)]
+    for table in _tables():
+        lines += ["", _as_plain_text(f"{table.title}: {table.purpose}", indent="")]
+        for row in table.rows:
+            lines.append(f"  {row.key} = {row.default}" if row.default else f"  {row.key}")
+            lines.append(_as_plain_text(row.meaning, indent=" " * 6))
     return "\n".join(lines)
 
 
-def _tables() -> Iterator[tuple[str, str, list[Row]]]:
-    """Yield each table's title, purpose and rows. An inherited key is shown the first time only."""
-    settings, shown = Settings, set()
-
-    def rows(section: type[Section], prefix: str = "") -> Iterator[Row]:
-        for name, field in section.model_fields.items():
-            owner = next(base for base in section.__mro__ if name in inspect.get_annotations(base))
-            if not field.description and section is not settings and (inner := section_type(field)):
-                yield from rows(inner, f"{name}.")
-            elif field.description and (owner, prefix, name) not in shown:
-                shown.add((owner, prefix, name))
-                is_empty = field.is_required() or field.default in (None, [], {})
-                yield prefix + name, "" if is_empty else json.dumps(field.default), _line(field.description)
-
-    yield "Top level", "This stands above the first table.", list(rows(settings))
-    yield "Any table", _line(Source.__doc__), list(rows(Source))
-    for name, field in settings.model_fields.items():
-        if section := section_type(field):
-            yield f"`[{name}]`", _line(section.__doc__), list(rows(section))
+def _tables() -> Iterator[_Table]:
+    """Yield the top level's table, that of the keys which all input tables share, and each section's."""
+    listed: set[tuple[type, str]] = set()
+    yield _Table("Top level", "This stands above the first table.", _rows(Settings, listed))
+    yield _Table("Any table", _on_one_line(Source.__doc__), _rows(Source, listed))
+    for name, field in Settings.model_fields.items():
+        section = section_type(field)
+        if section:
+            yield _Table(f"`[{name}]`", _on_one_line(section.__doc__), _rows(section, listed))
 
 
-def _line(text: str | None) -> str:
+def _rows(section: type[Section], listed: set[tuple[type, str]], prefix: str = "") -> list[_Row]:
+    """Return a row for each described key of a section, and for those of its undescribed subsections.
+
+    `listed` collects each row's key with the class that declares it, so an inherited key gets only one row.
+    """
+    rows = []
+    for name, field in section.model_fields.items():
+        subsection = section_type(field)
+        if field.description:
+            key = prefix + name
+            declaring_class = next(base for base in section.__mro__ if name in inspect.get_annotations(base))
+            if (declaring_class, key) not in listed:
+                listed.add((declaring_class, key))
+                rows.append(_Row(key, _default_of(field), _on_one_line(field.description)))
+        elif subsection and section is not Settings:  # The top level's sections have tables of their own.
+            rows += _rows(subsection, listed, prefix=f"{name}.")
+    return rows
+
+
+def _default_of(field: FieldInfo) -> str:
+    has_no_default = field.is_required() or field.default in (None, [], {})
+    return "" if has_no_default else json.dumps(field.default)
+
+
+def _on_one_line(text: str | None) -> str:
     return " ".join((text or "").split())
 
 
-def _plain(markdown: str, indent: str) -> str:
-    text = re.sub(r"\[([^][]+)\]\(([^)#]+)[^)]*\)", r"\1 (docs/\2)", markdown).replace("`", "")
-    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent)
+def _as_plain_text(markdown: str, indent: str) -> str:
+    """Wrap Markdown for a terminal, without its backticks, and with each link as "text (docs/page)"."""
+    text = _LINK.sub(r"\g<text> (docs/\g<page>)", markdown).replace("`", "")
+    return textwrap.fill(text, _HELP_WIDTH, initial_indent=indent, subsequent_indent=indent)
 
 
 if __name__ == "__main__":

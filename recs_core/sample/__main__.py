@@ -15,17 +15,18 @@ def main() -> None:
         description="Write a generated shop's events, users and items as Parquet."
     )
     parser.add_argument("folder", help="a path or Hadoop URI")
-    for size in fields(Shop):
-        parser.add_argument(f"--{size.name}", type=int, default=size.default, help="default: %(default)s")
-    flags = vars(parser.parse_args())
-    folder, shop = flags.pop("folder"), Shop(**flags)
+    for field in fields(Shop):
+        parser.add_argument(f"--{field.name}", type=int, default=field.default, help="default: %(default)s")
+    flags = parser.parse_args()
+    shop = Shop(events=flags.events, users=flags.users, items=flags.items, seed=flags.seed)
     if min(shop.events, shop.users, shop.items) < 1 or shop.seed < 0:
         parser.error("the sizes must be positive, and the seed not negative")
     try:
-        write_shop(Location.of(start_spark("generate a shop"), folder), shop)
+        spark = start_spark("generate a shop")
+        write_shop(Location.of(spark, flags.folder), shop)
     except InputError as error:
         parser.error(str(error))
-    print(f"Wrote {shop.events:,} events, {shop.users:,} users and {shop.items:,} items in {folder}")
+    print(f"Wrote {shop.events:,} events, {shop.users:,} users and {shop.items:,} items in {flags.folder}")
 
 
 if __name__ == "__main__":

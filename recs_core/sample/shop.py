@@ -1,6 +1,11 @@
-"""A generated shop, with tastes, drifting trends, repeat purchases, features and newcomers on both sides."""
+"""A generated shop, with tastes, drifting trends, repeat purchases, features, and new users and items.
+
+A *taste* is a category in a style, numbered category · styles + style. An item has one, and a user three.
+"""
 
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +13,10 @@ import pyarrow.compute as pc
 
 _START = np.datetime64("2024-01-01", "us")
 _DAYS = 182
-_SECONDS_A_DAY = 86_400
+_SECONDS_PER_DAY = 86_400
 _CATEGORIES = ["Kitchen", "Garden", "Office", "Outdoors", "Toys", "Lighting", "Textiles", "Music"]
-_NOUNS = [
+_NOUNS_PER_CATEGORY = 3
+_NOUNS = [  # In the order of their categories.
     *("kettle", "teapot", "skillet", "trowel", "planter", "bird feeder", "notebook", "pen", "desk tray"),
     *("tent", "flask", "rucksack", "puzzle", "kite", "train set", "lamp", "lantern", "candle"),
     *("blanket", "cushion", "rug", "ukulele", "harmonica", "metronome"),
@@ -18,8 +24,28 @@ _NOUNS = [
 _STYLES = ["Rustic", "Modern", "Vintage", "Nordic", "Bright", "Classic"]
 _COLOURS = ["red", "blue", "green", "grey", "yellow", "white", "black"]
 _COUNTRIES = ["France", "Germany", "Japan", "Brazil", "Canada", "Kenya"]
-_TASTES = len(_CATEGORIES) * len(_STYLES)
-_NEW_SHARE = 0.03  # Of users and of items: listed, but without events.
+_TASTE_COUNT = len(_CATEGORIES) * len(_STYLES)
+_TASTE_SHARES = [0.5, 0.3, 0.2]  # How a user's events divide among their tastes.
+_MIN_AGE = 18
+_AGE_SPAN = 60
+
+_NEW_SHARE = 0.03  # Of users and of items: those that are listed, but have no events.
+_OUT_OF_STOCK_SHARE = 0.04  # Of items.
+_TYPICAL_SHARE = 0.7  # Of users: those whose first taste follows from their age and country.
+_BROWSING_SHARE = 0.45  # Of events: those whose item is drawn from the whole shop.
+_REPEAT_SHARE = 0.1  # Of events: those that take the item of another event of the user's.
+_OFF_SEASON_SHARE = 0.2  # Of events: those whose day ignores the item's season.
+_SEASON_DAYS = 18  # The standard deviation of the other events' days around their item's peak.
+
+
+class _Stream(IntEnum):
+    """The independent streams of random numbers, so that each table can be generated without the others."""
+
+    ITEM_TRAITS = 0
+    ITEM_TABLE = 1
+    USER_TRAITS = 2
+    EVENTS = 3
+    BLOCKED_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -32,112 +58,176 @@ class Shop:
     seed: int = 0
 
 
-@dataclass(frozen=True)
-class _Stock:
+class _ItemTraits(NamedTuple):
     """The hidden qualities of the items, from which events are drawn."""
 
     tastes: np.ndarray  # Sorted, so the items of one taste are a range.
-    cumulative_appeal: np.ndarray
-    peak_days: np.ndarray
+    cumulative_appeal: np.ndarray  # Item i is drawn in proportion to the step from entry i to entry i + 1.
+    peak_days: np.ndarray  # The day on which each item sells best.
+
+
+class _UserTraits(NamedTuple):
+    """The qualities of a range of users."""
+
+    ages: np.ndarray
+    countries: np.ndarray  # Indices into `_COUNTRIES`.
+    tastes: np.ndarray  # users × 3, the strongest first.
 
 
 def item_table(shop: Shop) -> pa.Table:
-    random, tastes = np.random.default_rng([shop.seed, 1]), _stock(shop).tastes
-    category, style = np.divmod(tastes, len(_STYLES))
-    styles, colours = _pick(_STYLES, style), _pick(_COLOURS, random.integers(len(_COLOURS), size=shop.items))
-    nouns = _pick(_NOUNS, 3 * category + random.integers(3, size=shop.items))
-    first, second = (_pick(_COUNTRIES, (tastes + step) % len(_COUNTRIES)) for step in (0, 1))
-    sold_in = pc.if_else(
-        np.arange(shop.items) % 5 == 0, pc.binary_join_element_wise(first, second, "|"), None
-    )
+    random = np.random.default_rng([shop.seed, _Stream.ITEM_TABLE])
+    tastes = _item_traits(shop).tastes
+    categories, style_indices = np.divmod(tastes, len(_STYLES))
+    styles = _words_at(_STYLES, style_indices)
+    colours = _words_at(_COLOURS, random.integers(len(_COLOURS), size=shop.items))
+    noun_in_category = random.integers(_NOUNS_PER_CATEGORY, size=shop.items)
+    nouns = _words_at(_NOUNS, _NOUNS_PER_CATEGORY * categories + noun_in_category)
+    prices = np.round(random.lognormal(2 + categories / 4, 0.4), 2)
+    in_stock = random.random(shop.items) > _OUT_OF_STOCK_SHARE
     return pa.table(
         {
             "item": np.arange(shop.items),
             "title": pc.binary_join_element_wise(styles, colours, nouns, " "),
-            "category": _pick(_CATEGORIES, category),
+            "category": _words_at(_CATEGORIES, categories),
             "tags": pc.binary_join_element_wise(pc.utf8_lower(styles), colours, "|"),
-            "price": np.round(random.lognormal(2 + category / 4, 0.4), 2),
-            "in_stock": random.random(shop.items) > 0.04,
-            "sold_in": sold_in,
+            "price": prices,
+            "in_stock": in_stock,
+            "sold_in": _markets(tastes),
         }
     )
 
 
 def user_table(shop: Shop, users: slice) -> pa.Table:
-    ages, countries, _ = _people(shop, users)
-    return pa.table(
-        {"user": np.arange(users.start, users.stop), "country": _pick(_COUNTRIES, countries), "age": ages}
-    )
-
-
-def event_table(shop: Shop, users: slice) -> pa.Table:
-    """Draw these users' share of the events."""
-    random, stock = np.random.default_rng([shop.seed, 3, users.start]), _stock(shop)
-    count = shop.events * users.stop // shop.users - shop.events * users.start // shop.users
-    *_, tastes = _people(shop, users)
-    activity = random.lognormal(0, 1.1, len(tastes)) * _is_established(random, len(tastes))
-    joined = np.maximum(random.uniform(-2 * _DAYS, _DAYS, len(tastes)), 0)
-    owners = np.repeat(np.arange(len(tastes)), random.multinomial(count, activity / activity.sum()))
-
-    items = _choose_items(random, stock, tastes[owners, random.choice(3, count, p=[0.5, 0.3, 0.2])])
-    earlier = np.maximum(np.arange(count) - random.integers(1, 4, count), 0)
-    buys_again = (random.random(count) < 0.1) & (owners[earlier] == owners)
-    items = np.where(buys_again, items[earlier], items)
-
-    days = random.normal(stock.peak_days[items], 18)
-    off_season = (days < joined[owners]) | (days >= _DAYS) | (random.random(count) < 0.2)
-    days = np.where(off_season, random.uniform(joined[owners], _DAYS), days)
-    times = _START + (days * _SECONDS_A_DAY).astype("timedelta64[s]")
-    on_phone = random.random(count) < np.where(stock.tastes[items] < _TASTES / 2, 0.25, 0.75)
-    suits = (stock.tastes[items, None] == tastes[owners]).any(axis=1)
-    kinds = np.digitize(random.random(count) + 0.3 * suits, [0.7, 0.85])
+    """Generate the rows of this range of user ids."""
+    traits = _user_traits(shop, users)
     return pa.table(
         {
-            "user": owners + users.start,
-            "item": items,
-            "time": pa.array(times, pa.timestamp("us", "UTC")),
-            "device": _pick(["desktop", "phone"], on_phone.astype(int)),
-            "kind": _pick(["view", "cart", "purchase"], kinds),
+            "user": np.arange(users.start, users.stop),
+            "country": _words_at(_COUNTRIES, traits.countries),
+            "age": traits.ages,
         }
     )
 
 
+def event_table(shop: Shop, users: slice) -> pa.Table:
+    """Generate the events of this range of user ids, which has its share of the shop's events."""
+    random = np.random.default_rng([shop.seed, _Stream.EVENTS, users.start])
+    item_traits = _item_traits(shop)
+    user_tastes = _user_traits(shop, users).tastes
+    user_count = len(user_tastes)
+    # Rounded in this way, the counts of all ranges add up to exactly `shop.events`.
+    event_count = shop.events * users.stop // shop.users - shop.events * users.start // shop.users
+
+    activity = random.lognormal(0, 1.1, user_count) * _draw_has_events(random, user_count)
+    joining_days = np.maximum(random.uniform(-2 * _DAYS, _DAYS, user_count), 0)  # Most are there from day 0.
+    events_per_user = random.multinomial(event_count, activity / activity.sum())
+    event_users = np.repeat(np.arange(user_count), events_per_user)
+
+    taste_columns = random.choice(len(_TASTE_SHARES), event_count, p=_TASTE_SHARES)
+    items = _draw_items(random, item_traits, user_tastes[event_users, taste_columns])
+    items = _with_repeats(random, items, event_users)
+    times = _draw_times(random, item_traits.peak_days[items], joining_days[event_users])
+    devices = _draw_devices(random, item_traits.tastes[items])
+    suits_user = (item_traits.tastes[items, None] == user_tastes[event_users]).any(axis=1)
+    kinds = _draw_kinds(random, suits_user)
+    return pa.table(
+        {"user": event_users + users.start, "item": items, "time": times, "device": devices, "kind": kinds}
+    )
+
+
 def blocked_table(shop: Shop) -> pa.Table:
-    """Draw pairs of a user and a much-seen item that they have asked not to be shown."""
-    random, count = np.random.default_rng([shop.seed, 4]), shop.users
-    items = _choose_items(random, _stock(shop), random.integers(_TASTES, size=count))
-    return pa.table({"user": random.integers(shop.users, size=count), "item": items})
+    """Generate pairs of a user and an item that they have asked not to be shown. Most are popular items."""
+    random = np.random.default_rng([shop.seed, _Stream.BLOCKED_PAIRS])
+    pair_count = shop.users
+    tastes = random.integers(_TASTE_COUNT, size=pair_count)
+    items = _draw_items(random, _item_traits(shop), tastes)
+    users = random.integers(shop.users, size=pair_count)
+    return pa.table({"user": users, "item": items})
 
 
-def _stock(shop: Shop) -> _Stock:
-    random = np.random.default_rng([shop.seed, 0])
-    appeal = (random.permutation(shop.items) + 5.0) ** -0.9 * _is_established(random, shop.items)
-    tastes = np.sort(random.integers(_TASTES, size=shop.items))
-    return _Stock(tastes, np.append(0, np.cumsum(appeal)), random.uniform(0, _DAYS + 20, shop.items))
+def _item_traits(shop: Shop) -> _ItemTraits:
+    """Draw the items' traits, which are the same at every call. Their appeal follows a power law."""
+    random = np.random.default_rng([shop.seed, _Stream.ITEM_TRAITS])
+    popularity_ranks = random.permutation(shop.items)
+    appeal = (popularity_ranks + 5.0) ** -0.9 * _draw_has_events(random, shop.items)
+    tastes = np.sort(random.integers(_TASTE_COUNT, size=shop.items))
+    peak_days = random.uniform(0, _DAYS + 20, shop.items)  # Some items are still rising when the log ends.
+    return _ItemTraits(tastes, np.append(0, np.cumsum(appeal)), peak_days)
 
 
-def _people(shop: Shop, users: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draw ages, countries and three tastes each. The first taste mostly follows age and country."""
-    random, count = np.random.default_rng([shop.seed, 2, users.start]), users.stop - users.start
-    ages, countries = random.integers(18, 78, count), random.integers(len(_COUNTRIES), size=count)
-    tastes = random.integers(_TASTES, size=(count, 3))
-    typical = (ages - 18) * len(_CATEGORIES) // 60 * len(_STYLES) + countries
-    tastes[:, 0] = np.where(random.random(count) < 0.7, typical, tastes[:, 0])
-    return ages, countries, tastes
+def _user_traits(shop: Shop, users: slice) -> _UserTraits:
+    """Draw these users' traits. A typical user's first taste has their age's category and country's style."""
+    random = np.random.default_rng([shop.seed, _Stream.USER_TRAITS, users.start])
+    user_count = users.stop - users.start
+    ages = random.integers(_MIN_AGE, _MIN_AGE + _AGE_SPAN, user_count)
+    countries = random.integers(len(_COUNTRIES), size=user_count)
+    tastes = random.integers(_TASTE_COUNT, size=(user_count, len(_TASTE_SHARES)))
+
+    typical_categories = (ages - _MIN_AGE) * len(_CATEGORIES) // _AGE_SPAN
+    typical_tastes = typical_categories * len(_STYLES) + countries
+    is_typical = random.random(user_count) < _TYPICAL_SHARE
+    tastes[is_typical, 0] = typical_tastes[is_typical]
+    return _UserTraits(ages, countries, tastes)
 
 
-def _choose_items(random: np.random.Generator, stock: _Stock, tastes: np.ndarray) -> np.ndarray:
-    """Draw items by their appeal: mostly within the taste, and otherwise from the whole shop."""
-    edges = stock.cumulative_appeal[np.searchsorted(stock.tastes, np.arange(_TASTES + 1))]
-    low, high = edges[tastes], edges[tastes + 1]
-    browses = (random.random(len(tastes)) < 0.45) | (low == high)
-    drawn = random.uniform(np.where(browses, 0, low), np.where(browses, edges[-1], high))
-    return np.searchsorted(stock.cumulative_appeal, drawn, side="right") - 1
+def _markets(item_tastes: np.ndarray) -> pa.Array:
+    """Limit every fifth item to two countries, as in "France|Germany". The others get null: everywhere."""
+    first_country = _words_at(_COUNTRIES, item_tastes % len(_COUNTRIES))
+    second_country = _words_at(_COUNTRIES, (item_tastes + 1) % len(_COUNTRIES))
+    is_limited = np.arange(len(item_tastes)) % 5 == 0
+    return pc.if_else(is_limited, pc.binary_join_element_wise(first_country, second_country, "|"), None)
 
 
-def _is_established(random: np.random.Generator, count: int) -> np.ndarray:
-    return (random.random(count) > _NEW_SHARE) | (np.arange(count) == 0)
+def _draw_items(random: np.random.Generator, traits: _ItemTraits, tastes: np.ndarray) -> np.ndarray:
+    """Draw an item by its appeal for each of `tastes`: mostly of that taste, or else from the whole shop."""
+    first_items = np.searchsorted(traits.tastes, np.arange(_TASTE_COUNT + 1))
+    bounds = traits.cumulative_appeal[first_items]  # Taste t spans bounds[t] to bounds[t + 1].
+    low = bounds[tastes]
+    high = bounds[tastes + 1]
+    taste_has_no_items = low == high
+    is_browsing = (random.random(len(tastes)) < _BROWSING_SHARE) | taste_has_no_items
+    total_appeal = bounds[-1]
+    points = random.uniform(np.where(is_browsing, 0, low), np.where(is_browsing, total_appeal, high))
+    return np.searchsorted(traits.cumulative_appeal, points, side="right") - 1
 
 
-def _pick(words: list[str], indices: np.ndarray) -> pa.Array:
+def _with_repeats(random: np.random.Generator, items: np.ndarray, event_users: np.ndarray) -> np.ndarray:
+    """Give some events the item of one of the three events before, if that event is the same user's."""
+    event_count = len(items)
+    earlier_events = np.maximum(np.arange(event_count) - random.integers(1, 4, event_count), 0)
+    is_same_user = event_users[earlier_events] == event_users
+    is_repeat = (random.random(event_count) < _REPEAT_SHARE) & is_same_user
+    return np.where(is_repeat, items[earlier_events], items)
+
+
+def _draw_times(random: np.random.Generator, peak_days: np.ndarray, joining_days: np.ndarray) -> pa.Array:
+    """Draw each event's time: mostly near its item's peak, or else at any time since its user joined."""
+    days = random.normal(peak_days, _SEASON_DAYS)
+    is_impossible = (days < joining_days) | (days >= _DAYS)
+    is_off_season = is_impossible | (random.random(len(days)) < _OFF_SEASON_SHARE)
+    days = np.where(is_off_season, random.uniform(joining_days, _DAYS), days)
+    times = _START + (days * _SECONDS_PER_DAY).astype("timedelta64[s]")
+    return pa.array(times, pa.timestamp("us", "UTC"))
+
+
+def _draw_devices(random: np.random.Generator, item_tastes: np.ndarray) -> pa.Array:
+    """Draw each event's device. Half of the tastes sell mostly on a desktop, and the others on a phone."""
+    phone_chances = np.where(item_tastes < _TASTE_COUNT / 2, 0.25, 0.75)
+    is_on_phone = random.random(len(item_tastes)) < phone_chances
+    return _words_at(["desktop", "phone"], is_on_phone.astype(int))
+
+
+def _draw_kinds(random: np.random.Generator, suits_user: np.ndarray) -> pa.Array:
+    """Draw each event's kind. An item of one of the user's tastes is more often bought."""
+    interest = random.random(len(suits_user)) + 0.3 * suits_user
+    return _words_at(["view", "cart", "purchase"], np.digitize(interest, [0.7, 0.85]))
+
+
+def _draw_has_events(random: np.random.Generator, count: int) -> np.ndarray:
+    """Draw which of so many users or items may have events. The first always may, so that one does."""
+    is_first = np.arange(count) == 0
+    return (random.random(count) > _NEW_SHARE) | is_first
+
+
+def _words_at(words: list[str], indices: np.ndarray) -> pa.Array:
     return pa.array(words).take(indices)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from recs_core.config.settings import Settings
@@ -17,13 +18,14 @@ from recs_core.storage.leases import Lease
 from recs_core.storage.location import Location
 
 _TABLES = ("events", "users", "items", "blocked")
-_MARK = "_GENERATED"  # Says that the tables beside it may be written over.
+_MARKER_FILE = "_GENERATED"  # Says that the tables beside it may be written over.
+_DEFAULT_OUTPUT_PATH = "out"
 _EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the cluster.
 
 
-def config(output: str) -> dict[str, Any]:
+def config(output_path: str) -> dict[str, Any]:
     """Return the settings of a job that was given none. conf/sample.toml is the same, with comments."""
-    folder = f"{output}/{SAMPLE}"
+    folder = f"{output_path}/{SAMPLE}"
     return {
         "events": {"path": f"{folder}/events", "time": "time"},
         "users": {"path": f"{folder}/users", "categorical": ["country"], "numeric": ["age"]},
@@ -36,58 +38,74 @@ def config(output: str) -> dict[str, Any]:
             "text": ["title"],
             "eligible": "in_stock",
         },
-        "output": {"path": output},
+        "output": {"path": output_path},
     }
 
 
-def names_another_log(tree: dict[str, Any]) -> bool:
-    """Say whether these unchecked settings have a source of their own. A query on `source` is none."""
-    if not isinstance(events := tree.get("events", {}), dict):
+def names_another_log(unchecked_config: dict[str, Any]) -> bool:
+    """Say whether a config has a source of events of its own, which the generated shop must not replace."""
+    events = unchecked_config.get("events", {})
+    if not isinstance(events, dict):  # Validation will report this.
         return True
-    is_on_the_catalog = "sql" in events and not mentions(str(events["sql"]), "source")
-    return is_on_the_catalog or bool(events.keys() & {"path", "table", "format"})
+    # A query that reads `source` has no table of its own, and can run on the generated shop.
+    queries_the_catalog = "sql" in events and not mentions(str(events["sql"]), "source")
+    return queries_the_catalog or any(key in events for key in ("path", "table", "format"))
 
 
-def output_of(tree: dict[str, Any]) -> str:
-    output = tree.get("output")
-    return str(output.get("path", "out")) if isinstance(output, dict) else "out"
+def output_path_in(unchecked_config: dict[str, Any]) -> str:
+    output = unchecked_config.get("output")
+    if not isinstance(output, dict):
+        return _DEFAULT_OUTPUT_PATH
+    return str(output.get("path", _DEFAULT_OUTPUT_PATH))
 
 
 def is_read_by(settings: Settings) -> bool:
+    """Say whether the settings take their events from the generated shop."""
     return settings.events.path == config(settings.output.path)["events"]["path"]
 
 
-def write_if_wanted(spark: SparkSession, settings: Settings) -> None:
-    """Write the small shop if the settings read it and it is not there yet."""
+def write_if_needed(spark: SparkSession, settings: Settings) -> None:
+    """Write the shop at its default size, if the settings read it and it is not there yet."""
     if not is_read_by(settings):
         return
     folder = Location.of(spark, settings.output.path, "output.path") / SAMPLE
-    with Lease(folder).held("output.path") as lease, lease.turn():
-        if not (folder / "events" / "_SUCCESS").exists() and _may_write_in(folder):
-            with StepTimer(spark).step("generate the sample") as step:
-                write_shop(folder, shop := Shop())
-                step.sizes(events=shop.events, users=shop.users, items=shop.items)
-
-
-def _may_write_in(folder: Location) -> bool:
-    return (folder / _MARK).exists() or not any((folder / table).exists() for table in _TABLES)
+    with Lease(folder).held("output.path") as lease, lease.turn():  # Two jobs may start at once.
+        is_written = (folder / "events" / "_SUCCESS").exists()
+        if is_written or not _may_write_in(folder):
+            return
+        shop = Shop()
+        with StepTimer(spark).step("generate the sample") as step:
+            write_shop(folder, shop)
+            step.sizes(events=shop.events, users=shop.users, items=shop.items)
 
 
 def write_shop(folder: Location, shop: Shop) -> None:
+    """Write the shop's tables as Parquet. Each task generates a range of the users, with their events."""
     if not _may_write_in(folder):
         raise InputError(f"{folder} has tables that would be written over. Give a new folder.")
-    (folder / _MARK).write_text("")
-    groups = Blocks.from_values(
-        Backend(folder.spark), chunks(shop.users, shop.users * _EVENTS_PER_TASK // shop.events)
+    (folder / _MARKER_FILE).write_text("")
+
+    def user_rows(user_range: slice) -> list[pa.RecordBatch]:
+        return user_table(shop, user_range).to_batches()
+
+    def event_rows(user_range: slice) -> list[pa.RecordBatch]:
+        return event_table(shop, user_range).to_batches()
+
+    users_per_task = shop.users * _EVENTS_PER_TASK // shop.events
+    user_ranges = Blocks.from_values(Backend(folder.spark), chunks(shop.users, users_per_task))
+    users = user_ranges.to_rows(user_rows, "user long, country string, age long")
+    events = user_ranges.to_rows(
+        event_rows, "user long, item long, time timestamp, device string, kind string"
     )
-    users = groups.to_rows(
-        lambda some: user_table(shop, some).to_batches(), "user long, country string, age long"
-    )
-    events = groups.to_rows(
-        lambda some: event_table(shop, some).to_batches(),
-        "user long, item long, time timestamp, device string, kind string",
-    )
+
     (folder / "items").write_table(item_table(shop))
     (folder / "blocked").write_table(blocked_table(shop))
     users.write.parquet((folder / "users").uri, mode="overwrite")
+    # The events come last, since their _SUCCESS says that the whole shop is there.
     events.write.parquet((folder / "events").uri, mode="overwrite")
+
+
+def _may_write_in(folder: Location) -> bool:
+    """Say whether the folder has no table that a shop would replace, other than a generated shop's."""
+    is_generated = (folder / _MARKER_FILE).exists()
+    return is_generated or not any((folder / table).exists() for table in _TABLES)
