@@ -1,4 +1,4 @@
-"""spark-submit jobs/init.py FILE... --output shop.toml"""
+"""Write a config for your files: spark-submit jobs/init.py FILE... --output shop.toml"""
 
 from recs_init.job import main
 

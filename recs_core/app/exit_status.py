@@ -1,9 +1,16 @@
-"""Failures that lie in the machines and not in the input, and so are worth a retry."""
+"""The exit status of a failed job: 2 for bad input, and 1 for all else, which may be worth a retry."""
+
+from typing import NamedTuple
 
 from recs_core.errors import ExportError, InputError, errors_in, first_match
 from recs_core.spark.gateway import error_trace
 
-_OUTAGES = {
+OTHER_FAILURE = 1
+BAD_INPUT = 2
+
+_MAX_CAUSE_LENGTH = 300
+# An outage lies in the machines and not in the input. Each key is a pattern for a line of its stack trace.
+_REMEDIES_BY_OUTAGE = {
     r"No space left on device|Disk quota exceeded|DiskOutOfSpaceException|QuotaExceededException": (
         "A disk is full. Make room for the output, the history and spark.local.dir"
     ),
@@ -16,21 +23,35 @@ _OUTAGES = {
 }
 
 
-def exit_status(error: BaseException) -> tuple[int, str] | None:
-    """Return the status and the short message of a failure that needs no traceback."""
+class Failure(NamedTuple):
+    """How a job reports an error."""
+
+    exit_status: int
+    message: str
+
+
+def expected_failure(error: BaseException) -> Failure | None:
+    """Recognise a failed export, an outage or bad input. Any other error needs its traceback."""
     if isinstance(error, ExportError):
-        return 1, str(error)
-    if cause := outage(error):
-        return 1, cause
-    return (2, str(error)) if isinstance(error, InputError) else None
+        return Failure(OTHER_FAILURE, str(error))
+    outage = _describe_outage(error)
+    if outage:
+        return Failure(OTHER_FAILURE, outage)
+    if isinstance(error, InputError):
+        return Failure(BAD_INPUT, str(error))
+    return None
 
 
-def outage(error: BaseException) -> str | None:
-    """Describe the outage behind an error, if there is one."""
-    # Our own message may quote a user's row, so only its causes count.
-    causes = [x.__context__ for x in errors_in(error)] if isinstance(error, InputError) else [error]
-    if not (found := first_match(_OUTAGES, "\n".join(map(error_trace, causes)))):
+def _describe_outage(error: BaseException) -> str | None:
+    """Give the remedy and the cause of the outage behind an error, if there is one."""
+    suspects: list[BaseException | None] = [error]
+    if isinstance(error, InputError):
+        # Our own message may quote a user's row, so only the errors that led to it count.
+        suspects = [input_error.__context__ for input_error in errors_in(error)]
+    match = first_match(_REMEDIES_BY_OUTAGE, "\n".join(map(error_trace, suspects)))
+    if match is None:
         return None
-    line, remedy = found
-    cause = line.strip(" :\t").removeprefix("Caused by: ")[:300].rstrip(".")
+    line, remedy = match
+    cause = line.strip(" :\t").removeprefix("Caused by: ")
+    cause = cause[:_MAX_CAUSE_LENGTH].rstrip(".")
     return f"{remedy}, and run the job again. The cause: {cause}."

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
-from recs_core.app.exit_status import exit_status
+from recs_core.app.exit_status import OTHER_FAILURE, Failure, expected_failure
 from recs_core.errors import InputError, first_line
 from recs_core.spark.gateway import STORE_ERRORS
 from recs_core.storage.location import Location
@@ -14,31 +14,42 @@ from recs_core.storage.records import read_record
 
 
 @contextmanager
-def recording_outcome(path: str | None, session: Callable[[], SparkSession]) -> Iterator[None]:
-    """Write `running` first, so that a job that is killed leaves no earlier job's success standing."""
+def recording_outcome(path: str | None, start_spark: Callable[[], SparkSession]) -> Iterator[None]:
+    """Record in the file at `path` whether the block succeeded or failed. Without a path, do nothing.
+
+    The state `running` is written first, so that a job that is killed leaves no earlier job's success there.
+    """
     if path is None:
         yield
         return
-    file, started = Location.of(session(), path, "--outcome"), _now()
+    file = Location.of(start_spark(), path, "--outcome")
+    started = _now()
 
-    def write(state: str, status: int | None = None, message: str | None = None) -> None:
-        ended = None if status is None else _now()
-        file.replace_json(
-            {"state": state, "exit_status": status, "message": message, "started": started, "ended": ended}
-        )
+    def write(state: str, exit_status: int | None = None, message: str | None = None) -> None:
+        outcome = {
+            "state": state,
+            "exit_status": exit_status,
+            "message": message,
+            "started": started,
+            "ended": None if exit_status is None else _now(),
+        }
+        file.replace_json(outcome)
 
     try:
+        # This read refuses a file that is not an earlier outcome, which must not be written over.
         read_record(file, ["state", "started"], "Give --outcome a file of its own.")
         write("running")
     except STORE_ERRORS as error:
         raise InputError(f"Cannot write --outcome {path}: {first_line(error)}") from None
+
     try:
         yield
     except Exception as error:
-        with suppress(*STORE_ERRORS):  # The job's own error says more.
-            write("failed", *exit_status(error) or (1, first_line(error)))
+        with suppress(*STORE_ERRORS):  # The job's own error says more than a failure to record it.
+            failure = expected_failure(error) or Failure(OTHER_FAILURE, first_line(error))
+            write("failed", failure.exit_status, failure.message)
         raise
-    write("succeeded", 0)
+    write("succeeded", exit_status=0)
 
 
 def _now() -> str:

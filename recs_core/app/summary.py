@@ -10,7 +10,11 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.storage.entries import Entry
 
-_USERS_SHOWN, _PLACES_SHOWN = 3, 4
+_USERS_SHOWN = 3
+_ITEMS_SHOWN = 4  # Of each list.
+_USERS_READ = 500  # The users who are shown are picked among the first so many.
+
+ListRow = dict[str, Any]  # A row of a table of lists, by column.
 
 
 def show_run(run: Entry, data: Dataset) -> None:
@@ -19,20 +23,51 @@ def show_run(run: Entry, data: Dataset) -> None:
     log.info(f"\nPublished {data.period.label} in {run.folder}")
     for reason, count in data.rejected_counts.items():
         log.info(f"  {count:,} rejected from {reason}")
-    lists: dict[object, list[dict[str, Any]]] = {}
-    for row in run.frame("recommendations").where(F.col(RANK) <= _PLACES_SHOWN).head(500 * _PLACES_SHOWN):
-        lists.setdefault(row[USER], []).append(row.asDict())
-    users = list(lists)[len(lists) // (2 * _USERS_SHOWN) :: max(len(lists) // _USERS_SHOWN, 1)][:_USERS_SHOWN]
-    for user, name in zip(users, data.user_labels(users), strict=True):
-        _show_list(f"User {name}", lists[user], data.catalogue)
-    if fallback := [place for place in run.read("fallback").to_pylist() if place.get(MARKET) is None]:
+
+    lists = _first_lists(run)
+    users = _evenly_spaced(list(lists), _USERS_SHOWN)
+    for user, label in zip(users, data.user_labels(users), strict=True):
+        _show_list(f"User {label}", lists[user], data.catalogue)
+    fallback = [row for row in run.read("fallback").to_pylist() if row.get(MARKET) is None]
+    if fallback:
         _show_list("An unknown visitor", fallback, data.catalogue)
 
 
-def _show_list(owner: str, places: list[dict[str, Any]], catalogue: Catalogue) -> None:
-    log.info(f"\n{owner:<45} {SCORE:>7}  {SOURCE * (SOURCE in places[0])}".rstrip())
-    for place in places[:_PLACES_SHOWN]:
-        label, own = (" ".join(x.split()) for x in catalogue.labels_of([place[ITEM], place.get(BECAUSE)]))
-        has_other = place.get(BECAUSE) not in (None, place[ITEM])
-        reason = place.get(SOURCE, "") + f"; goes with {own}" * has_other
-        log.info(f"  {place[RANK]}. {label:<40.40} {place[SCORE]:7.3g}  {reason}".rstrip())
+def item_to_show_as_reason(row: ListRow) -> object | None:
+    """Return the id in a row's `because`, or None if it has none or, as for a repeat, names the same item."""
+    reason_item = row.get(BECAUSE)
+    return None if reason_item == row[ITEM] else reason_item
+
+
+def _first_lists(run: Entry) -> dict[object, list[ListRow]]:
+    """Read the start of the first few hundred published lists, by user."""
+    top_rows = run.frame("recommendations").where(F.col(RANK) <= _ITEMS_SHOWN)
+    lists: dict[object, list[ListRow]] = {}
+    for row in top_rows.head(_USERS_READ * _ITEMS_SHOWN):
+        lists.setdefault(row[USER], []).append(row.asDict())
+    return lists
+
+
+def _evenly_spaced(users: list[object], count: int) -> list[object]:
+    """Cut the users into `count` equal stretches, and take the middle user of each."""
+    first = len(users) // (2 * count)
+    stride = max(len(users) // count, 1)
+    return users[first::stride][:count]
+
+
+def _show_list(title: str, rows: list[ListRow], catalogue: Catalogue) -> None:
+    has_sources = any(SOURCE in row for row in rows)
+    source_heading = SOURCE if has_sources else ""
+    log.info(f"\n{title:<45} {SCORE:>7}  {source_heading}".rstrip())
+    for row in rows[:_ITEMS_SHOWN]:
+        label = _one_line_label(row[ITEM], catalogue)
+        reason = row.get(SOURCE, "")
+        reason_item = item_to_show_as_reason(row)
+        if reason_item is not None:
+            reason += f"; goes with {_one_line_label(reason_item, catalogue)}"
+        log.info(f"  {row[RANK]}. {label:<40.40} {row[SCORE]:7.3g}  {reason}".rstrip())
+
+
+def _one_line_label(item: object, catalogue: Catalogue) -> str:
+    [label] = catalogue.labels_of([item])
+    return " ".join(label.split())

@@ -11,22 +11,26 @@ from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.spark.blocks import to_frame
 
-_ROWS_A_BATCH = 10_000
+_ROWS_PER_BATCH = 10_000
 
 
 def item_factors(fitted: FittedModel) -> DataFrame:
-    return to_frame(fitted.backend, _table(fitted.model.catalogue.ids, fitted.scorer.item_factors()))
+    table = _factor_table(fitted.model.catalogue.ids, fitted.scorer.item_factors())
+    return to_frame(fitted.backend, table)
 
 
 def user_factors(fitted: FittedModel) -> DataFrame:
-    list_maker = fitted.list_maker
+    list_maker = fitted.list_maker  # This broadcast has the scorer, which is then sent only once.
 
     def rows_of(users: Users) -> list[pa.RecordBatch]:
-        return _table(users.ids, list_maker.value.scorer.user_factors(users)).to_batches(_ROWS_A_BATCH)
+        factors = list_maker.value.scorer.user_factors(users)
+        return _factor_table(users.ids, factors).to_batches(_ROWS_PER_BATCH)
 
     schema = StructType().add(ID, fitted.ids.types[USER]).add("features", ArrayType(FloatType()))
     return fitted.model.users.to_rows(rows_of, schema)
 
 
-def _table(ids: pa.Array, vectors: np.ndarray) -> pa.Table:
-    return pa.table({ID: ids, "features": as_lists(vectors.astype(np.float32)).cast(pa.list_(pa.float32()))})
+def _factor_table(ids: pa.Array, factors: np.ndarray) -> pa.Table:
+    """Pair each id with its row of `factors`."""
+    features = as_lists(factors.astype(np.float32))
+    return pa.table({ID: ids, "features": features.cast(pa.list_(pa.float32()))})

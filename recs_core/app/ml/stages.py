@@ -16,7 +16,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.app.ml.factors import item_factors, user_factors
-from recs_core.app.ml.params import UNUSED, EstimatorParams, ModelParams
+from recs_core.app.ml.params import UNUSED_PARAMS, EstimatorParams, ModelParams
 from recs_core.app.recommender import Recommender, fitted_model_of
 from recs_core.columns import ITEM, RANK, SCORE, USER
 from recs_core.config.loading import validate_settings
@@ -26,14 +26,15 @@ from recs_core.inputs.table import INTERNAL_PREFIX, quoted
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.recommend import recommend, recommend_for_ids
 
-# Those of models that nobody holds any more. CrossValidator fits many, and frees none.
+# The recommenders of models that were garbage collected. CrossValidator fits many models and frees none, so
+# each fit frees these.
 _ABANDONED: list[Recommender] = []
 
 
 class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsReadable):  # type: ignore[misc, valid-type]
     """A fitted model. Its `recommender` has the calls of docs/python.md."""
 
-    calls: ClassVar[type[Recommender]]
+    calls: ClassVar[type[Recommender]]  # The class of `recommender`.
 
     @property
     def recommender(self) -> Recommender:
@@ -41,7 +42,8 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
 
     @property
     def rank(self) -> int:
-        return self._fitted.scorer.item_factors().shape[1]
+        _, rank = self._fitted.scorer.item_factors().shape
+        return rank
 
     @property
     def userFactors(self) -> DataFrame:
@@ -52,17 +54,21 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         return item_factors(self._fitted)
 
     def recommendForAllUsers(self, numItems: int) -> DataFrame:
-        return self._nested(recommend(self._of_length(numItems)), USER, ITEM)
+        lists = recommend(self._with_top_n(numItems))
+        return self._as_mllib_lists(lists, owner=USER, listed=ITEM)
 
     def recommendForUserSubset(self, dataset: DataFrame, numItems: int) -> DataFrame:
-        users = self._fitted.ids.distinct(self._ids(dataset, USER), USER)
-        return self._nested(recommend_for_ids(self._of_length(numItems), users), USER, ITEM)
+        users = self._fitted.ids.distinct(self._select_ids(dataset, USER), USER)
+        lists = recommend_for_ids(self._with_top_n(numItems), users)
+        return self._as_mllib_lists(lists, owner=USER, listed=ITEM)
 
     def recommendForAllItems(self, numUsers: int) -> DataFrame:
-        return self._nested(self.recommender.audiences(size=numUsers), ITEM, USER)
+        audiences = self.recommender.audiences(size=numUsers)
+        return self._as_mllib_lists(audiences, owner=ITEM, listed=USER)
 
     def recommendForItemSubset(self, dataset: DataFrame, numUsers: int) -> DataFrame:
-        return self._nested(self.recommender.audiences(self._ids(dataset, ITEM), numUsers), ITEM, USER)
+        audiences = self.recommender.audiences(self._select_ids(dataset, ITEM), numUsers)
+        return self._as_mllib_lists(audiences, owner=ITEM, listed=USER)
 
     def write(self) -> DefaultParamsWriter:
         return _Writer(self)
@@ -72,68 +78,86 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         return _Reader(cls)
 
     def holding(self, recommender: Recommender) -> Self:
+        """Give this model the recommender that a fit or a load has made, and return the model."""
         self._holder = _Holder(recommender)
         return self
 
     def as_prediction(self, score: Column) -> Column:
+        """Turn a user's score for an item into what MLlib's calls return. A model of ratings rescales it."""
         return score
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        if (strategy := self.getColdStartStrategy().lower()) not in ("nan", "drop"):
+        """Add each row's prediction. A row without a score gets NaN, unless the strategy is "drop"."""
+        strategy = self.getColdStartStrategy().lower()
+        if strategy not in ("nan", "drop"):
             raise InputError(f"coldStartStrategy is {strategy!r}. {suggestion(strategy, ['nan', 'drop'])}")
-        scores = self.recommender.score(self._ids(dataset, USER, ITEM))
+        scores = self.recommender.score(self._select_ids(dataset, USER, ITEM))
+        # The prefix keeps these columns apart from the dataset's own.
         scores = scores.toDF(*(INTERNAL_PREFIX + name for name in scores.columns))
-        user, item = (
-            self._column(role).cast(self._fitted.ids.types[role]) == F.col(INTERNAL_PREFIX + role)
-            for role in (USER, ITEM)
-        )
-        scored = dataset.join(scores, user & item, "inner" if strategy == "drop" else "left")
-        prediction = F.coalesce(self.as_prediction(F.col(INTERNAL_PREFIX + SCORE)), F.lit(float("nan"))).cast(
-            "float"
-        )
+
+        def has_same_id(side: str) -> Column:
+            return self._id_column(side).cast(self._fitted.ids.types[side]) == F.col(INTERNAL_PREFIX + side)
+
+        join_type = "inner" if strategy == "drop" else "left"
+        scored = dataset.join(scores, has_same_id(USER) & has_same_id(ITEM), join_type)
+        prediction = self.as_prediction(F.col(INTERNAL_PREFIX + SCORE))
+        prediction = F.coalesce(prediction, F.lit(float("nan"))).cast("float")
         return scored.withColumn(self.getPredictionCol(), prediction).drop(*scores.columns)
 
     @property
     def _fitted(self) -> FittedModel:
         return fitted_model_of(self.recommender)
 
-    def _of_length(self, length: int) -> FittedModel:
-        tree = self._fitted.settings.model_dump()
-        return replace(
-            self._fitted, settings=validate_settings(tree | {"output": tree["output"] | {"top_n": length}})
-        )
+    def _with_top_n(self, top_n: int) -> FittedModel:
+        """Return the fitted model with lists of this length. A bad length raises an `InputError`."""
+        config = self._fitted.settings.model_dump()
+        config["output"]["top_n"] = top_n
+        return replace(self._fitted, settings=validate_settings(config))
 
-    def _name(self, role: str) -> str:
-        return self.getOrDefault(f"{role}Col")
+    def _id_name(self, side: str) -> str:
+        """Return `userCol` for the side "user", and `itemCol` for "item"."""
+        return self.getOrDefault(f"{side}Col")
 
-    def _column(self, role: str) -> Column:
-        return quoted(self._name(role))
+    def _id_column(self, side: str) -> Column:
+        return quoted(self._id_name(side))
 
-    def _ids(self, dataset: DataFrame, *roles: str) -> DataFrame:
-        return dataset.select(*(self._column(role).alias(role) for role in roles))
+    def _select_ids(self, dataset: DataFrame, *sides: str) -> DataFrame:
+        """Select the dataset's ids of these sides, under our names `user` and `item`."""
+        return dataset.select(*(self._id_column(side).alias(side) for side in sides))
 
-    def _nested(self, lists: DataFrame, owner: str, listed: str) -> DataFrame:
+    def _as_mllib_lists(self, lists: DataFrame, owner: str, listed: str) -> DataFrame:
+        """Turn a row per rank into a row per list, whose `recommendations` is an array of id and `rating`.
+
+        `owner` is the side that has the lists, "user" or "item", and `listed` is the side that they hold.
+        """
         score = self.as_prediction(F.col(SCORE)) if owner == USER else F.col(SCORE)
-        places = F.sort_array(F.collect_list(F.struct(RANK, listed, score.cast("float").alias(SCORE))))
-        shaped = F.transform(
-            "places", lambda x: F.struct(x[listed].alias(self._name(listed)), x[SCORE].alias("rating"))
+        ranked_entry = F.struct(RANK, listed, score.cast("float").alias(SCORE))
+        by_owner = lists.groupBy(owner).agg(F.sort_array(F.collect_list(ranked_entry)).alias("entries"))
+
+        def as_mllib_entry(entry: Column) -> Column:
+            return F.struct(entry[listed].alias(self._id_name(listed)), entry[SCORE].alias("rating"))
+
+        return by_owner.select(
+            F.col(owner).alias(self._id_name(owner)),
+            F.transform("entries", as_mllib_entry).alias("recommendations"),
         )
-        nested = lists.groupBy(owner).agg(places.alias("places"))
-        return nested.select(F.col(owner).alias(self._name(owner)), shaped.alias("recommendations"))
 
 
 class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, DefaultParamsReadable):  # type: ignore[misc, valid-type]
-    """It takes its parameters as keywords."""
+    """An estimator that takes the parameters of MLlib's ALS as keywords, and fits one of our models."""
 
-    model: ClassVar[type[RecommenderModel]]
+    model: ClassVar[type[RecommenderModel]]  # The class that `fit` returns.
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Self:
-        for name in params.keys() - (known := [param.name for param in self.params]):
-            raise TypeError(f"{type(self).__name__} has no parameter {name!r}. {suggestion(name, known)}")
+        valid_names = [param.name for param in self.params]
+        for name in params:
+            if name not in valid_names:
+                advice = suggestion(name, valid_names)
+                raise TypeError(f"{type(self).__name__} has no parameter {name!r}. {advice}")
         return self._set(**params)
 
     def setNumBlocks(self, value: int) -> Self:
@@ -141,35 +165,44 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
 
     @abstractmethod
     def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
-        """Translate the parameters that mean something else to each model."""
+        """Return the model's section of the config, from parameters such as `rank` and `maxIter`."""
 
     def _fit(self, dataset: DataFrame) -> RecommenderModel:
         while _ABANDONED:
             _ABANDONED.pop().unpersist()
-        if unused := [name for name in UNUSED if self.isSet(name)]:
+        unused = [name for name in UNUSED_PARAMS if self.isSet(name)]
+        if unused:
             log.warning(f"These have no effect on {type(self).__name__}: {', '.join(unused)}.")
-        rating = (
-            self.getRatingCol() if self.isSet("ratingCol") or self.getRatingCol() in dataset.columns else ""
-        )
-        events = {
+        recommender = self.model.calls.fit(dataset, self._config_for(dataset))
+        return self._copyValues(self.model().holding(recommender))
+
+    def _config_for(self, dataset: DataFrame) -> dict[str, Any]:
+        """Translate the parameters into a config. Those in `settings` override the others, key by key."""
+        # The default ratingCol counts only if the dataset has such a column.
+        has_rating_column = self.isSet("ratingCol") or self.getRatingCol() in dataset.columns
+        columns = {
             USER: self.getUserCol(),
             ITEM: self.getItemCol(),
-            "weight": rating,
+            "weight": self.getRatingCol() if has_rating_column else "",
             "time": self.getTimeCol(),
         }
-        tree: dict[str, Any] = {
-            "seed": abs(self.getSeed()),
-            "events": {x: name for x, name in events.items() if name},
-        }
-        for sections in (self.own_settings(bool(rating)), self.getSettings()):
-            tree |= {
-                name: tree.get(name, {}) | x if isinstance(x, dict) else x for name, x in sections.items()
-            }
-        return self._copyValues(self.model().holding(self.model.calls.fit(dataset, tree)))
+        events = {key: column for key, column in columns.items() if column}
+        config = {"seed": abs(self.getSeed()), "events": events}
+        config = _merge_sections(config, self.own_settings(has_ratings="weight" in events))
+        return _merge_sections(config, self.getSettings())
+
+
+def _merge_sections(config: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the config with the overrides applied. A section that both have keeps its other keys."""
+    merged = dict(config)
+    for name, value in overrides.items():
+        is_section = isinstance(value, dict)
+        merged[name] = config.get(name, {}) | value if is_section else value
+    return merged
 
 
 class _Holder:
-    """What a model's copies share. When the last has gone, the next fit frees their blocks."""
+    """Holds the recommender for a model and its copies. Once none is left, the next fit frees its blocks."""
 
     def __init__(self, recommender: Recommender) -> None:
         self.recommender = recommender
@@ -177,7 +210,7 @@ class _Holder:
 
 
 class _Writer(DefaultParamsWriter):
-    """It saves the parameters as Spark does, and the model beside them."""
+    """Saves the parameters as Spark does, and the recommender in the folder `data` beside them."""
 
     def saveImpl(self, path: str) -> None:
         super().saveImpl(path)
@@ -185,7 +218,7 @@ class _Writer(DefaultParamsWriter):
 
 
 class _Reader(DefaultParamsReader):
-    """It undoes `_Writer`."""
+    """Loads what `_Writer` has saved."""
 
     def load(self, path: str) -> RecommenderModel:
         model = super().load(path)
