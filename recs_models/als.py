@@ -1,17 +1,21 @@
-"""MLlib's ALS as a baseline, on the same pairs' weights as our models, without decay."""
+"""MLlib's ALS as a baseline, on the same pairs' weights as our models, without decay.
+
+MLlib takes only integer ids. An item's is its index. The user in row r of block b has r · block_count + b.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pyspark.errors import IllegalArgumentException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.columns import USER
 from recs_core.config.settings import Settings
+from recs_core.config.sources import Repeats
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError, first_line, suggestion
 from recs_core.numerics.arrow import as_matrix
@@ -25,27 +29,36 @@ from recs_core.spark.runtimes import to_arrow
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
 
-_COLUMNS = {"userCol": "number", "itemCol": "position", "ratingCol": "value"}
-_ALPHAS = (10, 1)
+if TYPE_CHECKING:
+    from pyspark.ml.recommendation import ALS
+
+_DEFAULT_ALPHA = 10
+_ALPHAS = (_DEFAULT_ALPHA, 1)
+_ROWS_PER_BATCH = 65_536
 
 
 @dataclass(frozen=True)
 class AlsScorer(DenseScorer):
-    """The items' factors, and their popularity for a user of whom nothing is known."""
+    """Scores by the product of a user's and an item's factors. A user's are `Users.vectors["vector"]`."""
 
-    factors: np.ndarray
-    popularity: np.ndarray
+    factors: np.ndarray  # items × rank
+    popularity: np.ndarray  # The scores for a user of whom nothing is known.
 
     def scores(self, users: Users) -> np.ndarray:
-        vectors = users.vectors["vector"].copy()
-        if (is_unfitted := ~vectors.any(axis=1) & users.interactions.filled).any():
-            own = users.interactions.take(is_unfitted).scipy() @ self.factors
-            vectors[is_unfitted] = own @ np.linalg.pinv(self.factors.T @ self.factors)  # Least squares.
-        return np.where(vectors.any(axis=1, keepdims=True), vectors @ self.factors.T, self.popularity)
+        user_factors = users.vectors["vector"].copy()
+        is_folded_in = ~user_factors.any(axis=1) & users.interactions.filled
+        if is_folded_in.any():
+            # Such a user has no factors from MLlib, and gets the least-squares fit of their interactions.
+            projected = users.interactions.take(is_folded_in).scipy() @ self.factors
+            user_factors[is_folded_in] = projected @ np.linalg.pinv(self.factors.T @ self.factors)
+        has_factors = user_factors.any(axis=1, keepdims=True)
+        return np.where(has_factors, user_factors @ self.factors.T, self.popularity)
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
-        no_vectors = {"vector": np.zeros((len(users), self.factors.shape[1]), np.float32)}
-        return replace(super().fold_in(users, events), vectors=no_vectors)
+        """Keep the users' interactions, with factors of zero, which `scores` then solves for."""
+        _, rank = self.factors.shape
+        zero_factors = np.zeros((len(users), rank), np.float32)
+        return replace(super().fold_in(users, events), vectors={"vector": zero_factors})
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
         return {"vector": self.factors[:0]}
@@ -59,83 +72,113 @@ class Als(Baseline):
     scorer_class = AlsScorer
 
     @classmethod
-    def fit(cls, data: Dataset, previous: PreviousRun | None = None, alpha: float = _ALPHAS[0]) -> Self:
-        scorer, users = _fit_mllib(data, alpha)
-        return cls.from_scorer(scorer, data, users)
+    def fit(cls, data: Dataset, previous: PreviousRun | None = None, alpha: float = _DEFAULT_ALPHA) -> Self:
+        estimator = _estimator(data.settings, alpha)
+        rank = estimator.getRank()
+        item_count = len(data.catalogue)
+        popularity = data.trend(np.inf)
+        if not popularity.any():  # Without a weight above zero, MLlib's equations are singular.
+            return cls.from_scorer(AlsScorer(np.zeros((item_count, rank), np.float32), popularity), data)
+
+        # Cached, since MLlib first peeks at one row, and a worker that is cut short prints a traceback.
+        ratings, uncache = data.backend.cache(_ratings(data, estimator.getImplicitPrefs()), "pairs for ALS")
+        with _as_bad_setting(IllegalArgumentException):  # Spark Connect checks the ranges only at the fit.
+            fitted = estimator.fit(ratings)
+        uncache()
+
+        scorer = AlsScorer(_factor_matrix(to_arrow(fitted.itemFactors), item_count, rank), popularity)
+        return cls.from_scorer(scorer, data, _users_with_factors(data, fitted.userFactors, rank))
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
-        if not estimator(settings).getImplicitPrefs() or "alpha" in settings.evaluation.als:
+        uses_alpha = _estimator(settings).getImplicitPrefs()
+        if not uses_alpha or "alpha" in settings.evaluation.als:
             return {}
         return {f"alpha {alpha}": {"alpha": alpha} for alpha in _ALPHAS}
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        estimator(settings)
+        _estimator(settings)
 
 
-def _fit_mllib(data: Dataset, alpha: float) -> tuple[AlsScorer, Blocks[Users] | None]:
-    als, blocks = estimator(data.settings, alpha), data.events.count
-    repeats, rank = None if als.getImplicitPrefs() else "latest", als.getRank()
-    if not data.trend(np.inf).any():  # Without a weight above zero, MLlib's equations are singular.
-        return AlsScorer(np.zeros((len(data.catalogue), rank), np.float32), data.trend(np.inf)), None
-
-    def ratings(numbered: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
-        """Number row r of block b as r · blocks + b, since MLlib takes only integer ids."""
-        pairs = decayed_matrix(numbered[1], np.inf, repeats=repeats)  # type: ignore[arg-type]
-        columns = [pairs.rows * blocks + numbered[0], pairs.indices, pairs.values]
-        return pa.table(columns, list(_COLUMNS.values())).to_batches(65_536)
-
-    def to_own_blocks(found: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        return enumerate(found.filter(found["id"].to_numpy() % blocks == block) for block in range(blocks))
-
-    def with_vectors(block: tuple[Users, Iterable[pa.Table]]) -> Users:
-        users, found = block[0] or nobody, pa.concat_tables(block[1])
-        return replace(users, vectors={"vector": _matrix(found, len(users), rank, blocks)})
-
-    # Cached, since MLlib first peeks at one row, and a Python worker that is cut short prints a stack trace.
-    rows = data.events.numbered().to_rows(ratings, "number int, position int, value float")
-    rows, uncache = data.backend.cache(rows, "pairs for ALS")
-    with _blaming_settings(IllegalArgumentException):  # Spark Connect checks their ranges only now.
-        fitted = als.fit(rows)
-    uncache()
-    scorer = AlsScorer(_matrix(to_arrow(fitted.itemFactors), len(data.catalogue), rank), data.trend(np.inf))
-    nobody = Users.unknown(data.ids.array(USER, []), *data.catalogue.markets.shape)
-    vectors = Blocks.from_rows(data.backend, fitted.userFactors, "id", blocks).shuffle(blocks, to_own_blocks)
-    return scorer, data.users.zip(vectors).map(with_vectors)
-
-
-def estimator(settings: Settings, alpha: float = _ALPHAS[0]) -> Any:
+def _estimator(settings: Settings, alpha: float = _DEFAULT_ALPHA) -> "ALS":
+    """Make MLlib's estimator, with `evaluation.als` over our defaults. A bad setting is an `InputError`."""
     from pyspark.ml.recommendation import ALS  # It is slow to import, and only a backtest needs it.
 
-    given, als = settings.evaluation.als, ALS()
-    names = [parameter.name for parameter in als.params if not parameter.name.endswith("Col")]
-    for name in given.keys() - names:
-        raise InputError(f"Unknown setting evaluation.als.{name}. {suggestion(name, names)}")
-    blocks = Backend(SparkSession.active()).parallelism
-    usual: dict[str, float] = {
+    estimator = ALS()
+    settable = [parameter.name for parameter in estimator.params if not parameter.name.endswith("Col")]
+    for name in settings.evaluation.als:
+        if name not in settable:
+            raise InputError(f"Unknown setting evaluation.als.{name}. {suggestion(name, settable)}")
+
+    parallelism = Backend(SparkSession.active()).parallelism
+    defaults: dict[str, Any] = {
+        "userCol": "user_number",
+        "itemCol": "item_index",
+        "ratingCol": "weight",
         "rank": 64,
         "maxIter": 10,
         "seed": settings.seed,
-        "numUserBlocks": blocks,
-        "numItemBlocks": blocks,
+        "numUserBlocks": parallelism,
+        "numItemBlocks": parallelism,
+        "implicitPrefs": settings.evaluation.candidates == "catalogue",
+        "alpha": alpha,
     }
-    usual |= {"implicitPrefs": settings.evaluation.candidates == "catalogue", "alpha": alpha}
-    with _blaming_settings(TypeError, *SPARK_ERRORS):
-        als.setParams(**_COLUMNS, **(usual | given))  # type: ignore[arg-type]
-        als.write()  # Making a writer hands the parameters to the JVM, which checks their ranges.
-    return als
+    parameters: dict[str, Any] = defaults | settings.evaluation.als
+    with _as_bad_setting(TypeError, *SPARK_ERRORS):
+        estimator.setParams(**parameters)
+        estimator.write()  # Making a writer hands the parameters to the JVM, which checks their ranges.
+    return estimator
 
 
 @contextmanager
-def _blaming_settings(*kinds: type[Exception]) -> Iterator[None]:
+def _as_bad_setting(*error_types: type[Exception]) -> Iterator[None]:
+    """Report these errors of the block as a bad setting in `evaluation.als`."""
     try:
         yield
-    except kinds as error:
+    except error_types as error:
         raise InputError(f"Bad setting in evaluation.als: {first_line(error)}") from None
 
 
-def _matrix(factors: pa.Table, height: int, rank: int, stride: int = 1) -> np.ndarray:
-    matrix = np.zeros((height, rank), np.float32)
-    matrix[factors["id"].to_numpy() // stride] = as_matrix(factors["features"], rank)
+def _ratings(data: Dataset, is_implicit: bool) -> DataFrame:
+    """Return MLlib's input: a row for each pair of user and item, with integer ids and the pair's weight."""
+    block_count = data.events.count
+    repeats: Repeats | None = None if is_implicit else "latest"  # A later rating replaces an earlier one.
+
+    def rows_of(numbered_block: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
+        block_number, events = numbered_block
+        pairs = decayed_matrix(events, np.inf, repeats=repeats)
+        columns = {
+            "user_number": pairs.rows * block_count + block_number,
+            "item_index": pairs.indices,
+            "weight": pairs.values,
+        }
+        return pa.table(columns).to_batches(_ROWS_PER_BATCH)
+
+    return data.events.numbered().to_rows(rows_of, "user_number int, item_index int, weight float")
+
+
+def _users_with_factors(data: Dataset, user_factors: DataFrame, rank: int) -> Blocks[Users]:
+    """Send MLlib's rows of `id` and `features` back to their users' blocks, as the users' vectors."""
+    block_count = data.events.count
+    no_users = Users.unknown(data.ids.array(USER, []), *data.catalogue.markets.shape)
+
+    def split_by_block(factors: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        block_numbers = factors["id"].to_numpy() % block_count
+        for block_number in range(block_count):
+            yield block_number, factors.filter(block_numbers == block_number)
+
+    def with_factors(users: Users, received: Iterable[pa.Table]) -> Users:
+        users = users or no_users
+        matrix = _factor_matrix(pa.concat_tables(received), len(users), rank, ids_per_row=block_count)
+        return replace(users, vectors={"vector": matrix})
+
+    factor_blocks = Blocks.from_rows(data.backend, user_factors, "id", block_count)
+    return data.users.zip_with(factor_blocks.shuffle(block_count, split_by_block), with_factors)
+
+
+def _factor_matrix(factors: pa.Table, row_count: int, rank: int, ids_per_row: int = 1) -> np.ndarray:
+    """Put each of MLlib's `features` in the row `id` // `ids_per_row` of a matrix. Other rows are zero."""
+    matrix = np.zeros((row_count, rank), np.float32)
+    matrix[factors["id"].to_numpy() // ids_per_row] = as_matrix(factors["features"], rank)
     return matrix

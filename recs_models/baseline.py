@@ -1,4 +1,4 @@
-"""The short way to a model: fit a `DenseScorer`, and get saving and loading with it."""
+"""The base class of a simple model, which needs only a `fit` that makes a `DenseScorer`."""
 
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
@@ -9,6 +9,7 @@ from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.model import Model, ModelTables, StoredModel
 from recs_core.numerics.arrow import matrix_table, table_matrix
+from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.spark.blocks import Blocks
 from recs_models.dense import DenseScorer
@@ -25,7 +26,7 @@ class Baseline(Model):
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
-        """List the fits to try, by their descriptions. A backtest takes the best on the last period."""
+        """Return the arguments to try, by their descriptions. A backtest picks the best of them."""
         return {}
 
     @classmethod
@@ -34,32 +35,31 @@ class Baseline(Model):
         scorer: DenseScorer,
         data: Dataset,
         users: Blocks[Users] | None = None,
-        trend_days: float = np.inf,
+        trend_half_life_days: float = np.inf,
     ) -> Self:
-        """Finish a fit. By default the users are folded in, and ties go to the item with more users."""
+        """Make the fitted model from its scorer. Without `users`, the dataset's users are folded in.
+
+        The trend breaks ties between scores. By default it has no decay, so the item with more users wins.
+        """
         if users is None:
             broadcast = data.backend.broadcast(scorer)
-            users = data.users.zip_with(
-                data.events, lambda block, events: broadcast.value.fold_in(block, events)
-            )
-        return cls(scorer=scorer, catalogue=data.catalogue, users=users, trend=data.trend(trend_days))
+
+            def fold_in(block: Users, events: EventBlock) -> Users:
+                return broadcast.value.fold_in(block, events)
+
+            users = data.users.zip_with(data.events, fold_in)
+        trend = data.trend(trend_half_life_days)
+        return cls(scorer=scorer, catalogue=data.catalogue, users=users, trend=trend)
 
     def save(self, loadable: bool) -> ModelTables:
         if not loadable:
             return ModelTables({})
         tables = {f"model/{name}": matrix_table(matrix) for name, matrix in vars(self.scorer).items()}
-        return ModelTables(
-            tables, item_columns={}, user_columns=["interactions", *self.scorer.empty_user_vectors()]
-        )
+        user_columns = ["interactions", *self.scorer.empty_user_vectors()]
+        return ModelTables(tables, item_columns={}, user_columns=user_columns)
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
-        matrices = [
-            table_matrix(stored.entry.read(f"model/{field.name}")) for field in fields(cls.scorer_class)
-        ]
-        return cls(
-            scorer=cls.scorer_class(*matrices),
-            catalogue=stored.catalogue,
-            users=stored.users,
-            trend=stored.trend,
-        )
+        tables = [stored.entry.read(f"model/{field.name}") for field in fields(cls.scorer_class)]
+        scorer = cls.scorer_class(*map(table_matrix, tables))
+        return cls(scorer=scorer, catalogue=stored.catalogue, users=stored.users, trend=stored.trend)

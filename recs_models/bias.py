@@ -14,7 +14,8 @@ from recs_core.spark.broadcast import Broadcast
 from recs_models.baseline import Baseline
 from recs_models.counts import SameForAll
 
-_PASSES, _PENALTY = 8, 3.0
+_PASSES = 8
+_PENALTY = 3.0  # Each bias is shrunk as if it had so many more ratings with a residual of zero.
 
 
 class Bias(Baseline):
@@ -26,19 +27,19 @@ class Bias(Baseline):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
-        """Find the biases by alternating ridge regression."""
-        by_block = data.events.map(
-            lambda events: np.array([events.weights.sum(dtype=float), len(events.weights)])
-        )
-        rating_sum, rating_count = by_block.sum((2,))
-        biases = np.zeros(len(data.catalogue))
+        """Fit rating ≈ mean + user's bias + item's bias, by ridge regression on each side in turn."""
+        rating_sum, rating_count = data.events.map(_rating_sum_and_count).sum((2,))
+        mean_rating = rating_sum / rating_count
+        item_count = len(data.catalogue)
+        item_biases = np.zeros(item_count)
         for _ in range(_PASSES):
-            residuals = partial(
-                _residuals, mean=rating_sum / rating_count, item_biases=data.backend.broadcast(biases)
+            broadcast = data.backend.broadcast(item_biases)
+            by_block = data.events.map(
+                partial(_item_residuals, mean_rating=mean_rating, item_biases=broadcast)
             )
-            residual_sums, raters = data.events.map(residuals).sum((len(biases), 2)).T
-            biases = residual_sums / (raters + _PENALTY)
-        return cls.from_scorer(SameForAll(biases), data)
+            residual_sums, rating_counts = by_block.sum((item_count, 2)).T
+            item_biases = residual_sums / (rating_counts + _PENALTY)
+        return cls.from_scorer(SameForAll(item_biases), data)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -46,10 +47,21 @@ class Bias(Baseline):
             raise InputError("The model 'bias' needs events.weight, the ratings' column.")
 
 
-def _residuals(block: EventBlock, mean: float, item_biases: Broadcast[np.ndarray]) -> np.ndarray:
-    """For each item, sum what the mean and the users' biases leave of its ratings, and count those."""
-    owners, left = block.owners, block.weights - mean
-    sums = np.bincount(owners, left - item_biases.value[block.items], len(block.users))
-    left = left - (sums / (np.diff(block.indptr) + _PENALTY))[owners]
-    totals = [np.bincount(block.items, x, block.catalogue_size) for x in (left, np.ones(len(left)))]
-    return np.stack(totals, axis=1, dtype=float)
+def _rating_sum_and_count(events: EventBlock) -> np.ndarray:
+    return np.array([events.weights.sum(dtype=float), len(events.weights)])
+
+
+def _item_residuals(events: EventBlock, mean_rating: float, item_biases: Broadcast[np.ndarray]) -> np.ndarray:
+    """Solve for the block's users' biases, and return what the step for the items needs, as items × 2.
+
+    An item's row has the sum of its ratings less the mean and their users' biases, and its count of ratings.
+    """
+    event_users = events.owners
+    centred = events.weights - mean_rating
+    user_sums = np.bincount(event_users, centred - item_biases.value[events.items], len(events.users))
+    user_biases = user_sums / (np.diff(events.indptr) + _PENALTY)
+
+    residuals = centred - user_biases[event_users]
+    residual_sums = np.bincount(events.items, residuals, events.catalogue_size)
+    rating_counts = np.bincount(events.items, minlength=events.catalogue_size)
+    return np.stack([residual_sums, rating_counts], axis=1, dtype=float)

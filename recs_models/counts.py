@@ -14,13 +14,14 @@ from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
 
-_TREND_HALF_LIVES = (7, 1, 3, 15, 30)  # In days. The first serves a log that is too small to pick on.
+_DEFAULT_HALF_LIFE_DAYS = 7  # Of the trend, on a log that is too small to pick a variant on.
+_HALF_LIVES_IN_DAYS = (_DEFAULT_HALF_LIFE_DAYS, 1, 3, 15, 30)
 _REPEATS_HALF_LIFE_DAYS = 60
 
 
 @dataclass(frozen=True)
 class SameForAll(DenseScorer):
-    """One order of the items, whoever asks."""
+    """Gives every user the same scores."""
 
     item_scores: np.ndarray
 
@@ -29,14 +30,14 @@ class SameForAll(DenseScorer):
 
 
 class OwnItemsFirst(SameForAll):
-    """What the user has had most, lately, and then the other items, whose scores are at most zero."""
+    """Scores a user's own items by their decayed counts, and the others by `item_scores`, which are ≤ 0."""
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         return replace(users, interactions=decayed_matrix(events, _REPEATS_HALF_LIFE_DAYS, repeats="sum"))
 
     def scores(self, users: Users) -> np.ndarray:
-        own = users.interactions.scipy().toarray()
-        return np.where(own > 0, own, self.item_scores)
+        decayed_counts = users.interactions.scipy().toarray()
+        return np.where(decayed_counts > 0, decayed_counts, self.item_scores)
 
 
 class Popular(Baseline):
@@ -60,7 +61,7 @@ class Trending(Baseline):
 
     @classmethod
     def fit(
-        cls, data: Dataset, previous: PreviousRun | None = None, days: float = _TREND_HALF_LIVES[0]
+        cls, data: Dataset, previous: PreviousRun | None = None, days: float = _DEFAULT_HALF_LIFE_DAYS
     ) -> Self:
         return cls.from_scorer(SameForAll(data.trend(days)), data)
 
@@ -68,7 +69,7 @@ class Trending(Baseline):
     def variants(cls, settings: Settings) -> dict[str, Variant]:
         if not settings.events.time:
             return {}
-        return {f"a {days}-day half-life": {"days": days} for days in _TREND_HALF_LIVES}
+        return {f"a {days}-day half-life": {"days": days} for days in _HALF_LIVES_IN_DAYS}
 
 
 class Repeats(Baseline):
@@ -80,7 +81,7 @@ class Repeats(Baseline):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
-        below_own_items = data.trend(_TREND_HALF_LIVES[0]) - 1
+        below_own_items = data.trend(_DEFAULT_HALF_LIFE_DAYS) - 1  # A trend is at most 1.
         return cls.from_scorer(OwnItemsFirst(below_own_items), data)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The short way to a scorer: one function that scores every item for a few users."""
+"""The base class of a simple scorer, which needs only a function that scores every item for a few users."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recs_core.numerics import sparse
-from recs_core.numerics.arrow import take_or
 from recs_core.numerics.constraints import Constraints, blank_lists, select, select_cold
 from recs_core.numerics.events import EventBlock, decayed_matrix
 from recs_core.numerics.ranges import chunks
-from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer
 
-_CELLS_AT_ONCE = 1 << 23
+_SCORES_AT_ONCE = 1 << 23  # Bounds a chunk's users × items, and so a worker's memory.
 
 
 @dataclass(frozen=True)
@@ -24,45 +22,49 @@ class DenseScorer(Scorer):
 
     @abstractmethod
     def scores(self, users: Users) -> np.ndarray:
-        """Score every item for each of these users, some of whom may have no interactions."""
+        """Return the scores as users × items. Some of the users may have no interactions."""
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         return replace(users, interactions=decayed_matrix(events, np.inf))
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        length, width = constraints.length, constraints.width
-        every_item = np.arange(users.excluded.width, dtype=np.int32)
-        for rows, scores in self._in_chunks(users):
-            best = blank_lists(len(rows), width)
-            for row, own_scores, own_best in zip(rows.tolist(), scores, best, strict=True):
-                select(own_scores, every_item, constraints, row, own_best[:length])
-                if width > length:
-                    select_cold(own_scores, constraints, row, own_best[length:])
-            yield Candidates(rows, best, np.take_along_axis(scores, best, axis=1))
+        length = constraints.length
+        has_cold_slots = constraints.width > length
+        all_items = np.arange(users.excluded.width, dtype=np.int32)
+        for rows, scores in self._scores_in_chunks(users):
+            lists = blank_lists(len(rows), constraints.width)
+            for row, user_scores, user_list in zip(rows.tolist(), scores, lists, strict=True):
+                select(user_scores, all_items, constraints, row, user_list[:length])
+                if has_cold_slots:
+                    select_cold(user_scores, constraints, row, user_list[length:])
+            yield Candidates(rows, lists, np.take_along_axis(scores, lists, axis=1))
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        found, order = np.zeros(len(rows), np.float32), np.argsort(rows)
+        # The pairs of user r are pairs_by_user[indptr[r] : indptr[r + 1]].
+        pairs_by_user = np.argsort(rows)
         indptr = sparse.offsets(np.bincount(rows, minlength=len(users)))
-        for some, scores in self._in_chunks(users):
-            pairs = order[indptr[some[0]] : indptr[some[-1] + 1]]
-            found[pairs] = scores[rows[pairs] - some[0], items[pairs]]
-        return np.where(items >= 0, found, np.float32(0))
+        pair_scores = np.zeros(len(rows), np.float32)
+        for chunk_rows, scores in self._scores_in_chunks(users):
+            first_row = chunk_rows[0]
+            pairs = pairs_by_user[indptr[first_row] : indptr[first_row + len(chunk_rows)]]
+            pair_scores[pairs] = scores[rows[pairs] - first_row, items[pairs]]
+        return np.where(items >= 0, pair_scores, np.float32(0))
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        """Find the best items for a user who has only the given one."""
-        return self.recommend(self._having(sparse.one_hot(items, len(constraints.eligible))), constraints)
+        """For each of these items, find the best items for a user who has had only that item."""
+        item_count = len(constraints.eligible)
+        users = self.unknown_users(len(items), item_count)
+        return self.recommend(replace(users, interactions=sparse.one_hot(items, item_count)), constraints)
 
-    def fallback_scores(self, items: int) -> np.ndarray:
-        return self.scores(self._having(sparse.empty(1, items)))[0]
+    def fallback_scores(self, item_count: int) -> np.ndarray:
+        [scores] = self.scores(self.unknown_users(1, item_count))
+        return scores
 
-    def _having(self, interactions: Csr) -> Users:
-        vectors = {
-            name: take_or(x, np.full(interactions.height, -1), 0)
-            for name, x in self.empty_user_vectors().items()
-        }
-        return replace(Users.having(interactions), vectors=vectors)
-
-    def _in_chunks(self, users: Users) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for some in chunks(len(users), _CELLS_AT_ONCE // users.excluded.width):
-            rows = np.arange(some.start, some.stop)
-            yield rows, np.require(self.scores(users.take(rows)), np.float32, ["C", "W"])
+    def _scores_in_chunks(self, users: Users) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield consecutive rows of `users`, a few at a time, with their scores for every item."""
+        item_count = users.excluded.width
+        for chunk in chunks(len(users), _SCORES_AT_ONCE // item_count):
+            rows = np.arange(chunk.start, chunk.stop)
+            scores = self.scores(users.take(rows))
+            # The kernels are compiled for contiguous, writable float32.
+            yield rows, np.require(scores, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])

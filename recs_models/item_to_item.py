@@ -1,4 +1,7 @@
-"""The baselines that score by W B, where B is items × items: item-kNN, and EASE (Steck, WWW 2019)."""
+"""The baselines that score by W B: item-kNN, and EASE (Steck, WWW 2019).
+
+W is users × items, and holds each pair's time-decayed weight. B is items × items, and is what a fit finds.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,25 +22,34 @@ from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
 
-# The first of each serves a log that is too small to pick on.
-_HALF_LIVES, _NEIGHBOURS, _PENALTIES = (np.inf, 30), (100, 20), (500, 50)
+# The defaults serve a log that is too small to pick a variant on.
+_NO_DECAY = np.inf
+_DEFAULT_NEIGHBOURS = 100
+_DEFAULT_PENALTY = 500
+_HALF_LIVES_IN_DAYS = (_NO_DECAY, 30)
+_NEIGHBOUR_COUNTS = (_DEFAULT_NEIGHBOURS, 20)
+_PENALTIES = (_DEFAULT_PENALTY, 50)
+
+_ALL_NEIGHBOURS = 0  # Makes `cooccurrence_graph` keep every entry.
 _EASE_ITEMS = Limit(15_000, "items", "EASE inverts items × items, so take 'ease' out of evaluation.models.")
-_USER_ITEMS = 5000  # A user costs the square of their items, so only the heaviest count.
+_MAX_USER_ITEMS = 5000  # The work for a user is the square of their items, so only the heaviest are linked.
 
 
 @dataclass(frozen=True)
 class ItemToItem(DenseScorer):
-    """B, and the half-life of W in days. Where all scores are zero, as for a new user, the trend decides."""
+    """Scores by W B. Where all scores are zero, as for a new user, the model's trend orders the items."""
 
-    weights: np.ndarray | Csr
-    half_life: np.ndarray
+    weights: np.ndarray | Csr  # B
+    half_life: np.ndarray  # W's half-life in days, as an array of one element, since only arrays are saved.
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
-        return replace(users, interactions=decayed_matrix(events, float(self.half_life[0])))
+        return replace(users, interactions=decayed_matrix(events, self.half_life.item()))
 
     def scores(self, users: Users) -> np.ndarray:
-        own = users.interactions.scipy()
-        return (own @ self.weights.scipy()).toarray() if isinstance(self.weights, Csr) else own @ self.weights
+        user_weights = users.interactions.scipy()
+        if isinstance(self.weights, Csr):
+            return (user_weights @ self.weights.scipy()).toarray()
+        return user_weights @ self.weights
 
 
 class ItemKnn(Baseline):
@@ -52,19 +64,20 @@ class ItemKnn(Baseline):
         cls,
         data: Dataset,
         previous: PreviousRun | None = None,
-        days: float = _HALF_LIVES[0],
-        neighbours: int = _NEIGHBOURS[0],
+        days: float = _NO_DECAY,
+        neighbours: int = _DEFAULT_NEIGHBOURS,
     ) -> Self:
-        weights = cooccurrence_graph(_decayed(data, days), neighbours, _unit_columns)
-        return cls.from_scorer(ItemToItem(weights, np.array([days], float)), data, trend_days=days)
+        cosines = cooccurrence_graph(_decayed_weights(data, days), neighbours, _roots_with_unit_columns)
+        scorer = ItemToItem(cosines, np.array([days], float))
+        return cls.from_scorer(scorer, data, trend_half_life_days=days)
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
-        return _variants("neighbours", _NEIGHBOURS, settings)
+        return _variants("neighbours", _NEIGHBOUR_COUNTS, settings)
 
 
 class Ease(Baseline):
-    """B = I − P / diag(P), where P is the inverse of WᵀW + λI."""
+    """B = I − P / diag(P), where P is the inverse of WᵀW + λI, and λ is the penalty."""
 
     name = "ease"
     title = "EASE"
@@ -75,37 +88,46 @@ class Ease(Baseline):
         cls,
         data: Dataset,
         previous: PreviousRun | None = None,
-        days: float = _HALF_LIVES[0],
-        penalty: float = _PENALTIES[0],
+        days: float = _NO_DECAY,
+        penalty: float = _DEFAULT_PENALTY,
     ) -> Self:
         _EASE_ITEMS.check(len(data.catalogue), "The catalogue")
-        gram = cooccurrence_graph(_decayed(data, days), 0, lambda weights, _: weights).scipy().toarray()
+        gram = cooccurrence_graph(_decayed_weights(data, days), _ALL_NEIGHBOURS, _unscaled).scipy().toarray()
         gram[np.diag_indices_from(gram)] += penalty
+        # P becomes B in place, since each matrix of items × items may take a gigabyte.
         weights = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False)
         weights /= -np.diag(weights)
         np.fill_diagonal(weights, 0)
         scorer = ItemToItem(np.ascontiguousarray(weights), np.array([days], float))
-        return cls.from_scorer(scorer, data, trend_days=days)
+        return cls.from_scorer(scorer, data, trend_half_life_days=days)
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
         return _variants("penalty", _PENALTIES, settings)
 
 
-def _decayed(data: Dataset, days: float) -> Interactions:
-    return interactions(data, partial(decayed_matrix, half_life_days=days), _USER_ITEMS)
+def _decayed_weights(data: Dataset, half_life_days: float) -> Interactions:
+    """Compute W."""
+    return interactions(data, partial(decayed_matrix, half_life_days=half_life_days), _MAX_USER_ITEMS)
 
 
-def _unit_columns(weights: Csr, degrees: np.ndarray) -> Csr:
+def _unscaled(weights: Csr, _item_degrees: np.ndarray) -> Csr:
+    """Leave W as it is, so that the graph is WᵀW."""
+    return weights
+
+
+def _roots_with_unit_columns(weights: Csr, item_degrees: np.ndarray) -> Csr:
+    """Scale √W so that each column has length 1. A column's squared length is its item's degree in W."""
     roots = weights.with_values(np.sqrt(weights.values))
-    return roots.scaled(np.ones(weights.height), sparse.inverse_root(degrees))
+    return roots.scaled(np.ones(weights.height), sparse.inverse_root(item_degrees))
 
 
 def _variants(parameter: str, values: tuple[int, ...], settings: Settings) -> dict[str, Variant]:
     """Pair each value of a fit's parameter with each half-life. A log without times has no decay."""
+    half_lives = _HALF_LIVES_IN_DAYS if settings.events.time else (_NO_DECAY,)
     variants = {}
-    for days in _HALF_LIVES if settings.events.time else [np.inf]:
-        decay = "no decay" if days == np.inf else f"a {days}-day half-life"
+    for days in half_lives:
+        decay = "no decay" if days == _NO_DECAY else f"a {days}-day half-life"
         for value in values:
             variants[f"{parameter} {value} and {decay}"] = {"days": days, parameter: value}
     return variants

@@ -8,5 +8,5 @@ from recs_models.bias import Bias
 from recs_models.counts import Popular, Repeats, Trending
 from recs_models.item_to_item import Ease, ItemKnn
 
-_ALL: tuple[type[Model], ...] = (Fire, Dfm, Als, Bias, Popular, Trending, Repeats, ItemKnn, Ease)
-MODELS = {model_class.name: model_class for model_class in _ALL}
+_MODEL_CLASSES: tuple[type[Model], ...] = (Fire, Dfm, Als, Bias, Popular, Trending, Repeats, ItemKnn, Ease)
+MODELS = {model_class.name: model_class for model_class in _MODEL_CLASSES}
