@@ -1,6 +1,7 @@
 """Prints the quality tables of docs/quality.md: python benchmarks/quality.py [TABLE ...]
 
 The public logs must be in data/, as that page describes.
+Each table is a function, whose docstring is its title.
 """
 
 from pathlib import Path
@@ -15,56 +16,61 @@ from recs_core.config.periods import requested_period
 from recs_core.console import StepTimer
 from recs_core.spark.backend import Backend
 from recs_eval.backtest import backtest
-from recs_eval.charts import TITLES
 from recs_eval.comparison import MAIN_MODELS
 from recs_eval.evaluator import evaluator_of
 from recs_eval.metrics import averages
 from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
+from recs_eval.titles import TITLES
 
 CONF = Path(__file__).parents[1] / "conf"
-LAST_TRAINED = {"movielens": "2000-11", "online-retail": "2011-10", "movietweetings": "2013-07"}
-SEQUENCES = dict.fromkeys(("beauty", "sports", "tafeng"), "2024-06-29")
+# For each log with times, the last period of training.
+MONTHLY_LOGS = {"movielens": "2000-11", "online-retail": "2011-10", "movietweetings": "2013-07"}
+SEQUENCE_LOGS = dict.fromkeys(("beauty", "sports", "tafeng"), "2024-06-29")
+LAST_TRAINED = MONTHLY_LOGS | SEQUENCE_LOGS
 
 
 def settings_of(log: str, *overrides: str) -> Settings:
+    """Load a log's config from conf/, with overrides as --set takes them."""
     return load_settings(CONF / f"{log}.toml", [f"output.path=out/quality/{log}", *overrides])
 
 
-def tested(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
-    settings = settings.changed(
-        {"evaluation.models": list(models), "evaluation.tasks": [], "evaluation.varieties": []}
-    )
-    return backtest(spark, settings, requested_period((LAST_TRAINED | SEQUENCES).get(log), settings))
+def backtest_log(spark: SparkSession, log: str, settings: Settings) -> Results:
+    return backtest(spark, settings, requested_period(LAST_TRAINED.get(log), settings))
+
+
+def backtest_lists(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
+    """Backtest only these models' lists for users, without the tasks and the variety curve."""
+    changes = {"evaluation.models": list(models), "evaluation.tasks": [], "evaluation.varieties": []}
+    return backtest_log(spark, log, settings.changed(changes))
 
 
 def timed(spark: SparkSession) -> Rows:
     """NDCG@10 on the next month, with default settings"""
-    yield from _beside(spark, list(LAST_TRAINED), ["trending", "knn", "ease", "als", "popular"])
+    yield from _ndcg_rows(spark, list(MONTHLY_LOGS), ["trending", "knn", "ease", "als", "popular"])
 
 
 def repeats(spark: SparkSession) -> Rows:
     """NDCG@10 on Online Retail's next month, where a list may hold seen items"""
-    yield from _beside(spark, ["online-retail"], ["repeats", "knn"], "output.exclude_seen=false")
+    yield from _ndcg_rows(spark, ["online-retail"], ["repeats", "knn"], "output.exclude_seen=false")
 
 
 def sequences(spark: SparkSession) -> Rows:
     """NDCG@10 on each user's last step, with default settings"""
-    yield from _beside(spark, list(SEQUENCES), ["knn", "popular"])
+    yield from _ndcg_rows(spark, list(SEQUENCE_LOGS), ["knn", "popular"])
 
 
-def _beside(spark: SparkSession, logs: list[str], rivals: list[str], *overrides: str) -> Rows:
-    yield ["Log", "Fire", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[model] for model in rivals)]
+def _ndcg_rows(spark: SparkSession, logs: list[str], baselines: list[str], *overrides: str) -> Rows:
+    """Yield a row for each log: the main models with default settings, with and without the ranker."""
+    yield ["Log", "Fire", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[name] for name in baselines)]
     for log in logs:
-        results = tested(
-            spark, log, settings_of(log, "fire={}", "ranker={}", *overrides), *MAIN_MODELS, *rivals
-        )
-        ours = [
-            x
-            for model in MAIN_MODELS
-            for x in (results.value(model, "ndcg"), results.fixed_ndcg(model) or "kept")
-        ]
-        yield [log, *ours, *(results.value(model, "ndcg") for model in rivals)]
+        settings = settings_of(log, "fire={}", "ranker={}", *overrides)
+        results = backtest_lists(spark, log, settings, *MAIN_MODELS, *baselines)
+        row = [log]
+        for model in MAIN_MODELS:
+            row += [results.value(model, "ndcg"), results.fixed_blend_ndcg(model) or "kept"]
+        row += [results.value(name, "ndcg") for name in baselines]
+        yield row
 
 
 def shop(spark: SparkSession) -> Rows:
@@ -72,33 +78,36 @@ def shop(spark: SparkSession) -> Rows:
     settings = settings_of(
         "online-retail", "output.audience_size=100", "evaluation.models=['fire', 'dfm', 'als']"
     )
-    retail = backtest(spark, settings, requested_period(LAST_TRAINED["online-retail"], settings))
-    clicks = backtest(
-        spark, settings_of("yoochoose", "evaluation.models=['fire', 'dfm', 'knn', 'popular']"), None
-    )
+    retail = backtest_log(spark, "online-retail", settings)
+    settings = settings_of("yoochoose", "evaluation.models=['fire', 'dfm', 'knn', 'popular']")
+    clicks = backtest_log(spark, "yoochoose", settings)
+
     yield ["Job", "Lists", "NDCG", "Hit rate", "Precision", "Coverage"]
-    for point in retail.varieties:
+    for point in retail.variety_curve:
         yield ["users' lists", f"FIRE with variety {point.variety:g}", point.ndcg, "", "", point.coverage]
-    for results, segment, k in [
-        *((retail, task, None) for task in ("all", "rest_of_basket", "bought_together", "audiences")),
-        (clicks, "next_item", 20),
-    ]:
-        for model in results.models_in(segment):
-            metrics = ("ndcg", "hit_rate", "precision", "coverage")
-            yield [segment, TITLES[model], *(results.value(model, x, segment, k=k) or "" for x in metrics)]
+    for segment in ("all", "rest_of_basket", "bought_together", "audiences"):
+        yield from _segment_rows(retail, segment)
+    yield from _segment_rows(clicks, "next_item", k=20)
+
+
+def _segment_rows(results: Results, segment: str, k: int | None = None) -> Rows:
+    """Yield a row of the table `shop` for each model that was measured in the segment."""
+    metrics = ("ndcg", "hit_rate", "precision", "coverage")
+    for model in results.models_in(segment):
+        values = [results.value(model, metric, segment, k=k) or "" for metric in metrics]
+        yield [segment, TITLES[model], *values]
 
 
 def ablation(spark: SparkSession) -> Rows:
     """MovieLens 1M with FIRE as published"""
     yield ["Filters", "F1@5", "F1@10", "The paper's F1@10", "New users' F1@10"]
-    settings, steps = settings_of("movielens"), StepTimer(spark)
-    [split] = backtest_splits(
-        Backend(spark), settings, requested_period(LAST_TRAINED["movielens"], settings), steps
-    )
+    settings = settings_of("movielens", "ranker.enabled=false")
+    period = requested_period(LAST_TRAINED["movielens"], settings)
+    [split] = backtest_splits(Backend(spark), settings, period, StepTimer(spark))
     evaluator = evaluator_of(split, settings)
     fire = evaluator.fit(Fire, settings)
     keys = ["fire.user_side.weight", "fire.item_side.weight", "fire.history_weight"]
-    for filters, weights, paper in [
+    for filters, weights, paper_f1 in [
         ("user side alone", (1, 0, 0), ".108"),
         ("item side alone", (0, 1, 0), ".014"),
         ("history alone", (0, 0, 1), ".052"),
@@ -106,31 +115,34 @@ def ablation(spark: SparkSession) -> Rows:
         ("all", (1, 1, 1), ".112"),
     ]:
         blend = settings.changed(dict(zip(keys, weights, strict=True)))
-        rows = averages(evaluator.metrics(fire.with_blend(blend, evaluator.data), [5, 10]))
+        blended = fire.with_blend(blend, evaluator.training)
+        rows = averages(evaluator.metrics(blended, [5, 10]))
         f1 = {(row["segment"], row["k"]): row["value"] for row in rows if row["metric"] == "f1"}
-        yield [filters, f1["all", 5], f1["all", 10], paper, f1["new_users", 10]]
+        yield [filters, f1["all", 5], f1["all", 10], paper_f1, f1["new_users", 10]]
 
 
 def gowalla(spark: SparkSession) -> Rows:
     """Gowalla, which has no times"""
     yield ["Model", "Recall@20"]
-    for title, overrides in {
+    overrides_by_title = {
         "FIRE as GF-CF": [],
         "FIRE with its fixed blend": ["fire={}", "ranker.enabled=false"],
         "FIRE with default settings": ["fire={}", "ranker={}"],
-    }.items():
-        results = tested(spark, "gowalla", settings_of("gowalla", *overrides), "fire")
+    }
+    for title, overrides in overrides_by_title.items():
+        results = backtest_lists(spark, "gowalla", settings_of("gowalla", *overrides), "fire")
         yield [title, results.value("fire", "recall", k=20)]
 
 
 def ratings(spark: SparkSession) -> Rows:
     """NDCG over each user's rated test items"""
     yield ["Log", "Model", *(f"@{k}" for k in range(1, 11))]
+    runs = [(f"as published, {bits} bits", "dfm", [f"dfm.bits={bits}"]) for bits in (8, 16, 32, 64)]
+    runs.append(("our defaults", "dfm", ['dfm={objective="rating"}']))
+    runs.append(("biases alone", "bias", []))
     for log in ("yelp", "amazon"):
-        runs = [(f"as published, {bits} bits", "dfm", f"dfm.bits={bits}") for bits in (8, 16, 32, 64)]
-        runs += [("our defaults", "dfm", 'dfm={objective="rating"}'), ("biases alone", "bias", "seed=0")]
-        for title, model, override in runs:
-            results = tested(spark, log, settings_of(log, override), model)
+        for title, model, overrides in runs:
+            results = backtest_lists(spark, log, settings_of(log, *overrides), model)
             yield [log, title, *(results.value(model, "ndcg", k=k) for k in range(1, 11))]
 
 
@@ -141,8 +153,12 @@ def codes(spark: SparkSession) -> Rows:
         for bits in (8, 16, 32, 64):
             events = f'events={{path="data/{log}/train.parquet"}}'
             dfm = f"dfm={{bits={bits}, rerank=0}}"
-            settings = settings_of(log, events, dfm, "evaluation.candidates=catalogue")
-            yield [log, bits, *compare_scorers(spark, settings), f"{bits // 8 + 4} against {4 * bits + 4}"]
+            settings = settings_of(
+                log, events, dfm, "ranker.enabled=false", "evaluation.candidates=catalogue"
+            )
+            code_bytes = bits // 8 + 4  # A code, and its float32 weight.
+            real_bytes = 4 * bits + 4
+            yield [log, bits, *compare_scorers(spark, settings), f"{code_bytes} against {real_bytes}"]
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""The backtest job: fit on the past, test on what came next, and report."""
+"""The backtest job: fit each model on earlier events, test it on later ones, and publish a report."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -15,40 +16,47 @@ from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options
 from recs_core.storage.read_leases import holding_input
 from recs_eval.evaluator import check_models
-from recs_eval.measuring import run_backtest
-from recs_eval.report import render, verdict
+from recs_eval.measuring import measure_models
+from recs_eval.report import render_report
 from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
+from recs_eval.verdict import verdict
 
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
+    """Measure the models of `evaluation.models`, and publish the results. `period` is the last trained on."""
     check_models([name for name in settings.evaluation.models if name != PRESENT], settings)
     if settings.output.rest_periods:
         log.info("A backtest has no earlier runs, so it measures the lists without output.rest_periods.")
-    steps = StepTimer(spark)
+    timer = StepTimer(spark)
     with open_runs(spark, settings.output, "backtest") as runs, holding_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
-            results = run_backtest(
-                backtest_splits(backend, settings, period, steps), settings, backend, steps
-            )
-        with runs.publishing(results.periods[-1][0]) as draft:
+            splits = backtest_splits(backend, settings, period, timer)
+            results = measure_models(splits, settings, backend, timer)
+
+        with runs.publishing(results.last_period.trained_through) as draft:
+            comparisons = [asdict(comparison) for comparison in results.comparisons]
             (draft.folder / "metrics.json").replace_json(results.metrics)
-            (draft.folder / "comparisons.json").replace_json([asdict(found) for found in results.comparisons])
-            (draft.folder / "report.html").write_text(render(results))
-            draft.manifest.update(
-                input=results.counts,
-                rejected=results.rejected,
-                rankers=results.rankers,
-                fixed_blend_ndcg={name: results.fixed_ndcg(name) for name in results.rankers},
-                baselines=results.variants,
-                judged_by=results.judged_by,
-                variety=[point._asdict() for point in results.varieties],
-                seconds=steps.seconds,
-                settings=settings.as_json(),
-            )
+            (draft.folder / "comparisons.json").replace_json(comparisons)
+            (draft.folder / "report.html").write_text(render_report(results))
+            draft.manifest.update(_manifest_entries(results))
         runs.expire(spare=draft)
     log.info(f"\n{' '.join(verdict(results))}\nThe report is {draft.folder / 'report.html'}")
     return results
+
+
+def _manifest_entries(results: Results) -> dict[str, Any]:
+    return {
+        "input": results.input_counts,
+        "rejected": results.rejected_counts,
+        "rankers": results.ranker_reports,
+        "fixed_blend_ndcg": {name: results.fixed_blend_ndcg(name) for name in results.ranker_reports},
+        "baselines": results.variants,
+        "judged_by": results.judged_by,
+        "variety": [point._asdict() for point in results.variety_curve],
+        "seconds": results.seconds,
+        "settings": results.settings.as_json(),
+    }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,169 +1,136 @@
-"""A split's test, ready for measuring: who is tested, what they had, and what they went on to choose."""
+"""Fitting a model on one split's training events, and measuring its lists against that split's hits."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import ITEM, PRICE, TIME, USER, WEIGHT
+from recs_core.columns import ITEM, USER
 from recs_core.config.evaluation import EvaluationSettings
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.model import Model
-from recs_core.numerics.arrow import csr_lists
-from recs_core.numerics.events import EventBlock, run_starts
-from recs_core.numerics.users import Users
 from recs_core.pipeline.fit import fit
 from recs_core.pipeline.fitted import FittedModel
-from recs_core.pipeline.recommend import find_users, recommend, score_pairs
-from recs_core.spark.blocks import to_frame
-from recs_eval.metrics import list_metrics, rated_metrics
-from recs_eval.present import PresentLists
-from recs_eval.splits import Split
+from recs_core.pipeline.recommend import find_users, score_pairs
+from recs_eval.columns import ALL_USERS, ITEM_COUNT, SEGMENT
+from recs_eval.hits import hits_by_segment, hits_by_user, item_frame
+from recs_eval.lists import Lists, model_lists
+from recs_eval.metrics import coverage_metrics, list_metrics, rated_metrics
+from recs_eval.splits import EvaluationSplit
 from recs_models.baseline import Variant
 from recs_models.registry import MODELS
-
-POPULAR_SHARE = 0.01  # Of the catalogue: its most popular items.
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Fits models on a split's training events, and measures them on its test."""
+    """One split, ready for measuring. Its *test users* are those who have a hit."""
 
-    data: Dataset
+    training: Dataset
     evaluation: EvaluationSettings
-    tested_on: str
-    users: DataFrame  # user, items (how many they had)
-    truth: DataFrame  # segment, user, item, weight. A hit has a row for each of its segments.
-    items: DataFrame  # item, position, is_popular, is_new, eligible, and perhaps price
-    test: DataFrame  # All of the test's events.
+    tested_on: str  # What the test events are, such as a period's label.
+    test_events: DataFrame  # Hits or not.
+    test_users: DataFrame  # user, item_count
+    hits: (
+        DataFrame  # segment, user, item, weight, and perhaps price. A hit has a row in each of its segments.
+    )
+    items: DataFrame  # item, item_index, is_popular, is_new, eligible, and perhaps price
 
     @property
-    def pairs(self) -> DataFrame:
-        return self.truth.where(F.col("segment") == "all").select(USER, ITEM)
+    def hit_pairs(self) -> DataFrame:
+        """The user and the item of each hit, once."""
+        return self.hits.where(F.col(SEGMENT) == ALL_USERS).select(USER, ITEM)
 
-    def fit(self, model: type[Model], settings: Settings) -> FittedModel:
-        return self.for_test_users(self.fit_for_everyone(model, settings))
+    def fit(self, model_class: type[Model], settings: Settings) -> FittedModel:
+        """Fit a model, and keep only the test users' state."""
+        return self.for_test_users(self.fit_for_all_users(model_class, settings))
 
-    def fit_for_everyone(
-        self, model: type[Model], settings: Settings, variant: Variant | None = None
+    def fit_for_all_users(
+        self, model_class: type[Model], settings: Settings, variant: Variant | None = None
     ) -> FittedModel:
-        """Fit a model, or a baseline's `variant`, on a back end of its own."""
-        length = max(self.evaluation.k)
-        if (
-            settings.output.new_item_slots
-        ):  # Slots are a list's last places, so a shorter list would move them.
-            length = max(length, settings.output.top_n)
-        data = self.data.for_one_fit(settings.changed({"output.top_n": length}))
-        return FittedModel.of(model.fit(data, **variant), data) if variant else fit(model, data)
+        """Fit a model, or a baseline's `variant`, for lists as long as the largest k.
+
+        The fit has a back end of its own, so that it can be freed while the training data stays.
+        """
+        top_n = max(self.evaluation.k)
+        if settings.output.new_item_slots:
+            # The slots are at the end of a list, so a shorter list would move them up.
+            top_n = max(top_n, settings.output.top_n)
+        data = self.training.for_one_fit(settings.changed({"output.top_n": top_n}))
+        if variant:
+            return FittedModel.of(model_class.fit(data, **variant), data)
+        return fit(model_class, data)
 
     def for_test_users(self, fitted: FittedModel) -> FittedModel:
-        return fitted.with_users(find_users(fitted, self.users.select(USER)).cache("test users' state"))
+        """Replace the model's users by the test users, new ones included, so that just those get lists."""
+        users = find_users(fitted, self.test_users.select(USER))
+        return fitted.with_users(users.cache("test users' state"))
 
-    def metrics(self, model: FittedModel | PresentLists, ks: list[int]) -> DataFrame:
-        """Measure each test user at each k. No k may pass the length that models are fitted for."""
-        if self.evaluation.candidates == "rated":
-            scores = (
-                model.scores(self.pairs)
-                if isinstance(model, PresentLists)
-                else score_pairs(model, self.pairs)
-            )
-            return rated_metrics(scores, self.truth, ks)
-        length = max(self.evaluation.k) if isinstance(model, PresentLists) else model.settings.output.top_n
-        if max(ks) > length:
+    def metrics(self, measured: FittedModel | Lists, ks: list[int]) -> DataFrame:
+        """Measure a model, or finished lists, for each test user and each k.
+
+        Lists that were cut below a k are refused, since the items that were cut off would count as misses.
+        """
+        orders_rated_items = self.evaluation.candidates == "rated"
+        if orders_rated_items and isinstance(measured, FittedModel):
+            return rated_metrics(score_pairs(measured, self.hit_pairs), self.hits, ks)
+
+        lists = measured if isinstance(measured, Lists) else model_lists(measured)
+        if lists.top_n is not None and max(ks) > lists.top_n:
             raise ValueError(
-                f"Cannot measure at k = {max(ks)}, since the lists have {length} items. Raise evaluation.k."
+                f"Cannot measure at k = {max(ks)}, since the lists have {lists.top_n} items. "
+                "Raise evaluation.k."
             )
-        lists = model.lists if isinstance(model, PresentLists) else recommend(model)
-        return list_metrics(lists, self.truth, ks)
+        if orders_rated_items:
+            return rated_metrics(lists.scores(), self.hits, ks)
+        return list_metrics(lists.rows, self.hits, ks)
 
-    def headline_ndcg(self, model: FittedModel | PresentLists) -> DataFrame:
-        """Return each user's `ndcg`, at the k that verdicts go by."""
-        metrics = self.metrics(model, [self.evaluation.headline_k])
-        return metrics.where(F.col("segment") == "all").select(USER, "ndcg")
+    def ndcg_by_user(self, measured: FittedModel | Lists) -> DataFrame:
+        """Return each test user's `ndcg`, at the k that verdicts go by."""
+        metrics = self.metrics(measured, [self.evaluation.headline_k])
+        return metrics.where(F.col(SEGMENT) == ALL_USERS).select(USER, "ndcg")
 
-    def mean_ndcg(self, model: FittedModel | PresentLists) -> float:
-        return self.headline_ndcg(model).agg(F.avg("ndcg")).head(1)[0][0]
+    def mean_ndcg(self, measured: FittedModel | Lists) -> float:
+        [means] = self.ndcg_by_user(measured).agg(F.avg("ndcg").alias("ndcg")).head(1)
+        return means["ndcg"]
 
-
-def check_models(names: list[str], settings: Settings) -> None:
-    """Refuse settings that a model would refuse, before any work."""
-    for name in names:
-        MODELS[name].check(settings)
-    if settings.evaluation.candidates == "rated" and not settings.events.weight:
-        raise InputError("evaluation.candidates = 'rated' needs events.weight, the ratings' column.")
+    def coverage_metrics(self, lists: Lists, ks: list[int]) -> list[dict[str, Any]]:
+        """Measure which parts of the catalogue the lists hold, as rows of segment, metric, k and value."""
+        eligible_count = int(self.training.catalogue.eligible.sum())
+        return coverage_metrics(lists.rows, self.items, eligible_count, ks)
 
 
-def evaluator_of(split: Split, settings: Settings, most_users: int | None = None) -> Evaluator:
-    data, evaluation = split.data, settings.evaluation
-    items = _item_table(data)
-    by_user = _hits_by_user(split, evaluation, items)
-    if most_users:
-        by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(most_users)
-    by_user, _ = data.backend.cache(by_user.repartition(data.events.count, USER), "test users")
+def evaluator_of(split: EvaluationSplit, settings: Settings, max_users: int | None = None) -> Evaluator:
+    """Find a split's test users and their hits. With `max_users`, keep a hash sample of that many users."""
+    training = split.training
+    items, _ = training.backend.cache(item_frame(training), "items")
+    by_user = hits_by_user(split, settings.evaluation, items)
+    if max_users:
+        by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(max_users)
+    by_user, _ = training.backend.cache(by_user.repartition(training.events.count, USER), "test users")
     with as_input_errors("events"):
-        if not by_user.count():
+        if by_user.count() == 0:
             raise InputError(
                 f"No event of {split.tested_on} is a hit, so there is nothing to measure. "
                 "Check evaluation.min_weight, and output.exclude_seen if users only repeat themselves."
             )
-    kind = F.when(F.col("items") > 0, "known_users").otherwise("new_users")
-    segments = F.array_compact(F.array(F.lit("all"), "kind", F.when(F.col("hit.is_new"), "new_items")))
-    truth = by_user.select(USER, kind.alias("kind"), F.explode("hits").alias("hit"))
-    truth = truth.select(F.explode(segments).alias("segment"), USER, f"hit.{ITEM}", f"hit.{WEIGHT}")
-    if PRICE in items.columns:
-        truth = truth.join(F.broadcast(items.select(ITEM, PRICE)), ITEM, "left")
     return Evaluator(
-        data, evaluation, split.tested_on, by_user.select(USER, "items"), truth, items, split.test
+        training=training,
+        evaluation=settings.evaluation,
+        tested_on=split.tested_on,
+        test_events=split.test_events,
+        test_users=by_user.select(USER, ITEM_COUNT),
+        hits=hits_by_segment(by_user, items),
+        items=items,
     )
 
 
-def _hits_by_user(split: Split, evaluation: EvaluationSettings, items: DataFrame) -> DataFrame:
-    """Return user, hits, and the number of items that they had before the test."""
-    tested, is_rated = split.test, evaluation.candidates == "rated"
-    if evaluation.min_weight is not None:
-        tested = tested.where(F.col(WEIGHT) >= evaluation.min_weight)
-    elif not is_rated:
-        tested = tested.where(F.col(WEIGHT) > 0)
-    tested = tested.groupBy(USER, ITEM).agg(F.max(F.struct(TIME, WEIGHT))[WEIGHT].alias(WEIGHT))
-    hit = F.struct(ITEM, WEIGHT, "position", F.coalesce("is_new", F.lit(True)).alias("is_new"))
-    by_user = (
-        tested.join(F.broadcast(items), ITEM, "left").groupBy(USER).agg(F.collect_list(hit).alias("hits"))
-    )
-    by_user = by_user.join(_user_table(split.data), USER, "left")
-    if not is_rated:
-        possible = F.filter(
-            "hits", lambda x: ~F.coalesce(F.array_contains("excluded", x["position"]), F.lit(False))
-        )
-        by_user = by_user.withColumn("hits", possible).where(F.size("hits") > 0)
-    return by_user.drop("excluded").fillna(0, "items")
-
-
-def _user_table(data: Dataset) -> DataFrame:
-    def rows(block: tuple[Users, EventBlock]) -> list[pa.RecordBatch]:
-        users, events = block
-        owners = events.owners
-        counts = np.bincount(owners[run_starts(owners, events.items)], minlength=len(users))
-        excluded = csr_lists(users.excluded)[0].cast(pa.list_(pa.int32()))
-        return pa.table([users.ids, counts, excluded], [USER, "items", "excluded"]).to_batches()
-
-    schema = f"{USER} {data.ids.types[USER].simpleString()}, items long, excluded array<int>"
-    return data.users.zip(data.events).to_rows(rows, schema)
-
-
-def _item_table(data: Dataset) -> DataFrame:
-    count = len(data.catalogue)
-    is_popular = np.argsort(np.argsort(-data.trend(np.inf), kind="stable")) < np.ceil(POPULAR_SHARE * count)
-    columns = {
-        ITEM: data.catalogue.ids,
-        "position": np.arange(count, dtype=np.int32),
-        "is_popular": is_popular,
-        "is_new": data.catalogue.is_new,
-        "eligible": data.catalogue.eligible,
-        **({PRICE: np.nan_to_num(data.catalogue.prices)} if data.settings.value("items.price") else {}),
-    }
-    return data.backend.cache(to_frame(data.backend, pa.table(columns)), "items")[0]
+def check_models(model_names: list[str], settings: Settings) -> None:
+    """Raise an `InputError`, before any work, if these models cannot be measured with these settings."""
+    for name in model_names:
+        MODELS[name].check(settings)
+    if settings.evaluation.candidates == "rated" and not settings.events.weight:
+        raise InputError("evaluation.candidates = 'rated' needs events.weight, the ratings' column.")

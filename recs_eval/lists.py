@@ -1,4 +1,4 @@
-"""The lists of a team's present system, from `evaluation.recommendations`."""
+"""The lists that a backtest measures: a fitted model's, or those of a team's present system."""
 
 from dataclasses import dataclass
 
@@ -12,30 +12,47 @@ from recs_core.errors import InputError
 from recs_core.inputs.id_tables import with_ids
 from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import try_cast
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.recommend import recommend
+
+_PRESENT_SECTION = "evaluation.recommendations"
 
 
 @dataclass(frozen=True)
-class PresentLists:
-    """Lists as they were delivered. No rule is applied to them."""
+class Lists:
+    """Users' lists, with the length that they were cut to."""
 
-    lists: DataFrame
+    rows: DataFrame  # user, item, and a rank that counts from 1
+    top_n: int | None  # None for the present system's lists, which are whole however short they are.
 
-    def scores(self, pairs: DataFrame) -> DataFrame:
-        return self.lists.select(USER, ITEM, (-F.col(RANK)).alias(SCORE))
+    def scores(self) -> DataFrame:
+        """Return user, item and a score that orders each list as its ranks do."""
+        return self.rows.select(USER, ITEM, (-F.col(RANK)).alias(SCORE))
 
 
-def read_present(source: Source, data: Dataset, users: DataFrame) -> PresentLists:
-    """Read these users' lists, numbered from 1 and with an item's later repeats left out."""
-    section = "evaluation.recommendations"
-    table = open_table(data.backend.spark, section, source, data.period)
-    for role in (USER, ITEM):
-        table = with_ids(table, role, role, data.ids.types[role])
-    given = table.frame.select(USER, ITEM, table.column(RANK, RANK).alias(RANK))
-    given = given.withColumn("place", try_cast(RANK, "double"))
-    if bad := given.where(F.col("place").isNull()).head(1):
+def model_lists(fitted: FittedModel) -> Lists:
+    """Recommend for the users that the model holds."""
+    return Lists(recommend(fitted), fitted.settings.output.top_n)
+
+
+def read_present_lists(source: Source, data: Dataset, users: DataFrame) -> Lists:
+    """Read the present system's lists for these users. No rule is applied to them.
+
+    The ranks are renumbered from 1, and an item that a list holds twice keeps its earlier rank.
+    """
+    table = open_table(data.backend.spark, _PRESENT_SECTION, source, data.period)
+    for column in (USER, ITEM):
+        table = with_ids(table, column, column, data.ids.types[column])
+    rows = table.frame.select(USER, ITEM, table.column(RANK, RANK).alias(RANK))
+    rows = rows.withColumn("given_rank", try_cast(RANK, "double"))
+    bad_row = rows.where(F.col("given_rank").isNull()).first()
+    if bad_row is not None:
         raise InputError(
-            f"[{section}] has the rank {bad[0][RANK]!r}. Give each row a number, the smallest first."
+            f"[{_PRESENT_SECTION}] has the rank {bad_row[RANK]!r}. "
+            "Give each row a number, the smallest first."
         )
-    places = given.join(users, USER, "left_semi").groupBy(USER, ITEM).agg(F.min("place").alias("place"))
-    rank = F.row_number().over(Window.partitionBy(USER).orderBy("place", ITEM))
-    return PresentLists(places.select(USER, ITEM, rank.alias(RANK)))
+
+    rows = rows.join(users, USER, "left_semi")
+    distinct = rows.groupBy(USER, ITEM).agg(F.min("given_rank").alias("given_rank"))
+    rank = F.row_number().over(Window.partitionBy(USER).orderBy("given_rank", ITEM))
+    return Lists(distinct.select(USER, ITEM, rank.alias(RANK)), top_n=None)

@@ -1,6 +1,6 @@
-"""Running every model on every split."""
+"""The loop of a backtest: for each split and each model, fit, recommend and measure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -14,187 +14,177 @@ from recs_core.console import StepTimer, log
 from recs_core.errors import InputError
 from recs_core.pipeline.fit import fit_basket_ranker
 from recs_core.pipeline.fitted import FittedModel
-from recs_core.pipeline.recommend import recommend
-from recs_core.ranker.training import describe_ranker
 from recs_core.spark.backend import Backend
-from recs_eval.comparison import MAIN_MODELS, compare
+from recs_eval.columns import SEGMENT
+from recs_eval.comparison import compare
+from recs_eval.diagnostics import Diagnostics
 from recs_eval.evaluator import Evaluator, evaluator_of
-from recs_eval.examples import add_lists, example_users, most_recommended
-from recs_eval.metrics import averages, spread
+from recs_eval.lists import Lists, model_lists, read_present_lists
+from recs_eval.metrics import averages
 from recs_eval.picking import pick_variant
-from recs_eval.present import PresentLists, read_present
-from recs_eval.results import Results, VarietyPoint
-from recs_eval.search_spaces import ablations
-from recs_eval.splits import Split
-from recs_eval.tasks import NEXT_ITEM, Task, is_of_sessions, tasks_of
+from recs_eval.results import Results, TestedPeriod
+from recs_eval.splits import EvaluationSplit
+from recs_eval.tasks import NextItem, Task, is_session_log, tasks_of
 from recs_models.registry import MODELS
 
 
-def run_backtest(splits: Iterable[Split], settings: Settings, backend: Backend, steps: StepTimer) -> Results:
-    """Measure every model on every split.
+def measure_models(
+    splits: Iterable[EvaluationSplit], settings: Settings, backend: Backend, timer: StepTimer
+) -> Results:
+    """Measure every model on every split, and compare the models. Each split is ingested when it is reached.
 
     A fit is uncached once it is measured. Its broadcasts stay until the intervals are known, since Spark may
     have to compute the metrics again.
     """
-    results, cases = Results(settings, seconds=steps.seconds), list[DataFrame]()
+    results = Results(settings, seconds=timer.seconds)
+    ndcgs: list[DataFrame] = []
     for split in splits:
-        log.info(f"Trained through {split.data.period.label}, tested on {split.tested_on}")
-        with steps.step("test users"):
-            evaluator = evaluator_of(split, settings)
-            if not results.periods:
-                results.is_of_sessions = is_of_sessions(evaluator)
-            tasks = tasks_of(evaluator, settings, results.is_of_sessions)
-        if (
-            results.is_of_sessions
-            and NEXT_ITEM in (task.name for task in tasks)
-            and settings.evaluation.compared != [PRESENT]
-        ):
-            results.judged_by = NEXT_ITEM
-        results.periods.append((split.data.period, split.tested_on))
-        results.counts, results.rejected = split.data.counts, split.data.rejected_counts
-        trial = _SplitTrial(evaluator, tasks, results, cases, backend, steps)
-        for name in settings.evaluation.compared:
-            trial.measure(name)
-        split.data.backend.uncache()
-    with steps.step("intervals"):
-        judged = reduce(DataFrame.union, cases).where(F.col("segment") == results.judged_by)
-        results.comparisons = results.against_incumbent = compare(judged)
-        if results.incumbent not in (None, results.comparisons[0].baseline):
-            results.against_incumbent = compare(judged, results.incumbent)
+        backtest = _start_split(split, results, backend, timer)
+        for model_name in settings.evaluation.compared:
+            if model_name == PRESENT:
+                backtest.measure_present_system()
+            else:
+                backtest.measure_model(model_name)
+        ndcgs += backtest.ndcgs
+        split.training.backend.uncache()
+    with timer.step("intervals"):
+        _add_comparisons(results, reduce(DataFrame.union, ndcgs))
     return results
 
 
+def _start_split(
+    split: EvaluationSplit, results: Results, backend: Backend, timer: StepTimer
+) -> "_SplitBacktest":
+    """Find a split's test users and its tasks, and note the split in `results`."""
+    settings = results.settings
+    training = split.training
+    log.info(f"Trained through {training.period.label}, tested on {split.tested_on}")
+    with timer.step("test users"):
+        evaluator = evaluator_of(split, settings)
+        is_first_split = not results.periods
+        if is_first_split:
+            results.is_session_log = is_session_log(evaluator)
+        tasks = tasks_of(evaluator, results.is_session_log)
+
+    has_next_item = any(isinstance(task, NextItem) for task in tasks)
+    has_models = settings.evaluation.compared != [PRESENT]  # The present system takes part in no task.
+    if results.is_session_log and has_next_item and has_models:
+        results.judged_by = NextItem.name
+    results.periods.append(TestedPeriod(training.period, split.tested_on))
+    results.input_counts = training.counts
+    results.rejected_counts = training.rejected_counts
+    return _SplitBacktest(evaluator, tasks, results, backend, timer)
+
+
+def _add_comparisons(results: Results, ndcgs: DataFrame) -> None:
+    """Compare the models with the best baseline, and with the incumbent if that is another."""
+    judged = ndcgs.where(F.col(SEGMENT) == results.judged_by)
+    results.comparisons = compare(judged)
+    if results.incumbent in (None, results.best_baseline):
+        results.against_incumbent = results.comparisons
+    else:
+        results.against_incumbent = compare(judged, results.incumbent)
+
+
 @dataclass(frozen=True)
-class _SplitTrial:
-    """The measuring of one split, which adds to `results` and to `cases`."""
+class _SplitBacktest:
+    """Measures models on one split. It adds their means to `results`, and their users' values to `ndcgs`."""
 
     evaluator: Evaluator
     tasks: list[Task]
     results: Results
-    cases: list[DataFrame]  # model, period, segment, user, ndcg
-    backend: Backend
-    steps: StepTimer
-    with_rivals: set[str] = field(default_factory=set)  # The tasks whose own rivals have been measured.
+    backend: Backend  # The whole backtest's, since the metrics must outlast the fits and the split.
+    timer: StepTimer
+    ndcgs: list[DataFrame] = field(default_factory=list)  # model, period, segment, user, ndcg
+    tasks_with_baselines_done: set[str] = field(default_factory=set)
 
     @property
     def period(self) -> str:
-        return self.evaluator.data.period.label
+        """The label of the last period of training."""
+        return self.evaluator.training.period.label
 
     @property
-    def is_last(self) -> bool:
-        return len(self.results.periods) == self.evaluator.evaluation.periods
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(self.evaluator, self.results, self.timer)
 
-    def measure(self, name: str) -> None:
-        evaluator = self.evaluator
-        if name == PRESENT and (source := evaluator.evaluation.recommendations):
-            self._users_lists(name, read_present(source, evaluator.data, evaluator.users))
-            return
-        with self.steps.step(f"fit {name}") as step:
-            description, variant = pick_variant(MODELS[name], evaluator.data)
-            self.results.variants |= {name: description} if description else {}
-            step.summary = description or ""
-            whole = evaluator.fit_for_everyone(MODELS[name], self.results.settings, variant)
-            if any(task.needs_basket_ranker for task in self.tasks):
-                whole = fit_basket_ranker(whole, evaluator.data.on(whole.backend, whole.settings))
-            fitted = evaluator.for_test_users(whole)
-        self._users_lists(name, fitted)
-        self._model_details(name, fitted)
+    def measure_model(self, model_name: str) -> None:
+        with self.timer.step(f"fit {model_name}") as step:
+            for_all_users = self._fit(model_name)
+            for_test_users = self.evaluator.for_test_users(for_all_users)
+            step.summary = self.results.variants.get(model_name, "")
+        self._measure_users_lists(model_name, for_test_users)
+        self.diagnostics.add_for_model(for_test_users)
         for task in self.tasks:
-            self._task(name, task, whole)
-        fitted.backend.uncache()
+            self._measure_task(task, for_all_users)
+        for_test_users.backend.uncache()
 
-    def _users_lists(self, name: str, model: FittedModel | PresentLists) -> None:
-        evaluator, results, evaluation = self.evaluator, self.results, self.evaluator.evaluation
-        with self.steps.step(f"test {name}") as step:
-            lists, uncache = self.backend.cache(
-                model.lists if isinstance(model, PresentLists) else recommend(model), f"lists of {name}"
-            )
-            is_rated = evaluation.candidates == "rated"
-            if not self._add(
-                name, evaluator.metrics(model if is_rated else PresentLists(lists), evaluation.k)
-            ):
+    def measure_present_system(self) -> None:
+        source = self.evaluator.evaluation.recommendations
+        assert source is not None, "The settings refuse the present system without its table."
+        lists = read_present_lists(source, self.evaluator.training, self.evaluator.test_users)
+        self._measure_users_lists(PRESENT, lists)
+
+    def _fit(self, model_name: str) -> FittedModel:
+        """Fit a model or a baseline's best variant, with the ranker for baskets if a task needs that."""
+        model_class = MODELS[model_name]
+        training = self.evaluator.training
+        description, variant = pick_variant(model_class, training)
+        if description:
+            self.results.variants[model_name] = description
+        fitted = self.evaluator.fit_for_all_users(model_class, self.results.settings, variant)
+        if any(task.needs_basket_ranker for task in self.tasks):
+            fitted = fit_basket_ranker(fitted, training.on(fitted.backend, fitted.settings))
+        return fitted
+
+    def _measure_users_lists(self, model_name: str, measured: FittedModel | Lists) -> None:
+        """Measure the test users' lists, which a fitted model has yet to make."""
+        evaluation = self.evaluator.evaluation
+        with self.timer.step(f"test {model_name}") as step:
+            lists = measured if isinstance(measured, Lists) else model_lists(measured)
+            cached_rows, uncache_lists = self.backend.cache(lists.rows, f"lists of {model_name}")
+            lists = replace(lists, rows=cached_rows)
+            if evaluation.candidates == "rated":
+                self._add_metrics(model_name, self.evaluator.metrics(measured, evaluation.k))
+            else:
+                self._add_metrics(model_name, self.evaluator.metrics(lists, evaluation.k))
+                coverage = self.evaluator.coverage_metrics(lists, evaluation.k)
+                self.results.add_metrics(model_name, self.period, coverage)
+
+            ndcg = self.results.value(model_name, "ndcg", period=self.period)
+            if ndcg is None:
                 raise InputError(
                     "No test rating is above zero, so there is no order to judge. Check events.weight."
                 )
-            for row in [] if is_rated else self._spread(lists, evaluation.k):
-                results.metrics.append({"model": name, "period": self.period, **row})
-            step.summary = (
-                f"NDCG@{evaluation.headline_k} {results.value(name, 'ndcg', period=self.period):.4f}"
-            )
-        if self.is_last and name in results.shown and not results.is_of_sessions:
-            with self.steps.step("example users"):
-                results.examples = results.examples or example_users(evaluator)
-                add_lists(results.examples, name, lists, evaluator)
-                results.favourites[name] = most_recommended(lists, evaluator)
-        uncache()
+            step.summary = f"NDCG@{evaluation.headline_k} {ndcg:.4f}"
+        self.diagnostics.add_examples(model_name, lists)
+        uncache_lists()
 
-    def _model_details(self, name: str, fitted: FittedModel) -> None:
-        evaluator, results = self.evaluator, self.results
-        if rounds := fitted.model.manifest().get("rounds"):
-            results.objectives[name] = [report["objective"] for report in rounds]
-        if results.is_of_sessions:  # The rest is about users' lists.
-            return
-        if verdict := fitted.ranker_report:
-            results.rankers[name] = verdict
-            log.info(f"  {describe_ranker(verdict)}")
-            ndcg = results.value(name, "ndcg", period=self.period) or 0
-            if fitted.ranker:
-                with self.steps.step("its fixed blend") as step:
-                    ndcg = evaluator.mean_ndcg(replace(fitted, ranker=None))
-                    step.summary = f"NDCG@{evaluator.evaluation.headline_k} {ndcg:.4f}"
-            results.fixed_blends.setdefault(name, []).append(ndcg)
-        if self.is_last and not fitted.ranker and ablations(name, fitted.settings):
-            with self.steps.step(f"{fitted.model.title}'s parts"):
-                results.without[name] = dict(self._without_each_part(fitted))
-        is_drawn = (
-            name == results.shown[0]
-            and name in MAIN_MODELS
-            and evaluator.evaluation.candidates == "catalogue"
+    def _measure_task(self, task: Task, fitted: FittedModel) -> None:
+        """Measure a model's lists for a task. The task's own baselines are measured with the first model."""
+        with self.timer.step(task.name.replace("_", " ")) as step:
+            lists_by_name = task.model_lists(fitted)
+            if task.name not in self.tasks_with_baselines_done:
+                lists_by_name |= task.baseline_lists(fitted)
+                self.tasks_with_baselines_done.add(task.name)
+
+            figures = []
+            for name, lists in lists_by_name.items():
+                self._add_metrics(name, task.metrics(lists))
+                ndcg = self.results.value(name, "ndcg", task.name, self.period)
+                figures.append(f"{name} {ndcg:.4f}")
+            if figures:
+                step.summary = f"NDCG@{self.results.headline_k(task.name)}: {', '.join(figures)}"
+
+    def _add_metrics(self, model_name: str, metrics: DataFrame) -> None:
+        """Add the means of a frame of metrics to the results, and keep each user's NDCG for the intervals."""
+        metrics, _ = self.backend.cache(metrics, f"metrics of {model_name}")
+        self.results.add_metrics(model_name, self.period, averages(metrics))
+        at_headline_k = metrics.where(F.col("k") == self.evaluator.evaluation.headline_k)
+        ndcgs = at_headline_k.select(
+            F.lit(model_name).alias("model"),
+            F.lit(self.period).alias("period"),
+            SEGMENT,
+            F.col(USER).cast("string"),  # A task's cases may have ids of another type than the users'.
+            "ndcg",
         )
-        if self.is_last and is_drawn and evaluator.evaluation.varieties:
-            with self.steps.step("variety"):
-                results.varieties = [
-                    self._with_variety(fitted, x) for x in sorted(evaluator.evaluation.varieties)
-                ]
-
-    def _task(self, name: str, task: Task, fitted: FittedModel) -> None:
-        with self.steps.step(task.name.replace("_", " ")) as step:
-            named = [(name + suffix, lists) for suffix, lists in task.of_model(fitted)]
-            named += [] if task.name in self.with_rivals else task.of_rivals(fitted)
-            self.with_rivals.add(task.name)
-            k, figures = self.results.length_of(task.name), []
-            for model, lists in named:
-                self._add(model, task.metrics(lists))
-                figures.append(f"{model} {self.results.value(model, 'ndcg', task.name, self.period, k):.4f}")
-            step.summary = f"NDCG@{k}: {', '.join(figures)}" if figures else ""
-
-    def _add(self, name: str, metrics: DataFrame) -> bool:
-        """Keep a model's metrics, and say whether there are any."""
-        metrics, _ = self.backend.cache(metrics, f"metrics of {name}")
-        rows = averages(metrics)
-        self.results.metrics += [{"model": name, "period": self.period, **row} for row in rows]
-        headline = metrics.where(F.col("k") == self.evaluator.evaluation.headline_k)
-        labels = F.lit(name).alias("model"), F.lit(self.period).alias("period")
-        self.cases.append(headline.select(*labels, "segment", F.col(USER).cast("string"), "ndcg"))
-        return bool(rows)
-
-    def _spread(self, lists: DataFrame, ks: list[int]) -> list[dict]:
-        return spread(lists, self.evaluator.items, int(self.evaluator.data.catalogue.eligible.sum()), ks)
-
-    def _with_variety(self, fitted: FittedModel, variety: float) -> VarietyPoint:
-        name, k = fitted.model.name, self.evaluator.evaluation.headline_k
-        if variety == fitted.settings.output.variety:
-            ndcg, coverage = (
-                self.results.value(name, x, period=self.period) or 0 for x in ("ndcg", "coverage")
-            )
-            return VarietyPoint(variety, ndcg, coverage)
-        varied = replace(fitted, settings=fitted.settings.changed({"output.variety": variety}))
-        lists, _ = fitted.backend.cache(recommend(varied), "varied lists")
-        coverage = next(row["value"] for row in self._spread(lists, [k]) if row["metric"] == "coverage")
-        return VarietyPoint(variety, self.evaluator.mean_ndcg(PresentLists(lists)), coverage)
-
-    def _without_each_part(self, fitted: FittedModel) -> Iterator[tuple[str, float]]:
-        """Yield each part of the score that is in use, and the NDCG without it."""
-        for part, changes in ablations(fitted.model.name, fitted.settings).items():
-            if (less := fitted.settings.changed(changes)) != fitted.settings:
-                yield part, self.evaluator.mean_ndcg(fitted.with_blend(less, self.evaluator.data))
+        self.ndcgs.append(ndcgs)

@@ -1,4 +1,4 @@
-"""A fair rival: of a baseline's few variants, the one that does best on the last period of training."""
+"""Picking a baseline's variant on the last period of training, so that the comparison with it is fair."""
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from recs_models.baseline import Baseline, Variant
 
 
 def pick_variant(model_class: type[Model], data: Dataset) -> tuple[str | None, Variant]:
-    """Return the best variant's description and its arguments. With nothing to pick, those are None and {}."""
+    """Return the description of the variant with the best NDCG, and its arguments for `fit`.
+
+    If the model has no variants, or the log is too small to compare them, the result is None and {}.
+    """
     variants = model_class.variants(data.settings) if issubclass(model_class, Baseline) else {}
     if len(variants) < 2:
         return None, {}
@@ -41,21 +44,30 @@ def _total_ndcg(model_class: type[Model], variant: Variant, split: Split) -> flo
         model = model_class.fit(training, **variant)
         constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
         broadcast = training.backend.broadcast((model.scorer, constraints))
-        by_block = labelled_users(model, split).map(
-            lambda block: _block_ndcg(*broadcast.value, *block, min_weight)
-        )
-        return sum(by_block.collect())
+
+        def ndcg_of_block(block: tuple[Users, Labels]) -> float:
+            scorer, constraints = broadcast.value
+            users, labels = block
+            return _block_ndcg(scorer, constraints, users, labels, min_weight)
+
+        return sum(labelled_users(model, split).map(ndcg_of_block).collect())
 
 
 def _block_ndcg(
     scorer: Scorer, constraints: Constraints, users: Users, labels: Labels, min_weight: float
 ) -> float:
-    """Sum the NDCG of these users' lists. As in the backtest, every label of at least `min_weight` gains 1."""
+    """Sum the NDCG of these users' lists. As in the backtest, each label of at least `min_weight` gains 1."""
     hits = keep_entries(labels.weights, labels.weights.values >= min_weight)
-    gains = gains_of(users, labels._replace(weights=hits.with_values(np.ones(len(hits.values)))))
-    nothing_added = sparse.empty(len(users), gains.width)
-    lists = scorer.shortlists(users, constraints.for_rows(users.excluded, users.markets), nothing_added).pairs
+    hits = hits.with_values(np.ones(len(hits.values)))
+    # These gains are scaled so that each user's ideal list has a DCG of 1, which makes a DCG an NDCG.
+    gains = gains_of(users, labels._replace(weights=hits))
+
+    user_constraints = constraints.for_rows(users.excluded, users.markets)
+    no_added_items = sparse.empty(len(users), gains.width)
+    lists = scorer.shortlists(users, user_constraints, no_added_items).pairs  # Each row is best first.
     lists = keep_entries(lists, lists.indices >= 0)
-    gains_in_lists = lists.with_values(np.append(gains.values, 0)[entries_in(gains, lists)])
-    in_list_order = -np.arange(len(lists.values))
-    return float(dcg(gains_in_lists, in_list_order).sum())
+
+    # A listed item that is no hit has the entry −1, which reads the appended zero.
+    listed_gains = np.append(gains.values, 0)[entries_in(gains, lists)]
+    falling_keys = -np.arange(len(lists.values))  # `dcg` orders a row by its keys, and these keep the order.
+    return float(dcg(lists.with_values(listed_gains), falling_keys).sum())

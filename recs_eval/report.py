@@ -1,102 +1,78 @@
-"""A backtest's results as one self-contained page."""
+"""A backtest's results as one self-contained page, from the template report.html."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from recs_core.ranker.training import describe_ranker
 from recs_eval import charts
-from recs_eval.charts import COLOURS, TITLES
-from recs_eval.comparison import MAIN_MODELS, Comparison
-from recs_eval.evaluator import POPULAR_SHARE
+from recs_eval.hits import POPULAR_SHARE
 from recs_eval.results import Results
+from recs_eval.titles import TITLES, title_in_sentence
+from recs_eval.verdict import verdict
 
 
-def verdict(results: Results) -> list[str]:
-    """Write the headline, on the better of our models against what it would replace, and then the rest."""
-    if results.is_of_sessions and results.judged_by == "all":
-        return [
-            "There is no verdict, since hardly a tested user had an event before the test.",
-            "These figures compare only the lists for new users. A log of sessions is judged by each one's "
-            "next item, which needs events.time and the task 'next_item'.",
-        ]
-    best_baseline, incumbent = results.comparisons[0].baseline, results.incumbent
-    sentences = [_against(results, results.comparisons, "the best baseline, {},")]
-    if incumbent not in (None, best_baseline) and set(MAIN_MODELS) & {
-        found.model for found in results.comparisons
-    }:
-        sentences.insert(0, _against(results, results.against_incumbent, "{}"))
-    if results.is_of_sessions:
-        sentences.append("Hardly a tested user was known, so this goes by the next item of each session.")
-    return sentences
-
-
-def render(results: Results) -> str:
+def render_report(results: Results) -> str:
     evaluation = results.settings.evaluation
-    pages = Environment(
+    environment = Environment(
         loader=PackageLoader("recs_eval", "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return pages.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         results=results,
         verdict=verdict(results),
         k=evaluation.headline_k,
-        rated=evaluation.candidates == "rated",
-        models=[found.model for found in results.comparisons],
+        orders_rated_items=evaluation.candidates == "rated",
         titles=TITLES,
-        colours=COLOURS,
+        colours=charts.COLOURS,
         images=_images(results),
         describe_ranker=describe_ranker,
-        in_a_sentence=_name,
+        title_in_sentence=title_in_sentence,
         popular_share=POPULAR_SHARE,
     )
 
 
-def _against(results: Results, ranked: list[Comparison], rival: str) -> str:
-    metric = f"NDCG@{results.settings.evaluation.headline_k}"
-    ours = next((found for found in ranked if found.model in MAIN_MODELS), None)
-    if ours is None or ours.baseline is None or ours.difference is None:
-        return f"The best lists come from {_name(ranked[0].model)}: {metric} {ranked[0].ndcg.value:.3f}."
-    gap, theirs = ours.difference, next(found.ndcg.value for found in ranked if found.model == ours.baseline)
-    name, rival = TITLES[ours.model], rival.format(_name(ours.baseline))
-    figures = f"{metric} {ours.ndcg.value:.3f} against {theirs:.3f}"
-    if gap.low <= 0 <= gap.high:
-        return f"{name} and {rival} are too close to call: {figures}."
-    margin = f" by {abs(gap.value) / theirs:.0%}" if 0 < theirs < 100 * abs(gap.value) else ""
-    claim = f"{name} {'beats' if gap.value > 0 else 'loses to'} {rival}{margin}"
-    return f"{claim.rstrip(',')}: {figures}."
-
-
 def _images(results: Results) -> dict[str, str]:
-    models, metric = [found.model for found in results.comparisons], f"NDCG@{results.length_of('all')}"
-    images = {model: charts.training_curve(model, x) for model, x in results.objectives.items() if len(x) > 1}
+    """Draw each chart that the results have the data for, by the name that the template knows it by."""
+    evaluation = results.settings.evaluation
+    metric = f"NDCG@{evaluation.headline_k}"
+    images = {}
     if len(results.periods) > 1:
-        lines = {
-            model: [
-                results.value(model, "ndcg", results.judged_by, period.label) for period, _ in results.periods
-            ]
-            for model in models
-        }
-        images["periods"] = charts.by_period([label for _, label in results.periods], lines, metric)
-    if results.settings.evaluation.candidates == "catalogue" and not results.is_of_sessions:
-        points = {x: (results.value(x, "coverage"), results.value(x, "popular_share")) for x in models}
-        images["coverage"] = charts.popularity_against_coverage(points)
-    if results.varieties:
-        drawn, last = results.shown[0], results.periods[-1][0].label
-        others = {
-            model: (results.value(model, "coverage", period=last), results.value(model, "ndcg", period=last))
-            for model in models
-            if model != drawn
-        }
-        images["variety"] = charts.accuracy_against_variety(drawn, results.varieties, others, metric)
-    for model, ranker in results.rankers.items():
-        if ranker["used"]:
-            images[f"{model} signals"] = charts.worth_of_signals(model, ranker["worth"])
+        images["periods"] = _chart_by_period(results, metric)
+    if evaluation.candidates == "catalogue" and not results.is_session_log:
+        images["coverage"] = _coverage_chart(results)
+    if results.variety_curve:
+        images["variety"] = _variety_chart(results, metric)
+    for model, objectives in results.objectives.items():
+        if len(objectives) > 1:
+            images[f"{model} training"] = charts.training_curve(model, objectives)
+    for model, ranker_report in results.ranker_reports.items():
+        if ranker_report["used"]:
+            images[f"{model} signals"] = charts.worth_of_signals(model, ranker_report["worth"])
     return images
 
 
-def _name(model: str) -> str:
-    """Write a model's title for the middle of a sentence."""
-    title = TITLES[model]
-    return title[0].lower() + title[1:] if title[1].islower() else title
+def _chart_by_period(results: Results, metric: str) -> str:
+    ndcgs = {model: results.by_period(model, "ndcg", results.judged_by) for model in results.models}
+    return charts.by_period([period.tested_on for period in results.periods], ndcgs, metric)
+
+
+def _coverage_chart(results: Results) -> str:
+    points = {
+        model: (results.value(model, "coverage"), results.value(model, "popular_share"))
+        for model in results.models
+    }
+    return charts.popularity_against_coverage(points)
+
+
+def _variety_chart(results: Results, metric: str) -> str:
+    """Draw the variety curve, which is of the last period, among the other models' points in that period."""
+    curve_model = results.example_models[0]
+    period = results.last_period.trained_through.label
+    other_points = {
+        model: (results.value(model, "coverage", period=period), results.value(model, "ndcg", period=period))
+        for model in results.models
+        if model != curve_model
+    }
+    return charts.accuracy_against_variety(curve_model, results.variety_curve, other_points, metric)

@@ -1,4 +1,4 @@
-"""What comes of a backtest."""
+"""The results of a backtest, and the ways in which the report and the benchmarks look them up."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,13 +8,21 @@ import numpy as np
 from recs_core.config.evaluation import PRESENT
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
-from recs_core.tables.audiences import DEFAULT_AUDIENCE_SIZE
+from recs_eval.columns import ALL_USERS, SEGMENT
 from recs_eval.comparison import MAIN_MODELS, Comparison
-from recs_eval.examples import Example, Favourite
+from recs_eval.examples import ExampleUser, ListedItem, RecommendedItem
+from recs_eval.tasks import Audiences, audience_size
+
+
+class TestedPeriod(NamedTuple):
+    """Where one split divides the log."""
+
+    trained_through: Period
+    tested_on: str
 
 
 class VarietyPoint(NamedTuple):
-    """What a value of `output.variety` gives."""
+    """A model's NDCG and coverage at one value of `output.variety`."""
 
     variety: float
     ndcg: float
@@ -23,74 +31,114 @@ class VarietyPoint(NamedTuple):
 
 @dataclass
 class Results:
-    """All that a backtest has found."""
+    """All that a backtest has measured. A dict's keys are models' names, unless its comment names others."""
 
     settings: Settings
-    periods: list[tuple[Period, str]] = field(default_factory=list)  # Trained through, and tested on.
+    seconds: dict[str, float] = field(default_factory=dict)  # By step.
+    periods: list[TestedPeriod] = field(default_factory=list)
+    # The rows of metrics.json: model, period, segment, metric, k and value.
     metrics: list[dict[str, Any]] = field(default_factory=list)
-    is_of_sessions: bool = False  # Hardly a tested user was known.
-    judged_by: str = "all"  # The segment that the comparisons go by.
-    comparisons: list[Comparison] = field(default_factory=list)
+    is_session_log: bool = False  # Whether hardly any test user had an event in training.
+    judged_by: str = ALL_USERS  # The segment that the comparisons go by.
+    comparisons: list[Comparison] = field(default_factory=list)  # With the best baseline. Best model first.
     against_incumbent: list[Comparison] = field(default_factory=list)
-    fixed_blends: dict[str, list[float]] = field(default_factory=dict)  # A model's NDCG in each period.
+    fixed_blend_ndcgs: dict[str, list[float]] = field(default_factory=dict)  # One for each period.
+
     # The rest is of the last period.
-    counts: dict[str, int] = field(default_factory=dict)
-    rejected: dict[str, int] = field(default_factory=dict)
-    without: dict[str, dict[str, float]] = field(default_factory=dict)  # A model's NDCG, less each part.
-    rankers: dict[str, dict[str, Any]] = field(default_factory=dict)  # A model's verdict, as in a manifest.
-    variants: dict[str, str] = field(default_factory=dict)  # What was picked for a baseline.
-    objectives: dict[str, list[float]] = field(default_factory=dict)  # A model's, after each round.
-    examples: list[Example] = field(default_factory=list)
-    favourites: dict[str, list[Favourite]] = field(default_factory=dict)
-    varieties: list[VarietyPoint] = field(default_factory=list)  # Of the first model that is shown.
-    seconds: dict[str, float] = field(default_factory=dict)
+    input_counts: dict[str, int] = field(default_factory=dict)  # Of events, users and items.
+    rejected_counts: dict[str, int] = field(default_factory=dict)  # By table and reason.
+    variants: dict[str, str] = field(default_factory=dict)  # The description of a baseline's picked variant.
+    ranker_reports: dict[str, dict[str, Any]] = field(default_factory=dict)  # As a manifest's `ranker`.
+    ablations: dict[str, dict[str, float]] = field(default_factory=dict)  # The NDCG without each part.
+    objectives: dict[str, list[float]] = field(default_factory=dict)  # After each round of training.
+    example_users: list[ExampleUser] = field(default_factory=list)
+    example_lists: dict[str, dict[object, list[ListedItem]]] = field(default_factory=dict)  # Then by user id.
+    most_recommended: dict[str, list[RecommendedItem]] = field(default_factory=dict)
+    variety_curve: list[VarietyPoint] = field(default_factory=list)  # Of the first of `example_models`.
+
+    @property
+    def last_period(self) -> TestedPeriod:
+        return self.periods[-1]
+
+    @property
+    def models(self) -> list[str]:
+        """The models that were compared, best first."""
+        return [comparison.model for comparison in self.comparisons]
+
+    @property
+    def best_baseline(self) -> str | None:
+        return self.comparisons[0].baseline
 
     @property
     def incumbent(self) -> str | None:
-        """What a team would replace: its present system, or else ALS."""
-        judged = [x for x in self.settings.evaluation.compared if x != PRESENT or self.judged_by == "all"]
-        return next((name for name in (PRESENT, "als") if name in judged), None)
+        """What a team would replace: its present system, or else ALS. None if neither is compared."""
+        compared = self.settings.evaluation.compared
+        if PRESENT in compared and self.judged_by == ALL_USERS:  # The present system takes part in no task.
+            return PRESENT
+        return "als" if "als" in compared else None
 
     @property
-    def shown(self) -> list[str]:
-        """The two models whose lists stand side by side."""
-        names = self.settings.evaluation.compared
-        ours = [name for name in names if name in MAIN_MODELS]
-        return list(dict.fromkeys([*ours[:1], self.incumbent or names[0], *names]))[:2]
+    def example_models(self) -> list[str]:
+        """The two models whose lists the report shows: where possible, a main model and the incumbent."""
+        compared = self.settings.evaluation.compared
+        preferred = [name for name in compared if name in MAIN_MODELS][:1]
+        if self.incumbent:
+            preferred.append(self.incumbent)
+        others = [name for name in compared if name not in preferred]
+        return [*preferred, *others][:2]
 
-    def length_of(self, segment: str) -> int:
-        is_of_items = segment == "audiences"
-        return (
-            self.settings.output.audience_size or DEFAULT_AUDIENCE_SIZE
-            if is_of_items
-            else self.settings.evaluation.headline_k
-        )
+    def add_metrics(self, model: str, period: str, rows: list[dict[str, Any]]) -> None:
+        """Add a model's rows of segment, metric, k and value, from the split trained through `period`."""
+        self.metrics += [{"model": model, "period": period, **row} for row in rows]
+
+    def headline_k(self, segment: str) -> int:
+        """Return the list length at which a segment's metrics are reported."""
+        if segment == Audiences.name:
+            return audience_size(self.settings)
+        return self.settings.evaluation.headline_k
 
     def models_in(self, segment: str) -> list[str]:
-        """List what was measured in a segment, best first."""
-        names = dict.fromkeys(row["model"] for row in self.metrics if row["segment"] == segment)
+        """List the models and baselines that were measured in a segment, best first."""
+        names = dict.fromkeys(row["model"] for row in self.metrics if row[SEGMENT] == segment)
         return sorted(names, key=lambda name: -(self.value(name, "ndcg", segment) or 0))
 
     def value(
-        self, model: str, metric: str, segment: str = "all", period: str | None = None, k: int | None = None
+        self,
+        model: str,
+        metric: str,
+        segment: str = ALL_USERS,
+        period: str | None = None,
+        k: int | None = None,
     ) -> float | None:
-        """Look up a metric of one period, or else its mean over all of them, weighted by their users."""
-        wanted = (model, segment, k or self.length_of(segment))
-        rows = [row for row in self.metrics if (row["model"], row["segment"], row["k"]) == wanted]
-        rows = [row for row in rows if period in (None, row["period"])]
-        users = {row["period"]: row["value"] for row in rows if row["metric"] == "users"}
-        values = [(row["value"], users[row["period"]]) for row in rows if row["metric"] == metric]
-        return sum(value * count for value, count in values) / sum(users.values()) if values else None
+        """Look up a metric of one period, or else its mean over the periods, weighted by their users.
 
-    def fixed_ndcg(self, model: str) -> float | None:
-        """Return a model's NDCG with its fixed blend, unless that is what it served in every period."""
-        labels = [period.label for period, _ in self.periods]
-        found = self.fixed_blends.get(model)
-        if found in (None, [self.value(model, "ndcg", period=label) for label in labels]):
+        `period` is the label of the last period of training. What was not measured gives None.
+        """
+        key = (model, segment, k or self.headline_k(segment))
+        rows = [row for row in self.metrics if (row["model"], row[SEGMENT], row["k"]) == key]
+        if period is not None:
+            rows = [row for row in rows if row["period"] == period]
+        users_by_period = {row["period"]: row["value"] for row in rows if row["metric"] == "users"}
+        weighted = [row["value"] * users_by_period[row["period"]] for row in rows if row["metric"] == metric]
+        if not weighted:
             return None
-        return float(np.average(found, weights=[self.value(model, "users", period=x) or 0 for x in labels]))  # type: ignore[arg-type]
+        return sum(weighted) / sum(users_by_period.values())
+
+    def by_period(self, model: str, metric: str, segment: str = ALL_USERS) -> list[float | None]:
+        """Look up a metric in each period, earliest first."""
+        return [self.value(model, metric, segment, period.trained_through.label) for period in self.periods]
+
+    def fixed_blend_ndcg(self, model: str) -> float | None:
+        """Return a model's mean NDCG without its ranker, or None if no period's lists came from a ranker."""
+        ndcgs = self.fixed_blend_ndcgs.get(model)
+        if ndcgs is None or ndcgs == self.by_period(model, "ndcg"):
+            return None
+        user_counts = [count or 0 for count in self.by_period(model, "users")]
+        return float(np.average(ndcgs, weights=user_counts))
 
     def users_tested(self, segment: str) -> float:
-        """Count the users of a segment, once for each period."""
-        model = next(iter(self.models_in(segment)), "")
-        return sum(self.value(model, "users", segment, period.label) or 0 for period, _ in self.periods)
+        """Count a segment's users, or a task's cases, once for each period."""
+        models = self.models_in(segment)
+        if not models:
+            return 0
+        return sum(count or 0 for count in self.by_period(models[0], "users", segment))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from recs_core.columns import ITEM, USER
 from recs_core.config.settings import Settings
 
-_HALF_LIVES = [4, 8, 15, 30, 60, 120, 365]
+_HALF_LIVES_IN_DAYS = [4, 8, 15, 30, 60, 120, 365]
 
 
 class Range(NamedTuple):
@@ -13,10 +13,10 @@ class Range(NamedTuple):
 
     low: float
     high: float
-    log: bool = True
+    log: bool = True  # Whether they are drawn evenly on a log scale.
 
 
-SearchSpace = dict[str, Range | list[Any]]  # By the settings' dotted keys.
+SearchSpace = dict[str, Range | list[Any]]  # A range or a list of values, by each setting's dotted key.
 
 
 class SearchSpaces(NamedTuple):
@@ -27,11 +27,13 @@ class SearchSpaces(NamedTuple):
 
 
 def search_spaces(model_name: str, settings: Settings) -> SearchSpaces:
-    return {"fire": _fire_spaces, "dfm": _dfm_spaces}[model_name](settings)
+    """Return what tuning may change in "fire" or "dfm". Settings that could have no effect are left out."""
+    spaces_of = {"fire": _fire_spaces, "dfm": _dfm_spaces}[model_name]
+    return spaces_of(settings)
 
 
 def ablations(model_name: str, settings: Settings) -> dict[str, dict[str, Any]]:
-    """For each part of a model's fixed blend, give the settings that leave it out. Only FIRE has such parts."""
+    """Return the changes that leave out each part of a model's fixed blend. Only FIRE has such parts."""
     if model_name != "fire":
         return {}
     changes: dict[str, dict[str, Any]] = {"history": {"fire.history_weight": 0}}
@@ -46,7 +48,7 @@ def _fire_spaces(settings: Settings) -> SearchSpaces:
     needs_fit: SearchSpace = {}
     blend: SearchSpace = {}
     if settings.events.time:
-        needs_fit["fire.half_life_days"] = _HALF_LIVES
+        needs_fit["fire.half_life_days"] = _HALF_LIVES_IN_DAYS
     needs_fit["fire.rank"] = [16, 32, 64, 128, 256]
     for side in _sides_with_features(settings):
         needs_fit[f"fire.{side}_side.threshold"] = [0.3, 0.55, 0.6, 0.9]
@@ -64,7 +66,7 @@ def _fire_spaces(settings: Settings) -> SearchSpaces:
 def _dfm_spaces(settings: Settings) -> SearchSpaces:
     needs_fit: SearchSpace = {}
     if settings.events.time:
-        needs_fit["dfm.half_life_days"] = _HALF_LIVES
+        needs_fit["dfm.half_life_days"] = _HALF_LIVES_IN_DAYS
     if _sides_with_features(settings):
         needs_fit["dfm.side_weight"] = Range(0.1, 2)
     if settings.dfm.objective == "rating":
@@ -77,5 +79,6 @@ def _dfm_spaces(settings: Settings) -> SearchSpaces:
 
 
 def _sides_with_features(settings: Settings) -> list[str]:
+    """List those of "user" and "item" whose table has features."""
     tables = {USER: settings.users, ITEM: settings.items}
     return [side for side, table in tables.items() if table and table.features]

@@ -1,4 +1,4 @@
-"""Which events a model is fitted on, and which it is tested on."""
+"""Which events a model is fitted on, and which it is tested on. This is where a backtest ingests."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,9 +10,10 @@ from pyspark.sql.types import StructType
 
 from recs_core.columns import ITEM, TIME, USER
 from recs_core.config.evaluation import PRESENT
-from recs_core.config.periods import Period, period_before
+from recs_core.config.periods import Period, period_at, period_before
 from recs_core.config.ranker import RankerSettings
 from recs_core.config.settings import Settings
+from recs_core.config.sources import Source
 from recs_core.console import StepTimer
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.packing import BLOCK_ROWS
@@ -30,141 +31,176 @@ from recs_core.spark.blocks import Blocks
 from recs_core.spark.session import reading_options
 from recs_models.registry import MODELS
 
-_WHOLE = 0.96  # A period counts as delivered once the log has an event this far into it.
+_WHOLE_PERIOD_SHARE = 0.96  # A period counts as whole once the log has an event this far into it.
 _TUNING_SEED_OFFSET = 3  # With the seed itself, tuning would hold out the pairs that the ranker needs next.
 
 
 @dataclass(frozen=True)
-class Split:
-    """Events to fit on, and later ones to test on."""
+class EvaluationSplit:
+    """Events to fit on, and other events to test on."""
 
-    data: Dataset
-    test: DataFrame  # user, item, time, weight
-    tested_on: str
+    training: Dataset
+    test_events: DataFrame  # user, item, time, weight, and the basket and contexts if the events have them
+    tested_on: str  # What the test events are, such as a period's label.
 
 
 def backtest_splits(
-    backend: Backend, settings: Settings, period: Period | None, steps: StepTimer
-) -> Iterator[Split]:
-    """Train through each of the last periods up to `period`, and test on its next or on a fixed table."""
-    if source := settings.evaluation.test:
-        if settings.evaluation.periods > 1:
-            raise InputError("evaluation.test is one fixed table, so leave evaluation.periods at 1.")
-        table = open_table(backend.spark, "evaluation.test", source, period)
-        data = _training_data(backend, settings, period, steps)
-        plain = _of_test_table(settings, table)
-        yield Split(data, _read(_hits_of(table, plain, None), plain, data), "the test table")
+    backend: Backend, settings: Settings, period: Period | None, timer: StepTimer
+) -> Iterator[EvaluationSplit]:
+    """Yield a backtest's splits, of which the last is trained through `period`.
+
+    The default period is the last that has a whole next one. With `evaluation.test` there is one split.
+    """
+    if settings.evaluation.test:
+        yield _split_with_test_table(backend, settings, settings.evaluation.test, period, timer)
         return
     if not settings.events.time:
         raise InputError("A backtest needs events.time, or else a fixed test table in evaluation.test.")
     if period is None:
-        log = _whole_log(backend.spark, settings)
-        is_whole = log.latest >= log.period.start + _WHOLE * (log.period.end - log.period.start)
-        period = period_before(log.period, 1 if is_whole else 2, settings.period)
-    yield from _splits_through(backend, settings, period, steps)
+        period = period_before(_last_whole_period(backend.spark, settings), 1, settings.period)
+    yield from _splits_by_period(backend, settings, period, timer)
 
 
 def validation_splits(
-    backend: Backend, settings: Settings, period: Period | None, steps: StepTimer
-) -> Iterator[Split]:
-    """Split what precedes the end of `period`. A log without time gives up a fifth of its pairs."""
-    if settings.events.time:
-        last = period or _whole_log(backend.spark, settings).period
-        yield from _splits_through(backend, settings, period_before(last, 1, settings.period), steps)
+    backend: Backend, settings: Settings, period: Period | None, timer: StepTimer
+) -> Iterator[EvaluationSplit]:
+    """Yield tuning's splits, of which the last is tested on `period`, by default that of the latest event.
+
+    A log without times gives one split, which is tested on a fifth of its pairs.
+    """
+    if not settings.events.time:
+        yield _split_by_random_pairs(backend, settings, period, timer)
         return
-    data = _training_data(backend, settings, period, steps)
+    last_tested = period or _all_events(backend.spark, settings).period
+    last_trained = period_before(last_tested, 1, settings.period)
+    yield from _splits_by_period(backend, settings, last_trained, timer)
+
+
+def _splits_by_period(
+    backend: Backend, settings: Settings, last_trained: Period, timer: StepTimer
+) -> Iterator[EvaluationSplit]:
+    """Train through each of the `evaluation.periods` periods up to `last_trained`, and test on its next."""
+    for periods_back in reversed(range(settings.evaluation.periods)):
+        trained = period_before(last_trained, periods_back, settings.period)
+        tested = period_at(trained.end, settings.period)
+        try:
+            training = _ingest(backend, settings, trained, timer)
+            events = _usable_events(_open_test_log(backend.spark, settings, tested), settings, training)
+        except InputError as error:
+            raise InputError(
+                f"Cannot train through {trained.label} and test on {tested.label}. {error}"
+            ) from None
+        yield EvaluationSplit(training, events.where(F.col(TIME) >= tested.start), tested.label)
+
+
+def _split_with_test_table(
+    backend: Backend, settings: Settings, source: Source, period: Period | None, timer: StepTimer
+) -> EvaluationSplit:
+    """Train through `period`, and test on the table that `source` names."""
+    if settings.evaluation.periods > 1:
+        raise InputError("evaluation.test is one fixed table, so leave evaluation.periods at 1.")
+    table = open_table(backend.spark, "evaluation.test", source, period)
+    training = _ingest(backend, settings, period, timer)
+    test_settings = _settings_for_test_table(settings, table)
+    test_log = _parse_test_rows(table, test_settings, None)
+    return EvaluationSplit(training, _usable_events(test_log, test_settings, training), "the test table")
+
+
+def _split_by_random_pairs(
+    backend: Backend, settings: Settings, period: Period | None, timer: StepTimer
+) -> EvaluationSplit:
+    """Test on a random fifth of the pairs of user and item, and train on the others."""
+    data = _ingest(backend, settings, period, timer)
     hold_out = replace(HoldOut.of(data), seed=settings.seed + _TUNING_SEED_OFFSET)
     try:
         split = split_whole(data, hold_out)
     except NotEnoughData as error:
         raise InputError(f"Cannot tune, since {error}.") from None
-    hits = _read(_test_log(backend.spark, settings, period), settings, data)
-    yield Split(
-        split.training,
-        hits.join(_pairs_in(split.held_out, data), [USER, ITEM], "left_semi"),
-        "held-out pairs",
-    )
+    # The events are read again, since `evaluation.where` needs columns that the blocks lack.
+    events = _usable_events(_open_test_log(backend.spark, settings, period), settings, data)
+    held_out_events = events.join(_pairs_in(split.held_out, data), [USER, ITEM], "left_semi")
+    return EvaluationSplit(split.training, held_out_events, "held-out pairs")
 
 
-def _pairs_in(blocks: Blocks[EventBlock], data: Dataset) -> DataFrame:
-    """Return the user and the item of each of these events, which are numbered by the dataset's item index."""
-    item_ids = data.backend.broadcast(data.catalogue.ids)
-
-    def rows_of(events: EventBlock) -> list[pa.RecordBatch]:
-        return pa.table(
-            {USER: events.users.take(events.owners), ITEM: item_ids.value.take(events.items)}
-        ).to_batches()
-
-    return blocks.to_rows(
-        rows_of, StructType().add(USER, data.ids.types[USER]).add(ITEM, data.ids.types[ITEM])
-    )
-
-
-def _training_data(backend: Backend, settings: Settings, period: Period | None, timer: StepTimer) -> Dataset:
+def _ingest(backend: Backend, settings: Settings, period: Period | None, timer: StepTimer) -> Dataset:
     """Ingest the log through a period, in blocks that are small enough for every model that is compared."""
     models = [MODELS[name] for name in settings.evaluation.models if name != PRESENT]
     block_rows = min((model.block_rows(settings) for model in models), default=BLOCK_ROWS)
     return read_dataset(settings, period, backend.child(), timer, block_rows)
 
 
-def _splits_through(backend: Backend, settings: Settings, last: Period, steps: StepTimer) -> Iterator[Split]:
-    for back in reversed(range(settings.evaluation.periods)):
-        period, following = (
-            period_before(last, back, settings.period),
-            period_before(last, back - 1, settings.period),
-        )
-        try:
-            data = _training_data(backend, settings, period, steps)
-            test = _read(_test_log(backend.spark, settings, following), settings, data).where(
-                F.col(TIME) >= following.start
-            )
-        except InputError as error:
-            raise InputError(
-                f"Cannot train through {period.label} and test on {following.label}. {error}"
-            ) from None
-        yield Split(data, test, following.label)
+def _pairs_in(blocks: Blocks[EventBlock], data: Dataset) -> DataFrame:
+    """Return the user and the item of each event in the blocks, whose items have `data`'s indices."""
+    item_ids = data.backend.broadcast(data.catalogue.ids)
+
+    def rows_of(events: EventBlock) -> list[pa.RecordBatch]:
+        columns = {USER: events.users.take(events.owners), ITEM: item_ids.value.take(events.items)}
+        return pa.table(columns).to_batches()
+
+    schema = StructType().add(USER, data.ids.types[USER]).add(ITEM, data.ids.types[ITEM])
+    return blocks.to_rows(rows_of, schema)
 
 
-def _whole_log(spark: SparkSession, settings: Settings) -> Events:
+def _last_whole_period(spark: SparkSession, settings: Settings) -> Period:
+    """Return the period of the latest event if the log reaches nearly to its end, or else the one before."""
+    events = _all_events(spark, settings)
+    period = events.period
+    is_whole = events.latest >= period.start + _WHOLE_PERIOD_SHARE * (period.end - period.start)
+    return period if is_whole else period_before(period, 1, settings.period)
+
+
+def _all_events(spark: SparkSession, settings: Settings) -> Events:
     with reading_options(spark, settings.period.timezone):
         return read_events(open_log(spark, settings, None), settings)
 
 
-def _test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:
+def _open_test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:
+    """Open the events through `period` that pass `evaluation.where`."""
     if not settings.evaluation.where:
         return open_log(spark, settings, period)
     if settings.history:
         raise InputError(
             "evaluation.where needs the source's own columns, which [history] lacks. Remove one."
         )
-    return _hits_of(open_table(spark, "events", settings.events, period), settings, period)
+    return _parse_test_rows(open_table(spark, "events", settings.events, period), settings, period)
 
 
-def _hits_of(table: Table, settings: Settings, period: Period | None) -> EventLog:
-    chosen = replace(table, section="evaluation").where(settings.evaluation.where)
+def _parse_test_rows(table: Table, settings: Settings, period: Period | None) -> EventLog:
+    """Parse as events those of the table's rows that pass `evaluation.where`."""
+    # Under this section, an error in the SQL is reported as one of `evaluation.where`.
+    filtered = replace(table, section="evaluation").where(settings.evaluation.where)
     with reading_options(table.frame.sparkSession, settings.period.timezone):
-        return parse_log(replace(table, frame=chosen.frame), settings, period)
+        return parse_log(replace(table, frame=filtered.frame), settings, period)
 
 
-def _read(log: EventLog, settings: Settings, data: Dataset) -> DataFrame:
-    with reading_options(data.backend.spark, settings.period.timezone):
+def _usable_events(log: EventLog, settings: Settings, training: Dataset) -> DataFrame:
+    """Check a log, and return its usable rows with ids of the types that the training data has."""
+    with reading_options(training.backend.spark, settings.period.timezone):
         usable = Table(log.section, read_events(log, settings).usable)
-    for role in (USER, ITEM):
-        usable = with_ids(usable, role, role, data.ids.types[role])
+    for column in (USER, ITEM):
+        usable = with_ids(usable, column, column, training.ids.types[column])
     return usable.frame
 
 
-def _of_test_table(settings: Settings, table: Table) -> Settings:
-    """Adapt the settings to a fixed test table, which needs only the columns that the metrics use."""
-    uses_weight = settings.evaluation.min_weight is not None or settings.evaluation.candidates == "rated"
-    events, changes = settings.events, dict[str, object](id=None, seen=None)
-    for setting, absent in (
-        ([events.time], {"time": None, "time_format": None}),
-        ([events.basket], {"basket": None}),
-        (events.named_contexts.values(), {"context": []}),
-    ):
-        changes |= {} if all(sql and table.can_give(sql) for sql in setting) else absent
-    if not (uses_weight or settings.events.weight in table.names):
+def _settings_for_test_table(settings: Settings, table: Table) -> Settings:
+    """Drop the settings for columns that a fixed test table lacks, unless the metrics need them."""
+    events = settings.events
+    evaluation = settings.evaluation
+
+    def table_has(expression: str | None) -> bool:
+        return bool(expression and table.can_give(expression))
+
+    changes: dict[str, object] = {"id": None, "seen": None}
+    if not table_has(events.time):
+        changes |= {"time": None, "time_format": None}
+    if not table_has(events.basket):
+        changes["basket"] = None
+    if not all(map(table_has, events.named_contexts.values())):
+        changes["context"] = []
+    metrics_need_weight = evaluation.min_weight is not None or evaluation.candidates == "rated"
+    if not metrics_need_weight and events.weight not in table.names:
         changes["weight"] = None
-    events = events.model_copy(update=changes)
-    return settings.model_copy(update={"events": events, "ranker": RankerSettings()})
+    # The ranker's settings are reset, since `ranker.where` may name a column that the table lacks.
+    return settings.model_copy(
+        update={"events": events.model_copy(update=changes), "ranker": RankerSettings()}
+    )

@@ -1,4 +1,4 @@
-"""The tuning job: search on validation periods, and write the best config."""
+"""The tuning job: search for better settings on validation periods, and publish the best config."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,63 +18,76 @@ from recs_core.spark.session import reading_options
 from recs_core.storage.read_leases import holding_input
 from recs_eval.comparison import MAIN_MODELS
 from recs_eval.evaluator import check_models, evaluator_of
-from recs_eval.search import Trial, is_beyond_noise, trials
+from recs_eval.search import Trial, is_beyond_noise, run_trials
 from recs_eval.splits import validation_splits
 from recs_models.registry import MODELS
 
-_SAMPLED_USERS = 10_000  # Per validation period.
+_MAX_USERS_PER_PERIOD = 10_000
 
 
 def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Settings:
-    if (model := next((name for name in settings.evaluation.models if name in MAIN_MODELS), None)) is None:
-        raise InputError(
-            f"Put {' or '.join(map(repr, MAIN_MODELS))} in evaluation.models: the first of them is tuned."
-        )
-    check_models([model], settings)
-    steps = StepTimer(spark)
+    """Publish and return the best settings that the search finds. `period` is the last validated on."""
+    model_name = _model_to_tune(settings)
+    check_models([model_name], settings)
+    timer = StepTimer(spark)
     with open_runs(spark, settings.output, "tune") as runs, holding_input(spark, settings):
-        done, last = _search(model, settings, period, steps)
-        changes = _winning_changes(done)
-        best = settings.changed(changes)
-        with runs.publishing(last) as draft:
-            tree = best.model_dump(exclude_none=True, context=NO_SECRETS)
-            (draft.folder / "best.toml").write_text(tomli_w.dumps(tree))
-            (draft.folder / "trials.json").replace_json(
-                [{"ndcg": t.value, "changes": t.changes} for t in done]
-            )
+        trials, last_validated = _search(model_name, settings, period, timer)
+        changes = _winning_changes(trials)
+        best_settings = settings.changed(changes)
+
+        with runs.publishing(last_validated) as draft:
+            best_config = best_settings.model_dump(exclude_none=True, context=NO_SECRETS)
+            trial_records = [{"ndcg": trial.ndcg, "changes": trial.changes} for trial in trials]
+            (draft.folder / "best.toml").write_text(tomli_w.dumps(best_config))
+            (draft.folder / "trials.json").replace_json(trial_records)
             draft.manifest.update(
-                model=model, changes=changes, seconds=steps.seconds, settings=settings.as_json()
+                model=model_name, changes=changes, seconds=timer.seconds, settings=settings.as_json()
             )
         runs.expire(spare=draft)
     log.info(f"The config is {draft.folder / 'best.toml'}")
-    return best
+    return best_settings
+
+
+def _model_to_tune(settings: Settings) -> str:
+    """Return the first name in `evaluation.models` that is no baseline."""
+    for name in settings.evaluation.models:
+        if name in MAIN_MODELS:
+            return name
+    raise InputError(
+        f"Put {' or '.join(map(repr, MAIN_MODELS))} in evaluation.models: the first of them is tuned."
+    )
 
 
 def _search(
-    model: str, settings: Settings, period: Period | None, steps: StepTimer
+    model_name: str, settings: Settings, period: Period | None, timer: StepTimer
 ) -> tuple[list[Trial], Period]:
     """Return the trials, and the last period that they were validated on."""
-    with reading_options(steps.spark, settings.period.timezone), Backend(steps.spark) as backend:
-        splits = validation_splits(backend, settings, period, steps)
-        evaluators = [evaluator_of(split, settings, _SAMPLED_USERS) for split in splits]
+    with reading_options(timer.spark, settings.period.timezone), Backend(timer.spark) as backend:
+        splits = validation_splits(backend, settings, period, timer)
+        evaluators = [evaluator_of(split, settings, _MAX_USERS_PER_PERIOD) for split in splits]
         tested_on = ", ".join(evaluator.tested_on for evaluator in evaluators)
-        log.info(f"Tuning {model} by NDCG@{settings.evaluation.headline_k} on {tested_on}")
-        done = list(trials(MODELS[model], evaluators, settings, steps))
-    trained = evaluators[-1].data.period
-    return done, period_at(trained.end, settings.period) if settings.events.time else trained
+        log.info(f"Tuning {model_name} by NDCG@{settings.evaluation.headline_k} on {tested_on}")
+        trials = list(run_trials(MODELS[model_name], evaluators, settings, timer))
+    last_trained = evaluators[-1].training.period
+    if not settings.events.time:  # The whole log is one period.
+        return trials, last_trained
+    return trials, period_at(last_trained.end, settings.period)
 
 
-def _winning_changes(done: list[Trial]) -> dict[str, Any]:
-    winner = max(done, key=lambda trial: trial.value)
-    gains = winner.check - done[0].check
-    changes = winner.changes if is_beyond_noise(gains) else {}
-    gain, users = gains.sum() / max(len(gains), 1), f"{len(gains):,} users that the search did not see"
-    log.info(f"\nThe best trial gains {gain:+.4f} on {users}.")
-    unbeaten = "That is within noise: no trial beats your settings, so the given settings stay."
-    log.info("That is beyond noise:" if changes else unbeaten)
-    for key, value in changes.items():
+def _winning_changes(trials: list[Trial]) -> dict[str, Any]:
+    """Return the best trial's changes, if they also beat the given settings on the users held for a check."""
+    unchanged = trials[0]
+    best = max(trials, key=lambda trial: trial.ndcg)
+    gains = best.check_ndcgs - unchanged.check_ndcgs
+    mean_gain = gains.sum() / max(len(gains), 1)
+    log.info(f"\nThe best trial gains {mean_gain:+.4f} on {len(gains):,} users that the search did not see.")
+    if not is_beyond_noise(gains):
+        log.info("That is within noise: no trial beats your settings, so the given settings stay.")
+        return {}
+    log.info("That is beyond noise:")
+    for key, value in best.changes.items():
         log.info(f"  {key} = {value}")
-    return changes
+    return best.changes
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

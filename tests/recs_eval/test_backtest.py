@@ -152,6 +152,7 @@ def test_the_report_says_when_an_item_is_listed_as_a_repeat(spark, tmp_path, log
         events=saved(log, tmp_path / "log.parquet") | {"time": "time"},
         output={"path": str(tmp_path), "exclude_seen": False},
         fire={"rank": 2, "repeat_weight": 100},
+        ranker={"enabled": False},
         evaluation={"models": ["fire"]},
     )
     backtest(spark, settings, None)

@@ -4,7 +4,7 @@ from pyspark.mllib.evaluation import RankingMetrics
 from scipy import stats
 
 from recs_eval.comparison import compare
-from recs_eval.metrics import averages, list_metrics, rated_metrics, spread
+from recs_eval.metrics import averages, coverage_metrics, list_metrics, rated_metrics
 from tests.support.frames import frame
 
 
@@ -38,9 +38,9 @@ def test_a_worked_example_with_a_short_list_and_a_missing_one(spark):
         abs=1e-5,
     )
     flags = {"is_popular": [True] + [False] * 9, "is_new": [False] * 4 + [True] * 6}
-    items = frame(spark, item=list("abcdefghij"), position=range(10), **flags)
+    items = frame(spark, item=list("abcdefghij"), item_index=range(10), **flags)
     expected = {("coverage", 3): 4 / 10, ("popular_share", 3): 2 / 5, ("new_item_share", 3): 1 / 5}
-    assert by_name(spread(lists, items, 10, [3])) == pytest.approx(expected)
+    assert by_name(coverage_metrics(lists, items, 10, [3])) == pytest.approx(expected)
 
 
 def test_metrics_equal_those_of_mllib(spark):

@@ -30,13 +30,13 @@ def test_the_report_shows_the_ranker_beside_its_fixed_blend(spark, tmp_path):
 
     assert (
         results.value("fire", "ndcg")
-        > results.fixed_ndcg("fire")
+        > results.fixed_blend_ndcg("fire")
         == pytest.approx(plain.value("fire", "ndcg"))
     )
-    assert plain.fixed_ndcg("fire") is None
+    assert plain.fixed_blend_ndcg("fire") is None
     assert "with its fixed blend" in page
     assert "What the signals are worth to FIRE" in page
-    assert f"The candidates contained {results.rankers['fire']['candidate_recall']:.1%}" in page
+    assert f"The candidates contained {results.ranker_reports['fire']['candidate_recall']:.1%}" in page
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 from recs_core import InputError, Settings, open_latest
 from recs_eval.backtest import backtest
-from recs_eval.report import verdict
+from recs_eval.verdict import verdict
 from tests.support.logs import by_device, orders, saved, walks
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def test_baskets_audiences_money_and_variety_are_measured_and_shown(spark, tmp_p
     for table in ("bought_together", "copurchase_count"):
         assert results.value(table, "hit_rate", "bought_together") > 0.75
     assert results.value("fire", "revenue") == pytest.approx(2.5 * 5 * precision("fire", "all"))
-    assert results.varieties[0].ndcg == results.value("fire", "ndcg") > results.varieties[1].ndcg
+    assert results.variety_curve[0].ndcg == results.value("fire", "ndcg") > results.variety_curve[1].ndcg
     page = Path(open_latest(spark, tmp_path / "backtest").path, "report.html").read_text()
     assert all(x in page for x in ("Value of the hits", "Accuracy against variety", "The most active users"))
 

@@ -30,6 +30,7 @@ def test_poor_settings_are_replaced_whatever_happens_after_the_period(spark, tmp
     assert best.fire.trend_weight < 10
     assert given.ranker.enabled
     assert not best.ranker.enabled  # The tuned blend is what a job must then serve.
+    assert [trial["changes"]["ranker.enabled"] for trial in trials[1:]] == [False, False]
     assert best.events == given.events
 
     log.loc[log.time >= pd.Timestamp("2024-04-01", tz="UTC"), "item"] = 99
@@ -49,9 +50,8 @@ def test_without_time_the_test_table_is_not_read_and_settings_stay_unless_beaten
 @pytest.mark.slow
 def test_dfm_is_fitted_anew_for_each_trial_and_a_poor_setting_is_replaced(spark, tmp_path):
     dfm = {"bits": 8, "rounds": 1, "rerank": 0, "scale": 1e-6, "confidence": 1, "penalty": 0}
-    _, best, trials = tuned(
-        spark, tmp_path / "a", two_tastes(), dfm=dfm, evaluation={"trials": 2, "models": ["dfm"]}
-    )
+    sections = {"dfm": dfm, "ranker": {"enabled": False}, "evaluation": {"trials": 2, "models": ["dfm"]}}
+    _, best, trials = tuned(spark, tmp_path / "a", two_tastes(), **sections)
     assert trials[1]["changes"] == {"dfm.scale": best.dfm.scale, "dfm.confidence": best.dfm.confidence}
     assert trials[1]["ndcg"] > trials[0]["ndcg"]
 
@@ -68,7 +68,7 @@ def test_every_corner_of_the_search_is_a_valid_setting():
         settings = Settings(
             events={"time": "t"}, users=features, items=features, dfm={"objective": objective}
         )
-        fitted, blend = search_spaces(model, settings)
-        for key, span in (fitted | blend).items():
+        needs_fit, blend = search_spaces(model, settings)
+        for key, span in (needs_fit | blend).items():
             low, high = (span.low, span.high) if isinstance(span, Range) else (span[0], span[-1])
             assert settings.changed({key: low}) != settings.changed({key: high})
