@@ -10,17 +10,17 @@ import pytest
 
 from recs_core import InputError, Settings, open_latest
 from recs_core.app.cli import run_model
-from recs_eval.comparison import MAIN_MODELS
 from tests.support.frames import frame, lists, rows
 from tests.support.models import MODELS, QUICK, calls_of, every_model
 
 NOW = pd.Timestamp("2024-03-20", tz="UTC")
 BIG = 2**63 - 100  # A float cannot tell such ids apart.
 TOP_N = 5
+ONE_ORDER_FOR_ALL = ("popular", "trending", "repeats", "bias")
 SLOW_DFM = pytest.param("dfm", marks=pytest.mark.slow)
 
 
-@pytest.fixture(scope="module", params=every_model("fire", "affinity"))
+@pytest.fixture(scope="module", params=every_model("fire", "dfm", "affinity"))
 def name(request):
     return request.param
 
@@ -107,7 +107,7 @@ def test_scores_are_finite_and_fall_with_the_rank(tables):
         assert (table["rank"] == by_owner.cumcount() + 1).all()
 
 
-@pytest.mark.parametrize("name", ["fire", SLOW_DFM], indirect=True)
+@pytest.mark.parametrize("name", ["fire", "dfm"], indirect=True)
 @pytest.mark.parametrize(
     ("user", "taste"), [("zoë", 0), ("zoe", 1), ("dormant", 1), ("new even", 0), ("new odd", 1)]
 )
@@ -118,12 +118,21 @@ def test_unusual_users_get_personal_lists(tables, user, taste):
     assert [(item - BIG) // 10 for item in best] == [taste] * 3
 
 
-def test_similar_items_and_the_fallback_hold_top_n_eligible_items(name, tables):
+def test_similar_items_and_the_fallback_hold_top_n_eligible_items(tables):
     similar = lists(tables[1])
     assert set(similar) == {BIG + n for n in range(23)}
     assert all(len(set(others) - {item, BIG + 21}) == TOP_N for item, others in similar.items())
-    assert (similar[BIG][0] - BIG) // 10 != 1 or name not in MAIN_MODELS
     assert len(set(tables[2].item) - {BIG + 21}) == TOP_N
+
+
+def test_similar_items_share_a_taste_unless_the_model_has_one_order_for_all(name, tables):
+    similar = lists(tables[1])[BIG]
+    if name in ONE_ORDER_FOR_ALL:
+        in_fallback = [item for item in tables[2].item if item != BIG]
+        assert similar[: len(in_fallback)] == in_fallback
+    else:
+        nearest_with_a_taste = next(item for item in similar if item < BIG + 20)
+        assert nearest_with_a_taste < BIG + 10
 
 
 def test_chosen_users_get_their_usual_lists_and_a_stranger_the_fallback(spark, fitted):

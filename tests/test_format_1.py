@@ -1,4 +1,4 @@
-"""What format version 1 stored, from a generated log. The files in format_1/ must never be written again."""
+"""What format version 1 stored, from generated logs. The files in format_1*/ must never be written again."""
 
 import shutil
 from importlib import import_module
@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import fire_spark
 from dfm_spark import Codes
 from recs_core import Settings, open_latest
 from recs_core.app.job import run_period
@@ -14,7 +15,7 @@ from recs_core.history.commands import drop_delivery
 from recs_core.history.event_store import delivery_name
 from recs_core.pipeline.ingest import open_log
 from recs_models.registry import MODELS
-from tests.support.frames import lists, rows
+from tests.support.frames import frame, lists, rows
 from tests.support.logs import saved
 
 
@@ -50,3 +51,17 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
     ).appended.unique()
     drop_delivery(spark, Settings(**settings), delivery_name(int(appended)))
     assert [row.user for row in open_log(spark, Settings(**settings), None).usable.collect()] == [99]
+
+
+def test_a_model_with_both_rankers_gives_the_lists_that_it_gave_when_it_was_saved(spark):
+    folder = Path(__file__).parent / "format_1_ranked"
+    model = fire_spark.load(spark, folder / "model")
+    users, baskets = (pd.read_parquet(folder / f"{name}.parquet") for name in ("user_lists", "basket_lists"))
+    starts = baskets.basket.unique()
+
+    pd.testing.assert_frame_equal(
+        rows(model.recommendations(frame(spark, user=users.user))), users, atol=1e-5
+    )
+    found = rows(model.basket_recommendations(frame(spark, basket=starts, item=starts)))
+    pd.testing.assert_frame_equal(found, baskets, atol=1e-5)
+    model.close()

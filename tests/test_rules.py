@@ -50,6 +50,7 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
         | {"categorical": ["taste"], "category": "shelf", "market": "sold_in", "eligible": "in_stock"},
         output=rules
         | {"path": str(tmp_path), "top_n": TOP_N, "exclude": f"{tmp_path}/blocked.csv", "save_model": True},
+        ranker={"enabled": False},
         fire={"rank": 2, "repeat_weight": 0.1},
         dfm={"bits": 16, "rounds": 1, "rerank": 0},
         **QUICK,
