@@ -1,8 +1,13 @@
-"""The steps that find V, the singular vectors of the low-pass filter."""
+"""The Spark steps that find V, the leading right singular vectors of N, for the low-pass filter."""
 
 import numpy as np
 
-from fire_spark.kernels.subspace import folded_in, gram_times, leading_directions, leading_rows
+from fire_spark.kernels.subspace import (
+    extend_to_all_items,
+    gram_times,
+    orthonormalise,
+    orthonormalise_in_pieces,
+)
 from recs_core.dataset.cooccurrence import Interactions
 from recs_core.numerics import sparse
 from recs_core.numerics.matrix import normalised
@@ -10,74 +15,105 @@ from recs_core.numerics.sparse import Csr
 from recs_core.spark import spool
 from recs_core.spark.blocks import Blocks
 
-_SVD_ENTRIES = 5_000_000
-_OVERSAMPLING = 32
-_HEAVY_ITEMS = 100_000
+_MAX_FREQUENT_ITEMS = 100_000
+_ENTRIES_PER_BLOCK = 5_000_000
+_EXTRA_COLUMNS = 32  # The iteration carries more columns than are wanted, so that the wanted converge sooner.
 
 
-def heavy_items(matrix: Interactions) -> np.ndarray:
-    """Pick the items that V is found on. The others hardly move it, and would be most of every shuffle."""
-    return np.sort(np.argsort(-matrix.degrees, kind="stable")[:_HEAVY_ITEMS])
+def most_frequent_items(matrix: Interactions) -> np.ndarray:
+    """Return the sorted indices of the items with the largest degrees, on which V is found.
+
+    The other, *rare* items hardly change V, and their rows would be most of every shuffle.
+    """
+    by_falling_degree = np.argsort(-matrix.degrees, kind="stable")
+    return np.sort(by_falling_degree[:_MAX_FREQUENT_ITEMS])
 
 
 def singular_vectors(
     matrix: Interactions,
     graph: Csr,
-    heavy: np.ndarray,
+    frequent_items: np.ndarray,
     rank: int,
     passes: int,
     seed: int,
-    start: np.ndarray | None,
+    earlier_basis: np.ndarray | None,
 ) -> np.ndarray:
-    """Find V by subspace iteration, from noise or from the heavy items' `start`. N may limit its rank."""
-    blocks, basis = _large_blocks(matrix, heavy), _first_basis(len(heavy), rank, seed, start)
+    """Compute V, items × rank, by subspace iteration: each pass replaces Q by an orthonormal basis of Nᵀ N Q.
+
+    Q has rows only for `frequent_items`, and starts from `earlier_basis` or else from noise. The other items
+    get their rows from the `graph` G. V has fewer than `rank` columns if N's own rank is lower.
+    """
+    blocks = _normalised_blocks(matrix, frequent_items)
+    basis = _initial_basis(len(frequent_items), rank, seed, earlier_basis)
     for _ in range(passes):
-        basis = leading_directions(_gram_times(blocks, basis))
+        basis = orthonormalise(_summed_gram_times(blocks, basis))
     basis = np.ascontiguousarray(basis[:, :rank])
-    if len(heavy) < graph.height and basis.size:
-        folder, rows = blocks.backend.local_folder, folded_in(graph, heavy, basis, _squares(blocks, basis))
-        basis = spool.concatenated(folder, leading_rows(spool.concatenated(folder, rows)))
+
+    item_count = graph.height
+    has_rare_items = len(frequent_items) < item_count
+    if has_rare_items and basis.size > 0:
+        eigenvalues = _squared_singular_values(blocks, basis)
+        folder = blocks.backend.local_folder  # With all items, V may be too large for the driver's memory.
+        extended = spool.concatenated(folder, extend_to_all_items(graph, frequent_items, basis, eigenvalues))
+        basis = spool.concatenated(folder, orthonormalise_in_pieces(extended))
     blocks.uncache()
-    return basis.reshape(graph.height, basis.shape[1])
+    return basis.reshape(item_count, basis.shape[1])  # A basis without columns gets its rows only here.
 
 
-def _first_basis(count: int, rank: int, seed: int, start: np.ndarray | None) -> np.ndarray:
-    basis = np.random.default_rng(seed).standard_normal((count, min(rank + _OVERSAMPLING, count)), np.float32)
-    if start is not None:
-        basis /= np.float32(np.sqrt(count))
-        # A little noise stays, so that no column is empty if the items that it lived on are gone.
-        basis[:, : start.shape[1]] = start + np.float32(0.01) * basis[:, : start.shape[1]]
-    if count < 4 * basis.shape[1]:  # A tall one is nearly orthogonal.
-        return leading_directions(basis)
-    return basis
+def _initial_basis(item_count: int, rank: int, seed: int, earlier_basis: np.ndarray | None) -> np.ndarray:
+    """Return the first Q of the iteration: Gaussian noise, with any earlier V in its first columns."""
+    column_count = min(rank + _EXTRA_COLUMNS, item_count)
+    basis = np.random.default_rng(seed).standard_normal((item_count, column_count), np.float32)
+    if earlier_basis is not None:
+        # The columns get a length of about 1, as the earlier V's have.
+        basis /= np.float32(np.sqrt(item_count))
+        # A little noise stays, so that no column is all zeros if the items with its entries are gone.
+        reused = slice(0, earlier_basis.shape[1])
+        basis[:, reused] = earlier_basis + np.float32(0.01) * basis[:, reused]
+    is_nearly_orthogonal = item_count >= 4 * column_count  # Long random columns are.
+    return basis if is_nearly_orthogonal else orthonormalise(basis)
 
 
-def _large_blocks(matrix: Interactions, heavy: np.ndarray) -> Blocks[Csr]:
-    """Put N's heavy columns in few blocks, since each sends a whole items × rank matrix in every pass."""
-    known = matrix.blocks.broadcast((matrix.degrees, heavy))
+def _normalised_blocks(matrix: Interactions, frequent_items: np.ndarray) -> Blocks[Csr]:
+    """Compute N's columns of the frequent items, in few blocks of users.
 
-    def heavy_columns(weights: Csr) -> Csr:
-        degrees, heavy = known.value
+    Blocks are merged because each one sends a whole items × rank matrix in every pass.
+    """
+    broadcast = matrix.blocks.broadcast((matrix.degrees, frequent_items))
+
+    def frequent_columns(weights: Csr) -> Csr:
+        degrees, columns = broadcast.value
         block = normalised(weights, degrees)
-        return block if len(heavy) == block.width else sparse.from_scipy(block.scipy()[:, heavy])
+        if len(columns) == block.width:
+            return block
+        return sparse.from_scipy(block.scipy()[:, columns])
 
-    blocks = matrix.blocks.map(heavy_columns)
-    if (count := blocks.block_count(matrix.rows[heavy].sum(), _SVD_ENTRIES)) >= blocks.count:
+    blocks = matrix.blocks.map(frequent_columns)
+    entry_count = matrix.rows[frequent_items].sum()
+    merged_count = blocks.block_count(entry_count, _ENTRIES_PER_BLOCK)
+    if merged_count >= blocks.count:
         return blocks
-    merged = blocks.numbered().shuffle(count, lambda x: [(x[0] % count, x[1])])
-    return merged.map(sparse.stack).cache("N by user")
+
+    def send_to_merged_block(numbered: tuple[int, Csr]) -> list[tuple[int, Csr]]:
+        number, block = numbered
+        return [(number % merged_count, block)]
+
+    received = blocks.numbered().shuffle(merged_count, send_to_merged_block)
+    return received.map(sparse.stack).cache("N by user")
 
 
-def _gram_times(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
+def _summed_gram_times(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
+    """Compute Nᵀ N Q for Q = `basis`, as a sum over N's blocks of users."""
     broadcast = blocks.broadcast(basis)
-    return blocks.map(lambda block: gram_times(block, broadcast.value)).sum(basis.shape, basis.itemsize)
+    products = blocks.map(lambda block: gram_times(block, broadcast.value))
+    return products.sum(basis.shape, basis.itemsize)
 
 
-def _squares(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
-    """Compute σ², as |N v|² of each column v."""
+def _squared_singular_values(blocks: Blocks[Csr], basis: np.ndarray) -> np.ndarray:
+    """Compute σ² = vᵀ Nᵀ N v for each column v of `basis`, as a sum over N's blocks of users."""
     broadcast = blocks.broadcast(basis)
 
-    def of_block(block: Csr) -> np.ndarray:
+    def block_sums(block: Csr) -> np.ndarray:
         return np.einsum("ij,ij->j", gram_times(block, broadcast.value), broadcast.value, dtype=float)
 
-    return blocks.map(of_block).sum(basis.shape[1:])
+    return blocks.map(block_sums).sum(basis.shape[1:])

@@ -15,10 +15,15 @@ class FIREModel(RecommenderModel):
 
 
 class FIRE(RecommenderEstimator):
-    """It takes ratings for weights, whatever `implicitPrefs` says."""
+    """The estimator. FIRE treats ratings as weights of events, whatever `implicitPrefs` says."""
 
     model = FIREModel
 
     def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
-        keys = {"rank": "rank", "maxIter": "svd_passes"}
-        return {"fire": {key: self.getOrDefault(name) for name, key in keys.items() if self.isSet(name)}}
+        """Translate the ALS params that the caller has set into the section `[fire]`."""
+        setting_of_param = {"rank": "rank", "maxIter": "svd_passes"}
+        section = {}
+        for param, setting in setting_of_param.items():
+            if self.isSet(param):
+                section[setting] = self.getOrDefault(param)
+        return {"fire": section}

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from fire_spark import warm_start
-from fire_spark.kernels.signals import ItemFilters
-from fire_spark.kernels.similarity import SideFilter
-from fire_spark.low_pass import heavy_items, singular_vectors
+from fire_spark.kernels.filters import ItemFilters, SideFilter
+from fire_spark.low_pass import most_frequent_items, singular_vectors
+from fire_spark.neighbourhoods import with_neighbourhoods
 from fire_spark.scorer import FireScorer
 from fire_spark.scoring_order import in_scoring_order
-from fire_spark.sides import fit_side, with_neighbours
+from fire_spark.sides import fit_side
 from recs_core import limits
 from recs_core.columns import ITEM, USER
 from recs_core.config.fire import SideSettings
@@ -41,9 +41,8 @@ class Fire(Model):
     scorer: FireScorer
     user_side: SideFilter  # Ŝ_users. The scorer has the filters on the items' side.
     warm_start_tables: dict[str, pa.Table]
-    drift: dict[
-        str, float
-    ]  # For each side, the share of its members that changed since its cosines were made.
+    # For each side, the share of its members that changed since its cosines were computed.
+    drift: dict[str, float]
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
@@ -66,11 +65,15 @@ class Fire(Model):
             return cls(
                 scorer=FireScorer(settings, data.backend.broadcast(filters), trend[order]),
                 catalogue=catalogue,
-                users=with_neighbours(users, user_side.filter),
+                users=with_neighbourhoods(users, user_side.filter),
                 trend=trend[order],
                 started_warm=started_warm,
                 user_side=user_side.filter,
-                warm_start_tables={"model/basis": basis_table, **user_side.kept, **item_side.kept},
+                warm_start_tables={
+                    "model/basis": basis_table,
+                    **user_side.warm_start_tables,
+                    **item_side.warm_start_tables,
+                },
                 drift={USER: user_side.drift, ITEM: item_side.drift},
             )
 
@@ -79,8 +82,8 @@ class Fire(Model):
             return ModelTables(self.warm_start_tables)
         filters = self.scorer.filters.value
         tables = self.warm_start_tables | {
-            "model/user_filter": pa.table(_edge_columns(self.user_side.between)),
-            "model/item_filter": pa.table(_edge_columns(filters.side.between)),
+            "model/user_filter": pa.table(_edge_columns(self.user_side.profile_links)),
+            "model/item_filter": pa.table(_edge_columns(filters.side.profile_links)),
         }
         item_columns = {"degree": filters.degrees, "vector": as_lists(filters.vectors)}
         return ModelTables(tables, item_columns | _edge_columns(filters.graph), ["interactions"])
@@ -99,7 +102,7 @@ class Fire(Model):
         return cls(
             scorer=FireScorer(settings, stored.users.broadcast(filters), stored.trend),
             catalogue=stored.catalogue,
-            users=with_neighbours(stored.users, user_side),
+            users=with_neighbourhoods(stored.users, user_side),
             trend=stored.trend,
             user_side=user_side,
             warm_start_tables={},  # Only a job starts warm, and it reads those tables from the run itself.
@@ -130,7 +133,7 @@ def _decayed_matrix_and_trend(data: Dataset) -> tuple[Interactions, np.ndarray]:
 
 def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
     """Compute G = NᵀN, which links the items that share users."""
-    # The seed itself picks the users of the ranker's training split, and this sample must not follow that one.
+    # The seed itself samples the users of the ranker's training split. This sample must be independent.
     seed = data.settings.seed + 1
     with data.timer.step("co-occurrence graph") as step:
         user_hashes = data.users.map(lambda users: hash_ids(users.ids, seed))
@@ -145,12 +148,14 @@ def _low_pass_basis(
     """Compute V, the leading right singular vectors of N. Also says whether an earlier V gave the start."""
     settings = data.settings.fire
     with data.timer.step("singular vectors") as step:
-        heavy = heavy_items(matrix)
-        start = warm_start.earlier_basis(previous, data.catalogue.ids.take(heavy), settings.rank)
+        frequent_items = most_frequent_items(matrix)
+        start = warm_start.earlier_basis(previous, data.catalogue.ids.take(frequent_items), settings.rank)
         passes = settings.svd_passes
         if start is not None:
             passes = max(1, passes - warm_start.PASSES_SAVED)
-        basis = singular_vectors(matrix, graph, heavy, settings.rank, passes, data.settings.seed, start)
+        basis = singular_vectors(
+            matrix, graph, frequent_items, settings.rank, passes, data.settings.seed, start
+        )
         step.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
     return basis, start is not None
 

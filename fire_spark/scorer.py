@@ -2,109 +2,128 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
 
-from fire_spark.kernels import nearby, scoring
-from fire_spark.kernels.reasons import Reasons, fill_reasons
-from fire_spark.kernels.signals import SOURCES, ItemFilters, no_neighbours
-from recs_core.columns import BECAUSE, SOURCE, STRENGTH
+from fire_spark.kernels import scoring
+from fire_spark.kernels.approximate_similar import approximate_similar_items
+from fire_spark.kernels.filters import ItemFilters, Neighbourhood
+from fire_spark.kernels.reasons import fill_reasons
+from fire_spark.kernels.scoring import ScoreInputs
+from fire_spark.kernels.terms import HISTORY, ITEM_FEATURES, PERSONAL_TERMS, SOURCES, low_pass_queries
+from recs_core.columns import SOURCE
 from recs_core.config.fire import FireSettings
 from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints, blank_lists
 from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.reasons import REASON_DETAILS, Reasons
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer, Shortlists
 from recs_core.spark.broadcast import Broadcast
 from recs_core.tables.similar_items import similar_by
 
-# By source. In a ranked list, like features are a reason only where no item shares users.
-_GRAPH_FIRST = np.array([1, 0, 1e-12, 0], np.float32)
-
 
 @dataclass(frozen=True)
 class FireScorer(Scorer):
-    """The filters on the items' side, and the trend. Each block of users brings its own neighbourhood."""
+    """The filters on the items' side, and the trend. What P1 needs comes with each block of users."""
 
     settings: FireSettings
     filters: Broadcast[ItemFilters]
-    trend: np.ndarray
+    trend: np.ndarray  # t of each item.
 
-    details: ClassVar = {SOURCE: SOURCES, BECAUSE: int, STRENGTH: float}
+    details: ClassVar = {SOURCE: SOURCES, **REASON_DETAILS}
     parts: ClassVar = {"P3": "history", "low_pass": "history", "P1": "user_features", "P2": "item_features"}
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        order, signals = self.signals(users)
-        for rows, lists in scoring.best_items(signals, constraints.take(order), explains=True):
-            details = {SOURCE: lists.sources, BECAUSE: lists.reasons.items, STRENGTH: lists.reasons.strengths}
+        order, inputs = _sorted_by_profile(self._score_inputs(users))
+        for rows, lists in scoring.best_items(inputs, constraints.take(order), with_reasons=True):
+            details = {SOURCE: lists.sources, **lists.reasons.as_details()}
             yield Candidates(order[rows], lists.items, lists.scores, details)
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Score the pairs, with zero for an unknown item."""
-        order, signals = self.signals(users)
-        rows, known = np.argsort(order)[rows], np.flatnonzero(items >= 0)
-        pairs, asked = sparse.group_by_row(rows[known], items[known], (len(users), len(self.trend)))
-        scoring.fill_scores(signals, pairs)
+        """Score the pair of user `rows[n]` and item `items[n]`, for each n. An unknown item scores zero."""
+        order, inputs = _sorted_by_profile(self._score_inputs(users))
+        sorted_rows = np.argsort(order)[rows]
+        scorable = np.flatnonzero(items >= 0)
+        shape = (len(users), len(self.trend))
+        pairs, pair_of_entry = sparse.group_by_row(sorted_rows[scorable], items[scorable], shape)
+        scoring.fill_scores(inputs, pairs)
         scores = np.zeros(len(rows), np.float32)
-        scores[known[asked]] = pairs.values
+        scores[scorable[pair_of_entry]] = pairs.values
         return scores
 
-    def shortlists(self, users: Users, constraints: Constraints, offered: Csr) -> Shortlists:
-        pairs = sparse.prepend_columns(blank_lists(len(users), constraints.width), offered)
-        parts = scoring.fill_shortlists(self._signals_as_ordered(users), constraints, pairs)
+    def shortlists(self, users: Users, constraints: Constraints, added: Csr) -> Shortlists:
+        """Find each user's best items, and score those and the `added` items in the same pass."""
+        pairs = sparse.prepend_columns(blank_lists(len(users), constraints.width), added)
+        parts = scoring.fill_shortlists(self._score_inputs(users), constraints, pairs)
         return Shortlists(pairs, dict(zip(self.parts, parts, strict=True)))
 
     def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
+        """Find the reasons for lists that the ranker has ordered, where the blend's factors do not apply."""
+        factors = np.zeros(PERSONAL_TERMS, np.float32)
+        factors[HISTORY] = 1
+        factors[ITEM_FEATURES] = 1e-12  # Similar features are a reason only where no own item shares users.
         reasons = Reasons.none(lists.shape)
-        fill_reasons(users.interactions, lists, self.filters.value, _GRAPH_FIRST, constraints, reasons)
-        return {BECAUSE: reasons.items, STRENGTH: reasons.strengths}
+        fill_reasons(users.interactions, lists, self.filters.value, factors, constraints, reasons)
+        return reasons.as_details()
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        """Find the best items, less the trend, for a user who has only the given one."""
-        return similar_by(self._similar_nearby, self._similar_among_all, items, constraints)
+        """For each item, yield the list of a user who has only that item, scored without the trend."""
+        return similar_by(self._approximate_similar_items, self._exact_similar_items, items, constraints)
 
-    def _similar_nearby(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        return starmap(
-            Candidates, nearby.similar_items(items, self.filters.value, self.settings, constraints)
-        )
+    def _approximate_similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        filters = self.filters.value
+        for rows, lists, scores in approximate_similar_items(items, filters, self.settings, constraints):
+            yield Candidates(rows, lists, scores)
 
-    def _similar_among_all(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        no_trend = replace(
-            self, settings=self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
-        )
+    def _exact_similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        """Search the whole catalogue, for a made-up user per item who has only that item."""
         users = Users.having(sparse.one_hot(items, len(self.trend)))
-        for rows, lists in scoring.best_items(no_trend.signals(users)[1], constraints, explains=False):
+        without_trend = self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
+        inputs = self._score_inputs(users)._replace(settings=without_trend)
+        for rows, lists in scoring.best_items(inputs, constraints, with_reasons=False):
             yield Candidates(np.arange(rows.start, rows.stop), lists.items, lists.scores)
 
-    def fallback_scores(self, items: int) -> np.ndarray:
+    def fallback_scores(self, item_count: int) -> np.ndarray:
         return self.trend
 
     def item_factors(self) -> np.ndarray:
-        """Return D_I^½ V. With the users' W D_I^−½ V, that makes the low-pass term."""
+        """Return D_I^½ V, items × rank. Its product with `user_factors` is the low-pass term, without α."""
         return self.filters.value.vectors
 
     def user_factors(self, users: Users) -> np.ndarray:
-        filters, weights = self.filters.value, users.interactions
-        lowered = weights.scaled(np.ones(weights.height), sparse.inverse_root(filters.degrees) ** 2)
-        return lowered.scipy() @ filters.vectors
+        """Return W D_I^−½ V, users × rank."""
+        return low_pass_queries(users.interactions, self.filters.value, alpha=1)
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
+        """Give the users their rows of W, which are all the state that FIRE has of a user."""
         weights = decayed_matrix(events, self.settings.half_life_days, self.settings.decay)
         return replace(users, interactions=weights)
 
-    def signals(self, users: Users) -> tuple[np.ndarray, scoring.Signals]:
-        """Put the users of one profile together, since they share work. Returns that order too."""
-        signals = self._signals_as_ordered(users)
-        order = np.argsort(signals.profiles, kind="stable")
-        return order, signals._replace(weights=signals.weights.take(order), profiles=signals.profiles[order])
-
-    def _signals_as_ordered(self, users: Users) -> scoring.Signals:
-        neighbours, profiles = users.neighbourhood, users.profiles
-        if neighbours is None:
-            neighbours = no_neighbours(self.settings.user_side.coefficients[0], len(self.trend))
+    def _score_inputs(self, users: Users) -> ScoreInputs:
+        """Gather what these users' scores are computed from, with the users in their given order."""
+        neighbourhood = users.neighbourhood
+        profiles = users.profiles
+        if neighbourhood is None:  # Ŝ_users then links no profiles, and only its diagonal term is left.
+            self_weight = self.settings.user_side.coefficients[0]
+            neighbourhood = Neighbourhood.without_links(self_weight, len(self.trend))
             profiles = np.full_like(profiles, -1)
-        own = users.interactions, profiles
-        return scoring.Signals(*own, neighbours, self.filters.value, self.trend, self.settings)
+        return ScoreInputs(
+            weights=users.interactions,
+            profiles=profiles,
+            neighbourhood=neighbourhood,
+            filters=self.filters.value,
+            trend=self.trend,
+            settings=self.settings,
+        )
+
+
+def _sorted_by_profile(inputs: ScoreInputs) -> tuple[np.ndarray, ScoreInputs]:
+    """Put the users of one profile next to each other, so that their P1 is computed once.
+
+    Returns the original row of each sorted user, and the sorted inputs.
+    """
+    order = np.argsort(inputs.profiles, kind="stable")
+    return order, inputs._replace(weights=inputs.weights.take(order), profiles=inputs.profiles[order])

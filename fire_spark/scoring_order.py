@@ -6,8 +6,7 @@ a user's best items can stop early.
 
 import numpy as np
 
-from fire_spark.kernels.signals import ItemFilters, lengths_of
-from fire_spark.kernels.similarity import SideFilter
+from fire_spark.kernels.filters import ItemFilters, SideFilter, row_lengths
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
 from recs_core.numerics.ranges import bounded_ranges
@@ -22,7 +21,7 @@ def in_scoring_order(
 ) -> tuple[np.ndarray, ItemFilters]:
     """Return the dataset's item indices in scoring order, and G, D_I^½ V and Ŝ_items in that order."""
     root_degrees = np.sqrt(degrees).astype(np.float32)
-    order = np.argsort(-lengths_of(basis) * root_degrees, kind="stable")
+    order = np.argsort(-row_lengths(basis) * root_degrees, kind="stable")
     new_indices = np.argsort(order).astype(np.int32)
     whole_graph = graph.scipy()
 

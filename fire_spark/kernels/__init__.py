@@ -1,1 +1,1 @@
-"""FIRE's numerics on arrays. Nothing here imports Spark."""
+"""FIRE's array code, which never imports Spark. docs/fire.md names the function of each formula."""

@@ -1,40 +1,35 @@
-"""`because`: for each listed item, the user's own item that gave it most through G and Ŝ_items.
+"""FIRE's reasons: for each listed item, the user's own item that added most to it through G and Ŝ_items.
 
-Only an eligible item counts, and only through a link that is strong enough. A link's strength is its cosine.
+recs_core/numerics/reasons.py says which items and links qualify. A link's strength is its cosine.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.signals import HISTORY, ITEM_FEATURES, ItemFilters
+from fire_spark.kernels.filters import ItemFilters
+from fire_spark.kernels.terms import HISTORY, ITEM_FEATURES
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.reasons import Reasons, is_strong_enough, may_be_reason, set_reason
 from recs_core.numerics.sparse import Csr
 
 
-class Reasons(NamedTuple):
-    """A row for each list, with −1 and NaN where a place has no reason."""
+class ListPositions(NamedTuple):
+    """Scratch space for positions in the list being explained. Between lists, all cells are −1."""
 
-    items: np.ndarray
-    strengths: np.ndarray
-
-    @staticmethod
-    def none(shape: tuple[int, ...]) -> "Reasons":
-        return Reasons(np.full(shape, -1, np.int32), np.full(shape, np.nan, np.float32))
-
-
-class Places(NamedTuple):
-    """Where each item, and each profile, stands in the list at hand. Between lists, all hold −1."""
-
-    of_items: np.ndarray
+    of_items: np.ndarray  # Each item's position in the list.
+    # The position of one listed item of each profile. The last cell is for profile −1.
     of_profiles: np.ndarray
 
 
 @allocating_kernel
-def no_places(filters: ItemFilters) -> Places:
-    profiles = filters.side.between.width + 1
-    return Places(np.full(len(filters.profiles), -1, np.int32), np.full(profiles, -1, np.int32))
+def empty_positions(filters: ItemFilters) -> ListPositions:
+    profile_count = filters.side.profile_links.width
+    return ListPositions(
+        of_items=np.full(len(filters.profiles), -1, np.int32),
+        of_profiles=np.full(profile_count + 1, -1, np.int32),
+    )
 
 
 @allocating_kernel
@@ -42,65 +37,98 @@ def fill_reasons(
     weights: Csr,
     lists: np.ndarray,
     filters: ItemFilters,
-    shares: np.ndarray,
+    factors: np.ndarray,
     constraints: Constraints,
     reasons: Reasons,
 ) -> None:
-    """Find the reasons for each user's list, with the same `shares` for all."""
-    places = no_places(filters)
+    """Fill `reasons` for all `lists`, users × positions, with the same blend `factors` for every user."""
+    positions = empty_positions(filters)
     for user in range(len(lists)):
-        find_reasons(weights, user, lists[user], filters, shares, constraints, places, reasons)
+        find_reasons(weights, user, lists[user], filters, factors, constraints, positions, reasons)
 
 
 @allocating_kernel
 def find_reasons(
     weights: Csr,
     user: int,
-    best: np.ndarray,
+    listed_items: np.ndarray,
     filters: ItemFilters,
-    shares: np.ndarray,
+    factors: np.ndarray,
     constraints: Constraints,
-    places: Places,
+    positions: ListPositions,
     reasons: Reasons,
 ) -> None:
-    """Fill one user's row of `reasons`, for the items in `best`, gaps aside."""
-    profiles, side, weakest = filters.profiles, filters.side, constraints.min_reason_strength
-    for place, item in enumerate(best):
+    """Fill one user's row of `reasons`, for their `listed_items`, in which −1 is an empty position.
+
+    The user's own item j contributes W[user, j] · (f3 G[j, i] + f2 Ŝ_items[j, i]) to the listed item i, where
+    f3 and f2 are the blend `factors` of P3 and P2. A link that is too weak counts as zero. The own item with
+    the largest contribution is the reason.
+    """
+    profiles = filters.profiles
+    graph_scales = filters.graph_scales
+    side_scales = filters.side_scales
+    min_strength = constraints.min_reason_strength
+    for position, item in enumerate(listed_items):
         if item >= 0:
-            places.of_items[item] = places.of_profiles[profiles[item]] = place
-    cells = np.zeros((3, len(best)), np.float32)
-    most, via_graph, via_side = cells[0], cells[1], cells[2]
+            positions.of_items[item] = position
+            positions.of_profiles[profiles[item]] = position
+
+    # Each of these has a number for each position of the list.
+    best_contributions, graph_links, side_links = _three_zero_rows(len(listed_items))
     for entry in range(weights.indptr[user], weights.indptr[user + 1]):
-        own = weights.indices[entry]
-        has_links = filters.strongest_links[own] >= weakest or places.of_items[own] >= 0
-        profile = profiles[own] if shares[ITEM_FEATURES] else -1
-        if not (constraints.eligible[own] and (has_links or profile >= 0)):
+        own_item = weights.indices[entry]
+        is_listed = positions.of_items[own_item] >= 0
+        uses_graph = is_listed or is_strong_enough(filters.strongest_links[own_item], min_strength)
+        own_profile = profiles[own_item] if factors[ITEM_FEATURES] != 0 else -1
+        has_links = uses_graph or own_profile >= 0
+        if not (has_links and may_be_reason(own_item, constraints)):
             continue
-        _pick_row(filters.graph, own if has_links else -1, places.of_items, via_graph)
-        _pick_row(side.between, profile, places.of_profiles, via_side)
-        for place, item in enumerate(best):
-            shared, alike = via_graph[place], via_side[places.of_profiles[profiles[item]]]
-            if item < 0 or not (shared or alike or item == own):
+        _gather_row(filters.graph, own_item if uses_graph else -1, positions.of_items, graph_links)
+        _gather_row(filters.side.profile_links, own_profile, positions.of_profiles, side_links)
+
+        for position, item in enumerate(listed_items):
+            graph_link = graph_links[position]
+            side_link = side_links[positions.of_profiles[profiles[item]]]
+            is_linked = graph_link != 0 or side_link != 0 or item == own_item
+            if item < 0 or not is_linked:
                 continue
-            by_users = shared * filters.graph_scales[own] * filters.graph_scales[item]
-            by_features = alike * filters.side_scales[profiles[own]] * filters.side_scales[profiles[item]]
-            from_graph = shares[HISTORY] * shared * (abs(by_users) >= weakest)
-            alike = alike * (abs(by_features) >= weakest) + side.identity * (item == own)
-            from_side = shares[ITEM_FEATURES] * alike
-            given = np.float32(weights.values[entry] * (from_graph + from_side))
-            if given > most[place]:
-                strength = 1 if item == own else by_users if from_graph >= from_side else by_features
-                most[place], reasons.items[user, place] = given, own
-                reasons.strengths[user, place] = min(strength, 1)
-    for item in best:
-        places.of_items[item] = places.of_profiles[profiles[item]] = -1
+            graph_cosine = graph_link * graph_scales[own_item] * graph_scales[item]
+            side_cosine = side_link * side_scales[profiles[own_item]] * side_scales[profiles[item]]
+            if not is_strong_enough(graph_cosine, min_strength):
+                graph_link = np.float32(0)
+            if not is_strong_enough(side_cosine, min_strength):
+                side_link = np.float32(0)
+            self_link = filters.side.self_weight if item == own_item else 0.0
+            through_graph = factors[HISTORY] * graph_link
+            through_side = factors[ITEM_FEATURES] * (side_link + self_link)
+            contribution = np.float32(weights.values[entry] * (through_graph + through_side))
+            if contribution > best_contributions[position]:
+                best_contributions[position] = contribution
+                cosine = graph_cosine if through_graph >= through_side else side_cosine
+                set_reason(reasons, user, position, own_item, 1.0 if item == own_item else cosine)
+
+    for item in listed_items:
+        positions.of_items[item] = -1
+        positions.of_profiles[profiles[item]] = -1
+
+
+@allocating_kernel
+def _three_zero_rows(length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Make three arrays of zeros with a single allocation, since this happens for every user."""
+    rows = np.zeros((3, length), np.float32)
+    return rows[0], rows[1], rows[2]
 
 
 @kernel
-def _pick_row(matrix: Csr, row: int, places: np.ndarray, picked: np.ndarray) -> None:
-    picked[:] = 0
+def _gather_row(matrix: Csr, row: int, positions: np.ndarray, gathered: np.ndarray) -> None:
+    """Set gathered[positions[c]] = matrix[row, c] for each column c with a position, and the rest to zero.
+
+    Row −1 is taken to be empty.
+    """
+    gathered[:] = 0
     if row >= 0:
+        # Unsigned indices spare numba its check for negative ones.
         for entry in range(np.uint64(matrix.indptr[row]), np.uint64(matrix.indptr[row + 1])):
-            place = places[np.uint32(matrix.indices[entry])]
-            if place >= 0:
-                picked[place] = matrix.values[entry]
+            position = positions[np.uint32(matrix.indices[entry])]
+            if position >= 0:
+                gathered[position] = matrix.values[entry]

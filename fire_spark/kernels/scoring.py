@@ -1,270 +1,345 @@
-"""From the filters to lists: score = (δ3 n(P3) + δ1 n(P1) + δ2 n(P2) + δ5 n(W)) · (t + 0.001)^γ + δ4 t."""
+"""From the filters to lists and scores, for a block of users.
+
+Users go in *chunks* of a few hundred. One matrix product gives a chunk's low-pass term for the *head*, the
+items with the longest vectors. A kernel then takes a user at a time: it computes the terms (terms.py), and
+searches (search.py) for the items whose blend (blend.py) is highest.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.reasons import Reasons, find_reasons, no_places
-from fire_spark.kernels.search import (
-    Scores,
-    Trend,
-    find_best,
-    find_peaks,
-    graph_peak,
-    raw_parts,
-    score_of,
-    share_of,
-    source_of,
+from fire_spark.kernels.blend import (
+    TrendTerms,
+    UserScores,
+    blend_factor,
+    blended_score,
+    largest_source,
+    term_weights,
+    trend_terms,
+    unweighted_parts,
 )
-from fire_spark.kernels.signals import (
+from fire_spark.kernels.filters import ItemFilters, Neighbourhood
+from fire_spark.kernels.reasons import empty_positions, find_reasons
+from fire_spark.kernels.search import (
+    best_tie_rank_by_segment,
+    find_best,
+    max_history_term,
+    update_segment_maxima,
+)
+from fire_spark.kernels.terms import (
     HISTORY,
     ITEM_FEATURES,
+    PERSONAL_TERMS,
     REPEAT,
-    STRETCH,
+    SEGMENT_SIZE,
     USER_FEATURES,
-    ItemFilters,
-    Neighbourhood,
-    add_entries,
-    graph_signal,
-    item_feature_signal,
-    profile_signal,
+    history_term,
+    low_pass_queries,
+    repeat_term,
+    similar_items_term,
+    similar_users_term,
 )
 from recs_core.config.fire import FireSettings
-from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints, blank_lists, select_cold
+from recs_core.numerics.reasons import Reasons
 from recs_core.numerics.sparse import Csr
 
-_TREND_OFFSET = 0.001
-_CHUNK_CELLS, _CHUNK_USERS = 1 << 23, 256
-_SMALLEST_HEAD = 8 * STRETCH
-_PRODUCT_COST = 12  # One ⟨q, v⟩ on its own takes as long as this many in a matrix product.
+_MIN_CHUNK_USERS = 16
+_MAX_CHUNK_USERS = 256
+_MAX_CHUNK_CELLS = 1 << 23  # Of the users × head matrix of low-pass terms.
+_MIN_HEAD_SIZE = 8 * SEGMENT_SIZE
+_SINGLE_DOT_COST = 12  # One ⟨q, v⟩ on its own takes as long as this many in a matrix product.
+_RANKER_PARTS = 4  # How many numbers `unweighted_parts` returns.
 
 
-class Signals(NamedTuple):
-    """All that some users' scores are made of."""
+class ScoreInputs(NamedTuple):
+    """All that some users' scores are computed from. Scoring is fastest if users are sorted by profile."""
 
-    weights: Csr  # W
-    profiles: np.ndarray
-    neighbours: Neighbourhood
+    weights: Csr  # W, users × items
+    profiles: np.ndarray  # Each user's profile, or −1.
+    neighbourhood: Neighbourhood
     filters: ItemFilters
-    trend: np.ndarray
+    trend: np.ndarray  # t of each item.
     settings: FireSettings
 
 
 class Lists(NamedTuple):
-    """A row for each user and a column for each candidate."""
+    """Some users' lists. Every array is users × `Constraints.width`."""
 
-    items: np.ndarray
+    items: np.ndarray  # −1 at a position that was not filled.
     scores: np.ndarray
-    sources: np.ndarray
+    sources: np.ndarray  # Indices into `SOURCES`.
     reasons: Reasons
 
 
 class _Chunk(NamedTuple):
-    """A few hundred users, with what their scores need."""
+    """`ScoreInputs` for a few hundred users, in the form that a kernel takes."""
 
     weights: Csr
     profiles: np.ndarray
-    queries: np.ndarray  # α W D^−½ V
-    low_pass: np.ndarray  # Of the head.
-    neighbours: Neighbourhood
+    queries: np.ndarray  # users × rank: each user's q.
+    head_low_pass: np.ndarray  # users × head: ⟨q, v⟩ of the first items.
+    neighbourhood: Neighbourhood
     filters: ItemFilters
-    deltas: np.ndarray  # δ, by source.
+    term_weights: np.ndarray  # δ of each personal term.
     is_scaled: bool
-    trend: Trend
+    needs_similar_items: bool  # Whether P2 has to be computed.
+    trend: TrendTerms
+    dot_counts: np.ndarray  # An output: for each user, how many ⟨q, v⟩ were computed after the head.
 
 
 class _Buffers(NamedTuple):
-    """The arrays that hold one user's signals, and then the next one's."""
+    """Arrays that are allocated once for a chunk, and hold one user's terms after another's."""
 
-    signals: np.ndarray
-    peaks: np.ndarray
-    shares: np.ndarray
-    of_profile: np.ndarray  # The part of P1 that the users of a profile share.
-    by_item_profile: np.ndarray
+    terms: np.ndarray  # These three become the fields of `UserScores`.
+    segment_maxima: np.ndarray
+    factors: np.ndarray
+    profile_row: np.ndarray  # For `similar_users_term`.
+    by_item_profile: np.ndarray  # For `similar_items_term`.
 
 
-def best_items(signals: Signals, constraints: Constraints, explains: bool) -> Iterator[tuple[slice, Lists]]:
-    """Yield the lists of a few hundred users at a time, with their rows."""
-    length, width = constraints.length, constraints.width
-    best_ranks, products = _best_ranks(constraints), [0]
-    for rows, chunk in _chunks(signals, products):
+def best_items(
+    inputs: ScoreInputs, constraints: Constraints, with_reasons: bool
+) -> Iterator[tuple[slice, Lists]]:
+    """Yield the rows of a few hundred users at a time, and their lists."""
+    length = constraints.length
+    width = constraints.width
+    segment_tie_ranks = best_tie_rank_by_segment(constraints)
+    for rows, chunk in _chunks(inputs, wants_cold_items=width > length):
         items = blank_lists(rows.stop - rows.start, width)
-        lists = Lists(items, np.zeros(items.shape, np.float32), items.copy(), Reasons.none(items.shape))
-        products[0] = _fill_lists(chunk, constraints.view(rows), best_ranks, length, explains, lists)
+        lists = Lists(
+            items=items,
+            scores=np.zeros(items.shape, np.float32),
+            sources=np.full_like(items, -1),
+            reasons=Reasons.none(items.shape),
+        )
+        _fill_lists(chunk, constraints.view(rows), segment_tie_ranks, length, with_reasons, lists)
         yield rows, lists
 
 
-def fill_scores(signals: Signals, pairs: Csr) -> None:
-    """Give each entry of a users × items matrix its score."""
-    products = [0]
-    for rows, chunk in _chunks(signals, products):
-        products[0] = _fill_scores(chunk, pairs.view(rows))
+def fill_scores(inputs: ScoreInputs, pairs: Csr) -> None:
+    """Overwrite the value of each entry of `pairs`, users × items, with its score."""
+    for rows, chunk in _chunks(inputs, wants_cold_items=False):
+        _fill_scores(chunk, pairs.view(rows))
 
 
-def fill_shortlists(signals: Signals, constraints: Constraints, pairs: Csr) -> np.ndarray:
-    """Put the best items in each row's first places, and score all entries. Returns their `raw_parts`."""
-    parts, best_ranks, products = np.zeros((4, len(pairs.values)), np.float32), _best_ranks(constraints), [0]
-    sizes = constraints.length, constraints.width
-    for rows, chunk in _chunks(signals, products):
-        products[0] = _fill_shortlists(
-            chunk, constraints.view(rows), best_ranks, sizes, pairs.view(rows), parts
+def fill_shortlists(inputs: ScoreInputs, constraints: Constraints, pairs: Csr) -> np.ndarray:
+    """Write each user's list into the first `constraints.width` entries of their row, and score all entries.
+
+    `pairs` is users × items. Returns a 4 × entries array of each entry's P3, low-pass term, P1 and P2.
+    """
+    length = constraints.length
+    width = constraints.width
+    segment_tie_ranks = best_tie_rank_by_segment(constraints)
+    parts = np.zeros((_RANKER_PARTS, len(pairs.values)), np.float32)
+    for rows, chunk in _chunks(inputs, wants_cold_items=width > length):
+        _fill_shortlists(
+            chunk, constraints.view(rows), segment_tie_ranks, length, width, pairs.view(rows), parts
         )
     return parts
 
 
-def _best_ranks(constraints: Constraints) -> np.ndarray:
-    return np.minimum.reduceat(constraints.tie_rank, np.arange(0, len(constraints.tie_rank), STRETCH))
+def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice, _Chunk]]:
+    """Yield the rows of a few hundred users at a time, and their chunk.
+
+    The caller scores each chunk before it asks for the next, whose head is sized by the chunk's `dot_counts`.
+    """
+    settings = inputs.settings
+    filters = inputs.filters
+    weights_of_terms = term_weights(settings)
+    trend = trend_terms(inputs.trend, settings)
+    queries = low_pass_queries(inputs.weights, filters, settings.low_pass)
+    has_item_side = len(filters.side.profile_links.values) > 0 or filters.side.self_weight != 0
+    # Cold items are found by P2, whatever its weight.
+    needs_similar_items = has_item_side and (weights_of_terms[ITEM_FEATURES] != 0 or wants_cold_items)
+
+    user_count = inputs.weights.height
+    head_size = _valid_head_size(inputs.weights.width // 8)  # A first guess: an eighth of the items.
+    start = 0
+    while start < user_count:
+        chunk_size = int(np.clip(_MAX_CHUNK_CELLS // head_size, _MIN_CHUNK_USERS, _MAX_CHUNK_USERS))
+        rows = slice(start, min(start + chunk_size, user_count))
+        chunk = _Chunk(
+            weights=inputs.weights.view(rows),
+            profiles=inputs.profiles[rows],
+            queries=queries[rows],
+            head_low_pass=queries[rows] @ filters.vectors[:head_size].T,
+            neighbourhood=inputs.neighbourhood,
+            filters=filters,
+            term_weights=weights_of_terms,
+            is_scaled=settings.blend == "scaled",
+            needs_similar_items=bool(needs_similar_items),
+            trend=trend,
+            dot_counts=np.zeros(rows.stop - rows.start, np.int64),
+        )
+        yield rows, chunk
+        head_size = _next_head_size(head_size, chunk.dot_counts.mean())
+        start = rows.stop
 
 
-def _chunks(signals: Signals, products: list[int]) -> Iterator[tuple[slice, _Chunk]]:
-    """Cut the users into chunks. The caller leaves in `products` how many ⟨q, v⟩ each took after the head."""
-    weights, profiles, neighbours, filters, trend, fire = signals
-    by_source = fire.history_weight, fire.user_side.weight, fire.item_side.weight, fire.repeat_weight
-    deltas = np.array(by_source, np.float32)
-    parts = np.array([(trend + _TREND_OFFSET) ** fire.trend_power, fire.trend_weight * trend], np.float32)
-    by_trend = Trend(*parts, *np.maximum.reduceat(parts, np.arange(0, len(trend), STRETCH), axis=1))
-    lowered = weights.values * (fire.low_pass * sparse.inverse_root(filters.degrees) ** 2)[weights.indices]
-    queries = weights.with_values(lowered).scipy() @ filters.vectors
-    start, head = 0, max(weights.width // 8 // STRETCH * STRETCH, _SMALLEST_HEAD)
-    while start < weights.height:
-        rows = slice(start, min(start + int(np.clip(_CHUNK_CELLS // head, 16, _CHUNK_USERS)), weights.height))
-        own = weights.view(rows), profiles[rows], queries[rows], queries[rows] @ filters.vectors[:head].T
-        yield rows, _Chunk(*own, neighbours, filters, deltas, fire.blend == "scaled", by_trend)
-        start, head = rows.stop, _next_head(head, products[0] / (rows.stop - start))
+def _next_head_size(head_size: int, dots_per_user: float) -> int:
+    """Double the head if the dot products after it cost more than the head did, or halve it if far less."""
+    cost_after_head = _SINGLE_DOT_COST * dots_per_user
+    if cost_after_head > head_size:
+        return 2 * head_size
+    if 8 * cost_after_head < head_size:
+        return _valid_head_size(head_size // 2)
+    return head_size
 
 
-def _next_head(head: int, products: float) -> int:
-    """Grow the head while the items after it cost more than it does, and shrink it if they cost far less."""
-    if _PRODUCT_COST * products > head:
-        return 2 * head
-    is_too_long = 8 * _PRODUCT_COST * products < head
-    return max(head // 2 // STRETCH * STRETCH, _SMALLEST_HEAD) if is_too_long else head
+def _valid_head_size(item_count: int) -> int:
+    """Round a number of items down to whole segments, but not below the smallest head."""
+    return max(item_count // SEGMENT_SIZE * SEGMENT_SIZE, _MIN_HEAD_SIZE)
 
 
 @allocating_kernel
 def _fill_lists(
-    chunk: _Chunk, constraints: Constraints, best_ranks: np.ndarray, length: int, explains: bool, lists: Lists
-) -> int:
-    """Fill each user's lists. Returns how many ⟨q, v⟩ it took after the head."""
-    buffers, products = _buffers(chunk), 0
-    places = no_places(chunk.filters)
+    chunk: _Chunk,
+    constraints: Constraints,
+    segment_tie_ranks: np.ndarray,
+    length: int,
+    with_reasons: bool,
+    lists: Lists,
+) -> None:
+    """Fill each user's row of `lists`: the best `length` items, and cold items in any further positions."""
+    buffers = _new_buffers(chunk)
+    positions = empty_positions(chunk.filters)
     for user, best in enumerate(lists.items):
-        scores, spent = _score_user(chunk, user, buffers, len(constraints.cold_items))
-        products += spent + find_best(scores, constraints, best_ranks, user, best[:length])
+        scores = _score_user(chunk, user, buffers)
+        chunk.dot_counts[user] += find_best(scores, constraints, segment_tie_ranks, user, best[:length])
         if len(best) > length:
-            select_cold(scores.signals[ITEM_FEATURES], constraints, user, best[length:])
-        for place, item in enumerate(best):
+            select_cold(scores.terms[ITEM_FEATURES], constraints, user, best[length:])
+        for position, item in enumerate(best):
             if item >= 0:
-                lists.scores[user, place] = score_of(scores, item)
-                lists.sources[user, place] = source_of(scores, item) if place < length else ITEM_FEATURES
-        if explains:
+                is_cold = position >= length
+                lists.scores[user, position] = blended_score(scores, item)
+                lists.sources[user, position] = ITEM_FEATURES if is_cold else largest_source(scores, item)
+        if with_reasons:
             find_reasons(
-                chunk.weights, user, best, chunk.filters, scores.shares, constraints, places, lists.reasons
+                chunk.weights,
+                user,
+                best,
+                chunk.filters,
+                scores.factors,
+                constraints,
+                positions,
+                lists.reasons,
             )
-    return products
 
 
 @allocating_kernel
-def _fill_scores(chunk: _Chunk, pairs: Csr) -> int:
-    buffers, products = _buffers(chunk), 0
+def _fill_scores(chunk: _Chunk, pairs: Csr) -> None:
+    """Overwrite the value of each entry of `pairs`, the chunk's users × items, with its score."""
+    buffers = _new_buffers(chunk)
     for user in range(len(chunk.profiles)):
-        scores, spent = _score_user(chunk, user, buffers, np.int64(0))
-        products += spent
+        scores = _score_user(chunk, user, buffers)
         for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
-            pairs.values[entry] = score_of(scores, pairs.indices[entry])
-    return products
+            pairs.values[entry] = blended_score(scores, pairs.indices[entry])
 
 
 @allocating_kernel
 def _fill_shortlists(
     chunk: _Chunk,
     constraints: Constraints,
-    best_ranks: np.ndarray,
-    sizes: tuple[int, int],
+    segment_tie_ranks: np.ndarray,
+    length: int,
+    width: int,
     pairs: Csr,
     parts: np.ndarray,
-) -> int:
-    length, width = sizes
-    buffers, products = _buffers(chunk), 0
+) -> None:
+    """Complete each user's row of `pairs`, and write each entry's `unweighted_parts` to `parts[:, entry]`.
+
+    A row's first `length` entries get the best items, and those up to `width` the best cold items. The later
+    entries have their items already. Every entry with an item then gets its score.
+    """
+    buffers = _new_buffers(chunk)
     for user in range(len(chunk.profiles)):
-        scores, spent = _score_user(chunk, user, buffers, len(constraints.cold_items))
-        best = pairs.indices[pairs.indptr[user] : pairs.indptr[user] + width]
-        products += spent + find_best(scores, constraints, best_ranks, user, best[:length])
+        scores = _score_user(chunk, user, buffers)
+        row_start = pairs.indptr[user]
+        best = pairs.indices[row_start : row_start + width]
+        chunk.dot_counts[user] += find_best(scores, constraints, segment_tie_ranks, user, best[:length])
         if width > length:
-            select_cold(scores.signals[ITEM_FEATURES], constraints, user, best[length:])
-        for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
+            select_cold(scores.terms[ITEM_FEATURES], constraints, user, best[length:])
+        for entry in range(row_start, pairs.indptr[user + 1]):
             item = pairs.indices[entry]
             if item >= 0:
-                pairs.values[entry] = score_of(scores, item)
-                parts[0, entry], parts[1, entry], parts[2, entry], parts[3, entry] = raw_parts(scores, item)
-    return products
+                pairs.values[entry] = blended_score(scores, item)
+                history, low_pass, similar_users, similar_items = unweighted_parts(scores, item)
+                parts[0, entry] = history
+                parts[1, entry] = low_pass
+                parts[2, entry] = similar_users
+                parts[3, entry] = similar_items
 
 
 @allocating_kernel
-def _buffers(chunk: _Chunk) -> _Buffers:
-    stretches = len(chunk.trend.boost_peaks)
+def _new_buffers(chunk: _Chunk) -> _Buffers:
+    """Allocate the buffers, all zero. The rows of `terms` are padded to a whole number of segments."""
+    segment_count = len(chunk.trend.max_multipliers)
     return _Buffers(
-        np.zeros((4, stretches * STRETCH), np.float32),
-        np.zeros((4, stretches), np.float32),
-        np.zeros(4, np.float32),
-        np.zeros(chunk.weights.width, np.float32),
-        np.zeros(chunk.filters.side.between.width + 1, np.float32),
+        terms=np.zeros((PERSONAL_TERMS, segment_count * SEGMENT_SIZE), np.float32),
+        segment_maxima=np.zeros((PERSONAL_TERMS, segment_count), np.float32),
+        factors=np.zeros(PERSONAL_TERMS, np.float32),
+        profile_row=np.zeros(chunk.weights.width, np.float32),
+        by_item_profile=np.zeros(chunk.filters.side.profile_links.width + 1, np.float32),
     )
 
 
 @allocating_kernel
-def _score_user(
-    chunk: _Chunk, user: int, buffers: _Buffers, cold_items: int | np.int64
-) -> tuple[Scores, int]:
-    """Compute the signals of a chunk's next user. Also returns how many ⟨q, v⟩ it took after the head."""
-    signals, peaks, shares, of_profile, by_item_profile = buffers
-    filters, neighbours, width = chunk.filters, chunk.neighbours, chunk.weights.width
-    items, values = _own_entries(chunk.weights, user)
-    head = chunk.low_pass.shape[1]
-    scores = Scores(
-        signals, peaks, shares, chunk.queries[user], filters.vectors, filters.lengths, head, chunk.trend
+def _score_user(chunk: _Chunk, user: int, buffers: _Buffers) -> UserScores:
+    """Compute one user's P3, P1, P2 and W, each with its blend factor.
+
+    Users must come in order, since the buffers keep what the previous user has in common with this user.
+    The result points into the buffers, and is valid until the next call.
+    """
+    filters = chunk.filters
+    terms = buffers.terms
+    entries = slice(chunk.weights.indptr[user], chunk.weights.indptr[user + 1])
+    items = chunk.weights.indices[entries]
+    weights = chunk.weights.values[entries]
+    scores = UserScores(
+        terms=terms,
+        segment_maxima=buffers.segment_maxima,
+        factors=buffers.factors,
+        query=chunk.queries[user],
+        vectors=filters.vectors,
+        lengths=filters.lengths,
+        head_size=chunk.head_low_pass.shape[1],
+        trend=chunk.trend,
     )
 
-    graph_signal(items, values, filters.graph, chunk.low_pass[user], signals[HISTORY], peaks[HISTORY])
-    find_peaks(signals[HISTORY], peaks[HISTORY])
-    peak, products = graph_peak(scores)
-    shares[HISTORY] = share_of(chunk.deltas[HISTORY], peak, chunk.is_scaled)
+    history_maxima = scores.segment_maxima[HISTORY]  # A maximum above zero also marks its segment as in use.
+    history_term(items, weights, filters.graph, chunk.head_low_pass[user], terms[HISTORY], history_maxima)
+    update_segment_maxima(terms[HISTORY], history_maxima)
+    max_history, dot_count = max_history_term(scores)
+    scores.factors[HISTORY] = blend_factor(chunk.term_weights[HISTORY], max_history, chunk.is_scaled)
+    chunk.dot_counts[user] += dot_count
 
-    is_new_profile = user == 0 or chunk.profiles[user] != chunk.profiles[user - 1]
-    if is_new_profile:
-        profile_signal(chunk.profiles[user], neighbours, of_profile)
-    if is_new_profile or neighbours.identity != 0:
-        for item in range(width):
-            signals[USER_FEATURES, item] = of_profile[item]
-        add_entries(items, values, neighbours.identity, signals[USER_FEATURES])
-        _weigh(scores, chunk.deltas, chunk.is_scaled, USER_FEATURES)
+    profile = chunk.profiles[user]
+    is_new_profile = user == 0 or profile != chunk.profiles[user - 1]
+    if is_new_profile or chunk.neighbourhood.self_weight != 0:  # Otherwise P1 is the previous user's.
+        row = terms[USER_FEATURES]
+        similar_users_term(
+            items, weights, chunk.neighbourhood, profile, is_new_profile, buffers.profile_row, row
+        )
+        _update_maxima_and_factor(scores, USER_FEATURES, chunk.term_weights, chunk.is_scaled)
 
-    has_p2 = len(filters.side.between.values) > 0 or filters.side.identity != 0
-    if has_p2 and (
-        chunk.deltas[ITEM_FEATURES] or cold_items
-    ):  # Cold items are found by P2, whatever its weight.
-        p2 = signals[ITEM_FEATURES, :width]
-        item_feature_signal(items, values, filters.side, filters.profiles, by_item_profile, p2)
-        _weigh(scores, chunk.deltas, chunk.is_scaled, ITEM_FEATURES)
+    if chunk.needs_similar_items:
+        row = terms[ITEM_FEATURES, : chunk.weights.width]
+        similar_items_term(items, weights, filters.side, filters.profiles, buffers.by_item_profile, row)
+        _update_maxima_and_factor(scores, ITEM_FEATURES, chunk.term_weights, chunk.is_scaled)
 
-    if chunk.deltas[REPEAT]:
-        signals[REPEAT] = 0
-        add_entries(items, values, 1.0, signals[REPEAT])
-        _weigh(scores, chunk.deltas, chunk.is_scaled, REPEAT)
-    return scores, products
-
-
-@allocating_kernel
-def _own_entries(weights: Csr, user: int) -> tuple[np.ndarray, np.ndarray]:
-    own = slice(weights.indptr[user], weights.indptr[user + 1])
-    return weights.indices[own], weights.values[own]
+    if chunk.term_weights[REPEAT] != 0:
+        repeat_term(items, weights, terms[REPEAT])
+        _update_maxima_and_factor(scores, REPEAT, chunk.term_weights, chunk.is_scaled)
+    return scores
 
 
 @kernel
-def _weigh(scores: Scores, deltas: np.ndarray, is_scaled: bool, source: int) -> None:
-    scores.peaks[source] = 1
-    peak = find_peaks(scores.signals[source], scores.peaks[source])
-    scores.shares[source] = share_of(deltas[source], peak, is_scaled)
+def _update_maxima_and_factor(scores: UserScores, term: int, weights: np.ndarray, is_scaled: bool) -> None:
+    """Derive the segment maxima and the blend factor of a term whose row has just been filled."""
+    scores.segment_maxima[term] = 1  # Any segment may have entries, so none is to be skipped as empty.
+    maximum = update_segment_maxima(scores.terms[term], scores.segment_maxima[term])
+    scores.factors[term] = blend_factor(weights[term], maximum, is_scaled)

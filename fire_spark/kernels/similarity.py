@@ -1,4 +1,8 @@
-"""The side filters Ŝ, between profiles. With each profile's member count this is exact for its members."""
+"""The cosines S between profiles, and the powers of S that make a side filter Ŝ.
+
+The formulas are between users, or between items. Computing by profile, with each profile's number of members,
+gives exactly the same result.
+"""
 
 from typing import NamedTuple
 
@@ -10,122 +14,194 @@ from recs_core.numerics.products import cut_product
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.sparse import Csr
 
-_THRESHOLD_SLACK = 1e-6
-_GRAIN = 2**-18  # Cosines that differ only by float32 rounding must tie.
-_EXACT_PROFILES, _SHORTEST_EMBEDDING, _LEAST_DENSE_SHARE = 50_000, 16, 0.4
-_CLUSTER, _NEAR_ONE, _NEAR_A_CLUSTER = 256, 4000, 12_000  # Profiles.
+_THRESHOLD_SLACK = 1e-6  # A cosine that equals the threshold must pass in spite of rounding.
+_COSINE_PRECISION = 2**-18  # Cosines that differ only by float32 rounding must tie.
+
+# When the neighbours are searched in clusters, and not among all profiles.
+_MAX_EXACT_PROFILES = 50_000
+_MIN_EMBEDDING_WIDTH = 16
+_MIN_DENSE_SHARE = 0.4  # Of a feature vector's squared length.
+_MIN_SHARE_OF_DENSE_PROFILES = 0.95
+# The sizes of that search, in profiles.
+_CLUSTER_SIZE = 256
+_SEARCHED_PER_PROFILE = 4000
+_SEARCHED_PER_CLUSTER = 12_000
 
 
-class Vectors(NamedTuple):
+class FeatureVectors(NamedTuple):
     """The profiles' feature vectors, as a sparse part and a dense part."""
 
-    tokens: Csr
-    by_token: Csr
-    dense: np.ndarray
-    inverse_lengths: np.ndarray
+    tokens: Csr  # profiles × tokens: categories and words.
+    tokens_transposed: Csr
+    dense: np.ndarray  # profiles × the columns of the embeddings.
+    inverse_lengths: np.ndarray  # 1 / the length of both parts together.
 
-    def take(self, rows: np.ndarray) -> "Vectors":
+    @staticmethod
+    def of(profiles: Profiles) -> "FeatureVectors":
+        tokens, dense = profiles.joined()
+        token_squares = np.bincount(tokens.rows, tokens.values.astype(float) ** 2, tokens.height)
+        dense_squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
+        inverse_lengths = sparse.inverse_root(token_squares + dense_squares)
+        return FeatureVectors(tokens, tokens.transposed(), dense, inverse_lengths)
+
+    def take(self, rows: np.ndarray) -> "FeatureVectors":
         tokens = self.tokens.take(rows)
-        return Vectors(tokens, tokens.transposed(), self.dense[rows], self.inverse_lengths[rows])
+        return FeatureVectors(tokens, tokens.transposed(), self.dense[rows], self.inverse_lengths[rows])
 
 
-class Known(NamedTuple):
-    """The cosines that an earlier run found between profiles that still exist."""
+class EarlierCosines(NamedTuple):
+    """The part of S that an earlier run computed, renumbered to the current profiles."""
 
-    edges: Csr
-    is_fresh: np.ndarray  # The profiles that it did not have.
-
-
-class SideFilter(NamedTuple):
-    """Ŝ[i, j] = identity · [i = j] + between[profile of i, profile of j]."""
-
-    identity: float
-    between: Csr
+    cosines: Csr  # profiles × profiles, without entries for new profiles.
+    is_new: np.ndarray  # For each profile, whether the earlier run lacked it.
 
 
-def vectors_of(profiles: Profiles) -> Vectors:
-    tokens, dense = profiles.joined()
-    squares = np.bincount(tokens.rows, tokens.values.astype(float) ** 2, tokens.height)
-    squares = squares + np.einsum("ij,ij->i", dense, dense, dtype=float)
-    return Vectors(tokens, tokens.transposed(), dense, sparse.inverse_root(squares))
-
-
-def cosines(
-    vectors: Vectors, rows: slice, threshold: float, neighbours: int, known: Known | None = None
+def cosine_similarity(
+    vectors: FeatureVectors,
+    rows: slice,
+    threshold: float,
+    neighbours: int,
+    earlier: EarlierCosines | None = None,
 ) -> Csr:
-    """Compute these rows of S: each profile's most similar profiles, itself included."""
-    own = np.arange(rows.start, rows.stop)
-    if known is None:
-        return _nearest(vectors.take(own), vectors, own, threshold, neighbours)
-    is_fresh, fresh = known.is_fresh[own], np.flatnonzero(known.is_fresh)
-    new, old = own[is_fresh], own[~is_fresh]
-    of_old = known.edges.take(old)
-    if len(fresh):
-        added = _nearest(vectors.take(old), vectors.take(fresh), None, threshold, neighbours)
-        added = sparse.csr(added.indptr, fresh[added.indices], added.values, of_old.width)
-        both, each = sparse.from_scipy(of_old.scipy() + added.scipy()), np.arange(len(old))
-        of_old = cut_product(sparse.one_hot(each, len(old)), both, neighbours, favoured=old)
-    of_new = _nearest(vectors.take(new), vectors, new, threshold, neighbours)
-    return sparse.stack([of_old, of_new]).take(np.argsort(np.concatenate([old, new])))
+    """Compute these rows of S: each profile's `neighbours` largest cosines that reach `threshold`.
+
+    A profile is among its own neighbours. With `earlier`, only cosines that involve a new profile are
+    computed.
+    """
+    profiles = np.arange(rows.start, rows.stop)
+    if earlier is None:
+        return _largest_cosines(vectors.take(profiles), vectors, profiles, threshold, neighbours)
+    is_new = earlier.is_new[profiles]
+    old_profiles = profiles[~is_new]
+    new_profiles = profiles[is_new]
+    old_rows = _updated_rows(vectors, old_profiles, earlier, threshold, neighbours)
+    new_rows = _largest_cosines(vectors.take(new_profiles), vectors, new_profiles, threshold, neighbours)
+    profile_order = np.argsort(np.concatenate([old_profiles, new_profiles]))
+    return sparse.stack([old_rows, new_rows]).take(profile_order)
 
 
-def clusters_of(vectors: Vectors, neighbours: int) -> Clusters | None:
-    """Cluster many profiles by their embeddings, if those make up enough of the cosines."""
-    count, width = vectors.dense.shape
-    if count <= _EXACT_PROFILES or width < _SHORTEST_EMBEDDING or not 0 < 4 * neighbours <= _NEAR_ONE:
+def _updated_rows(
+    vectors: FeatureVectors,
+    old_profiles: np.ndarray,
+    earlier: EarlierCosines,
+    threshold: float,
+    neighbours: int,
+) -> Csr:
+    """Return the earlier rows of S of `old_profiles`, with all new profiles added and each row cut again."""
+    earlier_rows = earlier.cosines.take(old_profiles)
+    new_profiles = np.flatnonzero(earlier.is_new)
+    if len(new_profiles) == 0:
+        return earlier_rows
+    added = _largest_cosines(
+        vectors.take(old_profiles), vectors.take(new_profiles), None, threshold, neighbours
+    )
+    added = sparse.csr(added.indptr, new_profiles[added.indices], added.values, earlier_rows.width)
+    merged = sparse.from_scipy(earlier_rows.scipy() + added.scipy())
+    # A product with the identity matrix changes nothing, so this only cuts the rows.
+    identity = sparse.one_hot(np.arange(len(old_profiles)), len(old_profiles))
+    return cut_product(identity, merged, neighbours, favoured=old_profiles)
+
+
+def clusters_for_search(vectors: FeatureVectors, neighbours: int) -> Clusters | None:
+    """Cluster the profiles by their embeddings, or return None if all pairs of profiles are to be compared.
+
+    Clusters are used only for many profiles, and only if the embeddings largely decide the cosines.
+    """
+    profile_count, embedding_width = vectors.dense.shape
+    wants_few_neighbours = 0 < 4 * neighbours <= _SEARCHED_PER_PROFILE  # 0 asks for all neighbours.
+    if (
+        profile_count <= _MAX_EXACT_PROFILES
+        or embedding_width < _MIN_EMBEDDING_WIDTH
+        or not wants_few_neighbours
+    ):
         return None
-    shares = np.einsum("ij,ij->i", vectors.dense, vectors.dense) * vectors.inverse_lengths**2
-    is_dense = np.mean(shares >= _LEAST_DENSE_SHARE) > 0.95
-    return clustered(vectors.dense, _CLUSTER, 4 * _CLUSTER) if is_dense else None
+    dense_shares = np.einsum("ij,ij->i", vectors.dense, vectors.dense) * vectors.inverse_lengths**2
+    if np.mean(dense_shares >= _MIN_DENSE_SHARE) <= _MIN_SHARE_OF_DENSE_PROFILES:
+        return None
+    max_cluster_size = 4 * _CLUSTER_SIZE
+    return clustered(vectors.dense, _CLUSTER_SIZE, max_cluster_size)
 
 
-def cosines_nearby(
-    vectors: Vectors, clusters: Clusters, some: slice, threshold: float, neighbours: int
+def clustered_cosine_similarity(
+    vectors: FeatureVectors, clusters: Clusters, cluster_range: slice, threshold: float, neighbours: int
 ) -> Csr:
-    """Compute the rows of S of some clusters' members, among the clusters that most of them are near to."""
-    sizes, parts = np.diff(clusters.edges), []
-    for cluster in range(some.start, some.stop):
-        own = clusters.members[clusters.edges[cluster] : clusters.edges[cluster + 1]]
-        votes = clusters.nearest(vectors.dense[own], sizes, _NEAR_ONE).sum(axis=0)
-        votes[cluster] = len(own) + 1
-        liked = np.argsort(-votes, kind="stable")
-        chosen = liked[: np.searchsorted(np.cumsum(sizes[liked]), _NEAR_A_CLUSTER) + 1]
-        among = np.sort(clusters.members[sparse.entries_of(clusters.edges, chosen)[1]])
-        selves = np.searchsorted(among, own)
-        found = _nearest(vectors.take(own), vectors.take(among), selves, threshold, neighbours)
-        parts.append(sparse.csr(found.indptr, among[found.indices], found.values, len(vectors.dense)))
+    """Approximate the rows of S of a range of clusters, by comparing their members only with nearby clusters.
+
+    The rows come in the order of `clusters.members`.
+    """
+    profile_count = len(vectors.dense)
+    parts = []
+    for cluster in range(cluster_range.start, cluster_range.stop):
+        members = clusters.members[clusters.edges[cluster] : clusters.edges[cluster + 1]]
+        searched = _profiles_near_cluster(clusters, cluster, vectors.dense[members])
+        own_columns = np.searchsorted(searched, members)
+        rows = _largest_cosines(
+            vectors.take(members), vectors.take(searched), own_columns, threshold, neighbours
+        )
+        parts.append(sparse.csr(rows.indptr, searched[rows.indices], rows.values, profile_count))
     return sparse.stack(parts)
 
 
-def _nearest(
-    some: Vectors, among: Vectors, selves: np.ndarray | None, threshold: float, neighbours: int
+def _profiles_near_cluster(clusters: Clusters, cluster: int, member_embeddings: np.ndarray) -> np.ndarray:
+    """Return the sorted profiles among which a cluster's members look for neighbours.
+
+    Each member votes for its nearest clusters. Clusters are taken by their votes until there are enough
+    profiles.
+    """
+    sizes = np.diff(clusters.edges)
+    votes = clusters.nearest(member_embeddings, sizes, _SEARCHED_PER_PROFILE).sum(axis=0)
+    votes[cluster] = len(member_embeddings) + 1  # The cluster itself always comes first.
+    by_votes = np.argsort(-votes, kind="stable")
+    cluster_count = np.searchsorted(np.cumsum(sizes[by_votes]), _SEARCHED_PER_CLUSTER) + 1
+    _, entries = sparse.entries_of(clusters.edges, by_votes[:cluster_count])
+    return np.sort(clusters.members[entries])
+
+
+def _largest_cosines(
+    row_vectors: FeatureVectors,
+    column_vectors: FeatureVectors,
+    own_columns: np.ndarray | None,
+    threshold: float,
+    neighbours: int,
 ) -> Csr:
+    """Compute the cosines between two sets of profiles, and keep each row's largest that reach `threshold`.
+
+    `own_columns` has the column of each row's own profile, which no tie can then push out of the row.
+    """
+
+    def dense_products(rows: slice) -> np.ndarray:
+        return row_vectors.dense[rows] @ column_vectors.dense.T
+
+    has_embeddings = column_vectors.dense.shape[1] > 0
     return cut_product(
-        some.tokens,
-        among.by_token,
+        row_vectors.tokens,
+        column_vectors.tokens_transposed,
         keep=neighbours,
         floor=threshold - _THRESHOLD_SLACK,
-        scales=(some.inverse_lengths, among.inverse_lengths),
-        dense=(lambda rows: some.dense[rows] @ among.dense.T) if among.dense.shape[1] else None,
-        favoured=selves,
-        grain=_GRAIN,
+        scales=(row_vectors.inverse_lengths, column_vectors.inverse_lengths),
+        dense=dense_products if has_embeddings else None,
+        favoured=own_columns,
+        grain=_COSINE_PRECISION,
     )
 
 
-def normalised_similarity(similar: Csr, members: np.ndarray) -> Csr:
-    """Compute S̃ = D^−½ S D^−½, where a row sum counts every member of the similar profiles."""
-    scale = sparse.inverse_root(similar.scipy() @ members)
-    return similar.scaled(scale, scale)
+def normalised_similarity(similarity: Csr, member_counts: np.ndarray) -> Csr:
+    """Compute S̃ = D^−½ S D^−½, where a row sum in D counts every member of the similar profiles."""
+    scales = sparse.inverse_root(similarity.scipy() @ member_counts)
+    return similarity.scaled(scales, scales)
 
 
-def polynomial(normal: Csr, rows: slice, members: np.ndarray, coefficients: list[float]) -> Csr:
-    """Compute these rows of Σ coefficients[k] · S̃^k from k = 1.
+def similarity_polynomial(
+    normalised: Csr, rows: slice, member_counts: np.ndarray, coefficients: list[float]
+) -> Csr:
+    """Compute these rows of Σ coefficients[k] · S̃^k from k = 1, where S̃ is `normalised`.
 
-    A step through a profile counts its members.
+    A path through a profile stands for a path through each of its members, and is weighted by their number.
     """
-    power = normal.take(rows)
+    power = normalised.take(rows)
     total = coefficients[1] * power.scipy()
     for coefficient in coefficients[2:]:
-        power = cut_product(power.with_values(power.values * members[power.indices]), normal, keep=0)
+        through_members = power.with_values(power.values * member_counts[power.indices])
+        power = cut_product(through_members, normalised, keep=0)  # 0 keeps every entry.
         total = total + coefficient * power.scipy()
     return sparse.from_scipy(total)

@@ -1,4 +1,7 @@
-"""The two halves of a pass of subspace iteration, and the rows of the items that it leaves out."""
+"""The array code of subspace iteration, which finds V by repeating Q ← orthonormalise(Nᵀ N Q).
+
+Q, the *basis*, has a row for each item, and a column for each direction.
+"""
 
 from collections.abc import Iterator
 
@@ -10,58 +13,69 @@ from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 
 _ROWS_AT_ONCE = 16_384
-_NOISE = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
+_NOISE_RATIO = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
 
 
 @allocating_kernel
 def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
-    """Compute Nᵀ(N Q), a row of N at a time."""
+    """Compute Nᵀ(N Q) for N = `matrix` and Q = `basis`. Only one row of N Q exists at a time."""
+    rank = basis.shape[1]
     product = np.zeros_like(basis)
-    projected = np.empty(basis.shape[1], np.float32)
+    projection = np.empty(rank, np.float32)  # One row of N Q.
     for row in range(len(matrix.indptr) - 1):
-        projected[:] = 0
+        projection[:] = 0
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-            value, source = matrix.values[entry], basis[matrix.indices[entry]]
-            for k in range(len(projected)):
-                projected[k] += value * source[k]
+            value = matrix.values[entry]
+            basis_row = basis[matrix.indices[entry]]
+            for column in range(rank):
+                projection[column] += value * basis_row[column]
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-            value, target = matrix.values[entry], product[matrix.indices[entry]]
-            for k in range(len(projected)):
-                target[k] += value * projected[k]
+            value = matrix.values[entry]
+            product_row = product[matrix.indices[entry]]
+            for column in range(rank):
+                product_row[column] += value * projection[column]
     return product
 
 
-def leading_directions(vectors: np.ndarray) -> np.ndarray:
-    """Find an orthonormal basis of the columns' span, strongest first.
+def orthonormalise(vectors: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the span of the columns, with the strongest direction first."""
+    return np.concatenate(list(orthonormalise_in_pieces(vectors)))
 
-    Each row of the result is a multiple of its own row alone. A QR would leave noise in the rows of faint
-    items, and D_I^−½ would then magnify it.
+
+def orthonormalise_in_pieces(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the left singular vectors of A = `vectors`, some rows at a time, except any that are noise.
+
+    They are A R / σ, where AᵀA = R σ² Rᵀ. So each row of the result comes from the same row of A alone. A QR
+    decomposition would leave noise in the rows of rare items, and D_I^−½ would then magnify that noise.
     """
-    return np.concatenate(list(leading_rows(vectors)))
-
-
-def leading_rows(vectors: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield `leading_directions`, some rows at a time."""
     pieces = chunks(len(vectors), _ROWS_AT_ONCE)
-    gram = np.zeros((vectors.shape[1], vectors.shape[1]))
+    column_count = vectors.shape[1]
+    gram = np.zeros((column_count, column_count))
     for rows in pieces:
-        exact = vectors[rows].astype(float)
-        gram += exact.T @ exact
-    squares, rotation = np.linalg.eigh(gram)
-    real = np.flatnonzero(squares > _NOISE**2 * squares.max(initial=0))[::-1]
-    mixing = rotation[:, real] / np.sqrt(squares[real])
-    return ((vectors[rows] @ mixing).astype(np.float32) for rows in pieces)
+        in_float64 = vectors[rows].astype(float)
+        gram += in_float64.T @ in_float64
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)  # In rising order.
+    is_above_noise = eigenvalues > _NOISE_RATIO**2 * eigenvalues.max(initial=0)
+    strongest_first = np.flatnonzero(is_above_noise)[::-1]
+    transform = eigenvectors[:, strongest_first] / np.sqrt(eigenvalues[strongest_first])
+    return ((vectors[rows] @ transform).astype(np.float32) for rows in pieces)
 
 
-def folded_in(graph: Csr, heavy: np.ndarray, basis: np.ndarray, squares: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield every item's row of V, from those of the heavy items and the squared singular values.
+def extend_to_all_items(
+    graph: Csr, frequent_items: np.ndarray, basis: np.ndarray, eigenvalues: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Yield every item's row of V, some rows at a time, given the `basis` with the rows of `frequent_items`.
 
-    Since V = G V / σ², a rare item's row follows from its heavy neighbours'. Its row of G is nearly whole.
+    V = G V / σ², where σ² are the `eigenvalues`. So a rare item's row follows from the rows of its frequent
+    neighbours in G. A rare item has few neighbours, so the cut of G has left its row nearly whole.
     """
-    places, whole = np.full(graph.height, -1), graph.scipy()
-    places[heavy] = np.arange(len(heavy))
-    to_heavy, lowered = sparse.one_hot(places, len(heavy)).scipy(), basis / squares.astype(np.float32)
-    for rows in chunks(graph.height, _ROWS_AT_ONCE):
-        vectors, is_heavy = whole[rows] @ to_heavy @ lowered, places[rows] >= 0
-        vectors[is_heavy] = basis[places[rows][is_heavy]]
+    basis_rows = np.full(graph.height, -1)  # Each item's row of `basis`, or −1 for a rare item.
+    basis_rows[frequent_items] = np.arange(len(frequent_items))
+    select_frequent = sparse.one_hot(basis_rows, len(frequent_items)).scipy()
+    scaled_basis = basis / eigenvalues.astype(np.float32)
+    scipy_graph = graph.scipy()
+    for items in chunks(graph.height, _ROWS_AT_ONCE):
+        vectors = scipy_graph[items] @ select_frequent @ scaled_basis
+        is_frequent = basis_rows[items] >= 0
+        vectors[is_frequent] = basis[basis_rows[items][is_frequent]]
         yield vectors

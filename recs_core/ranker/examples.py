@@ -1,8 +1,8 @@
-"""The sampled users' candidates as of the split, each marked with what the user then made of it."""
+"""The ranker's training examples: users' candidates as of the split, each with its gain from the labels."""
 
 import numpy as np
 
-from recs_core.numerics import sparse
+from recs_core.numerics.arrow import take_or
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.matrix import keep_entries
@@ -10,41 +10,46 @@ from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.kernels.candidates import entries_in
 from recs_core.ranker.kernels.learning import Examples, concatenate_examples, ideal_dcg
-from recs_core.ranker.kernels.signals import FeatureTables
-from recs_core.ranker.shortlisting import shortlists
+from recs_core.ranker.kernels.pairs import take_rows
+from recs_core.ranker.kernels.tables import FeatureTables
+from recs_core.ranker.shortlisting import Shortlist, shortlists
 from recs_core.scorer import Scorer
 
 
-def gains_of(users: Users, choices: Labels) -> Csr:
-    """Keep the choices that were not barred, and scale their weights so that an ideal list has a DCG of 1."""
-    gains = keep_entries(choices.weights, entries_in(users.excluded, choices.weights) < 0)
-    return gains.with_values(gains.values / ideal_dcg(gains)[gains.rows])
+def gains_of(users: Users, labels: Labels) -> Csr:
+    """Turn labels into *gains*, users × items: weights scaled so that a user's ideal list has a DCG of 1.
+
+    A label on an item that is excluded for its user is dropped, since no list could have held the item.
+    """
+    is_excluded = entries_in(users.excluded, labels.weights) >= 0
+    weights = keep_entries(labels.weights, ~is_excluded)
+    return weights.with_values(weights.values / ideal_dcg(weights)[weights.rows])
 
 
 def examples_of(
-    model: Scorer, feature_tables: FeatureTables, constraints: Constraints, users: Users, choices: Labels
+    model: Scorer, feature_tables: FeatureTables, constraints: Constraints, users: Users, labels: Labels
 ) -> Examples | None:
-    gains, parts = gains_of(users, choices), []
-    for shortlist in shortlists(
-        model, feature_tables, users, constraints.for_rows(users.excluded, users.markets)
-    ):
-        pairs, chosen = shortlist.pairs, _rows_of(gains, shortlist.rows)
-        marked = pairs.with_values(np.append(chosen.values, 0)[entries_in(chosen, pairs)])
-        has_hit = marked.row_sums() > 0
-        parts.append(
-            Examples(
-                names=list(shortlist.signals),
-                signals=np.stack(list(shortlist.signals.values()))[:, has_hit[pairs.rows]],
-                gains=_rows_of(marked, np.flatnonzero(has_hit)),
-                hashes=choices.hashes[shortlist.rows[has_hit]],
-                users=int(chosen.filled.sum()),
-                choices=len(chosen.values),
-            )
-        )
+    """Make the examples of a block of users, whose rows are those of `labels`. An empty block gives None."""
+    gains = gains_of(users, labels)
+    constraints = constraints.for_rows(users.excluded, users.markets)
+    parts = [
+        _batch_examples(shortlist, take_rows(gains, shortlist.rows), labels.hashes[shortlist.rows])
+        for shortlist in shortlists(model, feature_tables, users, constraints)
+    ]
     return concatenate_examples(parts) if parts else None
 
 
-def _rows_of(matrix: Csr, rows: np.ndarray) -> Csr:
-    """Take rows that may hold the item −1, which SciPy does not allow."""
-    indptr, entries = sparse.entries_of(matrix.indptr, rows)
-    return sparse.csr(indptr, matrix.indices[entries], matrix.values[entries], matrix.width)
+def _batch_examples(shortlist: Shortlist, gains: Csr, user_hashes: np.ndarray) -> Examples:
+    """Give each candidate its gain, or zero, and keep the users who have a *hit*: a candidate with a gain."""
+    pairs = shortlist.pairs
+    candidate_gains = pairs.with_values(take_or(gains.values, entries_in(gains, pairs), 0))
+    has_hit = candidate_gains.row_sums() > 0
+    signals = np.stack(list(shortlist.signals.values()))
+    return Examples(
+        names=list(shortlist.signals),
+        signals=signals[:, has_hit[pairs.rows]],
+        gains=take_rows(candidate_gains, np.flatnonzero(has_hit)),
+        hashes=user_hashes[has_hit],
+        user_count=int(gains.filled.sum()),
+        label_count=len(gains.values),
+    )

@@ -15,13 +15,13 @@ from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.kernels import items, visits
-from recs_core.ranker.kernels.signals import FeatureTables
+from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.spark import spool
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
 from recs_core.spark.totals import Totals
 
-# On a large log, the graphs of visits use a sample of the users. It has enough events to fill each item's row,
-# and few enough for one task to hold.
+# On a large log, the graphs of visits use a sample of the users. It has enough events to fill each item's
+# row, and few enough for one task to hold.
 _SAMPLED_EVENTS_PER_ITEM = 60
 _MIN_SAMPLED_EVENTS = 3_000_000
 _MAX_SAMPLED_EVENTS = 30_000_000
@@ -90,16 +90,15 @@ def _visit_graphs(visit_matrices: Blocks[Csr], degrees: np.ndarray) -> tuple[Csr
     max_edges = 2 * visits.NEIGHBOURS * int(np.count_nonzero(degrees))
     limits.RANKER_ENTRIES.check(max_edges, "The ranker's graph of visits")
     max_bytes = _BYTES_PER_EDGE * max_edges
-    work = degrees / (degrees.sum() or 1) + 1 / len(
-        degrees
-    )  # Half goes by an item's visits, and half is fixed.
+    # Half of the work goes by an item's visits, and half is the same for every item.
+    work = degrees / (degrees.sum() or 1) + 1 / len(degrees)
     ranges = even_ranges(work, visit_matrices.block_count(max_bytes, RESULT_BYTES))
     all_degrees = visit_matrices.broadcast(degrees)
 
     def rows_of_range(item_range: slice, received: Iterable[Csr]) -> tuple[Csr, Csr]:
         return visits.graph_rows(received, item_range, all_degrees.value)
 
-    rows = visit_matrices.shuffle_by_range(ranges, visits.around, rows_of_range)
+    rows = visit_matrices.shuffle_by_range(ranges, visits.visits_around, rows_of_range)
     follows = spool.CsrSpool(visit_matrices.backend.local_folder)
     near = spool.CsrSpool(visit_matrices.backend.local_folder)
     for follows_rows, near_rows in rows.each(max_bytes):

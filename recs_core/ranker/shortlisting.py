@@ -1,4 +1,4 @@
-"""Some users' candidates with their signals, made in the same way for learning and for serving."""
+"""Users' candidates with their signals, made in the same way for training and for serving."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,32 +6,43 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.numerics import sparse
+from recs_core.numerics.arrow import take_or
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.own_items import OwnItems
 from recs_core.numerics.ranges import bounded_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
-from recs_core.ranker.kernels.candidates import first_entries
-from recs_core.ranker.kernels.signals import FeatureTables, Signals, UserActivity, more_candidates, signals_of
+from recs_core.ranker.kernels.candidates import extra_candidates, first_occurrences
+from recs_core.ranker.kernels.signals import compute_signals
+from recs_core.ranker.kernels.tables import FeatureTables, Signals, UserActivity
 from recs_core.scorer import Scorer
 
-_FROM_THE_MODEL, _FROM_ELSEWHERE = 60, 100  # Candidates. The second is about what is left without repeats.
-_FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 1 << 18  # At one time. Each batch also makes passes over the catalogue.
+_MODEL_CANDIDATES = 60
+_TYPICAL_EXTRA_CANDIDATES = 100  # About how many the ranker adds for a user, once repeats are removed.
+# A batch of users makes some passes over the catalogue, so a larger catalogue gets larger batches.
+_BATCH_PAIRS_PER_ITEM = 3
+_MIN_BATCH_PAIRS = 1 << 16
+_MAX_BATCH_PAIRS = 1 << 18
 
 
 class Shortlist(NamedTuple):
-    """The distinct pairs of a few users: their candidates, and the other items that need a score."""
+    """The items to score for a batch of users: their candidates, their cold items and any requested items."""
 
-    rows: np.ndarray  # Which users these are.
+    rows: np.ndarray  # Each user's row among the users that `shortlists` was given.
     users: Users
     constraints: Constraints
-    pairs: Csr  # The model's own candidates come first, in its order.
+    pairs: Csr  # users × items, without repeats. A row begins with the model's candidates, in their order.
+
+    # These three have a value for each entry of `pairs`.
     is_candidate: np.ndarray
     signals: Signals
-    followed: np.ndarray  # The user's item that leads to each, or −1.
-    cold: np.ndarray  # The pairs of each user's best cold items, and then −1.
-    asked: np.ndarray  # The pair of each entry that was asked for.
+    # The user's item that leads to the entry's item in the graphs of visits, or −1.
+    preceding_items: np.ndarray
+
+    # These two hold entries of `pairs`.
+    cold_entries: np.ndarray  # users × positions: each user's best cold items, padded with −1.
+    requested_entries: np.ndarray  # One for each requested pair of these users, in order.
 
 
 def shortlists(
@@ -39,16 +50,23 @@ def shortlists(
     feature_tables: FeatureTables,
     users: Users,
     constraints: Constraints,
-    asked: Csr | None = None,
+    requested: Csr | None = None,
 ) -> Iterator[Shortlist]:
-    """Yield a few hundred users at a time. Those of one profile stay together, since they share work."""
-    asked = asked or sparse.empty(len(users), users.excluded.width)
-    in_order = np.argsort(users.profiles, kind="stable")
-    pairs = np.diff(asked.indptr)[in_order] + constraints.widened(_FROM_THE_MODEL).width + _FROM_ELSEWHERE
-    for some in bounded_ranges(pairs, int(np.clip(3 * asked.width, _FEWEST_PAIRS, _MOST_PAIRS)), 1):
-        rows = in_order[some]
+    """Yield the shortlists of a few hundred users at a time.
+
+    `requested`, users × items, has pairs that need signals whether or not they are candidates.
+    """
+    item_count = users.excluded.width
+    if requested is None:
+        requested = sparse.empty(len(users), item_count)
+    order = np.argsort(users.profiles, kind="stable")  # The users of one profile share work in the model.
+    candidates_per_user = constraints.widened(_MODEL_CANDIDATES).width + _TYPICAL_EXTRA_CANDIDATES
+    pair_counts = np.diff(requested.indptr)[order] + candidates_per_user
+    batch_pairs = int(np.clip(_BATCH_PAIRS_PER_ITEM * item_count, _MIN_BATCH_PAIRS, _MAX_BATCH_PAIRS))
+    for batch in bounded_ranges(pair_counts, batch_pairs, 1):
+        rows = order[batch]
         yield _shortlist(
-            model, feature_tables, rows, users.take(rows), constraints.take(rows), asked.take(rows)
+            model, feature_tables, rows, users.take(rows), constraints.take(rows), requested.take(rows)
         )
 
 
@@ -58,29 +76,46 @@ def _shortlist(
     rows: np.ndarray,
     users: Users,
     constraints: Constraints,
-    asked: Csr,
+    requested: Csr,
 ) -> Shortlist:
-    activity = UserActivity.of(users.own_items or OwnItems.none(len(users)), asked.width)
-    wide, more = constraints.widened(_FROM_THE_MODEL), more_candidates(activity, feature_tables, constraints)
-    offered = sparse.prepend_columns(more, asked)
-    scored, parts = model.shortlists(users, wide, keep_entries(offered, offered.indices >= 0))
+    """Gather one batch's items from the model and the ranker, remove repeats, and compute the signals."""
+    activity = UserActivity.of(users.own_items or OwnItems.none(len(users)), requested.width)
+    extra_items = extra_candidates(activity, feature_tables, constraints)
+    added = sparse.prepend_columns(extra_items, requested)
+    added = keep_entries(added, added.indices >= 0)
+    model_constraints = constraints.widened(_MODEL_CANDIDATES)
+    scored, score_parts = model.shortlists(users, model_constraints, added)
 
-    # A row holds the model's best items, its best cold items, the other candidates, and those asked for.
-    length, width, owners = wide.length, wide.width, scored.rows
-    places = np.arange(len(owners)) - scored.indptr[owners]
-    is_asked = places >= width + np.count_nonzero(more >= 0, axis=1)[owners]
-    is_cold = (places >= length) & (places < width)
-    is_candidate = ~is_asked & ~is_cold
-    firsts = first_entries(scored, is_candidate)
-    kept = firsts == np.arange(len(firsts))
-    pair_of = np.append(np.cumsum(kept) - 1, -1)[firsts]
+    # A row of `scored` is: the model's candidates | its cold items | extra candidates | requested items.
+    cold_start = model_constraints.length
+    extra_start = model_constraints.width
+    requested_starts = extra_start + np.count_nonzero(extra_items >= 0, axis=1)
+    entry_users = scored.rows
+    positions = np.arange(len(entry_users)) - scored.indptr[entry_users]
+    is_cold = (positions >= cold_start) & (positions < extra_start)
+    is_requested = positions >= requested_starts[entry_users]
+    is_candidate = ~is_cold & ~is_requested
 
-    pairs = keep_entries(scored, kept)
-    scores = {f"{model.parts[name]}.{name}": x[kept] for name, x in parts.items()} or {
-        "model.score": pairs.values
-    }
-    signals, followed = signals_of(pairs, is_candidate[kept], scores, activity, feature_tables)
-    cold = pair_of[is_cold].reshape(len(users), width - length)
+    # An item that a row has several times keeps one entry, which is a candidate's if any is.
+    first_entries = first_occurrences(scored, is_candidate)
+    is_kept = first_entries == np.arange(len(first_entries))
+    pairs = keep_entries(scored, is_kept)
+    entry_in_pairs = take_or(np.cumsum(is_kept) - 1, first_entries, -1)  # For each entry of `scored`.
+
+    model_scores = {f"{model.parts[name]}.{name}": values[is_kept] for name, values in score_parts.items()}
+    if not model_scores:
+        model_scores = {"model.score": pairs.values}
+    signals, preceding_items = compute_signals(
+        pairs, is_candidate[is_kept], model_scores, activity, feature_tables
+    )
     return Shortlist(
-        rows, users, constraints, pairs, is_candidate[kept], signals, followed, cold, pair_of[is_asked]
+        rows=rows,
+        users=users,
+        constraints=constraints,
+        pairs=pairs,
+        is_candidate=is_candidate[is_kept],
+        signals=signals,
+        preceding_items=preceding_items,
+        cold_entries=entry_in_pairs[is_cold].reshape(len(users), extra_start - cold_start),
+        requested_entries=entry_in_pairs[is_requested],
     )

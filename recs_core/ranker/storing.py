@@ -7,7 +7,7 @@ from recs_core.numerics.arrow import as_lists, as_matrix, as_vector, matrix_tabl
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.learning import RankingModel
 from recs_core.ranker.kernels.network import Network, Scaling
-from recs_core.ranker.kernels.signals import FeatureTables
+from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.scorer import RankedScorer
 from recs_core.storage.entries import Entry
 

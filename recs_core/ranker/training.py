@@ -48,7 +48,7 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
         with data.timer.step("fit the training split") as step, side_data.backend:
             split = split_for_learning(side_data, data.settings.ranker.horizon_days)
             examples = user_examples(model_class, split)
-            step.sizes(sampled_users=examples.users, examples=len(examples.gains.values))
+            step.sizes(sampled_users=examples.user_count, examples=len(examples.gains.values))
     except NotEnoughData as error:
         return RankerTraining(None, str(error))
 
@@ -56,7 +56,8 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
         ranking_model, scores = learn(examples, data.settings.seed, bool(data.settings.events.time))
         step.sizes(signals=len(ranking_model.names))
     reason = (
-        f"the ranker's NDCG@{VALIDATION_TOP_N} is {scores.ndcg:.4f} and the fixed blend's {scores.fixed_ndcg:.4f}, "
+        f"the ranker's NDCG@{VALIDATION_TOP_N} is {scores.ndcg:.4f} "
+        f"and the fixed blend's {scores.fixed_ndcg:.4f}, "
         f"tested on {split.description} for {scores.users:,} users"
     )
     return RankerTraining(ranking_model if scores.ndcg >= scores.fixed_ndcg else None, reason, scores)
@@ -76,7 +77,7 @@ def describe_ranker(report: dict[str, Any]) -> str:
 
 
 def user_examples(model_class: type[Model], split: Split) -> Examples:
-    """Make the examples for users' lists: each sampled user's candidates as of the split, with their labels."""
+    """Make the examples for users' lists: each sampled user's candidates as of the split, with labels."""
     model = fit_training_split(model_class, split)
     model = replace(model, users=with_own_items(split.training, model))
     return collect_examples(model, split, labelled_users(model, split))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fire_spark
-from fire_spark.kernels.signals import SOURCES
+from fire_spark.kernels.terms import SOURCES
 from recs_core import Settings
 from tests.support.dense_fire import DenseFire
 from tests.support.frames import frame, rows

@@ -13,10 +13,10 @@ SHORTCUTS = {
         "recs_core.dataset.cooccurrence._EXACT_PRODUCTS": 0,
         "recs_core.numerics.cooccurrence._ENOUGH_ENTRIES": 500,
     },
-    "rare items folded in": {"fire_spark.low_pass._HEAVY_ITEMS": 30},
+    "rare items folded in": {"fire_spark.low_pass._MAX_FREQUENT_ITEMS": 30},
     "clustered embeddings": {
-        "fire_spark.kernels.similarity._EXACT_PROFILES": 0,
-        "fire_spark.kernels.similarity._CLUSTER": 5,
+        "fire_spark.kernels.similarity._MAX_EXACT_PROFILES": 0,
+        "fire_spark.kernels.similarity._CLUSTER_SIZE": 5,
     },
 }
 

@@ -13,14 +13,16 @@ def inverse_root(sums):
 
 
 def keep_largest(matrix, count, favour_diagonal=False):
+    """Zero all but the `count` largest entries of each row, or keep all for 0. Ties go to the left."""
     if not count:
         return matrix
     keys = matrix.astype(np.float32) + favour_diagonal * 10 * np.eye(*matrix.shape)
-    places = np.argsort(np.argsort(-keys, axis=1, kind="stable"), axis=1)
-    return np.where(places < count, matrix, 0)
+    ranks = np.argsort(np.argsort(-keys, axis=1, kind="stable"), axis=1)
+    return np.where(ranks < count, matrix, 0)
 
 
 def weight_matrix(events, shape, start, fire, repeats):
+    """W, where `start` is that of the period."""
     age = np.maximum((start - events.time) / DAY, 0) / fire.half_life_days
     decay = np.maximum(2**-age if fire.decay == "exponential" else 1 - age / 2, 1e-6)
     events = events.assign(value=events.weight.clip(lower=0) * decay).sort_values(["time", "weight"])
@@ -32,10 +34,13 @@ def weight_matrix(events, shape, start, fire, repeats):
 
 
 def normalised(weights):
+    """N = D_U^−½ W D_I^−½."""
     return inverse_root(weights.sum(1))[:, None] * weights * inverse_root(weights.sum(0))
 
 
 def feature_vectors(table, settings):
+    """A unit vector for each row of the users or the items table."""
+
     def indicators(cells):
         return np.array([[value in cell for value in sorted(set().union(*cells))] for cell in cells], float)
 
@@ -47,18 +52,21 @@ def feature_vectors(table, settings):
         parts.append(indicators([set(cell.split(separator)) if cell else set() for cell in table[name]]))
     for name in settings.numeric:
         edges = np.quantile(table[name].dropna(), np.arange(1, 10) / 10, method="inverted_cdf")
-        parts.append(indicators([set() if np.isnan(x) else {(edges < x).sum()} for x in table[name]]))
+        parts.append(
+            indicators([set() if np.isnan(cell) else {(edges < cell).sum()} for cell in table[name]])
+        )
     for name in settings.text:
         texts = [re.findall(r"\w+", (cell or "").lower()) for cell in table[name]]
         counts = np.array([[text.count(word) for word in sorted(set().union(*texts))] for text in texts])
         parts.append(unit(counts * (1 + np.log((1 + len(texts)) / (1 + (counts > 0).sum(0))))))
     for name in settings.vector:
         length = len(table[name].dropna().iloc[0])
-        parts.append(unit(np.array([np.zeros(length) if x is None else x for x in table[name]])))
+        parts.append(unit(np.array([np.zeros(length) if cell is None else cell for cell in table[name]])))
     return unit(np.hstack(parts))
 
 
 def side_filter(vectors, side):
+    """Ŝ between all users, or all items. Only the cut to `side.neighbours` goes by profile."""
     _, first, profile = np.unique(vectors.round(9), axis=0, return_index=True, return_inverse=True)
     profile = np.searchsorted(np.sort(first), first)[profile]
     distinct = vectors[np.sort(first)]
@@ -71,6 +79,7 @@ def side_filter(vectors, side):
 
 
 def trend(events, items, end, half_life_days):
+    """t of each item."""
     latest = events[events.weight > 0].groupby(["item", "user"]).time.max()
     sums = (2 ** -((end - latest) / DAY / half_life_days)).groupby("item").sum()
     return sums.reindex(range(items), fill_value=0).to_numpy() / sums.max()
@@ -82,7 +91,8 @@ class DenseFire:
     def __init__(self, events, users, items, settings, start, end):
         self.fire = fire = settings.fire
         self.weights = weight_matrix(events, (len(users), len(items)), start, fire, settings.events.repeats)
-        normal, degrees = normalised(self.weights), self.weights.sum(0)
+        normal = normalised(self.weights)
+        degrees = self.weights.sum(0)
         _, self.spectrum, directions = np.linalg.svd(normal)
         basis = directions[: fire.rank].T
         heaviest = normal * (keep_largest(self.weights, fire.max_user_items) > 0)
@@ -93,31 +103,34 @@ class DenseFire:
         self.item_side = side_filter(feature_vectors(items, settings.items), fire.item_side)
         self.trend = trend(events, len(items), end, fire.trend_half_life_days)
 
-    def shares(self, signal, weight):
+    def factors(self, term, weight):
+        """For each row of a term P, the factor that turns it into δ n(P)."""
         if self.fire.blend == "raw":
-            return np.full((len(signal), 1), weight)
-        peak = signal.max(1, keepdims=True)
-        return np.where(peak > 1e-15, weight / np.maximum(peak, 1e-15), 0)
+            return np.full((len(term), 1), weight)
+        maxima = term.max(1, keepdims=True)
+        return np.where(maxima > 1e-15, weight / np.maximum(maxima, 1e-15), 0)
 
     def parts(self):
         """history, user_features, item_features, repeat and trend, which add up to the scores."""
-        fire, weights = self.fire, self.weights
-        signals = [
+        fire = self.fire
+        weights = self.weights
+        terms = [
             (weights @ self.history, fire.history_weight),
             (self.user_side @ weights, fire.user_side.weight),
             (weights @ self.item_side, fire.item_side.weight),
             (weights, fire.repeat_weight),
         ]
-        boost = (self.trend + 0.001) ** fire.trend_power
-        personal = [self.shares(signal, weight) * signal * boost for signal, weight in signals]
+        multipliers = (self.trend + 0.001) ** fire.trend_power
+        personal = [self.factors(term, weight) * term * multipliers for term, weight in terms]
         return np.array([*personal, np.broadcast_to(fire.trend_weight * self.trend, weights.shape)])
 
     def contributions(self):
-        """users × own items × listed items."""
-        by_graph = self.shares(self.weights @ self.history, self.fire.history_weight)[..., None] * self.graph
-        by_side = self.shares(self.weights @ self.item_side, self.fire.item_side.weight)[..., None]
+        """What each own item adds to a score through G and Ŝ_items, as users × own items × listed items."""
+        by_graph = self.factors(self.weights @ self.history, self.fire.history_weight)[..., None] * self.graph
+        by_side = self.factors(self.weights @ self.item_side, self.fire.item_side.weight)[..., None]
         return self.weights[..., None] * (by_graph + by_side * self.item_side)
 
     def similarities(self):
-        signals = [(self.history, self.fire.history_weight), (self.item_side, self.fire.item_side.weight)]
-        return sum(self.shares(signal, weight) * signal for signal, weight in signals)
+        """items × items: the scores, without the trend, of a user who has only the row's item."""
+        terms = [(self.history, self.fire.history_weight), (self.item_side, self.fire.item_side.weight)]
+        return sum(self.factors(term, weight) * term for term, weight in terms)

@@ -1,1 +1,1 @@
-"""The ranker's numerics. Nothing here imports Spark."""
+"""The ranker's array code, which never imports Spark."""

@@ -1,9 +1,14 @@
-"""Baskets to learn from: a few items in a row of a user's later events, and what came next.
+"""Baskets to train on: a few consecutive items of a user's held-out events, labelled with what came next.
 
-a user's distinct items, by visit    a | b c d | e
-cut before b, with up to 3 given     basket a           choices b c d
-cut before d, with up to 2 given     basket b c         choices d
+A *cut* falls before one item. The basket is some items before the cut, and the labels are the rest of the
+visit:
+
+    a user's distinct items, by visit    a | b c d | e
+    cut before b, for up to 3 items      basket a           labels b c d
+    cut before d, for up to 2 items      basket b c         labels d
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,42 +20,96 @@ from recs_core.numerics.hash_sampling import hash_ids, hash_keys
 from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.item_index import ItemMapping
 
-_SIZES = np.array([1, 2, 3, 3, 5, 10])  # The most items given, drawn evenly.
+_BASKET_SIZES = np.array([1, 2, 3, 3, 5, 10])  # Each cut picks one of these, as the most items in its basket.
+
+
+class _Sequences(NamedTuple):
+    """Each user's first event on each of their items, sorted by user and time. Arrays go by event."""
+
+    users: np.ndarray
+    items: np.ndarray  # In the model's item index, with −1 for an item that the model lacks.
+    times: np.ndarray
+    hashes: np.ndarray  # A number in [0, 1), from the user, the item and the seed.
+    is_target: np.ndarray  # Whether `ranker.where` aims for the event.
 
 
 def baskets_in(
-    later: EventBlock, mapping: ItemMapping, timeline: Timeline, cuts: float, seed: int
+    held_out: EventBlock, to_model_index: ItemMapping, timeline: Timeline, baskets_per_user: float, seed: int
 ) -> tuple[EventBlock, Labels]:
-    """Cut each user's events about `cuts` times. `mapping` leads to the model's item index."""
-    later = later.filter(later.weights > 0)
-    firsts = run_starts(later.owners, later.items)
-    owners, items, times = later.owners[firsts], later.items[firsts], later.times[firsts]
-    hashes = hash_keys(hash_ids(later.users, seed)[owners].view(np.uint64) + items.astype(np.uint64), seed)
-    order = np.lexsort((hashes, times, owners))
-    owners, items, times, hashes = owners[order], mapping.translate(items[order]), times[order], hashes[order]
-    is_target = later.is_target[firsts][order]
+    """Cut about `baskets_per_user` baskets from each user's events. Both results have a row per basket."""
+    sequences = _sequences(held_out, to_model_index, seed)
+    cuts, basket_sizes = _choose_cuts(sequences, baskets_per_user, seed)
+    event_count = len(sequences.users)
+    visit_starts = run_starts(sequences.users, sequences.times)
+    visit_stops = np.append(visit_starts, event_count)[1:]
+    visit_of_event = np.searchsorted(visit_starts, np.arange(event_count), "right") - 1
+    basket_ids = pa.array(range(len(cuts)), pa.int64())
+    item_count = int(to_model_index.target_size)
 
-    counts, visit_starts = np.bincount(owners, minlength=1), run_starts(owners, times)
-    visits = np.searchsorted(visit_starts, np.arange(len(owners)), "right") - 1
-    before = np.arange(len(owners)) - sparse.offsets(counts)[owners]
-    for_cut, for_size = (hash_keys(hashes.view(np.uint64), seed + number) for number in (1, 2))
-    at = np.flatnonzero((before > 0) & is_target & (for_cut * (counts[owners] - 1) < cuts))
-    sizes = np.minimum(before[at], _SIZES[(for_size[at] * len(_SIZES)).astype(int)])
-
-    rows, given = _spans(at - sizes, at)
-    back, ids, width = (
-        visits[at - 1][rows] - visits[given],
-        pa.array(range(len(at)), pa.int64()),
-        mapping.target_size,
+    # A basket's last visit is moved to the log's latest time. Each earlier visit is older, and weighs less.
+    rows, events = _expand_ranges(cuts - basket_sizes, cuts)
+    visits_back = visit_of_event[cuts - 1][rows] - visit_of_event[events]
+    basket_items = sequences.items[events]
+    basket_events = pa.table(
+        {
+            USER: rows,
+            ITEM: basket_items,
+            TIME: timeline.latest - visits_back,
+            WEIGHT: BASKET_FADING**visits_back,
+        }
     )
-    events = {USER: rows, ITEM: items[given], TIME: timeline.latest - back, WEIGHT: BASKET_FADING**back}
-    baskets = pack_events(pa.table(events).filter(items[given] >= 0), ids, int(width), timeline)
-    rows, chosen = _spans(at, np.append(visit_starts, len(owners))[visits[at] + 1])
-    indptr = sparse.offsets(np.bincount(rows, minlength=len(at)))
-    return baskets, Labels(ids, hashes[at], sparse.csr(indptr, items[chosen], np.ones(len(rows)), width))
+    baskets = pack_events(basket_events.filter(basket_items >= 0), basket_ids, item_count, timeline)
+
+    label_stops = visit_stops[visit_of_event[cuts]]
+    _, label_events = _expand_ranges(cuts, label_stops)
+    label_items = sequences.items[label_events]
+    weights = sparse.csr(
+        sparse.offsets(label_stops - cuts), label_items, np.ones(len(label_items)), item_count
+    )
+    return baskets, Labels(basket_ids, sequences.hashes[cuts], weights)
 
 
-def _spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """List the numbers of all these ranges, each with its range."""
-    ranges = np.repeat(np.arange(len(starts)), stops - starts)
-    return ranges, np.arange(len(ranges)) - sparse.offsets(stops - starts)[ranges] + starts[ranges]
+def _sequences(events: EventBlock, to_model_index: ItemMapping, seed: int) -> _Sequences:
+    """Put each user's distinct items in the order of their first events, and shuffle the items of a visit."""
+    events = events.filter(events.weights > 0)
+    first_events = run_starts(events.owners, events.items)
+    users = events.owners[first_events]
+    items = events.items[first_events]
+    times = events.times[first_events]
+    user_hash_bits = hash_ids(events.users, seed)[users].view(np.uint64)
+    hashes = hash_keys(user_hash_bits + items.astype(np.uint64), seed)
+    order = np.lexsort((hashes, times, users))
+    return _Sequences(
+        users=users[order],
+        items=to_model_index.translate(items[order]),
+        times=times[order],
+        hashes=hashes[order],
+        is_target=events.is_target[first_events][order],
+    )
+
+
+def _choose_cuts(sequences: _Sequences, cuts_per_user: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pick the events to cut before, by their hashes. Returns their indices, and the size of each basket."""
+    users = sequences.users
+    events_per_user = np.bincount(users, minlength=1)
+    earlier_event_counts = np.arange(len(users)) - sparse.offsets(events_per_user)[users]
+    # Two more numbers in [0, 1) for each event, which are independent of the order within a visit.
+    cut_hashes = hash_keys(sequences.hashes.view(np.uint64), seed + 1)
+    size_hashes = hash_keys(sequences.hashes.view(np.uint64), seed + 2)
+
+    possible_cuts = events_per_user[users] - 1
+    is_sampled = cut_hashes * possible_cuts < cuts_per_user
+    cuts = np.flatnonzero(is_sampled & (earlier_event_counts > 0) & sequences.is_target)
+    max_sizes = _BASKET_SIZES[(size_hashes[cuts] * len(_BASKET_SIZES)).astype(int)]
+    return cuts, np.minimum(earlier_event_counts[cuts], max_sizes)
+
+
+def _expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """List every number of these ranges. Returns which range each number is from, and the numbers.
+
+    starts [4, 9], stops [6, 10]   →   [0, 0, 1], [4, 5, 9]
+    """
+    sizes = stops - starts
+    ranges = np.repeat(np.arange(len(starts)), sizes)
+    offsets_in_range = np.arange(len(ranges)) - sparse.offsets(sizes)[ranges]
+    return ranges, starts[ranges] + offsets_in_range

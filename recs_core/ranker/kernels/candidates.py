@@ -1,116 +1,126 @@
-"""The candidates that the ranker adds to a model's own, and sums over a user's items for each of them."""
+"""The candidates that the ranker adds to a model's own, and how candidates are matched with other entries."""
 
 import numpy as np
 
 from recs_core.numerics.compiled import allocating_kernel
-from recs_core.numerics.constraints import Constraints, select
+from recs_core.numerics.constraints import Constraints, blank_lists, first_permitted, select, select_per_row
 from recs_core.numerics.products import largest
 from recs_core.numerics.sparse import Csr
+from recs_core.ranker.kernels.tables import FeatureTables, UserActivity
+
+_CANDIDATES_PER_GRAPH = 30
+_CANDIDATES_PER_TREND = 20
+_OWN_ITEM_CANDIDATES = 50
+_PROMOTED_CANDIDATES = 30
+
+
+def extra_candidates(
+    activity: UserActivity, feature_tables: FeatureTables, constraints: Constraints
+) -> np.ndarray:
+    """Return a row of permitted items for each user, which may have repeats, and gaps of −1.
+
+    The items come from the graphs of visits, the trends, the user's own items, and the promoted items.
+    """
+    user_count = activity.recent.height
+    item_count = activity.recent.width
+    parts = []
+    for graph in (feature_tables.follows, feature_tables.near):
+        linked = blank_lists(user_count, _CANDIDATES_PER_GRAPH)
+        fill_best_linked(activity.recent, graph, constraints, linked)
+        parts.append(linked)
+
+    for top_items in feature_tables.trending:
+        trending = blank_lists(user_count, _CANDIDATES_PER_TREND)
+        first_permitted(top_items, constraints, trending)
+        parts.append(trending)
+
+    repeated = blank_lists(user_count, _OWN_ITEM_CANDIDATES)
+    select_per_row(activity.own_items.matrix("recent_weight", item_count), constraints, repeated)
+
+    promoted = blank_lists(user_count, min(len(constraints.promoted), _PROMOTED_CANDIDATES))
+    first_permitted(constraints.promoted, constraints, promoted)
+    return np.hstack([*parts, repeated, promoted])
 
 
 @allocating_kernel
-def best_linked(weights: Csr, graph: Csr, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each row of `best` with the permitted items that are largest in that row of weights · graph."""
-    sums, touched = np.zeros(graph.width, np.float32), np.empty(graph.width + 1, np.int32)
-    for row in range(len(best)):
-        count = 0
-        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
-            own, weight = weights.indices[entry], weights.values[entry]
-            for edge in range(np.uint64(graph.indptr[own]), np.uint64(graph.indptr[own + 1])):
+def fill_best_linked(weights: Csr, graph: Csr, constraints: Constraints, lists: np.ndarray) -> None:
+    """Fill each user's row of `lists` with the permitted items that score highest in weights · graph.
+
+    `weights` is users × items, and `graph` is items × items.
+    """
+    sums = np.zeros(graph.width, np.float32)  # One user's row of the product.
+    touched = np.empty(graph.width + 1, np.int32)  # Begins with the items whose sum is above zero.
+    for user in range(len(lists)):
+        touched_count = 0
+        for entry in range(weights.indptr[user], weights.indptr[user + 1]):
+            own_item = weights.indices[entry]
+            weight = weights.values[entry]
+            # For speed, indices are unsigned and there is no branch: every item is written to `touched`, and
+            # only an item whose sum was still zero advances the count. So no addend may be zero.
+            for edge in range(np.uint64(graph.indptr[own_item]), np.uint64(graph.indptr[own_item + 1])):
                 item = np.uint32(graph.indices[edge])
-                touched[np.uint32(count)] = item
-                count += sums[item] == 0
+                touched[np.uint32(touched_count)] = item
+                touched_count += sums[item] == 0
                 sums[item] += max(weight * graph.values[edge], np.float32(1e-30))
-        # Nearly always, the list can be filled from its few largest.
-        for among in (min(2 * best.shape[1], count), count):
-            items = largest(sums, touched[:count], among, np.int64(-1)) if among < count else touched[:count]
-            select(sums[items], items, constraints, row, best[row])
-            if best[row, -1] >= 0 or among == count:
-                break
-        for item in touched[:count]:
+        _select_largest(sums, touched[:touched_count], constraints, user, lists[user])
+        for item in touched[:touched_count]:
             sums[np.uint32(item)] = 0
 
 
 @allocating_kernel
-def first_entries(pairs: Csr, is_preferred: np.ndarray) -> np.ndarray:
-    """Find the entry that stands for each one's row and item: the first preferred one, or else the first."""
-    found, place = np.full(len(pairs.indices), -1), np.full(pairs.width, -1)
+def _select_largest(
+    scores: np.ndarray, items: np.ndarray, constraints: Constraints, row: int, best: np.ndarray
+) -> None:
+    """Fill `best` with the top-scoring `items` that `row` permits. `scores` covers the whole catalogue."""
+    # Twice as many items as the list holds are nearly always enough to fill it, so those are tried first.
+    first_try = 2 * len(best)
+    if first_try < len(items):
+        no_favoured_item = np.int64(-1)
+        top_items = largest(scores, items, first_try, no_favoured_item)
+        select(scores[top_items], top_items, constraints, row, best)
+        is_full = best[-1] >= 0
+        if is_full:
+            return
+    select(scores[items], items, constraints, row, best)
+
+
+@allocating_kernel
+def first_occurrences(pairs: Csr, is_preferred: np.ndarray) -> np.ndarray:
+    """For each entry, find the first entry with the same row and item. Preferred entries count as earlier.
+
+    items [3, 4, 3, −1, 3]   is_preferred [no, no, yes, yes, yes]   →   [2, 1, 2, −1, 2]
+    """
+    first_entries = np.full(len(pairs.indices), -1)
+    # Never cleared: an entry before the row's start is an earlier row's.
+    entry_of_item = np.full(pairs.width, -1)
     for row in range(len(pairs.indptr) - 1):
-        start, stop = pairs.indptr[row], pairs.indptr[row + 1]
-        for turn in (True, False):
+        start = pairs.indptr[row]
+        stop = pairs.indptr[row + 1]
+        for takes_preferred in (True, False):
             for entry in range(start, stop):
                 item = pairs.indices[entry]
-                if item >= 0 and is_preferred[entry] == turn:
-                    if place[item] < start:
-                        place[item] = entry
-                    found[entry] = place[item]
-    return found
-
-
-@allocating_kernel
-def linked_sums(weights: Csr, graph: Csr, pairs: Csr) -> tuple[np.ndarray, np.ndarray]:
-    """Compute weights · graph at the given pairs, and find the item that gives each the most, or −1."""
-    count, place = len(pairs.indices) + 1, np.zeros(graph.width, np.uint32)
-    sums, most, givers = (
-        np.zeros(count, np.float32),
-        np.zeros(count, np.float32),
-        np.full(count, -1, np.int32),
-    )
-    for row in range(len(pairs.indptr) - 1):
-        for entry in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            place[pairs.indices[entry]] = entry + 1
-        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
-            own, weight = weights.indices[entry], weights.values[entry]
-            for edge in range(np.uint64(graph.indptr[own]), np.uint64(graph.indptr[own + 1])):
-                at = place[np.uint32(graph.indices[edge])]
-                if at:
-                    given = weight * graph.values[edge]
-                    sums[at] += given
-                    if given > most[at]:
-                        most[at], givers[at] = given, own
-        for entry in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            place[pairs.indices[entry]] = 0
-    return sums[1:], givers[1:]
-
-
-@allocating_kernel
-def edge_values(graph: Csr, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Look up these edges. One that the graph lacks, or that starts at −1, is zero."""
-    values = np.zeros(len(sources), np.float32)
-    for pair, source in enumerate(sources):
-        if source >= 0:
-            for edge in range(np.uint64(graph.indptr[source]), np.uint64(graph.indptr[source + 1])):
-                values[pair] += graph.values[edge] * np.float32(graph.indices[edge] == targets[pair])
-    return values
-
-
-@allocating_kernel
-def likeness(weights: Csr, features: Csr, pairs: Csr) -> np.ndarray:
-    """Compute weights · features · featuresᵀ at the given pairs."""
-    sums, wanted = np.zeros(len(pairs.indices), np.float32), np.zeros(features.width, np.float32)
-    for row in range(len(pairs.indptr) - 1):
-        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
-            own = weights.indices[entry]
-            for cell in range(features.indptr[own], features.indptr[own + 1]):
-                wanted[features.indices[cell]] += weights.values[entry] * features.values[cell]
-        for entry in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            item = pairs.indices[entry]
-            for cell in range(features.indptr[item], features.indptr[item + 1]):
-                sums[entry] += wanted[features.indices[cell]] * features.values[cell]
-        for own in weights.indices[weights.indptr[row] : weights.indptr[row + 1]]:
-            for cell in range(features.indptr[own], features.indptr[own + 1]):
-                wanted[features.indices[cell]] = 0
-    return sums
+                if item >= 0 and is_preferred[entry] == takes_preferred:
+                    if entry_of_item[item] < start:
+                        entry_of_item[item] = entry
+                    first_entries[entry] = entry_of_item[item]
+    return first_entries
 
 
 @allocating_kernel
 def entries_in(matrix: Csr, pairs: Csr) -> np.ndarray:
-    """Find each pair's entry in the matrix, or −1. Only one of the two may hold the item −1."""
-    found, place = np.full(len(pairs.indices), -1), np.full(matrix.width + 1, -1)
+    """For each entry of `pairs`, find the entry of `matrix` with the same row and item, or else −1.
+
+    Either argument may hold the item −1, but not both, since those entries would match each other.
+    """
+    matches = np.full(len(pairs.indices), -1)
+    # The last cell is for item −1. Cells are never cleared, so an entry before the row's start is stale.
+    entry_of_item = np.full(matrix.width + 1, -1)
     for row in range(len(pairs.indptr) - 1):
-        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-            place[matrix.indices[entry]] = entry
-        for entry in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            if place[pairs.indices[entry]] >= matrix.indptr[row]:
-                found[entry] = place[pairs.indices[entry]]
-    return found
+        row_start = matrix.indptr[row]
+        for entry in range(row_start, matrix.indptr[row + 1]):
+            entry_of_item[matrix.indices[entry]] = entry
+        for pair in range(pairs.indptr[row], pairs.indptr[row + 1]):
+            match = entry_of_item[pairs.indices[pair]]
+            if match >= row_start:
+                matches[pair] = match
+    return matches

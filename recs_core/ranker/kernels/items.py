@@ -1,4 +1,4 @@
-"""What the ranker knows of each item, whoever asks: how it is trending, how old it is, and who chooses it."""
+"""The signals that depend only on the item: how it is trending, how old it is, and who chooses it."""
 
 import numpy as np
 
@@ -9,92 +9,130 @@ from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.sparse import Csr
 
+# A *trend* counts an item's users, each of whom counts half after so many days.
 _HALF_LIVES = {"6_hours": 0.25, "day": 1, "3_days": 3, "week": 7, "month": 30, "season": 120, "ever": np.inf}
+# These trends count only the *newcomers*: users who had the item within a day of their very first event.
 _NEWCOMER_HALF_LIVES = {"newcomers_week": 7, "newcomers_month": 30}
 _TRENDS = [*_HALF_LIVES, *_NEWCOMER_HALF_LIVES]
-SUMS = [*_TRENDS, "repeaters", "events", "weight"]
-_PRIOR_USERS, _PRIOR_EVENTS = 0.3, 5  # What an item is credited with, so that a rare one is not extreme.
-_FEATURE_ENTRIES = 32
+SUMS = [*_TRENDS, "repeaters", "events", "weight"]  # The columns of `item_sums`.
+
+# Every item is credited with this many users and events, so that a rare item's signals are not extreme.
+_PRIOR_USERS = 0.3
+_PRIOR_EVENTS = 5
+_MAX_FEATURE_ENTRIES = 32  # Of an item's tokens, and again of its embedding.
 
 
-def item_sums(own: OwnItems, events: EventBlock) -> np.ndarray:
-    """Sum a block's part of `SUMS` for each item."""
-    facts, owners = dict(zip(FACTS, own.facts.T, strict=True)), own.matrix("days", 0).rows
-    joined = np.zeros(len(events.users), np.float32)
-    np.maximum.at(joined, owners, facts["first_days"])
-    on_first_day = joined[owners] - facts["first_days"] < 1
-    by_pair = [
-        *(np.exp2(-facts["days"] / days) for days in _HALF_LIVES.values()),
-        *(on_first_day * np.exp2(-facts["first_days"] / days) for days in _NEWCOMER_HALF_LIVES.values()),
-        facts["events"] > 1,
-        facts["events"],
-    ]
-    sums = [np.bincount(own.items, x, events.catalogue_size) for x in by_pair]
-    sums.append(np.bincount(events.items, np.maximum(events.weights, 0), events.catalogue_size))
-    return np.stack(sums, axis=1, dtype=float)
+def item_sums(own_items: OwnItems, events: EventBlock) -> np.ndarray:
+    """Return one block's part of the items' totals, as items × `SUMS`. The blocks' parts add up."""
+    item_count = events.catalogue_size
+    facts = dict(zip(FACTS, own_items.facts.T, strict=True))
+    # Like all facts, these have a value for each pair of a user and an item.
+    days_since_latest = facts["days"]
+    days_since_first = facts["first_days"]
+
+    users = own_items.matrix("days", item_count).rows
+    user_ages = np.zeros(len(events.users), np.float32)
+    np.maximum.at(user_ages, users, days_since_first)
+    is_newcomer = user_ages[users] - days_since_first < 1
+
+    def sum_by_item(values: np.ndarray) -> np.ndarray:
+        return np.bincount(own_items.items, values, item_count)
+
+    sums = {}
+    for name, half_life in _HALF_LIVES.items():
+        sums[name] = sum_by_item(np.exp2(-days_since_latest / half_life))
+    for name, half_life in _NEWCOMER_HALF_LIVES.items():
+        sums[name] = sum_by_item(is_newcomer * np.exp2(-days_since_first / half_life))
+    sums["repeaters"] = sum_by_item(facts["events"] > 1)
+    sums["events"] = sum_by_item(facts["events"])
+    sums["weight"] = np.bincount(events.items, np.maximum(events.weights, 0), item_count)
+    return np.stack([sums[name] for name in SUMS], axis=1, dtype=float)
 
 
-def item_extremes(own: OwnItems, items: int) -> np.ndarray:
-    """Find the days since each item's first event, and minus those since its latest. Both are maxima."""
-    extremes = np.full((2, items), -np.inf, np.float32)
-    np.maximum.at(extremes[0], own.items, own.matrix("first_days", items).values)
-    np.maximum.at(extremes[1], own.items, -own.matrix("days", items).values)
-    return extremes.T.copy()
+def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
+    """Return items × 2: the days since each item's first event, and minus the days since its latest.
+
+    With that sign, both columns combine across blocks by a maximum. An item without events has −∞ in both.
+    """
+    ages = np.full(item_count, -np.inf, np.float32)
+    np.maximum.at(ages, own_items.items, own_items.matrix("first_days", item_count).values)
+    negated_idle_days = np.full(item_count, -np.inf, np.float32)
+    np.maximum.at(negated_idle_days, own_items.items, -own_items.matrix("days", item_count).values)
+    return np.stack([ages, negated_idle_days], axis=1)
 
 
 def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray]:
-    """Make signals of all blocks' figures. They are shares, so that they mean the same in a busier month."""
-    total = dict(zip(SUMS, sums.T, strict=True))
-    logs = {
-        name: np.log((total[name] + _PRIOR_USERS) / np.sum(total[name] + _PRIOR_USERS)) for name in _TRENDS
-    }
+    """Compute each item's signals from the `item_sums` and the `item_extremes` of the whole log.
+
+    A trend becomes the logarithm of the item's share of all items, so that it means the same in a busier
+    month.
+    """
+    totals = dict(zip(SUMS, sums.T, strict=True))
+    log_shares = {}
+    for name in _TRENDS:
+        smoothed = totals[name] + _PRIOR_USERS
+        log_shares[name] = np.log(smoothed / np.sum(smoothed))
+
     # An item without events counts as old and idle. As the youngest, it would pass for a fresh release.
-    span = max(extremes[:, 0].max(), 0)
-    age, idle = np.where(np.isfinite(extremes), np.abs(extremes), span).T
+    ages, negated_idle_days = extremes.T
+    max_age = max(ages.max(), 0)
+    has_events = np.isfinite(ages)
+    ages = np.where(has_events, np.abs(ages), max_age)
+    idle_days = np.where(has_events, np.abs(negated_idle_days), max_age)
     signals = {
-        **logs,
-        "rising": logs["3_days"] - logs["month"],
-        "in_season": logs["week"] - logs["ever"],
-        "for_newcomers": logs["newcomers_month"] - logs["month"],
-        "age": np.log1p(age),
-        "relative_age": age / (span or 1),
-        "idle": np.log1p(idle),
-        "mean_weight": np.log(_against_the_mean(total["weight"], total["events"])),
-        "repeat_rate": _against_the_mean(total["repeaters"], total["ever"]),
+        **log_shares,
+        "rising": log_shares["3_days"] - log_shares["month"],
+        "in_season": log_shares["week"] - log_shares["ever"],
+        "for_newcomers": log_shares["newcomers_month"] - log_shares["month"],
+        "age": np.log1p(ages),
+        "relative_age": ages / (max_age or 1),
+        "idle": np.log1p(idle_days),
+        "mean_weight": np.log(_relative_mean(totals["weight"], totals["events"])),
+        "repeat_rate": _relative_mean(totals["repeaters"], totals["ever"]),
     }
     return {name: values.astype(np.float32) for name, values in signals.items()}
 
 
+def _relative_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Compute each item's sum / count relative to the overall mean, pulled toward 1 for a rare item."""
+    if not sums.any():
+        return np.ones(len(sums))
+    relative_sums = sums * counts.sum() / sums.sum()
+    return (relative_sums + _PRIOR_EVENTS) / (counts + _PRIOR_EVENTS)
+
+
 def as_quantiles(values: np.ndarray) -> np.ndarray:
-    """Replace each number by its share of smaller ones, and a missing one by a half."""
-    known = np.sort(values[~np.isnan(values)])
-    places = np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")
-    return np.where(np.isnan(values), 0.5, places / max(2 * len(known), 1)).astype(np.float32)
+    """Replace each number by the share of numbers below it, where equal numbers count half. NaN gets 0.5."""
+    is_missing = np.isnan(values)
+    sorted_values = np.sort(values[~is_missing])
+    smaller_counts = np.searchsorted(sorted_values, values, "left")
+    smaller_or_equal_counts = np.searchsorted(sorted_values, values, "right")
+    quantiles = (smaller_counts + smaller_or_equal_counts) / max(2 * len(sorted_values), 1)
+    return np.where(is_missing, 0.5, quantiles).astype(np.float32)
 
 
-def feature_rows(profiles: Profiles, of_items: np.ndarray) -> Csr:
-    """Make a short unit vector of each item's features, in which rare values count most."""
-    tokens, dense = profiles.joined()
-    holders = np.bincount(tokens.indices, profiles.members[tokens.rows], tokens.width)
-    tokens = tokens.scaled(np.ones(tokens.height), np.log((1 + profiles.members.sum()) / (1 + holders)))
+def feature_rows(profiles: Profiles, item_profiles: np.ndarray) -> Csr:
+    """Make items × features, in rows of length 1 with few entries. An item of profile −1 gets an empty row.
+
+    A row has the item's rarest tokens and a short form of its embedding, with equal weight for the two parts.
+    """
+    tokens, embeddings = profiles.joined()
+    items_with_token = np.bincount(tokens.indices, profiles.members[tokens.rows], tokens.width)
+    inverse_frequencies = np.log((1 + profiles.members.sum()) / (1 + items_with_token))
+    tokens = tokens.scaled(np.ones(tokens.height), inverse_frequencies)
+    tokens = keep_entries(tokens, mark_heaviest(tokens, _MAX_FEATURE_ENTRIES))
+
     # A random projection keeps cosines roughly, at a cost that does not grow with the embedding.
-    projection = np.random.default_rng(0).standard_normal((dense.shape[1], _FEATURE_ENTRIES), np.float32)
-    parts = (
-        keep_entries(tokens, mark_heaviest(tokens, _FEATURE_ENTRIES)),
-        sparse.from_scipy(dense @ projection),
+    projection = np.random.default_rng(0).standard_normal(
+        (embeddings.shape[1], _MAX_FEATURE_ENTRIES), np.float32
     )
-    return _unit_rows(sparse.side_by_side(len(profiles), list(map(_unit_rows, parts)))).take_or_empty(
-        of_items
-    )
+    short_embeddings = sparse.from_scipy(embeddings @ projection)
+
+    by_profile = sparse.side_by_side(len(profiles), [_unit_rows(tokens), _unit_rows(short_embeddings)])
+    return _unit_rows(by_profile).take_or_empty(item_profiles)
 
 
 def _unit_rows(matrix: Csr) -> Csr:
-    squares = matrix.with_values(matrix.values**2).row_sums()
-    return matrix.scaled(sparse.inverse_root(squares), np.ones(matrix.width))
-
-
-def _against_the_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Compute each item's smoothed mean, as a multiple of the mean over all items."""
-    if not sums.any():
-        return np.ones(len(sums))
-    return (sums * counts.sum() / sums.sum() + _PRIOR_EVENTS) / (counts + _PRIOR_EVENTS)
+    """Scale each row to a length of 1. A row of zeros stays as it is."""
+    squared_lengths = matrix.with_values(matrix.values**2).row_sums()
+    return matrix.scaled(sparse.inverse_root(squared_lengths), np.ones(matrix.width))

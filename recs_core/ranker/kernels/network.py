@@ -1,4 +1,4 @@
-"""The function that is learned, score = w·z + v·max(U z + b, 0), where z holds the standardised signals.
+"""The function that is learned: logit = w·z + v·max(U z + b, 0), where z holds a pair's standardised signals.
 
 It is trained with Adam on a softmax over each user's candidates.
 """
@@ -11,120 +11,169 @@ from recs_core.numerics import sparse
 from recs_core.numerics.compiled import kernel
 from recs_core.numerics.ranges import chunks
 
-_HIDDEN_UNITS, _STEPS, _BATCH_USERS, _LEARNING_RATE = 24, 300, 64, 0.02
-_LINEAR_DECAY, _HIDDEN_DECAY = 1e-3, 3e-3
-_MOST_DEVIATIONS = 8
-_PAIRS_IN_CACHE = 1024
+_HIDDEN_UNITS = 24
+_STEPS = 300
+_BATCH_USERS = 64
+_LEARNING_RATE = 0.02
+_MEAN_UPDATE_RATE = 0.1  # Adam's 1 − β1
+_SQUARE_UPDATE_RATE = 0.01  # Adam's 1 − β2
+_LINEAR_WEIGHT_DECAY = 1e-3
+_HIDDEN_WEIGHT_DECAY = 3e-3
 # An item's signals are the same for all users, and one period shows few items that matter. Without noise, the
-# network would learn those items by heart.
+# network would memorise those items.
 _ITEM_NOISE = 0.2
+_MAX_DEVIATIONS = 8  # A standardised signal is clipped at this many standard deviations.
+_PAIRS_IN_CACHE = 1024  # The hidden units of this many pairs fit in the processor's cache.
 
 
 class Scaling(NamedTuple):
-    """What standardises the signals. One that never varied gets a factor of zero."""
+    """What standardises each signal: z = (signal − mean) · factor."""
 
     means: np.ndarray
-    factors: np.ndarray
+    factors: np.ndarray  # 1 / the standard deviation, or zero for a signal that never varied.
 
     @staticmethod
     def of(signals: np.ndarray) -> "Scaling":
+        """Measure a matrix of signals × pairs."""
         means = signals.mean(axis=1, dtype=float)
-        spreads = np.array([row.std(dtype=float) for row in signals])
-        factors = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 1e-5)
+        deviations = np.array([signal.std(dtype=float) for signal in signals])
+        factors = np.divide(1, deviations, out=np.zeros(len(deviations)), where=deviations > 1e-5)
         return Scaling(means.astype(np.float32), factors.astype(np.float32))
 
     def apply(self, signals: np.ndarray) -> np.ndarray:
-        """Standardise a matrix of signals × pairs, in place."""
+        """Standardise a matrix of signals × pairs in place, and return it."""
         signals -= self.means[:, None]
         signals *= self.factors[:, None]
-        return np.clip(signals, -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=signals)
+        return np.clip(signals, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=signals)
 
 
 class Network(NamedTuple):
-    """The weights. Inputs have a row for each pair, and a column for each standardised signal."""
+    """The weights. The `inputs` of every method are z: pairs × standardised signals."""
 
-    linear: np.ndarray  # w
-    hidden: np.ndarray  # Uᵀ
-    biases: np.ndarray  # b
-    output: np.ndarray  # v
+    linear: np.ndarray  # w, by signal.
+    hidden: np.ndarray  # Uᵀ, signals × hidden units.
+    biases: np.ndarray  # b, by hidden unit.
+    output: np.ndarray  # v, by hidden unit.
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        scores = inputs @ self.linear
+        """Compute each pair's logit, w·z + v·max(U z + b, 0)."""
+        logits = inputs @ self.linear
         for pairs in chunks(len(inputs), _PAIRS_IN_CACHE):
-            _add_outputs(inputs[pairs] @ self.hidden, self.biases, self.output, scores[pairs])
-        return scores
+            _add_hidden_term(inputs[pairs] @ self.hidden, self.biases, self.output, logits[pairs])
+        return logits
 
     def activations(self, inputs: np.ndarray) -> np.ndarray:
+        """Compute max(U z + b, 0), as pairs × hidden units."""
         units = inputs @ self.hidden
         units += self.biases
         return np.maximum(units, 0, out=units)
 
     def slopes(self, inputs: np.ndarray) -> np.ndarray:
-        """Compute how each pair's score changes with each of its signals."""
-        return self.linear + ((self.activations(inputs) > 0) * self.output) @ self.hidden.T
+        """Compute the derivative of each pair's logit by each of its inputs, as pairs × signals."""
+        is_active = self.activations(inputs) > 0
+        return self.linear + (is_active * self.output) @ self.hidden.T
 
 
 @kernel
-def _add_outputs(sums: np.ndarray, biases: np.ndarray, output: np.ndarray, scores: np.ndarray) -> None:
-    """Add v·max(U z + b, 0), given U z. In NumPy, that takes three passes over it."""
-    for pair in range(len(scores)):
+def _add_hidden_term(
+    products: np.ndarray, biases: np.ndarray, output: np.ndarray, logits: np.ndarray
+) -> None:
+    """Add v·max(U z + b, 0) to each pair's logit, given the `products` U z. NumPy would take three passes."""
+    for pair in range(len(logits)):
         total = np.float32(0)
         for unit in range(len(output)):
-            value = sums[pair, unit] + biases[unit]
-            total += (value if value > 0 else np.float32(0)) * output[unit]
-        scores[pair] += total
+            value = products[pair, unit] + biases[unit]
+            activation = value if value > 0 else np.float32(0)
+            total += activation * output[unit]
+        logits[pair] += total
 
 
-def mean_of(networks: list[Network]) -> Network:
-    """Make the one wide network whose score is the mean of theirs."""
-    linear, hidden, biases, output = zip(*networks, strict=True)
+def average_networks(networks: list[Network]) -> Network:
+    """Make one network, with all these networks' hidden units, whose logit is the mean of their logits."""
     return Network(
-        np.mean(linear, axis=0), np.hstack(hidden), np.hstack(biases), np.hstack(output) / len(linear)
+        linear=np.mean([network.linear for network in networks], axis=0),
+        hidden=np.hstack([network.hidden for network in networks]),
+        biases=np.hstack([network.biases for network in networks]),
+        output=np.hstack([network.output for network in networks]) / len(networks),
     )
 
 
-def train(
+def train_network(
     inputs: np.ndarray,
     targets: np.ndarray,
     indptr: np.ndarray,
     users: np.ndarray,
-    is_of_item: np.ndarray,
+    is_item_signal: np.ndarray,
     random: np.random.Generator,
 ) -> Network:
-    """Learn from these users, whose pairs `indptr` delimits. A user's targets add up to about 1."""
-    count, sizes = inputs.shape[1], np.diff(indptr)
-    start = random.standard_normal((count, _HIDDEN_UNITS), np.float32) / np.float32(np.sqrt(count))
-    network = Network(np.zeros(count, np.float32), start, *np.zeros((2, _HIDDEN_UNITS), np.float32))
-    # Drawing anew for each step would take longer than the step.
-    noise = random.standard_normal((2 * _BATCH_USERS * sizes.max(), count), np.float32)
-    noise *= np.float32(_ITEM_NOISE) * is_of_item
-    means, squares = ([np.zeros_like(weights) for weights in network] for _ in range(2))
+    """Train a network with Adam, on random batches of `users`.
+
+    `inputs` is pairs × signals, and `indptr` delimits each user's pairs. `targets` has a value for each pair,
+    and a user's targets add up to about 1. The signals that `is_item_signal` marks get noise.
+    """
+    signal_count = inputs.shape[1]
+    network = _initial_network(signal_count, random)
+    # Drawing noise for each step would take longer than the step. Steps take random slices of one array.
+    max_batch_pairs = _BATCH_USERS * np.diff(indptr).max()
+    noise = random.standard_normal((2 * max_batch_pairs, signal_count), np.float32)
+    noise *= np.float32(_ITEM_NOISE) * is_item_signal
+
+    # Adam's running means of the gradient and of its square, for each array of the network.
+    means = [np.zeros_like(weights) for weights in network]
+    mean_squares = [np.zeros_like(weights) for weights in network]
     for step in range(1, _STEPS + 1):
-        starts, pairs = sparse.entries_of(indptr, random.choice(users, _BATCH_USERS))
-        noisy = inputs.take(pairs, axis=0)
-        noisy += noise[random.integers(len(noise) // 2) :][: len(pairs)]
-        slopes = gradient(network, noisy, targets[pairs], starts)
-        rate = (
-            _LEARNING_RATE * min(1, 2 - 2 * step / (_STEPS + 1)) * np.sqrt(1 - 0.99**step) / (1 - 0.9**step)
-        )
-        for weights, slope, mean, square in zip(network, slopes, means, squares, strict=True):
-            mean += 0.1 * (slope - mean)
-            square += 0.01 * (slope**2 - square)
-            weights -= np.float32(rate) * mean / (np.sqrt(square) + 1e-8)
+        batch_indptr, pairs = sparse.entries_of(indptr, random.choice(users, _BATCH_USERS))
+        noise_start = random.integers(max_batch_pairs)
+        batch_inputs = inputs.take(pairs, axis=0)
+        batch_inputs += noise[noise_start : noise_start + len(pairs)]
+        gradients = loss_gradient(network, batch_inputs, targets[pairs], batch_indptr)
+        step_size = np.float32(_step_size(step))
+        for weights, gradient, mean, mean_square in zip(network, gradients, means, mean_squares, strict=True):
+            mean += _MEAN_UPDATE_RATE * (gradient - mean)
+            mean_square += _SQUARE_UPDATE_RATE * (gradient**2 - mean_square)
+            weights -= step_size * mean / (np.sqrt(mean_square) + 1e-8)
     return network
 
 
-def gradient(network: Network, inputs: np.ndarray, targets: np.ndarray, indptr: np.ndarray) -> Network:
-    """Differentiate the mean over users of −Σ target · log softmax(score), plus the decay of the weights."""
-    sizes, units = np.diff(indptr), network.activations(inputs)
-    scores = inputs @ network.linear + units @ network.output
-    odds = np.exp(scores - np.repeat(np.maximum.reduceat(scores, indptr[:-1]), sizes))
-    scales = np.add.reduceat(targets, indptr[:-1]) / np.add.reduceat(odds, indptr[:-1])
-    errors = (odds * np.repeat(scales, sizes) - targets) / len(sizes)
-    by_unit = (units > 0) * errors[:, None]
+def _initial_network(signal_count: int, random: np.random.Generator) -> Network:
+    """Make a network whose logits are all zero. Only U is random, so that the hidden units differ."""
+    hidden = random.standard_normal((signal_count, _HIDDEN_UNITS), np.float32)
     return Network(
-        linear=errors @ inputs + _LINEAR_DECAY * network.linear,
-        hidden=(inputs.T @ by_unit) * network.output + _HIDDEN_DECAY * network.hidden,
-        biases=by_unit.sum(axis=0) * network.output,
-        output=errors @ units + _HIDDEN_DECAY * network.output,
+        linear=np.zeros(signal_count, np.float32),
+        hidden=hidden / np.float32(np.sqrt(signal_count)),
+        biases=np.zeros(_HIDDEN_UNITS, np.float32),
+        output=np.zeros(_HIDDEN_UNITS, np.float32),
+    )
+
+
+def _step_size(step: int) -> float:
+    """Return the learning rate at step 1, 2, …, with Adam's correction for means that start at zero."""
+    schedule = min(1, 2 - 2 * step / (_STEPS + 1))  # Flat for the first half, and then falling to zero.
+    mean_correction = 1 - (1 - _MEAN_UPDATE_RATE) ** step
+    square_correction = 1 - (1 - _SQUARE_UPDATE_RATE) ** step
+    return _LEARNING_RATE * schedule * np.sqrt(square_correction) / mean_correction
+
+
+def loss_gradient(network: Network, inputs: np.ndarray, targets: np.ndarray, indptr: np.ndarray) -> Network:
+    """Compute the gradient of the loss, in the shape of a network. `indptr` delimits each user's pairs.
+
+    The loss is the mean over users of −Σ target · log softmax(logit), plus weight decay on w, U and v.
+    """
+    user_starts = indptr[:-1]
+    pairs_per_user = np.diff(indptr)
+    activations = network.activations(inputs)
+    logits = inputs @ network.linear + activations @ network.output
+
+    # The derivative by a logit is its softmax times the sum of the user's targets, minus its own target.
+    max_logits = np.maximum.reduceat(logits, user_starts)
+    odds = np.exp(logits - np.repeat(max_logits, pairs_per_user))
+    target_per_odds = np.add.reduceat(targets, user_starts) / np.add.reduceat(odds, user_starts)
+    errors = (odds * np.repeat(target_per_odds, pairs_per_user) - targets) / len(user_starts)
+
+    errors_at_active_units = (activations > 0) * errors[:, None]
+    return Network(
+        linear=errors @ inputs + _LINEAR_WEIGHT_DECAY * network.linear,
+        hidden=(inputs.T @ errors_at_active_units) * network.output + _HIDDEN_WEIGHT_DECAY * network.hidden,
+        biases=errors_at_active_units.sum(axis=0) * network.output,
+        output=errors @ activations + _HIDDEN_WEIGHT_DECAY * network.output,
     )

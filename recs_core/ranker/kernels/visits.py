@@ -1,4 +1,4 @@
-"""The order of a user's events. A visit is their events of one time, such as the lines of an order."""
+"""The order of a user's events. A *visit* is their events at one time, such as the lines of an order."""
 
 from collections.abc import Iterable
 
@@ -9,88 +9,141 @@ from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.events import EventBlock, run_starts
 from recs_core.numerics.matrix import keep_entries, mark_heaviest
-from recs_core.numerics.own_items import OwnItems
+from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.products import cut_product
 from recs_core.numerics.ranges import bounded_ranges
 from recs_core.numerics.sparse import Csr
 
-FADING = 0.7  # What is left of a visit's weight one visit later.
-REACH = 5  # How many visits apart two items may be, and still be linked.
-NEIGHBOURS = 100
-_VISIT_ITEMS = 200  # A visit costs the square of its items, and a bulk import may be one visit.
-_HABIT_FADING, _WEIGHT_HALF_LIFE_DAYS = 0.9, 60
+NEIGHBOURS = 100  # The entries that each row of a graph of visits keeps.
+_DECAY_PER_VISIT = 0.7  # What is left of a visit's weight one visit later.
+_MAX_GAP = 5  # How many visits apart two items may be, and still be linked.
+_MAX_VISIT_ITEMS = 200  # A visit costs the square of its items, and a bulk import may be one visit.
+_HABIT_DECAY_PER_VISIT = 0.9
+_WEIGHT_HALF_LIFE_DAYS = 60
 _ENTRIES_AT_ONCE = 1_000_000
 
 
 def own_items(events: EventBlock) -> OwnItems:
+    """Summarise how often and how lately each user had each item. Events without weight are left out."""
     events = events.filter(events.weights > 0)
-    owners, back = events.owners, visits_back(events.indptr, events.times)
-    first = run_starts(owners, events.items)
-    latest = np.append(first, len(owners))[1:] - 1
-    days = ((events.timeline.latest - events.times) / DAY).astype(np.float32)
-    faded = _HABIT_FADING ** back.astype(np.float32), events.weights * np.exp2(-days / _WEIGHT_HALF_LIFE_DAYS)
-    facts = [latest + 1 - first, days[latest], back[latest], days[first], back[first]]
-    facts += [np.add.reduceat(x, first) for x in faded]
-    indptr = sparse.offsets(np.bincount(owners[first], minlength=len(events.users)))
-    return OwnItems(indptr, events.items[first], np.stack(facts, axis=1, dtype=np.float32))
+    users = events.owners
+    visits_back = count_later_visits(events.indptr, events.times)
+    days_back = ((events.timeline.latest - events.times) / DAY).astype(np.float32)
+
+    # The events of one user and item are consecutive, and in the order of time.
+    first_events = run_starts(users, events.items)
+    latest_events = np.append(first_events, len(users))[1:] - 1
+    decayed_by_visits = _HABIT_DECAY_PER_VISIT ** visits_back.astype(np.float32)
+    decayed_by_days = events.weights * np.exp2(-days_back / _WEIGHT_HALF_LIFE_DAYS)
+    facts = {
+        "events": latest_events + 1 - first_events,
+        "days": days_back[latest_events],
+        "visits_back": visits_back[latest_events],
+        "first_days": days_back[first_events],
+        "first_visits_back": visits_back[first_events],
+        "habit": np.add.reduceat(decayed_by_visits, first_events),
+        "recent_weight": np.add.reduceat(decayed_by_days, first_events),
+    }
+    items_per_user = np.bincount(users[first_events], minlength=len(events.users))
+    return OwnItems(
+        indptr=sparse.offsets(items_per_user),
+        items=events.items[first_events],
+        facts=np.stack([facts[name] for name in FACTS], axis=1, dtype=np.float32),
+    )
 
 
-def latest_visits(own: OwnItems, width: int, visits: int) -> Csr:
-    """Weigh the items of each user's latest visits by 0.7 for each visit back."""
-    back = own.matrix("visits_back", width)
-    weights = keep_entries(back.with_values(FADING**back.values), back.values < visits)
-    return keep_entries(weights, mark_heaviest(weights, _VISIT_ITEMS))
+def latest_visits(own_items: OwnItems, item_count: int, visit_count: int) -> Csr:
+    """Return users × items for each user's latest `visit_count` visits, weighted by 0.7^(visits back)."""
+    visits_back = own_items.matrix("visits_back", item_count)
+    weights = visits_back.with_values(_DECAY_PER_VISIT**visits_back.values)
+    weights = keep_entries(weights, visits_back.values < visit_count)
+    return keep_entries(weights, mark_heaviest(weights, _MAX_VISIT_ITEMS))
 
 
 def visit_matrix(events: EventBlock) -> Csr:
-    """Make a unit row for each visit, latest first. Empty rows keep two users' visits out of reach."""
+    """Make A, visits × items, in rows of length 1. A user's visits are consecutive rows, the latest first.
+
+    Five empty rows lie before and after each user's visits, so that no gap reaches another user's visits:
+
+        5 empty rows | al's latest visit, al's visit before | 5 empty rows | bo's only visit | 5 empty rows
+    """
     events = events.filter(events.weights > 0)
-    owners, back = events.owners, visits_back(events.indptr, events.times)
-    visits = np.zeros(len(events.users), np.int32)
-    visits[events.has_events] = np.maximum.reduceat(back, events.indptr[:-1][events.has_events]) + 1
-    starts = REACH + sparse.offsets(visits + REACH)
-    matrix = sparse.from_entries(starts[owners] + back, events.items, 1, (starts[-1], events.catalogue_size))
-    matrix = keep_entries(matrix, mark_heaviest(matrix, _VISIT_ITEMS))
-    return matrix.with_values(sparse.inverse_root(np.diff(matrix.indptr))[matrix.rows])
+    visits_back = count_later_visits(events.indptr, events.times)
+    has_events = events.has_events
+    visit_counts = np.zeros(len(events.users), np.int32)
+    visit_counts[has_events] = np.maximum.reduceat(visits_back, events.indptr[:-1][has_events]) + 1
+
+    first_rows = _MAX_GAP + sparse.offsets(visit_counts + _MAX_GAP)  # Of each user, and then the row count.
+    event_rows = first_rows[events.owners] + visits_back
+    matrix = sparse.from_entries(event_rows, events.items, 1, (first_rows[-1], events.catalogue_size))
+    matrix = keep_entries(matrix, mark_heaviest(matrix, _MAX_VISIT_ITEMS))
+    visit_sizes = np.diff(matrix.indptr)
+    return matrix.with_values(sparse.inverse_root(visit_sizes)[matrix.rows])
 
 
-def around(visits: Csr, items: slice) -> Csr:
-    """Keep the visits that are within `REACH` of one that has any of these items."""
-    touching = visits.between(items).filled
-    return visits.take(np.convolve(touching, np.ones(2 * REACH + 1, bool))[REACH:-REACH])
+def visits_around(visits: Csr, items: slice) -> Csr:
+    """Keep the rows of a `visit_matrix` that are within five rows of a visit with any of these items."""
+    has_item = visits.between(items).filled
+    window = np.ones(2 * _MAX_GAP + 1, bool)
+    is_within_gap = np.convolve(has_item, window)[_MAX_GAP:-_MAX_GAP]
+    return visits.take(is_within_gap)
 
 
-def graph_rows(blocks: Iterable[Csr], items: slice, degrees: np.ndarray) -> tuple[Csr, Csr]:
-    """Compute these items' rows of two graphs: what follows an item, and what comes with it or before."""
-    visits = sparse.stack(blocks)
-    holders, scales = visits.between(items).transposed(), sparse.inverse_root(degrees)
-    later, earlier = np.arange(1, REACH + 1, dtype=np.int32), np.arange(-REACH, 1, dtype=np.int32)
-    follows, near = (_linked(holders, visits, steps, scales[items], scales) for steps in (later, earlier))
+def graph_rows(visit_matrices: Iterable[Csr], items: slice, degrees: np.ndarray) -> tuple[Csr, Csr]:
+    """Compute these items' rows of two graphs: what follows an item, and what comes with it or before it.
+
+    `visit_matrices` must have all visits around these items. `degrees` has the column sums of A², for all
+    items.
+    """
+    visits = sparse.stack(visit_matrices)
+    visits_by_item = visits.between(items).transposed()
+    scales = sparse.inverse_root(degrees)
+    later_gaps = np.arange(1, _MAX_GAP + 1, dtype=np.int32)
+    same_or_earlier_gaps = np.arange(-_MAX_GAP, 1, dtype=np.int32)
+    follows = _rows_for_gaps(visits_by_item, visits, later_gaps, scales[items], scales)
+    near = _rows_for_gaps(visits_by_item, visits, same_or_earlier_gaps, scales[items], scales)
     return follows, near
 
 
-def _linked(holders: Csr, visits: Csr, steps: np.ndarray, row_scales: np.ndarray, scales: np.ndarray) -> Csr:
-    """Compute Σ 0.7^|g| A[v]ᵀ A[v + g], over the visits v and these steps g, scaled and cut."""
-    weights, parts = (FADING ** np.abs(steps)).astype(np.float32), []
-    for rows in bounded_ranges(np.diff(holders.indptr), _ENTRIES_AT_ONCE, 1):
-        some = holders.take(rows)
-        spread = sparse.csr(
-            some.indptr * len(steps),
-            (some.indices[:, None] - steps).ravel(),
-            np.outer(some.values, weights).ravel(),
-            some.width,
+def _rows_for_gaps(
+    visits_by_item: Csr, visits: Csr, gaps: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray
+) -> Csr:
+    """Compute some items' rows of Σ 0.7^|g| A[v]ᵀ A[g visits after v], over all visits v and these gaps g.
+
+    `visits` is A, and `visits_by_item` is those items' rows of Aᵀ. The result is scaled, and each row is cut
+    to its largest entries.
+    """
+    gap_weights = (_DECAY_PER_VISIT ** np.abs(gaps)).astype(np.float32)
+    parts = []
+    for rows in bounded_ranges(np.diff(visits_by_item.indptr), _ENTRIES_AT_ONCE, 1):
+        batch = visits_by_item.take(rows)
+        # Each of an item's visits becomes one entry per gap. A has the latest visit first, hence the minus.
+        shifted_visits = sparse.csr(
+            indptr=batch.indptr * len(gaps),
+            indices=(batch.indices[:, None] - gaps).ravel(),
+            values=np.outer(batch.values, gap_weights).ravel(),
+            width=batch.width,
         )
-        parts.append(cut_product(spread, visits, NEIGHBOURS, scales=(row_scales[rows], scales)))
+        parts.append(
+            cut_product(shifted_visits, visits, NEIGHBOURS, scales=(row_scales[rows], column_scales))
+        )
     return sparse.stack(parts)
 
 
 @allocating_kernel
-def visits_back(indptr: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Count, for each event, the later visits of its user."""
-    back = np.empty(len(times), np.int32)
+def count_later_visits(indptr: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Count, for each event, the later visits of its user. `indptr` delimits each user's events.
+
+    one user's times [5, 9, 5, 7]   →   [2, 0, 2, 1]
+    """
+    counts = np.empty(len(times), np.int32)
     for user in range(len(indptr) - 1):
-        order, count = indptr[user] + np.argsort(-times[indptr[user] : indptr[user + 1]]), 0
-        for place, event in enumerate(order):
-            count += place > 0 and times[event] != times[order[place - 1]]
-            back[event] = count
-    return back
+        start = indptr[user]
+        latest_first = start + np.argsort(-times[start : indptr[user + 1]])
+        later_visits = 0
+        for position, event in enumerate(latest_first):
+            starts_new_visit = position > 0 and times[event] != times[latest_first[position - 1]]
+            if starts_new_visit:
+                later_visits += 1
+            counts[event] = later_visits
+    return counts

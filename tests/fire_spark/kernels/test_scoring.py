@@ -2,9 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fire_spark.kernels.scoring import Signals, best_items, fill_scores
-from fire_spark.kernels.signals import ItemFilters, Neighbourhood, lengths_of, no_neighbours
-from fire_spark.kernels.similarity import SideFilter
+from fire_spark.kernels.filters import ItemFilters, Neighbourhood, SideFilter, row_lengths
+from fire_spark.kernels.scoring import ScoreInputs, best_items, fill_scores
 from recs_core.config.fire import FireSettings
 from recs_core.numerics import sparse
 from tests.support.rules import best_of, filled, is_cold, random_rules
@@ -12,8 +11,8 @@ from tests.support.rules import best_of, filled, is_cold, random_rules
 USERS, ITEMS, RANK, PROFILES, TOP_N = 12, 1500, 4, 5, 7
 
 
-def some(random, share, *shape):
-    """Sums and products of these are exact, so ties are too."""
+def sparse_quarters(random, share, *shape):
+    """Fill a share of the cells with multiples of 1/4, whose sums and products, and so ties, are exact."""
     return random.integers(1, 5, shape) / 4 * (random.random(shape) < share)
 
 
@@ -21,12 +20,18 @@ def some(random, share, *shape):
 def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed, blend):
     random = np.random.default_rng(seed)
     rules = random_rules(random, USERS, ITEMS, TOP_N)
-    weights, graph = some(random, 0.003, USERS, ITEMS), some(random, 0.004, ITEMS, ITEMS)
+    weights, graph = (
+        sparse_quarters(random, 0.003, USERS, ITEMS),
+        sparse_quarters(random, 0.004, ITEMS, ITEMS),
+    )
     vectors = random.integers(-4, 5, (ITEMS, RANK)) / random.choice([4, 16, 64], (ITEMS, 1))
-    vectors = vectors[np.argsort(-lengths_of(vectors))].astype(np.float32)
+    vectors = vectors[np.argsort(-row_lengths(vectors))].astype(np.float32)
     user_profiles, item_profiles = (random.integers(-1, PROFILES, n, np.int32) for n in (USERS, ITEMS))
-    between, alike = some(random, 0.5, 2, PROFILES, PROFILES)
-    sums, trend = some(random, 0.1, PROFILES, ITEMS), some(random, 0.5, ITEMS).astype(np.float32)
+    between, alike = sparse_quarters(random, 0.5, 2, PROFILES, PROFILES)
+    sums, trend = (
+        sparse_quarters(random, 0.1, PROFILES, ITEMS),
+        sparse_quarters(random, 0.5, ITEMS).astype(np.float32),
+    )
     identity, repeat, low_pass = random.choice([0, 0.5, 2], 3)
     sides = {"user_side": {"weight": 0.25}, "item_side": {"weight": 0.5}}
     fire = FireSettings(
@@ -36,10 +41,10 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
     side = SideFilter(-identity, sparse.from_scipy(alike))
     filters = ItemFilters.of(sparse.from_scipy(graph), vectors, np.ones(ITEMS), side, item_profiles)
     neighbours = Neighbourhood(identity, sparse.from_scipy(between), sparse.from_scipy(sums))
-    signals = Signals(sparse.from_scipy(weights), user_profiles, neighbours, filters, trend, fire)
-    [(_, lists)] = best_items(signals, rules, explains=True)
-    pairs = sparse.from_scipy(some(random, 0.02, USERS, ITEMS))
-    fill_scores(signals, pairs)
+    inputs = ScoreInputs(sparse.from_scipy(weights), user_profiles, neighbours, filters, trend, fire)
+    [(_, lists)] = best_items(inputs, rules, with_reasons=True)
+    pairs = sparse.from_scipy(sparse_quarters(random, 0.02, USERS, ITEMS))
+    fill_scores(inputs, pairs)
 
     of_users, of_items = (x[:, None] == np.arange(PROFILES) for x in (user_profiles, item_profiles))
     p2 = weights @ of_items @ alike @ of_items.T - identity * weights
@@ -68,10 +73,15 @@ def test_when_all_scores_are_zero_the_tie_ranks_make_the_list(seed):
     vectors, side = np.ones((ITEMS, RANK), np.float32), SideFilter(0.0, sparse.empty(0, 0))
     none, zeros = np.full(ITEMS, -1, np.int32), np.zeros(ITEMS, np.float32)
     filters = ItemFilters.of(sparse.empty(ITEMS, ITEMS), vectors, np.ones(ITEMS), side, none)
-    signals = Signals(
-        sparse.empty(USERS, ITEMS), none[:USERS], no_neighbours(0, ITEMS), filters, zeros, FireSettings()
+    inputs = ScoreInputs(
+        sparse.empty(USERS, ITEMS),
+        none[:USERS],
+        Neighbourhood.without_links(0, ITEMS),
+        filters,
+        zeros,
+        FireSettings(),
     )
 
-    [(_, lists)] = best_items(signals, rules, explains=False)
+    [(_, lists)] = best_items(inputs, rules, with_reasons=False)
 
     assert list(map(filled, lists.items)) == [best_of(zeros, rules, user) for user in range(USERS)]

@@ -53,11 +53,11 @@ def shop(request, spark, tmp_path_factory):
 
 
 def test_the_ranker_learns_what_comes_next_and_the_manifest_has_both_figures(shop):
-    verdict = shop.run.manifest["ranker"]
-    assert verdict["used"]
-    assert verdict["ndcg"] > 1.1 * verdict["fixed_ndcg"] > 0
-    assert max(verdict["worth"], key=verdict["worth"].get) == "sequence"
-    assert "columns" in verdict["worth"]
+    report = shop.run.manifest["ranker"]
+    assert report["used"]
+    assert report["ndcg"] > 1.1 * report["fixed_ndcg"] > 0
+    assert max(report["worth"], key=report["worth"].get) == "sequence"
+    assert "columns" in report["worth"]
     first, latest = shop.published.groupby("user").item.first(), shop.events.groupby("user").item.last()
     assert (first - latest).dropna().between(1, 4).mean() > 0.7
 
@@ -109,9 +109,8 @@ def test_a_basket_gets_what_follows_its_items(spark, shop):
 
 @pytest.mark.slow
 def test_the_same_input_gives_the_same_lists(spark, shop):
-    saved(
-        shop.events.sample(frac=0.5, random_state=0), shop.folder / "events.parquet"
-    )  # History has the rest.
+    half_of_the_events = shop.events.sample(frac=0.5, random_state=0)  # The history has the rest.
+    saved(half_of_the_events, shop.folder / "events.parquet")
     run_period(MODELS[shop.name], spark, shop.settings, None)
     again = open_latest(spark, shop.folder / shop.name)
     assert again.path != shop.run.path

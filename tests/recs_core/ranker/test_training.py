@@ -37,8 +37,8 @@ def signals_by_user(data):
     examples = user_examples(Fire, split_for_learning(data))
     spans = map(slice, examples.gains.indptr, examples.gains.indptr[1:])
     return {
-        draw: np.vstack([examples.gains.indices[span], examples.signals[:, span]])
-        for draw, span in zip(examples.hashes, spans, strict=True)
+        user_hash: np.vstack([examples.gains.indices[span], examples.signals[:, span]])
+        for user_hash, span in zip(examples.hashes, spans, strict=True)
     }
 
 
@@ -64,41 +64,41 @@ def test_events_after_the_split_or_after_the_period_change_no_signal(data_of, tm
         np.testing.assert_array_equal(before[user], after[user])
 
 
-def test_a_large_log_gives_the_past_whole_users_among_whom_are_those_asked(data_of, monkeypatch):
+def test_a_large_log_gives_the_training_split_whole_users_including_all_with_labels(data_of, monkeypatch):
     monkeypatch.setattr(splitting, "_MAX_TRAINING_EVENTS", 2000)
     data = data_of(log := walks())
-    held, earlier = split_for_learning(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
-    counts = pd.Series([user for user, *_ in events_of(held.training)]).value_counts()
-    asked = {
+    split, earlier = split_for_learning(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
+    counts = pd.Series([user for user, *_ in events_of(split.training)]).value_counts()
+    labelled = {
         user
-        for block in held.labels(held.training.catalogue.index, {}).collect()
+        for block in split.labels(split.training.catalogue.index, {}).collect()
         for user in block.users.to_pylist()
     }
     assert 1700 < counts.sum() < 2300
     assert counts.to_dict() == earlier.user.value_counts()[counts.index].to_dict()
-    assert set(counts.index) >= asked & set(earlier.user) > set()
+    assert set(counts.index) >= labelled & set(earlier.user) > set()
 
 
 def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
     log = walks().drop(columns="time").drop_duplicates()
-    held = split_for_learning(data_of(log))
-    ids = held.training.catalogue.ids.to_pylist()
+    split = split_for_learning(data_of(log))
+    ids = split.training.catalogue.ids.to_pylist()
     chosen = {
         (block.users[row].as_py(), ids[item])
-        for block in held.labels(held.training.catalogue.index, {}).collect()
+        for block in split.labels(split.training.catalogue.index, {}).collect()
         for row, item in zip(block.weights.rows, block.weights.indices, strict=True)
     }
     assert 0.17 < len(chosen) / len(log) < 0.23
-    assert {event[:2] for event in events_of(held.training)} == set(map(tuple, log.to_numpy())) - chosen
+    assert {event[:2] for event in events_of(split.training)} == set(map(tuple, log.to_numpy())) - chosen
 
 
 def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
-    held = split_for_learning(data_of(walks(), ranker={"where": "item % 2 = 0"}))
+    split = split_for_learning(data_of(walks(), ranker={"where": "item % 2 = 0"}))
     chosen = np.concatenate(
-        [block.weights.indices for block in held.labels(held.training.catalogue.index, {}).collect()]
+        [block.weights.indices for block in split.labels(split.training.catalogue.index, {}).collect()]
     )
-    assert set(held.training.catalogue.ids.to_numpy()[chosen] % 2) == {0}
-    assert {item % 2 for _, item, *_ in events_of(held.training)} == {0, 1}
+    assert set(split.training.catalogue.ids.to_numpy()[chosen] % 2) == {0}
+    assert {item % 2 for _, item, *_ in events_of(split.training)} == {0, 1}
 
 
 @pytest.mark.parametrize(
@@ -111,21 +111,21 @@ def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
     ids=["small", "short", "off"],
 )
 def test_a_log_that_cannot_teach_keeps_the_fixed_blend_and_says_why(data_of, log, ranker, reason):
-    verdict = train_ranker(Fire, data_of(log, ranker=ranker)).as_json()
-    assert (verdict["used"], verdict["ndcg"]) == (False, None)
-    assert reason in verdict["reason"]
+    report = train_ranker(Fire, data_of(log, ranker=ranker)).as_json()
+    assert (report["used"], report["ndcg"]) == (False, None)
+    assert reason in report["reason"]
 
 
-def test_a_ranker_that_loses_its_check_is_not_used(data_of, monkeypatch):
+def test_a_ranker_that_loses_its_validation_is_not_used(data_of, monkeypatch):
     def blinded(*arguments):
         examples = user_examples(*arguments)
         return examples._replace(signals=np.random.default_rng(0).random(examples.signals.shape, np.float32))
 
     monkeypatch.setattr(training, "user_examples", blinded)
-    verdict = train_ranker(Fire, data_of(walks())).as_json()
-    assert not verdict["used"]
-    assert 0 < verdict["ndcg"] < verdict["fixed_ndcg"]
-    assert f"{verdict['ndcg']:.4f} and the fixed blend's {verdict['fixed_ndcg']:.4f}" in verdict["reason"]
+    report = train_ranker(Fire, data_of(walks())).as_json()
+    assert not report["used"]
+    assert 0 < report["ndcg"] < report["fixed_ndcg"]
+    assert f"{report['ndcg']:.4f} and the fixed blend's {report['fixed_ndcg']:.4f}" in report["reason"]
 
 
 @pytest.mark.parametrize(

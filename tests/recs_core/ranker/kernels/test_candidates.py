@@ -4,6 +4,7 @@ import pytest
 from recs_core.numerics import sparse
 from recs_core.numerics.constraints import blank_lists, first_permitted
 from recs_core.ranker.kernels import candidates
+from recs_core.ranker.kernels.pairs import edge_weights, feature_scores, graph_scores
 from tests.support.rules import best_of, filled, permitted, random_rules
 
 USERS, ITEMS, TOP_N = 9, 40, 5
@@ -14,15 +15,17 @@ def random(request):
     return np.random.default_rng(request.param)
 
 
-def some_of(random, height, width, share=0.2):
+def random_matrix(random, height, width, share=0.2):
     dense = np.float32(random.random((height, width)) * (random.random((height, width)) < share))
     return dense, sparse.from_scipy(dense)
 
 
 def test_linked_candidates_are_the_best_permitted_ones_of_the_product(random):
-    (weights, sparse_weights), (graph, sparse_graph) = (some_of(random, x, ITEMS) for x in (USERS, ITEMS))
+    (weights, sparse_weights), (graph, sparse_graph) = (
+        random_matrix(random, x, ITEMS) for x in (USERS, ITEMS)
+    )
     rules, best = random_rules(random, USERS, ITEMS, TOP_N), blank_lists(USERS, TOP_N)
-    candidates.best_linked(sparse_weights, sparse_graph, rules, best)
+    candidates.fill_best_linked(sparse_weights, sparse_graph, rules, best)
     for row, scores in enumerate(weights @ graph):
         assert filled(best[row]) == best_of(scores, rules, row, scores > 0)
 
@@ -36,14 +39,19 @@ def test_trending_candidates_are_the_first_permitted_ones(random):
 
 
 def test_sums_at_pairs_equal_the_dense_products(random):
-    (weights, sparse_weights), (graph, sparse_graph) = (some_of(random, x, ITEMS) for x in (USERS, ITEMS))
-    pairs = some_of(random, USERS, ITEMS, 0.5)[1]
+    (weights, sparse_weights), (graph, sparse_graph) = (
+        random_matrix(random, x, ITEMS) for x in (USERS, ITEMS)
+    )
+    pairs = random_matrix(random, USERS, ITEMS, 0.5)[1]
     cells = pairs.rows, pairs.indices
 
-    sums, givers = candidates.linked_sums(sparse_weights, sparse_graph, pairs)
+    sums, contributors = graph_scores(sparse_weights, sparse_graph, pairs)
     np.testing.assert_allclose(sums, (weights @ graph)[cells], rtol=1e-5)
-    assert givers.tolist() == np.where(sums > 0, (weights[..., None] * graph).argmax(1)[cells], -1).tolist()
-    alike = candidates.likeness(sparse_weights, sparse_graph, pairs)
+    assert (
+        contributors.tolist()
+        == np.where(sums > 0, (weights[..., None] * graph).argmax(1)[cells], -1).tolist()
+    )
+    alike = feature_scores(sparse_weights, sparse_graph, pairs)
     np.testing.assert_allclose(alike, (weights @ graph @ graph.T)[cells], rtol=1e-5)
     entries = candidates.entries_in(sparse_weights, pairs)
     np.testing.assert_array_equal(np.append(sparse_weights.values, 0)[entries], weights[cells])
@@ -52,11 +60,11 @@ def test_sums_at_pairs_equal_the_dense_products(random):
 def test_a_repeated_item_stands_for_its_first_preferred_entry():
     pairs = sparse.csr([0, 5, 7], [3, 4, 3, -1, 3, 3, 3], np.zeros(7), 5)
     is_preferred = np.array([0, 0, 1, 1, 1, 0, 0], bool)
-    assert candidates.first_entries(pairs, is_preferred).tolist() == [2, 1, 2, -1, 2, 5, 5]
+    assert candidates.first_occurrences(pairs, is_preferred).tolist() == [2, 1, 2, -1, 2, 5, 5]
 
 
 def test_an_edge_has_its_value_and_a_missing_one_zero(random):
-    graph, sparse_graph = some_of(random, ITEMS, ITEMS)
+    graph, sparse_graph = random_matrix(random, ITEMS, ITEMS)
     sources, targets = (random.integers(low, ITEMS, 200, np.int32) for low in (-1, 0))
-    found = candidates.edge_values(sparse_graph, sources, targets)
+    found = edge_weights(sparse_graph, sources, targets)
     np.testing.assert_array_equal(found, graph[sources, targets] * (sources >= 0))

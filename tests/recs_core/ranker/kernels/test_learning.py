@@ -4,7 +4,7 @@ from scipy.special import log_softmax
 
 from recs_core.numerics import sparse
 from recs_core.ranker.kernels.learning import Examples, dcg, ideal_dcg, learn
-from recs_core.ranker.kernels.network import Network, gradient, mean_of
+from recs_core.ranker.kernels.network import Network, average_networks, loss_gradient
 
 USERS, CANDIDATES = 400, 30
 
@@ -23,7 +23,9 @@ def test_the_gradient_is_that_of_the_softmax_loss():
         squares = [np.sum(x**2) / 2 for x in network]
         return fit + 1e-3 * squares[0] + 3e-3 * (squares[1] + squares[3])
 
-    for weights, slopes in zip(network, gradient(network, inputs, targets, np.array([0, 4, 9])), strict=True):
+    for weights, slopes in zip(
+        network, loss_gradient(network, inputs, targets, np.array([0, 4, 9])), strict=True
+    ):
         for cell in np.ndindex(weights.shape):
             before = loss()
             weights[cell] += 1e-7
@@ -33,7 +35,7 @@ def test_the_gradient_is_that_of_the_softmax_loss():
 def test_the_mean_network_and_the_slopes_agree_with_the_scores():
     random = np.random.default_rng(0)
     networks, inputs = [random_network(random) for _ in range(3)], random.normal(size=(9, 4))
-    mean = mean_of(networks)
+    mean = average_networks(networks)
     np.testing.assert_allclose(mean.scores(inputs), np.mean([x.scores(inputs) for x in networks], axis=0))
     moved = [(mean.scores(inputs + 1e-7 * step) - mean.scores(inputs)) / 1e-7 for step in np.eye(4)]
     np.testing.assert_allclose(mean.slopes(inputs), np.transpose(moved), atol=1e-5)
@@ -57,18 +59,22 @@ def examples_where(chosen_of):
 
 
 def test_the_signal_that_decides_is_found_even_if_no_weighted_sum_shows_it():
-    _, check = learn(examples_where(lambda signals: np.abs(signals[1] - 0.5).argmin(axis=1)), seed=0)
-    assert check.ndcg > 0.7 > 0.2 > check.fixed_ndcg
-    assert check.worth["sequence"] > 0.5 > 0.05 > max(check.worth["history"], check.worth["trend"])
-    assert check.candidate_recall == 0.5
+    _, validation = learn(examples_where(lambda signals: np.abs(signals[1] - 0.5).argmin(axis=1)), seed=0)
+    assert validation.ndcg > 0.7 > 0.2 > validation.fixed_ndcg
+    assert (
+        validation.worth["sequence"]
+        > 0.5
+        > 0.05
+        > max(validation.worth["history"], validation.worth["trend"])
+    )
+    assert validation.candidate_recall == 0.5
 
 
-def test_the_check_is_on_users_that_were_not_learned_from():
+def test_validation_is_on_users_that_were_not_learned_from():
     examples = examples_where(lambda _: np.zeros(USERS))
-    marks = np.random.default_rng(1).random(
-        (200, USERS * CANDIDATES), np.float32
-    )  # Enough to learn by heart.
+    # So many random signals let a network memorise its training users.
+    marks = np.random.default_rng(1).random((200, USERS * CANDIDATES), np.float32)
     examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
-    learned, check = learn(examples, seed=0)
+    learned, validation = learn(examples, seed=0)
     assert dcg(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
-    assert check.ndcg < 0.2 < check.fixed_ndcg == 1
+    assert validation.ndcg < 0.2 < validation.fixed_ndcg == 1

@@ -45,7 +45,7 @@ def test_the_graphs_equal_their_formulas_in_any_blocks(seed):
 
     matrices = [visits.visit_matrix(block_of(users[x], chosen[x], days[x])) for x in (users < 2, users >= 2)]
     for some in (slice(0, 1), slice(1, ITEMS)):
-        found = visits.graph_rows([visits.around(matrix, some) for matrix in matrices], some, degrees)
+        found = visits.graph_rows([visits.visits_around(matrix, some) for matrix in matrices], some, degrees)
         for graph, expected in zip(found, (follows, near), strict=True):
             expected = expected / np.sqrt(np.outer(degrees, degrees))
             np.testing.assert_allclose(graph.scipy().toarray(), expected[some], rtol=1e-5)

@@ -2,9 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fire_spark.kernels.nearby import similar_items
-from fire_spark.kernels.signals import ItemFilters
-from fire_spark.kernels.similarity import SideFilter
+from fire_spark.kernels.approximate_similar import approximate_similar_items
+from fire_spark.kernels.filters import ItemFilters, SideFilter
 from recs_core.config.fire import FireSettings
 from recs_core.numerics import sparse
 from tests.support.rules import best_of, random_rules
@@ -27,7 +26,7 @@ def test_lists_equal_the_exact_ones_where_late_items_have_short_vectors(seed, bl
     filters = ItemFilters.of(graph, vectors, np.full(ITEMS, 2.0), SideFilter(0.05, between), profiles)
     fire = FireSettings(blend=blend, low_pass=4, item_side={"weight": 0.7})
 
-    [(_, lists, scores)] = similar_items(ASKED, filters, fire, rules)
+    [(_, lists, scores)] = approximate_similar_items(ASKED, filters, fire, rules)
 
     members, own = sparse.one_hot(profiles, PROFILES).scipy(), sparse.one_hot(ASKED, ITEMS).scipy()
     p3 = (own @ graph.scipy()).toarray() + 2 * vectors[ASKED] @ vectors.T

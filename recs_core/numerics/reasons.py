@@ -1,0 +1,72 @@
+"""What a reason is, whichever graph it comes from.
+
+A listed item's *reason* is one of the user's own items that is linked to the listed item. The reason must be
+eligible, and the link's *strength*, a cosine, must reach `Constraints.min_reason_strength`.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from recs_core.columns import BECAUSE, STRENGTH
+from recs_core.numerics.compiled import kernel
+from recs_core.numerics.constraints import Constraints
+
+
+class Reasons(NamedTuple):
+    """The reasons of some lists. Both arrays are lists × positions."""
+
+    items: np.ndarray  # int32, with −1 where a listed item has no reason.
+    strengths: np.ndarray  # float32, with NaN there.
+
+    @staticmethod
+    def none(shape: tuple[int, ...]) -> "Reasons":
+        return Reasons(items=np.full(shape, -1, np.int32), strengths=np.full(shape, np.nan, np.float32))
+
+    @staticmethod
+    def from_details(details: Mapping[str, np.ndarray]) -> "Reasons":
+        """Read the two columns that `as_details` made. The arrays are shared, and not copied."""
+        return Reasons(items=details[BECAUSE], strengths=details[STRENGTH])
+
+    def as_details(self) -> dict[str, np.ndarray]:
+        """Return the columns `because` and `because_strength`, for `Candidates.details`."""
+        return {BECAUSE: self.items, STRENGTH: self.strengths}
+
+
+# The entries of `Scorer.details` for a scorer that gives reasons.
+REASON_DETAILS: dict[str, type | list[str]] = {BECAUSE: int, STRENGTH: float}
+
+
+@kernel
+def may_be_reason(item: int, constraints: Constraints) -> bool:
+    """Say whether an item may be named as a reason. Postage, say, is in every order and explains nothing."""
+    return bool(item >= 0 and constraints.eligible[item])
+
+
+@kernel
+def is_strong_enough(strength: float | np.float32, min_strength: float | np.float32) -> bool:
+    """Say whether a link can carry a reason. A side filter's negative link goes by its absolute value."""
+    return bool(np.abs(strength) >= min_strength)
+
+
+@kernel
+def set_reason(reasons: Reasons, row: int, position: int, item: int, strength: float) -> None:
+    """Name `item` as the reason at one position of one list."""
+    reasons.items[row, position] = item
+    # The graphs' cosines are estimates, and can exceed 1.
+    reasons.strengths[row, position] = min(strength, 1)
+
+
+@kernel
+def replace_reasons(reasons: Reasons, proposed: Reasons, constraints: Constraints) -> None:
+    """Overwrite `reasons` at each position where the proposed item and its link qualify as a reason."""
+    # The minimum is rounded as the strengths are, so that a link of exactly 0.7 reaches a minimum of 0.7.
+    min_strength = np.float32(constraints.min_reason_strength)
+    list_count, width = proposed.items.shape
+    for row in range(list_count):
+        for position in range(width):
+            item = proposed.items[row, position]
+            strength = proposed.strengths[row, position]
+            if may_be_reason(item, constraints) and is_strong_enough(strength, min_strength):
+                set_reason(reasons, row, position, item, strength)

@@ -1,0 +1,50 @@
+"""What the ranker's candidates and signals are computed from, besides the model's scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recs_core.numerics.own_items import OwnItems
+from recs_core.numerics.sparse import Csr
+from recs_core.ranker.kernels.visits import latest_visits
+
+Signals = dict[str, np.ndarray]  # Each signal's values, under its name `group.name`.
+
+_CANDIDATE_TRENDS = ("trend.day", "trend.month", "trend.newcomers_month")
+_TRENDING_DEPTH = 2000  # How far down a trend to look for items that a user's list may hold.
+_RECENT_VISITS = 10
+
+
+class FeatureTables(NamedTuple):
+    """What the ranker knows of the items, numbered by the model's item index."""
+
+    items: Signals  # The signals that depend only on the item, with a value for each item.
+    follows: Csr  # items × items: what comes in the visits after an item.
+    near: Csr  # items × items: what comes in the same visit as an item, or in the visits before it.
+    features: Csr  # items × features, in rows of length 1.
+    trending: list[np.ndarray]  # For each trend that gives candidates, its top items in order.
+
+    @staticmethod
+    def of(items: Signals, follows: Csr, near: Csr, features: Csr) -> "FeatureTables":
+        """Derive `trending` from the fields that a saved model stores."""
+        trending = []
+        for name in _CANDIDATE_TRENDS:
+            by_falling_trend = np.argsort(-items[name], kind="stable")
+            trending.append(by_falling_trend[:_TRENDING_DEPTH].astype(np.int32))
+        return FeatureTables(items, follows, near, features, trending)
+
+
+class UserActivity(NamedTuple):
+    """What some users have done."""
+
+    own_items: OwnItems
+    latest: Csr  # users × items: the items of the latest visit.
+    recent: Csr  # users × items: the items of the latest few visits, with less weight for an earlier visit.
+
+    @staticmethod
+    def of(own_items: OwnItems, item_count: int) -> "UserActivity":
+        return UserActivity(
+            own_items=own_items,
+            latest=latest_visits(own_items, item_count, 1),
+            recent=latest_visits(own_items, item_count, _RECENT_VISITS),
+        )
