@@ -1,14 +1,18 @@
-"""The graph of items that share rows of a matrix, whether those rows are users or baskets."""
+"""The graph G of items that share rows of a matrix W, computed on Spark. W's rows are users or baskets.
+
+numerics/cooccurrence.py has the array code, and explains terms and product counts.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from recs_core import limits
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
-from recs_core.numerics.cooccurrence import Terms, budgets_of, graph_rows, sampled
+from recs_core.numerics.cooccurrence import Terms, graph_rows, sample_terms, sampling_budgets
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised
 from recs_core.numerics.ranges import even_ranges
@@ -18,33 +22,46 @@ from recs_core.spark.blocks import RESULT_BYTES, Blocks
 from recs_core.spark.totals import Totals
 
 _ENTRIES_PER_ITEM_BLOCK = 25_000_000
-_EXACT_PRODUCTS = 500_000_000  # So many take a few seconds.
+_EXACT_PRODUCTS = 500_000_000  # A graph of up to so many products takes a few seconds, and is never sampled.
+_BYTES_PER_ENTRY = 8
 
 
 @dataclass(frozen=True)
 class Interactions:
-    """W in blocks of rows, with its totals by item."""
+    """W in cached blocks of rows, with its totals by item."""
 
     blocks: Blocks[Csr]
-    longest_row: int  # Only so many of a row's heaviest items link to each other, or all for 0.
-    degrees: np.ndarray  # D_I
-    rows: np.ndarray  # How many each item is in.
-    reach: np.ndarray  # Per item, the entries of all those rows: the work of summing its row of G.
+    longest_row: int  # Only so many of a row's heaviest items link to each other in G, or all for 0.
+    degrees: np.ndarray  # For each item, the sum of its column of W.
+    rows: np.ndarray  # For each item, how many rows of W hold it.
+    product_counts: np.ndarray  # For each item, the total length of those rows: the work for its row of G.
 
 
 def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_row: int) -> Interactions:
-    most = longest_row or len(data.catalogue)
+    """Cache W, of which `matrix_of` makes each block from its events, and sum W's totals by item."""
+    item_count = len(data.catalogue)
+    max_row_length = longest_row or item_count
 
     def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
         weights = matrix_of(events)
-        sizes = np.diff(weights.indptr)
-        per_entry = (weights.values, np.ones(len(weights.values)), np.repeat(sizes.clip(max=most), sizes))
-        totals = [np.bincount(weights.indices, x, weights.width) for x in per_entry]
-        return weights, Totals.of(np.stack(totals, axis=1, dtype=float))
+        row_lengths = np.diff(weights.indptr)
+        products_per_entry = np.repeat(row_lengths.clip(max=max_row_length), row_lengths)
+        degrees = np.bincount(weights.indices, weights.values, weights.width)
+        row_counts = np.bincount(weights.indices, minlength=weights.width)
+        product_counts = np.bincount(weights.indices, products_per_entry, weights.width)
+        return weights, Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
 
     blocks, totals = data.events.cache_each("W by row", with_item_totals, 2)
-    degrees, rows, reach = totals.reduce((len(data.catalogue), 3)).T.copy()
-    return Interactions(blocks, longest_row, degrees, rows, reach)
+    degrees, row_counts, product_counts = totals.reduce((item_count, 3)).T.copy()
+    return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
+
+
+class _ItemPlan(NamedTuple):
+    """What workers need to know of each item to sum its row of G."""
+
+    degrees: np.ndarray
+    budgets: np.ndarray  # The number of products to spend on the row.
+    sampling_rates: np.ndarray  # As `sample_terms` takes them. Infinity for a row that is summed exactly.
 
 
 def cooccurrence_graph(
@@ -53,38 +70,66 @@ def cooccurrence_graph(
     normalise: Callable[[Csr, np.ndarray], Csr] = normalised,
     hashes: Blocks[np.ndarray] | None = None,
 ) -> Csr:
-    """Compute G = NᵀN, each row cut to its largest entries. `normalise` makes N of W and D_I.
+    """Compute G = NᵀN, items × items, and keep the `neighbours` largest entries of each row, or all for 0.
 
-    A row of N goes once to every block of items that it touches. With items {0, 1} and {2, 3} as blocks,
-    the row {0, 1} goes to the first alone and {1, 3} to both. A block can then sum its rows of G whole.
-    Given `hashes` for the rows, a large log's popular items get a sample of theirs.
+    `normalise` makes a block of N from a block of W and the items' degrees. `hashes` has a random number for
+    each row of W. If it is given and the log is large, a popular item's row of G is summed from a sample.
+
+    Each task takes a range of items, and a row of N goes once to every range that it touches. With the ranges
+    {0, 1} and {2, 3}, a row with the items {0, 1} goes to the first alone, and one with {1, 3} to both. A
+    task can then sum its rows of G whole.
     """
-    count, longest_row = len(matrix.degrees), matrix.longest_row
-    if not matrix.reach.any():
-        return sparse.empty(count, count)
-    row_sizes = np.minimum(matrix.reach, min(neighbours or count, count))
-    limits.GRAPH_ENTRIES.check(row_sizes.sum(), f"With {neighbours} neighbours, the co-occurrence graph")
-    hashes = hashes if neighbours and matrix.reach.sum() > _EXACT_PRODUCTS else None
-    budgets = budgets_of(matrix.reach, matrix.rows) if hashes else matrix.reach
-    rows = matrix.rows * budgets / np.maximum(matrix.reach, 1)
-    load = rows / _ENTRIES_PER_ITEM_BLOCK + 8 * row_sizes / RESULT_BYTES
-    work = budgets / budgets.sum() + load / load.sum()
-    ranges = even_ranges(work, matrix.blocks.block_count(load.sum(), 1))
-    rates = np.where(budgets < matrix.reach, budgets / np.maximum(matrix.degrees, 1e-30), np.inf)
-    known = matrix.blocks.broadcast((matrix.degrees, budgets, rates))
+    item_count = len(matrix.degrees)
+    if not matrix.product_counts.any():
+        return sparse.empty(item_count, item_count)
+    max_neighbours = min(neighbours or item_count, item_count)
+    max_row_lengths = np.minimum(matrix.product_counts, max_neighbours)
+    limits.GRAPH_ENTRIES.check(
+        max_row_lengths.sum(), f"With {neighbours} neighbours, the co-occurrence graph"
+    )
 
-    def terms_of(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
-        degrees, _, rates = known.value
+    is_large = matrix.product_counts.sum() > _EXACT_PRODUCTS
+    is_sampled = hashes is not None and neighbours > 0 and is_large
+    budgets = sampling_budgets(matrix.product_counts, matrix.rows) if is_sampled else matrix.product_counts
+    item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
+    plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, _sampling_rates(matrix, budgets)))
+    longest_row = matrix.longest_row  # Workers get the functions below, so those must not refer to `matrix`.
+
+    def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
         is_kept = mark_heaviest(weights, longest_row)
-        rows = keep_entries(normalise(weights, degrees), is_kept)
+        rows = keep_entries(normalise(weights, plan.value.degrees), is_kept)
         if row_hashes is None:
-            return Terms(rows, rows)
-        return sampled(rows, weights.values[is_kept], rates, row_hashes)
+            return Terms(coefficients=rows, user_rows=rows)
+        return sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
 
-    def rows_of_range(items: slice, received: Iterable[Terms]) -> Csr:
-        _, budgets, _ = known.value
-        return graph_rows(received, budgets[items], count, neighbours)
+    def sum_range(items: slice, received: Iterable[Terms]) -> Csr:
+        return graph_rows(received, plan.value.budgets[items], item_count, neighbours)
 
-    blocks = matrix.blocks.zip_with(hashes, terms_of) if hashes else matrix.blocks.map(terms_of)
-    parts = blocks.shuffle_by_range(ranges, Terms.of, rows_of_range).each(8 * row_sizes.sum())
-    return spool.stacked(blocks.backend.local_folder, parts)
+    if is_sampled:
+        assert hashes is not None
+        terms = matrix.blocks.zip_with(hashes, terms_of_block)
+    else:
+        terms = matrix.blocks.map(terms_of_block)
+    graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)
+    parts = graph_blocks.each(_BYTES_PER_ENTRY * max_row_lengths.sum())
+    return spool.stacked(terms.backend.local_folder, parts)
+
+
+def _item_ranges(matrix: Interactions, budgets: np.ndarray, max_row_lengths: np.ndarray) -> list[slice]:
+    """Cut the items into a range for each task, given each item's products and the length of its row of G.
+
+    An item's *load* is the share of one task's capacity that its input and its result take. The total load
+    decides the number of tasks, and the ranges balance products and load alike.
+    """
+    sampled_entries = matrix.rows * budgets / np.maximum(matrix.product_counts, 1)
+    input_loads = sampled_entries / _ENTRIES_PER_ITEM_BLOCK
+    result_loads = _BYTES_PER_ENTRY * max_row_lengths / RESULT_BYTES
+    loads = input_loads + result_loads
+    costs = budgets / budgets.sum() + loads / loads.sum()
+    return even_ranges(costs, matrix.blocks.block_count(loads.sum(), block_size=1))
+
+
+def _sampling_rates(matrix: Interactions, budgets: np.ndarray) -> np.ndarray:
+    """Return each item's budget over its degree, or infinity if the budget pays for all of its products."""
+    needs_sample = budgets < matrix.product_counts
+    return np.where(needs_sample, budgets / np.maximum(matrix.degrees, 1e-30), np.inf)

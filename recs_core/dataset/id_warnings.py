@@ -1,4 +1,7 @@
-"""Warnings of ids that are probably not what they seem: a stand-in for nobody, or one id written two ways."""
+"""Warnings of ids that are probably not what they seem: a placeholder user, or one id written in two ways.
+
+An id is *unlisted* if the events have it and the users or items table does not.
+"""
 
 from typing import NamedTuple
 
@@ -11,83 +14,121 @@ from recs_core.errors import InputError
 from recs_core.numerics.arrow import indices_of
 from recs_core.numerics.events import EventBlock
 
-_EXAMPLES = 3
-_HEAVY_SHARE, _HEAVY_FACTOR, _HEAVY_EVENTS = 0.05, 5, 20  # Of all events; times the others' mean; at least.
-_MANY_UNLISTED = 0.2
+_EXAMPLE_COUNT = 3
+_MAX_UNLISTED_SHARE = 0.2  # Of the ids in the events.
+
+# A user is suspiciously heavy if their events reach all three of these.
+_HEAVY_SHARE_OF_EVENTS = 0.05
+_HEAVY_MULTIPLE_OF_MEAN = 5  # Of the other users' mean number of events.
+_HEAVY_EVENT_COUNT = 20
+
+
+class HeaviestUser(NamedTuple):
+    """The user with the most events in a block. Of two such tuples, the larger has more events."""
+
+    event_count: int
+    id_text: str
 
 
 class UserSample(NamedTuple):
-    """A few telling users of a block."""
+    """The few users of a block whom a warning may name."""
 
-    heaviest: tuple[int, str]  # The most events that one has, and who that is.
-    unlisted: list  # With events, and not in the table.
-    idle: list  # The reverse.
+    heaviest: HeaviestUser
+    unlisted_ids: list
+    ids_without_events: list  # Of users who are in the users table.
 
     @staticmethod
     def of(events: EventBlock, is_listed: np.ndarray) -> "UserSample":
-        counts, has_events = np.diff(events.indptr), events.has_events
-        heaviest = int(counts.max()), repr(events.users[counts.argmax()].as_py())
+        """Pick the examples from a block. `is_listed` says of each user whether the users table has them."""
+        event_counts = np.diff(events.indptr)
+        heaviest_id = events.users[event_counts.argmax()].as_py()
+        has_events = events.has_events
         return UserSample(
-            heaviest, *(_first(events.users, x) for x in (has_events & ~is_listed, is_listed & ~has_events))
+            heaviest=HeaviestUser(int(event_counts.max()), repr(heaviest_id)),
+            unlisted_ids=_examples(events.users, has_events & ~is_listed),
+            ids_without_events=_examples(events.users, is_listed & ~has_events),
         )
 
 
 def no_shared_ids(section: str, id_in_table: object, id_in_events: object) -> InputError:
     """Make the error for a users or items table of which no id is in the events."""
     return InputError(
-        f"No id in [{section}] occurs in the events: the table has ids such as {id_in_table!r}, and the events "
-        f"such as {id_in_events!r}. Check {section}.id, and that both write the ids alike."
+        f"No id in [{section}] occurs in the events: the table has ids such as {id_in_table!r}, and the "
+        f"events such as {id_in_events!r}. Check {section}.id, and that both write the ids alike."
     )
 
 
 def warn_of_a_heavy_user(samples: list[UserSample], events: int, users: int) -> None:
-    count, user = max(sample.heaviest for sample in samples)
-    if users > 1 and count >= max(
-        _HEAVY_SHARE * events, _HEAVY_FACTOR * (events - count) / (users - 1), _HEAVY_EVENTS
-    ):
+    """Warn if one user has far more events than the others, in a log with so many `events` and `users`."""
+    if users <= 1:
+        return
+    heaviest = max(sample.heaviest for sample in samples)
+    events_of_others = events - heaviest.event_count
+    threshold = max(
+        _HEAVY_SHARE_OF_EVENTS * events,
+        _HEAVY_MULTIPLE_OF_MEAN * events_of_others / (users - 1),
+        _HEAVY_EVENT_COUNT,
+    )
+    if heaviest.event_count >= threshold:
         log.warning(
-            f"The user {user} has {count / events:.0%} of all events. If that is a guest, a bot or a "
-            "placeholder, leave it out with events.where."
+            f"The user {heaviest.id_text} has {heaviest.event_count / events:.0%} of all events. If that is "
+            "a guest, a bot or a placeholder, leave it out with events.where."
         )
 
 
 def warn_of_unlisted_users(samples: list[UserSample], unlisted: int, in_events: int) -> None:
-    if unlisted > _MANY_UNLISTED * in_events:
-        examples = ([x for sample in samples for x in sample[side]][:_EXAMPLES] for side in (1, 2))
-        _warn("users", unlisted, in_events, *examples)  # type: ignore[call-arg]
-
-
-def warn_of_unlisted_items(in_events: pa.Array, in_table: pa.Array) -> None:
-    """Warn if many are missing, or if any differs from a listed one only in its zeros, case or spaces."""
-    unlisted = in_events.filter(indices_of(in_events, in_table) < 0).sort()
-    idle = in_table.filter(indices_of(in_table, in_events) < 0).sort()
-    twins = indices_of(_bare(unlisted), _bare(in_table))
-    if (twins >= 0).any():
-        examples = _first(unlisted, twins >= 0), in_table.take(twins[twins >= 0][:_EXAMPLES]).to_pylist()
-        _warn("items", len(unlisted), len(in_events), *examples)
-    elif len(unlisted) > _MANY_UNLISTED * len(in_events):
-        _warn(
-            "items",
-            len(unlisted),
-            len(in_events),
-            unlisted[:_EXAMPLES].to_pylist(),
-            idle[:_EXAMPLES].to_pylist(),
+    """Warn if the number of `unlisted` users is a large share of the number of users `in_events`."""
+    if unlisted > _MAX_UNLISTED_SHARE * in_events:
+        event_examples = [user_id for sample in samples for user_id in sample.unlisted_ids]
+        table_examples = [user_id for sample in samples for user_id in sample.ids_without_events]
+        _warn_of_unlisted(
+            "users", unlisted, in_events, event_examples[:_EXAMPLE_COUNT], table_examples[:_EXAMPLE_COUNT]
         )
 
 
-def _warn(table: str, unlisted: int, in_events: int, of_events: list, of_table: list) -> None:
-    others = f" It has {', '.join(map(repr, of_table))}." if of_table else ""
+def warn_of_unlisted_items(in_events: pa.Array, in_table: pa.Array) -> None:
+    """Compare the distinct item ids in the events with those in the items table.
+
+    Warn if many ids are unlisted, or if any differs from a listed id only in leading zeros, case or spaces.
+    """
+    unlisted = in_events.filter(indices_of(in_events, in_table) < 0).sort()
+    near_matches = indices_of(_normalised_ids(unlisted), _normalised_ids(in_table))
+    has_near_match = near_matches >= 0
+    if has_near_match.any():
+        event_examples = _examples(unlisted, has_near_match)
+        table_examples = in_table.take(near_matches[has_near_match][:_EXAMPLE_COUNT]).to_pylist()
+    elif len(unlisted) > _MAX_UNLISTED_SHARE * len(in_events):
+        without_events = in_table.filter(indices_of(in_table, in_events) < 0).sort()
+        event_examples = unlisted[:_EXAMPLE_COUNT].to_pylist()
+        table_examples = without_events[:_EXAMPLE_COUNT].to_pylist()
+    else:
+        return
+    _warn_of_unlisted("items", len(unlisted), len(in_events), event_examples, table_examples)
+
+
+def _warn_of_unlisted(
+    table: str, unlisted_count: int, count_in_events: int, event_examples: list, table_examples: list
+) -> None:
+    """Log the warning for the users or items table, with ids from both sides for the reader to compare."""
+    event_ids = ", ".join(map(repr, event_examples))
+    table_ids = ", ".join(map(repr, table_examples))
+    what_the_table_has = f" It has {table_ids}." if table_examples else ""
     log.warning(
-        f"{unlisted:,} of the {in_events:,} {table} in the events are not in the {table} table, such as "
-        f"{', '.join(map(repr, of_events))}.{others} Check that both write the ids alike, with any "
+        f"{unlisted_count:,} of the {count_in_events:,} {table} in the events are not in the {table} table, "
+        f"such as {event_ids}.{what_the_table_has} Check that both write the ids alike, with any "
         "leading zeros, and that no delivery has its columns swapped."
     )
 
 
-def _first(ids: pa.Array, is_chosen: np.ndarray) -> list:
-    return ids.take(np.flatnonzero(is_chosen)[:_EXAMPLES]).to_pylist()
+def _examples(ids: pa.Array, is_chosen: np.ndarray) -> list:
+    """Return the first few of the marked ids, as Python values."""
+    return ids.take(np.flatnonzero(is_chosen)[:_EXAMPLE_COUNT]).to_pylist()
 
 
-def _bare(ids: pa.Array) -> pa.Array:
+def _normalised_ids(ids: pa.Array) -> pa.Array:
+    """Return text ids in lower case, without surrounding spaces or leading zeros. Other ids are unchanged."""
     is_text = pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type)
-    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), "0") if is_text else ids
+    if not is_text:
+        return ids
+    lower_case = pc.utf8_lower(pc.utf8_trim_whitespace(ids))
+    return pc.utf8_ltrim(lower_case, "0")

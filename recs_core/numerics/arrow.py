@@ -1,4 +1,4 @@
-"""Between external ids, which live in Arrow arrays, and indices, which live in NumPy."""
+"""Conversions between Arrow, which holds ids and stored tables, and NumPy, for indices and matrices."""
 
 from typing import Any
 
@@ -10,72 +10,87 @@ from recs_core.numerics.sparse import Csr, csr, offsets
 
 
 def sorted_unique(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return the distinct ids in ascending order, without null."""
     return pc.unique(ids).drop_null().sort()
 
 
 def as_vector(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Make a writable array. Even `np.array` may give a read-only view, for which numba compiles anew."""
+    """Return the values as a contiguous, writable NumPy array.
+
+    Even `np.array` may give a read-only view of Arrow's memory, for which numba would compile a kernel again.
+    """
     return np.require(np.asarray(values), requirements=["C", "W"])
 
 
 def indices_of(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
-    """Find where each id stands among the known ones, or −1."""
+    """Return the index of each id in the array `known`, or −1 if the id is not there."""
     return as_vector(pc.index_in(ids, value_set=known).fill_null(-1))
 
 
 def take_or_null(values: Any, rows: np.ndarray) -> Any:
-    """Take these rows of an Arrow array or table, with nulls for −1."""
+    """Take these rows of an Arrow array or table. Row −1 gives nulls."""
     return values.take(pa.array(rows, mask=rows < 0))
 
 
 def take_or(values: np.ndarray, rows: np.ndarray, absent: float) -> np.ndarray:
-    """Take these rows, with `absent` for −1."""
-    return np.concatenate([values, np.full((1, *values.shape[1:]), absent, values.dtype)])[rows]
+    """Take these rows of a NumPy array. Row −1 gives a row that is filled with `absent`."""
+    last_row = np.full((1, *values.shape[1:]), absent, values.dtype)
+    return np.concatenate([values, last_row])[rows]
 
 
 def flatten(lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Return the values of all lists, each with the row that it came from."""
-    whole = lists.combine_chunks()
-    return pc.list_parent_indices(whole).to_numpy(), pc.list_flatten(whole)
+    """Return the row of each value of the lists, and the values: [[a, b], [], [c]] → [0, 0, 2], [a, b, c]."""
+    combined = lists.combine_chunks()
+    rows = pc.list_parent_indices(combined).to_numpy()
+    return rows, pc.list_flatten(combined)
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
-    """Make a list of each row."""
-    return pa.LargeListArray.from_arrays(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
+    """Return an Arrow list for each row of a dense matrix."""
+    row_starts = np.arange(len(matrix) + 1) * matrix.shape[1]
+    return pa.LargeListArray.from_arrays(row_starts, matrix.ravel())
 
 
 def as_matrix(lists: pa.ChunkedArray, width: int = 0) -> np.ndarray:
-    """Make a matrix of lists that are equally long. If there are none, it has this `width`."""
+    """Return a dense matrix with a row for each of the equally long lists. No lists give 0 × `width`."""
     values = as_vector(pc.list_flatten(lists))
-    return values.reshape(len(lists), len(values) // len(lists) if len(lists) else width)
+    if len(lists) > 0:
+        width = len(values) // len(lists)
+    return values.reshape(len(lists), width)
 
 
 def csr_lists(matrix: Csr) -> tuple[pa.Array, pa.Array]:
-    """Make a list of column indices and one of values, for each row."""
-    indices, values = (
-        pa.LargeListArray.from_arrays(matrix.indptr, x) for x in (matrix.indices, matrix.values)
-    )
+    """Return two Arrow arrays with a list for each row of a sparse matrix: its columns, and its values."""
+    indices = pa.LargeListArray.from_arrays(matrix.indptr, matrix.indices)
+    values = pa.LargeListArray.from_arrays(matrix.indptr, matrix.values)
     return indices, values
 
 
 def as_csr(indices: pa.ChunkedArray, values: pa.ChunkedArray | None, width: int) -> Csr:
     """Undo `csr_lists`. Without `values`, the entries are ones."""
-    flat = np.array(pc.list_flatten(indices))
-    numbers = np.ones(len(flat)) if values is None else np.array(pc.list_flatten(values))
-    return csr(offsets(np.array(pc.list_value_length(indices))), flat, numbers, width)
+    indptr = offsets(np.array(pc.list_value_length(indices)))
+    flat_indices = np.array(pc.list_flatten(indices))
+    flat_values = np.ones(len(flat_indices)) if values is None else np.array(pc.list_flatten(values))
+    return csr(indptr, flat_indices, flat_values, width)
 
 
 def matrix_table(matrix: np.ndarray | Csr) -> pa.Table:
-    """Make a table of a vector, or of a dense or sparse matrix, with a row for each of its rows."""
+    """Return a table with a row for each row of a sparse matrix, a dense matrix or a vector.
+
+    The names of the table's columns tell the three apart.
+    """
     if isinstance(matrix, Csr):
-        return pa.table(
-            [*csr_lists(matrix), np.full(matrix.height, matrix.width)], ["indices", "values", "width"]
-        )
-    return pa.table({"values": as_lists(matrix)} if matrix.ndim > 1 else {"value": matrix})
+        indices, values = csr_lists(matrix)
+        return pa.table({"indices": indices, "values": values, "width": np.full(matrix.height, matrix.width)})
+    if matrix.ndim > 1:
+        return pa.table({"values": as_lists(matrix)})
+    return pa.table({"value": matrix})
 
 
 def table_matrix(table: pa.Table) -> np.ndarray | Csr:
     """Undo `matrix_table`."""
     if "indices" in table.column_names:
-        return as_csr(table["indices"], table["values"], table["width"][0].as_py())
-    return as_matrix(table["values"]) if "values" in table.column_names else as_vector(table["value"])
+        return as_csr(table["indices"], table["values"], width=table["width"][0].as_py())
+    if "values" in table.column_names:
+        return as_matrix(table["values"])
+    return as_vector(table["value"])

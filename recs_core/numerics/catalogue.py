@@ -1,4 +1,4 @@
-"""The items, which the driver holds. Kernels know an item by its position here."""
+"""The items and their properties, which the driver holds. Kernels know an item by its index here."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recs_core.columns import ID
-from recs_core.numerics.arrow import indices_of, take_or_null
+from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.markets import NO_MARKETS, all_markets
@@ -16,20 +16,23 @@ from recs_core.numerics.users import Users
 
 @dataclass(frozen=True)
 class Catalogue:
-    """A row for each item. A dataset has them in the order of their ids, and a model may choose another."""
+    """An item index, and arrays with a row for each item.
+
+    A dataset has its items in the order of their ids, and a model may choose another order.
+    """
 
     index: ItemIndex
-    labels: pa.Array
-    is_new: np.ndarray  # Without events.
-    profiles: np.ndarray  # −1 without features.
-    numbers: np.ndarray  # A column for each of `ranker.signals`, with NaN where it is missing.
-    prices: np.ndarray  # NaN where there is none.
-    # The rules fill in the rest. `Constraints` and `Preferences` say what they mean.
+    labels: pa.Array  # The text to show for an item, or null.
+    is_new: np.ndarray  # Whether the item has no events.
+    profiles: np.ndarray  # The item's profile, or −1 if it has no features.
+    numbers: np.ndarray  # items × the columns that `ranker.signals` names, with NaN for a missing value.
+    prices: np.ndarray  # NaN for an item without a price.
+    # The rules fill in the rest. `Constraints` and `Preferences` say what these fields mean.
     boosts: np.ndarray
     eligible: np.ndarray
     categories: np.ndarray
     markets: np.ndarray
-    market_names: pa.Array
+    market_names: pa.Array  # One for each market, in the order of the bits of `markets`.
 
     @staticmethod
     def of(ids: pa.Array) -> "Catalogue":
@@ -55,16 +58,16 @@ class Catalogue:
 
     @property
     def cold_items(self) -> np.ndarray:
-        """The eligible items that have features and no events."""
-        return np.flatnonzero(self.is_new & self.eligible & (self.profiles >= 0)).astype(np.int32)
+        """The indices of the eligible items that have features and no events."""
+        has_features = self.profiles >= 0
+        return np.flatnonzero(self.is_new & self.eligible & has_features).astype(np.int32)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, order: np.ndarray) -> "Catalogue":
-        arrays = {
-            name: column[order] for name, column in vars(self).items() if isinstance(column, np.ndarray)
-        }
+        """Return a catalogue of the items with these indices, numbered in this order."""
+        arrays = {name: array[order] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         return replace(self, index=self.index.take(order), labels=self.labels.take(order), **arrays)
 
     def without_labels(self) -> "Catalogue":
@@ -76,13 +79,22 @@ class Catalogue:
         return Users.unknown(ids, len(self), market_words=self.markets.shape[1])
 
     def constraints(self, trend: np.ndarray, top_n: int) -> Constraints:
-        """Return the items' constraints. Ties fall to the higher trend, and then to the smaller id."""
-        keys = [("trend", "descending"), (ID, "ascending")]
-        tie_rank = np.argsort(pc.sort_indices(pa.table({"trend": trend, ID: self.ids}), keys)).astype(
-            np.int32
+        """Return the constraints that the items set, as yet for no rows and with no category cap.
+
+        Of two items with equal scores, the one with the higher `trend` wins, and then the smaller id.
+        """
+        tie_breakers = pa.table({"trend": trend, ID: self.ids})
+        winners_first = pc.sort_indices(tie_breakers, [("trend", "descending"), (ID, "ascending")])
+        return Constraints(
+            top_n=top_n,
+            tie_rank=np.argsort(winners_first).astype(np.int32),
+            eligible=self.eligible,
+            item_markets=self.markets,
+            categories=self.categories,
         )
-        return Constraints(top_n, tie_rank, self.eligible, self.markets, self.categories)
 
     def labels_of(self, ids: list) -> list[str]:
-        labels = take_or_null(self.labels, indices_of(pa.array(ids, self.ids.type), self.ids)).to_pylist()
-        return [label or str(item) for item, label in zip(ids, labels, strict=True)]
+        """Return the label of each item id, or the id as text if the item is unknown or has no label."""
+        indices = self.index.find(pa.array(ids, self.ids.type))
+        labels = take_or_null(self.labels, indices).to_pylist()
+        return [label or str(item_id) for item_id, label in zip(ids, labels, strict=True)]

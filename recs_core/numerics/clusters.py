@@ -1,4 +1,4 @@
-"""Clusters of like vectors, so that a search for neighbours can pass most of a large catalogue by."""
+"""Clusters of similar vectors, so that a search for neighbours can skip most of a large catalogue."""
 
 from typing import NamedTuple
 
@@ -7,45 +7,70 @@ import numpy as np
 from recs_core.numerics import sparse
 from recs_core.numerics.ranges import chunks
 
-_SAMPLE_A_CLUSTER, _ROUNDS, _CELLS = 48, 6, 1 << 23
+_SAMPLED_VECTORS_PER_CLUSTER = 48
+_K_MEANS_ROUNDS = 6
+_SIMILARITIES_AT_ONCE = 1 << 23
 
 
 class Clusters(NamedTuple):
-    """Cluster c holds `members[edges[c]:edges[c + 1]]`."""
+    """A partition of some vectors. Cluster c holds the vectors `members[edges[c]:edges[c + 1]]`."""
 
-    centres: np.ndarray
+    centres: np.ndarray  # clusters × dimensions, with rows of unit length.
     members: np.ndarray  # int32
     edges: np.ndarray
 
     def nearest(self, vectors: np.ndarray, sizes: np.ndarray, enough: int) -> np.ndarray:
-        """Mark each vector's nearest clusters: on average as many as have `enough` by their `sizes`."""
-        count = int(np.clip(np.ceil(enough * len(sizes) / max(sizes.sum(), 1)), 1, len(sizes)))
-        likeness = np.where(sizes > 0, vectors @ self.centres.T, np.float32(-np.inf))
-        return likeness >= np.partition(likeness, -count, axis=1)[:, -count, None]
+        """Return a mask of vectors × clusters, which marks the clusters that are nearest to each vector.
+
+        `sizes` counts the members of each cluster that the search may return. A vector gets as many clusters
+        as hold `enough` such members on average, and a cluster with none counts as the farthest.
+        """
+        clusters_needed = np.ceil(enough * len(sizes) / max(sizes.sum(), 1))
+        count = int(np.clip(clusters_needed, 1, len(sizes)))
+        similarities = np.where(sizes > 0, vectors @ self.centres.T, np.float32(-np.inf))
+        thresholds = np.partition(similarities, -count, axis=1)[:, -count, None]
+        return similarities >= thresholds
 
 
 def clustered(vectors: np.ndarray, size: int, largest: int) -> Clusters:
-    """Group the vectors by their direction, by k-means on a sample. A cluster past `largest` is cut up."""
-    count = max(len(vectors) // size, 1)
-    chosen = np.random.default_rng(0).permutation(len(vectors))[: count * _SAMPLE_A_CLUSTER]
-    sample = _unit(vectors[chosen].astype(np.float32))
-    centres = sample[:count]
-    for _ in range(_ROUNDS):
-        centres = _unit(sparse.one_hot(_homes(sample, centres), count).scipy().T @ sample)
-    homes = _homes(vectors, centres)
-    starts = sparse.offsets(np.bincount(homes, minlength=count))
-    pieces = [np.arange(starts[home], starts[home + 1], largest) for home in range(count)]
+    """Group the rows of `vectors` by their direction, into clusters of about `size` members.
+
+    A cluster with more than `largest` members is split into pieces, which all keep its centre.
+    """
+    cluster_count = max(len(vectors) // size, 1)
+    centres = _k_means_centres(vectors, cluster_count)
+    assignments = _nearest_centres(vectors, centres)
+    edges = sparse.offsets(np.bincount(assignments, minlength=cluster_count))
+    piece_starts = [
+        np.arange(edges[cluster], edges[cluster + 1], largest) for cluster in range(cluster_count)
+    ]
+    piece_counts = [len(starts) for starts in piece_starts]
     return Clusters(
-        np.repeat(centres, list(map(len, pieces)), axis=0),
-        np.argsort(homes, kind="stable").astype(np.int32),
-        np.concatenate([*pieces, [len(vectors)]]),
+        centres=np.repeat(centres, piece_counts, axis=0),
+        members=np.argsort(assignments, kind="stable").astype(np.int32),
+        edges=np.concatenate([*piece_starts, [len(vectors)]]),
     )
 
 
-def _homes(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    pieces = chunks(len(vectors), _CELLS // len(centres))
-    return np.concatenate([(vectors[rows] @ centres.T).argmax(axis=1) for rows in pieces])
+def _k_means_centres(vectors: np.ndarray, cluster_count: int) -> np.ndarray:
+    """Return centres of unit length, from spherical k-means on a sample of the vectors."""
+    shuffled_rows = np.random.default_rng(0).permutation(len(vectors))
+    sampled_rows = shuffled_rows[: cluster_count * _SAMPLED_VECTORS_PER_CLUSTER]
+    sample = _unit_rows(vectors[sampled_rows].astype(np.float32))
+    centres = sample[:cluster_count]
+    for _ in range(_K_MEANS_ROUNDS):
+        membership = sparse.one_hot(_nearest_centres(sample, centres), cluster_count)
+        centres = _unit_rows(membership.scipy().T @ sample)
+    return centres
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-30))
+def _nearest_centres(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return, for each vector, the index of the centre with which its dot product is largest."""
+    row_ranges = chunks(len(vectors), _SIMILARITIES_AT_ONCE // len(centres))
+    return np.concatenate([(vectors[rows] @ centres.T).argmax(axis=1) for rows in row_ranges])
+
+
+def _unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row of zeros stays zero."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.maximum(lengths, np.float32(1e-30))

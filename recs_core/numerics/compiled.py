@@ -1,8 +1,13 @@
-"""The back end for numba: kernels are serial, and compiled once per machine. It alone uses private names."""
+"""The decorators that make kernels: serial numba functions that are compiled once per machine.
+
+Compiled code is cached on disk, in a folder named after a hash of the source. That takes private names of
+numba, and no other module uses any.
+"""
 
 import fcntl
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,70 +20,93 @@ from numba.core import caching
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Sums may be reordered, which lets them use vector instructions. Infinities keep their meaning.
-_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_NUMBA_OPTIONS = {
+    "nogil": True,
+    # Sums may be reordered, which lets them use vector instructions. Infinities keep their meaning.
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",  # A division by zero gives infinity or NaN, and raises nothing.
+}
 
 
 def kernel(function: F) -> F:
-    """Compile a function that makes no arrays, without the reference counts that can outweigh its work."""
-    return _compiled(function, _nrt=False)
+    """Compile a function that allocates no arrays. It counts no references, which can outweigh its work."""
+    return _compile(function, counts_references=False)
 
 
 def allocating_kernel(function: F) -> F:
-    return _compiled(function, _nrt=True)
+    """Compile a function that may allocate arrays."""
+    return _compile(function, counts_references=True)
 
 
-def _compiled(function: F, **options: bool) -> F:
-    compiled = numba.njit(function, **_OPTIONS, **options)
-    with suppress(RuntimeError):  # No folder is writable, as in some containers.
-        compiled._cache = _Cache(function)
+def _compile(function: F, counts_references: bool) -> F:
+    """Wrap a function so that its first call loads it from our cache, or else compiles and saves it."""
+    compiled = numba.njit(function, **_NUMBA_OPTIONS, _nrt=counts_references)
+    # numba raises this if no cache folder is writable, as in some containers. Each process then compiles.
+    with suppress(RuntimeError):
+        compiled._cache = _FunctionCache(function)
     return compiled
 
 
-class _ByContent(caching.InTreeCacheLocator):
-    """A cache folder named after the code. numba's own goes by a path, which each unpacking changes."""
+class _HomeLocator(caching.InTreeCacheLocator):
+    """Finds a kernel's cache folder, under the user's home, by the hash of the source.
+
+    numba's own locators go by the source's path, which changes each time that Spark unpacks the code.
+    """
 
     def get_cache_path(self) -> str:
-        return os.path.join(self.root(), _digest(Path(self._py_file).parent))
+        kernel_folder = Path(self._py_file).parent
+        return os.path.join(self.cache_root(), _source_hash(kernel_folder))
 
-    def root(self) -> str:
-        return os.path.join(numba.config.CACHE_DIR or os.path.expanduser("~/.cache"), "fire-spark")
+    def cache_root(self) -> str:
+        user_cache = numba.config.CACHE_DIR or os.path.expanduser("~/.cache")
+        return os.path.join(user_cache, "fire-spark")
 
     def get_source_stamp(self) -> int:
+        """Return a constant in place of the file's time, since a changed source gets another folder."""
         return 0
 
 
-class _WithoutAHome(_ByContent):
-    """The same in the temporary folder, for a worker whose home cannot be written, as on YARN."""
+class _TemporaryLocator(_HomeLocator):
+    """Finds the cache in the temporary folder, for a worker whose home cannot be written, as on YARN."""
 
-    def root(self) -> str:
+    def cache_root(self) -> str:
+        """Create a folder that only this user can access, and refuse an existing one that is not so."""
         root = Path(tempfile.gettempdir(), f"fire-spark-{os.getuid()}")
         root.mkdir(mode=0o700, exist_ok=True)
-        if (found := root.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
+        status = root.lstat()
+        has_other_owner = status.st_uid != os.getuid()
+        is_open_to_others = status.st_mode & (stat.S_IRWXG | stat.S_IRWXO) != 0
+        if has_other_owner or is_open_to_others:
             raise PermissionError(f"Others can write to {root}, and what lies there would be run.")
         return str(root)
 
 
-class _Results(caching.CompileResultCacheImpl):
-    """numba's store of compiled code, in our folder."""
+class _CompiledCodeStore(caching.CompileResultCacheImpl):
+    """numba's store of compiled code. It uses the first of our locators whose folder is writable."""
 
-    _locator_classes: ClassVar = [_ByContent, _WithoutAHome]
+    _locator_classes: ClassVar = [_HomeLocator, _TemporaryLocator]
 
 
-class _Cache(caching.FunctionCache):
+class _FunctionCache(caching.FunctionCache):
     """numba's cache of one function, with our store."""
 
-    _impl_class = _Results
+    _impl_class = _CompiledCodeStore
 
     def save_overload(self, *arguments: Any) -> None:
-        """Save one at a time. Two processes would give two signatures one file, and mix up their code."""
-        with suppress(OSError), open(os.path.join(self.cache_path, ".lock"), "w") as lock:
+        """Save the code for one signature under a file lock.
+
+        Without the lock, two processes could give two signatures the same file, and mix up their code.
+        """
+        lock_path = os.path.join(self.cache_path, ".lock")
+        with suppress(OSError), open(lock_path, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             super().save_overload(*arguments)
 
 
 @cache
-def _digest(kernels: Path) -> str:
-    """Hash all the kernels' files, since a kernel holds the code of those that it calls."""
-    sources = [*sorted(kernels.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+def _source_hash(kernel_folder: Path) -> str:
+    """Hash the sources in a kernel's folder and in this one, since a kernel embeds those that it calls."""
+    numerics_folder = Path(__file__).parent
+    sources = sorted(kernel_folder.glob("*.py")) + sorted(numerics_folder.glob("*.py"))
+    content = b"".join(path.read_bytes() for path in sources)
+    return hashlib.sha256(content).hexdigest()[:16]

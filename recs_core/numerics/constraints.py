@@ -1,6 +1,8 @@
-"""The rules as data, and the one way into a list. A scorer offers items, and only permitted ones get in.
+"""The rules as data, and the one way into a list: a scorer offers items to a heap, which obeys the rules.
 
-They are data and not calls, so that a compiled scorer can skip every item whose score cannot reach the list.
+The rules are arrays and not callbacks, so that a compiled scorer can skip every item whose score cannot reach
+the list. In the kernels here, `row` is a list's row in the constraints. `keys` and `best` are the two arrays
+of that list's heap, as heap.py describes them, and `best` ends as the list itself.
 """
 
 from typing import NamedTuple
@@ -8,103 +10,129 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.numerics import sparse
+from recs_core.numerics.category_cap import NO_RIVAL, rival_under_cap
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.heap import bar_of, displace, drain, is_taken, key_of, new_heap, reaches
+from recs_core.numerics.heap import bar_of, drain, key_of, new_heap, reaches, replace_entry
 from recs_core.numerics.markets import all_markets
 from recs_core.numerics.sparse import Csr
 
-_STRIDE = 64
-_REMEMBERED_GROUPS = 32
+_SCORES_PER_CHECK = 64  # So many scores are compared with a heap's threshold at once.
+_CACHED_CATEGORIES = 32
+_NOT_CACHED = -2  # Unlike any category, and unlike the −1 of an item that has none.
 
 
 class Constraints(NamedTuple):
-    """What a block of lists may hold. An item is permitted if it is eligible, is not barred from the row, and
-    shares a tag with it.
+    """What a block of lists may hold.
+
+    An item is *permitted* in a list if it is eligible, is not excluded from the list's row, and shares a
+    market with that row.
     """
 
     top_n: int
-    tie_rank: np.ndarray  # int32. Of two equal scores, the smaller rank wins.
+    # These four have a row for each item.
+    tie_rank: np.ndarray  # int32. Of two items with equal scores, the one with the smaller rank wins.
     eligible: np.ndarray  # A mask, since a sentinel score would let items in when few are left.
-    item_markets: np.ndarray
+    item_markets: np.ndarray  # Bits, as in markets.py.
     categories: np.ndarray  # int32, with −1 for none.
-    category_cap: int = 0  # The most items of one group in a list, or 0 for any number.
-    cold_items: np.ndarray = np.zeros(0, np.int32)  # Items without events, of which the best are wanted too.
+
+    category_cap: int = 0  # The most items of one category in a list, or 0 for any number.
+    cold_items: np.ndarray = np.zeros(
+        0, np.int32
+    )  # Items without events. Scorers also find the best of them.
     promoted: np.ndarray = np.zeros(0, np.int32)  # Items that a pool should hold, however they score.
-    min_reason_strength: float = 0.0  # A weaker link between two items is no `because`.
+    min_reason_strength: float = 0.0  # A weaker link between two items is not shown as a `because`.
+
     # These two have a row for each list.
-    excluded: Csr = sparse.empty(0, 0)  # With sorted rows.
+    excluded: Csr = sparse.empty(0, 0)  # lists × items, with each row's items in ascending order.
     row_markets: np.ndarray = all_markets(0)
 
     @property
     def length(self) -> int:
-        """The places that can be filled. A list that never fills has no bar, and would check every item."""
-        sizes = np.bincount(self.categories[self.eligible] + 1, minlength=1)
-        fillable = sizes[0] + np.minimum(sizes[1:], self.category_cap or self.top_n).sum()
-        return max(1, min(self.top_n, int(fillable)))
+        """The length of a list: `top_n`, or less if the eligible items cannot fill it under the category cap.
+
+        A heap that never fills has no threshold, and its scorer would have to check every item.
+        """
+        counts = np.bincount(self.categories[self.eligible] + 1, minlength=1)
+        uncategorised_count = counts[0]
+        capped_counts = np.minimum(counts[1:], self.category_cap or self.top_n)
+        fillable = int(uncategorised_count + capped_counts.sum())
+        return max(1, min(self.top_n, fillable))
 
     @property
     def width(self) -> int:
-        """The columns of a row of candidates: the best items, and then as many for the best cold items."""
-        return self.length * (2 if len(self.cold_items) else 1)
+        """The columns of a row of candidates: `length` for the best items, and as many for any cold items."""
+        return 2 * self.length if len(self.cold_items) else self.length
 
     def for_rows(self, excluded: Csr, markets: np.ndarray) -> "Constraints":
+        """Return the constraints on some lists, given each list's excluded items and markets."""
         return self._replace(excluded=excluded, row_markets=markets)
 
     def for_similar_items(self, items: np.ndarray) -> "Constraints":
-        """Make a row for each of these items, which may hold any other that shares a tag with it."""
-        return self.for_rows(sparse.one_hot(items, len(self.eligible)), self.item_markets[items])
+        """Return the constraints on a list for each given item: other items that share a market with it."""
+        item_itself = sparse.one_hot(items, len(self.eligible))
+        return self.for_rows(item_itself, self.item_markets[items])
 
     def take(self, rows: np.ndarray) -> "Constraints":
+        """Return the constraints on these lists only."""
         return self.for_rows(self.excluded.take(rows), self.row_markets[rows])
 
     def view(self, rows: slice) -> "Constraints":
+        """Return the constraints on a range of lists without copying. The result is for kernels only."""
         return self.for_rows(self.excluded.view(rows), self.row_markets[rows])
 
     def widened(self, size: int) -> "Constraints":
-        """Return the constraints on a first stage of this size, whose items always hold a full list."""
-        return self._replace(
-            top_n=max(size, self.top_n), category_cap=self.category_cap * max(size // self.top_n, 1)
-        )
+        """Return the constraints on `size` candidates for each list, from which a later stage chooses.
+
+        The category cap grows no faster than the length, so the candidates always include a full list.
+        """
+        growth = max(size // self.top_n, 1)
+        return self._replace(top_n=max(size, self.top_n), category_cap=self.category_cap * growth)
 
 
 def blank_lists(count: int, length: int) -> np.ndarray:
-    """Make a row of item positions for each list, best first. Places that stay at −1 were not filled."""
+    """Return `count` × `length` places for item indices, best first. A place that stays −1 is unfilled."""
     return np.full((count, length), -1, np.int32)
 
 
 @kernel
 def permits(constraints: Constraints, row: int, item: int) -> bool:
-    shared, excluded = np.uint64(0), constraints.excluded
+    """Say whether the item is eligible, shares a market with the list, and is not excluded from it."""
+    shared_markets = np.uint64(0)
     for word in range(constraints.row_markets.shape[1]):
-        shared |= constraints.row_markets[row, word] & constraints.item_markets[item, word]
-    if not (shared and constraints.eligible[item]):
+        shared_markets |= constraints.row_markets[row, word] & constraints.item_markets[item, word]
+    if not (shared_markets and constraints.eligible[item]):
         return False
-    low, high = excluded.indptr[row], excluded.indptr[row + 1]
+
+    # A binary search for the item among the row's excluded items.
+    excluded = constraints.excluded
+    low = excluded.indptr[row]
+    high = excluded.indptr[row + 1]
     while high - low > 1:
         middle = (low + high) >> 1
-        low, high = (middle, high) if excluded.indices[middle] <= item else (low, middle)
-    return bool(low == high or excluded.indices[low] != item)
+        if excluded.indices[middle] <= item:
+            low = middle
+        else:
+            high = middle
+    excludes_nothing = low == high
+    return bool(excludes_nothing or excluded.indices[low] != item)
 
 
 @kernel
 def enter(keys: np.ndarray, best: np.ndarray, score: np.float32, item: int, constraints: Constraints) -> int:
-    """Offer a permitted item to a heap, and return the key that it had to beat.
+    """Offer a permitted item to a list's heap, and return the key that the item had to beat.
 
-    If its group has its quota already, it competes with that group's worst item.
+    The item competes with the heap's worst entry or, if its category is full, with that category's worst.
     """
-    categories = constraints.categories
-    key, rival = key_of(score, constraints.tie_rank[item]), 0
-    if constraints.category_cap and categories[item] >= 0 and key > keys[0]:
-        held, worst = 0, -1
-        for place in range(len(keys)):
-            if is_taken(keys[place]) and categories[best[place]] == categories[item]:
-                held += 1
-                worst = place if worst < 0 or keys[place] < keys[worst] else worst
-        rival = worst if held == constraints.category_cap else 0
-    to_beat = keys[rival]
-    if key > to_beat:
-        displace(keys, best, len(keys), rival, key, item)
-    return to_beat
+    key = key_of(score, constraints.tie_rank[item])
+    rival = 0  # The position of the heap's worst entry.
+    if constraints.category_cap and key > keys[rival]:
+        category_rival = rival_under_cap(item, best, keys, constraints.categories, constraints.category_cap)
+        if category_rival != NO_RIVAL:
+            rival = category_rival
+    key_to_beat = keys[rival]
+    if key > key_to_beat:
+        replace_entry(keys, best, len(keys), rival, key, item)
+    return key_to_beat
 
 
 @allocating_kernel
@@ -116,32 +144,38 @@ def enter_all(
     constraints: Constraints,
     row: int,
 ) -> np.float32:
-    """Offer a heap those of these items that are permitted. Returns the new bar."""
-    bar = bar_of(keys)
-    # What one item had to beat, the next of its group must too. That spares most a search of the heap.
-    met, to_beat = np.full(_REMEMBERED_GROUPS, -2, np.int32), np.empty(_REMEMBERED_GROUPS, np.int64)
-    for start in range(0, len(scores), _STRIDE):
-        if not reaches(scores[start : start + _STRIDE], bar):
+    """Offer the permitted `items` to a list's heap, each with its score. Return the heap's threshold."""
+    threshold = bar_of(keys)
+    # The key that one item had to beat, later items of its category must beat too. A small cache of those
+    # keys spares most items of a full category a search of the heap.
+    cached_categories = np.full(_CACHED_CATEGORIES, _NOT_CACHED, np.int32)
+    keys_to_beat = np.empty(_CACHED_CATEGORIES, np.int64)
+    for start in range(0, len(scores), _SCORES_PER_CHECK):
+        stop = min(start + _SCORES_PER_CHECK, len(scores))
+        if not reaches(scores[start:stop], threshold):
             continue
-        for place in range(start, min(start + _STRIDE, len(scores))):
-            score, item = scores[place], items[place]
-            if score < bar:
+        for position in range(start, stop):
+            score = scores[position]
+            if score < threshold:
                 continue
-            group = constraints.categories[item]
-            slot = group % _REMEMBERED_GROUPS
-            if met[slot] == group and key_of(score, constraints.tie_rank[item]) < to_beat[slot]:
+            item = items[position]
+            category = constraints.categories[item]
+            slot = category % _CACHED_CATEGORIES
+            is_cached = cached_categories[slot] == category
+            if is_cached and key_of(score, constraints.tie_rank[item]) < keys_to_beat[slot]:
                 continue
             if permits(constraints, row, item):
-                met[slot], to_beat[slot] = group, enter(keys, best, score, item, constraints)
-                bar = bar_of(keys)
-    return bar
+                keys_to_beat[slot] = enter(keys, best, score, item, constraints)
+                cached_categories[slot] = category
+                threshold = bar_of(keys)
+    return threshold
 
 
 @allocating_kernel
 def select(
     scores: np.ndarray, items: np.ndarray, constraints: Constraints, row: int, best: np.ndarray
 ) -> None:
-    """Fill one list with the best of these items, each of which has its score."""
+    """Fill the list `best` with the best permitted `items`, where `items[n]` has `scores[n]`."""
     keys = new_heap(len(best))
     enter_all(keys, best, scores, items, constraints, row)
     drain(keys, best)
@@ -149,7 +183,10 @@ def select(
 
 @allocating_kernel
 def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np.ndarray) -> None:
-    """Fill one list with the best cold items whose score is above zero. `scores` has one for every item."""
+    """Fill the list `best` with the best permitted cold items that score above zero.
+
+    `scores` has a score for every item of the catalogue.
+    """
     keys = new_heap(len(best))
     for item in constraints.cold_items:
         if scores[item] > 0 and permits(constraints, row, item):
@@ -159,28 +196,15 @@ def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np
 
 @allocating_kernel
 def select_per_row(own: Csr, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each row of `best` with the largest permitted entries of that row of `own`."""
+    """Fill each list, a row of `best`, from its row of `own`, a sparse matrix of scores of lists × items."""
     for row in range(len(best)):
         entries = slice(own.indptr[row], own.indptr[row + 1])
         select(own.values[entries], own.indices[entries], constraints, row, best[row])
 
 
 @kernel
-def first_permitted_rows(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each item's row of `best` with the first lists that may hold it."""
-    for place, item in enumerate(items):
-        count = 0
-        for row in range(len(constraints.row_markets)):
-            if count == best.shape[1]:
-                break
-            if permits(constraints, row, item):
-                best[place, count] = row
-                count += 1
-
-
-@kernel
 def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each row of `best` with the first of these items that it may hold."""
+    """Fill each list, a row of `best`, with the first `items` that it permits. The cap is not applied."""
     for row in range(len(best)):
         count = 0
         for item in items:
@@ -188,4 +212,17 @@ def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarra
                 break
             if permits(constraints, row, item):
                 best[row, count] = item
+                count += 1
+
+
+@kernel
+def first_permitting_rows(items: np.ndarray, constraints: Constraints, rows: np.ndarray) -> None:
+    """Fill `rows[n]` with the first rows of the constraints that permit `items[n]`, for each n."""
+    for position, item in enumerate(items):
+        count = 0
+        for row in range(len(constraints.row_markets)):
+            if count == rows.shape[1]:
+                break
+            if permits(constraints, row, item):
+                rows[position, count] = row
                 count += 1

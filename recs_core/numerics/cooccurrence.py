@@ -1,7 +1,11 @@
-"""Some rows of G = NᵀN from the rows of N that touch them, in memory that does not grow with the users.
+"""Computing a range of rows of G = NᵀN, in memory that does not grow with the number of users.
 
-If those rows of N are few, they are held, and each row of G is summed and cut in turn. Otherwise a few rows
-of G are held whole, and the rows of N pass by in batches.
+N is users × items, so item i's row of G is the sum of N[u, i] · N[u, :] over the item's users u. Each summand
+is a *term*, and costs one product for each entry of the user's row. An item's *product count* is the cost of
+all of its terms.
+
+If the terms fit in memory, each row of G is summed and cut in turn. Otherwise a few rows of G are held as a
+dense matrix, and the terms are added to it in batches.
 """
 
 from collections.abc import Iterable
@@ -15,74 +19,98 @@ from recs_core.numerics.products import add_product, cut_product
 from recs_core.numerics.ranges import batches, bounded_ranges
 from recs_core.numerics.sparse import Csr
 
-_HELD_ENTRIES, _HELD_CELLS = 10_000_000, 40_000_000
-_ENOUGH_ENTRIES, _FEWEST_USERS = 3000, 30  # For one row of G.
+_MAX_ENTRIES_IN_MEMORY = 10_000_000  # Of the users' rows of N.
+_MAX_DENSE_CELLS = 40_000_000  # Of the rows of G that are held as a dense matrix.
+_ENOUGH_ENTRIES = 3000  # A row of G with no more products than this is never sampled.
+_MIN_SAMPLED_USERS = 30  # For one row of G.
 
 
 class Terms(NamedTuple):
-    """Some users' part of G, which is factorsᵀ · rows. Unless they are sampled, both are those users' N."""
+    """Some users' part of G, which is coefficientsᵀ · user_rows. Both matrices have a row for each user."""
 
-    factors: Csr
-    rows: Csr
+    coefficients: Csr  # N[u, i], with a column for each row of G. In a sample, fewer and larger.
+    user_rows: Csr  # N[u, :]
 
-    def of(self, items: slice) -> "Terms":
-        """Keep what adds to these rows of G."""
-        factors = self.factors.between(items)
-        users = np.flatnonzero(factors.filled)
-        return Terms(factors.take(users), self.rows.take(users))
-
-
-def budgets_of(reach: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """Say how many entries of its users' rows each row of G is summed from, of the `reach` that it has."""
-    enough = np.maximum(np.sqrt(_ENOUGH_ENTRIES * reach), _FEWEST_USERS * reach / np.maximum(users, 1))
-    return np.minimum(reach, enough)
+    def for_items(self, items: slice) -> "Terms":
+        """Return the terms of these items' rows of G, without the users who have none of the items."""
+        coefficients = self.coefficients.between(items)
+        users = np.flatnonzero(coefficients.filled)
+        return Terms(coefficients.take(users), self.user_rows.take(users))
 
 
-def sampled(rows: Csr, weights: np.ndarray, rates: np.ndarray, hashes: np.ndarray) -> Terms:
-    """Keep each term with the chance rate · W / the row's length, and divide by it, so that G is unbiased.
+def sampling_budgets(product_counts: np.ndarray, user_counts: np.ndarray) -> np.ndarray:
+    """Return how many products to spend on each item's row of G, given how many the exact row takes.
 
-    That favours the users who add much and cost little. An item's rate is its budget over its degree, or
-    infinite to keep all. `hashes` has a number in [0, 1) for each row.
+    A budget grows with the square root of the exact count, but pays for at least `_MIN_SAMPLED_USERS` of the
+    item's users.
     """
-    owners = rows.rows
-    chances = np.minimum(rates[rows.indices] * np.maximum(weights, 1e-30) / np.diff(rows.indptr)[owners], 1)
-    is_kept = hashes[owners] < chances
-    factors = keep_entries(rows, is_kept)
-    return Terms(factors.with_values(factors.values / chances[is_kept]), rows)
+    by_square_root = np.sqrt(_ENOUGH_ENTRIES * product_counts)
+    for_min_users = _MIN_SAMPLED_USERS * product_counts / np.maximum(user_counts, 1)
+    return np.minimum(product_counts, np.maximum(by_square_root, for_min_users))
 
 
-def graph_rows(blocks: Iterable[Terms], reach: np.ndarray, width: int, keep: int) -> Csr:
-    """Compute the rows of G that the terms are of.
+def sample_terms(user_rows: Csr, weights: np.ndarray, rates: np.ndarray, hashes: np.ndarray) -> Terms:
+    """Return a sample of the terms of these rows of N, weighted so that G is unbiased.
 
-    `reach` counts the entries of each one's users. `blocks` is read many times.
+    The term of user u and item i is kept with the probability rates[i] · W[u, i] / the length of u's row, and
+    is divided by that probability. This favours the users who add much and cost little.
+
+    weights: W at each entry of `user_rows`.
+    rates: For each item, its budget over its degree, or infinity to keep all of its terms.
+    hashes: A random number in [0, 1) for each user.
     """
-    if sum(map(_entries, blocks)) <= _HELD_ENTRIES:
-        return _from_held_users(blocks, keep)
+    entry_users = user_rows.rows
+    row_lengths = np.diff(user_rows.indptr)
+    positive_weights = np.maximum(weights, 1e-30)  # An infinite rate times zero would be NaN.
+    probabilities = np.minimum(rates[user_rows.indices] * positive_weights / row_lengths[entry_users], 1)
+    is_kept = hashes[entry_users] < probabilities
+    kept = keep_entries(user_rows, is_kept)
+    coefficients = kept.with_values(kept.values / probabilities[is_kept])
+    return Terms(coefficients, user_rows)
+
+
+def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, keep: int) -> Csr:
+    """Sum the terms into rows of G that are `width` wide, and keep the `keep` largest entries of each.
+
+    `product_counts` has the cost of each of those rows. `blocks` is iterated many times.
+    """
+    if sum(_entry_count(block) for block in blocks) <= _MAX_ENTRIES_IN_MEMORY:
+        return _sum_in_memory(blocks, keep)
     parts = []
-    for some in bounded_ranges(reach, _HELD_ENTRIES, _HELD_CELLS // width):
-        terms = (block.of(some) for block in blocks)
-        if reach[some].sum() <= _HELD_ENTRIES:
-            parts.append(_from_held_users(terms, keep))
+    max_dense_rows = _MAX_DENSE_CELLS // width
+    for items in bounded_ranges(product_counts, _MAX_ENTRIES_IN_MEMORY, max_dense_rows):
+        terms = (block.for_items(items) for block in blocks)
+        if product_counts[items].sum() <= _MAX_ENTRIES_IN_MEMORY:
+            parts.append(_sum_in_memory(terms, keep))
         else:
-            parts.append(_from_passing_users(terms, (some.stop - some.start, width), keep))
+            parts.append(_sum_in_batches(terms, items.stop - items.start, width, keep))
     return sparse.stack(parts)
 
 
-def _from_held_users(blocks: Iterable[Terms], keep: int) -> Csr:
-    return cut_product(*_operands(blocks), keep)
+def _sum_in_memory(blocks: Iterable[Terms], keep: int) -> Csr:
+    """Compute cut rows of G with all of their terms in memory."""
+    left, right = _operands(blocks)
+    return cut_product(left, right, keep)
 
 
-def _from_passing_users(blocks: Iterable[Terms], shape: tuple[int, int], keep: int) -> Csr:
-    total = np.zeros(shape, np.float32)
-    for some in batches(blocks, _entries, _HELD_ENTRIES // 2):
-        add_product(*_operands(some), total)
-    return cut_product(sparse.empty(shape[0], 0), sparse.empty(0, shape[1]), keep, dense=total.__getitem__)
+def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int) -> Csr:
+    """Compute cut rows of G in a dense matrix of `height` × `width`, with one batch of terms in memory."""
+    total = np.zeros((height, width), np.float32)
+    for batch in batches(blocks, _entry_count, _MAX_ENTRIES_IN_MEMORY // 2):
+        # The operands get no names, so that they are freed before the next batch is read.
+        add_product(*_operands(batch), total)
+    # The product of these two empty matrices is zero, so only `total` is cut.
+    return cut_product(sparse.empty(height, 0), sparse.empty(0, width), keep, dense=lambda rows: total[rows])
 
 
 def _operands(blocks: Iterable[Terms]) -> tuple[Csr, Csr]:
-    factors, rows = map(sparse.stack, zip(*blocks, strict=True))
-    return factors.transposed(), rows
+    """Return the two matrices whose product is the sum of all the blocks' terms."""
+    coefficient_blocks, user_row_blocks = zip(*blocks, strict=True)
+    coefficients = sparse.stack(coefficient_blocks)
+    user_rows = sparse.stack(user_row_blocks)
+    del coefficient_blocks, user_row_blocks  # The transpose needs the memory.
+    return coefficients.transposed(), user_rows
 
 
-def _entries(terms: Terms) -> int:
-    return len(terms.rows.values)
+def _entry_count(terms: Terms) -> int:
+    return len(terms.user_rows.values)

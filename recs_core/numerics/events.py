@@ -1,9 +1,11 @@
-"""A block of users with all their events, and the weighted pairs that the events add up to.
+"""A block of users with all their events, and W, the matrix of weights that the events add up to.
 
-Users are never numbered across blocks. Each block carries its users' ids, and only items have a position:
+Users are never numbered across blocks. Each block carries its users' ids, and only items have an index:
 
     events (bo, 7, noon) (al, 2, noon) (bo, 7, dusk)   →   users  [al, bo]     items [2, 7, 7]
                                                            indptr [0, 1, 3]    times [noon, noon, dusk]
+
+A *pair* is a user and an item, and may have many events.
 """
 
 from dataclasses import dataclass, replace
@@ -19,93 +21,118 @@ from recs_core.config.sources import EventSettings, Repeats
 from recs_core.numerics.item_index import ItemMapping
 from recs_core.numerics.sparse import Csr, csr, offsets
 
-DECAY_FLOOR = 1e-6  # Keeps a dormant user's list personal.
+DECAY_FLOOR = 1e-6  # No event decays below this share of its weight, so a dormant user's list stays personal.
 NO_BASKET = 0
-BASKET_FADING = 0.7  # The weight of a basket's item, against that of the one chosen after it.
+BASKET_FADING = 0.7  # The weight of an item in a basket, relative to the item that was chosen after it.
 _ACTIVITY_HALF_LIFE_DAYS = 90
 
 
 class Timeline(NamedTuple):
-    """How the events of a log count."""
+    """The times that a log's events are weighed against, and what to do with repeated events."""
 
-    period: Period  # Events decay up to its start.
-    latest: int  # The time that days count back from.
-    repeats: Repeats
-    merges_equal_rows: bool  # So a second delivery is harmless. With ids or without times, they are repeats.
+    period: Period  # The period that the lists are for. Events decay up to its start.
+    latest: int  # The time that an event's age counts back from.
+    repeats: Repeats  # How the events of one pair combine.
+    merges_equal_rows: bool  # Whether events with the same user, item, time and weight count once.
 
     @staticmethod
     def of(period: Period, latest: int, events: EventSettings) -> "Timeline":
-        return Timeline(period, latest, events.repeats, merges_equal_rows=bool(events.time and not events.id))
+        # Merging makes it harmless to receive a file twice. But if events have ids, or have no times, then
+        # equal rows are true repeats.
+        merges_equal_rows = bool(events.time) and not events.id
+        return Timeline(period, latest, events.repeats, merges_equal_rows)
 
 
 @dataclass(frozen=True)
 class EventBlock:
     """The events of some users, sorted by user, item, time and weight."""
 
-    users: pa.Array
-    indptr: np.ndarray
+    users: pa.Array  # Their ids. A user may have no events.
+    indptr: np.ndarray  # The user in row r has the events `indptr[r]` to `indptr[r + 1]`.
+    # These arrays have a value for each event.
     items: np.ndarray
     times: np.ndarray
     weights: np.ndarray
-    seen: np.ndarray
-    is_target: np.ndarray
-    contexts: list[pa.Array]  # In the order of `events.context`.
+    seen: np.ndarray  # Whether the event makes its item count as seen by the user.
+    is_target: np.ndarray  # Whether the event is of a kind that the lists are to predict.
+    contexts: list[pa.Array]  # A dictionary array for each column of `events.context`, in that order.
+
     catalogue_size: int
     timeline: Timeline
     baskets: np.ndarray | None = None  # A hash of each event's `events.basket`, or `NO_BASKET`.
 
     @property
     def owners(self) -> np.ndarray:
-        """The user of each event."""
+        """For each event, the row of its user."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.indptr))
 
     @property
     def has_events(self) -> np.ndarray:
+        """For each user, whether they have an event."""
         return np.diff(self.indptr) > 0
 
     @property
     def activity(self) -> np.ndarray:
-        """Each user's events with a weight, which fade with their age."""
-        freshness = np.exp2((self.times - self.timeline.latest) / DAY / _ACTIVITY_HALF_LIFE_DAYS)
-        return np.bincount(self.owners, freshness * (self.weights > 0), len(self.users)).astype(np.float32)
+        """Each user's count of events with a positive weight, in which older events count less."""
+        freshness = _freshness(self.times, self.timeline.latest, _ACTIVITY_HALF_LIFE_DAYS)
+        has_weight = self.weights > 0
+        return np.bincount(self.owners, freshness * has_weight, len(self.users)).astype(np.float32)
 
     def within(self, days: float | None) -> np.ndarray:
-        """Say which events are younger than so many days. Without a number, all are."""
-        return self.timeline.latest - self.times < (days or np.inf) * DAY
+        """Mark the events that are younger than so many days. Without a number, all are marked."""
+        ages = self.timeline.latest - self.times
+        return ages < (days or np.inf) * DAY
 
     def reindexed(self, mapping: ItemMapping) -> "EventBlock":
         """Renumber the items, all of which the mapping's target must have. The events keep their order."""
         return replace(self, items=mapping.translate(self.items), catalogue_size=mapping.target_size)
 
     def filter(self, kept: np.ndarray) -> "EventBlock":
-        """Keep the marked events, and all the users."""
+        """Return a block with the events that the mask `kept` marks, and with all the users."""
         if kept.all():
             return self
-        columns = {
-            name: getattr(self, name)[kept] for name in ("items", "times", "weights", "seen", "is_target")
-        }
+        kept_before_each_event = offsets(kept)
+        # Encoding a context again drops the values that no kept event has from its dictionary.
         contexts = [values.filter(kept).dictionary_decode().dictionary_encode() for values in self.contexts]
-        baskets = None if self.baskets is None else self.baskets[kept]
-        return replace(self, indptr=offsets(kept)[self.indptr], contexts=contexts, baskets=baskets, **columns)
+        return replace(
+            self,
+            indptr=kept_before_each_event[self.indptr],
+            items=self.items[kept],
+            times=self.times[kept],
+            weights=self.weights[kept],
+            seen=self.seen[kept],
+            is_target=self.is_target[kept],
+            contexts=contexts,
+            baskets=None if self.baskets is None else self.baskets[kept],
+        )
 
 
 def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline: Timeline) -> EventBlock:
-    """Sort the rows of events, whose user and item columns hold positions in `users` and the catalogue."""
-    owners, items, times, weights = (events[name].to_numpy() for name in (USER, ITEM, TIME, WEIGHT))
-    pairs = owners.astype(np.int64) * catalogue_size + items
+    """Sort a table of events into a block. Its user column holds indices into `users`, and its item column
+    holds item indices.
+    """
+    user_rows = events[USER].to_numpy()
+    items = events[ITEM].to_numpy()
+    times = events[TIME].to_numpy()
+    weights = events[WEIGHT].to_numpy()
+    seen = _flags_or_true(events, SEEN)
+    is_target = _flags_or_true(events, IS_TARGET)
     contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
-    seen, is_target = (
-        events[name].to_numpy() if name in events.column_names else np.ones(len(events), bool)
-        for name in (SEEN, IS_TARGET)
-    )
-    baskets = [events[BASKET].fill_null(NO_BASKET).to_numpy()] if BASKET in events.column_names else []
-    columns = [pairs, times, weights, ~seen, *contexts, ~is_target, *baskets]
-    order = _in_order(pairs, pa.table(columns, list(map(str, range(len(columns))))))
+    baskets = events[BASKET].fill_null(NO_BASKET).to_numpy() if BASKET in events.column_names else None
+
+    # Every column takes part in the sort, so the block does not depend on the order in which rows arrive.
+    # The flags are inverted to put true first, since merging keeps the first of equal rows.
+    pair_keys = user_rows.astype(np.int64) * catalogue_size + items
+    tie_breakers = [times, weights, ~seen, *contexts, ~is_target]
+    if baskets is not None:
+        tie_breakers.append(baskets)
+    order = _sort_order(pair_keys, tie_breakers)
     if timeline.merges_equal_rows:
-        order = order[run_starts(pairs[order], times[order], weights[order])]
+        order = order[run_starts(pair_keys[order], times[order], weights[order])]
+
     return EventBlock(
         users=users,
-        indptr=offsets(np.bincount(owners[order], minlength=len(users))),
+        indptr=offsets(np.bincount(user_rows[order], minlength=len(users))),
         items=items[order],
         times=times[order],
         weights=weights[order].astype(np.float32),
@@ -114,65 +141,108 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         contexts=[values.take(order).combine_chunks().dictionary_encode() for values in contexts],
         catalogue_size=catalogue_size,
         timeline=timeline,
-        baskets=baskets[0][order] if baskets else None,
+        baskets=None if baskets is None else baskets[order],
     )
 
 
-def _in_order(pairs: np.ndarray, keys: pa.Table) -> np.ndarray:
-    """Sort by all keys, of which `pairs` is the first. Most pairs occur once, and need no other."""
-    order = np.argsort(pairs)
-    lengths = np.diff(run_starts(pairs[order]), append=len(pairs))
-    is_repeated = np.repeat(lengths > 1, lengths)
-    repeats = order[is_repeated]
-    by_all = pc.sort_indices(keys.take(repeats), [(name, "ascending") for name in keys.column_names])
-    order[is_repeated] = repeats[by_all.to_numpy()]
+def _flags_or_true(events: pa.Table, column: str) -> np.ndarray:
+    """Return a boolean column, or true for every event if the table lacks the column."""
+    if column in events.column_names:
+        return events[column].to_numpy()
+    return np.ones(len(events), bool)
+
+
+def _sort_order(pair_keys: np.ndarray, tie_breakers: list[np.ndarray | pa.ChunkedArray]) -> np.ndarray:
+    """Return the order that sorts events by their pair, and then by each of the tie breakers.
+
+    Most pairs have one event, so only the events of repeated pairs go through the slower sort by all columns.
+    """
+    order = np.argsort(pair_keys)
+    events_per_pair = np.diff(run_starts(pair_keys[order]), append=len(pair_keys))
+    is_repeated = np.repeat(events_per_pair > 1, events_per_pair)
+    repeated_events = order[is_repeated]
+
+    columns = {str(number): column for number, column in enumerate([pair_keys, *tie_breakers])}
+    sort_keys = [(name, "ascending") for name in columns]
+    order_of_repeated = pc.sort_indices(pa.table(columns).take(repeated_events), sort_keys)
+    order[is_repeated] = repeated_events[order_of_repeated.to_numpy()]
     return order
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
-    """Find where each run of equal keys begins."""
-    changes = np.zeros(len(keys[0]), bool)
-    changes[:1] = True
+    """Return the first position of each *run*: a stretch over which none of the equally long arrays changes.
+
+    run_starts([4, 4, 4, 9], [1, 1, 2, 2]) → [0, 2, 3]
+    """
+    starts_run = np.zeros(len(keys[0]), bool)
+    starts_run[:1] = True
     for key in keys:
-        changes[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(changes)
+        starts_run[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(starts_run)
+
+
+def run_stops(starts: np.ndarray, length: int) -> np.ndarray:
+    """Return the position after the last of each run, given the `run_starts` of arrays of this length."""
+    return np.append(starts, length)[1:]
 
 
 def time_decay(
     times: np.ndarray, period: Period, half_life_days: float, shape: str = "exponential"
 ) -> np.ndarray:
-    """Compute what is left of each event's weight: all within the period, and less the longer before it."""
+    """Return the share of each event's weight that is left at the period's start. A later event keeps all.
+
+    The `shape` is exponential or linear, and either leaves a half after one half-life.
+    """
     half_lives = np.maximum(period.start - times, 0) / DAY / half_life_days
-    return np.maximum(np.exp2(-half_lives) if shape == "exponential" else 1 - half_lives / 2, DECAY_FLOOR)
+    shares = np.exp2(-half_lives) if shape == "exponential" else 1 - half_lives / 2
+    return np.maximum(shares, DECAY_FLOOR)
 
 
 def pair_weights(
     rows: np.ndarray, items: np.ndarray, weights: np.ndarray, repeats: Repeats, shape: tuple[int, int]
 ) -> Csr:
-    """Compute W from events sorted by row, item and time. A pair that is only seen is stored as a zero."""
-    first = run_starts(rows, items)
+    """Combine each pair's events into one entry of a matrix of this `shape`, as `repeats` says.
+
+    The arrays have a value for each event, and are sorted by row, item and time. A negative weight counts as
+    zero, and a pair whose item is only seen is stored as a zero.
+    """
+    height, width = shape
+    first_events = run_starts(rows, items)
     weights = np.maximum(weights, 0)
     if repeats == "latest":
-        values = weights[np.append(first, len(items))[1:] - 1]
+        last_events = run_stops(first_events, len(items)) - 1
+        values = weights[last_events]
     else:
-        values = np.add.reduceat(weights, first)
-        values = np.log1p(values) if repeats == "log" else values
-    return csr(offsets(np.bincount(rows[first], minlength=shape[0])), items[first], values, shape[1])
+        values = np.add.reduceat(weights, first_events)
+        if repeats == "log":
+            values = np.log1p(values)
+    indptr = offsets(np.bincount(rows[first_events], minlength=height))
+    return csr(indptr, items[first_events], values, width)
 
 
 def decayed_matrix(
     block: EventBlock, half_life_days: float, decay: str = "exponential", repeats: Repeats | None = None
 ) -> Csr:
     """Compute W for a block's users. By default, a pair's events combine as `events.repeats` says."""
-    decayed = block.weights * time_decay(block.times, block.timeline.period, half_life_days, decay)
-    shape = len(block.users), block.catalogue_size
-    return pair_weights(block.owners, block.items, decayed, repeats or block.timeline.repeats, shape)
+    decayed_weights = block.weights * time_decay(block.times, block.timeline.period, half_life_days, decay)
+    shape = (len(block.users), block.catalogue_size)
+    return pair_weights(block.owners, block.items, decayed_weights, repeats or block.timeline.repeats, shape)
 
 
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
-    """Sum, for each item, 2^(−age / half-life) of each of its users' latest event on it."""
-    counts = block.weights > 0
-    items, times = block.items[counts], block.times[counts]
-    latest = np.append(run_starts(block.owners[counts], items), len(items))[1:] - 1
-    freshness = np.exp2((times[latest] - block.timeline.latest) / DAY / half_life_days)
-    return np.bincount(items[latest], freshness, block.catalogue_size).astype(float)
+    """Count each item's users in the block. A user counts by the freshness of their latest event on the item.
+
+    Only events with a positive weight are considered.
+    """
+    has_weight = block.weights > 0
+    items = block.items[has_weight]
+    times = block.times[has_weight]
+    first_events = run_starts(block.owners[has_weight], items)
+    last_events = run_stops(first_events, len(items)) - 1
+    freshness = _freshness(times[last_events], block.timeline.latest, half_life_days)
+    return np.bincount(items[last_events], freshness, block.catalogue_size).astype(float)
+
+
+def _freshness(times: np.ndarray, latest: int, half_life_days: float) -> np.ndarray:
+    """Return 2^(−age / half-life) for each time, where the age counts back from `latest`."""
+    return np.exp2((times - latest) / DAY / half_life_days)

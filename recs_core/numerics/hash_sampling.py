@@ -1,4 +1,4 @@
-"""Random numbers that follow from the data, so that a retried task draws the same."""
+"""Random numbers that are hashes of the data, so that a retried task takes the same sample."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,11 +6,14 @@ from pandas.util import hash_array
 
 
 def hash_ids(ids: pa.Array, seed: int) -> np.ndarray:
-    """Draw a number in [0, 1) for each id, from its text alone."""
+    """Return a uniform number in [0, 1) for each id. It depends only on the id's text and on the seed."""
     texts = ids.cast(pa.string()).to_numpy(zero_copy_only=False)
     return hash_keys(hash_array(texts, categorize=False), seed)
 
 
 def hash_keys(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Return a uniform number in [0, 1) for each uint64 key. It depends only on the key and on the seed."""
     salt = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
-    return (hash_array(keys ^ salt) >> np.uint64(11)) / 2.0**53
+    hashes = hash_array(keys ^ salt)
+    leading_53_bits = hashes >> np.uint64(11)  # As many as a float64 holds exactly.
+    return leading_53_bits / 2.0**53

@@ -1,6 +1,10 @@
-"""The one top-k routine, a min-heap of the best so far. Every list and every cut of a graph goes through it.
+"""The one top-k routine: a min-heap of the best entries so far. Every list and every cut of a graph uses it.
 
-A key holds a score's bits above its tie rank, so one comparison orders both.
+A heap is two equally long arrays. `keys` orders the entries, and `indices` says which item or column each
+entry stands for. The worst entry is at position 0, and the children of position p are at 2p + 1 and 2p + 2.
+A new heap is full of vacant entries, which lose to any score.
+
+A key is an int64 that holds a score's bits above its tie rank, so one comparison orders by both.
 """
 
 import numpy as np
@@ -8,47 +12,60 @@ import numpy as np
 from recs_core.numerics.compiled import allocating_kernel, kernel
 
 _VACANT = np.iinfo(np.int64).min
+_MAGNITUDE_MASK = 0x7FFFFFFF  # All bits of a float32 but its sign.
+_TIE_RANK_BITS = 32
+_MAX_TIE_RANK = (1 << _TIE_RANK_BITS) - 1
 
 
 @allocating_kernel
 def new_heap(size: int) -> np.ndarray:
+    """Return the keys of an empty heap that keeps the best `size` entries."""
     return np.full(size, _VACANT, np.int64)
 
 
 @kernel
 def key_of(score: float | np.float32, tie_rank: int) -> np.int64:
-    """Make the key of a score, such that of two equal scores the smaller rank wins."""
+    """Return a key that grows with the score. Of equal scores, the smaller tie rank has the larger key."""
     bits = np.int64(np.float32(score).view(np.int32))
-    return ((bits if bits >= 0 else -(bits & 0x7FFFFFFF)) << 32) - tie_rank
+    # A float's bits grow with its magnitude, so a negative score needs them negated to sort as an integer.
+    ordered_bits = bits if bits >= 0 else -(bits & _MAGNITUDE_MASK)
+    return (ordered_bits << _TIE_RANK_BITS) - tie_rank
 
 
 @kernel
-def is_taken(key: np.int64) -> bool:
-    return bool(key != _VACANT)
+def is_vacant(key: np.int64) -> bool:
+    return bool(key == _VACANT)
 
 
 @kernel
 def bar_of(keys: np.ndarray) -> np.float32:
-    """Return the score that it takes to enter the heap."""
-    if not is_taken(keys[0]):
+    """Return the heap's threshold: the score of its worst entry, or −∞ while an entry is vacant."""
+    worst_key = keys[0]
+    if is_vacant(worst_key):
         return np.float32(-np.inf)
-    bits = (keys[0] + 0xFFFFFFFF) >> 32
-    magnitude = np.int32(abs(bits)).view(np.float32)
-    return magnitude if bits >= 0 else -magnitude
+    # Undo `key_of`. It subtracted the tie rank, so the shift has to round up.
+    ordered_bits = (worst_key + _MAX_TIE_RANK) >> _TIE_RANK_BITS
+    magnitude = np.int32(abs(ordered_bits)).view(np.float32)
+    return magnitude if ordered_bits >= 0 else -magnitude
 
 
 @kernel
 def reaches(scores: np.ndarray, bar: np.float32) -> bool:
-    """Say whether any score reaches the bar. Counting compiles to vector instructions, and most find none."""
-    contenders = np.int32(0)
-    for place in range(len(scores)):
-        contenders = np.int32(contenders + np.int32(scores[place] >= bar))
-    return bool(contenders)
+    """Say whether any score is at least `bar`, a heap's threshold."""
+    # Most calls find no such score, so an early exit would not pay. A count compiles to vector instructions.
+    count = np.int32(0)
+    for position in range(len(scores)):
+        count = np.int32(count + np.int32(scores[position] >= bar))
+    return bool(count)
 
 
 @kernel
 def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> bool:
-    """Say whether a bound of zero, which has no rounding in it, loses its tie. Whole catalogues tie there."""
+    """Say whether an upper bound on a score is zero, and a zero with this tie rank cannot enter the heap.
+
+    Whole catalogues can tie at zero, and a search would visit them all if it compared scores alone. Only a
+    bound of zero can be trusted in a tie, since any other has rounding in it.
+    """
     return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
 
 
@@ -56,34 +73,43 @@ def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> boo
 def offer(
     keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
 ) -> None:
+    """Put `index` into the heap in place of the worst entry, if its score beats that entry."""
     key = key_of(score, tie_rank)
     if key > keys[0]:
-        displace(keys, indices, len(keys), 0, key, index)
+        replace_entry(keys, indices, len(keys), 0, key, index)
 
 
 @kernel
 def drain(keys: np.ndarray, indices: np.ndarray) -> int:
-    """Sort the heap's indices, best first. Returns how many places were filled."""
-    for size in range(len(keys) - 1, 0, -1):
-        key, index = keys[size], indices[size]
-        keys[size], indices[size] = keys[0], indices[0]
-        displace(keys, indices, size, 0, key, index)
-    filled = 0
+    """Sort the heap in place, best first, and return the number of its entries. Vacant indices become −1."""
+    # Heapsort: the worst entry moves to the end of the heap, which then shrinks by one.
+    for last in range(len(keys) - 1, 0, -1):
+        last_key = keys[last]
+        last_index = indices[last]
+        keys[last] = keys[0]
+        indices[last] = indices[0]
+        replace_entry(keys, indices, last, 0, last_key, last_index)
+    entry_count = 0
     for key in keys:
-        filled += is_taken(key)
-    indices[filled:] = -1
-    return filled
+        entry_count += not is_vacant(key)
+    indices[entry_count:] = -1
+    return entry_count
 
 
 @kernel
-def displace(keys: np.ndarray, indices: np.ndarray, size: int, place: int, key: np.int64, index: int) -> None:
-    """Replace the entry at `place` by one with a larger key."""
-    child = 2 * place + 1
+def replace_entry(
+    keys: np.ndarray, indices: np.ndarray, size: int, position: int, key: np.int64, index: int
+) -> None:
+    """Replace the entry at `position` with one of a larger key. Sift it down the first `size` entries."""
+    child = 2 * position + 1
     while child < size:
         if child + 1 < size:
-            child += keys[child + 1] < keys[child]
+            child += keys[child + 1] < keys[child]  # The worse of the two children, without a branch.
         if keys[child] >= key:
             break
-        keys[place], indices[place] = keys[child], indices[child]
-        place, child = child, 2 * child + 1
-    keys[place], indices[place] = key, index
+        keys[position] = keys[child]
+        indices[position] = indices[child]
+        position = child
+        child = 2 * position + 1
+    keys[position] = key
+    indices[position] = index

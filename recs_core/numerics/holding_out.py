@@ -1,4 +1,4 @@
-"""Dividing a block's events into those that a model may see, and the choices that it is to foresee."""
+"""The array side of a hold-out split: choosing random pairs, and turning held-out events into labels."""
 
 from typing import NamedTuple
 
@@ -11,50 +11,77 @@ from recs_core.numerics.hash_sampling import hash_ids, hash_keys
 from recs_core.numerics.item_index import ItemMapping
 from recs_core.numerics.sparse import Csr
 
-_HELD_SHARE = 0.2
+_HELD_OUT_SHARE_OF_PAIRS = 0.2
 
 
 class Labels(NamedTuple):
-    """What the sampled users of a block went on to choose."""
+    """The items that a block's sampled users chose in the held-out events. Each field has a row per user."""
 
-    users: pa.Array
-    hashes: np.ndarray  # Each user's random number, which orders the users whatever their blocks.
-    weights: Csr  # users × the past's items, where −1 is an item that the past lacks.
-    contexts: pa.StructArray | None = None  # What each was made in.
+    users: pa.Array  # The ids of the users who have a label.
+    hashes: np.ndarray  # A random number in [0, 1), which orders the users whatever their blocks.
+    weights: Csr  # users × the training split's items. Column −1 is any item that the training split lacks.
+    contexts: pa.StructArray | None = None  # The context to score the user in.
 
 
 def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.ndarray:
-    """Mark the events of a fifth of the pairs of a share of the users."""
-    hashes = hash_ids(events.users, seed)[events.owners]
-    of_pairs = hash_keys(hashes.view(np.uint64) + events.items.astype(np.uint64), seed)
-    return (hashes < share_of_users) & (of_pairs < _HELD_SHARE)
+    """Sample a share of the users, and mark all the events on a random fifth of each sampled user's items."""
+    user_hashes = hash_ids(events.users, seed)[events.owners]
+    pair_keys = user_hashes.view(np.uint64) + events.items.astype(np.uint64)
+    is_sampled_user = user_hashes < share_of_users
+    is_sampled_pair = hash_keys(pair_keys, seed) < _HELD_OUT_SHARE_OF_PAIRS
+    return is_sampled_user & is_sampled_pair
 
 
 def is_label(events: EventBlock) -> np.ndarray:
+    """Mark the events that would count as labels: those of a target kind that have a positive weight."""
     return events.is_target & (events.weights > 0)
 
 
 def labels_in(held: EventBlock, seed: int, mapping: ItemMapping, usual: dict[str, str | None]) -> Labels:
-    """Gather the users' choices. `mapping` leads to the training split's item index."""
-    held = held.filter(is_label(held))
-    held, contexts = _in_one_context(held, usual, seed + 2) if usual else (held, None)
-    rows, shape = np.flatnonzero(held.has_events), (len(held.users), held.catalogue_size)
-    chosen = pair_weights(held.owners, held.items, held.weights, "latest", shape).take(rows)
-    chosen = chosen._replace(indices=mapping.translate(chosen.indices), width=mapping.target_size)
-    return Labels(users := held.users.take(rows), hash_ids(users, seed), chosen, contexts)
+    """Gather the labels in a block of held-out events. A label's weight is that of the pair's latest event.
 
-
-def _in_one_context(held: EventBlock, usual: dict[str, str | None], seed: int) -> tuple[EventBlock, pa.Array]:
-    """Ask half of the users in the context of one of their choices, and keep only the choices made in it.
-
-    The others get the usual one. Having met only that, a ranker would misjudge the model's scores elsewhere.
+    `mapping` leads to the training split's item index. `usual` is the model's default context, with a value
+    for each context column, and is empty if the model uses no contexts.
     """
-    hashes, owners, active = 2 * hash_ids(held.users, seed), held.owners, held.has_events
-    is_asked, picked = hashes < 1, held.indptr[:-1] + (hashes % 1 * np.diff(held.indptr)).astype(int)
-    is_same, contexts = np.ones(len(owners), bool), []
-    for values, otherwise in zip(held.contexts, usual.values(), strict=True):
+    events = held.filter(is_label(held))
+    contexts = None
+    if usual:
+        # Another seed keeps this sample independent of the samples of users.
+        events, contexts = _choose_contexts(events, usual, seed + 2)
+
+    labelled_rows = np.flatnonzero(events.has_events)
+    shape = (len(events.users), events.catalogue_size)
+    weights = pair_weights(events.owners, events.items, events.weights, "latest", shape).take(labelled_rows)
+    weights = weights._replace(indices=mapping.translate(weights.indices), width=mapping.target_size)
+    user_ids = events.users.take(labelled_rows)
+    return Labels(user_ids, hash_ids(user_ids, seed), weights, contexts)
+
+
+def _choose_contexts(
+    events: EventBlock, default_context: dict[str, str | None], seed: int
+) -> tuple[EventBlock, pa.StructArray]:
+    """Choose a context for each user who has events. Return the events that remain labels, and the contexts.
+
+    Half of the users get the context of a random one of their events, and keep only the events in it.
+    The others get the default context, and keep all events. A ranker that had met only the default context
+    would misjudge the model's scores in any other.
+    """
+    event_users = events.owners
+    has_events = events.has_events
+    # A doubled hash gives two random numbers: its whole part picks the half, and its fraction the event.
+    doubled_hashes = 2 * hash_ids(events.users, seed)
+    gets_event_context = doubled_hashes < 1
+    fractions = doubled_hashes % 1
+    picked_events = events.indptr[:-1] + (fractions * np.diff(events.indptr)).astype(int)
+
+    is_in_picked_context = np.ones(len(event_users), bool)
+    context_columns = []
+    for values, default_value in zip(events.contexts, default_context.values(), strict=True):
         codes = values.indices.fill_null(-1).to_numpy()
-        is_same &= codes == codes[picked[owners]]
-        own = values.take(picked[active]).cast(pa.string())
-        contexts.append(pc.if_else(is_asked[active], own, pa.scalar(otherwise, pa.string())))
-    return held.filter(is_same | ~is_asked[owners]), pa.StructArray.from_arrays(contexts, list(usual))
+        is_in_picked_context &= codes == codes[picked_events[event_users]]
+        picked_values = values.take(picked_events[has_events]).cast(pa.string())
+        default = pa.scalar(default_value, pa.string())
+        context_columns.append(pc.if_else(gets_event_context[has_events], picked_values, default))
+
+    is_kept = is_in_picked_context | ~gets_event_context[event_users]
+    return events.filter(is_kept), pa.StructArray.from_arrays(context_columns, list(default_context))

@@ -1,8 +1,10 @@
-"""Sets of tags as rows of bits. Two rows share a tag if they share a bit.
+"""Sets of markets as rows of bits. A user and an item share a market if their rows share a bit.
 
-Bit n + 1 stands for the nth name, and bit 0 for any other. A row without a tag has every bit:
+Bit n + 1 stands for the market `names[n]`, and bit 0 for any other. A row without a market has every bit:
 
     names [FR, UK]     [UK] → 100     [FR, UK] → 110     [JP] → 001     [] → 111
+
+A row is as many uint64 *words* as its bits need.
 """
 
 import numpy as np
@@ -11,16 +13,22 @@ import pyarrow as pa
 from recs_core.numerics.arrow import flatten, indices_of
 
 NO_MARKETS = pa.array([], pa.string())
+ALL_BITS = np.iinfo(np.uint64).max
+_BITS_PER_WORD = 64
 
 
 def all_markets(count: int, words: int = 1) -> np.ndarray:
-    return np.full((count, words), np.iinfo(np.uint64).max, np.uint64)
+    """Return the bits of `count` rows that are in every market."""
+    return np.full((count, words), ALL_BITS, np.uint64)
 
 
 def market_bits(lists: pa.ChunkedArray, names: pa.Array) -> np.ndarray:
-    rows, values = flatten(lists)
-    word, bit = np.divmod(indices_of(values, names) + 1, 64)
-    bits = np.zeros((len(lists), len(names) // 64 + 1), np.uint64)
-    np.bitwise_or.at(bits, (rows, word), np.uint64(1) << bit.astype(np.uint64))
-    bits[~bits.any(axis=1)] = all_markets(1)
+    """Return a row of bits for each list of markets. `names` has the markets that get a bit of their own."""
+    rows, markets = flatten(lists)
+    bit_numbers = indices_of(markets, names) + 1
+    words, bits_in_word = np.divmod(bit_numbers, _BITS_PER_WORD)
+    bits = np.zeros((len(lists), len(names) // _BITS_PER_WORD + 1), np.uint64)
+    np.bitwise_or.at(bits, (rows, words), np.uint64(1) << bits_in_word.astype(np.uint64))
+    has_no_market = ~bits.any(axis=1)
+    bits[has_no_market] = ALL_BITS
     return bits

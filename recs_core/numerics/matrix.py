@@ -1,4 +1,4 @@
-"""Forms of a block's rows of W."""
+"""Scaling and thinning a block's rows of W, the sparse matrix of weights of users × items."""
 
 import numpy as np
 
@@ -7,23 +7,35 @@ from recs_core.numerics.sparse import Csr, inverse_root
 
 
 def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
-    """Compute N = D_U^−½ W D_I^−½."""
-    return weights.scaled(inverse_root(weights.row_sums()), inverse_root(item_degrees))
+    """Compute N = D_U^−½ W D_I^−½, where the degrees D_U and D_I are W's row sums and column sums.
+
+    The caller gives the column sums, since they run over the users of all blocks.
+    """
+    user_degrees = weights.row_sums()
+    return weights.scaled(inverse_root(user_degrees), inverse_root(item_degrees))
 
 
 def mark_heaviest(weights: Csr, most: int) -> np.ndarray:
-    """Mark the `most` largest entries of each row, or all for 0. Ties go to the smaller column."""
-    kept = np.ones(len(weights.values), bool)
-    for row in np.flatnonzero(np.diff(weights.indptr) > (most or np.inf)):
-        start, stop = weights.indptr[row : row + 2]
-        kept[start + np.argsort(-weights.values[start:stop], kind="stable")[most:]] = False
-    return kept
+    """Return a mask of the entries that marks the `most` largest of each row, or all if `most` is 0.
+
+    Ties go to the earlier entry, which in a sorted row is the smaller column.
+    """
+    is_kept = np.ones(len(weights.values), bool)
+    if not most:
+        return is_kept
+    long_rows = np.flatnonzero(np.diff(weights.indptr) > most)
+    for row in long_rows:
+        start = weights.indptr[row]
+        stop = weights.indptr[row + 1]
+        heaviest_first = start + np.argsort(-weights.values[start:stop], kind="stable")
+        is_kept[heaviest_first[most:]] = False
+    return is_kept
 
 
 def keep_entries(matrix: Csr, kept: np.ndarray) -> Csr:
-    """Keep only the marked entries."""
+    """Return a matrix of the same shape, with only the entries that the mask `kept` marks."""
     if kept.all():
         return matrix
-    return sparse.csr(
-        sparse.offsets(kept)[matrix.indptr], matrix.indices[kept], matrix.values[kept], matrix.width
-    )
+    kept_before_each_entry = sparse.offsets(kept)
+    indptr = kept_before_each_entry[matrix.indptr]
+    return sparse.csr(indptr, matrix.indices[kept], matrix.values[kept], matrix.width)

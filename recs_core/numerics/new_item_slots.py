@@ -1,45 +1,85 @@
-"""Placing cold items at the end of finished lists."""
+"""Giving the last places of finished lists, the *slots*, to cold items."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from recs_core.numerics.category_cap import is_category_full
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints
 
 
+class _Draft(NamedTuple):
+    """A list while it is rebuilt. Both arrays have the length that the list will have."""
+
+    columns: np.ndarray  # For each place, a column of the list's candidates,
+    items: np.ndarray  # and the item in that column.
+
+
 @allocating_kernel
 def fill_slots(places: np.ndarray, candidates: np.ndarray, slots: int, constraints: Constraints) -> None:
-    """Give the slots to the first cold candidates that fit. Those left over go back to the list."""
-    cold = np.arange(places.shape[1], candidates.shape[1]).astype(np.int32)
+    """Give each list's last `slots` places to the best cold items that fit. A list keeps its length.
+
+    `candidates` is lists × `constraints.width` item indices: the best items, and then the best cold items.
+    `places` is lists × `constraints.length`, and is changed in place. It has the column of `candidates` that
+    each place shows, or −1. A slot that no cold item takes goes back to the items that were there:
+
+        candidates [a, b, c, d, x, −1, −1, −1]     2 slots     places [0, 1, 2, 3] → [0, 1, 2, 4]
+    """
+    cold_columns = np.arange(places.shape[1], candidates.shape[1]).astype(np.int32)
+    buffers = _Draft(np.empty(places.shape[1], np.int32), np.empty(places.shape[1], np.int32))
     for row in range(len(places)):
-        chosen, count = places[row].copy(), 0
-        for place in chosen:
-            count += place >= 0
-        head = max(count - slots, 0)
-        with_cold = _extend(chosen, head, count, cold, candidates[row], constraints)
-        _extend(chosen, with_cold, count, places[row][head:count], candidates[row], constraints)
-        for place in range(head, count):  # A rotation, which puts the cold items last.
-            places[row, place] = chosen[head + (place + with_cold - 2 * head) % (count - head)]
+        _fill_slots_of_list(places[row], candidates[row], cold_columns, slots, constraints, buffers)
+
+
+@kernel
+def _fill_slots_of_list(
+    columns: np.ndarray,
+    candidates: np.ndarray,
+    cold_columns: np.ndarray,
+    slots: int,
+    constraints: Constraints,
+    buffers: _Draft,
+) -> None:
+    """Rewrite one list, which shows these `columns` of its `candidates`. `buffers` is scratch space."""
+    length = 0
+    for column in columns:
+        length += column >= 0
+    first_slot = max(length - slots, 0)
+
+    draft = _Draft(buffers.columns[:length], buffers.items[:length])
+    for place in range(length):
+        draft.columns[place] = columns[place]
+        draft.items[place] = candidates[columns[place]]
+
+    # Cold items are drafted before the items that they displace, so the category cap favours them.
+    end_of_cold = _extend(draft, first_slot, cold_columns, candidates, constraints)
+    _extend(draft, end_of_cold, columns[first_slot:length], candidates, constraints)
+
+    # In the list itself, the cold items come last.
+    returned_count = length - end_of_cold
+    for offset in range(returned_count):
+        columns[first_slot + offset] = draft.columns[end_of_cold + offset]
+    for place in range(first_slot, end_of_cold):
+        columns[place + returned_count] = draft.columns[place]
 
 
 @kernel
 def _extend(
-    chosen: np.ndarray,
-    length: int,
-    most: int,
-    offered: np.ndarray,
-    items: np.ndarray,
-    constraints: Constraints,
+    draft: _Draft, count: int, offered_columns: np.ndarray, candidates: np.ndarray, constraints: Constraints
 ) -> int:
-    """Append the offered places whose items are new to the list and within the quota. Returns its length."""
-    categories = constraints.categories
-    for place in offered:
-        if items[place] < 0 or length == most:
+    """Append offered candidates to the draft's first `count` places until it is full. Return the new count.
+
+    A candidate is skipped if its item is listed already, or if its category is full.
+    """
+    for column in offered_columns:
+        item = candidates[column]
+        if item < 0 or count == len(draft.items):
             break
-        is_listed, alike = False, 0
-        for other in chosen[:length]:
-            is_listed |= items[other] == items[place]
-            alike += categories[items[other]] == categories[items[place]] >= 0
-        if not is_listed and not 0 < constraints.category_cap <= alike:
-            chosen[length] = place
-            length += 1
-    return length
+        listed = draft.items[:count]
+        if item in listed or is_category_full(item, listed, constraints.categories, constraints.category_cap):
+            continue
+        draft.columns[count] = column
+        draft.items[count] = item
+        count += 1
+    return count

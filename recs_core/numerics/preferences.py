@@ -1,68 +1,125 @@
-"""Choosing a list from a pool of candidates, by more than their scores."""
+"""Choosing a list from a pool of candidates, by their scores, the shop's boosts and variety."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics import sparse
+from recs_core.numerics.category_cap import is_category_full
+from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints
-from recs_core.numerics.sparse import Csr, empty
+from recs_core.numerics.sparse import Csr
+
+_NO_COLUMN = -1
 
 
 class Preferences(NamedTuple):
-    """What a shop wants of a list, where `Constraints` say what it allows."""
+    """What a shop would rather show in a list, where `Constraints` say what it allows."""
 
     factors: np.ndarray  # float32. What each item's score is multiplied by.
-    crowding: Csr  # items × items. Once a row's item is listed, the others lose these shares of their scores.
+    crowding: (
+        Csr  # items × items. Once item i is listed, item j loses the share `crowding[i, j]` of its score.
+    )
 
     @staticmethod
     def none(items: int) -> "Preferences":
-        return Preferences(np.ones(items, np.float32), empty(items, items))
+        """Return preferences that change no score, for a catalogue with this many items."""
+        return Preferences(factors=np.ones(items, np.float32), crowding=sparse.empty(items, items))
 
     @property
     def are_set(self) -> bool:
-        return bool(len(self.crowding.values) or (self.factors != 1).any())
+        """Whether the preferences change any score."""
+        has_crowding = len(self.crowding.values) > 0
+        return has_crowding or bool((self.factors != 1).any())
 
 
 def scale_scores(scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Multiply the scores. A negative one moves as far, and in the same direction, as its opposite would."""
+    """Add (factor − 1) · |score| to each score, so that a factor above 1 lifts a negative score too.
+
+    A factor of 1.5 turns 2 into 3, and −2 into −1.
+    """
     return scores * np.where(scores < 0, 2 - factors, factors)
+
+
+class _Pool(NamedTuple):
+    """One list's candidates while the list is chosen. A candidate is a column of the first three arrays."""
+
+    items: np.ndarray  # Item indices, which may have repeats, and gaps of −1.
+    scores: np.ndarray
+    is_available: np.ndarray  # Whether the candidate may still be chosen.
+    column_of_item: np.ndarray  # For each item of the catalogue, its first column or `_NO_COLUMN`.
 
 
 @allocating_kernel
 def select_greedily(
     pools: np.ndarray, scores: np.ndarray, crowding: Csr, constraints: Constraints, chosen: np.ndarray
 ) -> None:
-    """Fill each row of `chosen` with columns of its pool, one by one. Each listed item lowers `scores`."""
-    categories, tie_rank = constraints.categories, constraints.tie_rank
-    columns, is_open = np.full(crowding.width, -1), np.zeros(pools.shape[1], np.bool_)
-    for row, pool in enumerate(pools):
-        own = scores[row]
-        for column, item in enumerate(pool):
-            is_open[column] = item >= 0 and columns[item] < 0
-            if is_open[column]:
-                columns[item] = column
+    """Choose each list from its pool, by taking the best available candidate for one place after another.
+
+    `pools` and `scores` are lists × candidates. `chosen` is lists × places, and is filled with columns of
+    `pools`. Each chosen item lowers the `scores` of the items that it crowds, in place.
+    """
+    categories = constraints.categories
+    is_available = np.zeros(pools.shape[1], np.bool_)
+    column_of_item = np.full(crowding.width, _NO_COLUMN)
+    listed = np.empty(chosen.shape[1], np.int32)
+    for row in range(len(pools)):
+        pool = _Pool(pools[row], scores[row], is_available, column_of_item)
+        _index_candidates(pool)
         for place in range(chosen.shape[1]):
-            best = -1
-            for column, item in enumerate(pool):
-                if is_open[column] and (
-                    best < 0
-                    or own[column] > own[best]
-                    or (own[column] == own[best] and tie_rank[item] < tie_rank[pool[best]])
-                ):
-                    best = column
-            if best < 0:
+            column = _best_available(pool, constraints.tie_rank)
+            if column == _NO_COLUMN:
                 break
-            chosen[row, place], is_open[best], item = best, False, pool[best]
-            for edge in range(crowding.indptr[item], crowding.indptr[item + 1]):
-                column = columns[crowding.indices[edge]]
-                if column >= 0 and is_open[column]:
-                    own[column] -= abs(own[column]) * crowding.values[edge]
-            if constraints.category_cap and categories[item] >= 0:
-                alike = 0
-                for column in chosen[row, : place + 1]:
-                    alike += categories[pool[column]] == categories[item]
-                for column in range(len(pool) if alike == constraints.category_cap else 0):
-                    is_open[column] &= categories[pool[column]] != categories[item]
-        for item in pool:
-            columns[item] = -1
+            item = pool.items[column]
+            chosen[row, place] = column
+            listed[place] = item
+            pool.is_available[column] = False
+            _lower_crowded_scores(pool, item, crowding)
+            if is_category_full(item, listed[: place + 1], categories, constraints.category_cap):
+                _withdraw_category(pool, categories[item], categories)
+        # The next pool uses the same array, and clearing it whole would cost a pass over the catalogue.
+        for item in pool.items:
+            column_of_item[item] = _NO_COLUMN
+
+
+@kernel
+def _index_candidates(pool: _Pool) -> None:
+    """Record each item's first column, and make only those columns available. Gaps and repeats are not."""
+    for column, item in enumerate(pool.items):
+        is_first = item >= 0 and pool.column_of_item[item] == _NO_COLUMN
+        pool.is_available[column] = is_first
+        if is_first:
+            pool.column_of_item[item] = column
+
+
+@kernel
+def _best_available(pool: _Pool, tie_rank: np.ndarray) -> int:
+    """Return the available column with the highest score, or `_NO_COLUMN`. Ties go by the tie rank."""
+    best = _NO_COLUMN
+    for column, item in enumerate(pool.items):
+        if not pool.is_available[column]:
+            continue
+        score = pool.scores[column]
+        if best == _NO_COLUMN or score > pool.scores[best]:
+            best = column
+        elif score == pool.scores[best]:
+            wins_tie = tie_rank[item] < tie_rank[pool.items[best]]
+            if wins_tie:
+                best = column
+    return best
+
+
+@kernel
+def _lower_crowded_scores(pool: _Pool, listed_item: int, crowding: Csr) -> None:
+    """Take from each available candidate the share of its score that `crowding[listed_item]` gives."""
+    for entry in range(crowding.indptr[listed_item], crowding.indptr[listed_item + 1]):
+        column = pool.column_of_item[crowding.indices[entry]]
+        if column != _NO_COLUMN and pool.is_available[column]:
+            pool.scores[column] -= abs(pool.scores[column]) * crowding.values[entry]
+
+
+@kernel
+def _withdraw_category(pool: _Pool, category: int, categories: np.ndarray) -> None:
+    """Make all candidates of a category unavailable."""
+    for column in range(len(pool.items)):
+        pool.is_available[column] &= categories[pool.items[column]] != category

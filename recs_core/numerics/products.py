@@ -1,4 +1,7 @@
-"""Sparse products that are cut row by row, so that the whole product never exists."""
+"""Sparse products that are *cut*: each row keeps its largest entries, so the whole product never exists.
+
+The inner loops cast indices to unsigned integers, which spares them numba's check for a negative index.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,18 +14,36 @@ from recs_core.numerics.heap import new_heap, offer
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 
-_KEPT_CELLS, _DENSE_CELLS = 1 << 22, 1 << 24  # Of the rows that are cut at one time.
-_BINS, _BIN_SHIFT = 1 << 12, 19  # A positive float's exponent, and the first four bits of its fraction.
-_SMALLEST = float(np.finfo(np.float32).tiny)
+# These two bound the memory of the rows that are cut in one call of the kernel.
+_KEPT_ENTRIES_AT_ONCE = 1 << 22
+_DENSE_CELLS_AT_ONCE = 1 << 24
+
+# A positive float32's bin is its leading 12 bits: the exponent, and the first four bits of the fraction.
+_BIN_COUNT = 1 << 12
+_BIN_SHIFT = 19
+
+_SMALLEST_POSITIVE = float(np.finfo(np.float32).tiny)
 
 
-class Cut(NamedTuple):
-    """Which entries of each row of a product are kept."""
+class _Cut(NamedTuple):
+    """Which entries of each row of a product are kept. `cut_product` describes the fields."""
 
-    keep: int  # The largest entries of each row; ties go to the smaller column.
-    floor: float  # Smaller entries are dropped first.
-    favoured: np.ndarray  # Per row, a column that is always kept if it passes the floor, or −1.
-    grain: float  # If not zero, entries are rounded to its multiples.
+    keep: int
+    floor: float
+    favoured: np.ndarray
+    grain: float
+
+
+class _RowBuffers(NamedTuple):
+    """Scratch arrays for one row of a product. All but `columns` are indexed by the product's column.
+
+    A row is summed in float64 and compared in float32, so equal entries tie whatever the order of the sum.
+    """
+
+    sums: np.ndarray  # float64. All zero between rows.
+    is_touched: np.ndarray  # Whether a term has been added to the column. All false between rows.
+    values: np.ndarray  # float32. The scaled sums.
+    columns: np.ndarray  # Begins with the row's touched columns, and later with those that pass the floor.
 
 
 def cut_product(
@@ -35,33 +56,49 @@ def cut_product(
     favoured: np.ndarray | None = None,
     grain: float = 0,
 ) -> Csr:
-    """Keep the `keep` largest positive entries, or all for 0, in each row of `left · right + dense`.
+    """Compute `left · right + dense`, and return the largest positive entries of each row, in any order.
 
-    `dense` gives the rows that it is asked for. `scales` multiply the rows and the columns before the cut.
+    keep: How many entries a row keeps, or 0 for all. Ties go to the smaller column.
+    floor: Smaller entries are dropped first.
+    scales: A factor for each row and a factor for each column, which apply before the floor and the cut.
+    dense: Given a range of rows, returns a dense matrix to add to those rows.
+    favoured: For each row, a column that is always kept if it passes the floor, or −1.
+    grain: If not zero, entries are rounded to multiples of it before the cut.
     """
-    keep = min(keep or right.width, right.width)
-    row_scales, column_scales = scales or (np.ones(left.height), np.ones(right.width))
-    favoured = np.full(left.height, -1) if favoured is None else favoured
-    parts = [sparse.empty(0, right.width)]
-    for rows in chunks(left.height, _DENSE_CELLS // right.width if dense else _KEPT_CELLS // keep):
-        addend = dense(rows) if dense else np.zeros((rows.stop - rows.start, 0), np.float32)
-        cut = Cut(keep, max(float(floor), _SMALLEST), favoured[rows], float(grain))
-        some = left.view(rows)
-        parts.append(
-            sparse.csr(*_cut_rows(some, right, addend, row_scales[rows], column_scales, cut), right.width)
+    width = right.width
+    keep = min(keep or width, width)
+    floor = max(float(floor), _SMALLEST_POSITIVE)
+    if scales is None:
+        scales = (np.ones(left.height), np.ones(width))
+    row_scales, column_scales = scales
+    if favoured is None:
+        favoured = np.full(left.height, -1)
+    rows_at_once = _KEPT_ENTRIES_AT_ONCE // keep if dense is None else _DENSE_CELLS_AT_ONCE // width
+
+    parts = [sparse.empty(0, width)]
+    for rows in chunks(left.height, rows_at_once):
+        no_addend = np.zeros((rows.stop - rows.start, 0), np.float32)
+        addend = no_addend if dense is None else dense(rows)
+        cut = _Cut(keep, floor, favoured[rows], float(grain))
+        indptr, indices, values = _cut_rows(
+            left.view(rows), right, addend, row_scales[rows], column_scales, cut
         )
+        parts.append(sparse.csr(indptr, indices, values, width))
     return sparse.stack(parts)
 
 
 @allocating_kernel
 def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
-    """Add left · right to `total`."""
+    """Add left · right to the dense matrix `total`. Each row is summed in float64 first."""
     sums = np.zeros(right.width)
     for row in range(len(total)):
-        for entry in range(left.indptr[row], left.indptr[row + 1]):
-            middle, factor = left.indices[entry], np.float64(left.values[entry])
-            for other in range(np.uint64(right.indptr[middle]), np.uint64(right.indptr[middle + 1])):
-                sums[np.uint32(right.indices[other])] += factor * right.values[other]
+        for left_entry in range(left.indptr[row], left.indptr[row + 1]):
+            right_row = left.indices[left_entry]
+            left_value = np.float64(left.values[left_entry])
+            start = np.uint64(right.indptr[right_row])
+            stop = np.uint64(right.indptr[right_row + 1])
+            for right_entry in range(start, stop):
+                sums[np.uint32(right.indices[right_entry])] += left_value * right.values[right_entry]
         for column in range(right.width):
             total[row, column] += sums[column]
             sums[column] = 0
@@ -69,91 +106,137 @@ def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
 
 @allocating_kernel
 def _cut_rows(
-    left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: Cut
+    left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: _Cut
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `indptr`, `indices` and `values` of the cut product. An `addend` without columns is none."""
     height = len(left.indptr) - 1
+    has_addend = addend.shape[1] > 0
     indptr = np.zeros(height + 1, np.int64)
-    columns, values = np.empty(height * cut.keep, np.int32), np.empty(height * cut.keep, np.float32)
-    # Summed in float64 and compared in float32, so that equal entries tie whatever the order of the sum.
-    sums, cells = np.zeros(right.width), np.zeros(right.width, np.float32)
-    touched, is_touched = np.empty(right.width + 1, np.int32), np.zeros(right.width, np.bool_)
+    indices = np.empty(height * cut.keep, np.int32)
+    values = np.empty(height * cut.keep, np.float32)
+    buffers = _RowBuffers(
+        sums=np.zeros(right.width),
+        is_touched=np.zeros(right.width, np.bool_),
+        values=np.zeros(right.width, np.float32),
+        columns=np.empty(right.width + 1, np.int32),  # `_sum_row` writes one past the last touched column.
+    )
     for row in range(height):
-        count = _add_row(left, right, row, sums, touched, is_touched)
-        passed = 0
-        if addend.shape[1]:
-            _scale_whole_row(sums, addend[row], row_scales[row], column_scales, cells)
-            is_touched[:] = False
-            for column in range(right.width):
-                touched[np.uint32(passed)] = column
-                passed += cells[column] >= cut.floor
+        touched_count = _sum_row(left, right, row, buffers)
+        if has_addend:
+            passing_count = _scale_dense_row(buffers, addend[row], row_scales[row], column_scales, cut.floor)
         else:
-            for place in range(count):
-                column = touched[place]
-                cells[column] = sums[column] * row_scales[row] * column_scales[column]
-                sums[column], is_touched[column] = 0, False
-                touched[passed] = column
-                passed += cells[column] >= cut.floor
-        kept = touched[:passed]
+            passing_count = _scale_sparse_row(
+                buffers, touched_count, row_scales[row], column_scales, cut.floor
+            )
+        kept_columns = buffers.columns[:passing_count]
         if cut.grain:
-            for column in kept:
-                cells[column] = np.rint(cells[column] / cut.grain) * cut.grain
-        if passed > cut.keep:
-            kept = largest(cells, kept, cut.keep, cut.favoured[row])
-        for place, column in enumerate(kept):
-            columns[indptr[row] + place], values[indptr[row] + place] = column, cells[column]
-        indptr[row + 1] = indptr[row] + len(kept)
-    return indptr, columns[: indptr[-1]].copy(), values[: indptr[-1]].copy()
+            for column in kept_columns:
+                buffers.values[column] = np.rint(buffers.values[column] / cut.grain) * cut.grain
+        if passing_count > cut.keep:
+            kept_columns = largest(buffers.values, kept_columns, cut.keep, cut.favoured[row])
+        for offset, column in enumerate(kept_columns):
+            indices[indptr[row] + offset] = column
+            values[indptr[row] + offset] = buffers.values[column]
+        indptr[row + 1] = indptr[row] + len(kept_columns)
+    entry_count = indptr[-1]
+    return indptr, indices[:entry_count].copy(), values[:entry_count].copy()
 
 
 @kernel
-def _scale_whole_row(
-    sums: np.ndarray, addend: np.ndarray, scale: float, column_scales: np.ndarray, cells: np.ndarray
-) -> None:
-    """Move the sums and the addend to `cells`, in a loop that compiles to vector instructions."""
-    for column in range(len(cells)):
-        cells[column] = (sums[column] + addend[column]) * scale * column_scales[column]
-        sums[column] = 0
+def _sum_row(left: Csr, right: Csr, row: int, buffers: _RowBuffers) -> int:
+    """Sum a row of left · right into the buffers, and list the touched columns. Return their count."""
+    touched_count = 0
+    for left_entry in range(left.indptr[row], left.indptr[row + 1]):
+        right_row = left.indices[left_entry]
+        left_value = np.float64(left.values[left_entry])
+        start = np.uint64(right.indptr[right_row])
+        stop = np.uint64(right.indptr[right_row + 1])
+        for right_entry in range(start, stop):
+            column = np.uint32(right.indices[right_entry])
+            buffers.sums[column] += left_value * right.values[right_entry]
+            # Every column is written, and only a new one is counted. A branch would often be mispredicted.
+            buffers.columns[np.uint32(touched_count)] = column
+            touched_count += not buffers.is_touched[column]
+            buffers.is_touched[column] = True
+    return touched_count
 
 
 @kernel
-def _add_row(
-    left: Csr, right: Csr, row: int, sums: np.ndarray, touched: np.ndarray, is_touched: np.ndarray
+def _scale_sparse_row(
+    buffers: _RowBuffers, touched_count: int, row_scale: float, column_scales: np.ndarray, floor: float
 ) -> int:
-    count = 0
-    for entry in range(left.indptr[row], left.indptr[row + 1]):
-        middle, factor = left.indices[entry], np.float64(left.values[entry])
-        for other in range(np.uint64(right.indptr[middle]), np.uint64(right.indptr[middle + 1])):
-            column = np.uint32(right.indices[other])
-            sums[column] += factor * right.values[other]
-            # Without a branch, which would be mispredicted half of the time.
-            touched[np.uint32(count)] = column
-            count += not is_touched[column]
-            is_touched[column] = True
-    return count
+    """Move the touched sums to `buffers.values`, scaled. List and count the columns that pass the floor."""
+    passing_count = 0
+    for position in range(touched_count):
+        column = buffers.columns[position]
+        buffers.values[column] = buffers.sums[column] * row_scale * column_scales[column]
+        buffers.sums[column] = 0
+        buffers.is_touched[column] = False
+        buffers.columns[passing_count] = column
+        passing_count += buffers.values[column] >= floor
+    return passing_count
+
+
+@kernel
+def _scale_dense_row(
+    buffers: _RowBuffers, addend: np.ndarray, row_scale: float, column_scales: np.ndarray, floor: float
+) -> int:
+    """Move sums + addend to `buffers.values`, scaled. List and count the columns that pass the floor."""
+    width = len(buffers.values)
+    # The floor has a loop of its own, so that this one compiles to vector instructions.
+    for column in range(width):
+        buffers.values[column] = (buffers.sums[column] + addend[column]) * row_scale * column_scales[column]
+        buffers.sums[column] = 0
+    buffers.is_touched[:] = False
+    passing_count = 0
+    for column in range(width):
+        buffers.columns[np.uint32(passing_count)] = column
+        passing_count += buffers.values[column] >= floor
+    return passing_count
 
 
 @allocating_kernel
 def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | np.int64) -> np.ndarray:
-    """Keep the largest, in any order. Counted by their leading bits, most are plainly in or plainly out."""
-    bits, counts, top = cells.view(np.uint32), np.zeros(_BINS, np.int32), 0
+    """Return the `keep` of these `columns` whose `cells` are largest, in any order.
+
+    `cells` is a dense float32 row that is positive at the columns, of which there are more than `keep`. Ties
+    go to the smaller column, and the column `favoured` beats all others.
+
+    The cells are first counted in bins, by their leading bits. The *border* is the bin where the cut falls.
+    Columns in higher bins are kept and those in lower bins are dropped, so only the border needs a heap.
+    """
+    bits = cells.view(np.uint32)
+    bin_sizes = np.zeros(_BIN_COUNT, np.int32)
+    highest_bin = 0
     for column in columns:
-        own = _bin_of(bits[np.uint32(column)], column == favoured)
-        counts[own] += 1
-        top = max(top, own)
-    border, above = top, 0
-    while above + counts[border] < keep:
-        border, above = border - 1, above + counts[border]
-    best, keys, count = np.zeros(keep, np.int32), new_heap(keep - above), 0
-    on_the_border = best[above:]
+        column_bin = _bin_of(bits[np.uint32(column)], column == favoured)
+        bin_sizes[column_bin] += 1
+        highest_bin = max(highest_bin, column_bin)
+
+    border = highest_bin
+    count_above_border = 0
+    while count_above_border + bin_sizes[border] < keep:
+        count_above_border += bin_sizes[border]
+        border -= 1
+
+    kept = np.zeros(keep, np.int32)
+    kept_from_border = kept[count_above_border:]
+    border_keys = new_heap(keep - count_above_border)
+    count = 0
     for column in columns:
-        own = _bin_of(bits[np.uint32(column)], column == favoured)
-        if own > border:
-            best[count], count = column, count + 1
-        elif own == border:
-            offer(keys, on_the_border, cells[column], column, column)
-    return best
+        column_bin = _bin_of(bits[np.uint32(column)], column == favoured)
+        if column_bin > border:
+            kept[count] = column
+            count += 1
+        elif column_bin == border:
+            tie_rank = column
+            offer(border_keys, kept_from_border, cells[column], tie_rank, column)
+    return kept
 
 
 @kernel
 def _bin_of(bits: np.uint32, is_favoured: bool) -> int:
-    return _BINS - 1 if is_favoured else int(np.int64(bits)) >> _BIN_SHIFT
+    """Return the bin of a positive float32, given its bits. The last bin is kept for the favoured column."""
+    if is_favoured:
+        return _BIN_COUNT - 1
+    return int(np.int64(bits)) >> _BIN_SHIFT

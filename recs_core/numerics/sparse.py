@@ -1,4 +1,4 @@
-"""A sparse matrix that kernels accept. Its types are fixed, so each kernel compiles once."""
+"""A sparse matrix that kernels accept. Its dtypes are fixed, so each kernel compiles once."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -33,109 +33,142 @@ class Csr(NamedTuple):
         return np.diff(self.indptr) > 0
 
     def scipy(self) -> Any:
+        """Return the matrix as SciPy's `csr_matrix`, which shares the arrays where it can."""
         return scipy.sparse.csr_matrix((self.values, self.indices, self.indptr), (self.height, self.width))
 
     def take(self, rows: np.ndarray | slice) -> "Csr":
+        """Return a matrix of these rows, in this order."""
         return from_scipy(self.scipy()[rows])
 
     def take_or_empty(self, rows: np.ndarray) -> "Csr":
-        """Take these rows, where −1 is an empty one."""
-        return self._replace(indptr=np.append(self.indptr, self.indptr[-1])).take(rows)
+        """Return a matrix of these rows, in this order. Row −1 gives an empty row."""
+        with_empty_last_row = self._replace(indptr=np.append(self.indptr, self.indptr[-1]))
+        return with_empty_last_row.take(rows)
 
     def between(self, columns: slice) -> "Csr":
-        """Take these columns, numbered from zero."""
+        """Return a matrix of this range of the columns, which it numbers from zero."""
         return from_scipy(self.scipy()[:, columns])
 
     def view(self, rows: slice) -> "Csr":
-        """Show a kernel these rows with no copy, so that `indptr` does not begin at zero."""
+        """Return a range of the rows without copying.
+
+        The result is for kernels only: its `indptr` does not begin at zero, which most methods here assume.
+        """
         return self._replace(indptr=self.indptr[rows.start : rows.stop + 1])
 
     def transposed(self) -> "Csr":
         return from_scipy(self.scipy().T)
 
     def with_values(self, values: np.ndarray) -> "Csr":
+        """Return a matrix that has the same entries, with these values."""
         return self._replace(values=np.asarray(values, np.float32))
 
     def scaled(self, by_row: np.ndarray, by_column: np.ndarray) -> "Csr":
+        """Return the matrix with each entry (r, c) multiplied by `by_row[r]` and by `by_column[c]`."""
         return self.with_values(self.values * by_row[self.rows] * by_column[self.indices])
 
     def row_sums(self) -> np.ndarray:
+        """Return the sum of each row, in float64."""
         return np.bincount(self.rows, self.values, self.height).astype(float)
 
 
 def csr(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> Csr:
+    """Make a `Csr` as kernels expect it: with contiguous, writable arrays of the fixed dtypes."""
     return Csr(
-        np.require(indptr, np.int64, ["C", "W"]),
-        np.require(indices, np.int32, ["C", "W"]),
-        np.require(values, np.float32, ["C", "W"]),
-        int(width),
+        indptr=np.require(indptr, np.int64, ["C", "W"]),
+        indices=np.require(indices, np.int32, ["C", "W"]),
+        values=np.require(values, np.float32, ["C", "W"]),
+        width=int(width),
     )
 
 
 def from_scipy(matrix: Any) -> Csr:
+    """Convert any SciPy sparse matrix, or a dense array."""
     matrix = scipy.sparse.csr_matrix(matrix)
     return csr(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
 
 
 def from_entries(rows: np.ndarray, columns: np.ndarray, values: Any, shape: tuple[int, int]) -> Csr:
-    """Make a matrix of these entries, summing those at the same place."""
+    """Make a matrix with `values[n]` at `rows[n]` and `columns[n]`, or with one value for all entries.
+
+    Values at the same row and column are summed, and each row's columns come out sorted.
+    """
     values = np.broadcast_to(np.asarray(values, np.float32), len(rows))
     return from_scipy(scipy.sparse.coo_matrix((values, (rows, columns)), shape))
 
 
 def empty(height: int, width: int) -> Csr:
-    return csr(np.zeros(height + 1), np.zeros(0), np.zeros(0), width)
+    """Make a matrix without entries."""
+    return csr(indptr=np.zeros(height + 1), indices=np.zeros(0), values=np.zeros(0), width=width)
 
 
 def one_hot(columns: np.ndarray, width: int) -> Csr:
-    """Make a row per given column, with a one in it. A negative column gives an empty row."""
-    present = columns >= 0
-    return csr(offsets(present), columns[present], np.ones(present.sum()), width)
+    """Make a matrix whose row n has a 1 in the column `columns[n]`. A negative column gives an empty row."""
+    has_entry = columns >= 0
+    return csr(offsets(has_entry), columns[has_entry], np.ones(has_entry.sum()), width)
 
 
 def stack(parts: Iterable[Csr]) -> Csr:
-    """Put the matrices one below the other."""
+    """Put one or more equally wide matrices one below the other."""
     parts = list(parts)
+    row_lengths = np.concatenate([np.diff(part.indptr) for part in parts])
     return csr(
-        offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
-        np.concatenate([part.indices for part in parts]),
-        np.concatenate([part.values for part in parts]),
-        parts[0].width,
+        indptr=offsets(row_lengths),
+        indices=np.concatenate([part.indices for part in parts]),
+        values=np.concatenate([part.values for part in parts]),
+        width=parts[0].width,
     )
 
 
 def side_by_side(height: int, parts: Sequence[Csr]) -> Csr:
-    return from_scipy(scipy.sparse.hstack([part.scipy() for part in (empty(height, 0), *parts)]))
+    """Join matrices of this height from left to right. With no parts, the result has no columns."""
+    matrices = [empty(height, 0), *parts]
+    return from_scipy(scipy.sparse.hstack([matrix.scipy() for matrix in matrices]))
 
 
 def prepend_columns(columns: np.ndarray, matrix: Csr) -> Csr:
-    """Put each row of `columns` before the entries of the matrix's row. All values are zero."""
-    height, count = columns.shape
-    indptr = matrix.indptr + count * np.arange(height + 1)
+    """Return a matrix whose row r has entries at `columns[r]`, and then where `matrix` has. All values are 0.
+
+    columns [[4, 2], [1, 0]]     the matrix's columns by row [[7], []]     →     [[4, 2, 7], [1, 0]]
+    """
+    height, added_per_row = columns.shape
+    indptr = matrix.indptr + added_per_row * np.arange(height + 1)
+    added_entries = indptr[:-1, None] + np.arange(added_per_row)
+    moved_entries = np.arange(len(matrix.indices)) + added_per_row * (matrix.rows + 1)
     indices = np.empty(indptr[-1], np.int32)
-    indices[indptr[:-1, None] + np.arange(count)] = columns
-    indices[np.arange(len(matrix.indices)) + count * (matrix.rows + 1)] = matrix.indices
+    indices[added_entries] = columns
+    indices[moved_entries] = matrix.indices
     return csr(indptr, indices, np.zeros(len(indices)), matrix.width)
 
 
 def group_by_row(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> tuple[Csr, np.ndarray]:
-    """Make a matrix with a zero for each pair. Also returns the pair that each entry stands for."""
+    """Return a matrix with a stored zero for each pair (`rows[n]`, `columns[n]`), and the n of each entry.
+
+    A repeated pair gets an entry each time, and the pairs of one row keep their order.
+    """
+    height, width = shape
     order = np.argsort(rows, kind="stable")
-    indptr = offsets(np.bincount(rows, minlength=shape[0]))
-    return csr(indptr, columns[order], np.zeros(len(rows)), shape[1]), order
+    indptr = offsets(np.bincount(rows, minlength=height))
+    return csr(indptr, columns[order], np.zeros(len(rows)), width), order
 
 
 def entries_of(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `indptr` of a matrix of these rows, and where its entries come from. Row −1 is empty."""
-    sizes = np.where(rows >= 0, indptr[rows + 1] - indptr[rows], 0)
-    starts = offsets(sizes)
-    return starts, np.arange(starts[-1]) + np.repeat(indptr[rows] - starts[:-1], sizes)
+    """Return the `indptr` of a matrix of these rows, and the old position of each of its entries.
+
+    Row −1 gives an empty row. With indptr [0, 1, 1, 3], the rows [2, −1, 0] give [0, 2, 2, 3] and [1, 2, 0].
+    """
+    row_lengths = np.where(rows >= 0, indptr[rows + 1] - indptr[rows], 0)
+    new_indptr = offsets(row_lengths)
+    shift_of_row = indptr[rows] - new_indptr[:-1]
+    old_positions = np.arange(new_indptr[-1]) + np.repeat(shift_of_row, row_lengths)
+    return new_indptr, old_positions
 
 
 def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Return the `indptr` of rows with these lengths, their running sum: [1, 0, 2] → [0, 1, 1, 3]."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def inverse_root(sums: np.ndarray) -> np.ndarray:
-    """Compute D^−½, where a zero sum gives zero."""
+    """Return 1 / √sum for each sum, in float64. A sum of zero gives zero."""
     return np.divide(1, np.sqrt(sums), out=np.zeros(len(sums)), where=sums > 0)

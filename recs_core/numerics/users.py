@@ -9,78 +9,96 @@ import pyarrow as pa
 from recs_core.numerics import sparse
 from recs_core.numerics.arrow import indices_of, take_or, take_or_null
 from recs_core.numerics.item_index import ItemMapping
-from recs_core.numerics.markets import all_markets
+from recs_core.numerics.markets import ALL_BITS, all_markets
 from recs_core.numerics.own_items import OwnItems
 from recs_core.numerics.sparse import Csr
 
 
 @dataclass(frozen=True)
 class Users:
-    """A row for each user. With the items [tea, jam, egg], if bo had tea and egg and al is new:
+    """Arrays with a row for each user. With the items [tea, jam, egg], if bo had tea and egg and al is new:
 
-    ids [al, bo]     barred and interactions: indptr [0, 0, 2], indices [0, 2]
+    ids [al, bo]     excluded and interactions: indptr [0, 0, 2], indices [0, 2]
     """
 
     ids: pa.Array
-    profiles: np.ndarray  # −1 without features.
-    activity: np.ndarray  # float32. Their events, of which the older count less.
+    profiles: np.ndarray  # The user's profile, or −1 if they have no features.
+    activity: np.ndarray  # float32. The count of the user's events, in which older events count less.
+
     # The rules fill in these three.
-    served: np.ndarray  # Whether a user gets a list without being asked for.
-    excluded: Csr
-    markets: np.ndarray
+    served: np.ndarray  # Whether the user gets a list without being asked for by id.
+    excluded: Csr  # users × items: what the user must not get.
+    markets: np.ndarray  # Bits, as in markets.py.
+
     # The model fills in these three.
-    interactions: Csr
-    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # Numbers, or item positions and then −1.
-    neighbourhood: Any = None  # What the block needs of other blocks.
-    contexts: pa.StructArray | None = None  # What each list is for, if not the model's usual context.
+    interactions: Csr  # users × items, with the model's weights.
+    # Floats, or item indices that are padded with −1.
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    neighbourhood: Any = None  # What the model needs of other blocks' users. It belongs to the whole block.
+
+    contexts: pa.StructArray | None = None  # The context of each list, if not the model's default context.
     own_items: OwnItems | None = None  # The ranker fills this in.
 
     @staticmethod
     def unknown(ids: pa.Array, items: int, market_words: int = 1) -> "Users":
-        """Make users of whom nothing is known, and who may get anything."""
+        """Make users of whom nothing is known, and who may get anything. `items` is the catalogue's size."""
         count = len(ids)
-        no_items, markets = sparse.empty(count, items), all_markets(count, market_words)
-        no_profiles, idle = np.full(count, -1, np.int32), np.zeros(count, np.float32)
-        return Users(ids, no_profiles, idle, np.ones(count, bool), no_items, markets, no_items)
+        no_items = sparse.empty(count, items)
+        return Users(
+            ids=ids,
+            profiles=np.full(count, -1, np.int32),
+            activity=np.zeros(count, np.float32),
+            served=np.ones(count, bool),
+            excluded=no_items,
+            markets=all_markets(count, market_words),
+            interactions=no_items,
+        )
 
     @staticmethod
     def having(interactions: Csr) -> "Users":
-        """Make nameless users with only these interactions."""
-        return replace(
-            Users.unknown(pa.nulls(interactions.height), interactions.width), interactions=interactions
-        )
+        """Make a user with a null id for each row of `interactions`. Nothing else is known of these users."""
+        users = Users.unknown(pa.nulls(interactions.height), interactions.width)
+        return replace(users, interactions=interactions)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray) -> "Users":
-        """Return these rows, where −1 is a stranger."""
+        """Return the users in these rows. Row −1 gives an unknown user with a null id."""
+        vectors = {}
+        for name, array in self.vectors.items():
+            holds_item_indices = array.dtype.kind == "i"
+            vectors[name] = take_or(array, rows, absent=-1 if holds_item_indices else 0)
         return Users(
             ids=take_or_null(self.ids, rows),
-            profiles=take_or(self.profiles, rows, -1),
-            activity=take_or(self.activity, rows, 0),
-            served=take_or(self.served, rows, True),
+            profiles=take_or(self.profiles, rows, absent=-1),
+            activity=take_or(self.activity, rows, absent=0),
+            served=take_or(self.served, rows, absent=True),
             excluded=self.excluded.take_or_empty(rows),
-            markets=take_or(self.markets, rows, all_markets(1)[0, 0]),
+            markets=take_or(self.markets, rows, absent=ALL_BITS),
             interactions=self.interactions.take_or_empty(rows),
-            vectors={name: take_or(x, rows, -(x.dtype.kind == "i")) for name, x in self.vectors.items()},
+            vectors=vectors,
             neighbourhood=self.neighbourhood,
             contexts=None if self.contexts is None else take_or_null(self.contexts, rows),
-            own_items=self.own_items and self.own_items.take(rows),
+            own_items=None if self.own_items is None else self.own_items.take(rows),
         )
 
     def find(self, ids: pa.Array) -> "Users":
-        """Return a row for each of these users, known or not."""
-        return replace(self.take(indices_of(ids, self.ids)), ids=ids, served=np.ones(len(ids), bool))
+        """Return a served user for each of these ids. An id that the block lacks gives an unknown user."""
+        users = self.take(indices_of(ids, self.ids))
+        return replace(users, ids=ids, served=np.ones(len(ids), bool))
 
     def excluding(self, rows: np.ndarray, items: np.ndarray) -> "Users":
-        """Return the users with these pairs barred as well."""
-        pairs = np.append(self.excluded.rows, rows), np.append(self.excluded.indices, items)
-        return replace(self, excluded=sparse.from_entries(*pairs, 1, (len(self), self.excluded.width)))
+        """Return the users with `items[n]` also excluded for the user in `rows[n]`, for each n."""
+        all_rows = np.append(self.excluded.rows, rows)
+        all_items = np.append(self.excluded.indices, items)
+        excluded = sparse.from_entries(all_rows, all_items, values=1, shape=(len(self), self.excluded.width))
+        return replace(self, excluded=excluded)
 
     def reindexed(self, mapping: ItemMapping) -> "Users":
-        """Renumber the excluded items and the interactions, for a catalogue with the same items in a new order."""
+        """Renumber the excluded items and the interactions, for a new order of the same catalogue."""
         excluded = self.excluded._replace(indices=mapping.translate(self.excluded.indices))
-        excluded = sparse.from_scipy(excluded.scipy().sorted_indices())  # The constraints search its rows.
+        # `permits` does a binary search in a user's excluded items.
+        excluded = sparse.from_scipy(excluded.scipy().sorted_indices())
         interactions = self.interactions._replace(indices=mapping.translate(self.interactions.indices))
         return replace(self, excluded=excluded, interactions=interactions)

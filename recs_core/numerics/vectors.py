@@ -7,13 +7,15 @@ from recs_core.numerics.compiled import kernel
 
 @kernel
 def dot(one: np.ndarray, other: np.ndarray) -> np.float32:
+    """Return the dot product of two equally long vectors, summed in float32."""
     total = np.float32(0)
-    for place in range(len(one)):
-        total += one[place] * other[place]
+    for position in range(len(one)):
+        total += one[position] * other[position]
     return total
 
 
 @kernel
 def add_times(total: np.ndarray, times: np.float32, addend: np.ndarray) -> None:
-    for place in range(len(total)):
-        total[place] += times * addend[place]
+    """Do `total += times * addend` without a temporary array."""
+    for position in range(len(total)):
+        total[position] += times * addend[position]

@@ -1,15 +1,19 @@
 """The table `audiences`: the best users for each item.
 
-A model's scores are on each user's own scale, so what compares is the item's place in the user's ranking:
+A model's scores are on each user's own scale, so users are compared by the item's *place* in their own
+ranking, counted from 0:
 
     score = (activity + 0.1)^0.75 / (place + 30)
 
-The most active users, who fill most audiences, are ranked deeply. Where an item is in none of their rankings,
-they still stand in, at twice that depth.
+The most active users, the *leaders*, fill most audiences, and so they are ranked more deeply than the others.
+An item that is missing from a leader's ranking counts as at twice that depth, so every item gets an audience.
+
+Workers make *offers*, which are rows of item, user and score. Spark then keeps each item's best offers.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,116 +26,189 @@ from recs_core.inputs.id_tables import IdColumns
 from recs_core.model import Model
 from recs_core.numerics import sparse
 from recs_core.numerics.arrow import indices_of
-from recs_core.numerics.constraints import Constraints, first_permitted_rows
-from recs_core.numerics.events import run_starts
+from recs_core.numerics.constraints import Constraints, blank_lists, first_permitting_rows
+from recs_core.numerics.events import run_starts, run_stops
 from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.ranges import chunks
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Scorer
 from recs_core.tables.neighbours import item_ranges
 
 DEFAULT_AUDIENCE_SIZE = 100
-_IDLE, _ACTIVITY_POWER, _PLACE_OFFSET = 0.1, 0.75, 30
-_DEPTH, _LEADERS_DEPTH = 100, 1000
-_FEWEST_LEADERS, _LEADERS_A_PLACE = 1000, 3
-_CELLS_AT_ONCE = 1 << 21
 
+# The numbers in the score's formula.
+_ACTIVITY_OFFSET = 0.1
+_ACTIVITY_POWER = 0.75
+_PLACE_OFFSET = 30
 
-@dataclass(frozen=True)
-class _Ranking:
-    """What a worker needs to offer users to the audiences."""
+# The length of a user's ranking.
+_DEPTH = 100
+_LEADER_DEPTH = 1000
+_UNRANKED_PLACE = 2 * _LEADER_DEPTH
 
-    scorer: Scorer
-    item_ids: pa.Array
-    constraints: Constraints
-    is_wanted: np.ndarray
-    size: int
-
-    def by_place(self, users: Users, depth: int) -> Iterator[pa.RecordBatch]:
-        """Yield, for some users at a time, the best of them for each item that they rank."""
-        for some in chunks(len(users), _CELLS_AT_ONCE // depth):
-            own = users.take(np.arange(some.start, some.stop))
-            constraints = self.constraints._replace(top_n=depth).for_rows(own.excluded, own.markets)
-            parts = []
-            for found in self.scorer.recommend(own, constraints):
-                rows, columns = np.nonzero((found.items >= 0) & self.is_wanted[found.items])
-                parts.append((found.rows[rows], found.items[rows, columns], columns % constraints.length))
-            rows, items, places = map(np.concatenate, zip(*parts, strict=True))
-            scores = _scores(own.activity[rows], places)
-            # Ties stay, since only the ids can settle them alike in every block.
-            order = np.lexsort((-scores, items))
-            starts = run_starts(items[order])
-            stops = np.append(starts, len(order))[1:]
-            bars = np.repeat(scores[order[np.minimum(starts + self.size, stops) - 1]], stops - starts)
-            kept = order[scores[order] >= bars]
-            yield self._rows(items[kept], own.ids.take(rows[kept]), scores[kept])
-
-    def stand_ins(self, leaders: Users, items: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Yield, for each of these items, the most active users who may get it."""
-        constraints, items = (
-            self.constraints.for_rows(leaders.excluded, leaders.markets),
-            items[self.is_wanted[items]],
-        )
-        for some in chunks(len(items), _CELLS_AT_ONCE // self.size):
-            best = np.full((some.stop - some.start, self.size), -1, np.int32)
-            first_permitted_rows(items[some], constraints, best)
-            rows = best[best >= 0]
-            scores = _scores(leaders.activity[rows], 2 * _LEADERS_DEPTH)
-            yield self._rows(items[some][np.nonzero(best >= 0)[0]], leaders.ids.take(rows), scores)
-
-    def _rows(self, items: np.ndarray, users: pa.Array, scores: np.ndarray) -> pa.RecordBatch:
-        return pa.RecordBatch.from_pydict({ITEM: self.item_ids.take(items), USER: users, SCORE: scores})
+_MIN_LEADERS = 1000
+_LEADERS_PER_AUDIENCE_MEMBER = 3
+_BYTES_PER_LEADER = 10_000  # An estimate, mostly of the leader's excluded items.
+_OFFERS_AT_ONCE = 1 << 21
 
 
 def audiences(
     model: Model, scorer: Scorer | None, ids: IdColumns, size: int, item_ids: pa.Array | None = None
 ) -> DataFrame:
-    """Make the audiences of these items, by default all. Without a scorer, activity alone counts."""
-    catalogue, backend = model.catalogue, model.users.backend
-    constraints = catalogue.constraints(model.trend, _DEPTH)._replace(cold_items=catalogue.cold_items)
+    """Return the `size` best users for each eligible item, or only for those among `item_ids`.
+
+    The columns are item, user, rank and score. Without a scorer nobody is ranked, and activity alone counts.
+    """
+    catalogue = model.catalogue
+    backend = model.users.backend
     is_wanted = catalogue.eligible
     if item_ids is not None:
         is_wanted = is_wanted & (indices_of(catalogue.ids, item_ids) >= 0)
-    ranking = backend.broadcast(_Ranking(scorer or model.scorer, catalogue.ids, constraints, is_wanted, size))
-    found, least = _leaders(model, max(_FEWEST_LEADERS, _LEADERS_A_PLACE * size))
-    leaders = backend.broadcast(found)
+    constraints = catalogue.constraints(model.trend, _DEPTH)._replace(cold_items=catalogue.cold_items)
+    offer_maker = backend.broadcast(
+        _OfferMaker(scorer or model.scorer, catalogue.ids, constraints, is_wanted, size)
+    )
+    leader_count = max(_MIN_LEADERS, _LEADERS_PER_AUDIENCE_MEMBER * size)
+    leader_threshold = _leader_threshold(model, leader_count)
+    leaders = backend.broadcast(_collect_leaders(model, leader_threshold, leader_count))
 
-    def by_place(users: Users) -> Iterator[pa.RecordBatch]:
-        is_leader = _standing(users) >= least
-        for group, depth in ((is_leader, _LEADERS_DEPTH), (users.served & ~is_leader, _DEPTH)):
-            yield from ranking.value.by_place(users.take(np.flatnonzero(group)), depth)
+    def unranked_offers(items: np.ndarray) -> Iterator[pa.RecordBatch]:
+        return offer_maker.value.unranked_offers(leaders.value, items)
+
+    def ranked_offers(users: Users) -> Iterator[pa.RecordBatch]:
+        is_leader = _activity_keys(users) >= leader_threshold
+        leader_rows = np.flatnonzero(is_leader)
+        other_rows = np.flatnonzero(users.served & ~is_leader)
+        yield from offer_maker.value.ranked_offers(users.take(leader_rows), _LEADER_DEPTH)
+        yield from offer_maker.value.ranked_offers(users.take(other_rows), _DEPTH)
 
     schema = StructType().add(ITEM, ids.types[ITEM]).add(USER, ids.types[USER]).add(SCORE, FloatType())
-    offers = item_ranges(backend, len(catalogue)).to_rows(
-        lambda items: ranking.value.stand_ins(leaders.value, items), schema
-    )
-    offers = offers.union(model.users.to_rows(by_place, schema)) if scorer else offers
-    best = offers.repartition(ITEM).groupBy(ITEM, USER).agg(F.max(SCORE).alias(SCORE))
+    offers = item_ranges(backend, len(catalogue)).to_rows(unranked_offers, schema)
+    if scorer is not None:
+        offers = offers.union(model.users.to_rows(ranked_offers, schema))
+    return _best_offers(offers, size)
+
+
+def _best_offers(offers: DataFrame, size: int) -> DataFrame:
+    """Rank each item's users by their best offer, and keep the first `size`. Ties go to the smaller id."""
+    # Partitioned by item, the grouping and the window share one shuffle.
+    best_of_pair = offers.repartition(ITEM).groupBy(ITEM, USER).agg(F.max(SCORE).alias(SCORE))
     rank = F.row_number().over(Window.partitionBy(ITEM).orderBy(F.desc(SCORE), USER))
-    return best.select(ITEM, USER, rank.alias(RANK), SCORE).where(F.col(RANK) <= size)
+    return best_of_pair.select(ITEM, USER, rank.alias(RANK), SCORE).where(F.col(RANK) <= size)
 
 
-def _scores(activity: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-    return ((activity + _IDLE) ** _ACTIVITY_POWER / (places + _PLACE_OFFSET)).astype(np.float32)
+@dataclass(frozen=True)
+class _OfferMaker:
+    """What a worker needs to offer users to the items' audiences."""
+
+    scorer: Scorer
+    item_ids: pa.Array
+    constraints: Constraints
+    is_wanted: np.ndarray  # For each item, whether it gets an audience.
+    audience_size: int
+
+    def ranked_offers(self, users: Users, depth: int) -> Iterator[pa.RecordBatch]:
+        """Rank `depth` items for each user. For each chunk of the users, yield every item's best offers."""
+        for chunk in chunks(len(users), _OFFERS_AT_ONCE // depth):
+            chunk_users = users.take(np.arange(chunk.start, chunk.stop))
+            user_rows, items, places = self._rank_items(chunk_users, depth)
+            scores = _audience_scores(chunk_users.activity[user_rows], places)
+            kept = _best_per_item(items, scores, self.audience_size)
+            yield self._offers(items[kept], chunk_users.ids.take(user_rows[kept]), scores[kept])
+
+    def unranked_offers(self, leaders: Users, items: np.ndarray) -> Iterator[pa.RecordBatch]:
+        """Offer each wanted item the first leaders who may get it, scored at `_UNRANKED_PLACE`."""
+        constraints = self.constraints.for_rows(leaders.excluded, leaders.markets)
+        wanted_items = items[self.is_wanted[items]]
+        for chunk in chunks(len(wanted_items), _OFFERS_AT_ONCE // self.audience_size):
+            chunk_items = wanted_items[chunk]
+            leaders_by_item = blank_lists(len(chunk_items), self.audience_size)
+            first_permitting_rows(chunk_items, constraints, leaders_by_item)
+            item_positions, columns = np.nonzero(leaders_by_item >= 0)
+            leader_rows = leaders_by_item[item_positions, columns]
+            scores = _audience_scores(leaders.activity[leader_rows], _UNRANKED_PLACE)
+            yield self._offers(chunk_items[item_positions], leaders.ids.take(leader_rows), scores)
+
+    def _rank_items(self, users: Users, depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the user's row, the item and its place, for every wanted item in the users' rankings."""
+        constraints = self.constraints._replace(top_n=depth).for_rows(users.excluded, users.markets)
+        user_rows = []
+        items = []
+        places = []
+        for candidates in self.scorer.recommend(users, constraints):
+            is_offered = (candidates.items >= 0) & self.is_wanted[candidates.items]
+            lists, columns = np.nonzero(is_offered)
+            user_rows.append(candidates.rows[lists])
+            items.append(candidates.items[lists, columns])
+            # The cold items follow the others in a row, and their places count from 0 again.
+            places.append(columns % constraints.length)
+        return np.concatenate(user_rows), np.concatenate(items), np.concatenate(places)
+
+    def _offers(self, items: np.ndarray, user_ids: pa.Array, scores: np.ndarray) -> pa.RecordBatch:
+        return pa.RecordBatch.from_pydict({ITEM: self.item_ids.take(items), USER: user_ids, SCORE: scores})
 
 
-def _standing(users: Users) -> np.ndarray:
-    """Order the users by activity, with no ties. One who is not served comes below zero."""
-    return np.where(users.served, (users.activity + _IDLE) * (1 + 1e-8 * hash_ids(users.ids, 0)), -1)
+def _audience_scores(activity: np.ndarray, places: np.ndarray | int) -> np.ndarray:
+    """Score users for an item's audience, by their activity and the item's place in their rankings."""
+    scores = (activity + _ACTIVITY_OFFSET) ** _ACTIVITY_POWER / (places + _PLACE_OFFSET)
+    return scores.astype(np.float32)
 
 
-def _leaders(model: Model, count: int) -> tuple[Users, float]:
-    """Collect what the most active users may get, the most active first. Also returns the least standing."""
-    tops = model.users.map(lambda users: np.sort(_standing(users))[-count:])
-    least = max(float(np.sort(np.concatenate(tops.collect(8 * count * tops.count)))[-count:][0]), 0)
+def _best_per_item(items: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """Return the positions of each item's `count` highest scores, and of any that tie with the last of them.
 
-    def leading(users: Users) -> tuple:
-        own = users.take(np.flatnonzero(_standing(users) >= least))
-        return own.ids, own.activity, own.excluded, own.markets
+    Ties stay, since only the users' ids can settle them alike in every block.
+    """
+    order = np.lexsort((-scores, items))
+    starts = run_starts(items[order])
+    stops = run_stops(starts, len(order))
+    last_kept = order[np.minimum(starts + count, stops) - 1]
+    thresholds = np.repeat(scores[last_kept], stops - starts)
+    return order[scores[order] >= thresholds]
 
-    ids, activity, excluded, markets = zip(*model.users.map(leading).collect(10_000 * count), strict=True)
-    blank = Users.unknown(pa.concat_arrays(ids), len(model.catalogue))
-    users = replace(
-        blank, activity=np.concatenate(activity), excluded=sparse.stack(excluded), markets=np.vstack(markets)
+
+def _activity_keys(users: Users) -> np.ndarray:
+    """Return positive keys that sort the users by activity without ties. A user who is not served has −1."""
+    tie_breakers = 1 + 1e-8 * hash_ids(users.ids, seed=0)
+    return np.where(users.served, (users.activity + _ACTIVITY_OFFSET) * tie_breakers, -1)
+
+
+def _leader_threshold(model: Model, leader_count: int) -> float:
+    """Return the lowest activity key of the `leader_count` most active served users, in a Spark job."""
+
+    def highest(keys: np.ndarray) -> np.ndarray:
+        return np.sort(keys)[-leader_count:]
+
+    highest_by_block = model.users.map(lambda users: highest(_activity_keys(users)))
+    byte_count = 8 * leader_count * highest_by_block.count
+    leader_keys = highest(np.concatenate(highest_by_block.collect(byte_count)))
+    # With few served users, the lowest key is the −1 of a user who must not become a leader.
+    return max(float(leader_keys.min()), 0)
+
+
+class _BlockLeaders(NamedTuple):
+    """The fields of `Users` that a block sends to the driver for its leaders."""
+
+    ids: pa.Array
+    activity: np.ndarray
+    excluded: Csr
+    markets: np.ndarray
+
+
+def _collect_leaders(model: Model, threshold: float, expected_count: int) -> Users:
+    """Collect the users whose activity key reaches the threshold, most active first, without model state."""
+
+    def leaders_of_block(users: Users) -> _BlockLeaders:
+        leaders = users.take(np.flatnonzero(_activity_keys(users) >= threshold))
+        return _BlockLeaders(leaders.ids, leaders.activity, leaders.excluded, leaders.markets)
+
+    blocks = model.users.map(leaders_of_block).collect(_BYTES_PER_LEADER * expected_count)
+    leader_ids = pa.concat_arrays([block.ids for block in blocks])
+    leaders = replace(
+        Users.unknown(leader_ids, len(model.catalogue)),
+        activity=np.concatenate([block.activity for block in blocks]),
+        excluded=sparse.stack(block.excluded for block in blocks),
+        markets=np.vstack([block.markets for block in blocks]),
     )
-    return users.take(np.argsort(-_standing(users))), least
+    return leaders.take(np.argsort(-_activity_keys(leaders)))

@@ -10,75 +10,119 @@ from recs_core.config.periods import DAY
 from recs_core.dataset.cooccurrence import cooccurrence_graph, interactions
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
-from recs_core.numerics.constraints import blank_lists, select_per_row
-from recs_core.numerics.events import DECAY_FLOOR, NO_BASKET, EventBlock, run_starts
+from recs_core.numerics.constraints import Constraints, blank_lists, select_per_row
+from recs_core.numerics.events import DECAY_FLOOR, NO_BASKET, EventBlock, run_starts, run_stops
 from recs_core.numerics.sparse import Csr
 
-BasketWeights = Callable[
-    [np.ndarray, np.ndarray], np.ndarray
-]  # Of the baskets' ages in days, and their sizes.
+# Takes the baskets' ages in days and their numbers of items, and returns a weight for each basket.
+BasketWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_HALF_LIFE_DAYS, _RECENT_HALF_LIFE_DAYS = 90, 10
+_HALF_LIFE_DAYS = 90
+_RECENT_HALF_LIFE_DAYS = 10
 _SIZE_POWER = 0.25  # Two items say less about each other in a large basket.
-_PRIOR = 0.1  # Of the mean item's baskets. It keeps a rare item from seeming to rise or fall.
-_LARGEST_BASKET = 500
-_NEIGHBOURS_A_PLACE = 10  # The rules then take some away.
+_PRIOR_SHARE = 0.1  # Of the mean item's basket weight. It keeps a rare item from seeming to rise or fall.
+_MAX_BASKET_ITEMS = 500
+_NEIGHBOURS_PER_PLACE = 10  # The graph keeps more items than a list shows, since the rules remove some.
 
 
 def bought_together(data: Dataset) -> pa.Table:
-    """Score an item by its share of the other's recent baskets, and higher if it is on the rise."""
+    """List, for each item, the other items that are most often in its recent baskets. Rising items gain."""
+    return shares_of_baskets(data, _decaying_weights(_HALF_LIFE_DAYS), factors=np.sqrt(_rise(data)))
 
-    def faded(half_life: float) -> BasketWeights:
-        return lambda days, sizes: np.maximum(np.exp2(-days / half_life), DECAY_FLOOR) / sizes**_SIZE_POWER
 
-    usual, recent = (_item_totals(data, faded(x)) for x in (_HALF_LIFE_DAYS, _RECENT_HALF_LIFE_DAYS))
-    prior = _PRIOR * usual.mean() or 1
-    rise = (recent * usual.sum() / (recent.sum() or 1) + prior) / (usual + prior)
-    return shares_of_baskets(data, faded(_HALF_LIFE_DAYS), np.sqrt(rise))
+def _decaying_weights(half_life_days: float) -> BasketWeights:
+    """Return a weighting under which old baskets and large baskets count less."""
+
+    def weigh(age_days: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        decay = np.maximum(np.exp2(-age_days / half_life_days), DECAY_FLOOR)
+        return decay / sizes**_SIZE_POWER
+
+    return weigh
+
+
+def _rise(data: Dataset) -> np.ndarray:
+    """Return each item's recent share of the baskets over its long-run share. A steady item has 1."""
+    long_run = _basket_weight_by_item(data, _decaying_weights(_HALF_LIFE_DAYS))
+    recent = _basket_weight_by_item(data, _decaying_weights(_RECENT_HALF_LIFE_DAYS))
+    # The two fallbacks to 1 are for a log without any basket.
+    prior = (_PRIOR_SHARE * long_run.mean()) or 1
+    recent_on_same_scale = recent * long_run.sum() / (recent.sum() or 1)
+    return (recent_on_same_scale + prior) / (long_run + prior)
+
+
+def _basket_weight_by_item(data: Dataset, weigh: BasketWeights) -> np.ndarray:
+    """Sum, for each item, the weights of the baskets that hold it. This runs a Spark job."""
+
+    def sum_block(events: EventBlock) -> np.ndarray:
+        baskets = _basket_matrix(events, weigh)
+        return np.bincount(baskets.indices, baskets.values, baskets.width).astype(float)
+
+    return data.events.map(sum_block).sum((len(data.catalogue),))
 
 
 def shares_of_baskets(data: Dataset, weigh: BasketWeights, factors: np.ndarray) -> pa.Table:
-    """List, for each item, the others by their weighted share of its baskets, times their `factors`."""
-    top_n, count, scales = data.settings.output.top_n, len(data.catalogue), data.backend.broadcast(factors)
-    matrix = interactions(data, lambda events: basket_matrix(events, weigh), _LARGEST_BASKET)
+    """List the best other items for each item, as rows of item, other item, rank and score.
 
-    def normalise(weights: Csr, _: np.ndarray) -> Csr:
-        return weights.with_values(np.sqrt(weights.values) * scales.value[weights.indices])
+    The score of j in i's list is factors[j] · the weight of the baskets with i and j / that of all with i.
+    """
+    top_n = data.settings.output.top_n
+    item_count = len(data.catalogue)
+    item_factors = data.backend.broadcast(factors)
+    baskets = interactions(data, lambda events: _basket_matrix(events, weigh), _MAX_BASKET_ITEMS)
 
-    graph = cooccurrence_graph(matrix, _NEIGHBOURS_A_PLACE * top_n, normalise)
-    matrix.blocks.uncache()
-    graph = graph.scaled(sparse.inverse_root(matrix.degrees * factors) ** 2, np.ones(count))
-    constraints = data.catalogue.constraints(matrix.degrees, top_n).for_similar_items(np.arange(count))
-    select_per_row(graph, constraints, best := blank_lists(count, constraints.length))
-    rows, ranks = np.nonzero(best >= 0)
-    others, ids = best[rows, ranks], data.catalogue.ids
-    scores = np.asarray(graph.scipy()[rows, others]).ravel() if len(rows) else graph.values[:0]
+    def normalise(weights: Csr, _degrees: np.ndarray) -> Csr:
+        """Return an N for which G[i, j] is factors[i] · factors[j] · the weight of the baskets with both."""
+        return weights.with_values(np.sqrt(weights.values) * item_factors.value[weights.indices])
+
+    graph = cooccurrence_graph(baskets, _NEIGHBOURS_PER_PLACE * top_n, normalise)
+    baskets.blocks.uncache()
+    # Divide row i by factors[i], and by i's degree, which is the weight of its baskets. A zero gives zero.
+    row_scales = sparse.inverse_root(baskets.degrees * factors) ** 2
+    scores = graph.scaled(by_row=row_scales, by_column=np.ones(item_count))
+    constraints = data.catalogue.constraints(baskets.degrees, top_n).for_similar_items(np.arange(item_count))
+    return _best_per_item(scores, constraints, data.catalogue.ids)
+
+
+def _best_per_item(scores: Csr, constraints: Constraints, item_ids: pa.Array) -> pa.Table:
+    """Cut each item's list from its row of `scores`, which is items × items, and return the table's rows."""
+    lists = blank_lists(scores.height, constraints.length)
+    select_per_row(scores, constraints, lists)
+    items, places = np.nonzero(lists >= 0)
+    other_items = lists[items, places]
+    listed_scores = np.zeros(0, np.float32)
+    if len(items) > 0:  # For no entries, SciPy would return a sparse matrix.
+        listed_scores = np.asarray(scores.scipy()[items, other_items]).ravel()
     return pa.table(
         {
-            ITEM: ids.take(rows),
-            OTHER_ITEM: ids.take(others),
-            RANK: (ranks + 1).astype(np.int32),
-            SCORE: scores,
+            ITEM: item_ids.take(items),
+            OTHER_ITEM: item_ids.take(other_items),
+            RANK: (places + 1).astype(np.int32),
+            SCORE: listed_scores,
         }
     )
 
 
-def basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
-    """Make a row for each basket, in which each of its items has the basket's weight."""
+def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
+    """Return a matrix of the block's baskets × items, in which each item of a basket has the basket's weight.
+
+    A basket is one user's events that have the same basket id and a positive weight. Its age is that of its
+    latest event.
+    """
     assert events.baskets is not None
-    used = np.flatnonzero((events.baskets != NO_BASKET) & (events.weights > 0))
-    owners, baskets = events.owners[used], events.baskets[used]
-    order = np.lexsort((baskets, owners))
-    starts, used = run_starts(owners[order], baskets[order]), used[order]
-    rows = np.repeat(np.arange(len(starts)), np.diff(np.append(starts, len(used))))
-    matrix = sparse.from_entries(rows, events.items[used], 1, (len(starts), events.catalogue_size))
-    days = (events.timeline.latest - np.maximum.reduceat(events.times[used], starts)) / DAY
-    return matrix.with_values(weigh(days, np.diff(matrix.indptr))[matrix.rows])
+    basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.weights > 0))
+    user_rows = events.owners[basket_events]
+    basket_ids = events.baskets[basket_events]
+    order = np.lexsort((basket_ids, user_rows))
+    basket_events = basket_events[order]
+    starts = run_starts(user_rows[order], basket_ids[order])
+    basket_count = len(starts)
 
+    event_counts = run_stops(starts, len(basket_events)) - starts
+    basket_rows = np.repeat(np.arange(basket_count), event_counts)
+    shape = (basket_count, events.catalogue_size)
+    matrix = sparse.from_entries(basket_rows, events.items[basket_events], values=1, shape=shape)
 
-def _item_totals(data: Dataset, weigh: BasketWeights) -> np.ndarray:
-    def totals(events: EventBlock) -> np.ndarray:
-        matrix = basket_matrix(events, weigh)
-        return np.bincount(matrix.indices, matrix.values, matrix.width).astype(float)
-
-    return data.events.map(totals).sum((len(data.catalogue),))
+    basket_times = np.maximum.reduceat(events.times[basket_events], starts)
+    age_days = (events.timeline.latest - basket_times) / DAY
+    basket_weights = weigh(age_days, np.diff(matrix.indptr))
+    return matrix.with_values(basket_weights[matrix.rows])

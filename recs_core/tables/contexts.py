@@ -1,4 +1,4 @@
-"""Requests: lists for users in given contexts."""
+"""Lists in contexts. A *request* is a user, with a value for each context column, such as the device."""
 
 from dataclasses import replace
 
@@ -18,28 +18,40 @@ from recs_core.spark.runtimes import to_arrow
 
 
 def read_requests(table: Table, ids: IdColumns, settings: Settings) -> DataFrame:
-    """Return the distinct rows of user and context, which is a struct of text."""
+    """Return a table's distinct requests as the columns user and context, a struct of text values."""
     table = ids.select(table, USER)
-    values = [
+    context_values = [
         value_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
     ]
-    return table.frame.select(USER, F.struct(*values).alias(CONTEXT)).distinct()
+    return table.frame.select(USER, F.struct(*context_values).alias(CONTEXT)).distinct()
 
 
 def warn_of_unknown_values(requests: DataFrame, known: dict[str, pa.Array]) -> None:
-    """Warn and go on: a new device must not stop the night's run, yet "09" for 9 must not pass in silence."""
-    for name in known:
-        asked = requests.select(F.col(CONTEXT)[name].alias(CONTEXT)).dropna().distinct()
-        values = to_arrow(asked.limit(limits.CONTEXT_VALUES.most))[0]
-        if unknown := values.filter(indices_of(values, known[name]) < 0).to_pylist():
+    """Warn of requested context values that no event has. `known` has the events' values, by context column.
+
+    A new device must not stop the night's run, yet "09" for 9 must not pass in silence.
+    """
+    for name, event_values in known.items():
+        requested = requests.select(F.col(CONTEXT)[name].alias(CONTEXT)).dropna().distinct()
+        requested_values = to_arrow(requested.limit(limits.CONTEXT_VALUES.most))[CONTEXT]
+        is_unknown = indices_of(requested_values, event_values) < 0
+        if is_unknown.any():
+            example = min(requested_values.filter(is_unknown).to_pylist())
             log.warning(
-                f"No event has the {name} of some requests, such as {min(unknown)!r}. It adds nothing there."
+                f"No event has the {name} of some requests, such as {example!r}. It adds nothing there."
             )
 
 
 def in_contexts(users: Users, requests: pa.Table, usual: dict[str, str | None]) -> Users:
-    """Return a row for each request, and one in the usual context for each other user who is served."""
-    asked, contexts = requests[USER].combine_chunks(), requests[CONTEXT].combine_chunks()
-    others = users.ids.filter(users.served & (indices_of(users.ids, asked) < 0))
-    contexts = pa.concat_arrays([contexts, pa.repeat(pa.scalar(usual, contexts.type), len(others))])
-    return replace(users.find(pa.concat_arrays([asked, others])), contexts=contexts)
+    """Return a row of `Users` for each of a block's requests, with the request's context.
+
+    Each served user without a request follows, in the model's default context, `usual`.
+    """
+    requested_ids = requests[USER].combine_chunks()
+    requested_contexts = requests[CONTEXT].combine_chunks()
+    has_no_request = indices_of(users.ids, requested_ids) < 0
+    other_ids = users.ids.filter(users.served & has_no_request)
+    other_contexts = pa.repeat(pa.scalar(usual, requested_contexts.type), len(other_ids))
+    all_ids = pa.concat_arrays([requested_ids, other_ids])
+    all_contexts = pa.concat_arrays([requested_contexts, other_contexts])
+    return replace(users.find(all_ids), contexts=all_contexts)

@@ -1,4 +1,9 @@
-"""Where every list is cut: a scorer's candidates pass the rules, and leave as rows with their ids."""
+"""Making finished lists: a scorer's candidates pass the rules, and leave as rows with their ids.
+
+While the rules work on them, lists are held as *shown columns*: an array of lists × places that has the
+column of the candidates that each place shows, or −1. A rule can thus reorder a list without moving the
+candidates' scores and details.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,9 +30,9 @@ class ListMaker:
     scorer: Scorer
     item_ids: pa.Array
     rules: list[Rule]
-    for_people: Constraints
-    for_items: Constraints  # Without what shapes a list for a person.
-    preferences: Preferences | None = None
+    for_people: Constraints  # The constraints on users' lists and on the fallback lists.
+    for_items: Constraints  # Those on lists of similar items, which have no category cap, for example.
+    preferences: Preferences | None = None  # None if no rule changes a score.
 
     @staticmethod
     def of(scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int) -> "ListMaker":
@@ -40,74 +45,116 @@ class ListMaker:
             for_people = rule.on_constraints(for_people, catalogue)
             preferences = rule.on_preferences(preferences, items)
         return ListMaker(
-            scorer, catalogue.ids, rules, for_people, for_items, preferences if preferences.are_set else None
+            scorer=scorer,
+            item_ids=catalogue.ids,
+            rules=rules,
+            for_people=for_people,
+            for_items=for_items,
+            preferences=preferences if preferences.are_set else None,
         )
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
+        """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
         constraints = self.for_people.for_rows(users.excluded, users.markets)
         length = constraints.length
-        for candidates in self._best(users, constraints):
-            places = _filled_places(candidates.items[:, :length])
+        for candidates in self._candidates(users, constraints):
+            shown_columns = _columns_in_order(candidates.items[:, :length])
             for rule in self.rules:
-                rule.on_lists(places, candidates.items, constraints)
-            rows, columns = self._columns(candidates, places)
-            contexts = {} if users.contexts is None else {CONTEXT: users.contexts.take(rows)}
-            yield pa.RecordBatch.from_pydict({USER: users.ids.take(rows), **columns, **contexts})
+                rule.on_lists(shown_columns, candidates.items, constraints)
+            user_rows, fields = self._output_rows(candidates, shown_columns)
+            if users.contexts is not None:
+                fields[CONTEXT] = users.contexts.take(user_rows)
+            yield pa.RecordBatch.from_pydict({USER: users.ids.take(user_rows), **fields})
 
     def similar_items(self, items: np.ndarray) -> Iterator[pa.RecordBatch]:
-        for found in self.scorer.similar_items(items, self.for_items.for_similar_items(items)):
-            rows, columns = self._columns(found._replace(details={}), _filled_places(found.items))
-            owners = self.item_ids.take(items[rows])
-            yield pa.RecordBatch.from_pydict({ITEM: owners, SIMILAR_ITEM: columns.pop(ITEM), **columns})
+        """Yield a list for each of these item indices, as rows of item, similar item, rank and score."""
+        constraints = self.for_items.for_similar_items(items)
+        for candidates in self.scorer.similar_items(items, constraints):
+            without_details = candidates._replace(details={})
+            item_rows, fields = self._output_rows(without_details, _columns_in_order(candidates.items))
+            yield pa.RecordBatch.from_pydict(
+                {
+                    ITEM: self.item_ids.take(items[item_rows]),
+                    SIMILAR_ITEM: fields[ITEM],
+                    RANK: fields[RANK],
+                    SCORE: fields[SCORE],
+                }
+            )
 
     def fallback(self, market_names: pa.Array) -> pa.Table:
-        """Make the list for a visitor without a tag, and then one for each tag."""
-        names = pa.array([None, *market_names.to_pylist()], pa.string())
-        alone = pa.chunked_array(
-            [[[], *([name] for name in market_names.to_pylist())]], pa.list_(pa.string())
-        )
-        nothing_barred = sparse.empty(len(names), len(self.item_ids))
-        constraints = self.for_people.for_rows(nothing_barred, market_bits(alone, market_names))
-        if self.preferences:
-            unknown_users = self.scorer.unknown_users(len(names), len(self.item_ids))
-            no_slots = constraints._replace(cold_items=constraints.cold_items[:0])
-            found = Candidates.concatenate(self._best(unknown_users, no_slots))._replace(details={})
+        """Return the lists for an unknown visitor: first without a market, and then in each of the markets.
+
+        The columns are item, rank and score, and the market if there are any.
+        """
+        names = market_names.to_pylist()
+        visitor_count = 1 + len(names)
+        markets_of_visitors: list[list[str]] = [[]] + [[name] for name in names]
+        markets = market_bits(pa.chunked_array([markets_of_visitors], pa.list_(pa.string())), market_names)
+        nothing_excluded = sparse.empty(visitor_count, len(self.item_ids))
+        constraints = self.for_people.for_rows(nothing_excluded, markets)
+
+        if self.preferences is None:
+            candidates = self.scorer.fallback(constraints)
         else:
-            found = self.scorer.fallback(constraints)
-        rows, columns = self._columns(found, _filled_places(found.items))
-        return pa.table(columns | ({MARKET: names.take(rows)} if len(market_names) else {}))
+            # Preferences need pools, which a scorer makes only for users.
+            visitors = self.scorer.unknown_users(visitor_count, len(self.item_ids))
+            without_cold_items = constraints._replace(cold_items=constraints.cold_items[:0])
+            candidates = Candidates.concatenate(self._candidates(visitors, without_cold_items))
+            candidates = candidates._replace(details={})
+
+        visitor_rows, fields = self._output_rows(candidates, _columns_in_order(candidates.items))
+        if names:
+            fields[MARKET] = pa.array([None, *names], pa.string()).take(visitor_rows)
+        return pa.table(fields)
 
     def pair_scores(self, users: Users, pairs: pa.Table) -> list[pa.RecordBatch]:
-        asked = users.find(sorted_unique(pairs[USER]))
-        rows, items = indices_of(pairs[USER], asked.ids), indices_of(pairs[ITEM], self.item_ids)
-        scores = self.scorer.score_as_listed(
-            asked, rows, items, self.for_people.for_rows(asked.excluded, asked.markets)
-        )
-        if self.preferences:
-            scores = scale_scores(scores, np.append(self.preferences.factors, 1)[items])
+        """Add a score to each of a block's pairs of user id and item id. Boosts apply, but not variety."""
+        pair_users = users.find(sorted_unique(pairs[USER]))
+        user_rows = indices_of(pairs[USER], pair_users.ids)
+        items = indices_of(pairs[ITEM], self.item_ids)
+        constraints = self.for_people.for_rows(pair_users.excluded, pair_users.markets)
+        scores = self.scorer.score_as_listed(pair_users, user_rows, items, constraints)
+        if self.preferences is not None:
+            factors = np.append(self.preferences.factors, 1)  # The last is for an unknown item, at index −1.
+            scores = scale_scores(scores, factors[items])
         return pairs.append_column(SCORE, pa.array(scores, pa.float32())).to_batches()
 
-    def _best(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+    def _candidates(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield each user's best items and then their best cold items, under any preferences."""
         if self.preferences is None:
-            return self.scorer.recommend(users, constraints)
-        return (_preferred(x, self.preferences, constraints) for x in self.scorer.pools(users, constraints))
+            yield from self.scorer.recommend(users, constraints)
+        else:
+            for pools in self.scorer.pools(users, constraints):
+                yield _choose_from_pools(pools, self.preferences, constraints)
 
-    def _columns(self, candidates: Candidates, places: np.ndarray) -> tuple[np.ndarray, dict[str, pa.Array]]:
-        """Return each filled place's list, and its item, rank, score and details."""
-        row, rank = np.nonzero(places >= 0)
-        cells = row * candidates.items.shape[1] + places[row, rank]
-        columns = {
-            ITEM: self.item_ids.take(candidates.items.take(cells)),
-            RANK: pa.array(rank + 1, pa.int32()),
-            SCORE: pa.array(candidates.scores.take(cells), pa.float32()),
+    def _output_rows(
+        self, candidates: Candidates, shown_columns: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        """Flatten lists into one output row for each filled place.
+
+        Return each output row's value of `candidates.rows`, which says whose list it is in, and the output's
+        fields by name: the item id, the rank, the score and the details.
+        """
+        lists, places = np.nonzero(shown_columns >= 0)
+        flat_positions = lists * candidates.items.shape[1] + shown_columns[lists, places]
+        fields = {
+            ITEM: self.item_ids.take(candidates.items.take(flat_positions)),
+            RANK: pa.array(places + 1, pa.int32()),
+            SCORE: pa.array(candidates.scores.take(flat_positions), pa.float32()),
         }
-        for name, detail in candidates.details.items():
-            kind, values = self.scorer.details[name], detail.take(cells)
-            if kind is float:
-                columns[name] = pa.array(values, pa.float32(), from_pandas=True)  # NaN becomes null.
-            else:
-                columns[name] = take_or_null(self.item_ids if kind is int else pa.array(kind), values)
-        return candidates.rows[row], columns
+        for name, values in candidates.details.items():
+            fields[name] = self._detail_field(name, values.take(flat_positions))
+        return candidates.rows[lists], fields
+
+    def _detail_field(self, name: str, values: np.ndarray) -> pa.Array:
+        """Convert a detail's values to the declared type: float, item id or text. NaN and −1 are null."""
+        detail_type = self.scorer.details[name]
+        if detail_type is float:
+            return pa.array(values, pa.float32(), from_pandas=True)
+        if detail_type is int:
+            return take_or_null(self.item_ids, values)
+        texts = pa.array(detail_type)
+        return take_or_null(texts, values)
 
 
 def list_schema(scorer: Scorer, id_types: dict[str, DataType]) -> StructType:
@@ -124,22 +171,44 @@ def list_schema(scorer: Scorer, id_types: dict[str, DataType]) -> StructType:
     return schema
 
 
-def _preferred(pools: Candidates, preferences: Preferences, constraints: Constraints) -> Candidates:
-    """Choose each list from its pool, and put the cold items in order. The result is shaped as `best`'s."""
-    items, length = pools.items, constraints.length
-    scores, size = (
-        scale_scores(pools.scores, preferences.factors[items]),
-        items.shape[1] - (constraints.width - length),
-    )
-    chosen, own_scores = blank_lists(len(items), length), scores[:, :size].copy()
-    select_greedily(items[:, :size].copy(), own_scores, preferences.crowding, constraints, chosen)
-    cold = np.argsort(np.where(items >= 0, -scores, np.inf)[:, size:], axis=1, kind="stable")
-    columns, scores[:, :size] = np.hstack([chosen, size + cold]), own_scores
-    found = Candidates.combine(
-        pools.rows, [pools._replace(scores=scores)], lambda x: np.take_along_axis(x[0], columns, axis=1)
-    )
-    return found._replace(items=np.where(columns >= 0, found.items, np.int32(-1)))
+def _choose_from_pools(pools: Candidates, preferences: Preferences, constraints: Constraints) -> Candidates:
+    """Choose each list from its pool under the preferences, and sort the cold items by their boosted scores.
+
+    A row of `pools` has the pool and then the cold items. A row of the result has the list and then the cold
+    items, as from `Scorer.recommend`, with the scores that the preferences have changed.
+    """
+    length = constraints.length
+    cold_count = constraints.width - length
+    pool_size = pools.items.shape[1] - cold_count
+    scores = scale_scores(pools.scores, preferences.factors[pools.items])
+
+    # The kernel takes contiguous copies, and lowers the scores of crowded items in place.
+    pool_items = pools.items[:, :pool_size].copy()
+    pool_scores = scores[:, :pool_size].copy()
+    list_columns = blank_lists(len(pool_items), length)
+    select_greedily(pool_items, pool_scores, preferences.crowding, constraints, list_columns)
+    scores[:, :pool_size] = pool_scores
+
+    is_cold_item = pools.items[:, pool_size:] >= 0
+    best_first_and_gaps_last = np.where(is_cold_item, -scores[:, pool_size:], np.inf)
+    cold_columns = pool_size + np.argsort(best_first_and_gaps_last, axis=1, kind="stable")
+    return _take_columns(pools._replace(scores=scores), np.hstack([list_columns, cold_columns]))
 
 
-def _filled_places(items: np.ndarray) -> np.ndarray:
+def _take_columns(candidates: Candidates, columns: np.ndarray) -> Candidates:
+    """Return candidates whose row r has the columns `columns[r]`. Column −1 gives an unfilled place."""
+
+    def take(array: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(array, columns, axis=1)
+
+    return Candidates(
+        rows=candidates.rows,
+        items=np.where(columns >= 0, take(candidates.items), np.int32(-1)),
+        scores=take(candidates.scores),
+        details={name: take(values) for name, values in candidates.details.items()},
+    )
+
+
+def _columns_in_order(items: np.ndarray) -> np.ndarray:
+    """Return the shown columns of lists that show these items as they stand: [[7, 3, −1]] → [[0, 1, −1]]."""
     return np.where(items >= 0, np.arange(items.shape[1], dtype=np.int32), np.int32(-1))

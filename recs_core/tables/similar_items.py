@@ -7,16 +7,27 @@ import numpy as np
 from recs_core.numerics.constraints import Constraints
 from recs_core.scorer import Candidates
 
+# Takes item indices and constraints with a row for each, and yields those items' lists of similar items.
 Search = Callable[[np.ndarray, Constraints], Iterator[Candidates]]
-EXACT_ITEMS = 65_536  # Up to here, the exact search costs little more.
+
+EXACT_ITEMS = 65_536  # In a catalogue up to this size, the exact search costs little more than the quick one.
 
 
 def similar_by(quick: Search, exact: Search, items: np.ndarray, rules: Constraints) -> Iterator[Candidates]:
-    """Find each item's list. One that the rules leave short of candidates gets the exact search after all."""
-    is_done = np.zeros(len(items), bool)
-    if len(rules.eligible) > EXACT_ITEMS:
-        for found in quick(items, rules):
-            is_done[found.rows] = is_full = found.items[:, -1] >= 0
-            yield Candidates(found.rows[is_full], found.items[is_full], found.scores[is_full])
-    if len(rows := np.flatnonzero(~is_done)):
-        yield from (x._replace(rows=rows[x.rows]) for x in exact(items[rows], rules.take(rows)))
+    """Yield each item's list of similar items, from the approximate search `quick` if the catalogue is large.
+
+    The rules may permit too few of that search's candidates. An item whose list is then short gets the
+    `exact` search after all.
+    """
+    has_list = np.zeros(len(items), bool)
+    is_large_catalogue = len(rules.eligible) > EXACT_ITEMS
+    if is_large_catalogue:
+        for candidates in quick(items, rules):
+            is_full = candidates.items[:, -1] >= 0
+            has_list[candidates.rows] = is_full
+            yield Candidates(candidates.rows[is_full], candidates.items[is_full], candidates.scores[is_full])
+
+    remaining_rows = np.flatnonzero(~has_list)
+    if len(remaining_rows) > 0:
+        for candidates in exact(items[remaining_rows], rules.take(remaining_rows)):
+            yield candidates._replace(rows=remaining_rows[candidates.rows])

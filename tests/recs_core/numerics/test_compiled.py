@@ -19,7 +19,8 @@ SOURCE = "from recs_core.numerics.compiled import kernel\n@kernel\ndef double(x)
 
 def imported(folder):
     spec = spec_from_file_location(__name__, folder / "doubling.py")
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module.double
 
 
@@ -40,17 +41,20 @@ def test_compiled_code_is_found_again_at_another_path_until_the_source_changes(t
 def test_without_a_home_the_temporary_folder_serves_if_it_is_private(tmp_path, monkeypatch, mode, hits):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "/dev/null/home")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    (root := tmp_path / f"fire-spark-{os.getuid()}").mkdir()
+    root = tmp_path / f"fire-spark-{os.getuid()}"
+    root.mkdir()
     root.chmod(mode)
     (tmp_path / "doubling.py").write_text(SOURCE.format(factor=2))
-    first, second = imported(tmp_path), imported(tmp_path)
+    first = imported(tmp_path)
+    second = imported(tmp_path)
     assert (first(1), second(1), sum(second.stats.cache_hits.values())) == (2, 2, hits)
 
 
 def test_compiled_code_is_saved_by_one_process_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     (tmp_path / "doubling.py").write_text(SOURCE.format(factor=2))
-    (double := imported(tmp_path))(1)
+    double = imported(tmp_path)
+    double(1)
     folder = Path(double._cache.cache_path)
     with ThreadPoolExecutor() as pool:
         with (folder / ".lock").open() as lock:

@@ -19,8 +19,8 @@ def test_selection_equals_filtering_a_full_sort(seed, items, top_n):
         assert filled(best) == best_of(scores[row], constraints, row)
 
 
-def test_rows_of_bits_meet_where_their_tags_do():
+def test_rows_of_bits_share_a_bit_where_they_share_a_market():
     names = pa.array([str(number) for number in range(130)])
     bits = market_bits(pa.chunked_array([[["0", "129"], ["129"], ["63"], ["unheard of"], [], None]]), names)
-    meet = (bits[:, None] & bits).any(axis=2).astype(int).tolist()
-    assert meet[:4] == [[1, 1, 0, 0, 1, 1], [1, 1, 0, 0, 1, 1], [0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1]]
+    overlaps = (bits[:, None] & bits).any(axis=2).astype(int).tolist()
+    assert overlaps[:4] == [[1, 1, 0, 0, 1, 1], [1, 1, 0, 0, 1, 1], [0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1]]

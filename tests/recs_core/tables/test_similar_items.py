@@ -13,6 +13,7 @@ def test_a_small_catalogue_and_a_short_list_get_the_exact_search(size, expected)
     def search(lists_of):
         return lambda items, _: [Candidates(np.arange(len(items)), *[lists_of(items)[:, None]] * 2)]
 
-    quick, exact = search(lambda items: np.where(items == 6, -1, items)), search(lambda items: items + 100)
-    found = Candidates.concatenate(similar_by(quick, exact, np.array([5, 6, 7]), no_rules(3, size, 1)))
-    assert (found.rows.tolist(), found.items.ravel().tolist()) == ([0, 1, 2], expected)
+    quick = search(lambda items: np.where(items == 6, -1, items))
+    exact = search(lambda items: items + 100)
+    similar = Candidates.concatenate(similar_by(quick, exact, np.array([5, 6, 7]), no_rules(3, size, 1)))
+    assert (similar.rows.tolist(), similar.items.ravel().tolist()) == ([0, 1, 2], expected)
