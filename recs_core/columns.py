@@ -1,24 +1,24 @@
-"""Column names that cross a module's border."""
+"""The names of the columns that more than one module uses."""
 
 # Events, and the user and item tables.
 USER = "user"
 ITEM = "item"
 TIME = "time"  # Microseconds since 1970, UTC.
 WEIGHT = "weight"
-SEEN = "seen"
-IS_TARGET = "aimed"  # Whether the ranker aims for an event.
+SEEN = "seen"  # Whether an event makes its item count as seen, by `events.seen`.
+IS_TARGET = "aimed"  # Whether an event may be a label for the ranker, by `ranker.where`.
 DELIVERED = "delivered"  # When an event's file was written.
-APPENDED = "appended"  # When the event store took it.
-CONTEXT = "context"  # In the events, followed by a number.
+APPENDED = "appended"  # When the event was added to the history.
+CONTEXT = "context"  # A prefix: the events have context0, context1 and so on.
 ID = "id"
-LABEL = "label"
+LABEL = "label"  # The text that summaries and reports show for a user or an item.
 MARKET = "market"
 BASKET = "basket"
 POSITION = "position"  # Of an item in a basket.
 PRICE = "price"
 FINGERPRINT = "fingerprint"  # A hash of a row's features.
-SIGNAL = "signal"  # In the items table, followed by a number.
-MEMBERS = "members"
+SIGNAL = "signal"  # A prefix: the items have signal0 and so on, for `ranker.signals`.
+MEMBERS = "members"  # How many users or items share a profile.
 COPIES = "copies"  # How many rows of the source an event stands for.
 BRIEF_ROW = "brief_row"  # A rejected row, with only the columns that the settings use.
 
@@ -30,6 +30,8 @@ BECAUSE = "because"
 STRENGTH = "because_strength"
 SIMILAR_ITEM = "similar_item"
 OTHER_ITEM = "other_item"
-TABLE = "table"
-REASON = "reason"
-ROW = "row"
+
+# The table of rejected rows.
+TABLE = "table"  # The config section of the table that the row came from.
+REASON = "reason"  # Why the row is rejected. While rows are being checked, a usable row has null.
+ROW = "row"  # The row as JSON, or the text of a malformed line.

@@ -1,19 +1,60 @@
-"""Bad input, and the wording of its messages."""
+"""The errors that bad input causes, their remedies, and the wording of their messages."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
 
-_REMEDY = r"""(?:[Ss]et|or|as in|such as) ([a-z]+(?:\.\w+)+) ?= ?("(?:\\.|[^"\\])*"|'[^']*'|\[[^][]*\]|\w+)"""
+
+@dataclass(frozen=True)
+class Remedy:
+    """A setting that would correct an error. In a message it prints as TOML: `events.decimal = ','`."""
+
+    key: str  # Dotted, such as "events.options.sep".
+    value: str | bool | int | list
+
+    def __str__(self) -> str:
+        return f"{self.key} = {self._toml_value()}"
+
+    def as_override(self) -> str:
+        """Return `KEY=VALUE`, as `--set` and `apply_overrides` take it."""
+        return f"{self.key}={self._toml_value()}"
+
+    def _toml_value(self) -> str:
+        value = self.value
+        # TOML's single quotes take a backslash literally, and cannot hold a single quote or a line break.
+        if isinstance(value, str) and value and value.isprintable() and "'" not in value:
+            return f"'{value}'"
+        return json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The part of a message that says what to do, with the remedies that its text names, best first."""
+
+    text: str
+    remedies: Sequence[Remedy] = ()
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class InputError(ValueError):
-    """A bad setting or bad input. The message names the cause and the remedy; a job exits with status 2."""
+    """A bad setting or bad input. The message names the cause and the remedy; a job exits with status 2.
+
+    `remedies` has the settings that the message advises, for a program to apply. They are alternatives, with
+    the best first, and there may be none.
+    """
+
+    def __init__(self, message: str, remedies: Iterable[Remedy] = ()) -> None:
+        super().__init__(message)
+        self.remedies = list(remedies)
 
 
 class EmptyPeriod(InputError):
-    """A period has no events. A backfill goes on past it."""
+    """A period has no events. A backfill skips that period and continues."""
 
 
 class ExportError(RuntimeError):
@@ -21,17 +62,26 @@ class ExportError(RuntimeError):
 
 
 class SeveralErrors(InputError):
-    """Some faults in one message. Each keeps its cause."""
+    """Several errors in one message. `errors` has each, with its own cause and its own remedies."""
 
     def __init__(self, errors: Iterable[InputError]) -> None:
         self.errors = list(errors)
-        lines = [line for fault in self.errors for line in str(fault).splitlines()]
-        once = reversed(dict.fromkeys(reversed(lines)))  # Several may have one remedy, such as the separator.
-        super().__init__("\n".join([f"There are {len(self.errors)} faults.", *once]))
+        lines = [line for error in self.errors for line in str(error).splitlines()]
+        # Errors may share their advice, such as to set the separator. It is shown once, after the last.
+        distinct_lines = reversed(dict.fromkeys(reversed(lines)))
+        remedies = [remedy for error in self.errors for remedy in error.remedies]
+        super().__init__("\n".join([f"There are {len(self.errors)} faults.", *distinct_lines]), remedies)
+
+    def __reduce__(self) -> tuple:
+        # By default, unpickling would call the constructor with the message.
+        return type(self), (self.errors,), self.__dict__
 
 
 class ErrorCollector:
-    """The faults of a config, gathered so that one start reports them all. Its block raises them."""
+    """Gathers the errors of a config, so that one start of a job reports them all.
+
+    The gathered errors are raised at the end of the collector's `with` block.
+    """
 
     def __init__(self) -> None:
         self._by_subject: dict[object, InputError] = {}
@@ -39,11 +89,11 @@ class ErrorCollector:
     def __enter__(self) -> "ErrorCollector":
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, error_class: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, InputError):
             self.add(error)
-        elif error:
-            return
+        elif error is not None:
+            return  # Any other exception propagates.
         errors = list(self._by_subject.values())
         if len(errors) == 1:
             raise errors[0]
@@ -51,13 +101,13 @@ class ErrorCollector:
             raise SeveralErrors(errors) from None
 
     def add(self, error: InputError, subject: object = None) -> None:
-        """Keep a subject's first fault, since its others follow from that."""
-        for fault in errors_in(error):
-            self._by_subject.setdefault(subject or str(fault), fault)
+        """Keep an error. Of a subject, such as a setting, only the first is kept: the rest follow from it."""
+        for single_error in errors_in(error):
+            self._by_subject.setdefault(subject or str(single_error), single_error)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Go on after the block, even if it finds a fault."""
+        """Keep an `InputError` that the block raises, and continue after the block."""
         try:
             yield
         except InputError as error:
@@ -65,30 +115,35 @@ class ErrorCollector:
 
 
 def errors_in(error: InputError) -> list[InputError]:
+    """Return the parts of a `SeveralErrors`, or else the error alone."""
     return error.errors if isinstance(error, SeveralErrors) else [error]
 
 
-def remedies_in(message: object) -> list[str]:
-    """List the settings that a refusal tells the user to make, as `--set` takes them."""
-    return [f"{key}={value}" for key, value in re.findall(_REMEDY, str(message))]
-
-
 def first_match(signs: Mapping[str, str], trace: str) -> tuple[str, str] | None:
-    """Find the first of these patterns that a trace has. Returns its line, and the text that goes with it."""
+    """Search a stack trace for each regular expression that is a key of `signs`, in the keys' order.
+
+    Returns the first line that matches and that key's value, or None if no key matches.
+    """
     lines = trace.splitlines()
-    return next(
-        ((line, text) for sign, text in signs.items() for line in lines if re.search(sign, line)), None
-    )
+    for pattern, text in signs.items():
+        for line in lines:
+            if re.search(pattern, line):
+                return line, text
+    return None
 
 
 def first_line(error: object) -> str:
-    """Return the first line of an error from Spark or from the JVM."""
+    """Return the first line of an error from Spark or the JVM, without its SQL state and position."""
     text = str(getattr(error, "java_exception", error)).strip()
-    return re.split(r"\n| SQLSTATE|; line \d", text)[0].rstrip(";.") + "."
+    line = re.split(r"\n| SQLSTATE|; line \d", text)[0]
+    return line.rstrip(";.") + "."
 
 
 def suggestion(wrong: str, names: Iterable[str]) -> str:
-    """List the names that do exist, led by the likeliest one."""
+    """Return text that lists the valid names, after the name closest to `wrong` if any is close."""
     names = list(names)
-    guess = get_close_matches(wrong, names, n=1)
-    return (f"Did you mean {guess[0]!r}? " if guess else "") + f"There are: {', '.join(map(repr, names))}."
+    all_names = f"There are: {', '.join(map(repr, names))}."
+    closest = get_close_matches(wrong, names, n=1)
+    if closest:
+        return f"Did you mean {closest[0]!r}? {all_names}"
+    return all_names

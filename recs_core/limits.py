@@ -6,16 +6,17 @@ from recs_core.errors import InputError
 
 
 class Limit(NamedTuple):
-    """The most there may be of something, and what to do if there is more."""
+    """The largest allowed size of something, and what to tell a user who exceeds it."""
 
     most: int
-    unit: str
-    remedy: str
+    unit: str  # Follows the size in the message.
+    advice: str
 
     def check(self, size: float, subject: str) -> None:
+        """Raise an `InputError` if the size is too large. `subject` starts the message, as in "The log"."""
         if size > self.most:
             raise InputError(
-                f"{subject} has {size:,.0f} {self.unit}, and the limit is {self.most:,}. {self.remedy}"
+                f"{subject} has {size:,.0f} {self.unit}, and the limit is {self.most:,}. {self.advice}"
             )
 
 

@@ -1,65 +1,94 @@
-"""A config in the making, with a remark on each key."""
+"""The config that `recs-init` builds up, with the comments to write around its keys."""
 
 import json
 import re
 import textwrap
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from recs_core.config.loading import apply_overrides
 from recs_core.console import printable
+from recs_core.errors import Remedy
+
+_COMMENT_WIDTH = 108
+
+
+class Suggestion(NamedTuple):
+    """A setting that is written commented out, for the user to switch on."""
+
+    value: Any
+    comment: str
 
 
 @dataclass
 class Draft:
-    """The settings, what was seen, and what the user should check."""
+    """A config under construction. A `key` is a section and a setting, such as "events.user"."""
 
-    tree: dict[str, dict[str, Any]] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
-    remarks: dict[str, list[str]] = field(default_factory=dict)  # By dotted key, or by section.
-    offers: dict[str, tuple[Any, str]] = field(default_factory=dict)  # Keys to write as comments.
+    tree: dict[str, dict[str, Any]] = field(default_factory=dict)  # The settings, by section and name.
+    findings: list[str] = field(default_factory=list)  # The comments at the top of the file.
+    comments: dict[str, list[str]] = field(default_factory=dict)  # By key, or by a section's name.
+    suggestions: dict[str, Suggestion] = field(default_factory=dict)  # By key.
 
-    def set(self, key: str, value: Any, remark: str | None = None) -> None:
+    def set(self, key: str, value: Any, comment: str | None = None) -> None:
         section, name = key.split(".")
         self.tree.setdefault(section, {})[name] = value
-        self.remark(key, remark)
+        if comment:
+            self.add_comment(key, comment)
 
-    def remark(self, key: str, text: str | None) -> None:
-        if text:
-            self.remarks.setdefault(key, []).append(text)
+    def suggest(self, key: str, value: Any, comment: str) -> None:
+        self.suggestions[key] = Suggestion(value, comment)
 
-    def apply(self, remedy: str, remark: str) -> None:
-        apply_overrides(self.tree, [remedy])
-        self.remark(".".join(remedy.partition("=")[0].split(".")[:2]), remark)
+    def add_comment(self, key_or_section: str, comment: str) -> None:
+        self.comments.setdefault(key_or_section, []).append(comment)
+
+    def apply(self, remedy: Remedy, comment: str) -> None:
+        """Make a remedy's setting. The comment on `events.options.sep` goes above the line of `options`."""
+        apply_overrides(self.tree, [remedy.as_override()])
+        section, name, *_ = remedy.key.split(".")
+        self.add_comment(f"{section}.{name}", comment)
 
     def as_toml(self) -> str:
-        lines = [line for finding in self.findings for line in _comment(finding)]
-        for section, keys in self.tree.items():
-            lines += ["", f"[{section}]", *self._remarks_on(section)]
-            for name, value in keys.items():
-                lines += [*self._remarks_on(f"{section}.{name}"), f"{name} = {_toml(value)}"]
-            for key, (value, remark) in self.offers.items():
-                if key.startswith(f"{section}."):
-                    lines += [*_comment(remark), f"# {key.partition('.')[2]} = {_toml(value)}"]
+        lines = _comment_lines(self.findings)
+        for section in self.tree:
+            lines += ["", *self._section_lines(section)]
         return "\n".join(lines) + "\n"
 
-    def _remarks_on(self, key: str) -> list[str]:
-        return [line for remark in self.remarks.get(key, []) for line in _comment(remark)]
+    def _section_lines(self, section: str) -> list[str]:
+        lines = [f"[{section}]", *_comment_lines(self.comments.get(section, []))]
+        for name, value in self.tree[section].items():
+            lines += _comment_lines(self.comments.get(f"{section}.{name}", []))
+            lines.append(f"{name} = {_toml_value(value)}")
+        for key, suggestion in self.suggestions.items():
+            suggested_section, name = key.split(".")
+            if suggested_section == section:
+                lines += _comment_lines([suggestion.comment])
+                lines.append(f"# {name} = {_toml_value(suggestion.value)}")
+        return lines
 
 
 def unsure(doubt: str) -> str:
+    """Mark a comment as being about a guess that the user should check."""
     return f"UNSURE: {doubt}"
 
 
-def _comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(printable(text), 108, break_on_hyphens=False)] or ["#"]
+def _comment_lines(comments: list[str]) -> list[str]:
+    """Wrap each text into lines of TOML comments. An empty text gives a line with only "#"."""
+    lines = []
+    for comment in comments:
+        wrapped = textwrap.wrap(printable(comment), _COMMENT_WIDTH, break_on_hyphens=False)
+        lines += [f"# {line}" for line in wrapped] or ["#"]
+    return lines
 
 
-def _toml(value: Any) -> str:
-    """Write a value on one line, so that its remark stays beside it."""
+def _toml_value(value: Any) -> str:
+    """Write a value on one line, so that its comment stays beside it."""
     if isinstance(value, dict):
-        pairs = [
-            f"{x if re.fullmatch('[A-Za-z0-9_]+', x) else _toml(x)} = {_toml(y)}" for x, y in value.items()
-        ]
+        pairs = [f"{_toml_key(key)} = {_toml_value(inner_value)}" for key, inner_value in value.items()]
         return f"{{ {', '.join(pairs)} }}"
+    # JSON's text, numbers and arrays are valid TOML, except that TOML also needs DEL escaped.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _toml_key(key: str) -> str:
+    needs_no_quotes = re.fullmatch("[A-Za-z0-9_]+", key)
+    return key if needs_no_quotes else _toml_value(key)

@@ -3,7 +3,8 @@
 import argparse
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -16,93 +17,28 @@ from recs_core.config.loading import validate_settings
 from recs_core.config.periods import DAY, to_datetime
 from recs_core.console import StepTimer, log
 from recs_core.dataset.opening import open_inputs
-from recs_core.errors import InputError, errors_in, remedies_in
+from recs_core.errors import InputError, Remedy, errors_in
 from recs_core.pipeline.ingest import ingest
 from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options, start_spark
 from recs_init.draft import Draft, unsure
-from recs_init.roles import drafted
-from recs_init.samples import sample_of
+from recs_init.file_roles import draft_config
+from recs_init.samples import read_sample
 
-_NAME, _MOST_TRIES = "recs-init", 6
-_PERIODS = {"month": 120, "week": 28, "day": 0}  # The fewest days of log that each length suits.
-
-
-def config_for(spark: SparkSession, paths: Sequence[str]) -> tuple[str, bool]:
-    """Return the config's text, and whether a job can read the files with it."""
-    with reading_options(spark, "UTC"):
-        draft = drafted([sample_of(spark, path) for path in dict.fromkeys(paths)])
-        is_readable = _made_readable(spark, draft)
-    draft.set("output.path", "out")
-    opening = (
-        f"Written by {_NAME}. Check it, above all where it is unsure. docs/settings.md has every setting."
-    )
-    draft.findings[:0] = [opening, ""]
-    return draft.as_toml(), is_readable
-
-
-def _made_readable(spark: SparkSession, draft: Draft) -> bool:
-    """Read the files as a job would, and do what its refusals advise."""
-    tried: set[str] = set()
-    for tries_left in reversed(range(_MOST_TRIES)):
-        try:
-            _note_what_is_read(spark, draft)
-        except InputError as error:
-            remedies = {
-                x: fault for fault in errors_in(error) for x in remedies_in(fault)[:1] if x not in tried
-            }
-            if not (remedies and tries_left):
-                draft.findings += ["", "TO MEND: a job refuses this config.", *str(error).splitlines()]
-                break
-            for remedy, fault in remedies.items():
-                draft.apply(remedy, unsure(f"without this, a job says: {fault}"))
-            tried |= remedies.keys()
-        else:
-            return True
-    return False
-
-
-def _note_what_is_read(spark: SparkSession, draft: Draft) -> None:
-    settings, warnings = validate_settings(draft.tree), BufferingHandler(100)
-    warnings.setLevel(logging.WARNING)
-    log.addHandler(warnings)
-    try:
-        with Backend(spark) as backend:
-            inputs = open_inputs(spark, settings, None)
-            data = ingest(inputs, settings, backend, StepTimer(spark, logging.DEBUG))
-            first, row_counts = inputs.events.usable.agg(F.min(TIME)).head(1)[0][0], data.row_counts.as_json()
-    finally:
-        log.removeHandler(warnings)
-    span = f", from {to_datetime(first):%Y-%m-%d} to {to_datetime(data.latest):%Y-%m-%d}" * bool(
-        settings.events.time
-    )
-    draft.findings.append(
-        "With this config: {events:,} events, {users:,} users and {items:,} items".format(**data.counts)
-        + f"{span}."
-    )
-    if lost := [
-        f"{row_counts[fate]:,} {fate}" for fate in ("duplicates", "filtered", "rejected") if row_counts[fate]
-    ]:
-        draft.findings.append(f"Of the events' rows, these are left out: {', '.join(lost)}.")
-    draft.findings += [unsure(message) for message in dict.fromkeys(x.getMessage() for x in warnings.buffer)]
-    if settings.events.time:
-        length = next(name for name, days in _PERIODS.items() if data.latest - first >= days * DAY)
-        draft.set(
-            "period.length",
-            length,
-            unsure("it should be about how long a list is in use: day, week or month."),
-        )
+_COMMAND = "recs-init"
+_MAX_ATTEMPTS = 6
+_MIN_LOG_DAYS_BY_PERIOD_LENGTH = {"month": 120, "week": 28, "day": 0}  # The longest that suits is chosen.
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(_NAME, description="Look at some files, and write a config to check.")
+    parser = argparse.ArgumentParser(_COMMAND, description="Look at some files, and write a config to check.")
     parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
     flags = parser.parse_args(arguments)
-    with exit_statuses(_NAME):
+    with exit_statuses(_COMMAND):
         if flags.output and (flags.output.exists() or not flags.output.parent.is_dir()):
             raise InputError(f"Give --output a new file in a folder that exists, not {flags.output}.")
-        text, is_readable = config_for(start_spark(_NAME), flags.files)
+        text, is_readable = config_for(start_spark(_COMMAND), flags.files)
         if flags.output:
             flags.output.write_text(text, encoding="utf-8")
             print(f"Wrote {flags.output}. Check it, and then run: fire-period --config {flags.output}")
@@ -110,3 +46,90 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.stdout.write(text)
         if not is_readable:
             raise InputError("A job would refuse this config. Its first lines say why.")
+
+
+def config_for(spark: SparkSession, paths: Sequence[str]) -> tuple[str, bool]:
+    """Return the text of a config for these files, and whether a job can read the files with that config."""
+    distinct_paths = dict.fromkeys(paths)
+    with reading_options(spark, "UTC"):
+        draft = draft_config([read_sample(spark, path) for path in distinct_paths])
+        is_readable = _apply_remedies_until_readable(spark, draft)
+    draft.set("output.path", "out")
+    heading = (
+        f"Written by {_COMMAND}. Check it, above all where it is unsure. docs/settings.md has every setting."
+    )
+    draft.findings = [heading, "", *draft.findings]
+    return draft.as_toml(), is_readable
+
+
+def _apply_remedies_until_readable(spark: SparkSession, draft: Draft) -> bool:
+    """Ingest the files as a job would. After an error, apply its best remedy to the draft, and try again.
+
+    Returns whether an attempt succeeded. If none did, the last error is added to the draft's findings.
+    """
+    applied: list[Remedy] = []
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
+        try:
+            _ingest_and_record(spark, draft)
+            return True
+        except InputError as refusal:
+            # Errors may share a remedy, which is then applied once.
+            errors_by_remedy = {
+                str(error.remedies[0]): error
+                for error in errors_in(refusal)
+                if error.remedies and error.remedies[0] not in applied
+            }
+            if not errors_by_remedy or attempt == _MAX_ATTEMPTS:
+                draft.findings += ["", "TO MEND: a job refuses this config.", *str(refusal).splitlines()]
+                break
+            for error in errors_by_remedy.values():
+                best_remedy = error.remedies[0]
+                draft.apply(best_remedy, unsure(f"without this, a job says: {error}"))
+                applied.append(best_remedy)
+    return False
+
+
+def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
+    """Ingest the files with the draft's settings. Add the counts, the warnings and a period to the draft."""
+    settings = validate_settings(draft.tree)
+    with _recorded_warnings() as warnings, Backend(spark) as backend:
+        inputs = open_inputs(spark, settings, None)
+        data = ingest(inputs, settings, backend, StepTimer(spark, logging.DEBUG))
+        [times] = inputs.events.usable.agg(F.min(TIME).alias("earliest")).head(1)
+        row_counts = data.row_counts.as_json()
+    earliest = times["earliest"]
+
+    summary = "With this config: {events:,} events, {users:,} users and {items:,} items".format(**data.counts)
+    if settings.events.time:
+        summary += f", from {to_datetime(earliest):%Y-%m-%d} to {to_datetime(data.latest):%Y-%m-%d}"
+    draft.findings.append(f"{summary}.")
+
+    reasons = [reason for reason in ("duplicates", "filtered", "rejected") if row_counts[reason] > 0]
+    if reasons:
+        left_out = ", ".join(f"{row_counts[reason]:,} {reason}" for reason in reasons)
+        draft.findings.append(f"Of the events' rows, these are left out: {left_out}.")
+
+    distinct_warnings = dict.fromkeys(record.getMessage() for record in warnings.buffer)
+    draft.findings += [unsure(warning) for warning in distinct_warnings]
+
+    if settings.events.time:
+        comment = unsure("it should be about how long a list is in use: day, week or month.")
+        draft.set("period.length", _period_length(data.latest - earliest), comment)
+
+
+def _period_length(log_microseconds: int) -> str:
+    """Choose `period.length` for a log that spans this much time."""
+    lengths = _MIN_LOG_DAYS_BY_PERIOD_LENGTH.items()
+    return next(length for length, min_days in lengths if log_microseconds >= min_days * DAY)
+
+
+@contextmanager
+def _recorded_warnings() -> Iterator[BufferingHandler]:
+    """Yield a handler whose `buffer` gets the warnings that the block logs."""
+    handler = BufferingHandler(capacity=100)
+    handler.setLevel(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield handler
+    finally:
+        log.removeHandler(handler)

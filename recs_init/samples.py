@@ -1,7 +1,5 @@
-"""How to open a file, and its first rows as text."""
+"""Finding out how to open a user's file, and reading its first rows as text."""
 
-import csv
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,124 +13,131 @@ from recs_core.config.sources import Source
 from recs_core.errors import InputError
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import format_of, open_table
+from recs_core.inputs.table import Table
 from recs_core.spark.runtimes import to_arrow
 from recs_core.storage.location import Location
-from recs_init.draft import unsure
+from recs_init.csv_layout import guess_csv_layout
+from recs_init.draft import Draft
 
-_SAMPLED_ROWS, _SNIFFED_LINES = 50_000, 200
-_SEPARATORS = ("::", "\t", ";", ",", "|")
-_SIGNATURES = {b"PAR1": "parquet", b"ORC": "orc", b"{": "json", b"[": "json"}
+_SAMPLED_ROWS = 50_000
+_FORMAT_BY_FIRST_BYTES = {b"PAR1": "parquet", b"ORC": "orc", b"{": "json", b"[": "json"}
+_WORKBOOK_FIRST_BYTES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # ZIP, which includes .xlsx; and .xls.
 
 
 @dataclass
 class Sample:
-    """One of the user's files or folders."""
+    """One of the user's files or folders, with its first rows."""
 
-    source: dict[str, Any]  # The keys that open it.
-    remarks: dict[str, str] = field(default_factory=dict)  # On those keys.
-    rows: int = 0
-    cells: pd.DataFrame = field(default_factory=pd.DataFrame)  # Each column is named as a setting names it.
-    arrays: dict[str, DataType] = field(default_factory=dict)  # The type of each array's elements.
+    source: dict[str, Any]  # The settings that open it, such as `path` and `options`.
+    comments: dict[str, str] = field(default_factory=dict)  # On those settings, by name.
+    row_count: int = 0  # Of the whole file.
+    # The first rows of the columns with single values, as text. A struct's field is named like `user.id`.
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    array_columns: dict[str, DataType] = field(default_factory=dict)  # The type of each one's elements.
 
     @property
-    def name(self) -> str:
-        return self.source["path"].rstrip("/").rpartition("/")[2].lower()
+    def path(self) -> str:
+        return self.source["path"]
 
-    def named(self, column: str, name: str) -> str:
-        """Give a column of a file without a header this name. Returns the name that it then has."""
-        if "columns" not in self.source or name in self.cells:
+    @property
+    def file_name(self) -> str:
+        """The last part of the path, in lower case."""
+        _, _, name = self.path.rstrip("/").rpartition("/")
+        return name.lower()
+
+    def rename_if_headerless(self, column: str, new_name: str) -> str:
+        """Rename a column if the file has no header and the new name is free. Returns the column's name."""
+        is_headerless = "columns" in self.source
+        if not is_headerless or new_name in self.cells:
             return column
-        self.cells = self.cells.rename(columns={column: name})
+        self.cells = self.cells.rename(columns={column: new_name})
         self.source["columns"] = list(self.cells)
-        return name
+        return new_name
+
+    def example_values(self, column: str) -> str:
+        """Return the start of a column's first three distinct values, for a comment."""
+        values = self.cells[column].dropna().unique()[:3]
+        return ", ".join(repr(value[:30]) for value in values) + ", …"
+
+    def add_source_to(self, draft: Draft, section: str) -> None:
+        """Start a section of the draft with the settings that open this file."""
+        draft.findings.append(f"{self.path}: {self.row_count:,} rows, taken for the {section}.")
+        for name, value in self.source.items():
+            draft.set(f"{section}.{name}", value, self.comments.get(name))
 
 
-def sample_of(spark: SparkSession, path: str) -> Sample:
-    if (example := next(Location.of(spark, path).data_files(), None)) is None:
-        raise InputError(f"There is no file at {path}.")
-    sample, head = Sample({"path": path}), example.head()
-    if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-    signed = next((form for start, form in _SIGNATURES.items() if head.startswith(start)), "csv")
-    if (form := format_of(example.name)) is None:
-        sample.source["format"] = form = signed
-    if form == "csv":
-        _describe_text(sample, head, "\t" if ".tsv" in example.name.lower() else ",")
-    elif form == "json" and head.lstrip().startswith(b"["):
-        sample.source["options"] = {"multiLine": True}
+def read_sample(spark: SparkSession, path: str) -> Sample:
+    """Guess how to open a file, folder or glob, and read its first rows."""
+    sample = _guess_source(spark, path)
     table = open_table(spark, path, Source(**sample.source), None)
-    kinds = {
-        name: kind
-        for name, kind in _flattened(table.frame.schema)
-        if name.split(".")[0] in table.names or name in table.names
-    }
-    plain = [name for name, kind in kinds.items() if isinstance(kind, AtomicType) and kind != BinaryType()]
-    sample.arrays = {name: kind.elementType for name, kind in kinds.items() if isinstance(kind, ArrayType)}
+    single_valued_columns = []
+    for name, data_type in _user_column_types(table).items():
+        if isinstance(data_type, ArrayType):
+            sample.array_columns[name] = data_type.elementType
+        elif isinstance(data_type, AtomicType) and data_type != BinaryType():
+            single_valued_columns.append(name)
     with as_input_errors(path):
-        cells = [F.encode(table.column("", name).cast("string"), "UTF-8") for name in plain]
-        first = to_arrow(table.frame.where(~table.malformed).select(*cells).limit(_SAMPLED_ROWS))
-        sample.rows = table.frame.count()
-    if not len(first):
+        sample.cells = _first_rows_as_text(table, single_valued_columns)
+        sample.row_count = table.frame.count()
+    if len(sample.cells) == 0:
         raise InputError(f"{path} has no rows that can be read.")
-    sample.cells = pd.DataFrame(
-        {name: x.cast("string").to_pandas() for name, x in zip(plain, first.columns, strict=True)}
-    )
     return sample
 
 
+def _guess_source(spark: SparkSession, path: str) -> Sample:
+    """Return a sample without rows, whose settings follow from the name and the start of the first file."""
+    first_file = next(Location.of(spark, path).data_files(), None)
+    if first_file is None:
+        raise InputError(f"There is no file at {path}.")
+    head = first_file.head()
+    if head.startswith(_WORKBOOK_FIRST_BYTES):
+        raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+
+    sample = Sample({"path": path})
+    file_format = format_of(first_file.name)
+    if file_format is None:
+        file_format = _format_by_content(head)
+        sample.source["format"] = file_format
+    if file_format == "csv":
+        default_separator = "\t" if ".tsv" in first_file.name.lower() else ","
+        layout = guess_csv_layout(head, default_separator)
+        sample.source |= layout.settings
+        sample.comments |= layout.comments
+    elif file_format == "json" and head.lstrip().startswith(b"["):  # One array, and not an object a line.
+        sample.source["options"] = {"multiLine": True}
+    return sample
+
+
+def _format_by_content(head: bytes) -> str:
+    for first_bytes, file_format in _FORMAT_BY_FIRST_BYTES.items():
+        if head.startswith(first_bytes):
+            return file_format
+    return "csv"
+
+
+def _user_column_types(table: Table) -> dict[str, DataType]:
+    """Return the types of the user's columns by name, with each struct replaced by its fields."""
+    user_columns = set(table.names)
+    schema = StructType([column for column in table.frame.schema if column.name in user_columns])
+    return dict(_flattened(schema))
+
+
 def _flattened(schema: StructType, prefix: str = "") -> Iterator[tuple[str, DataType]]:
+    """Yield each column's name and type, descending into structs. A field that needs backticks is skipped."""
+    is_top_level = not prefix
     for column in schema:
-        if isinstance(column.dataType, StructType) and column.name.isidentifier():
+        is_plain_name = column.name.isidentifier()
+        if isinstance(column.dataType, StructType) and is_plain_name:
             yield from _flattened(column.dataType, f"{prefix}{column.name}.")
-        elif not prefix or column.name.isidentifier():
+        elif is_top_level or is_plain_name:
             yield prefix + column.name, column.dataType
 
 
-def _describe_text(sample: Sample, head: bytes, usual_separator: str) -> None:
-    """Guess a CSV file's encoding, separator, title and header."""
-    options: dict[str, str] = {}
-    text = head.decode("utf-8-sig", "replace")
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        options["encoding"], text = "UTF-16", head.decode("utf-16", "ignore")
-    elif "\ufffd" in text[:-3]:
-        options["encoding"], text = "windows-1252", head.decode("windows-1252", "replace")
-        sample.remarks["options"] = unsure("the file is not UTF-8, and this is the usual other encoding.")
-    if "\r" in text and "\n" not in text:
-        options["lineSep"] = "\r"
-    lines = [line for line in re.split(r"[\r\n]+", text) if line.strip(" \t,;")][:_SNIFFED_LINES]
-    separator = max(_SEPARATORS, key=lambda x: _agreement(_split(lines, x)))
-    options |= {"sep": separator} if separator != usual_separator else {}
-    options |= {"quote": ""} if separator == "::" else {}  # Such files quote nothing, and titles hold quotes.
-    sample.source |= {"options": options} if options else {}
-    if not (rows := _split(lines, separator)):
-        return
-    width = pd.Series(map(len, rows)).mode().max()
-    titles = next(
-        number
-        for number, row in enumerate(rows)
-        if (len(row) == width and sum(map(bool, row)) > width / 2) or number == len(rows) - 1
-    )
-    if titles:
-        sample.source["title_rows"] = titles
-    first, *rest = rows[titles:]
-    recurs = any(
-        cell and cell == other
-        for row in rest
-        if row != first
-        for cell, other in zip(first, row, strict=False)
-    )
-    if recurs or any(re.fullmatch(r"[-+]?\d[\d\s.:/TZ+-]*", cell) for cell in first):
-        sample.source["columns"] = [f"column{number + 1}" for number in range(width)]
-        sample.remarks["columns"] = unsure("the file seems to have no header, so these names are guesses.")
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    if len(separator) > 1:
-        return [line.split(separator) for line in lines]
-    return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
-
-
-def _agreement(rows: list[list[str]]) -> float:
-    """Measure roughly what share of the rows has the usual number of cells, if that is more than one."""
-    widths = pd.Series([len(row) for row in rows if len(row) > 1], dtype=int)
-    return round(widths.value_counts().max() / len(rows), 1) if len(widths) else 0
+def _first_rows_as_text(table: Table, names: list[str]) -> pd.DataFrame:
+    # Encoding in Spark replaces any bytes that are not UTF-8, which Arrow would refuse as text.
+    encoded = [F.encode(table.column("", name).cast("string"), "UTF-8") for name in names]
+    rows = to_arrow(table.frame.where(~table.malformed).select(*encoded).limit(_SAMPLED_ROWS))
+    texts = {
+        name: column.cast("string").to_pandas() for name, column in zip(names, rows.columns, strict=True)
+    }
+    return pd.DataFrame(texts, index=range(len(rows)))

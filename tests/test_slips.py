@@ -10,7 +10,6 @@ from pyspark.sql import DataFrameWriter
 
 from recs_core import open_latest
 from recs_core.app.cli import run_model
-from recs_core.errors import remedies_in
 from recs_core.storage.location import Location
 from recs_models.registry import MODELS
 
@@ -56,21 +55,26 @@ def test_another_shop_takes_over_an_output_only_when_told_to(spark, job, tmp_pat
     job(month=2)
     status, said = job(shop="b")
     assert (status, "shares no user or item" in said) == (2, True)
-    assert job(*remedies_in(said), shop="b")[0] == 0
+    assert "--set guard.same_shop=false" in said
+    assert job("guard.same_shop=false", shop="b")[0] == 0
     assert open_latest(spark, tmp_path / "out/popular").period == "2024-01"
     assert len(list(tmp_path.glob("out/popular/runs/*"))) == 1
 
 
 @pytest.mark.parametrize(
-    ("setting", "message"),
-    [("output.table=my-lists", "underscores"), ("events.item=user", "no user has a list")],
+    ("setting", "message", "remedy"),
+    [
+        ("output.table=my-lists", "underscores", "output.table = 'my_lists'"),
+        ("events.item=user", "no user has a list", "guard.users=0"),
+    ],
 )
 @pytest.mark.slow
-def test_nothing_is_published_until_the_remedy_is_applied(job, tmp_path, setting, message):
+def test_nothing_is_published_until_the_remedy_is_applied(job, tmp_path, setting, message, remedy):
     run = partial(job, setting, "events.where=user = 'au0'")
     status, said = run()
     assert (status, message in said, list(tmp_path.glob("out/*/runs/*"))) == (2, True, [])
-    assert run(*remedies_in(said), "output.exclude_seen=" + str("table" not in setting).lower())[0] == 0
+    assert remedy in said
+    assert run(remedy, "output.exclude_seen=" + str("table" not in setting).lower())[0] == 0
 
 
 @pytest.mark.parametrize("content", ["", "{}", '{"name": "an app"}', "[1]"])

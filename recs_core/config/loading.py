@@ -3,7 +3,6 @@
 A `tree` is the config before validation: nested dicts, as TOML gives them.
 """
 
-import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -15,7 +14,7 @@ from pydantic import ValidationError
 from recs_core.config.secrets import masked
 from recs_core.config.section import Section, section_type
 from recs_core.config.settings import Settings
-from recs_core.errors import InputError, SeveralErrors, suggestion
+from recs_core.errors import InputError, Remedy, SeveralErrors, suggestion
 
 
 def load_settings(path: str | Path, overrides: Iterable[str] = ()) -> Settings:
@@ -53,7 +52,7 @@ def validate_settings(tree: Settings | dict[str, Any]) -> Settings:
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
-        errors = [InputError(_describe(problem)) for problem in error.errors()]
+        errors = [_as_input_error(problem) for problem in error.errors()]
         raise (errors[0] if len(errors) == 1 else SeveralErrors(errors)) from None
 
 
@@ -82,13 +81,13 @@ def _toml_or_text(text: str) -> Any:
         return text
 
 
-def _describe(problem: Mapping[str, Any]) -> str:
-    """Turn one of pydantic's error records into a message that names the setting by its dotted key."""
+def _as_input_error(problem: Mapping[str, Any]) -> InputError:
+    """Turn one of pydantic's error records into an error that names the setting by its dotted key."""
     path = [str(part) for part in problem["loc"]]
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
         known_keys = _section_at(path[:-1]).model_fields
-        return f"Unknown setting {key}. {suggestion(path[-1], known_keys)}"
+        return InputError(f"Unknown setting {key}. {suggestion(path[-1], known_keys)}")
 
     value = problem["input"]
     subject = f"Bad setting {key}" if key else "Bad setting"
@@ -97,8 +96,9 @@ def _describe(problem: Mapping[str, Any]) -> str:
     message = f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
     lacks_brackets = problem["type"] == "list_type" and isinstance(value, str | int)
     if lacks_brackets:
-        message += f" Set {key} = {json.dumps([value], ensure_ascii=False)}."
-    return message
+        remedy = Remedy(key, [value])
+        return InputError(f"{message} Set {remedy}.", [remedy])
+    return InputError(message)
 
 
 def _section_at(path: list[str]) -> type[Section]:

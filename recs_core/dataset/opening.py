@@ -13,7 +13,7 @@ from recs_core.columns import ITEM, PRICE, SIGNAL, USER
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EntitySettings, ItemSettings, Source, UserSettings
-from recs_core.errors import ErrorCollector, InputError
+from recs_core.errors import ErrorCollector, InputError, Remedy
 from recs_core.inputs.entities import EntityTable, check_entities
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.features import number_column
@@ -120,9 +120,8 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
     id_setting = table.source.id
     name_in_events = settings.events.user if section == "users" else settings.events.item
     if id_setting in (USER, ITEM) and not table.has(id_setting) and table.has(name_in_events):
-        table.report_error(
-            id_setting, f"[{section}] has no column {id_setting!r}. Set {section}.id = {name_in_events!r}."
-        )
+        remedy = Remedy(f"{section}.id", name_in_events)
+        table.report_error(id_setting, f"[{section}] has no column {id_setting!r}. Set {remedy}.", [remedy])
     ids = id_column(table, "id", id_setting)
     columns = rule_columns(table, settings)
     checks: list[Check] = []

@@ -1,109 +1,149 @@
-"""CSV files as people save them. Every column is text, so that ids stay as they were written."""
+"""Opening CSV files as people save them. Every column is text, so that ids stay as they were written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from recs_core.config.sources import Source
 from recs_core.console import log
 from recs_core.errors import InputError
-from recs_core.inputs.table import MALFORMED, ORIGIN, quoted
+from recs_core.inputs.origins import with_origin
+from recs_core.inputs.table import MALFORMED_TEXT, ORIGIN, quoted
 from recs_core.storage.location import Location
 
-_OPTIONS: dict[str, Any] = {
+_DEFAULT_OPTIONS: dict[str, Any] = {
     "escape": '"',  # As spreadsheets write it; Spark's own default is a backslash.
     "multiline": True,
     "linesep": "\n",  # A CR before it is trimmed. Left to guess, Spark joins lines whose ends differ.
-    "columnnameofcorruptrecord": MALFORMED,
+    "columnnameofcorruptrecord": MALFORMED_TEXT,
     "ignoreleadingwhitespace": True,
     "ignoretrailingwhitespace": True,
 }
-_MOST_COLUMNS = 1000  # Under a title, which hides how many there are.
+_MAX_COLUMNS_UNDER_A_TITLE = 1000  # Spark counts the columns in the first line, and a title has too few.
+
+_Cells = Sequence[str | None]  # The values of one row.
 
 
-def open_csv(
-    location: Location, section: str, source: Source, given: dict, mark: Callable[[DataFrame], DataFrame]
-) -> DataFrame:
-    """Open CSV files.
+def open_csv(location: Location, section: str, source: Source, user_options: dict[str, Any]) -> DataFrame:
+    """Open the CSV files at a location as one DataFrame. The keys of `user_options` are lower-cased.
 
-    Spark binds columns by position, so unlike headers are read apart and joined by name.
+    Spark assigns columns by position, whatever a file's header says. So files with different headers are read
+    separately, and then joined by column name.
     """
-    options = {**_OPTIONS, "header": source.columns is None, **given}
-    groups = _by_first_lines(
-        location, 0 if source.columns and not source.title_rows else source.title_rows + 1
-    )
-    if not groups:
+    spark = location.spark
+    options = {**_DEFAULT_OPTIONS, "header": source.columns is None, **user_options}
+    file_groups = _group_by_header(location, source)
+    if not file_groups:
         raise InputError(f"[{section}] is empty: {location} has no rows.")
-    if len(groups) == 1:
-        return _rows(location, [location.address], groups[0][0], source, options, mark)
-    options |= {"basepath": location.uri} if location.exists() else {}
-    parts = {files[0]: _rows(location, files, files[0], source, options, mark) for files in groups}
-    headers = {file: {name.lower() for name in rows.columns} for file, rows in parts.items()}
-    common = set.intersection(*headers.values())
-    if lacking := sorted(set.union(*headers.values()) - common):
-        file = next(file for file, names in headers.items() if lacking[0] not in names)
-        complaint = f"[{section}]: the header of {file} lacks the column {lacking[0]!r} of the other files"
-        if common <= {MALFORMED, ORIGIN}:
-            raise InputError(f"{complaint}. Save them all alike, or narrow {section}.path.")
-        log.warning(f"{complaint}, so only the columns that all have are read.")
-    shared = [
-        rows.select(*(quoted(x) for x in rows.columns if x.lower() in common)) for rows in parts.values()
-    ]
-    return reduce(DataFrame.unionByName, shared)
+    if len(file_groups) == 1:
+        [files] = file_groups
+        return _read_files(spark, [location.address], files[0], source, options)
+
+    if location.exists():  # The path is no glob. As the base, it lets Spark find the partition columns.
+        options["basepath"] = location.uri
+    frames = {files[0]: _read_files(spark, files, files[0], source, options) for files in file_groups}
+    return _union_of_common_columns(section, frames)
 
 
-def _by_first_lines(location: Location, count: int) -> list[list[str]]:
-    files = list(location.data_files()) if count else [next(location.data_files())]
-    with ThreadPoolExecutor(16) as pool:  # On an object store, each is a request.
-        starts = pool.map(lambda file: file.first_lines(count) if count else ((),), files)
-        groups: dict[tuple, list[str]] = {}
-        for file, start in zip(files, starts, strict=True):
-            if start:
-                groups.setdefault(start, []).append(file.literal)
-    return list(groups.values())
+def _group_by_header(location: Location, source: Source) -> list[list[str]]:
+    """Return the files' paths, in groups that have the same title and header. Empty files are left out."""
+    has_only_data_rows = source.columns and not source.title_rows
+    if has_only_data_rows:  # All files are read alike, so the first stands for the one group.
+        return [[next(location.data_files()).literal]]
+
+    files = list(location.data_files())
+    with ThreadPoolExecutor(16) as pool:  # On an object store, each file takes a request.
+        headers = list(pool.map(lambda file: file.first_lines(source.title_rows + 1), files))
+    paths_by_header: dict[tuple[bytes, ...], list[str]] = {}
+    for file, header in zip(files, headers, strict=True):
+        if header:
+            paths_by_header.setdefault(header, []).append(file.literal)
+    return list(paths_by_header.values())
 
 
-def _rows(
-    location: Location,
-    paths: list[str],
-    example: str,
-    source: Source,
-    options: dict[str, Any],
-    mark: Callable[[DataFrame], DataFrame],
+def _union_of_common_columns(section: str, frames: dict[str, DataFrame]) -> DataFrame:
+    """Join frames by column name, keeping the columns that all have. A frame's key is one of its files."""
+    names_by_file = {file: {name.lower() for name in frame.columns} for file, frame in frames.items()}
+    common_names = set.intersection(*names_by_file.values())
+    other_names = set.union(*names_by_file.values()) - common_names
+    if other_names:
+        missing_name = min(other_names)
+        file = next(file for file, names in names_by_file.items() if missing_name not in names)
+        cause = f"[{section}]: the header of {file} lacks the column {missing_name!r} of the other files"
+        share_only_our_columns = common_names <= {MALFORMED_TEXT, ORIGIN}
+        if share_only_our_columns:
+            raise InputError(f"{cause}. Save them all alike, or narrow {section}.path.")
+        log.warning(f"{cause}, so only the columns that all have are read.")
+
+    def common_columns(frame: DataFrame) -> DataFrame:
+        return frame.select(*(quoted(name) for name in frame.columns if name.lower() in common_names))
+
+    return reduce(DataFrame.unionByName, map(common_columns, frames.values()))
+
+
+def _read_files(
+    spark: SparkSession, paths: list[str], example_file: str, source: Source, options: dict[str, Any]
 ) -> DataFrame:
-    spark, names = location.spark, source.columns
-    leading: list[list[str | None]] = []
+    """Open files that all start with the same title and header as `example_file`."""
+    top_rows: list[_Cells] = []
     if source.title_rows:
-        wide = spark.read.options(**options | {"header": False}).schema(
-            _text([f"_c{n}" for n in range(_MOST_COLUMNS)])
-        )
-        top = wide.csv(example).dropna("all").head(source.title_rows + bool(options["header"]))
-        leading, options = [list(row[:_MOST_COLUMNS]) for row in top], options | {"header": False}
-        names = names or _names(leading[-1] if leading else [])
-    # To find a header of several lines, Spark globs the path a second time, and misses `sales [1].csv`.
-    for_header = options | ({"multiline": False} if "\\" in example else {})
-    names = names or spark.read.options(**for_header).csv(example).columns
-    rows = mark(spark.read.options(**options).schema(_text([*names, MALFORMED])).csv(paths))
-    cells = [quoted(name) for name in names]
-    # A spreadsheet saves an empty row as a line of separators, and files joined end to end repeat the header.
-    unwanted: list[Sequence[str | None]] = [[None] * len(names), names, *leading]
-    return rows.where(~reduce(Column.__or__, [_equals(cells, row) for row in unwanted]))
+        # Spark cannot skip a title. So the title and the header are read as data, and filtered out below.
+        header_rows = 1 if options["header"] else 0
+        options = options | {"header": False}
+        top_rows = _first_rows(spark, example_file, source.title_rows + header_rows, options)
+        names = source.columns or _column_names(top_rows[-1] if top_rows else [])
+    else:
+        names = source.columns or _names_from_spark(spark, example_file, options)
+
+    rows = spark.read.options(**options).schema(_text_schema([*names, MALFORMED_TEXT])).csv(paths)
+    rows = with_origin(rows, source)
+    empty_row = [None] * len(names)  # A spreadsheet saves an empty row as a line of separators.
+    repeated_header = names  # Files that were joined end to end repeat the header.
+    unwanted_rows: list[_Cells] = [empty_row, repeated_header, *top_rows]
+    is_unwanted = reduce(Column.__or__, [_row_equals(names, cells) for cells in unwanted_rows])
+    return rows.where(~is_unwanted)
 
 
-def _names(header: list[str | None]) -> list[str]:
-    width = max((place + 1 for place, name in enumerate(header) if name), default=1)
-    header = [*header, None][:width]
-    return [name if name and header.count(name) == 1 else f"_c{n}" for n, name in enumerate(header)]
+def _first_rows(spark: SparkSession, file: str, count: int, options: dict[str, Any]) -> list[_Cells]:
+    """Read a file's first rows that are not empty, each padded with None to the largest width."""
+    wide_schema = _text_schema([f"_c{index}" for index in range(_MAX_COLUMNS_UNDER_A_TITLE)])
+    rows = spark.read.options(**options).schema(wide_schema).csv(file).dropna("all").head(count)
+    return [list(row[:_MAX_COLUMNS_UNDER_A_TITLE]) for row in rows]
 
 
-def _equals(cells: list[Column], row: Sequence[str | None]) -> Column:
-    return reduce(Column.__and__, [cell.eqNullSafe(F.lit(x)) for cell, x in zip(cells, row, strict=False)])
+def _names_from_spark(spark: SparkSession, file: str, options: dict[str, Any]) -> list[str]:
+    """Have Spark read the column names from a file's header."""
+    has_escaped_glob_characters = "\\" in file
+    if has_escaped_glob_characters:
+        # To find a header of several lines, Spark globs the path a second time, and misses `sales [1].csv`.
+        options = options | {"multiline": False}
+    return spark.read.options(**options).csv(file).columns
 
 
-def _text(names: list[str]) -> StructType:
+def _column_names(header: _Cells) -> list[str]:
+    """Name the columns, up to a header's last filled cell: (a, None, b, b, None) gives a, _c1, _c2, _c3."""
+    filled_indices = [index for index, cell in enumerate(header) if cell]
+    if not filled_indices:
+        return ["_c0"]
+    names = []
+    for index, cell in enumerate(header[: filled_indices[-1] + 1]):
+        if cell and header.count(cell) == 1:
+            names.append(cell)
+        else:
+            names.append(f"_c{index}")
+    return names
+
+
+def _row_equals(names: list[str], cells: _Cells) -> Column:
+    """Say whether the named columns hold these values. Values past the last column are ignored."""
+    matches = [quoted(name).eqNullSafe(F.lit(cell)) for name, cell in zip(names, cells, strict=False)]
+    return reduce(Column.__and__, matches)
+
+
+def _text_schema(names: list[str]) -> StructType:
     return StructType([StructField(name, StringType()) for name in names])

@@ -1,11 +1,14 @@
-"""The users table and the items table: one row per id, and the profiles of their features."""
+"""Reading the users table or the items table: one row for each id, and the profiles of their features.
+
+An *entity* is a user or an item.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType
 
@@ -13,174 +16,278 @@ from recs_core import limits
 from recs_core.columns import FINGERPRINT, ID, LABEL, MEMBERS, REASON
 from recs_core.config.sources import EntitySettings
 from recs_core.console import log
-from recs_core.errors import InputError
+from recs_core.errors import Advice, InputError, Remedy
 from recs_core.inputs import rejects
-from recs_core.inputs.features import feature_lists
-from recs_core.inputs.ids import as_type, float_checks
+from recs_core.inputs.features import feature_arrays
+from recs_core.inputs.ids import as_type, float_id_checks
+from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.table import Table, quoted
-from recs_core.inputs.text_lines import row_checks
 from recs_core.numerics.profiles import NO_PROFILES, Feature, Profiles, encode_profiles
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
 from recs_core.spark.runtimes import to_arrow
 
-_BAD_CELL = "bad_cell"
-_TOTAL = r"(?i)^\s*((grand|sub) ?)?(totals?|summe|gesamt):?\s*$"
+_CELL_REASON = "cell_reason"  # Why a row is used without one of its cells.
+_WORD_FOR_TOTAL = r"(?i)^\s*((grand|sub) ?)?(totals?|summe|gesamt):?\s*$"
+# For an estimate of the profiles' size on the driver.
+_BYTES_PER_VECTOR_NUMBER = 4
+_OTHER_BYTES_PER_PROFILE = 200
+
+
+class EntityTable(NamedTuple):
+    """A table of users or of items that is opened and not yet read."""
+
+    table: Table
+    ids: Column
+    carried: dict[str, Column]  # The columns that the rules and the ranker need, by our names for them.
+    checks: list[Check]  # The checks of the carried columns.
+    id_type: DataType | None = None  # The type to convert the ids to, so that they match the events' ids.
 
 
 @dataclass(frozen=True)
 class Entities:
-    """A table of users or of items, once it has been checked."""
+    """A table of users or of items that has been read and checked."""
 
-    listed: DataFrame  # id, label, fingerprint and the carried columns
-    count: int
+    listed: DataFrame  # A row for each usable id: id, label, fingerprint and the carried columns.
+    count: int  # The number of rows in `listed`.
     profiles: Profiles
     rejected: DataFrame | None
-    rejected_counts: dict[str, int]
-    uncache: Callable[[], None]
+    rejected_counts: dict[str, int]  # By reason.
+    uncache: Callable[[], None]  # Frees the cache behind `listed`.
 
 
-class EntityTable(NamedTuple):
-    """A table of users or of items, with its ids, and the columns that the rules and the ranker want."""
+@dataclass(frozen=True)
+class _ParsedRows:
+    """Every row of an entity table under our column names, before the rows of one id are merged."""
 
-    table: Table
-    ids: Column
-    carried: dict[str, Column]
-    checks: list[Check]  # Of the carried columns.
-    id_type: DataType | None = None  # The one that it shares with the events.
+    # id, label, the carried columns, an array for each feature, fingerprint, reason, cell_reason and row.
+    frame: DataFrame
+    features: list[Feature]
+    checks: list[Check]
+
+    @property
+    def vector_features(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.kind == "vector"]
+
+    @property
+    def cell_count_columns(self) -> dict[str, str]:
+        """For each reason to drop a cell, the name of the column that counts such rows."""
+        reasons = [check.reason for check in self.checks if check.drops_only_a_cell]
+        return {reason: f"dropped_cells_{index}" for index, reason in enumerate(reasons)}
 
 
-def check_entities(listing: EntityTable) -> None:
-    """Find the faults of the settings, reading no more than the first rows."""
-    no_rows = replace(listing.table, frame=listing.table.frame.limit(0))
-    rejects.look_at_the_first_rows(listing.table, _parse(listing._replace(table=no_rows))[2])
+def check_entities(entity_table: EntityTable) -> None:
+    """Report the errors in the table's settings, reading no more than the first rows."""
+    table = entity_table.table
+    # Parsing finds the deciles of numeric features, which on the whole table would take a pass each.
+    empty_table = replace(table, frame=table.frame.limit(0))
+    checks = _parse(entity_table._replace(table=empty_table)).checks
+    rejects.check_first_rows(table, checks)
 
 
-def read_entities(listing: EntityTable, max_rejected: float, backend: Backend) -> Entities:
-    table, carried = listing.table, listing.carried
-    checked, features, checks = _parse(listing)
-    vectors = [feature for feature in features if feature.kind == "vector"]
-    cell_reasons = [check.reason for check in checks if check.costs_a_cell]
-    details = F.xxhash64(FINGERPRINT, *(name for name in carried if not _is_array(table, carried[name])))
-    details, preference = F.when(F.col(_BAD_CELL).isNull(), details), F.struct(_BAD_CELL, FINGERPRINT)
-    # Rejected rows fall into one group per reason, so a single pass serves the counts too.
-    by_id = checked.groupBy(REASON, F.when(F.col(REASON).isNull(), F.col(ID)).alias(ID)).agg(
-        F.count("*").alias("rows"),
-        (F.min(details) != F.max(details)).alias("disagree"),
-        F.min(LABEL).alias(LABEL),
-        F.min_by(FINGERPRINT, preference).alias(FINGERPRINT),
-        *(F.max(F.size(feature.column)).alias(feature.column) for feature in vectors),
-        *(F.count_if(F.col(_BAD_CELL) == x).alias(f"{_BAD_CELL}{n}") for n, x in enumerate(cell_reasons)),
-        *merged_columns(table, carried),
-    )
-    by_id, uncache = backend.cache(by_id, table.section)
-    survey = by_id.groupBy(REASON).agg(
-        F.count("*").alias("ids"),
-        F.sum("rows").alias("rows"),
-        F.min(F.when(F.col("disagree"), F.col(ID))).alias("disputed"),
-        F.approx_count_distinct(FINGERPRINT).alias("profiles"),
-        F.array(*(F.sum(f"{_BAD_CELL}{n}") for n in range(len(cell_reasons)))).alias(_BAD_CELL),
-        *(F.max(feature.column).alias(feature.column) for feature in vectors),
-    )
-    found = {row[REASON]: row for row in survey.collect()}
-    rows, good = sum(row["rows"] for row in found.values()), found.pop(None, None)
-    bad_cells = {x: n for x, n in zip(cell_reasons, good[_BAD_CELL] if good else [], strict=False) if n}
-    counts = {reason: row["rows"] for reason, row in sorted(found.items())} | bad_cells
-    with_reasons = checked.withColumn(REASON, F.coalesce(REASON, _BAD_CELL))
-    rejects.enforce(checks, counts, rows, max_rejected, table.section, with_reasons)
-    if good is None:
-        raise InputError(f"[{table.section}] has no rows. Check its path and where, or remove the section.")
-    if good["disputed"] is not None:
-        raise _listed_twice(table, good["disputed"])
-    for reason, count in bad_cells.items():
-        log.warning(f"In {count:,} rows of [{table.section}], {reason}. They are used without it.")
-    limits.PROFILES.check(good["profiles"], f"[{table.section}]")
-    lengths = {feature.name: max(good[feature.column] or 0, 0) for feature in vectors}
-    for name, length in lengths.items():
-        limits.VECTOR_LENGTH.check(length, f"The column {name!r}")
-    limits.VECTOR_NUMBERS.check(numbers := good["profiles"] * sum(lengths.values()), f"[{table.section}]")
+def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backend) -> Entities:
+    """Read and check the table. `max_rejected` is the share of unusable rows above which the job stops."""
+    table = entity_table.table
+    section = table.section
+    parsed = _parse(entity_table)
+    by_id, uncache = backend.cache(_merge_rows_by_id(entity_table, parsed), section)
+
+    totals = _totals_by_reason(by_id, parsed)
+    row_count = sum(row["rows"] for row in totals)
+    usable_totals = next((row for row in totals if row[REASON] is None), None)
+    dropped_rows = {row[REASON]: row["rows"] for row in totals if row[REASON] is not None}
+    dropped_cells = _dropped_cell_counts(usable_totals, parsed)
+    rejected_counts = dict(sorted(dropped_rows.items())) | dropped_cells
+
+    checked = parsed.frame.withColumn(REASON, F.coalesce(REASON, _CELL_REASON))
+    rejects.enforce(parsed.checks, rejected_counts, row_count, max_rejected, section, checked)
+    if usable_totals is None:
+        raise InputError(f"[{section}] has no rows. Check its path and where, or remove the section.")
+    if usable_totals["conflicting_id"] is not None:
+        raise _conflicting_rows_error(table, usable_totals["conflicting_id"])
+    for reason, count in dropped_cells.items():
+        log.warning(f"In {count:,} rows of [{section}], {reason}. They are used without it.")
+
+    profile_bytes = _checked_profile_bytes(section, usable_totals, parsed.vector_features)
     usable = by_id.where(F.col(REASON).isNull())
-    profiles = _profiles(usable, checked, features, 4 * numbers + 200 * good["profiles"], backend)
-    rejected = rejects.rejected_rows(table.section, with_reasons) if counts else None
     return Entities(
-        usable.select(ID, LABEL, FINGERPRINT, *carried), good["ids"], profiles, rejected, counts, uncache
+        listed=usable.select(ID, LABEL, FINGERPRINT, *entity_table.carried),
+        count=usable_totals["ids"],
+        profiles=_collect_profiles(usable, parsed, profile_bytes, backend),
+        rejected=rejects.rejected_rows(section, checked) if rejected_counts else None,
+        rejected_counts=rejected_counts,
+        uncache=uncache,
     )
 
 
 def merged_columns(table: Table, columns: dict[str, Column]) -> list[Column]:
-    """Aggregate these columns over an id's rows. Arrays are joined, so each value may have its own row."""
-    return [
-        (F.flatten(F.collect_list(name)) if _is_array(table, column) else F.min(name)).alias(name)
-        for name, column in columns.items()
+    """Return aggregates that merge these columns over the rows of one id.
+
+    Arrays are concatenated, so that a table may give each value, such as a market, a row of its own.
+    """
+    aggregates = []
+    for name, column in columns.items():
+        merged = F.flatten(F.collect_list(name)) if _is_array(table, column) else F.min(name)
+        aggregates.append(merged.alias(name))
+    return aggregates
+
+
+def is_totals_row(entity_table: EntityTable) -> Column:
+    """Say whether a CSV row is a spreadsheet's sum: its id is a word such as "Total", with no other words."""
+    table = entity_table.table
+    if not table.separator:
+        return F.lit(False)
+    all_cells = F.concat_ws("", *(quoted(name).cast("string") for name in table.names))
+    words_in_row = F.regexp_replace(all_cells, r"[^\p{L} :]", "")
+    id_says_total = entity_table.ids.cast("string").rlike(_WORD_FOR_TOTAL)
+    return F.coalesce(id_says_total & words_in_row.rlike(_WORD_FOR_TOTAL), F.lit(False))
+
+
+def _parse(entity_table: EntityTable) -> _ParsedRows:
+    table = entity_table.table
+    ids = entity_table.ids
+    settings = table.source
+    assert isinstance(settings, EntitySettings)
+    arrays, feature_checks = feature_arrays(table, settings)
+    label = table.column("label", settings.label) if settings.label else F.lit(None)
+    is_totals = is_totals_row(entity_table)
+    checks = [
+        *malformed_row_checks(table),
+        Check("no id", ids.isNull(), Advice(f"Leave such rows out with {table.section}.where.")),
+        Check("row of totals", is_totals, Advice("Remove it."), is_minor=True),
+        *float_id_checks(table, ids),
+        *feature_checks,
+        *entity_table.checks,
     ]
+    cell_checks = [check for check in checks if check.drops_only_a_cell]
+    row_checks = [check for check in checks if not check.drops_only_a_cell]
+
+    values = {
+        LABEL: label.cast("string"),
+        **entity_table.carried,
+        **{feature.column: array for feature, array in arrays.items()},
+        _CELL_REASON: rejects.first_reason(cell_checks),
+    }
+    converted_ids = as_type(ids, table, entity_table.id_type or table.type_of(ids))
+    rows = table.frame.select(
+        F.when(~is_totals, converted_ids).alias(ID),  # "Total" would fail the cast to a numeric id.
+        *(F.when(~table.malformed, value).alias(name) for name, value in values.items()),
+        rejects.first_reason(row_checks).alias(REASON),
+        *rejects.row_text_columns(table),
+    )
+    features = list(arrays)
+    return _ParsedRows(rows.withColumn(FINGERPRINT, _fingerprint(features)), features, checks)
+
+
+def _fingerprint(features: list[Feature]) -> Column:
+    """Return a hash of a row's features."""
+    parts = [F.lit(0)]  # The hash needs an argument even without features.
+    for index, feature in enumerate(features):
+        # The hash skips nulls, so a number between the columns keeps (a, null) apart from (null, a).
+        parts += [F.lit(index), F.col(feature.column)]
+    return F.xxhash64(*parts)
+
+
+def _merge_rows_by_id(entity_table: EntityTable, parsed: _ParsedRows) -> DataFrame:
+    """Return a row for each usable id, and a row for each reason of rejection, so one pass counts both.
+
+    Of the features, a row keeps only the fingerprint, and each vector's length under the vector's name.
+    """
+    table = entity_table.table
+    carried = entity_table.carried
+    # An id's rows must agree in their features and single values. A row that lost a cell is not compared.
+    single_valued = [name for name, column in carried.items() if not _is_array(table, column)]
+    values_hash = F.when(F.col(_CELL_REASON).isNull(), F.xxhash64(FINGERPRINT, *single_valued))
+    complete_rows_first = F.struct(_CELL_REASON, FINGERPRINT)  # A null reason sorts first.
+    vector_lengths = [F.max(F.size(vector.column)).alias(vector.column) for vector in parsed.vector_features]
+    cell_counts = [
+        F.count_if(F.col(_CELL_REASON) == reason).alias(name)
+        for reason, name in parsed.cell_count_columns.items()
+    ]
+    usable_id = F.when(F.col(REASON).isNull(), F.col(ID))
+    return parsed.frame.groupBy(REASON, usable_id.alias(ID)).agg(
+        F.count("*").alias("rows"),
+        (F.min(values_hash) != F.max(values_hash)).alias("rows_conflict"),
+        F.min(LABEL).alias(LABEL),
+        F.min_by(FINGERPRINT, complete_rows_first).alias(FINGERPRINT),
+        *vector_lengths,
+        *cell_counts,
+        *merged_columns(table, carried),
+    )
+
+
+def _totals_by_reason(by_id: DataFrame, parsed: _ParsedRows) -> list[Row]:
+    """Sum up the result of `_merge_rows_by_id` for each reason. The usable rows' reason is null."""
+    totals = by_id.groupBy(REASON).agg(
+        F.count("*").alias("ids"),
+        F.sum("rows").alias("rows"),
+        F.min(F.when(F.col("rows_conflict"), F.col(ID))).alias("conflicting_id"),
+        F.approx_count_distinct(FINGERPRINT).alias("profiles"),
+        *(F.sum(name).alias(name) for name in parsed.cell_count_columns.values()),
+        *(F.max(vector.column).alias(vector.column) for vector in parsed.vector_features),
+    )
+    return totals.collect()
+
+
+def _dropped_cell_counts(usable_totals: Row | None, parsed: _ParsedRows) -> dict[str, int]:
+    """Return how many usable rows lost a cell, for each reason that occurs."""
+    if usable_totals is None:
+        return {}
+    counts = {reason: usable_totals[name] for reason, name in parsed.cell_count_columns.items()}
+    return {reason: count for reason, count in counts.items() if count > 0}
+
+
+def _checked_profile_bytes(section: str, usable_totals: Row, vector_features: list[Feature]) -> int:
+    """Estimate the bytes that the profiles take on the driver, and refuse profiles that exceed a limit."""
+    profile_count = usable_totals["profiles"]
+    limits.PROFILES.check(profile_count, f"[{section}]")
+    numbers_per_profile = 0
+    for vector in vector_features:
+        length = max(usable_totals[vector.column] or 0, 0)  # The size of a null array is null or -1.
+        limits.VECTOR_LENGTH.check(length, f"The column {vector.name!r}")
+        numbers_per_profile += length
+    number_count = profile_count * numbers_per_profile
+    limits.VECTOR_NUMBERS.check(number_count, f"[{section}]")
+    return _BYTES_PER_VECTOR_NUMBER * number_count + _OTHER_BYTES_PER_PROFILE * profile_count
+
+
+def _collect_profiles(
+    usable: DataFrame, parsed: _ParsedRows, size_in_bytes: int, backend: Backend
+) -> Profiles:
+    """Bring the distinct feature rows of the `usable` ids to the driver, and encode them.
+
+    The features are read from the table again, which is far quicker than keeping long arrays in a cache.
+    """
+    features = parsed.features
+    if not features:
+        return NO_PROFILES
+    members = usable.groupBy(FINGERPRINT).agg(F.count("*").alias(MEMBERS), F.min(ID).alias(ID))
+    feature_rows = parsed.frame.select(FINGERPRINT, *(feature.column for feature in features))
+    distinct_rows = feature_rows.dropDuplicates([FINGERPRINT]).join(members, FINGERPRINT)
+    if size_in_bytes <= RESULT_BYTES:
+        return encode_profiles(to_arrow(distinct_rows), features)
+    # The rows are too large for one result of Spark's, so they are collected in blocks.
+    block_count = backend.block_count(size_in_bytes, RESULT_BYTES)
+    blocks = Blocks.from_rows(backend, distinct_rows, FINGERPRINT, block_count)
+    return encode_profiles(pa.concat_tables(blocks.collect(size_in_bytes)), features)
+
+
+def _conflicting_rows_error(table: Table, example_id: object) -> InputError:
+    """Return the error for an id whose rows differ, with a query that keeps each id's latest row."""
+    settings = table.source
+    assert isinstance(settings, EntitySettings)
+    row_number = f"row_number() OVER (PARTITION BY {table.in_sql(settings.id)} ORDER BY CHANGED DESC)"
+    numbered_rows = f"SELECT *, {row_number} AS n FROM source"
+    if settings.where:
+        numbered_rows += f" WHERE {settings.where}"
+    remedy = Remedy(f"{table.section}.sql", f"SELECT * FROM ({numbered_rows}) WHERE n = 1")
+    return InputError(
+        f"[{table.section}] lists {example_id!r} more than once, with different values. Keep one row per id. "
+        f"For the latest by a column CHANGED, set {remedy}.",
+        [remedy],
+    )
 
 
 def _is_array(table: Table, column: Column) -> bool:
     return isinstance(table.type_of(column), ArrayType)
-
-
-def _parse(listing: EntityTable) -> tuple[DataFrame, list[Feature], list[Check]]:
-    table, ids, settings = listing.table, listing.ids, listing.table.source
-    assert isinstance(settings, EntitySettings)
-    lists, feature_checks = feature_lists(table, settings)
-    label = table.column("label", settings.label) if settings.label else F.lit(None)
-    checks = [
-        *row_checks(table),
-        Check("no id", ids.isNull(), f"Leave such rows out with {table.section}.where."),
-        Check("row of totals", is_totals_row(listing), "Remove it.", is_excused=True),
-        *float_checks(table, ids),
-        *feature_checks,
-        *listing.checks,
-    ]
-    values = {
-        LABEL: label.cast("string"),
-        **listing.carried,
-        **{x.column: value for x, value in lists.items()},
-    }
-    values[_BAD_CELL] = rejects.first_reason([check for check in checks if check.costs_a_cell])
-    parsed = table.frame.select(
-        F.when(~is_totals_row(listing), as_type(ids, table, listing.id_type or table.type_of(ids))).alias(ID),
-        *(F.when(~table.malformed, value).alias(name) for name, value in values.items()),
-        rejects.first_reason([check for check in checks if not check.costs_a_cell]).alias(REASON),
-        *rejects.as_rejected(table),
-    )
-    # The hash skips nulls, so a number between the columns keeps (a, null) apart from (null, a).
-    parts = [part for number, feature in enumerate(lists) for part in (F.lit(number), F.col(feature.column))]
-    return parsed.withColumn(FINGERPRINT, F.xxhash64(F.lit(0), *parts)), list(lists), checks
-
-
-def is_totals_row(listing: EntityTable) -> Column:
-    """Find a spreadsheet's last row, which has that word and otherwise only numbers."""
-    if not (table := listing.table).separator:
-        return F.lit(False)
-    words = F.regexp_replace(
-        F.concat_ws("", *(quoted(x).cast("string") for x in table.names)), r"[^\p{L} :]", ""
-    )
-    return F.coalesce(listing.ids.cast("string").rlike(_TOTAL) & words.rlike(_TOTAL), F.lit(False))
-
-
-def _listed_twice(table: Table, example: object) -> InputError:
-    assert isinstance(table.source, EntitySettings)
-    key, where = table.in_sql(table.source.id), table.source.where
-    numbered = f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY CHANGED DESC) AS n FROM source"
-    return InputError(
-        f"[{table.section}] lists {example!r} more than once, with different values. Keep one row per id. "
-        f'For the latest by a column CHANGED, set {table.section}.sql = "SELECT * FROM ({numbered}'
-        f'{f" WHERE {where}" if where else ""}) WHERE n = 1".'
-    )
-
-
-def _profiles(
-    by_id: DataFrame, rows: DataFrame, features: list[Feature], size: float, backend: Backend
-) -> Profiles:
-    """Read the features from the table again, which is far quicker than keeping long lists in a cache."""
-    if not features:
-        return NO_PROFILES
-    members = by_id.groupBy(FINGERPRINT).agg(F.count("*").alias(MEMBERS), F.min(ID).alias(ID))
-    values = rows.select(FINGERPRINT, *(feature.column for feature in features))
-    distinct = values.dropDuplicates([FINGERPRINT]).join(members, FINGERPRINT)
-    if size <= RESULT_BYTES:
-        return encode_profiles(to_arrow(distinct), features)
-    parts = Blocks.from_rows(backend, distinct, FINGERPRINT, backend.block_count(size, RESULT_BYTES))
-    return encode_profiles(pa.concat_tables(parts.collect(size)), features)

@@ -1,9 +1,9 @@
-"""The rows of an event log under our names, each usable or with the reason why it is not."""
+"""The rows of an event log under our column names, each usable or with the reason why it is rejected."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
@@ -26,138 +26,194 @@ from recs_core.columns import (
 from recs_core.config.periods import ALL, Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EventSettings
+from recs_core.errors import Advice
 from recs_core.inputs import rejects
 from recs_core.inputs.forgetting import ForgottenUsers
 from recs_core.inputs.ids import event_ids
+from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.table import INTERNAL_PREFIX, ORIGIN, Table, try_cast, value_text
-from recs_core.inputs.text_lines import row_checks
 from recs_core.inputs.times import RAW_TIME, parse_time
 
-_LARGEST_WEIGHT = 1e15  # Sums of such weights still fit a float32.
-_RAW_WEIGHT = f"{INTERNAL_PREFIX}weight"
+_MAX_WEIGHT = 1e15  # Sums of such weights still fit a float32.
+_RAW_WEIGHT = f"{INTERNAL_PREFIX}weight"  # The value of `events.weight`, before its cast to a number.
 
 
 class InputSummary(NamedTuple):
-    """What a pass over a delivery finds."""
+    """What one pass over an input batch finds."""
 
-    rows: int  # That are usable.
-    first: int  # Their earliest time.
-    fingerprint: str  # The same whenever they are.
+    rows: int  # The number of usable rows.
+    first: int  # The earliest time of a usable row, or 0 if there is none.
+    fingerprint: str  # A hash of the usable rows, in any order.
     row_counts: RowCounts
 
 
 @dataclass(frozen=True)
 class EventLog:
-    """A log's rows, with the checks that they have yet to pass."""
+    """A log's rows, with the checks that have yet to be enforced on them."""
 
     section: str
-    # user, item, time, weight, copies, reason, row; and if set: id, delivered, basket, seen, aimed, contexts
+    # The columns are user, item, time, weight, copies, reason and row. Depending on the settings, there are
+    # also id, delivered, basket, seen, `IS_TARGET` and the contexts.
     rows: DataFrame
-    checks: list[Check]  # None, once they have been enforced.
-    period: Period | None  # The one asked for.
-    unfiltered: DataFrame | None = None  # The source, if some of its rows may not be among ours.
-    row_counts: RowCounts | None = None  # That of the delivery, if the rows are the history's.
+    checks: list[Check]  # Empty once they have been enforced.
+    period: Period | None  # The period that the caller asked for.
+    unfiltered: DataFrame | None = (
+        None  # The source, if a filter may have kept some of its rows out of `rows`.
+    )
+    row_counts: RowCounts | None = None  # The input batch's counts, if `rows` come from the history.
 
     @property
     def usable(self) -> DataFrame:
+        """The rows that pass every check, with only the events' own columns."""
         return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW, BRIEF_ROW, COPIES)
 
     def where(self, condition: Column) -> "EventLog":
         return replace(self, rows=self.rows.where(condition))
 
     def validate(self, max_rejected: float) -> InputSummary:
-        """Enforce the checks."""
-        content = F.hash(*(name for name in self.usable.columns if name != DELIVERED))
+        """Enforce the checks in one pass over the rows, and return a summary of the usable rows."""
+        # The same events in a newer file must get the same fingerprint.
+        row_hash = F.hash(*(name for name in self.usable.columns if name != DELIVERED))
         with as_input_errors(self.section):
-            found = (
-                self.rows.groupBy(REASON)
-                .agg(F.count("*"), F.sum(COPIES), F.min(TIME), F.sum(content))
-                .collect()
+            totals = self.rows.groupBy(REASON).agg(
+                F.count("*").alias("rows"),
+                F.sum(COPIES).alias(COPIES),
+                F.min(TIME).alias("first_time"),
+                F.sum(row_hash).alias("hash_sum"),
             )
-        count, copies, first, hashes = next((row[1:] for row in found if row[REASON] is None), (0, 0, 0, 0))
-        counts = dict(sorted(row[:2] for row in found if row[REASON]))
-        rejected = sum(counts.values())
-        rejects.enforce(self.checks, counts, count + rejected, max_rejected, self.section, self.rows)
+            totals_by_reason = {row[REASON]: row for row in totals.collect()}
+        usable = totals_by_reason.pop(None, Row(rows=0, copies=0, first_time=0, hash_sum=0))
+        rejected_counts = {reason: row["rows"] for reason, row in sorted(totals_by_reason.items())}
+        rejected = sum(rejected_counts.values())
+
+        row_count = usable["rows"] + rejected
+        rejects.enforce(self.checks, rejected_counts, row_count, max_rejected, self.section, self.rows)
+        kept = usable[COPIES]
         return InputSummary(
-            count,
-            first,
-            f"{count}:{hashes}",
-            RowCounts(self.unfiltered, copies + rejected, copies, rejected, 0),
+            rows=usable["rows"],
+            first=usable["first_time"],
+            fingerprint=f"{usable['rows']}:{usable['hash_sum']}",
+            row_counts=RowCounts(
+                self.unfiltered, checked=kept + rejected, kept=kept, rejected=rejected, events=0
+            ),
         )
 
     def replaced_by(self, usable: DataFrame, period: Period | None, row_counts: RowCounts) -> "EventLog":
-        """Put other usable rows beside the rejected ones of this log, which must have been vetted."""
-        unusable = self.rows.where(F.col(REASON).isNotNull() & F.lit(row_counts.rejected > 0))
-        unusable = unusable.select(*(name for name in (REASON, ROW, BRIEF_ROW) if name in self.rows.columns))
-        rows = usable.withColumn(COPIES, F.lit(1)).unionByName(unusable, allowMissingColumns=True)
-        return EventLog(self.section, rows, [], period, row_counts=row_counts)
+        """Return a log of other `usable` events, such as the history's, plus this log's rejected rows.
+
+        This log must have passed `validate`, since the result has no checks.
+        """
+        # If nothing was rejected, the constant lets Spark skip reading this log's source.
+        rejected = self.rows.where(F.col(REASON).isNotNull() & F.lit(row_counts.rejected > 0))
+        rejected = rejected.select(*(name for name in (REASON, ROW, BRIEF_ROW) if name in self.rows.columns))
+        rows = usable.withColumn(COPIES, F.lit(1)).unionByName(rejected, allowMissingColumns=True)
+        return EventLog(self.section, rows, checks=[], period=period, row_counts=row_counts)
 
 
 def parse_log(table: Table, settings: Settings, period: Period | None) -> EventLog:
+    """Turn the user's events table into an `EventLog`. Only the first rows are read, to try the settings."""
     with as_input_errors(table.section):
-        rows, checks = _checked(table, settings.events, settings.ranker.where)
+        rows, checks = _parse_rows(table, settings.events, settings.ranker.where)
     if settings.events.id:
-        is_usable = F.col(REASON).isNull()
-        versions = rows.where(is_usable).withColumn(COPIES, F.count("*").over(Window.partitionBy(ID)))
-        rows = latest_versions(versions, ORIGIN).union(rows.where(~is_usable))
-        rows = rows.withColumn(DELIVERED, F.col(ORIGIN)[DELIVERED]).drop(ORIGIN)
+        rows = _apply_corrections(rows)
     forgotten = ForgottenUsers.open(rows.sparkSession, settings)
-    unfiltered = table.unfiltered or (table.frame if forgotten else None)
+    unfiltered = table.unfiltered
+    if forgotten and unfiltered is None:
+        unfiltered = table.frame
     return EventLog(table.section, forgotten.remove_from(rows), checks, period, unfiltered)
 
 
 def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
-    """Keep, of each event's rows, the last in this order."""
-    place = F.row_number().over(Window.partitionBy(ID).orderBy(*map(F.desc, order)))
-    return rows.withColumn("place", place).where(F.col("place") == 1).drop("place")
+    """Keep one row for each event id: the row that sorts last by the columns in `order`."""
+    latest_first = Window.partitionBy(ID).orderBy(*map(F.desc, order))
+    numbered = rows.withColumn("recency", F.row_number().over(latest_first))
+    return numbered.where(F.col("recency") == 1).drop("recency")
 
 
-def _checked(table: Table, settings: EventSettings, aim: str | None) -> tuple[DataFrame, list[Check]]:
+def _apply_corrections(rows: DataFrame) -> DataFrame:
+    """Keep the latest usable row of each event id, and all rejected rows. `DELIVERED` replaces `ORIGIN`."""
+    is_usable = F.col(REASON).isNull()
+    versions = rows.where(is_usable).withColumn(COPIES, F.count("*").over(Window.partitionBy(ID)))
+    corrected = latest_versions(versions, ORIGIN).union(rows.where(~is_usable))
+    return corrected.withColumn(DELIVERED, F.col(ORIGIN)[DELIVERED]).drop(ORIGIN)
+
+
+def _parse_rows(
+    table: Table, settings: EventSettings, ranker_where: str | None
+) -> tuple[DataFrame, list[Check]]:
+    """Return the table's rows under our column names, and the checks that gave the rows their `REASON`."""
     ids, id_checks = event_ids(table, settings)
-    raw = {RAW_TIME: table.column("time", settings.time) if settings.time else F.lit(None)}
-    raw[_RAW_WEIGHT] = table.number(table.column("weight", settings.weight)) if settings.weight else F.lit(1)
-    if not isinstance(table.type_of(raw[_RAW_WEIGHT]), NumericType | StringType | BooleanType):
-        raw[_RAW_WEIGHT] = table.report_error(
-            "weight", f"events.weight = {settings.weight!r} must be a number."
-        )
-    details = _details(table, settings, aim) | ({ID: ids[ID].cast("string")} if settings.id else {})
-    table = replace(
-        table, frame=table.frame.withColumns({name: F.when(~table.malformed, x) for name, x in raw.items()})
-    )
+    raw_time = table.column("time", settings.time) if settings.time else F.lit(None)
+    raw_weight = _raw_weight(table, settings)
+    optional_columns = _optional_columns(table, settings, ranker_where)
+    if settings.id:
+        optional_columns[ORIGIN] = table.origin
+        optional_columns[ID] = ids[ID].cast("string")
 
-    time, time_checks = parse_time(table, settings) if settings.time else (F.lit(ALL.start).cast("long"), [])
-    weight = try_cast(_RAW_WEIGHT, "double")
-    checks = [
-        *row_checks(table),
-        *id_checks,
-        *time_checks,
-        rejects.decimal_check(table, F.col(_RAW_WEIGHT).cast("string")),
-        Check(
-            "unusable weight",
-            weight.isNull() | (F.abs(weight) > _LARGEST_WEIGHT),  # To Spark, NaN is above every number.
-            'events.weight must be a finite number. It takes SQL, such as "coalesce(rating, 1)".',
-        ),
-    ]
-    rejects.look_at_the_first_rows(table, checks)
-    values = {USER: ids[USER], ITEM: ids[ITEM], TIME: time, WEIGHT: weight, **details}
-    values |= {COPIES: F.lit(1).cast("long"), REASON: rejects.first_reason(checks)}
-    return table.frame.select(
-        *(x.alias(name) for name, x in values.items()), *rejects.as_rejected(table)
-    ), checks
-
-
-def _details(table: Table, settings: EventSettings, aim: str | None) -> dict[str, Column]:
-    details = {
-        f"{CONTEXT}{number}": value_text(table.column("context", sql))
-        for number, sql in enumerate(settings.named_contexts.values())
+    # The raw values become named columns, since `try_cast` takes only a name.
+    raw_columns = {
+        RAW_TIME: F.when(~table.malformed, raw_time),
+        _RAW_WEIGHT: F.when(~table.malformed, raw_weight),
     }
+    table = replace(table, frame=table.frame.withColumns(raw_columns))
+    if settings.time:
+        time, time_checks = parse_time(table, settings)
+    else:
+        time = F.lit(ALL.start).cast("long")
+        time_checks = []
+    weight, weight_checks = _parse_weight(table)
+
+    checks = [*malformed_row_checks(table), *id_checks, *time_checks, *weight_checks]
+    rejects.check_first_rows(table, checks)
+    rows = table.frame.select(
+        ids[USER].alias(USER),
+        ids[ITEM].alias(ITEM),
+        time.alias(TIME),
+        weight.alias(WEIGHT),
+        *(column.alias(name) for name, column in optional_columns.items()),
+        F.lit(1).cast("long").alias(COPIES),
+        rejects.first_reason(checks).alias(REASON),
+        *rejects.row_text_columns(table),
+    )
+    return rows, checks
+
+
+def _raw_weight(table: Table, settings: EventSettings) -> Column:
+    """Return the column of `events.weight`, which may still be text, or 1 without that setting."""
+    if not settings.weight:
+        return F.lit(1)
+    weight = table.with_decimal_point(table.column("weight", settings.weight))
+    if not isinstance(table.type_of(weight), NumericType | StringType | BooleanType):
+        return table.report_error("weight", f"events.weight = {settings.weight!r} must be a number.")
+    return weight
+
+
+def _parse_weight(table: Table) -> tuple[Column, list[Check]]:
+    """Return the column `_RAW_WEIGHT` as doubles, and the checks that the weights must pass."""
+    weight = try_cast(_RAW_WEIGHT, "double")
+    is_unusable = weight.isNull() | (F.abs(weight) > _MAX_WEIGHT)  # To Spark, NaN is above every number.
+    advice = Advice('events.weight must be a finite number. It takes SQL, such as "coalesce(rating, 1)".')
+    return weight, [
+        rejects.decimal_comma_check(table, F.col(_RAW_WEIGHT).cast("string")),
+        Check("unusable weight", is_unusable, advice),
+    ]
+
+
+def _optional_columns(table: Table, settings: EventSettings, ranker_where: str | None) -> dict[str, Column]:
+    """Return the contexts, `BASKET`, `SEEN` and `IS_TARGET`, as far as they are set, by our names."""
+    columns = {}
+    for index, sql in enumerate(settings.named_contexts.values()):
+        columns[f"{CONTEXT}{index}"] = value_text(table.column("context", sql))
     if settings.basket:
         basket = value_text(table.column("basket", settings.basket))
-        details[BASKET] = F.when(~basket.isin(settings.missing_ids), F.xxhash64(basket))
-    details |= {SEEN: table.condition("seen", settings.seen)} if settings.seen else {}
-    details |= {IS_TARGET: replace(table, section="ranker").condition("where", aim)} if aim else {}
-    details = {name: F.when(~table.malformed, value) for name, value in details.items()}
-    return details | ({ORIGIN: table.origin} if settings.id else {})
+        columns[BASKET] = F.when(~basket.isin(settings.missing_ids), F.xxhash64(basket))
+    if settings.seen:
+        columns[SEEN] = table.condition("seen", settings.seen)
+    if ranker_where:
+        # Under this section's name, an error names the setting as `ranker.where`.
+        columns[IS_TARGET] = replace(table, section="ranker").condition("where", ranker_where)
+    # The user's SQL could fail on the cells of a malformed row.
+    return {name: F.when(~table.malformed, column) for name, column in columns.items()}

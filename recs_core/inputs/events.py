@@ -1,10 +1,10 @@
-"""The events of a log up to the end of a period, and what one pass over them finds."""
+"""The usable events of a log up to the end of a period, and what one pass over them finds."""
 
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core import limits
@@ -15,83 +15,135 @@ from recs_core.console import log as console
 from recs_core.errors import EmptyPeriod
 from recs_core.inputs import rejects
 from recs_core.inputs.event_log import EventLog
-from recs_core.inputs.outlier_times import latest_regular_time, may_hold_strays
+from recs_core.inputs.outlier_times import latest_regular_time, may_have_outliers
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.row_counts import RowCounts
-from recs_core.inputs.times import latest_allowed
+from recs_core.inputs.times import latest_allowed_time
 from recs_core.spark.runtimes import to_arrow
 
-_USABLE, _LATER = "", "later"  # As reasons. Spark's faster hash map takes no null key.
+# Two values of `REASON` for rows that are not rejected. Spark's faster hash map takes no null key.
+_USABLE = ""
+_AFTER_PERIOD = "later"
 
 
 @dataclass(frozen=True)
 class Events:
-    """The usable events up to a period's end, and what was rejected."""
+    """The usable events up to a period's end, and the rows that were rejected."""
 
-    usable: DataFrame  # user, item, time, weight; and as set: seen, aimed, the contexts
+    usable: DataFrame  # user, item, time and weight; and if set: basket, seen, `IS_TARGET` and the contexts
     rejected: DataFrame | None
-    rejected_counts: dict[str, int]
-    rows: int
-    items: pa.Array
-    latest: int
-    period: Period
+    rejected_counts: dict[str, int]  # By reason.
+    rows: int  # The number of rows in `usable`.
+    items: pa.Array  # The distinct item ids in `usable`.
+    latest: int  # The time of the latest usable event.
+    period: Period  # The period of that event.
     row_counts: RowCounts
 
 
 def read_events(log: EventLog, settings: Settings, period: Period | None = None) -> Events:
-    """Read the events through `period`, or the log's own period, or else that of the latest event."""
-    period, is_later = period or log.period, F.lit(False)
-    if period:
-        is_later = F.coalesce(F.col(TIME).between(period.end, latest_allowed()), F.lit(False))
-    reason = F.when(is_later, _LATER).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
-    groups = log.rows.groupBy(reason.alias(REASON), F.when(reason == _USABLE, F.col(ITEM)).alias(ITEM))
-    with as_input_errors(log.section):
-        measures = F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest")
-        survey = to_arrow(groups.agg(*measures))
-    good, bad = (
-        survey.filter(pc.field(REASON) == _USABLE),
-        survey.filter(~pc.field(REASON).isin([_USABLE, _LATER])),
-    )
-    rows, kept, counted = (pc.sum(x).as_py() or 0 for x in (good["rows"], good[COPIES], survey[COPIES]))
-    counts = dict(sorted(zip(bad[REASON].to_pylist(), bad["rows"].to_pylist(), strict=True)))
-    through, rejected = log.where(~is_later), sum(counts.values())
-    rejects.enforce(
-        log.checks, counts, rows + rejected, settings.events.max_rejected, log.section, through.rows
-    )
-    limits.ITEMS.check(len(good), "The log")
+    """Enforce the log's checks, and return its events up to the end of a period.
 
-    latest = pc.max(good["latest"]).as_py()
-    if period is None and may_hold_strays(good["latest"].to_numpy()):
-        regular = latest_regular_time(log.usable)
-        if regular is not None and regular != latest:
-            return read_events(log, settings, period_at(regular, settings.period))
+    That is `period`, or else the log's own period, or else the period of the latest event that is no outlier.
+    """
+    period = period or log.period
+    is_after_period = _is_after(period)
+    totals = _totals_by_reason_and_item(log, is_after_period)
+    by_item = totals.filter(pc.field(REASON) == _USABLE)
+    usable_count = _sum(by_item["rows"])
+    rejected_counts = _rejected_counts(totals)
+    rejected_count = sum(rejected_counts.values())
+
+    through_period = log.where(~is_after_period)
+    row_count = usable_count + rejected_count
+    max_rejected = settings.events.max_rejected
+    rejects.enforce(log.checks, rejected_counts, row_count, max_rejected, log.section, through_period.rows)
+    limits.ITEMS.check(len(by_item), "The log")
+
+    latest = pc.max(by_item["latest"]).as_py()
+    if period is None and may_have_outliers(by_item["latest"].to_numpy()):
+        latest_regular = latest_regular_time(log.usable)
+        if latest_regular is not None and latest_regular != latest:
+            return read_events(log, settings, period_at(latest_regular, settings.period))
     if settings.events.time and latest is not None and to_datetime(latest).year == 1970:
         console.warning(
             "No event is from after 1970. Unless times only count steps, check events.time_format."
         )
+
+    row_counts = log.row_counts or RowCounts(
+        log.unfiltered,
+        checked=_sum(totals[COPIES]),
+        kept=_sum(by_item[COPIES]),
+        rejected=rejected_count,
+        events=usable_count,
+    )
     return Events(
-        usable=through.usable.drop(ID, DELIVERED),
-        rejected=rejects.rejected_rows(log.section, through.rows) if counts else None,
-        rejected_counts=counts,
-        rows=rows,
-        items=good[ITEM].combine_chunks(),
+        usable=through_period.usable.drop(ID, DELIVERED),
+        rejected=rejects.rejected_rows(log.section, through_period.rows) if rejected_counts else None,
+        rejected_counts=rejected_counts,
+        rows=usable_count,
+        items=by_item[ITEM].combine_chunks(),
         latest=latest,
-        period=_period_with_events(period, latest, settings),
-        row_counts=log.row_counts or RowCounts(log.unfiltered, counted, kept, rejected, rows),
+        period=_period_of_latest_event(period, latest, settings),
+        row_counts=row_counts,
     )
 
 
-def _period_with_events(period: Period | None, latest: int | None, settings: Settings) -> Period:
+def _is_after(period: Period | None) -> Column:
+    """Say whether a row is from after the period. A future time is not, since it is to be rejected."""
+    if period is None:
+        return F.lit(False)
+    return F.coalesce(F.col(TIME).between(period.end, latest_allowed_time()), F.lit(False))
+
+
+def _totals_by_reason_and_item(log: EventLog, is_after_period: Column) -> pa.Table:
+    """Count the log's rows in one pass. Returns the columns reason, item, rows, copies and latest.
+
+    The result has a row for each item with usable events, and one row with a null item for each other reason.
+    """
+    reason = F.when(is_after_period, _AFTER_PERIOD).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
+    usable_item = F.when(reason == _USABLE, F.col(ITEM))
+    groups = log.rows.groupBy(reason.alias(REASON), usable_item.alias(ITEM))
+    with as_input_errors(log.section):
+        totals = groups.agg(
+            F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest")
+        )
+        return to_arrow(totals)
+
+
+def _rejected_counts(totals: pa.Table) -> dict[str, int]:
+    """Return the number of rejected rows by reason, in the order of the reasons' names."""
+    rejected = totals.filter(~pc.field(REASON).isin([_USABLE, _AFTER_PERIOD]))
+    counts = zip(rejected[REASON].to_pylist(), rejected["rows"].to_pylist(), strict=True)
+    return dict(sorted(counts))
+
+
+def _sum(counts: pa.ChunkedArray) -> int:
+    return pc.sum(counts).as_py() or 0  # Arrow's sum of no values is null.
+
+
+def _period_of_latest_event(requested: Period | None, latest: int | None, settings: Settings) -> Period:
+    """Return the period of the time `latest`. Raises `EmptyPeriod` if the requested period has no events."""
     if latest is None:
-        until = f" up to the end of {period.label}" if period and period != ALL else ""
-        suspects = "--period, " * bool(until) + "events.where, " * bool(settings.events.where)
-        raise EmptyPeriod(f"The log has no events{until}. Check {suspects}the source and its delivery.")
+        raise _no_events_error(requested, settings)
     if not settings.events.time:
         return ALL
-    found = period_at(latest, settings.period)
-    if period and period != found:
+    period = period_at(latest, settings.period)
+    if requested and requested != period:
         raise EmptyPeriod(
-            f"Period {period.label} has no events. The latest before it is from "
-            f"{to_datetime(latest):%Y-%m-%d %H:%M} UTC: deliver the missing events, or use --period {found.label}."
+            f"Period {requested.label} has no events. The latest before it is from "
+            f"{to_datetime(latest):%Y-%m-%d %H:%M} UTC: deliver the missing events, "
+            f"or use --period {period.label}."
         )
-    return found
+    return period
+
+
+def _no_events_error(requested: Period | None, settings: Settings) -> EmptyPeriod:
+    cause = "The log has no events"
+    things_to_check = []
+    if requested and requested != ALL:
+        cause += f" up to the end of {requested.label}"
+        things_to_check.append("--period")
+    if settings.events.where:
+        things_to_check.append("events.where")
+    things_to_check.append("the source and its delivery")
+    return EmptyPeriod(f"{cause}. Check {', '.join(things_to_check)}.")

@@ -1,4 +1,4 @@
-"""The five kinds of feature column, each brought to a list: of tokens, of words or of numbers."""
+"""Reading the five kinds of feature column. Each becomes an array of tokens, of words or of numbers."""
 
 from math import inf
 
@@ -7,105 +7,123 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, DataType, NullType, NumericType, StringType
 
 from recs_core.config.sources import EntitySettings
-from recs_core.inputs.rejects import Check, cell_check, decimal_check
+from recs_core.inputs.rejects import Check, cell_check, decimal_comma_check
 from recs_core.inputs.table import Table
 from recs_core.numerics.profiles import Feature
 
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
-_NO_NUMBER = r"(?i)^\s*(|na|n/a|nan|null|none)\s*$"
-_EXACT_QUANTILES_UP_TO = 500_000
+_MISSING_VALUE = r"(?i)^\s*(|na|n/a|nan|null|none)\s*$"
+_WORD = r"[\p{L}\p{M}\p{N}]+"  # Letters, combining accents and digits.
+_QUANTILE_ACCURACY = 1_000_000  # Spark's approximate quantiles are exact for up to half as many rows.
 
 
-def feature_lists(table: Table, settings: EntitySettings) -> tuple[dict[Feature, Column], list[Check]]:
-    lists: dict[Feature, Column] = {}
-    checks = []
-    for number, name in enumerate(settings.features):
-        alias = f"feature_{number}"
+def feature_arrays(table: Table, settings: EntitySettings) -> tuple[dict[Feature, Column], list[Check]]:
+    """Return an array column for each feature in the settings, and the checks of the features' cells."""
+    arrays: dict[Feature, Column] = {}
+    checks: list[Check] = []
+    for index, name in enumerate(settings.features):
+        alias = f"feature_{index}"
         if name in settings.categorical:
-            lists[Feature(name, "tokens", alias)] = _tokens(F.array(_plain(table, "categorical", name)))
+            value = _text_column(table, "categorical", name)
+            arrays[Feature(name, "tokens", alias)] = _as_tokens(F.array(value))
         elif name in settings.multi:
-            lists[Feature(name, "tokens", alias)] = _tokens(_parts(table, name, settings.multi[name]))
+            values = _multi_values(table, name, separator=settings.multi[name])
+            arrays[Feature(name, "tokens", alias)] = _as_tokens(values)
         elif name in settings.numeric:
-            value, number_checks = number_column(table, "numeric", name)
-            lists[Feature(name, "tokens", alias)] = _tokens(
-                F.array(decile(value, table.frame).cast("string"))
-            )
+            number, number_checks = number_column(table, "numeric", name)
+            decile = _decile(number, table.frame).cast("string")
+            arrays[Feature(name, "tokens", alias)] = _as_tokens(F.array(decile))
             checks += number_checks
         elif name in settings.text:
-            words = F.regexp_extract_all(
-                F.lower(_plain(table, "text", name)), F.lit(r"[\p{L}\p{M}\p{N}]+"), 0
-            )
-            lists[Feature(name, "text", alias)] = F.array_sort(words)
+            text = F.lower(_text_column(table, "text", name))
+            words = F.regexp_extract_all(text, F.lit(_WORD), 0)
+            arrays[Feature(name, "text", alias)] = F.array_sort(words)
         else:
-            vector, is_broken = _vector(table, name)
-            lists[Feature(name, "vector", alias)] = F.when(~is_broken, vector)
-            checks.append(
-                cell_check(f"{name} is not a vector", is_broken, "Write finite numbers, as in [0.1, -2].")
-            )
-    return lists, checks
+            vector, is_unusable = _vector_column(table, name)
+            arrays[Feature(name, "vector", alias)] = F.when(~is_unusable, vector)
+            advice = "Write finite numbers, as in [0.1, -2]."
+            checks.append(cell_check(f"{name} is not a vector", is_unusable, advice))
+    return arrays, checks
 
 
 def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check]]:
-    """Read a column of numbers, with null where it is blank, and the checks that its rows must pass."""
-    text = table.number(_plain(table, key, name))
-    value = F.when(text.rlike(_NUMBER), text.cast("double"))
-    remedy = (
+    """Return the column `name` of the setting `key` as doubles, with null for other text, and its checks."""
+    text = table.with_decimal_point(_text_column(table, key, name))
+    number = F.when(text.rlike(_NUMBER), text.cast("double"))
+    is_unreadable = number.isNull() & ~text.rlike(_MISSING_VALUE)
+    advice = (
         f"Write numbers with no unit or thousands separator, or strip those by SQL in {table.section}.{key}."
     )
-    is_other_text = value.isNull() & ~text.rlike(_NO_NUMBER)
-    return value, [decimal_check(table, text), cell_check(f"{name} is not a number", is_other_text, remedy)]
-
-
-def decile(value: Column, rows: DataFrame) -> Column:
-    """Number a value's decile from 1 to 10: one more than the number of the nine edges below it."""
-    shares = [tenth / 10 for tenth in range(1, 10)]
-    edges = rows.agg(F.percentile_approx(value, shares, 2 * _EXACT_QUANTILES_UP_TO)).head(1)[0][0] or [0.0]
-    return F.when(value.isNotNull(), F.size(F.filter(F.lit(edges), lambda edge: edge < value)) + 1)
+    checks = [decimal_comma_check(table, text), cell_check(f"{name} is not a number", is_unreadable, advice)]
+    return number, checks
 
 
 def split_at(text: Column, separator: str) -> Column:
-    return F.split(text, "".join(f"\\x{{{ord(character):x}}}" for character in separator))
+    """Split text at a literal separator. Spark takes a regular expression, so each character is escaped."""
+    pattern = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
+    return F.split(text, pattern)
 
 
-def _tokens(values: Column) -> Column:
-    present = F.filter(F.transform(values, lambda value: F.trim(value)), lambda value: value != "")
+def _decile(number: Column, rows: DataFrame) -> Column:
+    """Return each number's decile among the rows, from 1 to 10. Finding the nine edges runs a Spark job."""
+    shares = [tenth / 10 for tenth in range(1, 10)]
+    [result] = rows.agg(F.percentile_approx(number, shares, _QUANTILE_ACCURACY).alias("edges")).head(1)
+    edges = result["edges"] or [0.0]  # A column of nulls has no edges.
+    edges_below = F.filter(F.lit(edges), lambda edge: edge < number)
+    return F.when(number.isNotNull(), F.size(edges_below) + 1)
+
+
+def _as_tokens(values: Column) -> Column:
+    """Return an array's distinct values, trimmed and sorted, without blanks. Equal sets then hash alike."""
+    trimmed = F.transform(values, lambda value: F.trim(value))
+    present = F.filter(trimmed, lambda value: value != "")
     return F.array_sort(F.array_distinct(present))
 
 
-def _plain(table: Table, key: str, name: str) -> Column:
+def _text_column(table: Table, key: str, name: str) -> Column:
+    """Return a setting's column as text. The column must hold single values, and not arrays or structs."""
     column = table.column(key, name)
-    if not isinstance(kind := table.type_of(column), AtomicType | NullType):
-        return _wrong_kind(table, key, name, kind, "List an array under multi or vector.")
+    data_type = table.type_of(column)
+    if not isinstance(data_type, AtomicType | NullType):
+        return _report_wrong_type(table, key, name, data_type, "List an array under multi or vector.")
     return column.cast("string")
 
 
-def _parts(table: Table, name: str, separator: str) -> Column:
+def _multi_values(table: Table, name: str, separator: str) -> Column:
+    """Return a `multi` column as an array of text. The column is an array, or text with separators."""
     column = table.column("multi", name)
-    if isinstance(kind := table.type_of(column), ArrayType):
+    data_type = table.type_of(column)
+    if isinstance(data_type, ArrayType):
         return column.cast("array<string>")
     if not separator:
-        return F.array(_wrong_kind(table, "multi", name, kind, "Give its separator, such as '|'."))
-    return split_at(_plain(table, "multi", name), separator)
+        return F.array(
+            _report_wrong_type(table, "multi", name, data_type, "Give its separator, such as '|'.")
+        )
+    return split_at(_text_column(table, "multi", name), separator)
 
 
-def _vector(table: Table, name: str) -> tuple[Column, Column]:
+def _vector_column(table: Table, name: str) -> tuple[Column, Column]:
+    """Return a `vector` column as an array of floats, and whether each row's vector is unusable."""
     column = table.column("vector", name)
-    kind = table.type_of(column)
-    if isinstance(kind, StringType | NullType):
-        column = column.cast("string")
-        vector = F.from_json(column, "array<float>")
-        is_unreadable = vector.isNull() & ~column.rlike(_NO_NUMBER)
-    elif isinstance(kind, ArrayType) and isinstance(kind.elementType, NumericType):
-        vector, is_unreadable = column.cast("array<float>"), F.lit(False)
+    data_type = table.type_of(column)
+    if isinstance(data_type, StringType | NullType):
+        text = column.cast("string")
+        vector = F.from_json(text, "array<float>")
+        is_unreadable = vector.isNull() & ~text.rlike(_MISSING_VALUE)
+    elif isinstance(data_type, ArrayType) and isinstance(data_type.elementType, NumericType):
+        vector = column.cast("array<float>")
+        is_unreadable = F.lit(False)
     else:
-        return F.array(_wrong_kind(table, "vector", name, kind, "Use an array of numbers.")), F.lit(False)
-    # Spark compiles these, and would interpret `exists`. To it, NaN is above every number.
-    is_odd = F.array_contains(vector, F.lit(-inf).cast("float")) | (F.array_max(vector) >= inf)
-    holds_a_null = is_odd.isNull() & (F.size(vector) > 0)
-    return vector, is_unreadable | holds_a_null | F.coalesce(is_odd, F.lit(False))
+        nulls = _report_wrong_type(table, "vector", name, data_type, "Use an array of numbers.")
+        return F.array(nulls), F.lit(False)
+
+    # Spark compiles these functions, and would interpret `exists`. To Spark, NaN is above every number.
+    has_non_finite = F.array_contains(vector, F.lit(-inf).cast("float")) | (F.array_max(vector) >= inf)
+    # `array_contains` gives null when it finds no match in an array that holds a null.
+    has_null = has_non_finite.isNull() & (F.size(vector) > 0)
+    return vector, is_unreadable | has_null | F.coalesce(has_non_finite, F.lit(False))
 
 
-def _wrong_kind(table: Table, key: str, name: str, kind: DataType, remedy: str) -> Column:
-    return table.report_error(
-        name, f"{table.section}.{key}: column {name!r} holds {kind.simpleString()}. {remedy}"
-    )
+def _report_wrong_type(table: Table, key: str, name: str, data_type: DataType, advice: str) -> Column:
+    message = f"{table.section}.{key}: column {name!r} holds {data_type.simpleString()}. {advice}"
+    return table.report_error(name, message)

@@ -1,5 +1,6 @@
-"""Folders that Spark would read in part, or would read too much of, without a word."""
+"""Checks of folders from which Spark would silently read too few files, or too many."""
 
+from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
 from pyspark.sql import DataFrame
@@ -9,36 +10,66 @@ from recs_core.errors import InputError
 from recs_core.storage.layout import is_in_an_entry
 from recs_core.storage.location import Location
 
-# What marks the folder of a table whose own log says which of its files count.
-_TABLE_FORMATS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata": "iceberg"}
+
+class ManagedTable(NamedTuple):
+    """A Delta, Hudi or Iceberg table. Its metadata says which of the files in its folder are current."""
+
+    format: str
+    root: Location
 
 
-def managed_table(file: Location) -> tuple[str, Location] | None:
-    """Find the format and the folder of the table that this data file belongs to, if there is one."""
+def find_managed_table(file: Location) -> ManagedTable | None:
+    """Return the managed table that a data file belongs to, or None for a plain file."""
     folder = file.parent
-    while "=" in folder.name or folder.name.startswith(("_", ".")):
+    while _is_partition_or_hidden(folder):
         folder = folder.parent
-    for root in (folder, folder.parent) if folder.name in ("data", "metadata") else (folder,):
-        for mark, form in _TABLE_FORMATS.items():
-            names = (root / mark).modification_times()
-            if any(name.endswith(".metadata.json") or form != "iceberg" for name in names):
-                return form, root
+    possible_roots = [folder]
+    if folder.name in ("data", "metadata"):  # Iceberg keeps its files one level below its root.
+        possible_roots.append(folder.parent)
+
+    for root in possible_roots:
+        if _names_in(root / "_delta_log"):
+            return ManagedTable("delta", root)
+        if _names_in(root / ".hoodie"):
+            return ManagedTable("hudi", root)
+        if any(name.endswith(".metadata.json") for name in _names_in(root / "metadata")):
+            return ManagedTable("iceberg", root)
     return None
 
 
-def check_files(section: str, location: Location, frame: DataFrame) -> None:
-    """Refuse a mix of a job's output with other files, and warn of subfolders that are not read."""
-    read = {unquote(urlparse(uri).path) for uri in frame.inputFiles()}
-    if 0 < len(own := sorted(filter(is_in_an_entry, read))) < len(read):
+def check_input_files(section: str, location: Location, frame: DataFrame) -> None:
+    """Check which files Spark found for `frame`, which was opened from `location`."""
+    paths = {unquote(urlparse(uri).path) for uri in frame.inputFiles()}
+    _refuse_mix_with_job_output(section, paths)
+    _warn_of_unread_subfolders(section, location, paths)
+
+
+def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
+    """Refuse paths of which only some are in a run or a batch. A job's output alone is a valid input."""
+    written_by_jobs = sorted(filter(is_in_an_entry, paths))
+    if 0 < len(written_by_jobs) < len(paths):
         raise InputError(
-            f"{section}.path also covers what a job has written, such as {own[0]}. "
+            f"{section}.path also covers what a job has written, such as {written_by_jobs[0]}. "
             "Narrow it, or move output.path and history.path out of it."
         )
-    folders = {path.rpartition("/")[0] for path in read}
+
+
+def _warn_of_unread_subfolders(section: str, location: Location, read_paths: set[str]) -> None:
+    read_folders = tuple({path.rpartition("/")[0] for path in read_paths})
     for file in location.data_files(partitions=False):
-        if not any(file.parent.uri.rstrip("/").endswith(folder) for folder in folders):
+        # The folders are bare paths, and the URI also has a scheme and a host before its path.
+        is_read = file.parent.uri.rstrip("/").endswith(read_folders)
+        if not is_read:
             log.warning(
                 f"[{section}] leaves out the subfolders of {location}, with files such as {file.name}. "
                 f"To read them too, set {section}.options.recursiveFileLookup = true."
             )
             return
+
+
+def _is_partition_or_hidden(folder: Location) -> bool:
+    return "=" in folder.name or folder.name.startswith(("_", "."))
+
+
+def _names_in(folder: Location) -> list[str]:
+    return list(folder.modification_times())

@@ -17,25 +17,27 @@ _FORGOTTEN_USER = f"{INTERNAL_PREFIX}forgotten"
 
 @dataclass(frozen=True)
 class ForgottenUsers:
-    """The one test of whether a row is a forgotten user's. It is false if the settings name no such table."""
+    """The users that `events.forget` lists. An instance is falsy if that setting is absent."""
 
     table: Table | None
 
     @staticmethod
     def open(spark: SparkSession, settings: Settings) -> "ForgottenUsers":
+        """Open the table of `events.forget`. Its id column may be named as in the events or in `[users]`."""
         if not settings.events.forget:
             return ForgottenUsers(None)
         table = open_table(spark, "events.forget", settings.events.forget, None)
         column_names = [settings.events.user]
         if settings.users:
             column_names.append(settings.users.id)
-        return ForgottenUsers(with_ids(table, USER, id_name(table, USER, *column_names)))
+        id_column_name = id_name(table, USER, *column_names)
+        return ForgottenUsers(with_ids(table, USER, id_column_name))
 
     def __bool__(self) -> bool:
         return self.table is not None
 
     def remove_from(self, rows: DataFrame, user: Column | str = USER) -> DataFrame:
-        """Return the rows of all other users."""
+        """Return the rows whose user is not forgotten. `user` is the column of the rows' user ids."""
         return self._join(rows, user, "left_anti") if self else rows
 
     def rows_in(self, rows: DataFrame) -> DataFrame:
@@ -43,9 +45,10 @@ class ForgottenUsers:
         return self._join(rows, USER, "left_semi") if self else rows.limit(0)
 
     def _join(self, rows: DataFrame, user: Column | str, how: str) -> DataFrame:
+        """Join the rows with the forgotten ids, which are first converted to the type of the rows' ids."""
         assert self.table is not None
-        keyed = rows.withColumn(_ROW_USER, F.col(user) if isinstance(user, str) else user)
-        id_type = keyed.schema[_ROW_USER].dataType
+        rows_with_user = rows.withColumn(_ROW_USER, F.col(user) if isinstance(user, str) else user)
+        id_type = rows_with_user.schema[_ROW_USER].dataType
         forgotten = with_ids(self.table, USER, USER, id_type, strict=False).frame
         forgotten = forgotten.select(F.col(USER).alias(_FORGOTTEN_USER))
-        return keyed.join(forgotten, F.col(_ROW_USER) == F.col(_FORGOTTEN_USER), how).drop(_ROW_USER)
+        return rows_with_user.join(forgotten, F.col(_ROW_USER) == F.col(_FORGOTTEN_USER), how).drop(_ROW_USER)

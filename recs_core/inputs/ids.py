@@ -1,6 +1,5 @@
-"""Ids are opaque. They keep their type, unless two tables can only agree on another."""
+"""Reading and checking ids. An id keeps its type, unless two tables can only agree on another type."""
 
-import json
 import re
 from functools import partial, reduce
 
@@ -19,94 +18,142 @@ from pyspark.sql.types import (
 
 from recs_core.columns import ID, ITEM, USER
 from recs_core.config.sources import EventSettings
+from recs_core.errors import Advice, Remedy
 from recs_core.inputs.rejects import SAMPLED_ROWS, Check
-from recs_core.inputs.table import Table, try_cast
+from recs_core.inputs.table import WHOLE_NUMBER_AS_FLOAT, Table, try_cast
 
-_EXACT_BELOW: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
-_AS_FLOAT = r"^(-?\d+)\.0+$"
-_ROUNDED = r"^-?\d\.\d+[eE]\+\d+$"  # A spreadsheet's way with a long number, which loses digits.
-_CONSTANT = r"""\s*(\d+|'[^']*'|"[^"]*")\s*"""
+# Each floating-point type holds every integer below its limit exactly.
+_EXACT_INTEGER_LIMITS: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
+_WITH_EXPONENT = r"^-?\d\.\d+[eE]\+\d+$"  # A spreadsheet writes a long number as 1.2E+11, and loses digits.
+_SQL_CONSTANT = r"""\s*(\d+|'[^']*'|"[^"]*")\s*"""
 
 
 def id_column(table: Table, key: str, name: str) -> Column:
-    """Return the ids, with null for one that is missing or cannot be trusted."""
+    """Return the ids that the setting `key` names, with null for an id that is blank or inexact.
+
+    `name` is the setting's value: a column's name, or SQL.
+    """
     setting = f"{table.section}.{key} = {name!r}"
-    if re.fullmatch(_CONSTANT, name) and not table.has(name):
-        return table.report_error(name, f"{setting} names no column.\n{table.advice(name)}")
+    is_sql = not table.has(name)
+    if is_sql and re.fullmatch(_SQL_CONSTANT, name):  # Valid SQL, but it would give every row the same id.
+        advice = table.missing_column_advice(name)
+        return table.report_error(name, f"{setting} names no column.\n{advice}", advice.remedies)
+
     ids = table.column(key, name)
-    ids = ids if table.has(name) else F.when(~table.malformed, ids)
-    if not isinstance(kind := table.type_of(ids), AtomicType):
-        remedy = f"Use numbers or text. For a row for each value, use explode in {table.section}.sql."
-        return table.report_error(name, f"{setting} holds {kind.simpleString()}. {remedy}")
-    if kind in _EXACT_BELOW:  # pandas turns a column of integers into floats as soon as one is missing.
-        return F.when((F.abs(ids) < _EXACT_BELOW[kind]) & (ids == F.rint(ids)), ids.cast("long"))
-    if not isinstance(kind, StringType):
-        return ids
-    return F.when(
-        F.trim(ids) != "", F.regexp_replace(ids, _AS_FLOAT, "$1") if table.source.float_ids else ids
-    )
+    if is_sql:
+        ids = F.when(~table.malformed, ids)  # The SQL could fail on the cells of a malformed row.
+    id_type = table.type_of(ids)
+    if not isinstance(id_type, AtomicType):
+        return table.report_error(
+            name,
+            f"{setting} holds {id_type.simpleString()}. Use numbers or text. "
+            f"For a row for each value, use explode in {table.section}.sql.",
+        )
+    if id_type in _EXACT_INTEGER_LIMITS:  # pandas turns integers into floats as soon as one is missing.
+        is_exact_integer = (F.abs(ids) < _EXACT_INTEGER_LIMITS[id_type]) & (ids == F.rint(ids))
+        return F.when(is_exact_integer, ids.cast("long"))
+    if isinstance(id_type, StringType):
+        is_present = F.trim(ids) != ""
+        if table.source.float_ids:
+            ids = F.regexp_replace(ids, WHOLE_NUMBER_AS_FLOAT, "$1")
+        return F.when(is_present, ids)
+    return ids
 
 
 def event_ids(table: Table, settings: EventSettings) -> tuple[dict[str, Column], list[Check]]:
-    """Return each event's user, item and perhaps its own id, and the checks that they must pass."""
-    names = {USER: settings.user, ITEM: settings.item} | ({ID: settings.id} if settings.id else {})
-    ids, checks = {}, []
+    """Return the events' id columns by our names (`USER`, `ITEM`, and `ID` if set), and their checks."""
+    names = {USER: settings.user, ITEM: settings.item}
+    if settings.id:
+        names[ID] = settings.id
+
+    columns = {}
+    checks = []
     for role, name in names.items():
-        ids[role] = written = id_column(table, role, name)
-        if isinstance(table.type_of(written), StringType):
-            ids[role] = F.when(~written.isin(settings.missing_ids), written)
-        checks.append(
-            Check(f"no {role}", ids[role].isNull(), partial(_if_missing, table, settings, name, written))
-        )
-    return ids, checks + float_checks(table, *ids.values())
+        ids_as_written = id_column(table, role, name)
+        ids = ids_as_written
+        if isinstance(table.type_of(ids), StringType):
+            ids = F.when(~ids.isin(settings.missing_ids), ids)
+        columns[role] = ids
+        advice = partial(_missing_id_advice, table, settings, name, ids_as_written)
+        checks.append(Check(f"no {role}", ids.isNull(), advice))
+    return columns, checks + float_id_checks(table, *columns.values())
 
 
-def float_checks(table: Table, *ids: Column) -> list[Check]:
+def float_id_checks(table: Table, *id_columns: Column) -> list[Check]:
+    """Return the checks that refuse ids such as 17850.0 and 1.2E+11 in a CSV or JSON table."""
     if not table.is_text or table.source.float_ids is False:
         return []
+    texts = [id_text(ids, table.type_of(ids)) for ids in id_columns]
 
-    def any_is(pattern: str) -> Column:
-        # The cheap test first: few ids hold a point.
+    def any_id_matches(pattern: str) -> Column:
+        # The cheap test comes first, since few ids hold a point.
         return reduce(Column.__or__, [text.contains(".") & text.rlike(pattern) for text in texts])
 
-    texts = [id_text(column, table.type_of(column)) for column in ids]
-    keep = f"If the ids are meant so, set {table.section}.float_ids = false."
-    strip = f"To read an id such as 17850.0 as 17850, set {table.section}.float_ids = true."
+    convert = Remedy(f"{table.section}.float_ids", True)
+    keep = Remedy(f"{table.section}.float_ids", False)
+    how_to_keep = f"If the ids are meant so, set {keep}."
+    float_advice = Advice(
+        f"To read an id such as 17850.0 as 17850, set {convert}. {how_to_keep}", [convert, keep]
+    )
+    exponent_advice = Advice(f"Export the ids as text. {how_to_keep}", [keep])
     return [
-        Check("id written as a float", any_is(_AS_FLOAT), f"{strip} {keep}", fatal=True),
-        Check("id with an exponent", any_is(_ROUNDED), f"Export the ids as text. {keep}", fatal=True),
+        Check("id written as a float", any_id_matches(WHOLE_NUMBER_AS_FLOAT), float_advice, is_fatal=True),
+        Check("id with an exponent", any_id_matches(_WITH_EXPONENT), exponent_advice, is_fatal=True),
     ]
 
 
-def id_text(ids: Column, kind: DataType) -> Column:
-    """Write ids as text. A whole decimal, such as BigQuery's NUMERIC, is written as an integer."""
+def id_text(ids: Column, id_type: DataType) -> Column:
+    """Return ids as text. A whole decimal, such as BigQuery's NUMERIC, is written as an integer."""
     text = ids.cast("string")
-    return F.regexp_replace(text, r"\.0+$|(?<=^0)E-\d+$", "") if isinstance(kind, DecimalType) else text
+    if isinstance(id_type, DecimalType):
+        return F.regexp_replace(text, r"\.0+$|(?<=^0)E-\d+$", "")  # As in 10.000000000, and 0E-9 for zero.
+    return text
 
 
 def shared_type(in_events: DataType, table: Table, listed: Column) -> DataType:
-    """Pick the events' type if all of the table's ids fit it, or else one that holds both."""
+    """Choose one type for the events' ids, whose type is `in_events`, and the ids `listed` in a table.
+
+    That is the events' type if all the table's ids convert to it and stay distinct. Otherwise it is a type
+    that holds both kinds of id.
+    """
     in_table = table.type_of(listed)
     if in_table == in_events or isinstance(in_events, StringType):
         return in_events
     ids = table.frame.select(id_text(listed, in_table).alias("text")).dropna()
     converted = try_cast("text", in_events.simpleString())
-    fits = ids.agg(F.count_distinct("text") == F.count_distinct(converted)).head(1)[0][0]
-    if fits:
+    loses_no_id = F.count_distinct("text") == F.count_distinct(converted)
+    [result] = ids.agg(loses_no_id.alias("loses_no_id")).head(1)
+    if result["loses_no_id"]:
         return in_events
-    both_integers = isinstance(in_events, IntegralType) and isinstance(in_table, IntegralType)
-    return LongType() if both_integers else StringType()
+    both_are_integers = isinstance(in_events, IntegralType) and isinstance(in_table, IntegralType)
+    return LongType() if both_are_integers else StringType()
 
 
 def as_type(ids: Column, table: Table, kind: DataType) -> Column:
-    return ids if (own := table.type_of(ids)) == kind else id_text(ids, own).cast(kind)
+    """Convert a table's ids to the type `kind`, by way of their text."""
+    current_type = table.type_of(ids)
+    if current_type == kind:
+        return ids
+    return id_text(ids, current_type).cast(kind)
 
 
-def _if_missing(table: Table, settings: EventSettings, name: str, written: Column) -> str:
-    texts = table.frame.select(written.cast("string").alias(ID))
-    marks = sorted({row[0] for row in texts.where(F.col(ID).isin(settings.missing_ids)).head(SAMPLED_ROWS)})
-    sql = table.in_sql(name)
-    known = f"{sql} NOT IN ({', '.join(map(repr, ['', *marks]))})" if marks else f"{sql} IS NOT NULL"
-    where = json.dumps(f"({settings.where}) AND {known}" if settings.where else known, ensure_ascii=False)
-    keep = f" If {marks[0]} is a real id, set events.missing_ids = []." if marks else ""
-    return f"To leave such rows out, set events.where = {where}.{keep}"
+def _missing_id_advice(table: Table, settings: EventSettings, name: str, ids_as_written: Column) -> Advice:
+    """Advise the `events.where` that leaves out the rows which have no id in the column `name`."""
+    texts = table.frame.select(ids_as_written.cast("string").alias(ID))
+    placeholder_rows = texts.where(F.col(ID).isin(settings.missing_ids)).head(SAMPLED_ROWS)
+    placeholders = sorted({row[ID] for row in placeholder_rows})  # Such as "NA".
+
+    if placeholders:
+        excluded_values = ", ".join(map(repr, ["", *placeholders]))
+        condition = f"{table.in_sql(name)} NOT IN ({excluded_values})"
+    else:
+        condition = f"{table.in_sql(name)} IS NOT NULL"
+    if settings.where:
+        condition = f"({settings.where}) AND {condition}"
+
+    leave_out = Remedy("events.where", condition)
+    text = f"To leave such rows out, set {leave_out}."
+    if not placeholders:
+        return Advice(text, [leave_out])
+    keep = Remedy("events.missing_ids", [])
+    return Advice(f"{text} If {placeholders[0]} is a real id, set {keep}.", [leave_out, keep])

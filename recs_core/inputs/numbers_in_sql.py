@@ -1,173 +1,248 @@
-"""SQL over text that holds numbers.
+"""Rewriting a user's SQL so that text columns which hold numbers behave as numbers.
 
-Spark puts '9' after '10', and reads '0.85' as an integer if it stands beside one. So where the SQL wants a
-number, text is cast. Two texts of a CSV file compare as numbers unless neither is one, row by row.
+Spark sorts '9' after '10', and reads '0.85' as an integer if it stands beside an integer. So text that is
+combined with a number is cast: `paid > 0` becomes `CAST(paid AS DOUBLE) > 0`. In a CSV file every column is
+text, so two text values also compare as numbers there, unless neither is a number. Each row decides that.
 """
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
+from enum import Enum, auto
 from typing import ClassVar
 
 import sqlglot
+from pyspark.sql.types import NumericType, StringType, StructType
 from sqlglot import exp
 from sqlglot.dialects.spark import Spark
 
-TEXT, NUMBER = "text", "number"
-GROUPED_BY_POINTS = r"^\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$"
-_EXACT = "DECIMAL(38, 18)"  # A double cannot tell long ids apart.
-_LONGEST_LITERAL = 15
-_ORDERS: dict[type, str] = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+GROUPED_BY_POINTS = r"^\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$"  # Such as 1.234.567,8
+_EXACT_TYPE = "DECIMAL(38, 18)"  # A double cannot tell long ids apart.
+_MAX_LITERAL_LENGTH = 15  # A longer number may not fit a double, so the text beside it is not cast.
+
+_INEQUALITY_SIGNS: dict[type, str] = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ)
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
-_OF_ALL_ARGUMENTS = ("coalesce", "nvl", "ifnull", "nullif", "greatest", "least")
-_OF_THE_FIRST = ("max", "min", "first", "last", "lag", "lead", "lower", "upper", "replace", "regexp_replace")
-_NUMERIC = (
-    "abs",
-    "avg",
-    "count",
-    "double",
-    "exp",
-    "int",
-    "length",
-    "ln",
-    "log",
-    "pow",
-    "round",
-    "sqrt",
-    "sum",
-)
+
+# SQL functions, by how their result gets its type.
+_TYPED_BY_ALL_ARGUMENTS = {"coalesce", "nvl", "ifnull", "nullif", "greatest", "least"}
+_TYPED_BY_FIRST_ARGUMENT = {
+    *("max", "min", "first", "last", "lag", "lead"),
+    *("lower", "upper", "replace", "regexp_replace"),
+}
+_ALWAYS_NUMERIC = {
+    *("abs", "exp", "ln", "log", "pow", "round", "sqrt"),
+    *("avg", "count", "sum", "double", "int", "length"),
+}
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
-class _Verbatim(Spark):
-    """Spark's SQL, in which calls are written back as they were given."""
+class _Kind(Enum):
+    """What an expression gives. None stands for any other type, and for a type that is not known."""
+
+    TEXT = auto()
+    NUMBER = auto()
+
+
+class _VerbatimSpark(Spark):
+    """Spark's SQL dialect, changed so that function calls are written back exactly as they were given."""
 
     class Parser(Spark.Parser):  # type: ignore[valid-type, misc]
-        """A parser that knows no function."""
+        """A parser that knows no function, and so parses every call as `exp.Anonymous`."""
 
         FUNCTIONS: ClassVar[dict] = {}
 
 
-class Rewriter:
-    """`kinds` says which columns are `TEXT` or `NUMBER`, by their lower-cased, dotted names."""
+class NumberRewriter:
+    """Rewrites SQL over a table with this schema. `decimal` is the table's decimal mark."""
 
-    def __init__(self, kinds: Mapping[str, str], is_csv: bool, decimal: str) -> None:
-        self._kinds, self._is_csv, self._decimal = kinds, is_csv, decimal
+    def __init__(self, schema: StructType, is_csv: bool, decimal: str) -> None:
+        self._column_kinds = dict(_column_kinds(schema))
+        self._is_csv = is_csv
+        self._decimal = decimal
 
-    def rewritten(self, sql: str) -> str | None:
-        """Return the SQL as Spark must get it, or None if it cannot be parsed."""
+    def rewrite(self, sql: str) -> str | None:
+        """Return the SQL with its casts, `sql` itself if it needs none, or None if it cannot be parsed."""
         try:
-            root = exp.Paren(this=sqlglot.parse_one(sql, read=_Verbatim))
+            tree = sqlglot.parse_one(sql, read=_VerbatimSpark)
         except sqlglot.errors.SqlglotError:
             return None
-        before = _text(root.this)
-        for node in reversed(list(root.this.dfs())):
-            self._rewrite(node)
-        return sql if (after := _text(root.this)) == before else after
+        holder = exp.Paren(this=tree)  # Only a node with a parent can be replaced.
+        before = _sql(holder.this)
+        children_before_parents = reversed(list(holder.this.dfs()))
+        for node in children_before_parents:
+            self._rewrite_node(node)
+        after = _sql(holder.this)
+        return sql if after == before else after
 
-    def _rewrite(self, node: exp.Expression) -> None:
+    def _rewrite_node(self, node: exp.Expression) -> None:
         operands = _operands(node)
         kinds = {self._kind(operand) for operand in operands}
-        is_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Neg)) and None not in kinds
-        if TEXT in kinds and (NUMBER in kinds or is_arithmetic):
-            for operand in (x for x in operands if self._kind(x) == TEXT):
-                to = _EXACT if isinstance(node, exp.Mod) else "DOUBLE"
-                _put(operand, f"CAST({self._with_a_point(operand)} AS {to})", NUMBER)
-        elif kinds == {TEXT} and self._is_csv:
-            self._order_as_numbers(node, operands)
-        elif isinstance(node, exp.Ordered) and self._kind(node.this) == TEXT and self._is_csv:
-            by_number = node.copy()
-            _put(by_number.this, self._number(node.this), NUMBER)
-            _put(node, f"{_text(by_number)}, {_text(node)}", None)
-        whens = {self._kind(branch.this) for branch in node.args.get("ifs", [])}
-        if NUMBER in whens and self._kind(node.this) == TEXT:  # CASE text WHEN 1
-            _put(node.this, f"CAST({self._with_a_point(node.this)} AS DOUBLE)", NUMBER)
+        # Arithmetic with an operand of another kind may be on dates.
+        is_numeric_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Neg)) and None not in kinds
+        wants_numbers = _Kind.NUMBER in kinds or is_numeric_arithmetic
+        sorts_by_text = isinstance(node, exp.Ordered) and self._kind(node.this) == _Kind.TEXT
 
-    def _order_as_numbers(self, node: exp.Expression, texts: list[exp.Expression]) -> None:
-        def compared(left: exp.Expression, sign: str, right: exp.Expression) -> str:
-            neither = f"{self._number(left)} IS NULL AND {self._number(right)} IS NULL"
-            x, y = (self._number(text, "CAST") for text in (left, right))  # Other text stops the job.
-            return f"IF({neither}, {_text(left)} {sign} {_text(right)}, {x} {sign} {y})"
+        if _Kind.TEXT in kinds and wants_numbers:
+            number_type = _EXACT_TYPE if isinstance(node, exp.Mod) else "DOUBLE"
+            for operand in operands:
+                self._cast_if_text(operand, number_type)
+        elif kinds == {_Kind.TEXT} and self._is_csv:
+            self._compare_as_numbers(node, operands)
+        elif sorts_by_text and self._is_csv:
+            self._sort_as_numbers(node)
 
-        def key(text: exp.Expression) -> str:
-            pair = f"named_struct('n', {self._number(text)}, 't', {_text(text)})"
-            return f"IF({_text(text)} IS NULL, NULL, {pair})"
+        case_branches = node.args.get("ifs", [])
+        if any(self._kind(branch.this) == _Kind.NUMBER for branch in case_branches):
+            self._cast_if_text(node.this, "DOUBLE")  # As in CASE paid WHEN 1.
 
-        if type(node) in _ORDERS:
-            _put(node, compared(texts[0], _ORDERS[type(node)], texts[1]), None)
+    def _cast_if_text(self, node: exp.Expression, number_type: str) -> None:
+        if self._kind(node) == _Kind.TEXT:
+            _replace(node, f"CAST({self._with_decimal_point(node)} AS {number_type})", _Kind.NUMBER)
+
+    def _sort_as_numbers(self, sort_key: exp.Expression) -> None:
+        """Replace a key of ORDER BY with two in the same direction: its number, and then its text."""
+        by_number = sort_key.copy()
+        _replace(by_number.this, self._as_number(sort_key.this), _Kind.NUMBER)
+        _replace(sort_key, f"{_sql(by_number)}, {_sql(sort_key)}", None)
+
+    def _compare_as_numbers(self, node: exp.Expression, operands: list[exp.Expression]) -> None:
+        """Rewrite a node whose operands are all text, if the node compares them."""
+        function = _function_name(node)
+        if type(node) in _INEQUALITY_SIGNS:
+            left, right = operands
+            _replace(node, self._inequality(left, _INEQUALITY_SIGNS[type(node)], right), None)
         elif isinstance(node, exp.Between):
-            _put(
-                node, f"({compared(texts[0], '>=', texts[1])} AND {compared(texts[0], '<=', texts[2])})", None
-            )
-        elif type(node) in _EQUALITIES and len({x.table for x in node.find_all(exp.Column)}) == 1:
-            # Not between two tables, whose join would become a loop. 007 is an id, and differs from 7.
-            x, y = (f"IF({_text(x)} RLIKE '^0[0-9]', NULL, {self._number(x)})" for x in texts)
-            _put(node, f"coalesce({x} {'<>' if isinstance(node, exp.NEQ) else '='} {y}, {_text(node)})", None)
-        elif (name := _function(node)) in ("greatest", "least"):
-            _put(node, f"{name}({', '.join(map(key, texts))}).t", TEXT)
-        elif name in ("max", "min"):
-            _put(node, f"{name}_by({_text(texts[0])}, {key(texts[0])})", TEXT)
+            value, low, high = operands
+            above_low = self._inequality(value, ">=", low)
+            below_high = self._inequality(value, "<=", high)
+            _replace(node, f"({above_low} AND {below_high})", None)
+        elif type(node) in _EQUALITIES:
+            tables = {column.table for column in node.find_all(exp.Column)}
+            if len(tables) == 1:  # A join on the rewritten condition would become a nested loop.
+                _replace(node, self._equality(node, operands), None)
+        elif function in ("greatest", "least"):
+            keys = ", ".join(self._comparison_key(operand) for operand in operands)
+            _replace(node, f"{function}({keys}).t", _Kind.TEXT)
+        elif function in ("max", "min"):
+            value = operands[0]
+            _replace(node, f"{function}_by({_sql(value)}, {self._comparison_key(value)})", _Kind.TEXT)
 
-    def _number(self, text: exp.Expression, cast: str = "try_cast") -> str:
-        return f"{cast}(CAST({self._with_a_point(text)} AS STRING) AS {_EXACT})"
+    def _inequality(self, left: exp.Expression, sign: str, right: exp.Expression) -> str:
+        """Return SQL that compares two texts as numbers, or as text if neither is a number."""
+        neither_is_a_number = f"{self._as_number(left)} IS NULL AND {self._as_number(right)} IS NULL"
+        as_text = f"{_sql(left)} {sign} {_sql(right)}"
+        # CAST stops the job if only one is a number. With try_cast, the row would be dropped silently.
+        as_numbers = f"{self._as_number(left, 'CAST')} {sign} {self._as_number(right, 'CAST')}"
+        return f"IF({neither_is_a_number}, {as_text}, {as_numbers})"
 
-    def _with_a_point(self, text: exp.Expression) -> str:
-        sql = _text(text)
-        if self._decimal == "." or (_function(text) or "").endswith("replace"):
+    def _equality(self, node: exp.Expression, operands: list[exp.Expression]) -> str:
+        """Return SQL that tests two texts for equality as numbers if both are numbers, and else as text."""
+
+        def number_unless_zero_padded(text: exp.Expression) -> str:
+            # 007 is an id, and differs from 7.
+            return f"IF({_sql(text)} RLIKE '^0[0-9]', NULL, {self._as_number(text)})"
+
+        left, right = map(number_unless_zero_padded, operands)
+        sign = "<>" if isinstance(node, exp.NEQ) else "="
+        return f"coalesce({left} {sign} {right}, {_sql(node)})"
+
+    def _comparison_key(self, text: exp.Expression) -> str:
+        """Return SQL for a struct that sorts by the text's number `n`, and then by the text `t` itself."""
+        struct = f"named_struct('n', {self._as_number(text)}, 't', {_sql(text)})"
+        return f"IF({_sql(text)} IS NULL, NULL, {struct})"
+
+    def _as_number(self, text: exp.Expression, cast: str = "try_cast") -> str:
+        return f"{cast}(CAST({self._with_decimal_point(text)} AS STRING) AS {_EXACT_TYPE})"
+
+    def _with_decimal_point(self, text: exp.Expression) -> str:
+        """Return SQL that turns "1.234,5" into "1234.5", if the table has decimal commas."""
+        sql = _sql(text)
+        user_converts_it = _function_name(text).endswith("replace")
+        if self._decimal == "." or user_converts_it:
             return sql
-        is_grouped = f"{sql} RLIKE {_text(exp.Literal.string(GROUPED_BY_POINTS))}"
+        is_grouped = f"{sql} RLIKE {_sql(exp.Literal.string(GROUPED_BY_POINTS))}"
         return f"IF({is_grouped}, translate({sql}, ',.', '.'), translate({sql}, ',', '.'))"
 
-    def _kind(self, node: exp.Expression | None) -> str | None:
-        if node is None or "kind" in node.meta:
-            return None if node is None else node.meta["kind"]
+    def _kind(self, node: exp.Expression | None) -> _Kind | None:
+        """Infer whether an expression gives text or a number. A text literal gets None, and is never cast."""
+        if node is None or isinstance(node, exp.Predicate):
+            return None
+        if "kind" in node.meta:  # `_replace` made this node.
+            return node.meta["kind"]
         if isinstance(node, exp.Column):
             path = ".".join(part.name for part in node.parts).lower()
-            return self._kinds.get(path) or self._kinds.get(path.partition(".")[2])
+            _, _, path_without_table = path.partition(".")
+            return self._column_kinds.get(path) or self._column_kinds.get(path_without_table)
         if isinstance(node, exp.Literal):
-            return NUMBER if node.is_number and len(node.name) <= _LONGEST_LITERAL else None
+            fits_a_double = node.is_number and len(node.name) <= _MAX_LITERAL_LENGTH
+            return _Kind.NUMBER if fits_a_double else None
         if isinstance(node, exp.Cast):
-            return NUMBER if node.to.is_type(*exp.DataType.NUMERIC_TYPES) else None
+            return _Kind.NUMBER if node.to.is_type(*exp.DataType.NUMERIC_TYPES) else None
         if isinstance(node, exp.Paren | exp.Window | exp.Trim | exp.Substring):
             return self._kind(node.this)
-        if (name := _function(node)) in (*_NUMERIC, *_OF_THE_FIRST):
-            return NUMBER if name in _NUMERIC else self._kind(next(iter(node.expressions), None))
-        kinds = {self._kind(x) for x in _operands(node) if not isinstance(node, exp.Predicate)}
-        if isinstance(node, _ARITHMETIC) and None in kinds:
+
+        function = _function_name(node)
+        if function in _ALWAYS_NUMERIC:
+            return _Kind.NUMBER
+        if function in _TYPED_BY_FIRST_ARGUMENT:
+            return self._kind(node.expressions[0]) if node.expressions else None
+
+        operand_kinds = {self._kind(operand) for operand in _operands(node)}
+        if isinstance(node, _ARITHMETIC) and None in operand_kinds:
             return None
-        return NUMBER if NUMBER in kinds else TEXT if TEXT in kinds else None
+        if _Kind.NUMBER in operand_kinds:
+            return _Kind.NUMBER
+        return _Kind.TEXT if _Kind.TEXT in operand_kinds else None
+
+
+def _column_kinds(schema: StructType, prefix: str = "") -> Iterator[tuple[str, _Kind]]:
+    """Yield the lower-cased name and the kind of each text or numeric column. Struct fields are dotted."""
+    for column in schema:
+        name = prefix + column.name.lower()
+        if isinstance(column.dataType, StructType):
+            yield from _column_kinds(column.dataType, f"{name}.")
+        elif isinstance(column.dataType, StringType):
+            yield name, _Kind.TEXT
+        elif isinstance(column.dataType, NumericType):
+            yield name, _Kind.NUMBER
 
 
 def _operands(node: exp.Expression) -> list[exp.Expression]:
-    """List the values that Spark would bring to one type here."""
-    if isinstance(node, (*_ARITHMETIC, *_ORDERS, *_EQUALITIES)):
-        found = [node.this, node.expression]
+    """List the node's children that Spark would convert to one common type."""
+    if isinstance(node, (*_ARITHMETIC, *_INEQUALITY_SIGNS, *_EQUALITIES)):
+        operands = [node.this, node.expression]
     elif isinstance(node, exp.Neg | exp.Between | exp.In):
-        found = [node.this, node.args.get("low"), node.args.get("high"), *node.expressions]
+        operands = [node.this, node.args.get("low"), node.args.get("high"), *node.expressions]
     elif isinstance(node, exp.Case):
-        found = [*(branch.args["true"] for branch in node.args["ifs"]), node.args.get("default")]
+        results = [branch.args["true"] for branch in node.args["ifs"]]
+        operands = [*results, node.args.get("default")]
     elif isinstance(node, exp.If) and not isinstance(node.parent, exp.Case):
-        found = [node.args["true"], node.args.get("false")]
+        operands = [node.args["true"], node.args.get("false")]
+    elif _function_name(node) in (*_TYPED_BY_ALL_ARGUMENTS, "max", "min"):
+        operands = node.expressions
     else:
-        found = node.expressions if _function(node) in (*_OF_ALL_ARGUMENTS, "max", "min") else []
-    return [operand for operand in found if operand is not None]
+        operands = []
+    return [operand for operand in operands if operand is not None]
 
 
-def _function(node: exp.Expression) -> str | None:
-    return node.name.lower() if isinstance(node, exp.Anonymous) else None
+def _function_name(node: exp.Expression) -> str:
+    """Return the lower-cased name of the function that the node calls, or "" if the node is no call."""
+    return node.name.lower() if isinstance(node, exp.Anonymous) else ""
 
 
-def _text(node: exp.Expression) -> str:
-    return node.sql(dialect=_Verbatim, comments=False)
+def _sql(node: exp.Expression) -> str:
+    return node.sql(dialect=_VerbatimSpark, comments=False)
 
 
-def _put(node: exp.Expression, sql: str, kind: str | None) -> None:
-    node.replace(verbatim := exp.Var(this=sql))
-    verbatim.meta["kind"] = kind
+def _replace(node: exp.Expression, sql: str, kind: _Kind | None) -> None:
+    """Replace a node of the tree with literal SQL, and record what kind of value that SQL gives."""
+    replacement = exp.Var(this=sql)
+    node.replace(replacement)
+    replacement.meta["kind"] = kind
 
 
 def mentions(text: str, name: str) -> bool:
-    """Say whether some settings or SQL hold this column's name as a word."""
+    """Say whether `text`, which is settings or SQL, has a column's name as a whole word, in any case."""
     return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE))

@@ -1,4 +1,7 @@
-"""A few events with a mistyped year must not become the log's latest period, and age all the others."""
+"""Finding outlier times: a few events, such as with a mistyped year, that follow a long gap in the log.
+
+Such events would otherwise set the log's latest period, and make all the other events look old.
+"""
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -9,29 +12,41 @@ from recs_core.config.periods import DAY, to_datetime
 from recs_core.console import log
 from recs_core.spark.runtimes import to_arrow
 
-_GAP = 90 * DAY
-_MOST_STRAYS, _LARGEST_SHARE = 100, 0.01
+_LONG_GAP = 90 * DAY
+_MAX_OUTLIERS = 100
+_MAX_OUTLIER_SHARE = 0.01
 
 
-def may_hold_strays(latest_by_item: np.ndarray) -> bool:
-    """Say, without a pass over the events, whether a long silence comes near the log's end."""
-    return bool((np.diff(np.sort(latest_by_item)[-_MOST_STRAYS - 1 :]) > _GAP).any())
+def may_have_outliers(latest_time_by_item: np.ndarray) -> bool:
+    """Say whether there is a long gap among the items' latest times. This needs no pass over the events."""
+    last_times = np.sort(latest_time_by_item)[-(_MAX_OUTLIERS + 1) :]
+    return bool((np.diff(last_times) > _LONG_GAP).any())
 
 
 def latest_regular_time(events: DataFrame) -> int | None:
-    """Find the latest time, less those of a handful of events that follow a long silence."""
-    days = events.groupBy(F.floor(F.col(TIME) / DAY)).agg(F.count("*").alias("rows"), F.max(TIME).alias(TIME))
-    found = to_arrow(days).sort_by(TIME)
-    if not len(found):
+    """Return the time of the latest event that is no outlier, or None without events. Warns of outliers."""
+    by_day = events.groupBy(F.floor(F.col(TIME) / DAY))
+    days = to_arrow(by_day.agg(F.count("*").alias("rows"), F.max(TIME).alias(TIME))).sort_by(TIME)
+    if len(days) == 0:
         return None
-    times, rows = found[TIME].to_numpy(), found["rows"].to_numpy()
-    later = (rows.sum() - np.cumsum(rows))[:-1]
-    gaps = np.flatnonzero((np.diff(times) > _GAP) & (later <= min(_MOST_STRAYS, _LARGEST_SHARE * rows.sum())))
-    if not len(gaps):
-        return int(times[-1])
-    regular, last = int(times[gaps[0]]), int(times[-1])
+    last_time_by_day = days[TIME].to_numpy()
+    events_by_day = days["rows"].to_numpy()
+    event_count = events_by_day.sum()
+    latest = int(last_time_by_day[-1])
+
+    # These arrays have an entry for each day with events but the last.
+    gap_after = np.diff(last_time_by_day)
+    events_after = (event_count - np.cumsum(events_by_day))[:-1]
+    max_outliers = min(_MAX_OUTLIERS, _MAX_OUTLIER_SHARE * event_count)
+    only_outliers_follow = (gap_after > _LONG_GAP) & (events_after <= max_outliers)
+    if not only_outliers_follow.any():
+        return latest
+
+    last_regular_day = np.flatnonzero(only_outliers_follow)[0]
+    latest_regular = int(last_time_by_day[last_regular_day])
     log.warning(
-        f"The log falls silent after {to_datetime(regular):%Y-%m-%d}, but for {later[gaps[0]]} stray event(s) "
-        f"up to {to_datetime(last):%Y-%m-%d}. Later periods are left out; to use one, give --period."
+        f"The log falls silent after {to_datetime(latest_regular):%Y-%m-%d}, but for "
+        f"{events_after[last_regular_day]} stray event(s) up to {to_datetime(latest):%Y-%m-%d}. "
+        "Later periods are left out; to use one, give --period."
     )
-    return regular
+    return latest_regular

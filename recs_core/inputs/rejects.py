@@ -1,4 +1,4 @@
-"""Why a row is unusable, and when such rows stop the run."""
+"""The checks that make a row unusable, and the decision whether such rows stop the job."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,98 +7,142 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import BRIEF_ROW, REASON, ROW, TABLE
-from recs_core.errors import InputError
+from recs_core.errors import Advice, InputError, Remedy
 from recs_core.inputs.read_failures import as_input_errors
-from recs_core.inputs.table import FAULT, Table
+from recs_core.inputs.table import MALFORMED_REASON, Table
 from recs_core.spark.gateway import SPARK_ERRORS
 
-SAMPLED_ROWS = 1000
-_MOST_EXCUSED = 0.5
+SAMPLED_ROWS = 1000  # How many of a table's first rows the settings are tried on.
+_MAX_MINOR_SHARE = 0.5
+_MAX_EXAMPLE_LENGTH = 300
 
 
 @dataclass(frozen=True)
 class Check:
-    """A way in which a row can be unusable, and what to do about it."""
+    """One way in which a row can be unusable, and what the user can do about it."""
 
-    reason: str
-    fails: Column
-    remedy: str | Callable[[], str]  # A call may look at the rows, since it is made only on failure.
-    fatal: bool = False  # The fault lies in a setting, so even a few such rows stop the run.
-    is_excused: bool = False  # It costs little, so it stops the run only if most rows have it.
-    costs_a_cell: bool = False  # The row is listed as rejected, and yet used without that value.
+    reason: str  # As the table of rejected rows shows it.
+    fails: Column  # True in the rows that fail.
+    advice: Advice | Callable[[], Advice]  # A function may run Spark jobs: it is called only for a message.
+    is_fatal: bool = False  # The cause is a setting, so a single failing row stops the job.
+    is_minor: bool = False  # Little is lost, so failing rows stop the job only if they are most of the table.
+    drops_only_a_cell: bool = False  # The row is listed as rejected, and is still used without that value.
 
-    @property
-    def advice(self) -> str:
-        return self.remedy if isinstance(self.remedy, str) else self.remedy()
-
-
-def cell_check(reason: str, fails: Column, remedy: str) -> Check:
-    return Check(reason, fails, remedy, is_excused=True, costs_a_cell=True)
+    def compute_advice(self) -> Advice:
+        return self.advice if isinstance(self.advice, Advice) else self.advice()
 
 
-def decimal_check(table: Table, text: Column) -> Check:
-    remedy = f"If that comma is a decimal mark, set {table.section}.decimal = ','. Otherwise remove it."
-    return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), remedy, fatal=True)
+def cell_check(reason: str, fails: Column, advice: str) -> Check:
+    """Return a check of one cell, without which its row is still usable."""
+    return Check(reason, fails, Advice(advice), is_minor=True, drops_only_a_cell=True)
+
+
+def decimal_comma_check(table: Table, text: Column) -> Check:
+    """Return the check that refuses a number such as "1,5", whose comma could also group thousands."""
+    remedy = Remedy(f"{table.section}.decimal", ",")
+    advice = Advice(f"If that comma is a decimal mark, set {remedy}. Otherwise remove it.", [remedy])
+    return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), advice, is_fatal=True)
 
 
 def first_reason(checks: list[Check]) -> Column:
-    return F.coalesce(*(F.when(check.fails, check.reason) for check in checks), F.lit(None).cast("string"))
+    """Return the reason of the first check that a row fails, or null if it passes all."""
+    reasons = [F.when(check.fails, check.reason) for check in checks]
+    return F.coalesce(*reasons, F.lit(None).cast("string"))
 
 
-def as_rejected(table: Table) -> list[Column]:
-    """Write each row whole, and also with only the columns that the settings use."""
-    return [
-        table.as_json().alias(ROW),
-        *[table.as_json(table.used_names).alias(BRIEF_ROW)] * (not table.is_text),
-    ]
+def row_text_columns(table: Table) -> list[Column]:
+    """Return the columns that `rejected_rows` needs: `ROW`, and for a table with types also `BRIEF_ROW`."""
+    columns = [table.as_json().alias(ROW)]
+    if not table.is_text:
+        columns.append(table.as_json(table.used_names).alias(BRIEF_ROW))
+    return columns
 
 
 def rejected_rows(section: str, checked: DataFrame) -> DataFrame:
-    """Keep the rows with a reason. They are whole, unless an unused column cannot be read."""
-    rows, row = checked.where(F.col(REASON).isNotNull()), ROW
-    try:
-        if BRIEF_ROW in rows.columns:
-            rows.agg(F.max(F.length(ROW))).collect()
-    except SPARK_ERRORS:
-        row = BRIEF_ROW
-    return rows.select(F.lit(section).alias(TABLE), REASON, F.col(row).alias(ROW))
+    """Return the rows of `checked` that have a `REASON`, with the columns of the published table.
+
+    Each row is shown whole, unless a column that the settings do not use cannot be read. That happens when
+    files disagree on the column's type.
+    """
+    rows = checked.where(F.col(REASON).isNotNull())
+    text_column = ROW
+    if BRIEF_ROW in rows.columns:
+        try:
+            rows.agg(F.max(F.length(ROW))).collect()  # Reads every column.
+        except SPARK_ERRORS:
+            text_column = BRIEF_ROW
+    return rows.select(F.lit(section).alias(TABLE), REASON, F.col(text_column).alias(ROW))
 
 
-def look_at_the_first_rows(table: Table, checks: list[Check]) -> None:
-    """Note each fault of a setting that the first rows show, whatever other faults they have."""
-    if not (fatal := [check for check in checks if check.fatal and table.is_text]):
+def check_first_rows(table: Table, checks: list[Check]) -> None:
+    """Report each fatal check that one of the first rows of a CSV or JSON table fails.
+
+    The checks are tested separately, so a row that fails two shows both bad settings.
+    """
+    fatal_checks = [check for check in checks if check.is_fatal]
+    if not fatal_checks or not table.is_text:
         return
+
+    def fails(check: Check) -> Column:
+        # A malformed row's cells mean nothing, so it fails only the check that made it malformed.
+        return F.when(table.malformed, F.col(MALFORMED_REASON) == check.reason).otherwise(check.fails)
+
     with as_input_errors(table.section):
-        tests = [F.when(table.malformed, F.col(FAULT) == x.reason).otherwise(x.fails) for x in fatal]
-        rows = table.frame.select(table.as_json(), *tests).head(SAMPLED_ROWS)
-    for number, check in enumerate(fatal, 1):
-        if example := next((row[0] for row in rows if row[number]), None):
-            table.report_error(check.reason, unusable(table.section, check, example))
+        rows = table.frame.select(table.as_json(), *map(fails, fatal_checks)).head(SAMPLED_ROWS)
+    for index, check in enumerate(fatal_checks):
+        examples = [text for text, *failures in rows if failures[index]]
+        if examples and examples[0]:
+            error = unusable_row_error(table.section, check, examples[0])
+            table.report_error(check.reason, str(error), error.remedies)
 
 
-def unusable(section: str, check: Check, row: str) -> str:
-    return f"[{section}] has an unusable row ({check.reason}): {_shown(row)}\n{check.advice}"
+def unusable_row_error(section: str, check: Check, row_text: str) -> InputError:
+    advice = check.compute_advice()
+    message = f"[{section}] has an unusable row ({check.reason}): {_as_one_line(row_text)}\n{advice}"
+    return InputError(message, advice.remedies)
 
 
 def enforce(
-    checks: list[Check], counts: dict[str, int], rows: int, limit: float, section: str, checked: DataFrame
+    checks: list[Check],
+    counts: dict[str, int],
+    row_count: int,
+    max_rejected: float,
+    section: str,
+    checked: DataFrame,
 ) -> None:
-    """Stop if a fatal check failed, or if too large a share of all the `rows` is rejected."""
+    """Raise an `InputError` if a fatal check failed, too large a share of rows failed, or no row is left.
+
+    `counts` has the number of failing rows by reason, out of `row_count` rows. `checked` has those rows with
+    their `REASON`, and is read only for the message's example.
+    """
     failed = [check for check in checks if check.reason in counts]
-    fatal = [check for check in failed if check.fatal]
-    counted = {x.reason for x in failed if not x.is_excused or counts[x.reason] > _MOST_EXCUSED * rows}
-    lost = sum(counts[reason] for reason in {x.reason for x in failed if not x.costs_a_cell})
-    if not counted or not (fatal or sum(counts[reason] for reason in counted) > limit * rows or lost == rows):
+    serious = [
+        check for check in failed if not check.is_minor or counts[check.reason] > _MAX_MINOR_SHARE * row_count
+    ]
+    if not serious:
         return
-    worst = max(fatal or [x for x in failed if x.reason in counted], key=lambda check: counts[check.reason])
-    example = rejected_rows(section, checked.where(F.col(REASON) == worst.reason)).head(1)[0]
-    allowance = "" if fatal else f", and events.max_rejected allows {limit:.1%}"
-    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
+
+    def rows_failing(some_checks: list[Check]) -> int:
+        reasons = {check.reason for check in some_checks}  # Checks may share a reason.
+        return sum(counts[reason] for reason in reasons)
+
+    fatal = [check for check in failed if check.is_fatal]
+    too_many_fail = rows_failing(serious) > max_rejected * row_count
+    no_row_is_left = rows_failing([check for check in failed if not check.drops_only_a_cell]) == row_count
+    if not (fatal or too_many_fail or no_row_is_left):
+        return
+
+    worst = max(fatal or serious, key=lambda check: counts[check.reason])
+    [example] = rejected_rows(section, checked.where(F.col(REASON) == worst.reason)).head(1)
+    allowance = "" if fatal else f", and events.max_rejected allows {max_rejected:.1%}"
+    breakdown = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
+    advice = worst.compute_advice()
     raise InputError(
-        f"{sum(counts.values()):,} of {rows:,} rows in [{section}] are unusable{allowance} "
-        f"({reasons}).\nFor example: {_shown(example[ROW])}\n{worst.advice}"
+        f"{sum(counts.values()):,} of {row_count:,} rows in [{section}] are unusable{allowance} "
+        f"({breakdown}).\nFor example: {_as_one_line(example[ROW])}\n{advice}",
+        advice.remedies,
     )
 
 
-def _shown(row: str) -> str:
-    return row[:300].replace("\r", "").replace("\n", "⏎")
+def _as_one_line(row_text: str) -> str:
+    return row_text[:_MAX_EXAMPLE_LENGTH].replace("\r", "").replace("\n", "⏎")

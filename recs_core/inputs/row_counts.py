@@ -1,4 +1,4 @@
-"""What became of each row of the events' source."""
+"""The counts that account for every row of the events' source."""
 
 from dataclasses import dataclass
 
@@ -7,22 +7,29 @@ from pyspark.sql import DataFrame
 
 @dataclass(frozen=True)
 class RowCounts:
-    """The rows that were left after each stage of reading."""
+    """How many rows were left after each stage of reading the events."""
 
-    source: DataFrame | None  # If a filter may have left rows out before they were counted.
-    counted: int
-    kept: int  # Those that are neither rejected nor filtered out.
+    # The source, if a filter may have removed rows before `checked` was counted. `as_json` then counts it.
+    unfiltered: DataFrame | None
+    checked: int  # Rows that reached the checks.
+    kept: int  # Rows that are neither rejected nor filtered out, with their duplicates.
     rejected: int
-    events: int
+    events: int  # The kept rows without their duplicates.
 
     def as_json(self) -> dict[str, int]:
-        """Return `read`, and the four counts that it is the sum of. A query may also have made rows."""
-        read = self.counted if self.source is None else self.source.count()
-        made = max(self.counted - read, 0)
-        return {
+        """Return the counts for a manifest: read + made_by_sql = events + duplicates + filtered + rejected.
+
+        `made_by_sql` is present only if a query, such as one with `explode`, gave more rows than it read.
+        """
+        read = self.checked if self.unfiltered is None else self.unfiltered.count()
+        made_by_sql = max(self.checked - read, 0)
+        counts = {
             "read": read,
             "events": self.events,
             "duplicates": self.kept - self.events,
-            "filtered": read + made - self.kept - self.rejected,
+            "filtered": read + made_by_sql - self.kept - self.rejected,
             "rejected": self.rejected,
-        } | ({"made_by_sql": made} if made else {})
+        }
+        if made_by_sql > 0:
+            counts["made_by_sql"] = made_by_sql
+        return counts

@@ -2,31 +2,39 @@
 
 import re
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recs_core.columns import DELIVERED
 from recs_core.config.periods import Period
-from recs_core.config.sources import EventSettings, Source
+from recs_core.config.sources import Source
 from recs_core.console import log
-from recs_core.errors import ErrorCollector, InputError, first_line
-from recs_core.inputs import typed_files
+from recs_core.errors import ErrorCollector, InputError, Remedy, first_line
 from recs_core.inputs.csv_files import open_csv
-from recs_core.inputs.folders import check_files, managed_table
-from recs_core.inputs.table import FAULT, MALFORMED, ORIGIN, Table
-from recs_core.inputs.text_lines import require_separate_objects, with_faults
+from recs_core.inputs.folders import ManagedTable, check_input_files, find_managed_table
+from recs_core.inputs.json_files import json_options, require_separate_objects
+from recs_core.inputs.malformed_rows import mark_malformed_rows
+from recs_core.inputs.origins import with_origin
+from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, Table, sql_error_cause
+from recs_core.inputs.typed_files import load_readable_columns, with_nanosecond_times
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 from recs_core.storage.location import Location
 
-_FORMATS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv"}
-_FORMATS |= dict.fromkeys(("json", "jsonl", "ndjson"), "json")
-_COMPRESSED = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
+# Spark's name for each format whose files we check, by a file's extension or by the setting `format`.
+_FILE_FORMATS = {
+    "parquet": "parquet",
+    "pq": "parquet",
+    "orc": "orc",
+    "csv": "csv",
+    "tsv": "csv",
+    "json": "json",
+    "jsonl": "json",
+    "ndjson": "json",
+}
+_COMPRESSION_SUFFIXES = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
 
 
 def open_table(
@@ -36,147 +44,181 @@ def open_table(
     period: Period | None,
     errors: ErrorCollector | None = None,
 ) -> Table:
+    """Open the table that a config section describes, and apply its `sql` and `where`.
+
+    `period` replaces `{period}` in the settings. `errors` becomes the table's collector of bad settings.
+    """
     try:
-        table = _open(spark, section, source, period)
+        table = _open_source(spark, section, source, period)
         analysed(table.frame)
     except SPARK_ERRORS as error:
-        place, cause = source.path or source.table or source.format, first_line(error)
+        source_name = source.path or source.table or source.format
+        cause = first_line(error)
         if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
             cause += " Give spark-submit that source's jar, with --packages or --jars."
-        raise InputError(f"Cannot open [{section}] at {place}: {cause}") from None
+        raise InputError(f"Cannot open [{section}] at {source_name}: {cause}") from None
     return apply_sql_and_where(replace(table, errors=errors), period)
 
 
 def apply_sql_and_where(table: Table, period: Period | None) -> Table:
     """Apply the table's `sql`, and then its `where`."""
-    sql, where = (text and with_period(text, period) for text in (table.source.sql, table.source.where))
-    return (_queried(table, sql) if sql else table).where(where)
+    sql = table.source.sql
+    where = table.source.where
+    if sql:
+        sql = _fill_in_period(sql, period)
+    if where:
+        where = _fill_in_period(where, period)
+    if sql:
+        table = _apply_query(table, sql)
+    return table.where(where)
 
 
-def with_period(text: str, period: Period | None) -> str:
-    if period is None and "{period}" in text:
+def format_of(file_name: str) -> str | None:
+    """Return Spark's name for the format that a file's extension stands for, or None for other extensions."""
+    return _FILE_FORMATS.get(_extension(file_name))
+
+
+def _fill_in_period(text: str, period: Period | None) -> str:
+    if "{period}" not in text:
+        return text
+    if period is None:
         raise InputError(f"{text!r} depends on the period, so give --period.")
-    return text.replace("{period}", period.label) if period else text
+    return text.replace("{period}", period.label)
 
 
-def _open(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
+def _open_source(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
     reader = spark.read.options(**source.options)
+    other_format = source.format if source.format and source.format.lower() not in _FILE_FORMATS else None
     if source.path:
-        return _open_files(spark, section, source, with_period(source.path, period))
+        path = _fill_in_period(source.path, period)
+        if other_format:  # Such a format's path need not be that of a file.
+            return Table(section, with_origin(reader.load(path, other_format), source), source)
+        return _open_files(Location.of(spark, path, f"{section}.path"), section, source)
     if source.table:
-        return Table(section, _marked(source, reader.table(source.table)), source)
-    if source.format and source.format.lower() not in _FORMATS:
-        return Table(section, reader.format(source.format).load(), source)
-    if source.is_in_catalog:
+        return Table(section, with_origin(reader.table(source.table), source), source)
+    if other_format:  # Such as JDBC.
+        return Table(section, reader.format(other_format).load(), source)
+    if source.is_in_catalog:  # Only `sql` is set. It names its own tables, so `source` has no columns.
         return Table(section, spark.range(0).select(), source)
     raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
 
 
-def _open_files(spark: SparkSession, section: str, source: Source, path: str) -> Table:
-    options = {key.lower(): value for key, value in source.options.items()}
-    if source.format and source.format.lower() not in _FORMATS:  # Its path need not be that of a file.
-        return Table(
-            section, _marked(source, spark.read.options(**options).load(path, source.format)), source
-        )
-    location = Location.of(spark, path, f"{section}.path")
-    if (example := next(location.data_files(), None)) is None:
+def _open_files(location: Location, section: str, source: Source) -> Table:
+    """Open a file, folder or glob. Unless `format` is set, the first file's name gives the format."""
+    first_file = next(location.data_files(), None)
+    if first_file is None:
         raise InputError(f"{section}.path matches no file: {location}")
-    if managed := managed_table(example):
-        return _open_managed(section, source, location, *managed)
-    if not (form := _FORMATS.get(named := (source.format or _extension(example.name)).lower())):
-        raise InputError(
-            f"{example.name} does not say what it holds. Name it, as in {section}.format = 'csv'."
-        )
-    if form == "csv":
-        usual = "\t" if "tsv" in (named, _extension(example.name)) else ","
-        options["sep"] = separator = str(options.get("sep", options.get("delimiter", usual)))
-        frame = open_csv(location, section, source, options, partial(_marked, source))
-        table = Table(section, frame, source, separator.replace("\\t", "\t"))
-    elif source.columns or source.title_rows:
-        raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
+    managed_table = find_managed_table(first_file)
+    if managed_table is not None:
+        return _open_managed_table(location, section, source, managed_table)
+
+    format_name = (source.format or _extension(first_file.name)).lower()
+    if format_name not in _FILE_FORMATS:
+        remedy = Remedy(f"{section}.format", "csv")
+        raise InputError(f"{first_file.name} does not say what it holds. Name it, as in {remedy}.", [remedy])
+    file_format = _FILE_FORMATS[format_name]
+    if file_format == "csv":
+        is_tsv = "tsv" in (format_name, _extension(first_file.name))
+        table = _open_csv_files(location, section, source, default_separator="\t" if is_tsv else ",")
     else:
-        if form == "json":
-            options = _json_options(options)
-            require_separate_objects(section, location, options)
-        reader = spark.read.format(form).options(**options)
-        frame, left_out = typed_files.load(reader, location.address, example, form, source)
-        frame = _marked(source, frame)
-        frame = typed_files.with_nanosecond_times(frame, example) if form == "parquet" else frame
-        if form == "json" and MALFORMED not in frame.columns:  # Its rows can still be garbled.
-            frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
-        table = Table(section, frame, source, left_out=left_out)
-    if not table.names or re.search("\r(?!\n)", "".join(table.names)):
-        raise InputError(f"[{section}] has no usable header. {table.advice('')}")
-    check_files(section, location, table.frame)
-    return with_faults(table) if table.is_text else table
+        table = _open_typed_files(location, section, source, file_format, first_file)
+
+    # With bare CRs as line ends, the whole file is taken for its header.
+    header_has_bare_cr = re.search("\r(?!\n)", "".join(table.names))
+    if not table.names or header_has_bare_cr:
+        advice = table.missing_column_advice("")
+        raise InputError(f"[{section}] has no usable header. {advice}", advice.remedies)
+    check_input_files(section, location, table.frame)
+    return mark_malformed_rows(table) if table.is_text else table
 
 
-def _json_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Name an encoding, so that a bad byte costs a character and not its line. That needs a line end too."""
-    is_by_line = "encoding" in given or str(given.get("multiline")).lower() != "true"
-    decoded = {"encoding": given.get("charset", "UTF-8"), "linesep": "\n"} if is_by_line else {}
-    return {"columnnameofcorruptrecord": MALFORMED, **decoded, **given}
+def _open_csv_files(location: Location, section: str, source: Source, default_separator: str) -> Table:
+    options = _lower_cased_options(source)
+    separator = str(options.get("sep", options.get("delimiter", default_separator)))
+    frame = open_csv(location, section, source, options | {"sep": separator})
+    # Spark also takes a backslash and a "t" for a tab.
+    return Table(section, frame, source, separator=separator.replace("\\t", "\t"))
 
 
-def _open_managed(section: str, source: Source, location: Location, form: str, root: Location) -> Table:
-    """Read a table by its own log, since its folder also holds rows that have been deleted."""
-    complaint = f"{root} is a table in the format {form!r}, whose files also hold deleted and replaced rows."
-    if source.format or location.uri != root.uri:
-        raise InputError(f"{complaint} Set {section}.path = {str(root)!r} and {section}.format = {form!r}.")
-    log.info(f"Reading [{section}] as {form}")
-    try:
-        return Table(
-            section,
-            _marked(source, analysed(root.spark.read.options(**source.options).load(root.uri, form))),
-            source,
+def _open_typed_files(
+    location: Location, section: str, source: Source, file_format: str, first_file: Location
+) -> Table:
+    """Open Parquet, ORC or JSON files."""
+    if source.columns or source.title_rows:
+        raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
+    options = _lower_cased_options(source)
+    if file_format == "json":
+        options = json_options(options)
+        require_separate_objects(section, location, options)
+
+    reader = location.spark.read.format(file_format).options(**options)
+    frame, unreadable_columns = load_readable_columns(
+        reader, location.address, file_format, first_file, source
+    )
+    frame = with_origin(frame, source)
+    if file_format == "parquet":
+        frame = with_nanosecond_times(frame, first_file)
+    if file_format == "json" and MALFORMED_TEXT not in frame.columns:
+        # Spark adds this column only if a line fails to parse, but a parsed row can still have bad bytes.
+        frame = frame.withColumn(MALFORMED_TEXT, F.lit(None).cast("string"))
+    return Table(section, frame, source, unreadable_columns=unreadable_columns)
+
+
+def _open_managed_table(location: Location, section: str, source: Source, managed: ManagedTable) -> Table:
+    """Open a managed table with its format's own reader, since its folder also holds deleted rows."""
+    root = managed.root
+    cause = (
+        f"{root} is a table in the format {managed.format!r}, "
+        "whose files also hold deleted and replaced rows."
+    )
+    asks_for_plain_files = source.format or location.uri != root.uri
+    if asks_for_plain_files:
+        raise InputError(
+            f"{cause} Set {section}.path = {str(root)!r} and {section}.format = {managed.format!r}."
         )
+    log.info(f"Reading [{section}] as {managed.format}")
+    try:
+        frame = analysed(root.spark.read.options(**source.options).load(root.uri, managed.format))
+        return Table(section, with_origin(frame, source), source)
     except SPARK_ERRORS as error:
         raise InputError(
-            f"{complaint} Give spark-submit that format's package and settings, or export the table as plain "
+            f"{cause} Give spark-submit that format's package and settings, or export the table as plain "
             f"Parquet. Spark says: {first_line(error)}"
         ) from None
 
 
-def _queried(table: Table, sql: str) -> Table:
-    """Run a query over the rows that could be read. The others pass it by, to be rejected."""
-    spark, readable = table.frame.sparkSession, table.frame.where(~table.malformed).drop(MALFORMED, FAULT)
+def _apply_query(table: Table, sql: str) -> Table:
+    """Return the result of a query over the table's parsed rows, plus its malformed rows, to be rejected."""
+    spark = table.frame.sparkSession
+    parsed_rows = table.frame.where(~table.malformed).drop(MALFORMED_TEXT, MALFORMED_REASON)
 
-    def as_a_subquery(text: str) -> DataFrame:  # So it cannot be a command.
-        text = text.rstrip("; \n").replace("{", "{{").replace("}", "}}")
-        return analysed(
-            spark.sql(f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{text}\n)", rows=readable)
-        )
+    def run_query(query: str) -> DataFrame:
+        query = query.rstrip("; \n")
+        query = query.replace("{", "{{").replace("}", "}}")  # `spark.sql` takes a format string.
+        # As a subquery, the user's SQL cannot be a command such as DROP.
+        wrapped = f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{query}\n)"
+        return analysed(spark.sql(wrapped, rows=parsed_rows))
 
     try:
-        rows = table.with_numbers(sql, as_a_subquery)
+        rows = table.analyse_with_number_casts(sql, run_query)
     except SPARK_ERRORS as error:
-        cause = first_line(error).split(" Did you mean")[0]
-        raise InputError(
-            f"{table.section}.sql fails: {cause}\nIts table is named source. {table.advice(sql)}"
-        ) from None
+        advice = table.missing_column_advice(sql)
+        message = f"{table.section}.sql fails: {sql_error_cause(error)}\nIts table is named source. {advice}"
+        raise InputError(message, advice.remedies) from None
     if table.is_text:
-        rows = rows.unionByName(table.frame.where(table.malformed).select(MALFORMED, FAULT), True)
-    return replace(table, frame=rows, unfiltered=table.frame if table.names else None)
+        malformed_rows = table.frame.where(table.malformed).select(MALFORMED_TEXT, MALFORMED_REASON)
+        rows = rows.unionByName(malformed_rows, allowMissingColumns=True)
+    has_source_table = bool(table.names)  # A query of the catalog alone has none.
+    return replace(table, frame=rows, unfiltered=table.frame if has_source_table else None)
 
 
-def _marked(source: Source, frame: DataFrame) -> DataFrame:
-    """Add each row's origin, if a later row can correct an earlier one."""
-    if not (isinstance(source, EventSettings) and source.id):
-        return frame
-    file, place = F.col("_metadata"), F.monotonically_increasing_id()
-    delivered = F.unix_micros(file["file_modification_time"]).alias(DELIVERED)
-    try:
-        return analysed(
-            frame.withColumn(ORIGIN, F.struct(delivered, file["file_path"], file["file_block_start"], place))
-        )
-    except AnalysisException:  # The source is not made of files.
-        return frame
+def _lower_cased_options(source: Source) -> dict[str, Any]:
+    """Return the reader's options with lower-cased keys, since Spark ignores their case."""
+    return {key.lower(): value for key, value in source.options.items()}
 
 
-def format_of(name: str) -> str | None:
-    return _FORMATS.get(_extension(name))
-
-
-def _extension(name: str) -> str:
-    suffixes = [suffix for suffix in PurePosixPath(name.lower()).suffixes if suffix not in _COMPRESSED]
-    return suffixes[-1][1:] if suffixes else ""
+def _extension(file_name: str) -> str:
+    """Return the extension that gives a file's format: "csv" for `Sales.CSV.gz`, or "" if there is none."""
+    all_suffixes = PurePosixPath(file_name.lower()).suffixes
+    suffixes = [suffix for suffix in all_suffixes if suffix not in _COMPRESSION_SUFFIXES]
+    return suffixes[-1].removeprefix(".") if suffixes else ""

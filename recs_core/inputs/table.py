@@ -1,7 +1,7 @@
 """A user's table, and the columns and SQL that the settings pick from it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -9,103 +9,113 @@ from typing import TypeVar
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, NullType, NumericType, StringType, StructType
+from pyspark.sql.types import DataType, NullType, NumericType, StringType
 
 from recs_core.columns import DELIVERED
 from recs_core.config.sources import Source
 from recs_core.console import log
-from recs_core.errors import ErrorCollector, InputError, first_line, suggestion
-from recs_core.inputs.numbers_in_sql import GROUPED_BY_POINTS, NUMBER, TEXT, Rewriter, mentions
+from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
+from recs_core.inputs.numbers_in_sql import GROUPED_BY_POINTS, NumberRewriter, mentions
 from recs_core.spark.runtimes import analysed
 
 T = TypeVar("T")
 
 INTERNAL_PREFIX = "_fire_spark_"  # Begins the name of each column that we add to a user's table.
-MALFORMED = f"{INTERNAL_PREFIX}line"  # The text of a row whose cells cannot be trusted.
-FAULT = f"{INTERNAL_PREFIX}fault"  # Why they cannot.
-ORIGIN = (
-    f"{INTERNAL_PREFIX}origin"  # Orders rows by their file's time and name, and then by their place in it.
-)
-_SPARE = f"{INTERNAL_PREFIX}value"
+# Tables from CSV and JSON have these two columns. Both are null in a row that was parsed correctly.
+MALFORMED_TEXT = f"{INTERNAL_PREFIX}line"  # The text of a row whose cells cannot be trusted.
+MALFORMED_REASON = f"{INTERNAL_PREFIX}reason"  # Why the cells cannot be trusted.
+# A struct that sorts rows by their file's time and name, and then by their position in the file.
+ORIGIN = f"{INTERNAL_PREFIX}origin"
+_TEMPORARY = f"{INTERNAL_PREFIX}value"
+
+_IDENTIFIER = re.compile(r"(?!true$|false$)[^\W\d]\w*", re.IGNORECASE)
+WHOLE_NUMBER_AS_FLOAT = r"^(-?\d+)\.0+$"  # Such as 17850.0. The group is the integer.
 
 
 @dataclass(frozen=True)
 class Table:
-    """A frame as it was read, with the settings that describe it."""
+    """A DataFrame as it was read, with the settings that describe it.
 
-    section: str  # Where its settings are: events, users or items.
+    Where a method takes `key` and `sql`, they are a setting's name within `section` and its value. The value
+    is a column's name or a SQL expression, and the key is only for messages.
+    """
+
+    section: str  # The config section of its settings, such as "events".
     frame: DataFrame
     source: Source = Source()  # noqa: RUF009  It is frozen.
-    separator: str | None = None  # If it comes from CSV.
-    left_out: Mapping[str, str] = field(default_factory=dict)  # Why Spark cannot read each of these columns.
-    unfiltered: DataFrame | None = None  # The rows before `sql` and `where`, if there is either.
-    errors: ErrorCollector | None = (
-        None  # If given, a faulty setting goes there, and stands for a column of nulls.
-    )
+    separator: str | None = None  # Set only for CSV.
+    # The file's columns that `frame` lacks, each with the reason why Spark cannot read it.
+    unreadable_columns: Mapping[str, str] = field(default_factory=dict)
+    unfiltered: DataFrame | None = None  # The rows before `sql` and `where`, if either is set.
+    errors: ErrorCollector | None = None  # See `report_error`.
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.frame.columns if not name.startswith(INTERNAL_PREFIX)]
+        """The names of the user's columns, without the columns that we added."""
+        return _user_columns(self.frame)
+
+    @property
+    def source_names(self) -> list[str]:
+        """The names of the user's columns before `sql` changed them."""
+        return self.names if self.unfiltered is None else _user_columns(self.unfiltered)
 
     @property
     def used_names(self) -> list[str]:
+        """The names of the columns that the section's settings mention."""
         return [name for name in self.names if mentions(self.source.column_expressions, name)]
 
     @property
     def is_text(self) -> bool:
-        """Whether it comes from lines of text, which may be malformed."""
-        return MALFORMED in self.frame.columns
+        """Whether the table comes from CSV or JSON, whose lines may be malformed."""
+        return MALFORMED_TEXT in self.frame.columns
 
     @property
     def malformed(self) -> Column:
-        return F.col(MALFORMED).isNotNull() if self.is_text else F.lit(False)
+        """Whether a row failed to parse, so that its cells cannot be trusted."""
+        return F.col(MALFORMED_TEXT).isNotNull() if self.is_text else F.lit(False)
 
     @property
     def origin(self) -> Column:
+        """The `ORIGIN` of each row. Rows that come from no file count as delivered at this moment."""
         if ORIGIN in self.frame.columns:
             return F.col(ORIGIN)
-        return F.struct(
-            F.unix_micros(F.current_timestamp()).alias(DELIVERED), F.monotonically_increasing_id()
-        )
-
-    def number(self, column: Column) -> Column:
-        """Write numbers with a decimal point, and without the points that group thousands beside a comma."""
-        if self.source.decimal == "." or not isinstance(self.type_of(column), StringType):
-            return column
-        is_grouped = column.rlike(GROUPED_BY_POINTS)
-        return F.when(is_grouped, F.translate(column, ",.", ".")).otherwise(F.translate(column, ",", "."))
+        delivered = F.unix_micros(F.current_timestamp()).alias(DELIVERED)
+        return F.struct(delivered, F.monotonically_increasing_id())
 
     def has(self, name: str) -> bool:
-        return bool(self._matches(name))
+        return bool(self._columns_named(name))
 
-    def in_sql(self, setting: str) -> str:
-        """Write a setting that is a column's name, or is SQL already, for use in a longer query."""
-        return backticked(setting) if self.has(setting) and not setting.isidentifier() else setting
+    def type_of(self, column: Column) -> DataType:
+        [selected] = self.frame.select(column).schema
+        return selected.dataType
 
     def column(self, key: str, sql: str) -> Column:
-        """Find a column by its name, or else read the text as SQL."""
-        setting = f"{self.section}.{key} = {sql!r}"
-        if len(matches := self._matches(sql)) == 1:
+        """Return the column that is named `sql`, or else the value of `sql` as an expression."""
+        matches = self._columns_named(sql)
+        if len(matches) == 1:
             return quoted(matches[0])
-        if matches or re.fullmatch(r"(?!true$|false$)[^\W\d]\w*", sql, re.IGNORECASE):
-            return self.report_error(sql, f"{setting} names no single column.\n{self.advice(sql)}")
 
-        def for_each_row(text: str) -> Column:
-            analysed(self.frame.withColumn(_SPARE, F.isnull(column := F.expr(text))))
-            return column
+        setting = f"{self.section}.{key} = {sql!r}"
+        is_meant_as_a_name = matches or _IDENTIFIER.fullmatch(sql)
+        if is_meant_as_a_name:
+            advice = self.missing_column_advice(sql)
+            return self.report_error(sql, f"{setting} names no single column.\n{advice}", advice.remedies)
 
         try:
-            return self.with_numbers(sql, for_each_row)
+            return self.analyse_with_number_casts(sql, self._row_expression)
         except AnalysisException as error:
-            cause = first_line(error).split(" Did you mean")[0]
-            needs_a_query = re.search("GENERATOR|GROUP_BY", cause)
-            hint = (
-                f"To make more rows or fewer, use {self.section}.sql." if needs_a_query else self.advice(sql)
-            )
-            quotes = " In SQL, text stands in single quotes." * ("UNRESOLVED_COLUMN" in cause)
-            return self.report_error(sql, f"{setting} fails: {cause}{quotes}\n{hint}")
+            cause = sql_error_cause(error)
+            changes_row_count = re.search("GENERATOR|GROUP_BY", cause)
+            if changes_row_count:
+                advice = Advice(f"To make more rows or fewer, use {self.section}.sql.")
+            else:
+                advice = self.missing_column_advice(sql)
+            if "UNRESOLVED_COLUMN" in cause:
+                cause += " In SQL, text stands in single quotes."
+            return self.report_error(sql, f"{setting} fails: {cause}\n{advice}", advice.remedies)
 
     def can_give(self, sql: str) -> bool:
+        """Say whether `sql` is a column of this table or a valid expression over it. Reports no error."""
         try:
             replace(self, errors=None).column("", sql)
         except InputError:
@@ -113,7 +123,7 @@ class Table:
         return True
 
     def condition(self, key: str, sql: str) -> Column:
-        """Read SQL as a condition, in which null counts as false."""
+        """Return a setting's column as booleans, with false for null."""
         column = self.column(key, sql)
         try:
             self.type_of(column.cast("boolean"))
@@ -122,99 +132,152 @@ class Table:
         return F.coalesce(column.cast("boolean"), F.lit(False))
 
     def numbers(self, key: str, sql: str) -> Column:
-        """Read SQL as numbers. Other text stops the job."""
-        column = self.number(self.column(key, sql))
+        """Return a setting's column as doubles. Text that is no number fails the Spark job that reads it."""
+        column = self.with_decimal_point(self.column(key, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
             column = self.report_error(sql, f"{self.section}.{key} = {sql!r} must be a number.")
         return column.cast("double")
 
+    def with_decimal_point(self, column: Column) -> Column:
+        """Under `decimal = ","`, rewrite text such as "1.234,5" as "1234.5". Other columns are unchanged."""
+        if self.source.decimal == "." or not isinstance(self.type_of(column), StringType):
+            return column
+        comma_replaced = F.translate(column, ",", ".")
+        points_removed_too = F.translate(column, ",.", ".")
+        return F.when(column.rlike(GROUPED_BY_POINTS), points_removed_too).otherwise(comma_replaced)
+
     def where(self, sql: str | None) -> "Table":
+        """Return the table with only the rows that meet a SQL condition, and the malformed rows."""
         if sql is None:
             return self
-        # A malformed row's fields mean nothing, so it goes on to be rejected.
+        # A malformed row's cells mean nothing, so the row is kept, to be rejected later.
         keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
-        # As a column first, since a filter takes no window function.
-        rows = self.frame.withColumn(_SPARE, keep).where(_SPARE).drop(_SPARE)
-        return replace(self, frame=rows, unfiltered=self.unfiltered or self.frame)
+        # The condition becomes a column first, since a filter takes no window function.
+        rows = self.frame.withColumn(_TEMPORARY, keep).where(_TEMPORARY).drop(_TEMPORARY)
+        unfiltered = self.frame if self.unfiltered is None else self.unfiltered
+        return replace(self, frame=rows, unfiltered=unfiltered)
 
-    def with_numbers(self, sql: str, analyse: Callable[[str], T]) -> T:
-        """Hand Spark this SQL so that it takes text for numbers where numbers are meant."""
-        kinds = dict(_kinds(self.frame.schema))
-        rewritten = Rewriter(kinds, bool(self.separator), self.source.decimal).rewritten(sql)
-        if rewritten not in (None, sql):
+    def analyse_with_number_casts(self, sql: str, analyse: Callable[[str], T]) -> T:
+        """Return `analyse(sql)`, with casts added to the SQL where it uses a text column as a number.
+
+        `analyse` hands SQL to Spark. If Spark refuses the casts, the SQL is used as it was written.
+        """
+        is_csv = bool(self.separator)
+        rewritten = NumberRewriter(self.frame.schema, is_csv, self.source.decimal).rewrite(sql)
+        if rewritten == sql:
+            return analyse(sql)
+        if rewritten is not None:
             with suppress(AnalysisException):  # Such as a sum of days, which must stay an integer.
-                return analyse(str(rewritten))
-        as_given = analyse(sql)
-        if rewritten != sql and self.separator and re.search("[<>]", sql):
+                return analyse(rewritten)
+        without_casts = analyse(sql)
+        if is_csv and re.search("[<>]", sql):
             log.warning(f"In {sql!r}, CSV columns compare as text. Write cast(column AS double) for numbers.")
-        return as_given
+        return without_casts
 
-    def report_error(self, setting: str, message: str) -> Column:
-        """Refuse the value of a setting, or else note that and return nulls in its place."""
-        if self.errors is None:
-            raise InputError(message) from None
-        self.errors.add(InputError(message), (self.section, setting))
-        return F.lit(None).cast("string")
-
-    def type_of(self, column: Column) -> DataType:
-        return self.frame.select(column).schema[0].dataType
+    def in_sql(self, setting: str) -> str:
+        """Return a setting's value for use inside longer SQL: a name such as `Customer ID` gets backticks."""
+        needs_backticks = self.has(setting) and not setting.isidentifier()
+        return backticked(setting) if needs_backticks else setting
 
     def as_json(self, names: list[str] | None = None) -> Column:
-        """Write each row as it came, for the table of rejected rows."""
-        fields = F.to_json(F.struct(*map(quoted, names or self.names)))
-        return F.coalesce(F.col(MALFORMED), fields) if self.is_text else fields
+        """Return each row as JSON, or a malformed row's own text. `names` limits the JSON's columns."""
+        row = F.to_json(F.struct(*map(quoted, names or self.names)))
+        return F.coalesce(F.col(MALFORMED_TEXT), row) if self.is_text else row
 
-    def advice(self, wanted: str) -> str:
-        advice, header = suggestion(wanted, self.names), "".join(self.names)
-        options = f"{self.section}.options"
-        if name := next((name for name in self.left_out if mentions(wanted, name)), None):
-            return f"Spark cannot read the column {name!r}: {self.left_out[name]}"
+    def report_error(self, setting: str, message: str, remedies: Iterable[Remedy] = ()) -> Column:
+        """Raise an `InputError` for a bad setting, or add it to `errors` if the table has that collector.
+
+        A collector keeps one error for each `setting`. The result is then a column of nulls, which the caller
+        uses in place of the setting's column, so that the remaining settings are checked too.
+        """
+        error = InputError(message, remedies)
+        if self.errors is None:
+            raise error from None
+        self.errors.add(error, subject=(self.section, setting))
+        return F.lit(None).cast("string")
+
+    def missing_column_advice(self, wanted: str) -> Advice:
+        """Guess from the header why the table lacks a column. `wanted` is the column's name, or SQL."""
+        for name, reason in self.unreadable_columns.items():
+            if mentions(wanted, name):
+                return Advice(f"Spark cannot read the column {name!r}: {reason}")
+
+        header = "".join(self.names)
         if "\0" in header or "\ufffd" in header:
-            return f"The header is not UTF-8. Name its encoding, such as {options}.encoding = 'UTF-16'."
+            encoding = self.option_remedy("encoding", "UTF-16")
+            return Advice(f"The header is not UTF-8. Name its encoding, such as {encoding}.", [encoding])
         if "\r" in header:
-            return f'The lines end in a bare CR: set {options}.lineSep = "\\r".'
-        if not self.separator:
-            return (
-                advice
-                if header
-                else f"No line is a JSON object. For one array, set {options}.multiLine = true."
+            line_end = self.option_remedy("lineSep", "\r")
+            return Advice(f"The lines end in a bare CR: set {line_end}.", [line_end])
+        if self.separator:
+            return self._csv_header_advice(wanted, header)
+        if not header:
+            multiline = self.option_remedy("multiLine", True)
+            return Advice(f"No line is a JSON object. For one array, set {multiline}.", [multiline])
+        return Advice(suggestion(wanted, self.names))
+
+    def option_remedy(self, option: str, value: str | bool) -> Remedy:
+        """Return the remedy that sets an option of Spark's reader for this table."""
+        return Remedy(f"{self.section}.options.{option}", value)
+
+    def _csv_header_advice(self, wanted: str, header: str) -> Advice:
+        other_separator = re.search(r"::|[;\t|,]", header)
+        if other_separator:
+            separator = self.option_remedy("sep", other_separator.group())
+            return Advice(
+                f"If the header {header[:100]!r} has several columns, set {separator}.", [separator]
             )
-        if separator := re.search(r"::|[;\t|,]", header):
-            written = separator[0].replace("\t", "\\t")
-            return f'If the header {header[:100]!r} has several columns, set {options}.sep = "{written}".'
-        return (
-            f"{advice}\nIf a title stands above the header, count its lines, as in {self.section}.title_rows "
-            f"= 1. If there is no header, set {self.section}.columns."
+        title = Remedy(f"{self.section}.title_rows", 1)
+        return Advice(
+            f"{suggestion(wanted, self.names)}\nIf a title stands above the header, count its lines, as in "
+            f"{title}. If there is no header, set {self.section}.columns.",
+            [title],
         )
 
-    def _matches(self, name: str) -> list[str]:
-        exact = [column for column in self.names if column == name]
-        return exact or [column for column in self.names if column.lower() == name.strip().lower()]
+    def _row_expression(self, sql: str) -> Column:
+        """Return SQL as a column. Raises `AnalysisException` unless it gives one value for each row."""
+        column = F.expr(sql)
+        # Spark accepts `explode` as a whole column, and refuses it inside `isnull`.
+        analysed(self.frame.withColumn(_TEMPORARY, F.isnull(column)))
+        return column
+
+    def _columns_named(self, name: str) -> list[str]:
+        """List the columns with exactly this name, or else those that differ only in case and spaces."""
+        exact_matches = [column for column in self.names if column == name]
+        if exact_matches:
+            return exact_matches
+        return [column for column in self.names if column.lower() == name.strip().lower()]
 
 
 def backticked(name: str) -> str:
+    """Quote a column's name for SQL."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def quoted(name: str) -> Column:
+    """Refer to a column by its literal name. `F.col` alone would take a dot for a struct's field."""
     return F.col(backticked(name))
 
 
 def try_cast(column: str, to: str) -> Column:
-    """Cast a column of ours, with null where that fails. Spark 3.5 has this in SQL only."""
+    """Cast a column whose name needs no quotes, with null where that fails. Spark 3.5 needs SQL for it."""
     return F.expr(f"try_cast({column} AS {to})")
 
 
 def value_text(values: Column) -> Column:
-    """Write values as trimmed text, less the ".0" that pandas gives whole numbers in a column with a gap."""
-    text = F.regexp_replace(F.trim(values.cast("string")), r"^(-?\d+)\.0+$", "$1")
+    """Return values as trimmed text, with null for empty text.
+
+    "20.0" becomes "20", since pandas writes whole numbers as floats in a column with a missing value.
+    """
+    text = F.regexp_replace(F.trim(values.cast("string")), WHOLE_NUMBER_AS_FLOAT, "$1")
     return F.when(text != "", text)
 
 
-def _kinds(schema: StructType, prefix: str = "") -> Iterator[tuple[str, str]]:
-    for column in schema:
-        name, kind = prefix + column.name.lower(), column.dataType
-        if isinstance(kind, StructType):
-            yield from _kinds(kind, f"{name}.")
-        elif isinstance(kind, StringType | NumericType):
-            yield name, TEXT if isinstance(kind, StringType) else NUMBER
+def sql_error_cause(error: Exception) -> str:
+    """Return Spark's complaint about SQL, without its suggestions, which would name our added columns."""
+    cause, _, _ = first_line(error).partition(" Did you mean")
+    return cause
+
+
+def _user_columns(frame: DataFrame) -> list[str]:
+    return [name for name in frame.columns if not name.startswith(INTERNAL_PREFIX)]

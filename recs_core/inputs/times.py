@@ -1,176 +1,234 @@
-"""Event times, as microseconds since 1970."""
+"""Parsing event times into microseconds since 1970, and advising on `events.time_format`.
 
-import re
+A `time_format` is an epoch unit such as "millis", one of Spark's patterns, or None for ISO text.
+"""
+
 from datetime import UTC, datetime
+from math import inf
+from typing import NamedTuple
 
-from pyspark.sql import Column
+from pyspark.sql import Column, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DateType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from recs_core.config.periods import DAY, to_microseconds
 from recs_core.config.sources import EventSettings
-from recs_core.errors import first_line
+from recs_core.errors import Advice, InputError, Remedy, first_line
 from recs_core.inputs.rejects import SAMPLED_ROWS, Check
 from recs_core.inputs.table import INTERNAL_PREFIX, Table, try_cast
+from recs_core.inputs.time_patterns import (
+    DIGIT_PATTERNS,
+    TEXT_PATTERNS,
+    with_correct_case,
+    without_quoted_text,
+)
 from recs_core.spark.gateway import SPARK_ERRORS
 
-RAW_TIME = f"{INTERNAL_PREFIX}time"
-# Each unit's name, and the power of ten that makes microseconds of it.
+RAW_TIME = f"{INTERNAL_PREFIX}time"  # The value of `events.time`, before it is parsed.
+
+
+class _EpochUnit(NamedTuple):
+    """A unit of the times that are counted from 1970."""
+
+    full_name: str
+    microseconds: float  # In one unit.
+
+
 _EPOCH_UNITS = {
-    "seconds": ("seconds", 6),
-    "millis": ("milliseconds", 3),
-    "micros": ("microseconds", 0),
-    "nanos": ("nanoseconds", -3),
+    "seconds": _EpochUnit("seconds", 1e6),
+    "millis": _EpochUnit("milliseconds", 1e3),
+    "micros": _EpochUnit("microseconds", 1.0),
+    "nanos": _EpochUnit("nanoseconds", 1e-3),
 }
-_UNIT_BORDER = 1e17  # In microseconds this is the year 5138, and a thousandth of it 1973.
-_EARLIEST, _EARLIEST_LIKELY = (to_microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1900, 1980))
-_DIGITS_OF_A_DATE = r"^\s*(19[89]|20\d)\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])(\d\d){0,3})?\s*$"
-_DATES = [
-    "d/M/yyyy",
-    "M/d/yyyy",
-    "d.M.yyyy",
-    "d-M-yyyy",
-    "M-d-yyyy",
-    "yyyy/M/d",
-    "d/M/yy",
-    "M/d/yy",
-    "d-MMM-yyyy",
-    "d MMM yyyy",
-]
-_USUAL_FORMATS = [
-    *("yyyyMM", "yyyyMMdd", "yyyyMMddHH", "yyyyMMddHHmm", "yyyyMMddHHmmss"),
-    *_EPOCH_UNITS,
-    *(f"{date}{time}" for date in _DATES for time in ("[ H:mm[:ss]]", " h:mm[:ss] a")),
-]
-# What spreadsheets and other languages write, the condition on the whole pattern, and what Spark needs.
-_SLIPS = [
-    (r"Y", "", str.lower),
-    (r"D", "[Mm]", str.lower),
-    (r"h", "^[^a]*$", str.upper),
-    (r"(?<=[Hh])M+|(?<=[Hh][:.])M+", "", str.lower),
-    (r"(?<=m[:.])SS(?!S)", "", str.lower),
-    (r"(?<![Hm])(?<!H[:.])m+", "^(?=.*[dy])[^ML]*$", str.upper),
-]
+_USUAL_FORMATS = [*DIGIT_PATTERNS, *_EPOCH_UNITS, *TEXT_PATTERNS]
+# A number that gives more microseconds than this, the year 5138, is in a finer unit. There it is after 1973.
+_MAX_EPOCH_MICROSECONDS = 1e17
+_EARLIEST_ALLOWED = to_microseconds(datetime(1900, 1, 1, tzinfo=UTC))
+_EARLIEST_LIKELY = to_microseconds(datetime(1980, 1, 1, tzinfo=UTC))
+_MIN_FITTING_SHARE = 0.95
+# A year from 1980 to 2099 and a month, and then perhaps a day, an hour, a minute and a second.
+_DATE_AS_DIGITS = r"^\s*(19[89]|20\d)\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])(\d\d){0,3})?\s*$"
 
 
 def parse_time(table: Table, settings: EventSettings) -> tuple[Column, list[Check]]:
-    """Return the time in the column `RAW_TIME`, and the checks that it must pass."""
-    raw, kind, form = F.col(RAW_TIME), table.type_of(F.col(RAW_TIME)), settings.time_format
-    time, checks = F.lit(None).cast("long"), []
-    if isinstance(kind, TimestampType | TimestampNTZType | DateType):
-        time = F.unix_micros(raw.cast("timestamp"))
-    elif not isinstance(kind, StringType | NumericType):
-        table.report_error(
-            str(settings.time), f"events.time holds {kind.simpleString()}. Use timestamps, text or numbers."
-        )
-    elif form is None and isinstance(kind, NumericType):
-        table.report_error(str(settings.time), f"events.time holds numbers. {_advice(table)}")
-    elif fault := (form and form not in _EPOCH_UNITS and _fault_of_pattern(table, form)):
-        table.report_error(str(settings.time), fault)
+    """Return the table's column `RAW_TIME` in microseconds, and the checks that the times must pass."""
+    raw_type = _raw_type(table)
+    time_format = settings.time_format
+    unit_checks: list[Check] = []
+    if isinstance(raw_type, TimestampType | TimestampNTZType | DateType):
+        time = F.unix_micros(F.col(RAW_TIME).cast("timestamp"))
     else:
-        time, checks = _time(kind, form), _unit_checks(form)
-        _look_at_the_first_times(table, settings, time)
+        error = _settings_error(table, raw_type, time_format)
+        if error is None:
+            time = _parsed_time(raw_type, time_format)
+            unit_checks = _unit_checks(time_format)
+            error = _first_times_error(table, time_format, time)
+        else:
+            time = F.lit(None).cast("long")
+        if error is not None:
+            table.report_error(str(settings.time), str(error), error.remedies)
+
+    def unreadable_time_advice() -> Advice:
+        return _format_advice(table, time_format)
+
+    def future_time_advice() -> Advice:
+        advice = _format_advice(table, time_format)
+        return Advice(f"Check the source's clock. {advice}", advice.remedies)
+
+    no_time_advice = Advice("Check events.time, or leave such rows out with events.where.")
     return time, [
-        Check("no time", raw.isNull(), "Check events.time, or leave such rows out with events.where."),
-        *checks,
-        Check("unreadable time", time.isNull() | (time < _EARLIEST), lambda: _advice(table, form)),
-        Check(
-            "time in the future",
-            time > latest_allowed(),
-            lambda: f"Check the source's clock. {_advice(table, form)}",
-        ),
+        Check("no time", F.col(RAW_TIME).isNull(), no_time_advice),
+        *unit_checks,
+        Check("unreadable time", time.isNull() | (time < _EARLIEST_ALLOWED), unreadable_time_advice),
+        Check("time in the future", time > latest_allowed_time(), future_time_advice),
     ]
 
 
-def latest_allowed() -> int:
+def latest_allowed_time() -> int:
+    """Return the time after which an event is rejected: a day ahead of the clock."""
     return to_microseconds(datetime.now(UTC)) + DAY
 
 
-def _time(kind: DataType, form: str | None) -> Column:
-    if form in _EPOCH_UNITS:
-        time = try_cast(RAW_TIME, "double") * 10.0 ** _EPOCH_UNITS[form][1]
-        return F.rint(F.when(F.abs(time) < 10 * _UNIT_BORDER, time)).cast("long")
-    if form:
-        return F.unix_micros(F.try_to_timestamp(_as_text(kind), F.lit(form)))
+def _raw_type(table: Table) -> DataType:
+    return table.type_of(F.col(RAW_TIME))
+
+
+def _parsed_time(raw_type: DataType, time_format: str | None) -> Column:
+    """Parse `RAW_TIME`, which holds text or numbers. A value that does not match the format gives null."""
+    if time_format in _EPOCH_UNITS:
+        microseconds = try_cast(RAW_TIME, "double") * _EPOCH_UNITS[time_format].microseconds
+        fits_a_long = F.abs(microseconds) < 10 * _MAX_EPOCH_MICROSECONDS
+        return F.rint(F.when(fits_a_long, microseconds)).cast("long")
+    if time_format:
+        return F.unix_micros(F.try_to_timestamp(_raw_time_as_text(raw_type), F.lit(time_format)))
     # The cast alone would take "2011" for a year and "12:30" for today.
-    return F.when(
-        F.col(RAW_TIME).rlike(r"^\s*\d{4}-\d\d?-\d"), F.unix_micros(try_cast(RAW_TIME, "timestamp"))
-    )
+    starts_with_iso_date = F.col(RAW_TIME).rlike(r"^\s*\d{4}-\d\d?-\d")
+    return F.when(starts_with_iso_date, F.unix_micros(try_cast(RAW_TIME, "timestamp")))
 
 
-def _as_text(kind: DataType) -> Column:
-    if not isinstance(kind, NumericType):
+def _raw_time_as_text(raw_type: DataType) -> Column:
+    """Return `RAW_TIME` as text. A number has no exponent or trailing zeros: 2.0240301E7 gives "20240301"."""
+    if not isinstance(raw_type, NumericType):
         return F.col(RAW_TIME).cast("string")
-    return F.regexp_replace(try_cast(RAW_TIME, "decimal(38, 6)").cast("string"), r"\.0+$|(?<=[1-9])0+$", "")
+    with_six_decimals = try_cast(RAW_TIME, "decimal(38, 6)").cast("string")
+    return F.regexp_replace(with_six_decimals, r"\.0+$|(?<=[1-9])0+$", "")
 
 
-def _unit_checks(form: str | None) -> list[Check]:
-    """Tell a number's unit by its size. A small one is in seconds."""
-    number, checks, lowest = try_cast(RAW_TIME, "double"), [], -float("inf")
-    for unit, (name, power) in _EPOCH_UNITS.items() if form in _EPOCH_UNITS else ():
-        highest = _UNIT_BORDER / 10.0**power
-        if unit != form:
-            fails = (number >= lowest) & (number < highest)
-            checks.append(Check(f"time in {name}", fails, f"Set events.time_format = {unit!r}."))
-        lowest = highest
+def _unit_checks(time_format: str | None) -> list[Check]:
+    """Return, for an epoch unit, the checks that reject a number whose size shows another unit.
+
+    Numbers below 1e11 are seconds, those from there to 1e14 are milliseconds, and so on.
+    """
+    if time_format not in _EPOCH_UNITS:
+        return []
+    number = try_cast(RAW_TIME, "double")
+    checks = []
+    range_start = -inf
+    for unit_format, unit in _EPOCH_UNITS.items():
+        range_end = _MAX_EPOCH_MICROSECONDS / unit.microseconds
+        if unit_format != time_format:
+            is_in_this_unit = (number >= range_start) & (number < range_end)
+            remedy = Remedy("events.time_format", unit_format)
+            checks.append(
+                Check(f"time in {unit.full_name}", is_in_this_unit, Advice(f"Set {remedy}.", [remedy]))
+            )
+        range_start = range_end
     return checks
 
 
-def _look_at_the_first_times(table: Table, settings: EventSettings, time: Column) -> None:
-    """Refuse a format under which all of them are unreadable, or are dates that pass for epoch times."""
-    kind, form = table.type_of(F.col(RAW_TIME)), settings.time_format
-    is_a_date = _as_text(kind).rlike(_DIGITS_OF_A_DATE) & F.lit(form in _EPOCH_UNITS)
-    is_unreadable = time.isNull() | ~time.between(_EARLIEST, latest_allowed())
-    rows = _first_times(table, F.greatest(is_a_date, is_unreadable, *(x.fails for x in _unit_checks(form))))
-    if rows and all(row[1] for row in rows) and (len(rows) < SAMPLED_ROWS or _fitting_formats(table)):
-        complaint = f"Times such as {rows[0][0]!r} make no sense as {repr(form) if form else 'ISO times'}."
-        table.report_error(str(settings.time), f"{complaint} {_advice(table, form)}")
+def _settings_error(table: Table, raw_type: DataType, time_format: str | None) -> InputError | None:
+    """Return the error, if any, that keeps a column which is no timestamp from being parsed at all."""
+    if not isinstance(raw_type, StringType | NumericType):
+        return InputError(f"events.time holds {raw_type.simpleString()}. Use timestamps, text or numbers.")
+    if time_format is None and isinstance(raw_type, NumericType):
+        advice = _format_advice(table)
+        return InputError(f"events.time holds numbers. {advice}", advice.remedies)
+    if time_format and time_format not in _EPOCH_UNITS:
+        return _pattern_error(table, time_format)
+    return None
 
 
-def _first_times(table: Table, *tests: Column) -> list:
+def _pattern_error(table: Table, pattern: str) -> InputError | None:
+    """Return the error for a pattern that Spark refuses, or would read differently from how it is meant."""
+    corrected = with_correct_case(pattern)
+    cause = None
+    if "%" in without_quoted_text(pattern):  # The pattern is for strftime.
+        cause = "It has a %."
+    try:
+        trial = F.try_to_timestamp(F.lit(""), F.lit(corrected))
+        table.frame.sparkSession.range(1).select(trial).head()
+    except SPARK_ERRORS as error:
+        cause = first_line(error)
+
+    if cause:
+        advice = _format_advice(table)
+        return InputError(f"{pattern!r} is not one of Spark's patterns. {cause}\n{advice}", advice.remedies)
+    if corrected != pattern:
+        remedy = Remedy("events.time_format", corrected)
+        return InputError(
+            f"In {pattern!r}, case matters: yyyy is the year, MM the month, dd the day, HH the "
+            f"hour of 24, mm the minute and ss the second. Set {remedy}.",
+            [remedy],
+        )
+    return None
+
+
+def _first_times_error(table: Table, time_format: str | None, time: Column) -> InputError | None:
+    """Return an error if the format fits none of the table's first times. `time` is the parsed column."""
+    looks_like_a_date = _raw_time_as_text(_raw_type(table)).rlike(_DATE_AS_DIGITS)
+    is_a_date_read_as_epoch = looks_like_a_date & F.lit(time_format in _EPOCH_UNITS)
+    is_unreadable = time.isNull() | ~time.between(_EARLIEST_ALLOWED, latest_allowed_time())
+    is_in_other_units = [check.fails for check in _unit_checks(time_format)]
+    # Unlike OR, `greatest` skips nulls.
+    is_wrong = F.greatest(is_a_date_read_as_epoch, is_unreadable, *is_in_other_units)
+    rows = _first_times(table, is_wrong.alias("is_wrong"))
+    if not rows or not all(row["is_wrong"] for row in rows):
+        return None
+    # A longer table may only start with bad rows. Its format is refused only if another format fits them.
+    is_whole_table = len(rows) < SAMPLED_ROWS
+    if not is_whole_table and not _fitting_formats(table):
+        return None
+
+    example = rows[0][RAW_TIME]
+    format_name = repr(time_format) if time_format else "ISO times"
+    advice = _format_advice(table, time_format)
+    return InputError(f"Times such as {example!r} make no sense as {format_name}. {advice}", advice.remedies)
+
+
+def _first_times(table: Table, *columns: Column) -> list[Row]:
+    """Collect the first rows that have a time, each with `RAW_TIME` as text and these other columns."""
     rows = table.frame.where(F.col(RAW_TIME).isNotNull() & ~table.malformed)
-    return rows.select(F.col(RAW_TIME).cast("string"), *tests).head(SAMPLED_ROWS)
+    return rows.select(F.col(RAW_TIME).cast("string").alias(RAW_TIME), *columns).head(SAMPLED_ROWS)
 
 
 def _fitting_formats(table: Table) -> list[str]:
-    """Try the usual formats on the first times. One fits if it puts nearly all between 1980 and today."""
-    kind = table.type_of(F.col(RAW_TIME))
-    rows = _first_times(
-        table, *(_time(kind, x).between(_EARLIEST_LIKELY, latest_allowed()) for x in _USUAL_FORMATS)
-    )
-    return [
-        x for n, x in enumerate(_USUAL_FORMATS, 1) if sum(bool(row[n]) for row in rows) > 0.95 * len(rows)
+    """List the usual formats that put nearly all of the table's first times between 1980 and today."""
+    raw_type = _raw_type(table)
+    tests = [
+        _parsed_time(raw_type, time_format)
+        .between(_EARLIEST_LIKELY, latest_allowed_time())
+        .alias(time_format)
+        for time_format in _USUAL_FORMATS
     ]
+    rows = _first_times(table, *tests)
+
+    def fits(time_format: str) -> bool:
+        likely_count = sum(1 for row in rows if row[time_format])
+        return likely_count > _MIN_FITTING_SHARE * len(rows)
+
+    return [time_format for time_format in _USUAL_FORMATS if fits(time_format)]
 
 
-def _advice(table: Table, given: str | None = None) -> str:
-    is_typed = not isinstance(table.type_of(F.col(RAW_TIME)), StringType | NumericType)
-    if formats := [
-        f"events.time_format = {x!r}" for x in ([] if is_typed else _fitting_formats(table)) if x != given
-    ]:
-        return f"Set {' or '.join(formats)}{', whichever is meant' * (len(formats) > 1)}."
-    return (
+def _format_advice(table: Table, current_format: str | None = None) -> Advice:
+    """Advise the other formats that fit the table's first times, or else say what `time_format` takes."""
+    needs_a_format = isinstance(_raw_type(table), StringType | NumericType)
+    formats = _fitting_formats(table) if needs_a_format else []
+    remedies = [Remedy("events.time_format", other) for other in formats if other != current_format]
+    if len(remedies) == 1:
+        return Advice(f"Set {remedies[0]}.", remedies)
+    if remedies:
+        return Advice(f"Set {' or '.join(map(str, remedies))}, whichever is meant.", remedies)
+    return Advice(
         "Set events.time_format to 'seconds', 'millis', 'micros', 'nanos' or a pattern such as "
         "'d/M/yyyy H:mm'. ISO times need none. For any other form, or a mix of forms, events.time takes SQL."
     )
-
-
-def _fault_of_pattern(table: Table, pattern: str) -> str | None:
-    """Refuse a pattern that Spark refuses, or that it would read otherwise than it is meant."""
-    parts = re.split("('[^']*')", pattern)  # The odd ones are quoted text.
-    for slip, condition, mend in _SLIPS if re.search("[dy]", pattern, re.IGNORECASE) else ():
-        if re.search(condition, "".join(parts[::2])):
-            parts[::2] = [re.sub(slip, lambda found: mend(found[0]), part) for part in parts[::2]]  # noqa: B023
-    cause = "It has a %." if "%" in "".join(parts[::2]) else None
-    try:
-        table.frame.sparkSession.range(1).select(F.try_to_timestamp(F.lit(""), F.lit("".join(parts)))).head()
-    except SPARK_ERRORS as error:
-        cause = first_line(error)
-    if cause:
-        return f"{pattern!r} is not one of Spark's patterns. {cause}\n{_advice(table)}"
-    if (mended := "".join(parts)) != pattern:
-        return (
-            f"In {pattern!r}, case matters: yyyy is the year, MM the month, dd the day, HH the "
-            f"hour of 24, mm the minute and ss the second. Set events.time_format = {mended!r}."
-        )
-    return None

@@ -1,9 +1,9 @@
-"""Files that carry their columns' types. A column that Spark cannot read is left out, and stops nothing."""
+"""Parquet, ORC and JSON files. A column that Spark cannot read is left out, and the others are read."""
 
 from collections import Counter
 from contextlib import suppress
 
-from pyspark.sql import DataFrame, DataFrameReader
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, LongType, StructField, StructType
 
@@ -14,67 +14,94 @@ from recs_core.spark.runtimes import analysed
 from recs_core.spark.session import sql_options
 from recs_core.storage.location import Location
 
-LeftOut = dict[str, str]  # The reason for each column.
+UnreadableColumns = dict[str, str]  # For each column's name, why Spark cannot read that column.
 
 
-def load(
-    reader: DataFrameReader, path: str, example: Location, form: str, source: Source
-) -> tuple[DataFrame, LeftOut]:
+def load_readable_columns(
+    reader: DataFrameReader, path: str, file_format: str, first_file: Location, source: Source
+) -> tuple[DataFrame, UnreadableColumns]:
+    """Load the files at `path`. If Spark refuses their schema, load them without the offending columns."""
     try:
         frame = analysed(reader.load(path))
-        # Spark Connect opens the files anew for every query, and would read all JSON each time for its types.
-        return reader.schema(frame.schema).load(path) if form == "json" else frame, {}
     except SPARK_ERRORS:
-        left_out: LeftOut = {}
         schema = None
-        with suppress(*SPARK_ERRORS):  # Then the first error says more.
-            schema = (
-                _parquet_schema(example, left_out)
-                if form == "parquet"
-                else _exact_schema(reader, path, example)
-            )
+        unreadable: UnreadableColumns = {}
+        with suppress(*SPARK_ERRORS):  # If this fails too, the first error says more.
+            if file_format == "parquet":
+                schema, unreadable = _readable_parquet_schema(first_file)
+            else:
+                schema = _case_sensitive_schema(first_file.spark, reader, path)
         if schema is None:
             raise
-        return reader.schema(_without_twins(schema, source.column_expressions, left_out)).load(path), left_out  # type: ignore[arg-type]
+        schema = _without_case_clashes(schema, source.column_expressions, unreadable)
+        return reader.schema(schema).load(path), unreadable
+
+    if file_format == "json":
+        # Spark Connect opens the files anew for every query, and would read all JSON each time for its types.
+        frame = reader.schema(frame.schema).load(path)
+    return frame, {}
 
 
-def with_nanosecond_times(frame: DataFrame, example: Location) -> DataFrame:
-    """Convert nanosecond times. Spark reads them as numbers, and only the footer says what they are."""
-    numbers = [field.name for field in frame.schema if field.dataType == LongType()]
-    for name, annotation in example.files.parquet_types(example.uri).items() if numbers else ():
-        if annotation.startswith("TIMESTAMP(NANOS") and name in numbers:
-            time = F.timestamp_micros(F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long"))
-            is_wall_clock = annotation.endswith("false)")
-            frame = frame.withColumn(
-                name, F.to_utc_timestamp(time, F.current_timezone()) if is_wall_clock else time
-            )
+def with_nanosecond_times(frame: DataFrame, first_file: Location) -> DataFrame:
+    """Convert Parquet's nanosecond times. Spark reads them as integers; only the footer marks them."""
+    long_columns = [field.name for field in frame.schema if field.dataType == LongType()]
+    if not long_columns:
+        return frame
+    for name, logical_type in first_file.files.parquet_types(first_file.uri).items():
+        if name in long_columns and logical_type.startswith("TIMESTAMP(NANOS"):
+            # A decimal divides exactly, and a double would round.
+            microseconds = F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long")
+            time = F.timestamp_micros(microseconds)
+            is_local_time = logical_type == "TIMESTAMP(NANOS,false)"
+            if is_local_time:
+                time = F.to_utc_timestamp(time, F.current_timezone())
+            frame = frame.withColumn(name, time)
     return frame
 
 
-def _parquet_schema(example: Location, left_out: LeftOut) -> StructType:
-    fields, annotations = example.files.parquet_fields(example.uri), example.files.parquet_types(example.uri)
-    for name, field in fields.items():
-        if field is None:
-            kind = "one that it lacks" if annotations[name] == "None" else annotations[name]
-            left_out[name] = f"its Parquet type is {kind}. Export it as text."
-    return StructType([field for field in fields.values() if field])
+def _readable_parquet_schema(file: Location) -> tuple[StructType, UnreadableColumns]:
+    """Return the schema of the file's columns whose types Spark has, and the other columns."""
+    logical_types = file.files.parquet_types(file.uri)
+    schema = StructType()
+    unreadable = {}
+    for name, field in file.files.parquet_fields(file.uri).items():
+        if field is not None:
+            schema.add(field)
+        else:
+            type_name = "one that it lacks" if logical_types[name] == "None" else logical_types[name]
+            unreadable[name] = f"its Parquet type is {type_name}. Export it as text."
+    return schema, unreadable
 
 
-def _exact_schema(reader: DataFrameReader, path: str, example: Location) -> StructType:
-    with sql_options(example.spark, {"spark.sql.caseSensitive": "true"}):
+def _case_sensitive_schema(spark: SparkSession, reader: DataFrameReader, path: str) -> StructType:
+    """Infer a schema in which names may differ only in case, which Spark otherwise refuses."""
+    with sql_options(spark, {"spark.sql.caseSensitive": "true"}):
         return reader.load(path).schema
 
 
-def _without_twins(kind: DataType, used: str, left_out: LeftOut) -> DataType:
-    """Of fields whose names differ only in case, keep at most the one that the settings write."""
-    if isinstance(kind, ArrayType):
-        return ArrayType(_without_twins(kind.elementType, used, left_out))
-    if not isinstance(kind, StructType):
-        return kind
-    counts, kept = Counter(name.lower() for name in kind.names), {}
-    for field in kind:
-        if counts[name := field.name.lower()] == 1 or (field.name in used and name not in kept):
-            kept[name] = StructField(field.name, _without_twins(field.dataType, used, left_out))
+def _without_case_clashes(
+    schema: StructType, settings_text: str, unreadable: UnreadableColumns
+) -> StructType:
+    """Of fields whose names differ only in case, keep at most one: the first that `settings_text` spells.
+
+    This applies to nested structs too. The dropped fields are added to `unreadable`.
+    """
+
+    def cleaned(data_type: DataType) -> DataType:
+        if isinstance(data_type, ArrayType):
+            return ArrayType(cleaned(data_type.elementType))
+        if isinstance(data_type, StructType):
+            return _without_case_clashes(data_type, settings_text, unreadable)
+        return data_type
+
+    spelling_counts = Counter(name.lower() for name in schema.names)
+    kept: dict[str, StructField] = {}  # By lower-cased name.
+    for field in schema:
+        lower_name = field.name.lower()
+        is_unique = spelling_counts[lower_name] == 1
+        is_first_used_spelling = field.name in settings_text and lower_name not in kept
+        if is_unique or is_first_used_spelling:
+            kept[lower_name] = StructField(field.name, cleaned(field.dataType))
         else:
-            left_out[field.name] = "another's name differs from it only in case. Write it as the file does."
+            unreadable[field.name] = "another's name differs from it only in case. Write it as the file does."
     return StructType(list(kept.values()))

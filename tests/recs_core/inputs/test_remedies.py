@@ -6,7 +6,6 @@ import pytest
 
 from recs_core import InputError
 from recs_core.config.loading import apply_overrides
-from recs_core.errors import remedies_in
 from tests.support.frames import dataset, events_of
 
 DAYS = [13, 14, 15, 16]
@@ -20,6 +19,7 @@ def log(times=ISO, notes=("ok",) * 4, more=()):
     return "\n".join(["user,item,time,note", *lines, *more]) + "\n"
 
 
+# Each case has the file, the settings of [events], and a part of the remedy that is right for the file.
 CASES = {
     "open quote": (log(notes=["ok", '"open', "ok", "ok"]), {}, "multiLine=false"),
     "quote closed by an inch": (log(notes=["ok", '"open', 'Mix 12"', "ok"]), {}, "multiLine=false"),
@@ -56,18 +56,33 @@ CASES = {
     ),
 }
 
+# One case for each kind of remedy. The others are marked as slow.
+QUICK_CASES = [
+    "open quote",  # A reader's option, from a check of the first rows.
+    "short rows",  # A reader's option, from the share of rejected rows.
+    "semicolons",  # A reader's option, from the header.
+    "anonymous users",  # A filter.
+    "digits of a date",  # A time format that fits the first rows.
+    "capitals",  # A corrected time pattern.
+]
+SLOW_CASES = [name for name in CASES if name not in QUICK_CASES]
+
 
 @pytest.mark.parametrize(
     ("content", "events", "wanted"),
-    [pytest.param(*CASES[x], id=x, marks=[pytest.mark.slow] * bool(n % 5)) for n, x in enumerate(CASES)],
+    [
+        *(pytest.param(*CASES[name], id=name) for name in QUICK_CASES),
+        *(pytest.param(*CASES[name], id=name, marks=pytest.mark.slow) for name in SLOW_CASES),
+    ],
 )
 def test_the_remedy_reads_every_event(spark, tmp_path, content, events, wanted):
     (tmp_path / "log.csv").write_bytes(content.encode("cp1252"))
     config = {"events": {"path": f"{tmp_path}/log.csv", "time": "time"} | events}
     with pytest.raises(InputError) as refusal:
         dataset(spark, **config)
-    remedy = next(x for x in remedies_in(refusal.value) if wanted in x)
-    assert events_of(dataset(spark, **apply_overrides(config, [remedy]))) == EVENTS
+    remedy = next(remedy for remedy in refusal.value.remedies if wanted in remedy.as_override())
+    assert str(remedy) in str(refusal.value)
+    assert events_of(dataset(spark, **apply_overrides(config, [remedy.as_override()]))) == EVENTS
 
 
 def test_the_remedy_for_an_item_that_is_listed_twice_keeps_its_latest_row(spark, tmp_path):
@@ -77,8 +92,8 @@ def test_the_remedy_for_an_item_that_is_listed_twice_keeps_its_latest_row(spark,
     config["items"] = {"path": f"{tmp_path}/items.csv", "categorical": ["colour"]}
     with pytest.raises(InputError) as refusal:
         dataset(spark, **config)
-    [remedy] = remedies_in(refusal.value)
-    data = dataset(spark, **apply_overrides(config, [remedy.replace("CHANGED", "at")]))
+    [remedy] = refusal.value.remedies
+    data = dataset(spark, **apply_overrides(config, [remedy.as_override().replace("CHANGED", "at")]))
     assert data.catalogue.profiles.tolist() == [0, 0, -1, -1]
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from recs_core import InputError, Settings
 from recs_core.config.loading import apply_overrides
-from recs_core.errors import remedies_in
 from tests.support.frames import dataset, events_of, frame
 
 PAIRS = [("a", "x"), ("b", "y")]
@@ -78,7 +77,8 @@ def test_json_objects_that_share_a_line_are_not_lost_in_silence(spark, tmp_path)
         (path := tmp_path / f"{len(end)}.jsonl").write_bytes(end.join(lines).encode())
         with pytest.raises(InputError, match=remedy) as refusal:
             pairs(spark, path=str(path), options=options)
-    config = apply_overrides({"events": {"path": str(path)}}, remedies_in(refusal.value))
+    [line_end] = refusal.value.remedies
+    config = apply_overrides({"events": {"path": str(path)}}, [line_end.as_override()])
     assert pairs(spark, **config["events"]) == PAIRS
 
 

@@ -1,0 +1,68 @@
+"""Guessing a column's role, such as the user or the price, from its name."""
+
+import re
+from collections.abc import Iterable
+
+from recs_core.columns import ITEM, USER
+from recs_core.inputs.table import backticked
+
+# For each role, regular expressions for the names that suggest it. The strongest sign comes first.
+_NAME_PATTERNS = {
+    USER: [
+        "user|customer|client|member|buyer|shopper|kunde|^uid$",
+        "visitor|account|person|reviewer",
+        "session",
+    ],
+    ITEM: [
+        "item|product|sku|stock.?code|artic|artikel|asin|^iid$",
+        "movie|film|track|song|book|video|listing",
+    ],
+    "time": ["time|date|datum|_at$|^ts$|_ts$|when|^day$"],
+    "basket": [r"(order|invoice|basket|receipt|cart).?(id|no|nr|number)?$"],
+    "weight": ["rating|stars|score"],
+    "quantity": ["quantity|qty"],
+    "label": ["title|name", "description"],
+    "price": ["price"],
+    "eligible": ["in.?stock|on.?hand|available|active|^stock$"],
+    "boost": ["margin|profit"],
+}
+
+
+def names_for_role(names: Iterable[str], role: str) -> list[str]:
+    """Return the names that suggest a role, the likeliest first.
+
+    For the user and the item, names that look like ids exclude the others: `product_id` hides `product_name`.
+    """
+    patterns = _NAME_PATTERNS[role]
+    rank_by_name = {}  # The index of the first pattern that a name matches.
+    for name in names:
+        matching = [rank for rank, pattern in enumerate(patterns) if re.search(pattern, name, re.IGNORECASE)]
+        if matching:
+            rank_by_name[name] = matching[0]
+    ranked_names = sorted(rank_by_name, key=lambda name: rank_by_name[name])
+    if role not in (USER, ITEM):
+        return ranked_names
+
+    def is_an_id(name: str) -> bool:
+        is_only_the_role_word = re.fullmatch(patterns[rank_by_name[name]], name, re.IGNORECASE)
+        return looks_like_an_id(name) or bool(is_only_the_role_word)
+
+    return [name for name in ranked_names if is_an_id(name)] or ranked_names
+
+
+def likeliest_name(names: Iterable[str], role: str) -> str | None:
+    """Return the name that suggests a role most strongly, or None if no name does."""
+    return next(iter(names_for_role(names, role)), None)
+
+
+def suggests_role(name: str, role: str) -> bool:
+    return bool(names_for_role([name], role))
+
+
+def looks_like_an_id(name: str) -> bool:
+    return bool(re.search(r"(id|code|no|nr|key|sku|number|zip)$", name, re.IGNORECASE))
+
+
+def in_sql(name: str) -> str:
+    """Return a column's name for use in SQL, with backticks if it needs them."""
+    return name if name.isidentifier() else backticked(name)

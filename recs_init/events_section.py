@@ -1,0 +1,118 @@
+"""Drafting `[events]`: guessing the log's columns by their names, and else by their values."""
+
+import time
+from typing import NamedTuple
+
+import pandas as pd
+
+from recs_core.columns import ITEM, TIME, USER
+from recs_core.errors import InputError
+from recs_init.column_names import in_sql, likeliest_name, names_for_role, suggests_role
+from recs_init.draft import Draft, unsure
+from recs_init.samples import Sample
+
+_DATE = r"\d{4}-\d\d?-\d\d?.*|\d\d?[./-]\d\d?[./-]\d\d(\d\d)?\b.*"  # Such as 2024-03-01 or 1/3/24.
+_EARLIEST_EPOCH_SECONDS = 6e8  # In 1989.
+_EPOCH_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+_MIN_SHARE_OF_TIMES = 0.9
+
+
+class _Guess(NamedTuple):
+    """The column that was chosen for a role."""
+
+    column: str
+    comment: str | None  # None if there is no doubt.
+
+
+def draft_events_section(draft: Draft, sample: Sample) -> None:
+    """Add `[events]` to the draft. In a headerless file, the chosen columns are named for their roles."""
+    time_columns = [name for name in sample.cells if _holds_times(name, sample.cells[name])]
+    guesses = _guess_ids(sample, time_columns)
+    time_guess = _guess_time(time_columns, taken=_columns_of(guesses))
+    if time_guess is not None:
+        guesses[TIME] = time_guess
+
+    roles = [role for role in (USER, ITEM, TIME) if role in guesses]
+    columns = {role: sample.rename_if_headerless(guesses[role].column, role) for role in roles}
+    sample.add_source_to(draft, "events")
+    for role in roles:
+        draft.set(f"events.{role}", columns[role], guesses[role].comment)
+    if time_guess is None:
+        doubt = "no column of times was found. Without one, old events count as new ones do."
+        draft.add_comment("events", unsure(doubt))
+    _draft_optional_settings(draft, sample.cells.drop(columns=list(columns.values())))
+
+
+def _guess_ids(sample: Sample, time_columns: list[str]) -> dict[str, _Guess]:
+    """Choose the user column and the item column: first by name, and then the missing ones by value."""
+    guesses: dict[str, _Guess] = {}
+    named_time_columns = names_for_role(time_columns, "time")  # Such as `user_created_at`, which is no user.
+    for role in (USER, ITEM):
+        taken = [*named_time_columns, *_columns_of(guesses)]
+        candidates = names_for_role([name for name in sample.cells if name not in taken], role)
+        if candidates:
+            column, *alternatives = candidates
+            guesses[role] = _Guess(column, _alternatives_comment(alternatives))
+    for role in (USER, ITEM):
+        if role not in guesses:
+            guesses[role] = _guess_id_by_values(sample, role, time_columns, taken=_columns_of(guesses))
+    return guesses
+
+
+def _guess_id_by_values(sample: Sample, role: str, time_columns: list[str], taken: list[str]) -> _Guess:
+    """Choose the first free column, preferring one that holds no times and then one whose values repeat."""
+    cells = sample.cells
+    free_columns = [name for name in cells if name not in taken]
+    if not free_columns:
+        raise InputError(f"{sample.path} needs a column of users and one of items. It has: {list(cells)}.")
+    column = min(free_columns, key=lambda name: (name in time_columns, cells[name].is_unique))
+    doubt = f"no name says which column is the {role}. This one has {sample.example_values(column)}."
+    return _Guess(column, unsure(doubt))
+
+
+def _guess_time(time_columns: list[str], taken: list[str]) -> _Guess | None:
+    """Choose among the columns whose values look like times, preferring those that are named so too."""
+    named_time_columns = names_for_role(time_columns, "time")
+    candidates = [name for name in named_time_columns or time_columns if name not in taken]
+    if not candidates:
+        return None
+    column, *alternatives = candidates
+    if alternatives or named_time_columns:
+        return _Guess(column, _alternatives_comment(alternatives))
+    return _Guess(column, unsure("its values look like times."))
+
+
+def _holds_times(name: str, values: pd.Series) -> bool:
+    """Say whether nearly all values are dates or epoch times. Under a time's name, a year is enough."""
+    values = values.dropna()
+    numbers = pd.to_numeric(values, errors="coerce")
+    tests = [values.str.fullmatch(_DATE)]
+    for units_per_second in _EPOCH_UNITS_PER_SECOND:
+        tests.append((numbers / units_per_second).between(_EARLIEST_EPOCH_SECONDS, time.time()))
+    if suggests_role(name, "time"):
+        tests.append(values.str.contains(r"(?:19|20)\d\d"))
+    return any(passes.mean() > _MIN_SHARE_OF_TIMES for passes in tests)
+
+
+def _draft_optional_settings(draft: Draft, other_cells: pd.DataFrame) -> None:
+    """Look among the remaining columns for orders, returns and ratings."""
+    basket = likeliest_name(other_cells, "basket")
+    if basket:
+        draft.set("events.basket", basket, "Orders. This adds the table bought_together.")
+
+    quantity = likeliest_name(other_cells, "quantity")
+    if quantity and (pd.to_numeric(other_cells[quantity], errors="coerce") < 0).any():
+        comment = unsure(f"a negative {quantity} is taken for a return, and left out.")
+        draft.set("events.where", f"{in_sql(quantity)} > 0", comment)
+
+    weight = likeliest_name(other_cells, "weight")
+    if weight:
+        draft.suggest("events.weight", weight, f"Every event counts alike. To let {weight} count:")
+
+
+def _columns_of(guesses: dict[str, _Guess]) -> list[str]:
+    return [guess.column for guess in guesses.values()]
+
+
+def _alternatives_comment(alternatives: list[str]) -> str | None:
+    return unsure(f"it could also be {' or '.join(alternatives)}.") if alternatives else None
