@@ -14,20 +14,22 @@ from recs_core.spark.runtimes import runtime_of
 
 log = logging.getLogger("recs")
 _PROGRESS_SECONDS = 15
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters other than tab and newline, and the marks that change the direction of text.
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Replace the characters that would control a terminal by their escape codes. Input data may hold any."""
+    return _CONTROL_CHARACTER.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
-def _made_printable(record: logging.LogRecord) -> bool:
+def _make_message_printable(record: logging.LogRecord) -> bool:
+    """As a filter of the logger, escape each record's message, and let every record through."""
     record.msg = printable(str(record.msg))
     return True
 
 
-log.addFilter(_made_printable)
+log.addFilter(_make_message_printable)
 
 
 @dataclass
@@ -37,38 +39,49 @@ class Step:
     summary: str = ""
 
     def sizes(self, **counts: int) -> None:
-        self.summary = ", ".join(
-            f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count
-        )
+        """Set the summary from counts, leaving out zeros: `new_items=1200` reads "1,200 new items"."""
+        phrases = [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count]
+        self.summary = ", ".join(phrases)
 
 
 @dataclass
 class StepTimer:
-    """The timer of one run's steps."""
+    """Times the steps of one run, and logs a line for each."""
 
     spark: SparkSession
     level: int = logging.INFO
-    seconds: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)  # By step name. Steps of one name add up.
 
     @contextmanager
     def step(self, name: str, quiet: bool = False) -> Iterator[Step]:
-        step, started, finished = Step(), time.perf_counter(), threading.Event()
-        watcher = threading.Thread(target=self._show_progress, args=(name, started, finished), daemon=True)
-        watcher.start()
-        try:
-            with runtime_of(self.spark).naming_jobs(name):
-                yield step
-        finally:
-            finished.set()
-            watcher.join()
+        """Time the `with` block as a step, and log a line on success: at debug level if `quiet`."""
+        step = Step()
+        started = time.perf_counter()
+        with self._showing_progress(name, started), runtime_of(self.spark).naming_jobs(name):
+            yield step
         elapsed = time.perf_counter() - started
         self.seconds[name] = round(self.seconds.get(name, 0) + elapsed, 2)
-        log.log(
-            logging.DEBUG if quiet else self.level, f"{name:<22}{elapsed:7.1f} s  {step.summary}".rstrip()
-        )
+        level = logging.DEBUG if quiet else self.level
+        log.log(level, f"{name:<22}{elapsed:7.1f} s  {step.summary}".rstrip())
 
-    def _show_progress(self, name: str, started: float, finished: threading.Event) -> None:
-        while not finished.wait(_PROGRESS_SECONDS):
-            done, total = runtime_of(self.spark).task_progress()
-            tasks = f"{done} of {total} tasks" if total else "working"
-            log.log(self.level, f"  … {name:<18}{time.perf_counter() - started:7.0f} s  {tasks}")
+    @contextmanager
+    def _showing_progress(self, name: str, started: float) -> Iterator[None]:
+        """Have a thread log the step's progress at intervals, until the `with` block ends."""
+        finished = threading.Event()
+
+        def log_until_finished() -> None:
+            while not finished.wait(_PROGRESS_SECONDS):
+                self._log_progress(name, elapsed=time.perf_counter() - started)
+
+        thread = threading.Thread(target=log_until_finished, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+
+    def _log_progress(self, name: str, elapsed: float) -> None:
+        finished_tasks, all_tasks = runtime_of(self.spark).task_progress()
+        progress = f"{finished_tasks} of {all_tasks} tasks" if all_tasks > 0 else "working"
+        log.log(self.level, f"  … {name:<18}{elapsed:7.0f} s  {progress}")

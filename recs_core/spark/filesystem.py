@@ -9,50 +9,59 @@ from pyspark.sql.types import StructField
 
 
 class Status(NamedTuple):
-    """A file or a folder."""
+    """What a listing says of a file or a folder."""
 
     uri: str
     is_file: bool
-    modified: float  # In seconds, by the store's clock.
+    modified: float  # In seconds since 1970, by the store's clock.
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
 
 
 class FileSystem(ABC):
-    """A call that fails raises one of `STORE_ERRORS`."""
+    """A store of files, such as a local disk, HDFS or S3. A call that fails raises one of `STORE_ERRORS`."""
 
     @abstractmethod
-    def status(self, uri: str) -> Status | None: ...
+    def status(self, uri: str) -> Status | None:
+        """Describe a file or a folder, or return None if it does not exist."""
 
     @abstractmethod
     def children(self, uri: str) -> Iterator[Status]:
-        """List a folder. A missing one holds nothing."""
+        """List what lies directly in a folder. A missing folder is empty, and a file lists itself."""
 
     @abstractmethod
-    def matches(self, glob: str) -> Iterator[Status]: ...
+    def matches(self, glob: str) -> Iterator[Status]:
+        """List the files and folders that match a glob in Hadoop's syntax: `*`, `?`, `[^a-c]` and `{a,b}`."""
 
     @abstractmethod
     def head(self, uri: str, size: int) -> bytes:
-        """Read the start of a file, decompressing it if its name says so."""
+        """Read the first `size` bytes of a file, decompressed if its name has an ending such as `.gz`."""
 
     @abstractmethod
-    def read(self, uri: str) -> bytes: ...
+    def read(self, uri: str) -> bytes:
+        """Read a whole file as it is stored."""
 
     @abstractmethod
     def write(self, uri: str, content: bytes) -> None:
-        """Write a file, and make its folders."""
+        """Create or overwrite a file, and make its folders."""
 
     @abstractmethod
-    def rename_over(self, draft: str, uri: str) -> None: ...
+    def rename_over(self, draft: str, uri: str) -> None:
+        """Rename the file `draft` to `uri`, replacing any file there, in one step if the store can."""
 
     @abstractmethod
     def delete(self, uri: str) -> None:
-        """Delete a file or a whole folder, if it is there."""
+        """Delete a file or a whole folder, if it exists."""
 
     @abstractmethod
-    def download(self, folder: str, local: Path) -> None: ...
+    def download(self, folder: str, local: Path) -> None:
+        """Copy a folder to the path `local` on this machine, which must not exist yet."""
 
     @abstractmethod
     def upload(self, local: Path, uri: str) -> None:
-        """Copy one file, and make its folders."""
+        """Copy one file from this machine to `uri`, and make its folders."""
 
     @abstractmethod
     def parquet_types(self, uri: str) -> dict[str, str]:
@@ -60,4 +69,4 @@ class FileSystem(ABC):
 
     @abstractmethod
     def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        """Read each column as Spark would, if it can."""
+        """Read each column of a Parquet file as Spark's field, or as None if Spark cannot read the column."""

@@ -4,20 +4,27 @@ import re
 import uuid
 from datetime import UTC, datetime
 
-MANIFEST, POINTER = "manifest.json", "latest.json"
-RUNS, BATCHES, LEASES = "runs", "batches", ".leases"
+MANIFEST = "manifest.json"
+POINTER = "latest.json"
+RUNS = "runs"
+BATCHES = "batches"
+LEASES = ".leases"
 SAMPLE = "generated-shop"
-_ENTRY = re.compile(r"(batch|all|\d{4}[\dWT-]*)-\d{8}T\d{6}-[0-9a-f]{6}")
+
+# The prefix is "batch", or a run's period: "all", or a label such as 2024-05 or 2024-W19.
+_ENTRY_NAME = re.compile(r"(batch|all|\d{4}[\dWT-]*)-\d{8}T\d{6}-[0-9a-f]{6}")
 
 
-def entry_name(prefix: str) -> str:
-    """Name a new batch, or a new run after its period."""
+def new_entry_name(prefix: str) -> str:
+    """Join a prefix, the time and random digits into a name such as 2024-05-20240601T031500-9f3a1c."""
     return f"{prefix}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
 
 
 def is_entry(name: str) -> bool:
-    return bool(_ENTRY.fullmatch(name))
+    """Return whether a folder's name is that of a run or a batch."""
+    return _ENTRY_NAME.fullmatch(name) is not None
 
 
 def is_in_an_entry(path: str) -> bool:
-    return any(map(is_entry, path.split("/")))
+    """Return whether a path is a run or a batch, or lies inside one."""
+    return any(is_entry(name) for name in path.split("/"))

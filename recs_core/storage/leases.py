@@ -1,11 +1,11 @@
 """How jobs that share a folder know of each other. It needs only files that can be created and listed.
 
-    .leases/<id>              rewritten every minute while its job lives
-    .leases/<id>.turn         the job is in a section that one job enters at a time
-    .leases/<id>.uses.<name>  the job is writing or reading the entry of that name
+    .leases/<id>              the heartbeat, which is rewritten every minute while its job lives
+    .leases/<id>.turn         a claim: the job is in a critical section, which one job enters at a time
+    .leases/<id>.uses.<name>  a claim: the job is writing or reading the entry of that name
 
-A lease is dead once it has been silent for ten minutes. On its own machine it is known to be dead at once,
-since the system frees the lock that the job held on a temporary file.
+A lease is dead once its heartbeat is ten minutes old. On the job's own machine a death is known at once:
+the job holds a lock on a temporary file, and the system frees that lock when the process ends.
 """
 
 import fcntl
@@ -25,113 +25,165 @@ from recs_core.spark.gateway import STORE_ERRORS
 from recs_core.storage.layout import LEASES, is_in_an_entry
 from recs_core.storage.location import Location
 
-EVERYTHING = "everything"  # As an entry's name: a job that only reads may open any entry, now or later.
-_BEAT_SECONDS, _SILENT_SECONDS = 60, 600
-_PATIENT_TRIES = 60
+EVERYTHING = "everything"  # Claimed as an entry's name by a job that only reads, and may open any entry.
+
+_HEARTBEAT_SECONDS = 60
+_EXPIRY_SECONDS = 600
+_TRIES_BEFORE_LOGGING = 60
+_MAX_PAUSE_SECONDS = 0.5
+_TURN = "turn"
+_USES = "uses."
 _LEASE_FILE = re.compile(r"[0-9a-f]{32}(\.turn|\.uses\..+)?")
 
 
 class Lease:
-    """A job's claim on a shared folder."""
+    """One job's presence in a shared folder, and its claims there."""
 
-    def __init__(self, home: Location) -> None:
-        self._home, self._id = home, uuid.uuid4().hex
-        self._folder = home / LEASES
-        self._file = self._folder / self._id
+    def __init__(self, shared_folder: Location) -> None:
+        self._id = uuid.uuid4().hex
+        self._shared_folder = shared_folder
+        self._lease_folder = shared_folder / LEASES
+        self._heartbeat_file = self._lease_folder / self._id
 
     @contextmanager
     def held(self, setting: str) -> Iterator["Lease"]:
-        """Hold the lease. A job takes it first, so that a path that cannot be written fails early."""
-        if is_in_an_entry(self._home.uri):
+        """Hold the lease inside the `with`. `setting` is what error messages call the shared folder.
+
+        A job takes its lease first, so that a path that cannot be written fails early.
+        """
+        if is_in_an_entry(self._shared_folder.uri):
             raise InputError(
-                f"{setting} lies in a run or a batch, and would be deleted with it: {self._home}"
+                f"{setting} lies in a run or a batch, and would be deleted with it: {self._shared_folder}"
             )
-        ended = threading.Event()
-        heart = threading.Thread(target=self._beat, args=(ended,), daemon=True)
-        with _witness(self._id).open("w") as witness:
-            fcntl.flock(witness, fcntl.LOCK_EX)
-            heart.start()
+        with _lock_file(self._id).open("w") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
             try:
-                try:
-                    self._file.write_text("")
-                except STORE_ERRORS as error:
-                    raise InputError(
-                        f"Cannot write to {setting} at {self._home}: {first_line(error)}"
-                    ) from None
-                yield self
+                with self._renewing_heartbeat():
+                    self._write_first_heartbeat(setting)
+                    yield self
             finally:
-                ended.set()
-                heart.join()
-                with suppress(*STORE_ERRORS):  # Then the next job does it.
-                    self._remove(self._id)
+                with suppress(*STORE_ERRORS):  # If the store fails here, the next job deletes the files.
+                    self._delete_files_of(self._id)
 
     def use(self, names: Iterable[str]) -> None:
+        """Claim the entries of these names, so that no other job deletes them while this lease is held."""
         for name in names:
-            (self._folder / f"{self._id}.uses.{name}").write_text("")
+            self._claim_file(_USES + name).write_text("")
 
     def used_by_others(self) -> set[str]:
-        return {
-            claim.removeprefix("uses.") for claim in self._claims_of_others() if claim.startswith("uses.")
-        }
+        """Return the names of the entries that other living jobs have claimed, perhaps with `EVERYTHING`."""
+        return {claim.removeprefix(_USES) for claim in self._claims_of_others() if claim.startswith(_USES)}
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Enter a section alone. Each job announces itself and then looks, so of two, one sees the other."""
-        flag, tries = self._folder / f"{self._id}.turn", 0
+        """Run the `with` block as a critical section, waiting until no other job in the folder is in one.
+
+        Each job writes its claim and only then looks for others. So of two jobs, at least one sees the other.
+        That job withdraws its claim, and tries again after a random pause.
+        """
+        claim_file = self._claim_file(_TURN)
+        failed_tries = 0
         try:
-            flag.write_text("")
-            while "turn" in self._claims_of_others():
-                flag.delete()
-                if (tries := tries + 1) == _PATIENT_TRIES:
-                    log.info(f"Waiting for another job in {self._folder}. A dead one lapses in ten minutes.")
-                time.sleep(random.uniform(0, 0.5))
-                flag.write_text("")
+            claim_file.write_text("")
+            while _TURN in self._claims_of_others():
+                claim_file.delete()
+                failed_tries += 1
+                if failed_tries == _TRIES_BEFORE_LOGGING:
+                    log.info(
+                        f"Waiting for another job in {self._lease_folder}. A dead one lapses in ten minutes."
+                    )
+                time.sleep(random.uniform(0, _MAX_PAUSE_SECONDS))
+                claim_file.write_text("")
             yield
         finally:
-            flag.delete()
+            claim_file.delete()
+
+    def _claim_file(self, claim: str) -> Location:
+        return self._lease_folder / f"{self._id}.{claim}"
 
     def _claims_of_others(self) -> set[str]:
-        """List the claims of the living jobs, and remove the files of the dead on the way."""
-        files = self._files()
-        if self._id not in files:
-            raise RuntimeError(f"This job was silent for too long, and lost its lease on {self._folder}.")
-        others = {name.partition(".")[0] for name in files} - {self._id}
+        """Return the claims of other living jobs, such as "turn". Also deletes the files of dead jobs."""
+        file_times = self._file_times()
+        if self._id not in file_times:
+            raise RuntimeError(
+                f"This job was silent for too long, and lost its lease on {self._lease_folder}."
+            )
+
+        claims_by_lease: dict[str, set[str]] = {}
+        for file_name in file_times:
+            lease_id, _, claim = file_name.partition(".")  # A heartbeat gives an empty claim.
+            if lease_id != self._id:
+                claims_by_lease.setdefault(lease_id, set()).add(claim)
+
+        living_claims = set()
+        for lease_id, claims in claims_by_lease.items():
+            if self._is_dead(lease_id, file_times):
+                self._delete_files_of(lease_id)
+            else:
+                living_claims |= claims
+        return living_claims
+
+    def _is_dead(self, lease_id: str, file_times: dict[str, float]) -> bool:
+        """Return whether another lease's job has ended, given a listing from `_file_times`."""
+        if lease_id not in file_times:
+            # A listing may miss a file that is created during it, so look for the heartbeat once more.
+            return not (self._lease_folder / lease_id).exists()
         # Both times are by the store's clock, so the machines' clocks need not agree.
-        silent = {other for other in others if files[self._id] - files.get(other, 0) > _SILENT_SECONDS}
-        dead = {other for other in others if other in silent or _died_here(other)}
-        # A listing may miss a file that is created during it.
-        dead -= {other for other in dead - files.keys() if (self._folder / other).exists()}
-        for other in dead:
-            self._remove(other)
-        return {name.partition(".")[2] for name in files if name.partition(".")[0] in others - dead}
+        heartbeat_age = file_times[self._id] - file_times[lease_id]
+        return heartbeat_age > _EXPIRY_SECONDS or _died_on_this_machine(lease_id)
 
-    def _files(self) -> dict[str, float]:
-        return {
-            name: x for name, x in self._folder.modification_times().items() if _LEASE_FILE.fullmatch(name)
-        }
+    def _file_times(self) -> dict[str, float]:
+        """Return when each heartbeat and claim of any job was last written, by the file's name."""
+        times = self._lease_folder.modification_times()
+        return {name: modified for name, modified in times.items() if _LEASE_FILE.fullmatch(name)}
 
-    def _remove(self, owner: str) -> None:
-        for name in sorted(self._files()):
-            if name.startswith(owner):
-                (self._folder / name).delete()
+    def _delete_files_of(self, lease_id: str) -> None:
+        """Delete a lease's heartbeat, then its claims, and its lock file if that is on this machine."""
+        for name in sorted(self._file_times()):
+            if name.startswith(lease_id):
+                (self._lease_folder / name).delete()
         with suppress(OSError):
-            _witness(owner).unlink()
+            _lock_file(lease_id).unlink()
 
-    def _beat(self, ended: threading.Event) -> None:
-        while not ended.wait(_BEAT_SECONDS):
-            with suppress(*STORE_ERRORS):  # The next beat may get through.
-                if self._file.exists():
-                    self._file.write_text("")
+    def _write_first_heartbeat(self, setting: str) -> None:
+        try:
+            self._heartbeat_file.write_text("")
+        except STORE_ERRORS as error:
+            raise InputError(
+                f"Cannot write to {setting} at {self._shared_folder}: {first_line(error)}"
+            ) from None
+
+    @contextmanager
+    def _renewing_heartbeat(self) -> Iterator[None]:
+        """Have a thread rewrite the heartbeat at intervals, until the `with` block ends."""
+        ended = threading.Event()
+
+        def renew_until_ended() -> None:
+            while not ended.wait(_HEARTBEAT_SECONDS):
+                with suppress(*STORE_ERRORS):  # The next try may get through.
+                    # A lease that another job has deleted as dead must stay lost, since its claims are gone.
+                    if self._heartbeat_file.exists():
+                        self._heartbeat_file.write_text("")
+
+        thread = threading.Thread(target=renew_until_ended, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
 
-def _witness(owner: str) -> Path:
-    return Path(tempfile.gettempdir(), f"fire-spark-lease-{owner}")
+def _lock_file(lease_id: str) -> Path:
+    """Return the local file that a lease's job keeps locked for as long as the job lives."""
+    return Path(tempfile.gettempdir(), f"fire-spark-lease-{lease_id}")
 
 
-def _died_here(owner: str) -> bool:
+def _died_on_this_machine(lease_id: str) -> bool:
+    """Return whether a lease's lock file is on this machine, with no process holding the lock."""
     try:
-        with _witness(owner).open() as witness:
-            fcntl.flock(witness, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:  # It is locked, or it is on another machine.
+        with _lock_file(lease_id).open() as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:  # The job holds the lock, or the file is on another machine.
         return False
     return True

@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,22 @@ from recs_core.spark.gateway import SPARK_ERRORS, STORE_ERRORS
 from recs_core.spark.runtimes import runtime_of
 from recs_core.storage.layout import POINTER, RUNS, is_entry
 
-# Stores with real folders, where a file can be seen half written. An object store shows a new object whole.
-_RENAMING = {"file", "hdfs", "viewfs"}
-_DELETING_BEFORE_A_RENAME = {"webhdfs", "swebhdfs", "abfs", "abfss"}
-_HEAD_BYTES, _GROUP_BYTES = 65_536, 64 << 20
-_READ_TRIES, _PAUSE_SECONDS = 10, 0.02
+# On the stores of these schemes a file can be seen half written, so a new file is renamed into place.
+# The other stores are object stores, which show a new object whole.
+_ATOMIC_RENAME_SCHEMES = {"file", "hdfs", "viewfs"}
+_TWO_STEP_RENAME_SCHEMES = {"webhdfs", "swebhdfs", "abfs", "abfss"}  # A rename first deletes its target.
+
+_GLOB_CHARACTER = re.compile(r"[][{}*?\\]")
+_URI_ROOT = re.compile("^([^/]*(?://[^/]*)?)")  # The scheme, and the authority if there is one.
+_HEAD_BYTES = 65_536
+_ROW_GROUP_BYTES = 64 << 20
+_READ_RETRIES = 9
+_RETRY_PAUSE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
 class Location:
-    """A path on a filesystem."""
+    """A file, a folder or a glob on any filesystem. `folder / "name"` gives a location inside a folder."""
 
     spark: SparkSession
     files: FileSystem
@@ -36,10 +43,12 @@ class Location:
 
     @staticmethod
     def of(spark: SparkSession, uri: str, setting: str = "the path") -> "Location":
+        """Resolve a URI or a plain path, which need not exist. Error messages call it `setting`."""
         try:
-            return Location(spark, *runtime_of(spark).filesystem(uri))
+            files, full_uri = runtime_of(spark).filesystem(uri)
         except (*SPARK_ERRORS, OSError, pa.ArrowException) as error:
             raise InputError(f"Cannot open {setting} = {uri!r}: {first_line(error)}") from None
+        return Location(spark, files, full_uri)
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, uri=f"{self.uri.rstrip('/')}/{name}")
@@ -49,118 +58,148 @@ class Location:
 
     @property
     def literal(self) -> str:
-        """The URI for Spark's readers, which would take a name such as `out [v2]` for a glob."""
-        return re.sub(r"[][{}*?\\]", r"\\\g<0>", self.uri)
+        """The URI escaped for Spark's readers, which would take a name such as `out [v2]` for a glob."""
+        return _GLOB_CHARACTER.sub(r"\\\g<0>", self.uri)
 
     @property
     def address(self) -> str:
-        """The URI for Spark's readers: literal if such a path exists, and otherwise a glob."""
+        """A user's path for Spark's readers: escaped if exactly that path exists, and otherwise a glob."""
         return self.literal if self.exists() else self.uri
 
     @property
     def name(self) -> str:
-        return self._parts[1].rpartition("/")[2]
+        _, path = self._root_and_path()
+        _, _, name = path.rpartition("/")
+        return name
 
     @property
     def parent(self) -> "Location":
-        root, path = self._parts
-        return replace(self, uri=root + (path.rpartition("/")[0] or "/"))
+        root, path = self._root_and_path()
+        parent_path, _, _ = path.rpartition("/")
+        return replace(self, uri=root + (parent_path or "/"))
 
     def exists(self) -> bool:
         return self.files.status(self.uri) is not None
 
     def modification_times(self) -> dict[str, float]:
-        """Return when each entry of this folder was changed, in seconds. A missing folder holds nothing."""
-        return {child.uri.rpartition("/")[2]: child.modified for child in self.files.children(self.uri)}
+        """Map each name in this folder to when it last changed, in seconds. A missing folder is empty."""
+        return {child.name: child.modified for child in self.files.children(self.uri)}
 
     def data_files(self, partitions: bool = True) -> Iterator["Location"]:
-        """Yield the files under this path or glob, nearest first, less the runs and batches among them.
+        """Yield the files under this path or glob, each folder's own files before those of its subfolders.
 
-        Unless `partitions`, folders such as `day=5` are passed over.
+        Leaves out hidden files, and the runs, batches and pointers that our jobs write. If `partitions` is
+        false, it also leaves out folders such as `day=5`.
         """
-        found = self.files.status(self.uri)
-        return self._files_among([found] if found else self.files.matches(self.uri), partitions)
+        status = self.files.status(self.uri)
+        matches = [status] if status else self.files.matches(self.uri)
+        return self._data_files_among(matches, partitions)
 
     def head(self) -> bytes:
+        """Read the first 64 kB of this file, decompressed."""
         return self.files.head(self.uri, _HEAD_BYTES)
 
     def first_lines(self, count: int) -> tuple[bytes, ...]:
-        """Read the file's first lines that are not blank."""
-        return tuple(line for line in self.head().splitlines() if line.strip(b"\0 \t,;"))[:count]
+        """Read up to `count` of this file's first lines, skipping those of only blanks and separators."""
+        lines = [line for line in self.head().splitlines() if line.strip(b"\0 \t,;")]
+        return tuple(lines[:count])
 
     def delete(self) -> None:
+        """Delete this file or this whole folder, if it exists."""
         self.files.delete(self.uri)
 
     def write_text(self, text: str) -> None:
         self.files.write(self.uri, text.encode())
 
     def read_json(self) -> Any:
-        """Read what `replace_json` wrote, also while it is being replaced. A missing file gives None."""
-        for tries_left in reversed(range(_READ_TRIES)):
-            copies = [self, self._spare, self] if self._has_a_spare else [self]
-            try:
-                found = next(filter(Location.exists, copies), None)
-                return found and json.loads(self.files.read(found.uri))
-            except STORE_ERRORS:  # S3A, for one, refuses a file that has changed since it was opened.
-                if not tries_left:
-                    raise
-                time.sleep(_PAUSE_SECONDS)
+        """Read what `replace_json` wrote, even while it is being replaced. A missing file gives None."""
+        for _ in range(_READ_RETRIES):
+            with suppress(
+                *STORE_ERRORS
+            ):  # S3A, for one, refuses a file that has changed since it was opened.
+                return self._read_json_once()
+            time.sleep(_RETRY_PAUSE_SECONDS)
+        return self._read_json_once()
 
     def replace_json(self, value: Any) -> None:
-        """Write JSON so that a reader finds the old file or the new one, whole. One may write at a time.
-
-        Where a rename deletes first, the file has a spare, and only one of the two is ever missing.
-        """
-        text, copies = json.dumps(value, indent=2, ensure_ascii=False) + "\n", [self]
-        if not (self._scheme in _RENAMING or self._has_a_spare):
+        """Write JSON so that a reader finds the old file or the new, whole. Writers must not overlap."""
+        text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+        if self._scheme in _ATOMIC_RENAME_SCHEMES:
+            self._write_by_rename(text, self)
+        elif self._scheme in _TWO_STEP_RENAME_SCHEMES:
+            for copy in self._copies_in_writing_order():
+                self._write_by_rename(text, copy)
+        else:
             self.write_text(text)
-            return
-        if self._has_a_spare and (self.exists() or self._spare.exists()):
-            copies = [self._spare, self] if self.exists() else [self, self._spare]
-        for copy in copies:
-            (draft := self.parent / f".{self.name}.draft").write_text(text)
-            self.files.rename_over(draft.uri, copy.uri)
 
     def read_table(self) -> pa.Table:
-        """Bring a Parquet folder to the driver, with no Spark job and past no limit of the JVM's."""
-        with tempfile.TemporaryDirectory() as folder:
-            self.files.download(self.uri, local := Path(folder, "table"))
-            return pq.read_table(local)
+        """Bring a Parquet folder to the driver. This takes no Spark job, so the JVM's limits do not apply."""
+        with tempfile.TemporaryDirectory() as scratch:
+            local_folder = Path(scratch, "table")
+            self.files.download(self.uri, local_folder)
+            return pq.read_table(local_folder)
 
     def write_table(self, table: pa.Table) -> None:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
-        with tempfile.TemporaryDirectory() as folder:
-            local, rows = Path(folder, "part-00000.parquet"), len(table) * _GROUP_BYTES // (table.nbytes + 1)
-            pq.write_table(table, local, row_group_size=max(rows, 1), use_dictionary=False)
-            self.files.upload(local, (self / local.name).uri)
+        rows_per_group = max(len(table) * _ROW_GROUP_BYTES // (table.nbytes + 1), 1)
+        with tempfile.TemporaryDirectory() as scratch:
+            local_file = Path(scratch, "part-00000.parquet")
+            pq.write_table(table, local_file, row_group_size=rows_per_group, use_dictionary=False)
+            self.files.upload(local_file, (self / local_file.name).uri)
 
     @property
     def _scheme(self) -> str:
-        return self.uri.partition(":")[0]
-
-    @property
-    def _parts(self) -> tuple[str, str]:
-        """The scheme with the authority, and the path."""
-        _, root, path = re.split("^([^/]*(?://[^/]*)?)", self.uri, maxsplit=1)
-        return root, path
-
-    @property
-    def _has_a_spare(self) -> bool:
-        return self._scheme in _DELETING_BEFORE_A_RENAME
+        scheme, _, _ = self.uri.partition(":")
+        return scheme
 
     @property
     def _spare(self) -> "Location":
+        """A second copy of this JSON file, for stores where a file is missing while a rename replaces it."""
         return self.parent / f".{self.name}.spare"
 
-    def _files_among(self, statuses: Iterable[Status], partitions: bool) -> Iterator["Location"]:
+    def _root_and_path(self) -> tuple[str, str]:
+        """Split the URI: s3a://shop/out/a into s3a://shop and /out/a, or file:/a into file: and /a."""
+        _, root, path = _URI_ROOT.split(self.uri, maxsplit=1)
+        return root, path
+
+    def _read_json_once(self) -> Any:
+        copies = [self]
+        if self._scheme in _TWO_STEP_RENAME_SCHEMES:
+            # A writer may restore the file and move on to the spare between two looks, hence the third.
+            copies = [self, self._spare, self]
+        for copy in copies:
+            if copy.exists():
+                return json.loads(self.files.read(copy.uri))
+        return None
+
+    def _copies_in_writing_order(self) -> list["Location"]:
+        """Order this file and its spare so that one of the two exists while the other is being replaced."""
+        if self.exists():
+            return [self._spare, self]
+        if self._spare.exists():  # An earlier writer died while it was replacing the file.
+            return [self, self._spare]
+        return [self]  # A new file has no old content to keep readable.
+
+    def _write_by_rename(self, text: str, target: "Location") -> None:
+        """Write a hidden draft beside this file, and rename the draft to `target`."""
+        draft = self.parent / f".{self.name}.draft"
+        draft.write_text(text)
+        self.files.rename_over(draft.uri, target.uri)
+
+    def _data_files_among(self, statuses: Iterable[Status], partitions: bool) -> Iterator["Location"]:
+        """Yield the data files in a listing, and then those in its folders, as `data_files` describes."""
         folders = []
         for status in statuses:
-            name = (found := replace(self, uri=status.uri)).name
-            if name.startswith((".", "_")) and "=" not in name:  # Spark skips these too.
+            location = replace(self, uri=status.uri)
+            is_partition = "=" in location.name
+            is_hidden = location.name.startswith((".", "_")) and not is_partition  # Spark skips these too.
+            if is_hidden:
                 continue
-            if not status.is_file:
-                folders += [found] * (not is_entry(name) and (partitions or "=" not in name))
-            elif name != POINTER or not (found.parent / RUNS).exists():
-                yield found
+            if status.is_file:
+                is_our_pointer = location.name == POINTER and (location.parent / RUNS).exists()
+                if not is_our_pointer:
+                    yield location
+            elif not is_entry(location.name) and (partitions or not is_partition):
+                folders.append(location)
         for folder in folders:
-            yield from self._files_among(self.files.children(folder.uri), partitions)
+            yield from self._data_files_among(self.files.children(folder.uri), partitions)

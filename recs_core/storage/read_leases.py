@@ -16,13 +16,29 @@ from recs_core.storage.location import Location
 
 @contextmanager
 def holding_input(spark: SparkSession, settings: Settings) -> Iterator[None]:
-    """Hold the history, and the runs of any model whose tables the settings read."""
-    paths = [x.path for x in sections_in(settings) if isinstance(x, Source) and x.path]
-    signs = {start: POINTER for path in paths if (start := path.rpartition(f"/{RUNS}/")[0])}
-    signs |= {settings.history.path: BATCHES} if settings.history else {}
+    """Lease the history, and the runs of any model whose tables the settings read, inside the `with`."""
+    markers = _markers_by_folder(settings)
     with ExitStack() as leases:
-        for path, sign in signs.items():
-            with suppress(InputError):  # An analyst may lack the right to write there.
-                if ((home := Location.of(spark, path)) / sign).exists():
-                    leases.enter_context(Lease(home).held(path)).use([EVERYTHING])
+        for path, marker in markers.items():
+            with suppress(InputError):  # An analyst may lack the right to write a lease there.
+                folder = Location.of(spark, path)
+                if (folder / marker).exists():
+                    lease = leases.enter_context(Lease(folder).held(path))
+                    lease.use([EVERYTHING])
         yield
+
+
+def _markers_by_folder(settings: Settings) -> dict[str, str]:
+    """Return the input folders that jobs may be changing, each with the name inside it that would prove so.
+
+    A table at out/fire/runs/<run>/recommendations gives {"out/fire": "latest.json"}.
+    """
+    markers = {}
+    for section in sections_in(settings):
+        if isinstance(section, Source) and section.path:
+            output_folder, _, _ = section.path.rpartition(f"/{RUNS}/")
+            if output_folder:
+                markers[output_folder] = POINTER
+    if settings.history:
+        markers[settings.history.path] = BATCHES
+    return markers

@@ -24,7 +24,7 @@ def test_a_job_on_another_machine_loses_its_claims_after_ten_silent_minutes(
 
 
 def test_a_lease_is_renewed_and_a_job_that_lost_it_stops(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(leases, "_BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "_HEARTBEAT_SECONDS", 0.02)
     with Lease(Location.of(spark, str(tmp_path))).held("path"):
         [file] = (tmp_path / ".leases").iterdir()
         os.utime(file, (0, 0))
