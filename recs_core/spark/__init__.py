@@ -1,1 +1,1 @@
-"""Blocks of arrays on Spark, and the back end. Nothing outside this package touches a session's internals."""
+"""Sessions, blocks and broadcasts. Nothing outside this package touches Spark's internals."""

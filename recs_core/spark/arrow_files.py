@@ -16,120 +16,164 @@ from pyspark.sql.types import StructField
 from recs_core.spark import gateway
 from recs_core.spark.filesystem import FileSystem, Status
 
-_S3 = ("s3", "s3a", "s3n")
+_S3_SCHEMES = ("s3", "s3a", "s3n")
+_REMOTE_URI = re.compile(r"(?!file:)(?P<scheme>\w+)://(?P<authority>[^/]*)(?P<path>.*)")
+_FILE_SCHEME = re.compile("^file:(//(?=/))?")  # The start of both file:/a and file:///a, up to /a.
+_ALTERNATIVES = re.compile(r"\{(?P<choices>[^{}]*)\}")  # The innermost {a,b} of a glob.
+_WILDCARD = re.compile(r"[*?[]")
+# Types that convert from Arrow to Spark, but that Spark cannot read from Parquet.
+_UNREADABLE_TYPE = re.compile(r"\b(time|void|interval)\b|decimal256")
 
 
 @dataclass(frozen=True)
 class ArrowFiles(FileSystem):
-    """One of Arrow's filesystems. A URI is `root` and then a path, which for Arrow follows `inner_root`."""
+    """One of Arrow's filesystems. Arrow takes paths and not URIs, so each call swaps one root for the other.
+
+    The URI s3a://shop/out/a, with the `uri_root` s3a://shop and the `arrow_root` shop, is Arrow's shop/out/a.
+    """
 
     files: fs.FileSystem
-    root: str
-    inner_root: str
+    uri_root: str
+    arrow_root: str
 
     @staticmethod
-    def of(text: str) -> tuple["ArrowFiles", str]:
-        remote = re.fullmatch(r"(?!file:)(\w+)://([^/]*)(.*)", text)
+    def of(path_or_uri: str) -> tuple["ArrowFiles", str]:
+        """Return the filesystem that a path lies on, and the path as a full URI."""
+        remote = _REMOTE_URI.fullmatch(path_or_uri)
         if not remote:
-            path = os.path.abspath(re.sub("^file:(//(?=/))?", "", text))
-            return ArrowFiles(fs.LocalFileSystem(), "file:", ""), f"file:{path}"
-        scheme, authority, path = remote.groups()
-        root = f"{scheme}://{authority}"
-        if scheme in _S3:
+            local_path = os.path.abspath(_FILE_SCHEME.sub("", path_or_uri))
+            return ArrowFiles(fs.LocalFileSystem(), "file:", ""), f"file:{local_path}"
+
+        uri_root = f"{remote['scheme']}://{remote['authority']}"
+        if remote["scheme"] in _S3_SCHEMES:
             # From a URI, Arrow would ask AWS for the bucket's region, whichever endpoint is set.
             endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-            files, inner_root = fs.S3FileSystem(endpoint_override=endpoint), authority
+            files = fs.S3FileSystem(endpoint_override=endpoint)
+            arrow_root = remote["authority"]
         else:
-            files, inner_root = fs.FileSystem.from_uri(root)
-        return ArrowFiles(files, root, inner_root.rstrip("/")), root + os.path.normpath(path or "/")
+            files, arrow_root = fs.FileSystem.from_uri(uri_root)
+        uri = uri_root + os.path.normpath(remote["path"] or "/")
+        return ArrowFiles(files, uri_root, arrow_root.rstrip("/")), uri
 
     def status(self, uri: str) -> Status | None:
-        found = self.files.get_file_info(self._inner(uri))
-        return None if found.type == fs.FileType.NotFound else self._status(found)
+        info = self.files.get_file_info(self._arrow_path(uri))
+        if info.type == fs.FileType.NotFound:
+            return None
+        return self._to_status(info)
 
     def children(self, uri: str) -> Iterator[Status]:
-        if (own := self.status(uri)) is None or own.is_file:
-            return iter([own] if own else [])
-        found = self.files.get_file_info(fs.FileSelector(self._inner(uri), allow_not_found=True))
-        return iter(sorted(self._status(x) for x in found if x.type != fs.FileType.NotFound))
+        status = self.status(uri)
+        if status is None:
+            return iter([])
+        if status.is_file:
+            return iter([status])
+        infos = self.files.get_file_info(fs.FileSelector(self._arrow_path(uri), allow_not_found=True))
+        children = [self._to_status(info) for info in infos if info.type != fs.FileType.NotFound]
+        return iter(sorted(children))
 
     def matches(self, glob: str) -> Iterator[Status]:
-        if choice := re.search(r"\{([^{}]*)\}", glob):
-            for one in choice[1].split(","):
-                yield from self.matches(glob[: choice.start()] + one + glob[choice.end() :])
-        elif not re.search(r"[*?[]", glob):
-            yield from filter(None, [self.status(glob)])
-        else:
-            folder, _, pattern = glob.rpartition("/")
-            for parent in self.matches(folder if folder != self.root else f"{folder}/"):
-                for child in () if parent.is_file else self.children(parent.uri):
-                    if fnmatchcase(child.uri.rpartition("/")[2], pattern.replace("[^", "[!")):
-                        yield child
+        """Expand a glob as Hadoop would, since Arrow has no globs."""
+        alternatives = _ALTERNATIVES.search(glob)
+        if alternatives:
+            before = glob[: alternatives.start()]
+            after = glob[alternatives.end() :]
+            for choice in alternatives["choices"].split(","):
+                yield from self.matches(before + choice + after)
+        elif _WILDCARD.search(glob):
+            yield from self._matches_of_wildcards(glob)
+        elif status := self.status(glob):
+            yield status
 
     def head(self, uri: str, size: int) -> bytes:
-        with self.files.open_input_stream(self._inner(uri)) as stream:
+        with self.files.open_input_stream(self._arrow_path(uri)) as stream:
             return stream.read(size)
 
     def read(self, uri: str) -> bytes:
-        with self.files.open_input_stream(self._inner(uri), compression=None) as stream:
+        with self.files.open_input_stream(self._arrow_path(uri), compression=None) as stream:
             return stream.readall()
 
     def write(self, uri: str, content: bytes) -> None:
         self._make_parent(uri)
-        with self.files.open_output_stream(self._inner(uri), compression=None) as stream:
+        with self.files.open_output_stream(self._arrow_path(uri), compression=None) as stream:
             stream.write(content)
 
     def rename_over(self, draft: str, uri: str) -> None:
-        self.files.move(self._inner(draft), self._inner(uri))
+        self.files.move(self._arrow_path(draft), self._arrow_path(uri))
 
     def delete(self, uri: str) -> None:
-        with suppress(FileNotFoundError):
-            if found := self.status(uri):
-                (self.files.delete_file if found.is_file else self.files.delete_dir)(self._inner(uri))
+        with suppress(FileNotFoundError):  # Another job may be deleting the same path.
+            status = self.status(uri)
+            if status is None:
+                return
+            if status.is_file:
+                self.files.delete_file(self._arrow_path(uri))
+            else:
+                self.files.delete_dir(self._arrow_path(uri))
 
     def download(self, folder: str, local: Path) -> None:
         local.mkdir()
-        fs.copy_files(self._inner(folder), str(local), self.files, fs.LocalFileSystem())
+        fs.copy_files(self._arrow_path(folder), str(local), self.files, fs.LocalFileSystem())
 
     def upload(self, local: Path, uri: str) -> None:
         self._make_parent(uri)
-        fs.copy_files(str(local), self._inner(uri), fs.LocalFileSystem(), self.files)
+        fs.copy_files(str(local), self._arrow_path(uri), fs.LocalFileSystem(), self.files)
 
     def parquet_types(self, uri: str) -> dict[str, str]:
-        def annotation(kind: pa.DataType) -> str:
-            is_in_nanos = pa.types.is_timestamp(kind) and kind.unit == "ns"
-            return f"TIMESTAMP(NANOS,{str(bool(kind.tz)).lower()})" if is_in_nanos else str(kind)
-
-        return {field.name: annotation(field.type) for field in self._schema(uri)}
+        return {field.name: _logical_type(field.type) for field in self._parquet_schema(uri)}
 
     def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        fields: dict[str, StructField | None] = {}
-        for field in self._schema(uri):
-            fields[field.name] = None
-            with suppress(*gateway.SPARK_ERRORS):
-                is_in_nanos = pa.types.is_timestamp(field.type) and field.type.unit == "ns"
-                [found] = gateway.spark_schema(
-                    pa.schema([field.with_type(pa.int64()) if is_in_nanos else field])
-                )
-                if not re.search(
-                    r"\b(time|void|interval)\b|decimal256", f"{found.dataType.simpleString()} {field.type}"
-                ):
-                    fields[field.name] = found
-        return fields
+        return {field.name: _spark_field(field) for field in self._parquet_schema(uri)}
 
-    def _schema(self, uri: str) -> pa.Schema:
-        with self.files.open_input_file(self._inner(uri)) as file:
+    def _matches_of_wildcards(self, glob: str) -> Iterator[Status]:
+        """Expand a glob without braces: find the parent folders, and then match the last name in each."""
+        parent_glob, _, name_pattern = glob.rpartition("/")
+        if parent_glob == self.uri_root:
+            parent_glob += "/"
+        name_pattern = name_pattern.replace("[^", "[!")  # Hadoop's negation, as fnmatch spells it.
+        for parent in self.matches(parent_glob):
+            if parent.is_file:
+                continue
+            for child in self.children(parent.uri):
+                if fnmatchcase(child.name, name_pattern):
+                    yield child
+
+    def _parquet_schema(self, uri: str) -> pa.Schema:
+        with self.files.open_input_file(self._arrow_path(uri)) as file:
             # Spark's own INT96 times would otherwise pass for nanoseconds.
             return pq.ParquetFile(file, coerce_int96_timestamp_unit="us").schema_arrow
 
     def _make_parent(self, uri: str) -> None:
-        if self.files.type_name == "local":  # An object store needs none.
-            self.files.create_dir(os.path.dirname(self._inner(uri)))
+        if self.files.type_name == "local":  # An object store needs no folders.
+            self.files.create_dir(os.path.dirname(self._arrow_path(uri)))
 
-    def _inner(self, uri: str) -> str:
-        return self.inner_root + uri.removeprefix(self.root)
+    def _arrow_path(self, uri: str) -> str:
+        return self.arrow_root + uri.removeprefix(self.uri_root)
 
-    def _status(self, found: fs.FileInfo) -> Status:
-        return Status(
-            self.root + found.path.removeprefix(self.inner_root), found.is_file, (found.mtime_ns or 0) / 1e9
-        )
+    def _to_status(self, info: fs.FileInfo) -> Status:
+        uri = self.uri_root + info.path.removeprefix(self.arrow_root)
+        modified = (info.mtime_ns or 0) / 1e9  # An object store's folders have no time.
+        return Status(uri, info.is_file, modified)
+
+
+def _is_in_nanoseconds(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_timestamp(arrow_type) and arrow_type.unit == "ns"
+
+
+def _logical_type(arrow_type: pa.DataType) -> str:
+    """Name a type of times in nanoseconds as Parquet's tools do. Any other type keeps Arrow's name."""
+    if not _is_in_nanoseconds(arrow_type):
+        return str(arrow_type)
+    is_utc = "true" if arrow_type.tz else "false"
+    return f"TIMESTAMP(NANOS,{is_utc})"
+
+
+def _spark_field(field: pa.Field) -> StructField | None:
+    """Return the field that Spark reads a Parquet column as, or None if Spark cannot read the column."""
+    if _is_in_nanoseconds(field.type):
+        field = field.with_type(pa.int64())  # As under spark.sql.legacy.parquet.nanosAsLong.
+    try:
+        [spark_field] = gateway.spark_schema(pa.schema([field]))
+    except gateway.SPARK_ERRORS:
+        return None
+    both_type_names = f"{spark_field.dataType.simpleString()} {field.type}"
+    return None if _UNREADABLE_TYPE.search(both_type_names) else spark_field

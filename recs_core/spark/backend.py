@@ -1,4 +1,4 @@
-"""The owner of all that a piece of work keeps on the cluster."""
+"""The owner of the cached frames and the broadcast files that a piece of work keeps on the cluster."""
 
 import os
 import uuid
@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.spark import gateway
-from recs_core.spark.broadcast import Broadcast, written
-from recs_core.spark.messages import RECORDS_A_BATCH, cell_bytes
+from recs_core.spark.broadcast import Broadcast, write_broadcast
+from recs_core.spark.messages import RECORDS_PER_BATCH, cell_bytes
 from recs_core.spark.runtimes import runtime_of
 
 T = TypeVar("T")
@@ -22,9 +22,10 @@ class Backend:
     """Caches frames and broadcasts values, and frees them all in `release`, or when its `with` block ends."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self.spark, self.runtime = spark, runtime_of(spark)
-        self.file_prefix = f"broadcast-{uuid.uuid4().hex}"
-        self._cleanups = ExitStack()
+        self.spark = spark
+        self.runtime = runtime_of(spark)
+        self.file_prefix = f"broadcast-{uuid.uuid4().hex}"  # Starts the name of each of its broadcast files.
+        self._uncache_calls = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -34,13 +35,15 @@ class Backend:
 
     @cached_property
     def cell_bytes(self) -> int:
-        return cell_bytes(self.spark.version, int(self.spark.conf.get(RECORDS_A_BATCH) or 0))
+        """The largest piece of a pickle that one row may hold in this session."""
+        records_per_batch = int(self.spark.conf.get(RECORDS_PER_BATCH) or 0)
+        return cell_bytes(self.spark.version, records_per_batch)
 
     @cached_property
     def parallelism(self) -> int:
         """How many tasks can run at once."""
-        chosen = self.spark.conf.get("spark.sql.leafNodeDefaultParallelism", None)
-        return int(chosen or self.runtime.cores())
+        configured = self.spark.conf.get("spark.sql.leafNodeDefaultParallelism", None)
+        return int(configured or self.runtime.cores())
 
     @cached_property
     def local_folder(self) -> str:
@@ -48,33 +51,41 @@ class Backend:
         return os.path.dirname(self.runtime.local_path(self.file_prefix))
 
     def block_count(self, size: float, block_size: float) -> int:
-        """Return enough blocks for none to pass `block_size`, in whole waves of tasks."""
-        slots = self.parallelism
-        return slots * max(1, ceil(size / block_size / slots))
+        """Return how many blocks to cut work of `size` into, so that no block is above `block_size`.
+
+        The count is a multiple of `parallelism`, so that no core idles in the last wave of tasks.
+        """
+        waves = max(1, ceil(size / block_size / self.parallelism))
+        return waves * self.parallelism
 
     def child(self) -> "Backend":
-        """Return a back end for a part of the work. It may be released before this one, and is with it."""
+        """Return a backend for a part of the work. It is released with its parent, or earlier."""
         child = Backend(self.spark)
+        # With the parent's prefix, the child's files are deleted together with the parent's.
         child.file_prefix = f"{self.file_prefix}-{uuid.uuid4().hex[:8]}"
-        self._cleanups.callback(child.uncache)
+        self._uncache_calls.callback(child.uncache)
         return child
 
     def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
-        """Keep a frame on the executors from its first use. Returns it with a call that frees it early."""
+        """Cache a frame from its first use. Returns the cached frame, and a call that uncaches it early."""
         cached, uncache = self.runtime.cache(frame, name)
-        self._cleanups.callback(uncache)
+        self._uncache_calls.callback(uncache)
         return cached, uncache
 
     def broadcast(self, value: T) -> Broadcast[T]:
-        broadcast = written(self.runtime.local_path(f"{self.file_prefix}-{uuid.uuid4().hex[:12]}"), value)
-        self.runtime.send_file(broadcast.path)
+        """Write a value to a file that the workers get, and return a handle for tasks to read it with."""
+        path = self.runtime.local_path(f"{self.file_prefix}-{uuid.uuid4().hex[:12]}")
+        broadcast = write_broadcast(path, value)
+        self.runtime.send_file(path)
         return broadcast
 
     def uncache(self) -> None:
-        self._cleanups.close()
+        """Free the cached frames. The broadcast files stay, so Spark can compute the frames again."""
+        self._uncache_calls.close()
 
     def release(self) -> None:
+        """Free the cached frames and delete the broadcast files. Frames that need the files then fail."""
         # If the JVM has gone, so have its files, and the error that matters is already on its way.
         with suppress(*gateway.STORE_ERRORS):
             self.uncache()
-            self.runtime.delete_files((self.file_prefix,))
+            self.runtime.delete_files(self.file_prefix)

@@ -6,6 +6,10 @@ the order in which tasks finish, so a rerun or a retried task gives the same sum
 
     rows (al, 2) (bo, 7) (cy, 7)   from_rows(…, "user", 2)   block 0: [(bo, 7)]   block 1: [(al, 2), (cy, 7)]
                                    .map(len)                 block 0: 1           block 1: 2
+
+A cell is a row (address, sender, payload) with a piece of a pickled value: see messages.py. In a shuffle, the
+address picks the receiving block. Cells that are cached or zipped have a *label* as their address: a number
+that is unique to their `Blocks`, and tells them from the other cells in the same partition.
 """
 
 import gc
@@ -14,9 +18,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain, groupby
+from itertools import chain
 from math import ceil
-from struct import Struct
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -30,31 +33,33 @@ from recs_core.numerics.ranges import chunks
 from recs_core.spark import gateway
 from recs_core.spark.backend import Backend
 from recs_core.spark.broadcast import Broadcast
+from recs_core.spark.collecting import collect_through_disk
 from recs_core.spark.messages import (
-    MESSAGE,
+    CELL_SCHEMA,
     Inbox,
-    by_address,
     from_cells,
     partition_addresses,
+    split_by_address,
     to_cells,
-    unpickled,
 )
-from recs_core.spark.quiet_workers import allow_hang_ups
-from recs_core.spark.spool import Spool
-from recs_core.spark.totals import Totals, combined
+from recs_core.spark.quiet_workers import silence_closed_connections
+from recs_core.spark.totals import Totals, combine_totals
 
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
-Batches = Iterator[pa.RecordBatch]
+Batches = Iterator[pa.RecordBatch]  # The rows of one partition.
 
 RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the default 1 GB heap.
-_JOB_BYTES, _PIECE_BYTES = 128 << 20, 8 << 20  # More than a job's worth comes back in pieces.
-_HEADER = Struct(">qi")  # A collected cell's place and its sender.
+_JOB_BYTES = 128 << 20  # What one Spark job may bring back. A larger result comes in pieces.
+_PIECE_BYTES = 8 << 20  # The size of such a piece.
+_RANGE_BYTES = 8 << 20  # The size of one range of a large sum. Its task gets as much from every block.
 
-_RANGE_BYTES = 8 << 20  # Of a sum. The task that adds them gets as much from every block.
+_unused_labels = itertools.count()
 
-_LABELS = itertools.count()
+
+def _do_nothing() -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -62,198 +67,252 @@ class Blocks(Generic[T]):
     """A lazy, distributed list of Python values. A partition without rows has no value."""
 
     backend: Backend
-    frame: DataFrame
-    count: int
-    unpack: Callable[[Batches], T]  # From a partition's rows to its value.
-    uncache: Callable[[], None] = field(default=lambda: None)
-    # Cells that will be shuffled no more have a label as their address, which sets them apart in a zip.
-    labels: tuple[int, ...] = ()
-    sources: tuple[DataFrame, ...] = ()  # If `frame` only filters and zips some frames, those.
+    frame: DataFrame  # Has a partition for each block, of either plain rows or cells.
+    count: int  # The number of blocks.
+    unpack: Callable[[Batches], T]  # Makes a block's value from its partition's rows, in a task.
+    uncache: Callable[[], None] = field(default=_do_nothing)
+    labels: tuple[int, ...] = ()  # The labels of the frame's cells, if they are cached or zipped.
+    # If `frame` only filters and zips other frames, these are they. A further zip reads them directly.
+    sources: tuple[DataFrame, ...] = ()
 
     @staticmethod
     def from_rows(backend: Backend, frame: DataFrame, key: str, count: int) -> "Blocks[pa.Table]":
-        """Group the rows so that all those of one key are in one block. A null list arrives as empty."""
+        """Hash the rows into `count` tables by their `key` column. A null list arrives as an empty list."""
         # Spark takes quadratic time to write a run of null lists as Arrow.
-        for name in [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]:
+        list_columns = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
+        for name in list_columns:
             frame = frame.withColumn(name, F.coalesce(name, F.array()))
-        # The hash skips the null. Without it, Spark drops this shuffle after a like one and merges blocks.
-        return Blocks(backend, frame.repartition(count, key, F.lit(None).cast("int")), count, _table)
+        # After another shuffle by the same key, Spark would drop this shuffle and merge blocks.
+        # A null as a second key prevents that, and does not change the hash.
+        null = F.lit(None).cast("int")
+        return Blocks(backend, frame.repartition(count, key, null), count, _unpack_table)
 
     @staticmethod
     def from_values(backend: Backend, values: list[U]) -> "Blocks[U]":
-        """Make a block of each of these small values."""
-        numbers = backend.spark.range(0, len(values), 1, len(values))
-        return Blocks(backend, numbers, len(values), lambda rows: values[next(rows)["id"][0].as_py()])
+        """Make a block of each value. The values must be small, since every task gets the whole list."""
+        count = len(values)
+        block_numbers = backend.spark.range(count, numPartitions=count)
+
+        def unpack(rows: Batches) -> U:
+            return values[_first_value(next(rows), "id")]
+
+        return Blocks(backend, block_numbers, count, unpack)
 
     def broadcast(self, value: U) -> Broadcast[U]:
+        """Call `Backend.broadcast`, for code that also runs on `LocalBlocks`, which have no backend."""
         return self.backend.broadcast(value)
 
     def block_count(self, size: float, block_size: float) -> int:
+        """Call `Backend.block_count`, for code that also runs on `LocalBlocks`, which have no backend."""
         return self.backend.block_count(size, block_size)
 
     def map(self, function: Callable[[T], U]) -> "Blocks[U]":
-        unpack = self.unpack
-        mapped: Any = replace(self, unpack=lambda rows: function(unpack(rows)), uncache=lambda: None)  # type: ignore
-        return mapped
+        """Apply a function to each block's value, in whichever task next reads the block."""
+        unpack = self.unpack  # A task's closure must not hold `self`, whose frame cannot be pickled.
+
+        def unpack_and_apply(rows: Batches) -> U:
+            return function(unpack(rows))
+
+        return Blocks(
+            self.backend, self.frame, self.count, unpack_and_apply, labels=self.labels, sources=self.sources
+        )
 
     def numbered(self) -> "Blocks[tuple[int, T]]":
-        """Pair each value with its block's number. A column holds it, since a union renumbers tasks."""
+        """Turn each value into the pair (block number, value)."""
         unpack = self.unpack
 
-        def with_number(rows: Batches) -> tuple[int, T]:
-            first = next(rows)
-            return first["number"][0].as_py(), unpack(x.drop_columns("number") for x in chain([first], rows))
+        def unpack_with_number(rows: Batches) -> tuple[int, T]:
+            first_batch = next(rows)
+            without_number = (batch.drop_columns("number") for batch in chain([first_batch], rows))
+            return _first_value(first_batch, "number"), unpack(without_number)
 
+        # A column holds the number. The task's own number will not do, since a union renumbers tasks.
         frame = self.frame.withColumn("number", F.spark_partition_id())
-        return Blocks(self.backend, frame, self.count, with_number)
+        return Blocks(self.backend, frame, self.count, unpack_with_number)
 
     def shuffle(self, count: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "Blocks[Iterable[U]]":
-        """Have each block send messages to numbered blocks, which get them in the senders' order."""
-        cells = self._messages(partition_addresses(count), send)
+        """Make `count` new blocks, each of the messages that were sent to it, in the senders' order.
+
+        `send(value)` gives a block's messages, as pairs (number of the receiving block, message).
+        """
+        cells = self._message_cells(partition_addresses(count), send)
         return Blocks(self.backend, cells.repartition(count, "address"), count, Inbox)
 
     def shuffle_by_range(
         self, ranges: list[slice], cut: Callable[[T, slice], U], combine: Callable[[slice, Iterable[U]], V]
     ) -> "Blocks[V]":
-        """Make one block for each range of items, from what every block has to say of that range.
+        """Make one block for each range of items, from every block's data on that range.
 
-        Each block sends `cut(block, range)` to the range's task, which passes all that it got to `combine`.
+        Each block sends `cut(value, range)` to the range's task, which calls `combine(range, messages)`.
         """
-        received = self.shuffle(len(ranges), lambda block: enumerate(cut(block, part) for part in ranges))
+
+        def cut_into_ranges(value: T) -> Iterator[tuple[int, U]]:
+            for number, item_range in enumerate(ranges):
+                yield number, cut(value, item_range)
 
         def combine_range(numbered: tuple[int, Iterable[U]]) -> V:
             number, messages = numbered
             return combine(ranges[number], messages)
 
-        return received.numbered().map(combine_range)
+        return self.shuffle(len(ranges), cut_into_ranges).numbered().map(combine_range)
 
     def zip(self, *others: "Blocks[Any]") -> "Blocks[tuple[Any, ...]]":
-        """Join the blocks of the same number. An input that lacks the block gives None."""
+        """Join the blocks of the same number into a tuple of their values. A missing value gives None.
+
+        The cells of all inputs go into one partition, and the task tells them apart by their labels.
+        """
         inputs = [blocks.labelled() for blocks in (self, *others)]
         readers = [(set(blocks.labels), blocks.unpack) for blocks in inputs]
 
-        def unpack(rows: Batches) -> tuple[Any, ...]:
-            cells = [run for batch in rows for run in by_address(batch)]
-            by_input = [[x for x in cells if x["address"][0].as_py() in labels] for labels, _ in readers]
-            return tuple(
-                read(iter(own)) if own else None for own, (_, read) in zip(by_input, readers, strict=True)
-            )
+        def unpack_each_input(rows: Batches) -> tuple[Any, ...]:
+            runs = [run for batch in rows for run in split_by_address(batch)]
+            values = []
+            for input_labels, unpack in readers:
+                input_runs = [run for run in runs if _first_value(run, "address") in input_labels]
+                values.append(unpack(iter(input_runs)) if input_runs else None)
+            return tuple(values)
 
         labels = tuple(label for blocks in inputs for label in blocks.labels)
-        sources = tuple({id(frame): frame for x in inputs for frame in x.sources or [x.frame]}.values())
-        count = max(blocks.count for blocks in inputs)
-        frame = self.backend.runtime.zip_partitions(sources, F.col("address").isin(*labels), count)
-        return Blocks(self.backend, frame, self.count, unpack, labels=labels, sources=sources)
+        sources = _distinct_sources(inputs)
+        is_wanted = F.col("address").isin(*labels)  # A source may also have parts that no input reads.
+        partition_count = max(blocks.count for blocks in inputs)
+        frame = self.backend.runtime.zip_partitions(sources, is_wanted, partition_count)
+        return Blocks(self.backend, frame, self.count, unpack_each_input, labels=labels, sources=sources)
 
     def zip_with(self, other: "Blocks[U]", function: Callable[[T, U], V]) -> "Blocks[V]":
         """Call the function on the two values of each block."""
         return self.zip(other).map(lambda pair: function(*pair))
 
     def with_rows(self, frame: DataFrame, key: str, absent: T) -> "Blocks[tuple[T, pa.Table]]":
-        """Give each block the frame's rows of its keys, which must be of the type that it was grouped by."""
+        """Pair each block's value with the frame's rows whose `key` hashes to that block.
+
+        The key must have the type that the blocks were hashed by. A block that gets rows but has no value
+        takes `absent` as its value.
+        """
         no_rows = gateway.arrow_schema(frame.schema).empty_table()
-        pairs = self.zip(Blocks.from_rows(self.backend, frame, key, self.count))
-        return pairs.map(lambda x: (absent if x[0] is None else x[0], no_rows if x[1] is None else x[1]))
+
+        def fill_missing(value: T | None, rows: pa.Table | None) -> tuple[T, pa.Table]:
+            if value is None:
+                value = absent
+            if rows is None:
+                rows = no_rows
+            return value, rows
+
+        return self.zip_with(Blocks.from_rows(self.backend, frame, key, self.count), fill_missing)
 
     def holding(self, frame: DataFrame, key: str) -> "Blocks[T]":
-        """Keep only the blocks that the frame's keys fall in. The others never reach Python."""
-        touched = F.broadcast(frame.select(F.pmod(F.hash(key), F.lit(self.count)).alias("block")).distinct())
+        """Keep only the blocks that the frame's `key` column hashes to. The others never reach Python."""
+        block_of_key = F.pmod(F.hash(key), F.lit(self.count))
+        wanted_blocks = frame.select(block_of_key.alias("block")).distinct()
         numbered = self.frame.withColumn("block", F.spark_partition_id())
-        return replace(self, frame=numbered.join(touched, "block", "left_semi").drop("block"), sources=())
+        kept = numbered.join(F.broadcast(wanted_blocks), "block", "left_semi").drop("block")
+        return replace(self, frame=kept, sources=())
 
     def cache(self, name: str) -> "Blocks[T]":
-        """Keep the values on the executors from their first use until `uncache` or the back end's release."""
-        return self.cache_each(name, lambda value: (value,), 1)[0]
+        """Keep the values on the executors from their first use until `uncache`, here or on the backend."""
+        [cached] = self.cache_each(name, lambda value: (value,), 1)
+        return cached
 
     def cache_each(self, name: str, parts: Callable[[T], tuple[Any, ...]], count: int) -> "list[Blocks[Any]]":
-        """Cache the `count` parts of each value in one trip to Python, so that each can be read alone."""
-        labels = list(itertools.islice(_LABELS, count))
-        frame, uncache = self.backend.cache(self._messages(labels, lambda x: enumerate(parts(x))), name)
-        return [
-            Blocks(
-                self.backend,
-                frame.where(F.col("address") == x),
-                self.count,
-                _only_value,
-                uncache,
-                (x,),
-                (frame,),
+        """Split each value into `count` parts with `parts(value)`, and cache them in one trip to Python.
+
+        Returns blocks for each part, which can be read alone. Uncaching any of them uncaches all.
+        """
+        labels = [next(_unused_labels) for _ in range(count)]
+        cells = self._message_cells(labels, lambda value: enumerate(parts(value)))
+        cached, uncache = self.backend.cache(cells, name)
+
+        def part_with(label: int) -> Blocks[Any]:
+            frame = cached.where(F.col("address") == label)
+            return Blocks(
+                self.backend, frame, self.count, _unpack_pickle, uncache, labels=(label,), sources=(cached,)
             )
-            for x in labels
-        ]
+
+        return [part_with(label) for label in labels]
 
     def collect(self, size: float = 0) -> list[T]:
+        """Return the values in the blocks' order. `size` estimates their total bytes, as for `each`."""
         return list(self.each(size))
 
     def each(self, size: float = 0) -> Iterator[T]:
-        """Yield the values in order. If their `size` in bytes is large, they wait on the driver's disk."""
-        cells = self._pickled()
-        if size <= min(_JOB_BYTES, RESULT_BYTES * self.count):
+        """Yield the values in the blocks' order.
+
+        `size` estimates their total bytes. If that is large, the values wait on the driver's disk.
+        """
+        cells = self._value_cells()
+        fits_in_one_job = size <= min(_JOB_BYTES, RESULT_BYTES * self.count)
+        if fits_in_one_job:
             yield from from_cells(self.backend.runtime.to_arrow(cells).to_batches())
-            return
-        # Blocks differ in size, and the JVM holds each result several times over. Shuffled cells are even.
-        cells = cells.withColumn("place", F.monotonically_increasing_id())
-        pieces = cells.repartition(ceil(size / _PIECE_BYTES), "place")
-        header = F.unhex(F.format_string("%016x%08x", "place", "sender"))
-        spool, spans = Spool(self.backend.local_folder), []
-        for cell in self.backend.runtime.each_binary(pieces.select(F.concat(header, "payload"))):
-            payload = np.frombuffer(cell, np.uint8, offset=_HEADER.size)
-            spans.append((*_HEADER.unpack_from(cell), slice(spool.rows, spool.rows + len(payload))))
-            spool.append(payload)
-        payloads = spool.finished().data
-        for _, own in groupby(sorted(spans), key=lambda span: span[1]):
-            yield from unpickled(payloads[span] for *_, span in own)
+        else:
+            yield from collect_through_disk(self.backend, cells, piece_count=ceil(size / _PIECE_BYTES))
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
+        """Add up the blocks' arrays, which all have this `shape` and `itemsize` bytes an element."""
         return self.map(Totals.of).reduce(shape, itemsize)
 
     def reduce(self: "Blocks[Totals]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
-        """Combine totals of one shape. Large ones are combined by range of rows, on the executors."""
-        size = int(np.prod(shape)) * itemsize
-        if size * self.count <= 2 * RESULT_BYTES:
-            return combined(self.collect())
-        ranges = chunks(shape[0], ceil(shape[0] / self.block_count(size, _RANGE_BYTES)))
-        pieces = self.shuffle(len(ranges), lambda totals: enumerate(map(totals.between, ranges)))
-        return np.concatenate(pieces.map(combined).collect(size))
+        """Combine the blocks' totals into one array of this `shape`, with `itemsize` bytes an element.
+
+        Small totals are combined on the driver. Large ones are combined on the executors, by range of rows.
+        """
+        array_bytes = int(np.prod(shape)) * itemsize
+        fits_on_the_driver = array_bytes * self.count <= 2 * RESULT_BYTES
+        if fits_on_the_driver:
+            return combine_totals(self.collect())
+
+        row_count = shape[0]
+        range_count = self.block_count(array_bytes, _RANGE_BYTES)
+        ranges = chunks(row_count, ceil(row_count / range_count))
+        by_range = self.shuffle(len(ranges), lambda totals: enumerate(map(totals.between, ranges)))
+        return np.concatenate(by_range.map(combine_totals).collect(array_bytes))
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
     ) -> DataFrame:
+        """Return a DataFrame of the rows that `batches(value)` makes of each block. All tasks start here."""
         unpack = self.unpack
 
-        def run(incoming: Iterable[pa.RecordBatch]) -> Batches:
-            allow_hang_ups()
+        def run_task(partition: Iterable[pa.RecordBatch]) -> Batches:
+            silence_closed_connections()
             _freeze_imports(len(sys.modules))
-            rows = filter(len, incoming)
-            for first in rows:
-                yield from batches(unpack(chain([first], rows)))
+            rows = (batch for batch in partition if len(batch) > 0)
+            first_batch = next(rows, None)
+            if first_batch is not None:
+                yield from batches(unpack(chain([first_batch], rows)))
 
-        return self.frame.mapInArrow(run, schema)
+        return self.frame.mapInArrow(run_task, schema)
 
     def labelled(self) -> "Blocks[T]":
-        """Return the same blocks as cells with a label."""
+        """Return the same blocks as cells with a label, ready to be zipped."""
         if self.labels:
             return self
-        label, is_cells = next(_LABELS), self.frame.columns == MESSAGE.names
-        frame = (self.frame if is_cells else self._pickled()).withColumn("address", F.lit(label))
-        return Blocks(
-            self.backend, frame, self.count, self.unpack if is_cells else _only_value, labels=(label,)
-        )
+        label = next(_unused_labels)
+        is_cells_already = self.frame.columns == CELL_SCHEMA.names
+        cells = self.frame if is_cells_already else self._value_cells()
+        unpack = self.unpack if is_cells_already else _unpack_pickle
+        labelled_cells = cells.withColumn("address", F.lit(label))
+        return Blocks(self.backend, labelled_cells, self.count, unpack, labels=(label,))
 
-    def _pickled(self) -> DataFrame:
-        """Return a frame of each value. Cached blocks are that already, and need no trip to Python."""
-        return self.frame if self.unpack is _only_value else self._messages([0], lambda value: [(0, value)])
+    def _value_cells(self) -> DataFrame:
+        """Return each block's pickled value, as cells in the block's own partition."""
+        if self.unpack is _unpack_pickle:  # Cached blocks are such cells, and need no trip to Python.
+            return self.frame
+        return self._message_cells([0], lambda value: [(0, value)])
 
-    def _messages(self, addresses: list[int], send: Callable[[T], Iterable[tuple[int, Any]]]) -> DataFrame:
-        size = self.backend.cell_bytes
+    def _message_cells(
+        self, addresses: list[int], send: Callable[[T], Iterable[tuple[int, Any]]]
+    ) -> DataFrame:
+        """Return all messages as cells. `send(value)` gives pairs (index in `addresses`, message)."""
+        cell_bytes = self.backend.cell_bytes
 
         def cells(value: T) -> Batches:
             task = TaskContext.get()
             assert task is not None
-            for block, message in send(value):
-                yield from to_cells(message, addresses[block], task.partitionId(), size)
+            sender = task.partitionId()
+            for index, message in send(value):
+                yield from to_cells(message, addresses[index], sender, cell_bytes)
 
-        return self.to_rows(cells, gateway.spark_schema(MESSAGE))
+        return self.to_rows(cells, gateway.spark_schema(CELL_SCHEMA))
 
 
 def to_frame(backend: Backend, table: pa.Table) -> DataFrame:
@@ -262,17 +321,34 @@ def to_frame(backend: Backend, table: pa.Table) -> DataFrame:
     return blocks.to_rows(lambda broadcast: broadcast.value.to_batches(), gateway.spark_schema(table.schema))
 
 
+def _distinct_sources(inputs: list[Blocks[Any]]) -> tuple[DataFrame, ...]:
+    """Return the frames that hold the inputs' cells. A frame that several inputs share comes only once."""
+    frames_by_identity = {}
+    for blocks in inputs:
+        for frame in blocks.sources or [blocks.frame]:
+            frames_by_identity[id(frame)] = frame
+    return tuple(frames_by_identity.values())
+
+
 @cache
 def _freeze_imports(module_count: int) -> None:
-    """Exempt what is imported from the garbage collection after each task, which would outlast the task."""
+    """Exempt the imported modules from PySpark's garbage collection after each task, which would outlast it.
+
+    `module_count` is only the key of the cache: a worker does this again once it has imported more.
+    """
     gc.collect()
     gc.freeze()
 
 
-def _table(rows: Batches) -> pa.Table:
+def _first_value(batch: pa.RecordBatch, column: str) -> Any:
+    return batch[column][0].as_py()
+
+
+def _unpack_table(rows: Batches) -> pa.Table:
     return pa.Table.from_batches(rows)
 
 
-def _only_value(rows: Batches) -> Any:
-    [value] = from_cells(rows)
+def _unpack_pickle(cells: Batches) -> Any:
+    """Return the value of a partition whose cells hold exactly one pickle."""
+    [value] = from_cells(cells)
     return value

@@ -17,10 +17,11 @@ from recs_core.spark.runtime import Runtime
 
 
 class Classic(Runtime):
-    """It zips blocks with no shuffle, and can compute again what a lost executor held."""
+    """The runtime that zips blocks with no shuffle, and can compute again what a lost executor held."""
 
     def require_supported(self) -> None:
-        versions.require_a_working_jvm(*gateway.jvm_versions())
+        spark_version, java_version = gateway.jvm_versions()
+        versions.require_a_working_jvm(spark_version, java_version)
         versions.require_python_packages()
 
     def cores(self) -> int:
@@ -29,8 +30,8 @@ class Classic(Runtime):
     def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
         return gateway.cache(frame, name)
 
-    def zip_partitions(self, frames: Sequence[DataFrame], kept: Column, count: int) -> DataFrame:
-        return gateway.zip_partitions(frames).where(kept)
+    def zip_partitions(self, frames: Sequence[DataFrame], condition: Column, count: int) -> DataFrame:
+        return gateway.zip_partitions(frames).where(condition)
 
     def to_arrow(self, frame: DataFrame) -> pa.Table:
         return gateway.to_arrow(frame)
@@ -44,30 +45,36 @@ class Classic(Runtime):
     def send_file(self, path: str) -> None:
         self.spark.sparkContext.addFile(path)
 
-    def delete_files(self, prefixes: tuple[str, ...]) -> None:
-        """Delete them on the driver, and on each executor that has a free core."""
-        doomed, tasks = (*prefixes, *gateway.withdraw_files(self.spark, prefixes)), self.cores()
+    def delete_files(self, prefix: str) -> None:
+        """Delete the sent files on the driver, and on each executor that has a free core."""
+        copy_prefixes = gateway.withdraw_files(self.spark, prefix)
+        prefixes = (prefix, *copy_prefixes)
 
-        def delete_in(*folders: Path) -> None:
-            for file in (file for folder in folders for file in folder.iterdir()):
-                if file.name.startswith(doomed):
-                    file.unlink(missing_ok=True)
+        # These two functions are nested, so that they run even on a worker that cannot import this package.
+        def delete_in(folder: Path) -> None:
+            for file in folder.iterdir():
+                if file.name.startswith(prefixes):
+                    file.unlink(missing_ok=True)  # Another task may be deleting the same file.
 
-        def on_executor(rows: Iterator[Any]) -> Iterator[Any]:
-            scratch = Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0]).parent
-            own = [folder for folder in scratch.glob("spark-*") if os.access(folder, os.W_OK)]
-            delete_in(Path(SparkFiles.getRootDirectory()), scratch, *own)
+        def delete_on_executor(rows: Iterator[Any]) -> Iterator[Any]:
+            delete_in(Path(SparkFiles.getRootDirectory()))
+            # An executor's download cache is its scratch folder, or a subfolder of that.
+            task_folder = os.environ["SPARK_LOCAL_DIRS"].split(",")[0]
+            scratch = Path(task_folder).parent
+            delete_in(scratch)
+            for subfolder in scratch.glob("spark-*"):
+                if os.access(subfolder, os.W_OK):
+                    delete_in(subfolder)
             return rows
 
         delete_in(Path(SparkFiles.getRootDirectory()))
-        gateway.to_arrow(self.spark.range(0, tasks, 1, tasks).mapInArrow(on_executor, "id long"))
+        # Spark cannot send a task to each executor. A task for each core comes closest.
+        task_count = self.cores()
+        tasks = self.spark.range(task_count, numPartitions=task_count)
+        gateway.to_arrow(tasks.mapInArrow(delete_on_executor, "id long"))
 
     def filesystem(self, path: str) -> tuple[FileSystem, str]:
         return HadoopFiles.of(self.spark, path)
-
-    def lend(self, frame: DataFrame) -> tuple[DataFrame, object]:
-        lent = gateway.in_own_session(frame)
-        return lent, lent.sparkSession
 
     def naming_jobs(self, name: str) -> AbstractContextManager[None]:
         return gateway.naming_jobs(self.spark, name)

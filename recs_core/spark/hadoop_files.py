@@ -1,6 +1,9 @@
-"""Files through the driver's Hadoop, with the session's connectors and credentials."""
+"""Files through the driver's Hadoop, with the session's connectors and credentials.
 
-from collections.abc import Iterator
+A value typed `Any` here is a JVM object, reached through Py4J.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,93 +21,120 @@ class HadoopFiles(FileSystem):
     """One of Hadoop's filesystems."""
 
     spark: SparkSession
-    files: Any
-    path: Any  # Hadoop's class, since each lookup in the JVM is a few calls.
+    files: Any  # Hadoop's FileSystem.
+    hadoop_path: Any  # Hadoop's class Path. It is kept, since each lookup of a class takes a few JVM calls.
 
     @staticmethod
-    def of(spark: SparkSession, text: str) -> tuple["HadoopFiles", str]:
-        path = gateway.jvm(spark).org.apache.hadoop.fs.Path
-        files = path(text).getFileSystem(gateway.hadoop_configuration(spark))
+    def of(spark: SparkSession, path_or_uri: str) -> tuple["HadoopFiles", str]:
+        """Return the filesystem that a path lies on, and the path as a full URI."""
+        hadoop_path = gateway.jvm(spark).org.apache.hadoop.fs.Path
+        path = hadoop_path(path_or_uri)
+        files = path.getFileSystem(gateway.hadoop_configuration(spark))
         if files.getUri().getScheme() == "file":
-            files = files.getRawFileSystem()  # The wrapper's .crc files go stale when a file is replaced.
-        return HadoopFiles(spark, files, path), files.makeQualified(path(text)).toString()
+            # The local filesystem's wrapper writes .crc files, which go stale when a file is replaced.
+            files = files.getRawFileSystem()
+        return HadoopFiles(spark, files, hadoop_path), files.makeQualified(path).toString()
 
     def status(self, uri: str) -> Status | None:
-        found = self._unless_missing(self.files.getFileStatus, uri)
-        return None if found is None else _status(found)
+        hadoop_status = self._call_if_exists(self.files.getFileStatus, uri)
+        return None if hadoop_status is None else _to_status(hadoop_status)
 
     def children(self, uri: str) -> Iterator[Status]:
-        return map(_status, self._unless_missing(self.files.listStatus, uri) or [])
+        hadoop_statuses = self._call_if_exists(self.files.listStatus, uri)
+        return map(_to_status, hadoop_statuses or [])
 
     def matches(self, glob: str) -> Iterator[Status]:
-        return map(_status, self.files.globStatus(self.path(glob)) or [])
+        hadoop_statuses = self.files.globStatus(self.hadoop_path(glob))
+        return map(_to_status, hadoop_statuses or [])
 
     def head(self, uri: str, size: int) -> bytes:
-        codec = self._apache.hadoop.io.compress.CompressionCodecFactory(self.files.getConf()).getCodec(
-            self.path(uri)
-        )
-        with closing(self.files.open(self.path(uri))) as file:
+        path = self.hadoop_path(uri)
+        codecs = self._apache.hadoop.io.compress.CompressionCodecFactory(self.files.getConf())
+        codec = codecs.getCodec(path)
+        with closing(self.files.open(path)) as file:
             stream = file if codec is None else codec.createInputStream(file)
-            return self._all_of(self._apache.commons.io.input.BoundedInputStream(stream, size))
+            return self._read_to_end(self._apache.commons.io.input.BoundedInputStream(stream, size))
 
     def read(self, uri: str) -> bytes:
-        with closing(self.files.open(self.path(uri))) as stream:
-            return self._all_of(stream)
+        with closing(self.files.open(self.hadoop_path(uri))) as stream:
+            return self._read_to_end(stream)
 
     def write(self, uri: str, content: bytes) -> None:
-        with closing(self.files.create(self.path(uri), True)) as stream:
+        overwrite = True
+        with closing(self.files.create(self.hadoop_path(uri), overwrite)) as stream:
             stream.write(content)
 
     def rename_over(self, draft: str, uri: str) -> None:
-        source, target = self.path(draft), self.path(uri)
-        if uri.startswith("file:"):  # On a local disk, FileContext deletes first.
+        source = self.hadoop_path(draft)
+        target = self.hadoop_path(uri)
+        if uri.startswith("file:"):
+            # On a local disk a plain rename replaces in one step, where FileContext would delete first.
             if not self.files.rename(source, target):
                 raise OSError(f"Cannot replace {uri}.")
             return
-        option = getattr(self._apache.hadoop.fs, "Options$Rename")
-        context = self._apache.hadoop.fs.FileContext.getFileContext(
-            target.toUri(), gateway.hadoop_configuration(self.spark)
-        )
-        context.rename(source, target, gateway.java_array(self.spark, option, option.OVERWRITE))
+        # Elsewhere a plain rename refuses an existing target, and only FileContext can overwrite it.
+        hadoop_fs = self._apache.hadoop.fs
+        configuration = gateway.hadoop_configuration(self.spark)
+        context = hadoop_fs.FileContext.getFileContext(target.toUri(), configuration)
+        option_class = getattr(hadoop_fs, "Options$Rename")
+        context.rename(source, target, gateway.java_array(self.spark, option_class, option_class.OVERWRITE))
 
     def delete(self, uri: str) -> None:
-        self.files.delete(self.path(uri), True)
+        recursive = True
+        self.files.delete(self.hadoop_path(uri), recursive)
 
     def download(self, folder: str, local: Path) -> None:
-        self.files.copyToLocalFile(False, self.path(folder), self.path(f"file:{local}"), True)
+        source = self.hadoop_path(folder)
+        target = self.hadoop_path(f"file:{local}")
+        delete_source = False
+        without_crc_files = True
+        self.files.copyToLocalFile(delete_source, source, target, without_crc_files)
 
     def upload(self, local: Path, uri: str) -> None:
-        self.files.mkdirs(self.path(uri).getParent())
-        self.files.copyFromLocalFile(False, True, self.path(f"file:{local}"), self.path(uri))
+        source = self.hadoop_path(f"file:{local}")
+        target = self.hadoop_path(uri)
+        self.files.mkdirs(target.getParent())
+        delete_source = False
+        overwrite = True
+        self.files.copyFromLocalFile(delete_source, overwrite, source, target)
 
     def parquet_types(self, uri: str) -> dict[str, str]:
-        return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in self._footer(uri)}
+        fields = self._footer_fields(uri)
+        return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in fields}
 
     def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        return {field.getName(): gateway.parquet_field(self.spark, field) for field in self._footer(uri)}
+        fields = self._footer_fields(uri)
+        return {field.getName(): gateway.parquet_field(self.spark, field) for field in fields}
 
     @property
     def _apache(self) -> Any:
+        """The JVM's package `org.apache`."""
         return gateway.jvm(self.spark).org.apache
 
-    def _all_of(self, stream: Any) -> bytes:
+    def _read_to_end(self, stream: Any) -> bytes:
         return bytes(self._apache.commons.io.IOUtils.toByteArray(stream))  # Java 8 has no readAllBytes.
 
-    def _footer(self, uri: str) -> Any:
-        reader = self._apache.parquet.hadoop.ParquetFileReader
-        footer = reader.readFooter(gateway.hadoop_configuration(self.spark), self.path(uri))
+    def _footer_fields(self, uri: str) -> Any:
+        """Return the columns that a Parquet file's footer lists, as Parquet's own Java objects."""
+        reader_class = self._apache.parquet.hadoop.ParquetFileReader
+        footer = reader_class.readFooter(gateway.hadoop_configuration(self.spark), self.hadoop_path(uri))
         return footer.getFileMetaData().getSchema().getFields()
 
-    def _unless_missing(self, call: Any, uri: str) -> Any:
-        if not self.files.exists(path := self.path(uri)):
+    def _call_if_exists(self, method: Callable[[Any], Any], uri: str) -> Any:
+        """Call a method of Hadoop's filesystem on a path, or return None if the path does not exist."""
+        path = self.hadoop_path(uri)
+        if not self.files.exists(path):
             return None
         try:
-            return call(path)
+            return method(path)
         except gateway.SPARK_ERRORS as error:
-            if "FileNotFoundException" not in gateway.error_trace(error):  # Another job has just deleted it.
-                raise
-            return None
+            if "FileNotFoundException" in gateway.error_trace(
+                error
+            ):  # Another job has just deleted the path.
+                return None
+            raise
 
 
-def _status(found: Any) -> Status:
-    return Status(found.getPath().toString(), found.isFile(), found.getModificationTime() / 1000)
+def _to_status(hadoop_status: Any) -> Status:
+    uri = hadoop_status.getPath().toString()
+    return Status(uri, hadoop_status.isFile(), hadoop_status.getModificationTime() / 1000)

@@ -1,8 +1,10 @@
-"""The operations of `Blocks` on a plain list, so that one task can run a whole fit on a sample."""
+"""The operations of `Blocks` on a plain list, so that one task can run a whole fit on a sample.
+
+Each method means what the method of the same name means in blocks.py.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,14 +18,14 @@ V = TypeVar("V")
 
 @dataclass(frozen=True)
 class LocalBroadcast(Generic[T]):
-    """A value that stands in for a `Broadcast` within one process."""
+    """A value with the interface of a `Broadcast`, within one process."""
 
     value: T
 
 
 @dataclass(frozen=True)
 class LocalBlocks(Generic[T]):
-    """Blocks that one process holds, and computes at once."""
+    """Blocks that one process holds. Unlike `Blocks` they are not lazy: each call computes its result."""
 
     values: list[T]
 
@@ -31,6 +33,7 @@ class LocalBlocks(Generic[T]):
         return LocalBroadcast(value)
 
     def block_count(self, size: float, block_size: float) -> int:
+        """Return the present number of blocks, whatever the sizes: one process gains nothing from more."""
         return len(self.values)
 
     def map(self, function: Callable[[T], U]) -> "LocalBlocks[U]":
@@ -40,24 +43,34 @@ class LocalBlocks(Generic[T]):
         return LocalBlocks(list(enumerate(self.values)))
 
     def shuffle(self, count: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "LocalBlocks[Iterable[U]]":
-        received: list[list[U]] = [[] for _ in range(count)]
-        for block, message in chain.from_iterable(map(send, self.values)):
-            received[block].append(message)
-        return LocalBlocks([*received])
+        """Make `count` blocks of messages, from the pairs (receiving block, message) that `send` gives."""
+        inboxes: list[list[U]] = [[] for _ in range(count)]
+        for value in self.values:
+            for receiver, message in send(value):
+                inboxes[receiver].append(message)
+        return LocalBlocks(list(inboxes))
 
     def shuffle_by_range(
         self, ranges: list[slice], cut: Callable[[T, slice], U], combine: Callable[[slice, Iterable[U]], V]
     ) -> "LocalBlocks[V]":
-        return LocalBlocks([combine(part, [cut(value, part) for value in self.values]) for part in ranges])
+        """Make one block for each range of items, by combining what `cut` takes from every block for it."""
+        combined = []
+        for item_range in ranges:
+            messages = [cut(value, item_range) for value in self.values]
+            combined.append(combine(item_range, messages))
+        return LocalBlocks(combined)
 
     def zip(self, *others: Any) -> "LocalBlocks[tuple[Any, ...]]":
-        return LocalBlocks(list(zip(self.values, *(other.values for other in others), strict=True)))
+        other_values = [other.values for other in others]
+        return LocalBlocks(list(zip(self.values, *other_values, strict=True)))
 
     def cache_each(self, name: str, parts: Callable[[T], tuple], count: int) -> "list[LocalBlocks[Any]]":
-        return [LocalBlocks(list(part)) for part in zip(*map(parts, self.values), strict=True)]
+        """Split each value into parts with `parts(value)`, and return blocks for each part."""
+        parts_by_block = [parts(value) for value in self.values]
+        return [LocalBlocks(list(values)) for values in zip(*parts_by_block, strict=True)]
 
     def uncache(self) -> None:
-        pass
+        """Do nothing: the values are freed with this object."""
 
     def collect(self, size: float = 0) -> list[T]:
         return self.values

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, TextIO
 
 
-class _UnlessHungUp:
+class _FilteredStream:
     """A stream that drops what PySpark's daemon writes about a connection that the JVM has closed."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -15,13 +15,21 @@ class _UnlessHungUp:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        _, error, trace = sys.exc_info()
-        is_the_daemons = trace is not None and trace.tb_frame.f_code.co_filename.endswith("pyspark/daemon.py")
-        return (
-            len(text) if isinstance(error, ConnectionError) and is_the_daemons else self._stream.write(text)
-        )
+        if _daemon_is_handling_a_closed_connection():
+            return len(text)
+        return self._stream.write(text)
+
+
+def _daemon_is_handling_a_closed_connection() -> bool:
+    """Return whether the exception being handled is a `ConnectionError` that PySpark's daemon has caught."""
+    _, error, traceback = sys.exc_info()
+    if traceback is None or not isinstance(error, ConnectionError):
+        return False
+    catching_file = traceback.tb_frame.f_code.co_filename
+    return catching_file.endswith("pyspark/daemon.py")
 
 
 @cache
-def allow_hang_ups() -> None:
-    sys.stderr = _UnlessHungUp(sys.stderr)  # type: ignore[assignment]
+def silence_closed_connections() -> None:
+    """Filter this worker's stderr. Only the first call in a process does anything."""
+    sys.stderr = _FilteredStream(sys.stderr)  # type: ignore[assignment]

@@ -13,13 +13,13 @@ from recs_core.spark.filesystem import FileSystem
 
 @dataclass(frozen=True)
 class Runtime(ABC):
-    """One kind of session."""
+    """The calls that each kind of session makes in its own way."""
 
     spark: SparkSession
 
     @abstractmethod
     def require_supported(self) -> None:
-        """Refuse versions that do not work together."""
+        """Raise an `InputError` if the versions of Spark, Java and Python's packages do not work together."""
 
     @abstractmethod
     def cores(self) -> int:
@@ -27,11 +27,14 @@ class Runtime(ABC):
 
     @abstractmethod
     def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
-        """Keep a frame from its first use, and cut its plan. Returns it with the call that frees it."""
+        """Cache a frame on first use and cut its plan. Returns the new frame, and a call to uncache it."""
 
     @abstractmethod
-    def zip_partitions(self, frames: Sequence[DataFrame], kept: Column, count: int) -> DataFrame:
-        """Put the `kept` rows of each frame's nth partition into the nth of `count`, in their order."""
+    def zip_partitions(self, frames: Sequence[DataFrame], condition: Column, count: int) -> DataFrame:
+        """Return a frame of `count` partitions, where partition n has the rows of every frame's partition n.
+
+        Only rows that meet the condition are kept. The rows from one frame stay in their order.
+        """
 
     @abstractmethod
     def to_arrow(self, frame: DataFrame) -> pa.Table:
@@ -39,36 +42,34 @@ class Runtime(ABC):
 
     @abstractmethod
     def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
-        """Collect a large frame of one binary column, a partition at a time."""
+        """Yield the values of a large frame with one binary column, collecting a partition at a time."""
 
     @abstractmethod
     def local_path(self, name: str) -> str:
-        """Say where on this machine to write a file for `send_file`."""
+        """Return the path on the driver at which to write a file of this name for `send_file`."""
 
     @abstractmethod
     def send_file(self, path: str) -> None:
-        """Have the workers find this file in `SparkFiles`."""
+        """Send a file of the driver to the workers, which find it by name in `SparkFiles`."""
 
     @abstractmethod
-    def delete_files(self, prefixes: tuple[str, ...]) -> None:
-        """Delete the sent files whose names begin so, as far as this kind of session can."""
+    def delete_files(self, prefix: str) -> None:
+        """Delete the sent files whose names start with `prefix`, as far as this kind of session can."""
 
     @abstractmethod
     def filesystem(self, path: str) -> tuple[FileSystem, str]:
-        """Find a path's filesystem, and its full URI."""
-
-    def lend(self, frame: DataFrame) -> tuple[DataFrame, object]:
-        """Return the frame for a caller, with an object that lives while its files must stay."""
-        return frame, frame
+        """Return the filesystem that a path lies on, and the path as a full URI."""
 
     def naming_jobs(self, name: str) -> AbstractContextManager[None]:
-        """Give the block's Spark jobs this name in Spark's UI."""
+        """Give the Spark jobs that start inside the `with` this name in Spark's UI, if the session can."""
         return nullcontext()
 
     def task_progress(self) -> tuple[int, int]:
-        """Count the finished tasks of the running stages, and all their tasks."""
+        """Count the running stages' finished tasks, and all their tasks. Both are 0 if unknown."""
         return 0, 0
 
 
 def is_remote(session_or_frame: object) -> bool:
+    """Return whether a session or a frame belongs to Spark Connect."""
+    # Importing Connect's classes for an `isinstance` would need packages that classic Spark does without.
     return ".connect." in type(session_or_frame).__module__

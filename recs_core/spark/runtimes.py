@@ -1,4 +1,4 @@
-"""Picking a session's runtime."""
+"""Picking a session's runtime, and calls on a DataFrame that work under either runtime."""
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -18,6 +18,6 @@ def to_arrow(frame: DataFrame) -> pa.Table:
 
 
 def analysed(frame: DataFrame) -> DataFrame:
-    """Have Spark refuse a faulty plan now. Spark Connect would wait until the frame is used."""
-    _ = frame.schema
+    """Return the frame, or raise at once if its plan is invalid. Spark Connect would raise only later."""
+    _ = frame.schema  # Asking for the schema makes the server analyse the plan.
     return frame

@@ -8,89 +8,58 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from recs_core.errors import InputError, first_line
 from recs_core.spark import gateway, versions
-from recs_core.spark.messages import RECORDS_A_BATCH
+from recs_core.spark.messages import RECORDS_PER_BATCH
 from recs_core.spark.runtimes import runtime_of
 
-_FATAL_ERRORS = "org.apache.spark.util.SparkUncaughtExceptionHandler"
-# Each gives way to a --conf of the same name.
-_DEFAULTS = {
+_FATAL_ERROR_LOGGER = "org.apache.spark.util.SparkUncaughtExceptionHandler"
+_JSON_ERROR_LOGGERS = ("DataFrameQueryContextLogger", "SQLQueryContextLogger")  # They repeat errors as JSON.
+_BYTES_PER_BATCH = "spark.sql.execution.arrow.maxBytesPerBatch"
+
+# The options of a Spark that a job starts for itself. A --conf of the same name overrides each.
+_DEFAULT_OPTIONS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    # Or glibc hands a task's arrays back to the system, and the next task faults their pages in again.
+    # Without these, glibc hands a task's arrays back to the system, and the next task faults their pages in.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-_BYTES_A_BATCH = "spark.sql.execution.arrow.maxBytesPerBatch"
-_BATCHES = {
-    RECORDS_A_BATCH: "65536",
-    _BYTES_A_BATCH: "2097152",  # Blocks reach Python twice as fast as at 64 MB.
+_LOCAL_MODE_OPTIONS = {
+    "spark.ui.enabled": "false",  # The UI's web server takes seconds to start.
+    # In local mode Spark's wait for locality never ends, so a stage on both HDFS and a cache would hang.
+    "spark.locality.wait": "0",
 }
-_BATCHES_OF_SPARK_3 = {RECORDS_A_BATCH: "2048"}  # It has no bound on bytes, so more rows mean smaller cells.
+_BATCH_OPTIONS = {
+    RECORDS_PER_BATCH: "65536",
+    _BYTES_PER_BATCH: "2097152",  # Blocks reach Python twice as fast as at 64 MB.
+}
+# Spark 3.5 has no bound on a batch's bytes, so more rows in a batch would mean smaller cells.
+_BATCH_OPTIONS_OF_SPARK_3 = {RECORDS_PER_BATCH: "2048"}
 
 
 def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
-    """Join the running session, or else the server in SPARK_REMOTE, or else start one."""
-    for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They repeat errors as JSON.
+    """Return the running session, or else connect to the server in SPARK_REMOTE, or else start Spark.
+
+    `uses_catalog` says that the job reads or writes catalog tables.
+    """
+    for logger in _JSON_ERROR_LOGGERS:
         logging.getLogger(logger).disabled = True
-    if (spark := SparkSession.getActiveSession()) is None:
+    spark = SparkSession.getActiveSession()
+    if spark is None:
         address = os.environ.get("SPARK_REMOTE")
         spark = _connect(name, address) if address else _launch(name, uses_catalog)
     runtime_of(spark).require_supported()
     return spark
 
 
-def _connect(name: str, address: str) -> SparkSession:
-    try:
-        spark = SparkSession.builder.remote(address).appName(name).getOrCreate()
-    except ImportError as error:
-        raise InputError(
-            f"{first_line(error)} For Spark Connect, run: pip install 'pyspark[connect]'"
-        ) from None
-    atexit.register(spark.stop)  # Or the server would keep the session's blocks and files for an hour.
-    for key, value in _BATCHES.items():
-        spark.conf.set(key, value)
-    return spark
-
-
-def _launch(name: str, uses_catalog: bool) -> SparkSession:
-    _require_java()
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    try:
-        conf = gateway.submitted_conf()
-    except PySparkRuntimeError as error:
-        if "JAVA_GATEWAY_EXITED" not in str(error):
-            raise
-        raise InputError(
-            "Spark's JVM did not start, and says why above. Spark 4 needs Java 17 or 21."
-        ) from None
-    spark_version, java_version = gateway.jvm_versions()
-    versions.require_a_working_jvm(spark_version, java_version)
-    for key, value in (
-        _DEFAULTS | (_BATCHES_OF_SPARK_3 if spark_version.startswith("3.") else _BATCHES)
-    ).items():
-        conf.setIfMissing(key, value)
-    conf.set("spark.ui.showConsoleProgress", "false")  # Steps show their own. A plain `python` turns it on.
-    if conf.get("spark.master", "local").startswith("local"):
-        conf.setIfMissing("spark.ui.enabled", "false")  # Its web server takes seconds to start.
-        # Here Spark never ends its wait for a better place, so a stage on both HDFS and a cache would hang.
-        conf.setIfMissing("spark.locality.wait", "0")
-    if uses_catalog:  # Spark's own default forgets its tables when the job ends.
-        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
-    spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
-    # A JVM that runs out of memory exits at once, and this logger has its last words.
-    log4j = gateway.jvm(spark).org.apache.logging.log4j
-    log4j.core.config.Configurator.setLevel(_FATAL_ERRORS, log4j.Level.ERROR)
-    return spark
-
-
 def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManager[None]:
-    """Make Spark 3.5 and 4 read alike, and then give a notebook its own options back."""
+    """Make Spark 3.5 and 4 read alike inside the `with`. Afterwards a notebook has its own options back."""
     options = {
         "spark.sql.session.timeZone": timezone,
         "spark.sql.ansi.enabled": "true",  # Otherwise '0.5' is silently read as the integer 0.
@@ -104,29 +73,95 @@ def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManage
 
 
 def narrow_rows(spark: SparkSession) -> AbstractContextManager[None]:
-    """Bound batches by rows alone. With any lower bound, Spark 4 weighs a batch after each row it adds."""
-    return sql_options(spark, {_BYTES_A_BATCH: str(2**31 - 1)})
+    """Bound Arrow batches only by their number of rows inside the `with`, which suits many small rows.
+
+    With any bound on bytes below the largest int, Spark 4 measures a batch again after each row that it adds.
+    """
+    return sql_options(spark, {_BYTES_PER_BATCH: str(2**31 - 1)})
 
 
 @contextmanager
 def sql_options(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
-    previous = {key: spark.conf.get(key, None) for key in options}
+    """Set these options of the session inside the `with`, and restore the earlier values afterwards."""
+    earlier_values = {key: spark.conf.get(key, None) for key in options}
     for key, value in options.items():
         spark.conf.set(key, value)
     try:
         yield
     finally:
-        for key, was in previous.items():
-            if was is None:
+        for key, earlier_value in earlier_values.items():
+            if earlier_value is None:
                 spark.conf.unset(key)
             else:
-                spark.conf.set(key, was)
+                spark.conf.set(key, earlier_value)
+
+
+def _connect(name: str, address: str) -> SparkSession:
+    """Open a session on a server of Spark Connect."""
+    try:
+        spark = SparkSession.builder.remote(address).appName(name).getOrCreate()
+    except ImportError as error:
+        raise InputError(
+            f"{first_line(error)} For Spark Connect, run: pip install 'pyspark[connect]'"
+        ) from None
+    atexit.register(spark.stop)  # Or the server would keep the session's blocks and files for an hour.
+    for key, value in _BATCH_OPTIONS.items():
+        spark.conf.set(key, value)
+    return spark
+
+
+def _launch(name: str, uses_catalog: bool) -> SparkSession:
+    """Start a session of classic Spark, with our options wherever spark-submit has set none."""
+    _require_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    conf = _start_jvm()
+    spark_version, java_version = gateway.jvm_versions()
+    versions.require_a_working_jvm(spark_version, java_version)
+
+    is_local = conf.get("spark.master", "local").startswith("local")
+    for key, value in _default_options(spark_version, is_local, uses_catalog).items():
+        conf.setIfMissing(key, value)
+    # Our steps show their own progress. A plain `python` turns Spark's bar on, so a default would not do.
+    conf.set("spark.ui.showConsoleProgress", "false")
+
+    spark = SparkSession.builder.appName(name).config(conf=conf).getOrCreate()
+    _log_fatal_errors(spark)
+    return spark
 
 
 def _require_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
+    java_home = os.environ.get("JAVA_HOME")
+    search_path = os.path.join(java_home, "bin") if java_home else None  # None stands for PATH.
+    if not shutil.which("java", path=search_path):
         raise InputError(
             "Spark needs Java 17 or 21, and none was found in JAVA_HOME or on PATH. "
             "Install it: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."
         )
+
+
+def _start_jvm() -> SparkConf:
+    """Start or join the driver's JVM, and return the options that spark-submit was given."""
+    try:
+        return gateway.submitted_conf()
+    except PySparkRuntimeError as error:
+        if "JAVA_GATEWAY_EXITED" not in str(error):
+            raise
+        raise InputError(
+            "Spark's JVM did not start, and says why above. Spark 4 needs Java 17 or 21."
+        ) from None
+
+
+def _default_options(spark_version: str, is_local: bool, uses_catalog: bool) -> dict[str, str]:
+    batch_options = _BATCH_OPTIONS_OF_SPARK_3 if spark_version.startswith("3.") else _BATCH_OPTIONS
+    options = _DEFAULT_OPTIONS | batch_options
+    if is_local:
+        options |= _LOCAL_MODE_OPTIONS
+    if uses_catalog:  # Spark's default catalog forgets its tables when the job ends.
+        options["spark.sql.catalogImplementation"] = "hive"
+    return options
+
+
+def _log_fatal_errors(spark: SparkSession) -> None:
+    """Turn one logger back on. A JVM that runs out of memory exits at once, and only that logger says why."""
+    log4j = gateway.jvm(spark).org.apache.logging.log4j
+    log4j.core.config.Configurator.setLevel(_FATAL_ERROR_LOGGER, log4j.Level.ERROR)

@@ -11,44 +11,55 @@ from recs_core.numerics.sparse import Csr
 
 
 class Spool:
-    """An array that grows by rows. Its file has no name, and goes with the last view of the array."""
+    """An array on disk that grows by rows. Its nameless file is freed with the last view of the array."""
 
     def __init__(self, folder: str) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  `finished` closes it.
-        self._no_rows, self.rows = np.zeros(0), 0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  `finished` closes the file.
+        self._row_shape: tuple[int, ...] = ()
+        self._dtype: np.dtype = np.dtype(np.float64)
+        self.row_count = 0
 
     def append(self, rows: np.ndarray) -> None:
+        """Write more rows. All rows of a spool must have the same shape and dtype."""
         self._file.write(np.ascontiguousarray(rows).ravel().data)
-        self._no_rows, self.rows = rows[:0].copy(), self.rows + len(rows)
+        self._row_shape = rows.shape[1:]
+        self._dtype = rows.dtype
+        self.row_count += len(rows)
 
     def finished(self) -> np.ndarray:
-        shape, kind = (self.rows, *self._no_rows.shape[1:]), self._no_rows.dtype
+        """Close the spool, and return all its rows as one writable array that is mapped from the file."""
+        shape = (self.row_count, *self._row_shape)
         with self._file as file:
             file.flush()
-            if not file.tell():
-                return np.zeros(shape, kind)
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), kind).reshape(shape)
+            if file.tell() == 0:  # An empty file cannot be mapped.
+                return np.zeros(shape, self._dtype)
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            return np.frombuffer(memory, self._dtype).reshape(shape)
 
 
 class CsrSpool:
-    """A sparse matrix that grows by rows."""
+    """A sparse matrix that grows by rows, with its entries on disk."""
 
     def __init__(self, folder: str) -> None:
-        self._indices, self._values, self._width = Spool(folder), Spool(folder), 0
-        self._lengths: list[np.ndarray] = []
+        self._indices = Spool(folder)
+        self._values = Spool(folder)
+        self._row_lengths: list[np.ndarray] = []
+        self._width = 0
 
     def append(self, rows: Csr) -> None:
         self._indices.append(rows.indices)
         self._values.append(rows.values)
-        self._lengths.append(np.diff(rows.indptr))
+        self._row_lengths.append(np.diff(rows.indptr))
         self._width = rows.width
 
     def finished(self) -> Csr:
-        indptr = sparse.offsets(np.concatenate(self._lengths))
+        """Close the spool, and return all its rows as one matrix."""
+        indptr = sparse.offsets(np.concatenate(self._row_lengths))
         return sparse.csr(indptr, self._indices.finished(), self._values.finished(), self._width)
 
 
 def concatenated(folder: str, parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Join arrays along their first axis into a spool in `folder`, holding one part in memory at a time."""
     spool = Spool(folder)
     for part in parts:
         spool.append(part)
@@ -56,6 +67,7 @@ def concatenated(folder: str, parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def stacked(folder: str, parts: Iterable[Csr]) -> Csr:
+    """Join the rows of sparse matrices into a spool in `folder`, holding one part in memory at a time."""
     spool = CsrSpool(folder)
     for part in parts:
         spool.append(part)

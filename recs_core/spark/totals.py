@@ -1,6 +1,6 @@
-"""One block's figures for the whole catalogue, less the items that it does not have.
+"""One block's array over the whole catalogue, without the rows of the items that the block does not have.
 
-Whole, such arrays would cost blocks × items, which grows with the square of a shop.
+Whole, such arrays would cost blocks × items, which grows with the square of a shop's size.
 
     [0, 0, 5, 0, 1]   →   rows [2, 4], values [5, 1]
 """
@@ -13,31 +13,38 @@ import numpy as np
 
 
 class Totals(NamedTuple):
-    """The rows of an array that are not `blank`, and how those of two blocks combine."""
+    """The rows of an array that are not all `blank`, and how the arrays of two blocks combine."""
 
-    rows: np.ndarray
-    values: np.ndarray
-    height: int
-    combine: np.ufunc
-    blank: float  # It changes nothing that it is combined with.
+    rows: np.ndarray  # The indices of the kept rows, ascending.
+    values: np.ndarray  # The kept rows themselves.
+    height: int  # The number of rows of the whole array.
+    combine: np.ufunc  # Such as np.add or np.maximum.
+    blank: float  # The identity of `combine`: 0 for np.add, and −∞ for np.maximum.
 
     @staticmethod
     def of(array: np.ndarray, combine: np.ufunc = np.add, blank: float = 0) -> "Totals":
-        rows = np.flatnonzero(np.any(array != blank, axis=tuple(range(1, array.ndim))))
+        """Keep the rows of an array that have any value other than `blank`."""
+        axes_within_a_row = tuple(range(1, array.ndim))
+        rows = np.flatnonzero(np.any(array != blank, axis=axes_within_a_row))
         return Totals(rows.astype(np.int32), array[rows], len(array), combine, blank)
 
     def between(self, rows: slice) -> "Totals":
-        """Keep these rows, which are then numbered from zero."""
-        own = slice(*np.searchsorted(self.rows, [rows.start, rows.stop]))
-        height = rows.stop - rows.start
-        return self._replace(rows=self.rows[own] - rows.start, values=self.values[own], height=height)
+        """Return the totals of a range of the whole array's rows, which are then numbered from zero."""
+        start, stop = np.searchsorted(self.rows, [rows.start, rows.stop])
+        return self._replace(
+            rows=self.rows[start:stop] - rows.start,
+            values=self.values[start:stop],
+            height=rows.stop - rows.start,
+        )
 
 
-def combined(parts: Iterable[Totals]) -> np.ndarray:
-    """Make the whole array, holding one part at a time."""
-    first = next(rest := iter(parts))
-    whole = np.full((first.height, *first.values.shape[1:]), first.blank, first.values.dtype)
-    for part in chain([first], rest):
+def combine_totals(parts: Iterable[Totals]) -> np.ndarray:
+    """Combine the totals of one or more blocks, in order, into the whole array. Reads one part at a time."""
+    remaining = iter(parts)
+    first = next(remaining)
+    shape = (first.height, *first.values.shape[1:])
+    whole = np.full(shape, first.blank, first.values.dtype)
+    for part in chain([first], remaining):
         so_far = whole[part.rows]
         whole[part.rows] = part.combine(so_far, part.values, out=so_far)
     return whole

@@ -54,14 +54,37 @@ def test_a_cached_frame_is_computed_once_until_it_is_uncached(spark):
 def test_frames_are_zipped_by_partition_without_a_shuffle(spark):
     frames = [spark.range(0, 3, 1, 3), spark.range(0).where("false"), spark.range(10, 16, 1, 3)]
     zipped = gateway.zip_partitions([frame.select("id") for frame in frames])
+    spark.sparkContext.setJobGroup("zip", "")
+
     assert partitions(zipped) == [[0, 10, 11], [1, 12, 13], [2, 14, 15]]
-    assert "Shuffle" not in zipped._jdf.rdd().toDebugString()
+
+    # A shuffle of any row would need tasks beyond the one for each zipped partition.
+    spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+    tracker = spark.sparkContext.statusTracker()
+    [job] = tracker.getJobIdsForGroup("zip")
+    stages = [tracker.getStageInfo(stage) for stage in tracker.getJobInfo(job).stageIds]
+    assert sum(stage.numTasks for stage in stages if stage) == 3
+
+
+def test_frames_without_partitions_are_zipped_into_no_rows(spark):
+    assert gateway.zip_partitions([spark.range(0).where("false")] * 2).collect() == []
+
+
+def test_a_zip_reads_a_cached_frame_past_its_plan(spark):
+    def lineage_length(frame):
+        return len(gateway.zip_partitions([frame])._jdf.rdd().toDebugString().splitlines())
+
+    ids = spark.range(0, 3, 1, 3).select("id")
+    cached, uncache = gateway.cache(ids, "zipped ids")
+    assert lineage_length(cached) == lineage_length(ids)
+    assert partitions(gateway.zip_partitions([cached, cached])) == [[0, 0], [1, 1], [2, 2]]
+    uncache()
 
 
 def test_a_withdrawn_file_is_no_longer_sent_to_executors(spark):
     Path(path := SparkFiles.get("withdrawn-1")).write_text("x")
     spark.sparkContext.addFile(path)
-    assert len(gateway.withdraw_files(spark, ("withdrawn-",))) == 1
+    assert len(gateway.withdraw_files(spark, "withdrawn-")) == 1
     Path(path).unlink()
     assert not [url for url in spark.sparkContext.listFiles if "withdrawn" in url]
     assert spark.range(3).count() == 3
@@ -70,11 +93,6 @@ def test_a_withdrawn_file_is_no_longer_sent_to_executors(spark):
 def test_a_binary_column_arrives_unchanged(spark):
     values = [bytes(range(256)), b"", b"\x80\x05"]
     assert list(gateway.each_binary(spark.createDataFrame([(x,) for x in values], "x binary"))) == values
-
-
-def test_a_frame_passes_its_own_session_on(spark):
-    frame = gateway.in_own_session(spark.range(3))
-    assert frame.where("id > 0").limit(1).sparkSession is frame.sparkSession is not spark
 
 
 @pytest.mark.parametrize("count", [0, 2])

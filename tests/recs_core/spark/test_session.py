@@ -12,7 +12,7 @@ import json
 from recs_core.spark import session
 spark = session.start_spark("test")
 log4j = spark._jvm.org.apache.logging.log4j.LogManager
-levels = {name: log4j.getLogger(name).getLevel().name() for name in ("", session._FATAL_ERRORS)}
+levels = {name: log4j.getLogger(name).getLevel().name() for name in ("", session._FATAL_ERROR_LOGGER)}
 print(json.dumps([dict(spark.sparkContext.getConf().getAll()), list(levels.values())]))
 """
 
