@@ -26,33 +26,39 @@ TOP_N = 20
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # The workers cannot import this file.
 
 
-class ByFloats(DfmScorer):
+class RealValuedScorer(DfmScorer):
+    """Scores every item by the real-valued model, and makes no use of the codes."""
+
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        queries, items = query_towers(self.requests(users), self.items, real=True), self.items.real.items
-        queries[:, -1], every_item = 1, np.arange(len(items), dtype=np.int32)
-        for rows in chunks(len(users), 128):
-            scores, best = queries[rows] @ items.T, blank_lists(rows.stop - rows.start, TOP_N)
-            for row, own in enumerate(best):
-                select(scores[row], every_item, constraints, rows.start + row, own)
-            chosen = np.take_along_axis(scores, best, 1)
-            yield Candidates(np.arange(rows.start, rows.stop), best, chosen, {"code_score": chosen})
+        item_towers = self.models.real.item_towers
+        every_item = np.arange(len(item_towers), dtype=np.int32)
+        user_towers = query_towers(self.requests(users), self.models, real=True)
+        user_towers[:, -1] = 1  # The product then adds the item's bias. The user's bias changes no order.
+        for chunk in chunks(len(users), 128):
+            rows = np.arange(chunk.start, chunk.stop)
+            scores = user_towers[chunk] @ item_towers.T
+            lists = blank_lists(len(rows), TOP_N)
+            for offset in range(len(rows)):
+                select(scores[offset], every_item, constraints, chunk.start + offset, lists[offset])
+            list_scores = np.take_along_axis(scores, lists, axis=1)
+            yield Candidates(rows, lists, list_scores, {"code_score": list_scores})
 
 
 def compare_scorers(spark: SparkSession, settings: Settings) -> list[float]:
-    """The three recalls."""
+    """Return the recall of one fit with `dfm.rerank = 0`: by codes, re-ranked, and by real values."""
     settings = settings.changed({"evaluation.k": [TOP_N]})  # The largest k is the lists' length.
     with Backend(spark) as backend:
         [split] = backtest_splits(backend, settings, None, StepTimer(spark))
         evaluator = evaluator_of(split, settings)
         fitted = evaluator.fit(Dfm, settings)
         by_code = fitted.model.scorer
-        reranked = replace(by_code, settings=settings.changed({"dfm.rerank": Settings().dfm.rerank}).dfm)
-        by_floats = ByFloats(**vars(reranked))
+        default_rerank = settings.changed({"dfm.rerank": Settings().dfm.rerank})
+        reranked = replace(by_code, settings=default_rerank.dfm)
+        by_floats = RealValuedScorer(**vars(reranked))
 
         def recall(scorer: DfmScorer) -> float:
-            rows = averages(
-                evaluator.metrics(replace(fitted, model=replace(fitted.model, scorer=scorer)), [TOP_N])
-            )
+            with_scorer = replace(fitted, model=replace(fitted.model, scorer=scorer))
+            rows = averages(evaluator.metrics(with_scorer, [TOP_N]))
             return next(row["value"] for row in rows if (row["segment"], row["metric"]) == ("all", "recall"))
 
-        return list(map(recall, (by_code, reranked, by_floats)))
+        return [recall(by_code), recall(reranked), recall(by_floats)]

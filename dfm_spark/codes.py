@@ -1,49 +1,64 @@
-"""A published DFM run, served with NumPy and Arrow alone. This file can be copied to a device by itself."""
+"""A published DFM run, served with NumPy and Arrow alone. This file can be copied to a device by itself.
+
+It therefore imports nothing else of the project, and repeats what the job does elsewhere: the score ŷ, and
+the rules for eligible and seen items, markets, boosts and the category cap. A change to one of those must be
+made here too. tests/dfm_spark/test_codes.py holds the lists of this file equal to the job's.
+
+Each feature has a code b of ±1 bits and a weight w, and has a value x in a query or an item. The *tower* of a
+query or an item is the vector Σ x b over its features, with the bias Σ x w appended.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 _FORMAT_VERSION = 1
-_Feature = tuple[str, str, float]  # field, value, x
+_ALL_MARKETS = -1  # Every bit is set.
+
+
+class _Feature(NamedTuple):
+    """A feature of a query or an item, such as ("context.device", "phone", 1)."""
+
+    field: str
+    value: str
+    x: float
 
 
 class Codes:
     """A DFM run in memory. `path` is the model's folder, such as "out/dfm", or one run's, on a local disk."""
 
     def __init__(self, path: str | Path) -> None:
-        run = Path(path)
-        if (run / "latest.json").exists():
-            run /= json.loads((run / "latest.json").read_bytes())["run"]
-        if not (run / "manifest.json").exists():
-            raise ValueError(f"{path} holds no run. Give DFM's folder, such as out/dfm.")
-        self._manifest = manifest = json.loads((run / "manifest.json").read_bytes())
-        if manifest["format_version"] > _FORMAT_VERSION or manifest.get("model") != "dfm":
-            raise ValueError(f"{run} is not a DFM run of format version {_FORMAT_VERSION} or lower.")
-        self._settings = manifest["settings"]
-        codes = pq.read_table(run / "codes").to_pylist()
-        self._codes = {(row["field"], row["value"]): (row["code"], row["weight"]) for row in codes}
-        self._contexts = manifest["contexts"]
-        self._users, self._items = pq.read_table(run / "model/users"), pq.read_table(run / "model/items")
-        shared = pq.read_table(run / "model/factors", columns=["field", "value"])[len(self._items) :]
-        names = [(row["field"], row["value"]) for row in shared.to_pylist()]
-        self._profiles: dict[tuple[str, int], list[_Feature]] = {
-            (side, profile): [(*names[at], x) for at, x in zip(row["features"], row["x"], strict=True)]
-            for side in ("user", "item")
-            for profile, row in enumerate(pq.read_table(run / f"model/{side}_profiles").to_pylist())
+        run = _find_run(path)
+        self._manifest = _read_manifest(run)
+        self._settings = self._manifest["settings"]
+        self._context_names = self._manifest["contexts"]
+        self._codes_and_weights = {
+            (row["field"], row["value"]): (row["code"], row["weight"])
+            for row in pq.read_table(run / "codes").to_pylist()
         }
-        self._user_rows, self._item_rows = (
-            _rows_by_text(self._users["user"]),
-            _rows_by_text(self._items["item"]),
-        )
-        self._item_names, self._markets = list(self._item_rows), np.array(self._items["markets"].to_pylist())
-        listed = zip(self._item_rows, self._items["profile"].to_pylist(), strict=True)
-        self._towers = np.array([self._tower(self._own("item", *item)) for item in listed], np.float32)
+
+        self._users = pq.read_table(run / "model/users")
+        self._user_rows = _rows_by_id(self._users["user"])
+        self._items = pq.read_table(run / "model/items")
+        self._item_rows = _rows_by_id(self._items["item"])
+        self._item_ids = list(self._item_rows)
+        self._item_markets = np.array(self._items["markets"].to_pylist())  # items × 64-bit words
+
+        # `model/factors` has a row for each item, and then one for each shared feature.
+        factor_names = pq.read_table(run / "model/factors", columns=["field", "value"])
+        shared_features = factor_names[len(self._items) :].to_pylist()
+        self._user_profiles = _read_profiles(run / "model/user_profiles", shared_features)
+        item_profiles = _read_profiles(run / "model/item_profiles", shared_features)
+        item_towers = [
+            self._tower([_Feature("item", item, 1), *item_profiles.get(profile, [])])
+            for item, profile in zip(self._item_ids, self._items["profile"].to_pylist(), strict=True)
+        ]
+        self._item_towers = np.array(item_towers, np.float32)
 
     def recommend(
         self,
@@ -57,103 +72,191 @@ class Codes:
 
         The defaults are the run's: its `dfm.context`, its `output.top_n`, and the user's items and markets.
         """
-        if top_n is not None and top_n < 1:
+        if top_n is None:
+            top_n = self._settings["output"]["top_n"]
+        if top_n < 1:
             raise ValueError("top_n must be at least 1.")
-        scores = self._scores(self._query(user, context, session), self._towers)
-        if "boost" in self._items.column_names:
-            scores = scores + np.abs(scores) * (self._items["boost"].to_numpy() - 1)
-        allowed, output = self._allowed(self._user(user), session or [], market), self._settings["output"]
-        in_order = np.lexsort((-self._items["trend"].to_numpy(), -scores))
-        best = self._capped(in_order[allowed[in_order]])[: output["top_n"] if top_n is None else top_n]
-        return pa.table(
-            {"item": self._items["item"].take(best), "rank": np.arange(len(best)) + 1, "score": scores[best]}
-        )
+        query_tower = self._query_tower(user, context, session)
+        scores = self._boosted(self._predict(query_tower, self._item_towers))
+        is_permitted = self._permitted_items(user, session or [], market)
+
+        trend = self._items["trend"].to_numpy()
+        ranked = np.lexsort((-trend, -scores))  # By score, and among equal scores by trend.
+        best = self._apply_category_cap(ranked[is_permitted[ranked]])[:top_n]
+        ranks = np.arange(1, len(best) + 1)
+        return pa.table({"item": self._items["item"].take(best), "rank": ranks, "score": scores[best]})
 
     def score(self, rows: Iterable[Mapping[str, Any]] | pa.Table) -> np.ndarray:
         """Compute ŷ for rows with an item, and perhaps a user, a session and contexts.
 
-        Unknown values add nothing.
-
-        Contexts are keys of the row, or are nested under "context".
+        Contexts are keys of the row, or are nested under "context". An unknown value adds nothing.
         """
-        scores = []
-        for row in rows.to_pylist() if isinstance(rows, pa.Table) else rows:
-            if "item" not in row:
-                raise ValueError(f"A row needs the key 'item', and this one has {list(row)}.")
-            place = self._item_rows.get(_text(row["item"]))
-            item = self._tower([]) if place is None else self._towers[place]
-            context = {name: row[name] for name in self._contexts if name in row} or row.get("context")
-            scores.append(self._scores(self._query(row.get("user"), context, row.get("session")), item))
-        return np.array(scores, np.float32)
+        if isinstance(rows, pa.Table):
+            rows = rows.to_pylist()
+        return np.array([self._score_row(row) for row in rows], np.float32)
 
-    def _allowed(self, known: dict[str, Any], session: Sequence[Any], market: str | None) -> np.ndarray:
-        markets, names = np.array(known.get("markets", -1)), self._manifest["markets"]
-        if market is not None:
-            word, bit = divmod(names.index(_text(market)) + 1 if _text(market) in names else 0, 64)
-            markets = (np.arange(self._markets.shape[1]) == word).astype(np.int64) << bit
-        allowed = self._items["eligible"].to_numpy() & (self._markets & markets).any(axis=1)
-        allowed[known.get("hidden", [])] = False
-        if self._settings["output"]["exclude_seen"]:
-            allowed[[self._item_rows[item] for item in map(_text, session) if item in self._item_rows]] = (
-                False
-            )
-        return allowed
+    def _score_row(self, row: Mapping[str, Any]) -> np.ndarray:
+        """Compute ŷ for one of the rows of `score`."""
+        if "item" not in row:
+            raise ValueError(f"A row needs the key 'item', and this one has {list(row)}.")
+        item_row = self._item_rows.get(_as_text(row["item"]))
+        item_tower = self._tower([]) if item_row is None else self._item_towers[item_row]
+        flat_context = {name: row[name] for name in self._context_names if name in row}
+        context = flat_context if flat_context else row.get("context")
+        return self._predict(self._query_tower(row.get("user"), context, row.get("session")), item_tower)
 
-    def _capped(self, in_order: np.ndarray) -> np.ndarray:
-        if not (cap := self._settings["output"].get("max_per_category")):
-            return in_order
-        categories = self._items["category"].to_numpy()[in_order]
-        grouped, ahead = np.argsort(categories, kind="stable"), np.empty(len(in_order), int)
-        ahead[grouped] = np.arange(len(grouped)) - np.searchsorted(categories[grouped], categories[grouped])
-        return in_order[(ahead < cap) | (categories < 0)]
-
-    def _scores(self, query: np.ndarray, items: np.ndarray) -> np.ndarray:
-        pairs = self._manifest["scale"] * (items[..., :-1] @ query[:-1])
-        return self._manifest["intercept"] + query[-1] + items[..., -1] + pairs
-
-    def _query(
-        self, user: Any, context: Mapping[str, Any] | None, session: Sequence[Any] | None
-    ) -> np.ndarray:
-        known, dfm = self._user(user), self._settings["dfm"]
-        features = self._own("user", _text(user), known["profile"]) if known else []
-        context = dfm["context"] if context is None else context
-        if unknown := set(context) - set(self._contexts):
-            raise ValueError(f"{unknown.pop()!r} is no context of this run. There are: {self._contexts}.")
-        if isinstance(session, str):
-            raise ValueError(f"session is a list of items: write [{session!r}].")
-        features += [
-            (f"context.{name}", _text(value), 1) for name, value in context.items() if value is not None
-        ]
-        own = [self._item_names[row] for row in known.get("session", []) if row >= 0]
-        items = list(dict.fromkeys(map(_text, own if session is None else session)))
-        latest = items[: dfm["session"]]
-        return self._tower(features + [("session.item", item, 1 / len(latest)) for item in latest])
-
-    def _user(self, user: Any) -> dict[str, Any]:
-        row = None if user is None else self._user_rows.get(_text(user))
-        return {} if row is None else self._users.slice(row, 1).to_pylist()[0]
-
-    def _own(self, side: str, name: str, profile: int) -> list[_Feature]:
-        return [(side, name, 1), *self._profiles.get((side, profile), [])]
+    def _predict(self, query_tower: np.ndarray, item_towers: np.ndarray) -> np.ndarray:
+        """Return ŷ = w0 + both biases + s ⟨the two vectors⟩, for one item's tower or for a matrix of them."""
+        products = self._manifest["scale"] * (item_towers[..., :-1] @ query_tower[:-1])
+        return self._manifest["intercept"] + query_tower[-1] + item_towers[..., -1] + products
 
     def _tower(self, features: list[_Feature]) -> np.ndarray:
-        """Compute Σ x b and then Σ x w. For ratings, the latter includes the pairs among these features."""
+        """Return Σ x b with the bias Σ x w appended. For ratings, the bias also has the features' pairs."""
         bits = self._settings["dfm"]["bits"]
-        tower, squares = np.zeros(bits + 1, np.float32), 0.0
-        for field, value, x in features:
-            if found := self._codes.get((field, value)):
-                tower += x * np.append(2.0 * np.unpackbits(np.frombuffer(found[0], np.uint8)) - 1, found[1])
-                squares += x * x * bits
+        tower = np.zeros(bits + 1, np.float32)
+        self_pairs = 0.0  # Σ x² ⟨b, b⟩
+        for feature in features:
+            stored = self._codes_and_weights.get((feature.field, feature.value))
+            if stored is None:
+                continue
+            packed_code, weight = stored
+            code = 2.0 * np.unpackbits(np.frombuffer(packed_code, np.uint8)) - 1
+            tower += feature.x * np.append(code, weight)
+            self_pairs += feature.x * feature.x * bits
         if self._settings["dfm"]["objective"] == "rating":
-            tower[-1] += self._manifest["scale"] / 2 * (tower[:-1] @ tower[:-1] - squares)
+            # The sum over all pairs of different features is half of ‖Σ x b‖² − Σ x² ⟨b, b⟩.
+            vector = tower[:-1]
+            tower[-1] += self._manifest["scale"] / 2 * (vector @ vector - self_pairs)
         return tower
 
+    def _query_tower(
+        self, user: Any, context: Mapping[str, Any] | None, session: Sequence[Any] | None
+    ) -> np.ndarray:
+        """Return the tower of a user in a context and a session. None stands for the default of either."""
+        stored_user = self._stored_user(user)
+        features = []
+        if stored_user:
+            features.append(_Feature("user", _as_text(user), 1))
+            features += self._user_profiles.get(stored_user["profile"], [])
+        if context is None:
+            context = self._settings["dfm"]["context"]
+        if session is None:
+            session = [self._item_ids[row] for row in stored_user.get("session", []) if row >= 0]
+        return self._tower(features + self._context_features(context) + self._session_features(session))
 
-def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+    def _context_features(self, context: Mapping[str, Any]) -> list[_Feature]:
+        """Return a feature with x = 1 for each context that has a value."""
+        for name in context:
+            if name not in self._context_names:
+                raise ValueError(f"{name!r} is no context of this run. There are: {self._context_names}.")
+        return [
+            _Feature(f"context.{name}", _as_text(value), 1)
+            for name, value in context.items()
+            if value is not None
+        ]
+
+    def _session_features(self, session: Sequence[Any]) -> list[_Feature]:
+        """Return a feature for each of the latest `dfm.session` distinct items. Their x add up to 1."""
+        if isinstance(session, str):
+            raise ValueError(f"session is a list of items: write [{session!r}].")
+        distinct_items = list(dict.fromkeys(_as_text(item) for item in session))
+        latest_items = distinct_items[: self._settings["dfm"]["session"]]
+        return [_Feature("session.item", item, 1 / len(latest_items)) for item in latest_items]
+
+    def _stored_user(self, user: Any) -> dict[str, Any]:
+        """Return the user's row of `model/users`, or an empty dict for None and for an unknown user."""
+        row = None if user is None else self._user_rows.get(_as_text(user))
+        if row is None:
+            return {}
+        [stored_user] = self._users.slice(row, 1).to_pylist()
+        return stored_user
+
+    def _boosted(self, scores: np.ndarray) -> np.ndarray:
+        """Apply each item's boost to its score. A boost above 1 also raises a score that is negative."""
+        if "boost" not in self._items.column_names:
+            return scores
+        return scores + np.abs(scores) * (self._items["boost"].to_numpy() - 1)
+
+    def _permitted_items(self, user: Any, session: Sequence[Any], market: str | None) -> np.ndarray:
+        """Mark the items that are eligible, are sold in the market or the user's, and are not excluded."""
+        stored_user = self._stored_user(user)
+        if market is None:
+            markets = np.array(stored_user.get("markets", _ALL_MARKETS))
+        else:
+            markets = self._market_bits(_as_text(market))
+        shares_a_market = (self._item_markets & markets).any(axis=1)
+        is_permitted = self._items["eligible"].to_numpy() & shares_a_market
+
+        is_permitted[stored_user.get("hidden", [])] = False  # The rows of the user's excluded items.
+        if self._settings["output"]["exclude_seen"]:
+            session_ids = [_as_text(item) for item in session]
+            session_rows = [self._item_rows[item] for item in session_ids if item in self._item_rows]
+            is_permitted[session_rows] = False
+        return is_permitted
+
+    def _market_bits(self, market: str) -> np.ndarray:
+        """Return 64-bit words with one bit set: bit n + 1 for the run's nth market, and bit 0 for others."""
+        names = self._manifest["markets"]
+        bit_index = names.index(market) + 1 if market in names else 0
+        word, bit = divmod(bit_index, 64)
+        words = np.zeros(self._item_markets.shape[1], np.int64)
+        words[word] = np.int64(1) << bit
+        return words
+
+    def _apply_category_cap(self, ranked: np.ndarray) -> np.ndarray:
+        """Keep only the first `output.max_per_category` of each category among the ranked items."""
+        cap = self._settings["output"].get("max_per_category")
+        if not cap:
+            return ranked
+        categories = self._items["category"].to_numpy()[ranked]
+        by_category = np.argsort(categories, kind="stable")
+        sorted_categories = categories[by_category]
+        category_starts = np.searchsorted(sorted_categories, sorted_categories)
+        rank_in_category = np.empty(len(ranked), int)
+        rank_in_category[by_category] = np.arange(len(ranked)) - category_starts
+        has_no_category = categories < 0
+        return ranked[(rank_in_category < cap) | has_no_category]
 
 
-def _rows_by_text(ids: pa.ChunkedArray) -> dict[str, int]:
+def _find_run(path: str | Path) -> Path:
+    """Return the folder of the run: the one that `path`'s pointer names, or else `path` itself."""
+    run = Path(path)
+    pointer = run / "latest.json"
+    if pointer.exists():
+        run /= json.loads(pointer.read_bytes())["run"]
+    if not (run / "manifest.json").exists():
+        raise ValueError(f"{path} holds no run. Give DFM's folder, such as out/dfm.")
+    return run
+
+
+def _read_manifest(run: Path) -> dict[str, Any]:
+    """Read a run's manifest, and refuse a run of another model or of a later format."""
+    manifest = json.loads((run / "manifest.json").read_bytes())
+    if manifest["format_version"] > _FORMAT_VERSION or manifest.get("model") != "dfm":
+        raise ValueError(f"{run} is not a DFM run of format version {_FORMAT_VERSION} or lower.")
+    return manifest
+
+
+def _read_profiles(path: Path, shared_features: list[dict[str, str]]) -> dict[int, list[_Feature]]:
+    """Return each profile's features. The table has their values x, and indices into `shared_features`."""
+    profiles = {}
+    for profile, row in enumerate(pq.read_table(path).to_pylist()):
+        profiles[profile] = [
+            _Feature(shared_features[index]["field"], shared_features[index]["value"], x_value)
+            for index, x_value in zip(row["features"], row["x"], strict=True)
+        ]
+    return profiles
+
+
+def _rows_by_id(ids: pa.ChunkedArray) -> dict[str, int]:
+    """Map each id, as text, to its row."""
     return {text: row for row, text in enumerate(ids.cast(pa.string()).to_pylist())}
+
+
+def _as_text(value: Any) -> str:
+    """Write an id or a context's value as the run stores it: 20.0 is "20", and True is "true"."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)

@@ -17,21 +17,26 @@ class DFMModel(RecommenderModel):
     calls = DfmModel
 
     def as_prediction(self, score: Column) -> Column:
-        """Map a predicted rating back from ±2 · bits onto the ratings' own range."""
-        if not (ratings := self._fitted.model.manifest()["ratings"]):
+        """Map a predicted rating back from ±2 · bits onto the ratings' range. Other scores are unchanged."""
+        rating_range = self._fitted.model.manifest()["ratings"]
+        if rating_range is None:
             return score
-        low, high = ratings
-        return (low + high) / 2 + score * (high - low) / (4 * self._fitted.settings.dfm.bits)
+        lowest, highest = rating_range
+        bits = self._fitted.settings.dfm.bits
+        return (lowest + highest) / 2 + score * (highest - lowest) / (4 * bits)
 
 
 class DFM(RecommenderEstimator):
-    """It predicts ratings if there are any, unless `implicitPrefs` is set."""
+    """DFM as an Estimator. It predicts ratings if the data has any, unless `implicitPrefs` is set."""
 
     model = DFMModel
 
     def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
-        own: dict[str, Any] = {
-            "objective": "rating" if has_ratings and not self.getImplicitPrefs() else "ranking"
-        }
-        own |= {"bits": 8 * ceil(self.getRank() / 8)} if self.isSet("rank") else {}
-        return {"dfm": own | ({"rounds": self.getMaxIter()} if self.isSet("maxIter") else {})}
+        """Translate ALS's parameters into the section `[dfm]`. The rank is rounded up to whole bytes."""
+        predicts_ratings = has_ratings and not self.getImplicitPrefs()
+        section: dict[str, Any] = {"objective": "rating" if predicts_ratings else "ranking"}
+        if self.isSet("rank"):
+            section["bits"] = 8 * ceil(self.getRank() / 8)
+        if self.isSet("maxIter"):
+            section["rounds"] = self.getMaxIter()
+        return {"dfm": section}

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from dfm_spark.codes_table import codes_table
+from dfm_spark.kernels.factors import Parameters
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.objective import Objective
-from dfm_spark.machine import Parameters
-from dfm_spark.queries import features_and_ratings, queries_and_sessions
-from dfm_spark.schedule import survey
-from dfm_spark.scorer import USER_VECTORS, DfmScorer, scorer_of
-from dfm_spark.training import train
-from dfm_spark.warm_start import factor_table, factors_in
+from dfm_spark.scorer import USER_VECTORS, DfmScorer, build_scorer
+from dfm_spark.training.queries import cache_queries, cache_sessions, features_and_rating_range
+from dfm_spark.training.summary import summarize
+from dfm_spark.training.train import train
+from dfm_spark.warm_start import factor_table, factors_from_table
 from recs_core import limits
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
@@ -50,13 +50,14 @@ class Dfm(Model):
         settings = data.settings.dfm
         limits.FACTORS.check(len(data.catalogue) * settings.bits, "items × dfm.bits")
         with data.timer.step("queries") as step:
-            space, ratings = features_and_ratings(data, settings)
-            queries, sessions = queries_and_sessions(data, settings, space, ratings)
+            space, rating_range = features_and_rating_range(data)
+            queries = cache_queries(data, space, rating_range)
+            sessions = cache_sessions(data)
             item_features = space.item_profiles.take(data.catalogue.profiles)
-            layout = survey(queries, item_features, settings.objective == "ranking", data.settings.seed)
-            step.sizes(queries=layout.queries, entries=layout.entries, shared_features=len(space))
+            summary = summarize(queries, item_features, settings.objective == "ranking", data.settings.seed)
+            step.sizes(queries=summary.query_count, entries=summary.entry_count, shared_features=len(space))
 
-        trained = train(data, queries, space, layout, previous if settings.warm_start else None)
+        trained = train(data, queries, space, summary, previous if settings.warm_start else None)
 
         with data.timer.step("gather users", quiet=True):
             queries.uncache()
@@ -64,7 +65,7 @@ class Dfm(Model):
             real = Parameters(trained.real.objective, trained.real.factors)
             user_parts = data.users.zip(sessions, trained.codes.user_factors, trained.real.user_factors)
             return cls(
-                scorer=scorer_of(settings, data.catalogue.profiles, space, ratings, codes, real),
+                scorer=build_scorer(settings, data.catalogue.profiles, space, rating_range, codes, real),
                 catalogue=data.catalogue,
                 users=user_parts.map(lambda parts: _with_vectors(*parts)),
                 trend=data.trend(settings.trend_half_life_days),
@@ -90,7 +91,7 @@ class Dfm(Model):
         manifest = stored.entry.manifest
         item_count = len(stored.catalogue)
         factors = stored.entry.read("model/factors")
-        real_factors, code_factors = factors_in(factors, manifest, item_count)
+        real_factors, code_factors = factors_from_table(factors, manifest, item_count)
         numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
         objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
         codes = Parameters(objective, code_factors)
@@ -98,7 +99,7 @@ class Dfm(Model):
         space = _feature_space(stored, shared_features=factors[item_count:])
         lowest, highest = manifest["ratings"] or (0, 0)
         return cls(
-            scorer=scorer_of(
+            scorer=build_scorer(
                 stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real
             ),
             catalogue=stored.catalogue,
@@ -118,7 +119,7 @@ class Dfm(Model):
             "ridge": self.real.objective.ridge,
             "fields": list(self.scorer.space.fields),
             "contexts": self.scorer.space.contexts,
-            "ratings": None if objective.ranking else list(self.scorer.ratings),
+            "ratings": None if objective.ranking else list(self.scorer.rating_range),
             **self.training_report,
         }
 
@@ -128,7 +129,7 @@ class Dfm(Model):
     @property
     def contexts(self) -> dict[str, pa.Array]:
         space = self.scorer.space
-        return {name: space.fields[f"context.{name}"] for name in space.contexts}
+        return {name: space.context_values(name) for name in space.contexts}
 
     @property
     def default_context(self) -> dict[str, str | None]:
@@ -162,7 +163,7 @@ class Dfm(Model):
 
     @classmethod
     def block_rows(cls, settings: Settings) -> int:
-        """With sessions or contexts, each event may be a query of its own, for which training holds a vector."""
+        """With sessions or contexts, each event may be its own query, for which training holds a tower."""
         return SMALL_BLOCK_ROWS if settings.dfm.session or settings.events.context else BLOCK_ROWS
 
 

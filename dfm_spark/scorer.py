@@ -1,132 +1,164 @@
-"""DFM's scorer: the best items by code, put in order by the real-valued model."""
+"""DFM's scorer: it finds the best items by code, and re-ranks them by the real-valued model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from dfm_spark.kernels import scoring
+from dfm_spark.kernels.factors import Parameters, has_code
 from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.kernels.fold_in import folded_in
-from dfm_spark.kernels.hamming import CodedItems
-from dfm_spark.kernels.neighbours import clusters_of, nearest_in_code
-from dfm_spark.kernels.queries import context_indices, latest_items, queries_of
-from dfm_spark.machine import Parameters
+from dfm_spark.kernels.fold_in import fit_user_factors
+from dfm_spark.kernels.hamming import PackedItems, pack_items
+from dfm_spark.kernels.neighbours import cluster_codes, nearest_in_code
+from dfm_spark.kernels.queries import build_queries, context_indices, latest_sessions
+from dfm_spark.kernels.scoring import Requests, ScoringModels, TowerModel
 from recs_core.config.dfm import DfmSettings
 from recs_core.numerics.clusters import Clusters
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.events import EventBlock
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer
-from recs_core.tables.similar_items import EXACT_ITEMS, Search, similar_by
+from recs_core.tables.similar_items import EXACT_ITEMS, similar_by
 
-USER_VECTORS = ("session", "code", "real")  # The latest items, and the user's factor in each model.
+# The keys of `Users.vectors`: the user's latest items, and the factor of the user's id in each model.
+USER_VECTORS = ("session", "code", "real")
 
 
 @dataclass(frozen=True)
 class DfmScorer(Scorer):
-    """Both models, less their users."""
+    """The codes and the real-valued model, without the users' factors, which come in `Users.vectors`."""
 
     settings: DfmSettings
     space: FeatureSpace
-    ratings: tuple[float, float]  # The lowest and the highest.
-    items: scoring.ItemSide
-    for_similarity: CodedItems
-    clusters: Clusters | None  # Of those codes, in a large catalogue.
+    rating_range: tuple[float, float]  # The lowest and the highest rating in training.
+    models: ScoringModels
+    similarity_codes: PackedItems  # The codes by which items are compared with each other.
+    clusters: Clusters | None  # Of the `similarity_codes`, in a large catalogue.
 
     details: ClassVar = {"code_score": float}
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        for rows, lists in scoring.recommend(
-            self.requests(users), self.items, constraints, self.settings.rerank
-        ):
+        requests = self.requests(users)
+        for rows, lists in scoring.recommend(requests, self.models, constraints, self.settings.rerank):
             yield Candidates(rows, lists.items, lists.scores, {"code_score": lists.code_scores})
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return scoring.pair_scores(self.requests(users), self.items, self.settings.rerank > 0, rows, items)
+        is_reranked = self.settings.rerank > 0
+        return scoring.score_pairs(self.requests(users), self.models, rows, items, real=is_reranked)
 
     def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
+        """Score each item of the users' lists by the codes alone."""
         rows = np.repeat(np.arange(len(users)), lists.shape[1])
-        scores = scoring.pair_scores(self.requests(users), self.items, False, rows, lists.ravel())
+        scores = scoring.score_pairs(self.requests(users), self.models, rows, lists.ravel(), real=False)
         return {"code_score": scores.reshape(lists.shape)}
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite."""
 
-        def among(clusters: Clusters | None) -> Search:
-            search = partial(nearest_in_code, self.for_similarity, clusters=clusters)
-            return lambda some, rules: starmap(Candidates, search(some, rules))
+        def search_clusters(queried: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+            for rows, lists, scores in nearest_in_code(
+                self.similarity_codes, queried, constraints, self.clusters
+            ):
+                yield Candidates(rows, lists, scores)
 
-        return similar_by(among(self.clusters), among(None), items, constraints)
+        def search_all(queried: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+            for rows, lists, scores in nearest_in_code(self.similarity_codes, queried, constraints):
+                yield Candidates(rows, lists, scores)
 
-    def fallback_scores(self, items: int) -> np.ndarray:
-        return self.items.codes.items[:, -1]
+        return similar_by(search_clusters, search_all, items, constraints)
+
+    def fallback_scores(self, item_count: int) -> np.ndarray:
+        """Return each item's bias among the codes, which is its ŷ for a query without features."""
+        return self.models.codes.item_towers[:, -1]
 
     def item_factors(self) -> np.ndarray:
-        """Return the real-valued model's q, less its weight."""
-        return self.items.real.items[:, :-1]
+        """Return q, the vector of each item's tower in the real-valued model."""
+        return self.models.real.item_towers[:, :-1]
 
     def user_factors(self, users: Users) -> np.ndarray:
-        towers = scoring.query_towers(self.requests(users), self.items, real=True)
-        return self.items.real.objective.scale * towers[:, :-1]
+        """Return s p, for the vector p of each user's tower in the real-valued model."""
+        towers = scoring.query_towers(self.requests(users), self.models, real=True)
+        return self.models.real.objective.scale * towers[:, :-1]
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
-        """Fit the users' own factors. Their events count as in the usual context, and as top ratings."""
-        dfm, count = self.settings, len(events.items)
-        weights = (
-            np.full_like(events.weights, self.ratings[1]) if dfm.objective == "rating" else events.weights
-        )
-        events = replace(events, weights=weights, contexts=self._usual_contexts(count))
-        queries = queries_of(events, users.profiles, self.space, dfm, self.ratings)
-        factors = [
-            folded_in(queries, x, self.items.coded.scales > 0) for x in (self.items.codes, self.items.real)
-        ]
-        return replace(
-            users, vectors=dict(zip(USER_VECTORS, [latest_items(events, dfm), *factors], strict=True))
-        )
+        """Fit the users' factors. Each event counts as in the default context, and as a top rating."""
+        events = replace(events, contexts=self._default_contexts(len(events.items)))
+        if self.settings.objective == "rating":
+            _, highest_rating = self.rating_range
+            events = replace(events, weights=np.full_like(events.weights, highest_rating))
+        queries = build_queries(events, users.profiles, self.space, self.settings, self.rating_range)
+        is_trained_item = self.models.packed_items.scales > 0
+        vectors = {
+            "session": latest_sessions(events, self.settings),
+            "code": fit_user_factors(queries, self.models.codes, is_trained_item),
+            "real": fit_user_factors(queries, self.models.real, is_trained_item),
+        }
+        return replace(users, vectors=vectors)
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
+        sessions = np.zeros((0, self.settings.session), np.int32)
         factors = np.zeros((0, self.settings.bits + 1), np.float32)
-        return {"session": np.zeros((0, self.settings.session), np.int32), "code": factors, "real": factors}
+        return {"session": sessions, "code": factors, "real": factors}
 
-    def requests(self, users: Users) -> scoring.Requests:
-        sessions, codes, real = (users.vectors[name] for name in USER_VECTORS)
-        contexts = self._usual_contexts(len(users)) if users.contexts is None else users.contexts.flatten()
-        situations = self.space.situations(context_indices(contexts, self.space, len(users)), sessions)
-        return scoring.Requests(codes, real, users.profiles, situations)
+    def requests(self, users: Users) -> Requests:
+        """Make each user's query, from their session and their requested or default context."""
+        columns = self._default_contexts(len(users)) if users.contexts is None else users.contexts.flatten()
+        contexts = context_indices(columns, self.space, len(users))
+        return Requests(
+            code_factors=users.vectors["code"],
+            real_factors=users.vectors["real"],
+            profiles=users.profiles,
+            context_and_session=self.space.context_and_session_features(contexts, users.vectors["session"]),
+        )
 
-    def _usual_contexts(self, count: int) -> list[pa.Array]:
-        usual = self.settings.default_context(self.space.contexts)
-        return [pa.repeat(pa.scalar(value, pa.string()), count) for value in usual.values()]
+    def _default_contexts(self, row_count: int) -> list[pa.Array]:
+        """Return a column for each context, filled with its value in `dfm.context`, or with nulls."""
+        values = self.settings.default_context(self.space.contexts).values()
+        return [pa.repeat(pa.scalar(value, pa.string()), row_count) for value in values]
 
 
-def scorer_of(
-    dfm: DfmSettings,
-    profiles: np.ndarray,
+def build_scorer(
+    settings: DfmSettings,
+    item_profiles: np.ndarray,
     space: FeatureSpace,
-    ratings: tuple[float, float],
+    rating_range: tuple[float, float],
     codes: Parameters,
     real: Parameters,
 ) -> DfmScorer:
-    features = space.item_profiles.take(profiles)
-    sides = space.item_profiles.scipy() @ codes.factors.shared[:, :-1]
-    by_code, by_real = (
-        scoring.ItemTowers(
-            x.objective, x.factors.shared, x.factors.towers(features, x.objective), x.factors.intercept
-        )
-        for x in (codes, real)
+    """Prepare the trained parameters for scoring. `item_profiles` has each item's profile, or −1."""
+    item_features = space.item_profiles.take(item_profiles)
+    profile_vectors = space.item_profiles.scipy() @ codes.factors.shared[:, :-1]
+    # Kernels take no negative index, so profile −1 becomes the index of the empty last profile.
+    profile_rows = item_profiles % len(profile_vectors)
+    models = ScoringModels(
+        packed_items=pack_items(codes.factors.items, codes.objective.scale, profile_rows),
+        codes=_tower_model(codes, item_features),
+        real=_tower_model(real, item_features),
+        user_profiles=space.user_profiles,
+        item_profile_vectors=profile_vectors if profile_vectors.any() else profile_vectors[:0],
     )
-    coded = scoring.coded_items(codes.factors.items, codes.objective.scale, profiles % len(sides))
-    items = scoring.ItemSide(
-        coded, by_code, by_real, space.user_profiles, sides if sides.any() else sides[:0]
-    )
-    # An item without events takes the signs of its features' sum. With no known feature it has no code.
-    own, sums = codes.factors.items, by_code.items
-    signs = np.where(sums > 0, np.float32(1), np.float32(-1)) * sums[:, :-1].any(axis=1, keepdims=True)
-    for_similarity = scoring.coded_items(np.where(own[:, :1] != 0, own, signs), 1, coded.profiles)
-    clusters = clusters_of(for_similarity) if len(own) > EXACT_ITEMS else None
-    return DfmScorer(dfm, space, ratings, items, for_similarity, clusters)
+
+    similarity_factors = _with_codes_from_features(codes.factors.items, models.codes.item_towers)
+    similarity_codes = pack_items(similarity_factors, scale=1, profiles=profile_rows)
+    clusters = cluster_codes(similarity_codes) if len(item_profiles) > EXACT_ITEMS else None
+    return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters)
+
+
+def _tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:
+    objective, factors = parameters
+    item_towers = factors.item_towers(item_features, objective)
+    return TowerModel(objective, factors.shared, item_towers, factors.intercept)
+
+
+def _with_codes_from_features(item_codes: np.ndarray, item_towers: np.ndarray) -> np.ndarray:
+    """Return the items' code factors, where an item without events takes the signs of its features' sum.
+
+    An item that has neither events nor a trained feature still has no code.
+    """
+    has_vector = item_towers[:, :-1].any(axis=1, keepdims=True)
+    signs = np.where(item_towers > 0, np.float32(1), np.float32(-1)) * has_vector
+    return np.where(has_code(item_codes)[:, None], item_codes, signs)

@@ -1,6 +1,6 @@
-"""What a run leaves for a later period: the factors of the items and the shared features, and its choice.
+"""What a run leaves for a later period: the items' and shared features' factors, and its chosen settings.
 
-Users' factors follow from those in one step, so they are computed afresh.
+The users' factors follow from those in one update, so they are computed afresh.
 """
 
 from typing import Any, NamedTuple
@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dfm_spark.kernels.factors import Factors
 from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.machine import Factors, Layout
-from dfm_spark.selection import Choice
 from recs_core.columns import ITEM
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.sources import feature_keys
 from recs_core.numerics.arrow import as_lists, as_matrix, indices_of
 from recs_core.runs.warm_start import PreviousRun
 
-_MOST_GROWTH = 2  # Past this, the choice was made for another log.
+_MAX_GROWTH = 2  # Settings are chosen anew once the log has grown or shrunk by more than this factor.
 # These keys of `[dfm]` leave the meaning of the factors as it is. Any other, present or future, does not.
 _HARMLESS_KEYS = {"rerank", "rounds", "warm_start", "context", "requests", "trend_half_life_days"}
+# An earlier run's factors are used only if it had the same value for each of these settings.
 FACTOR_SETTINGS = [
     *(f"dfm.{key}" for key in DfmSettings.model_fields if key not in _HARMLESS_KEYS),
     "events.weight",
@@ -32,51 +32,85 @@ FACTOR_SETTINGS = [
 
 
 class WarmStart(NamedTuple):
-    """An earlier run's parameters, in today's order. Features that are new have zeros."""
+    """An earlier run's parameters, in this run's numbering of items and features. New ones have zeros."""
 
-    choice: Choice
-    chosen_on: int  # The entries that the log had then.
+    choice: dict[str, float]  # The fields of the earlier run's `training.selection.Choice`.
+    chosen_on: int  # The number of entries that the log had when that choice was made.
     real: Factors
     codes: Factors
 
 
-def factor_table(real: Factors, codes: Factors, ids: pa.Array, space: FeatureSpace) -> pa.Table:
-    factors = [as_lists(np.concatenate([x.items, x.shared])) for x in (real, codes)]
-    return pa.table([*_feature_names(ids, space), *factors], ["field", "value", "real", "code"])
+def factor_table(real: Factors, codes: Factors, item_ids: pa.Array, space: FeatureSpace) -> pa.Table:
+    """Make the table `model/factors`, with a row for each item and then for each shared feature."""
+    fields, values = _fields_and_values(item_ids, space)
+    return pa.table(
+        {
+            "field": fields,
+            "value": values,
+            "real": as_lists(np.concatenate([real.items, real.shared])),
+            "code": as_lists(np.concatenate([codes.items, codes.shared])),
+        }
+    )
 
 
-def factors_in(table: pa.Table, manifest: dict[str, Any], items: int) -> list[Factors]:
-    """Undo `factor_table`, and return the real-valued factors and the codes."""
-    matrices = {"real_intercept": as_matrix(table["real"]), "intercept": as_matrix(table["code"])}
-    return [Factors(x[:items], x[items:], manifest[intercept]) for intercept, x in matrices.items()]
+def factors_from_table(table: pa.Table, manifest: dict[str, Any], item_count: int) -> tuple[Factors, Factors]:
+    """Undo `factor_table`, with the manifest's intercepts. Returns the real-valued factors and the codes."""
+
+    def read(column: str, intercept: float) -> Factors:
+        matrix = as_matrix(table[column])
+        return Factors(matrix[:item_count], matrix[item_count:], intercept)
+
+    return read("real", manifest["real_intercept"]), read("code", manifest["intercept"])
 
 
-def earlier_start(
-    previous: PreviousRun | None, ids: pa.Array, space: FeatureSpace, layout: Layout
+def read_warm_start(
+    previous: PreviousRun | None,
+    item_ids: pa.Array,
+    space: FeatureSpace,
+    is_trained_item: np.ndarray,
+    is_trained_feature: np.ndarray,
+    entry_count: int,
 ) -> WarmStart | None:
-    if previous is None or (table := previous.table("model/factors", FACTOR_SETTINGS)) is None:
+    """Return the previous run's parameters for the items and shared features that have entries in this run.
+
+    Returns None if there is no such run, or if it is stale: its settings differ, the log's size has changed
+    too much, or it lacks more than half of the items.
+    """
+    if previous is None:
+        return None
+    table = previous.table("model/factors", FACTOR_SETTINGS)
+    if table is None:
         return None
     manifest = previous.run.manifest
-    if not 1 / _MOST_GROWTH <= layout.entries / manifest["chosen_on"] <= _MOST_GROWTH:
+    growth = entry_count / manifest["chosen_on"]
+    if not 1 / _MAX_GROWTH <= growth <= _MAX_GROWTH:
         return None
-    rows = indices_of(
-        _keys(*_feature_names(ids, space)), _keys(table["field"], table["value"]).combine_chunks()
-    )
-    is_known = (rows >= 0) & np.concatenate([layout.trained_items, layout.query_shared | layout.item_shared])
-    if is_known[: len(ids)].sum() < layout.trained_items.sum() / 2:
+
+    keys = _join_keys(*_fields_and_values(item_ids, space))
+    stored_keys = _join_keys(table["field"], table["value"]).combine_chunks()
+    stored_rows = indices_of(keys, stored_keys)
+    is_stored_item, is_stored_feature = np.split(stored_rows >= 0, [len(item_ids)])
+    is_reused_item = is_stored_item & is_trained_item
+    is_reused_feature = is_stored_feature & is_trained_feature
+    if is_reused_item.sum() < is_trained_item.sum() / 2:
         return None
-    real, codes = factors_in(table.take(rows.clip(0)), manifest, len(ids))
+
+    # A row of −1 reads row 0, and is then set to zero with the others that are not reused.
+    real, codes = factors_from_table(table.take(stored_rows.clip(0)), manifest, len(item_ids))
     for factors in (real, codes):
-        factors.items[~is_known[: len(ids)]] = factors.shared[~is_known[len(ids) :]] = 0
-    return WarmStart(Choice(**manifest["choice"]), manifest["chosen_on"], real, codes)
+        factors.items[~is_reused_item] = 0
+        factors.shared[~is_reused_feature] = 0
+    return WarmStart(manifest["choice"], manifest["chosen_on"], real, codes)
 
 
-def _feature_names(ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:
+def _fields_and_values(item_ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:
     """Return the field and the value of each item, and then of each shared feature."""
-    fields, values = space.names()
-    fields = pa.concat_arrays([pa.repeat(ITEM, len(ids)), fields])
-    return fields, pa.concat_arrays([ids.cast(pa.string()), values])
+    shared_fields, shared_values = space.fields_and_values()
+    fields = pa.concat_arrays([pa.repeat(ITEM, len(item_ids)), shared_fields])
+    values = pa.concat_arrays([item_ids.cast(pa.string()), shared_values])
+    return fields, values
 
 
-def _keys(fields: pa.Array, values: pa.Array) -> pa.Array:
+def _join_keys(fields: pa.Array, values: pa.Array) -> pa.Array:
+    """Join each feature's field and value into one text, which identifies the feature across runs."""
     return pc.binary_join_element_wise(fields, values, "\0")

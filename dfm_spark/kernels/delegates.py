@@ -1,7 +1,9 @@
-"""The delegate D of a group's codes: the nearest real matrix with zero-mean, uncorrelated bits.
+"""The delegate D of a group's codes B: the nearest real matrix with zero-mean, uncorrelated bits.
 
-A group may be spread over many blocks, so D is found as a linear map of each feature's own row (code, noise,
-1). The map depends only on those rows' Gram matrix, and the noise completes the basis if that is singular.
+The groups are the users, the items and the shared features. A group may be spread over many blocks, so D is
+never held whole. Each feature's code is *extended* to the row (code, noise, 1), and its row of D is a linear
+map of that row. The map depends only on the *moments*, the Gram matrix of all the extended rows. The noise is
+a fixed random vector, and supplies the directions that the codes do not span.
 """
 
 from typing import NamedTuple
@@ -10,55 +12,87 @@ import numpy as np
 
 from recs_core.numerics.ranges import chunks
 
-_SINGULAR = 1e-9
+_MIN_VARIANCE = 1e-9  # The codes do not span a direction in which they vary less.
+_CHUNK_ROWS = 4096
 
 
 class Delegate(NamedTuple):
-    """The map that gives a group's D, and how well the codes agree with it."""
+    """A group's delegate D, as the map that gives its rows, with two measures of the group's codes B."""
 
-    mapping: np.ndarray  # From (code, noise, 1) to a row of D. Zero for a group that has no delegate.
+    mapping: np.ndarray  # (2 bits + 1) × bits, from (code, noise, 1) to a row of D. Zero if there is no D.
     agreement: float  # tr(BᵀD)
     imbalance: float  # The mean over the bits of |the bit's mean|: 0 is even and 1 is constant.
 
 
-def moments(factors: np.ndarray, seed: int) -> np.ndarray:
-    """Compute the Gram matrix of (code, noise, 1). Those of a group's blocks add up."""
-    rows = _extended(factors, seed)
-    total = np.zeros((rows.shape[1],) * 2)
-    for some in chunks(len(rows), 4096):
-        exact = rows[some].astype(float)
-        total += exact.T @ exact
-    return total
+def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
+    """Return the Gram matrix of the rows (code, noise, 1). The matrices of a group's blocks add up."""
+    extended = _extend_codes(factors, seed)
+    size = extended.shape[1]
+    moments = np.zeros((size, size))
+    for rows in chunks(len(extended), _CHUNK_ROWS):
+        in_float64 = extended[rows].astype(float)
+        moments += in_float64.T @ in_float64
+    return moments
 
 
-def delegate(gram: np.ndarray) -> Delegate:
-    bits, count = len(gram) // 2, gram[-1, -1]
-    means = gram[-1] / max(count, 1)
+def best_delegate(moments: np.ndarray) -> Delegate:
+    """Find the D that maximises tr(BᵀD), subject to D1 = 0 and DDᵀ = nI, from the `code_moments` of n codes.
+
+    If the centred codes, one to a row, have the singular value decomposition U Σ Vᵀ, the rows of D are
+    √n U Vᵀ. Where a singular value is zero, the column of U is made from the noise. A group of n ≤ bits
+    codes cannot meet the constraints, and has no delegate.
+    """
+    bits = len(moments) // 2
+    code_count = moments[-1, -1]
+    means = moments[-1] / max(code_count, 1)
     imbalance = float(np.abs(means[:bits]).mean())
-    if count <= bits:
-        return Delegate(np.zeros((len(gram), bits), np.float32), 0.0, imbalance)
-    # Each matrix below stands for the columns that it makes of the extended rows.
-    centring = np.eye(len(gram))
+    if code_count <= bits:
+        return Delegate(np.zeros((len(moments), bits), np.float32), 0.0, imbalance)
+
+    # With E the extended rows, a matrix M below stands for E M. So Mᵀ moments M′ is the product (E M)ᵀ E M′.
+    centring = np.eye(len(moments))
     centring[-1] -= means
-    codes, noise = centring[:, :bits], centring[:, bits:-1]
-    squares, axes = np.linalg.eigh(codes.T @ gram @ codes)
-    spanned = squares > _SINGULAR * count
-    basis = codes @ axes[:, spanned] / np.sqrt(squares[spanned])
-    noise = noise - basis @ (basis.T @ gram @ noise)
-    noise_squares, noise_axes = np.linalg.eigh(noise.T @ gram @ noise)
-    strongest = np.arange(spanned.sum(), bits)
-    completion = noise @ noise_axes[:, strongest] / np.sqrt(noise_squares[strongest])
-    mapping = np.sqrt(count) * (basis @ axes[:, spanned].T + completion @ axes[:, ~spanned].T)
-    return Delegate(mapping.astype(np.float32), float(np.sqrt(count * squares[spanned]).sum()), imbalance)
+    centred_codes = centring[:, :bits]
+    centred_noise = centring[:, bits:-1]
+
+    squared_singular_values, right_vectors = np.linalg.eigh(centred_codes.T @ moments @ centred_codes)
+    is_spanned = squared_singular_values > _MIN_VARIANCE * code_count
+    spanned_squares = squared_singular_values[is_spanned]
+    left_vectors = centred_codes @ right_vectors[:, is_spanned] / np.sqrt(spanned_squares)
+    completion = _complete_basis(left_vectors, centred_noise, moments)
+
+    from_codes = left_vectors @ right_vectors[:, is_spanned].T
+    from_noise = completion @ right_vectors[:, ~is_spanned].T
+    mapping = np.sqrt(code_count) * (from_codes + from_noise)
+    agreement = float(np.sqrt(code_count * spanned_squares).sum())
+    return Delegate(mapping.astype(np.float32), agreement, imbalance)
 
 
-def delegate_rows(factors: np.ndarray, seed: int, of_group: Delegate) -> np.ndarray:
-    """Compute these features' rows of D."""
-    return _extended(factors, seed) @ of_group.mapping
+def delegate_rows(factors: np.ndarray, seed: int, delegate: Delegate) -> np.ndarray:
+    """Return these features' rows of D, as features × bits. Pass the same `seed` as to `code_moments`."""
+    return _extend_codes(factors, seed) @ delegate.mapping
 
 
-def _extended(factors: np.ndarray, seed: int) -> np.ndarray:
+def no_delegate_rows(factors: np.ndarray) -> np.ndarray:
+    """Return an empty row for each factor, which pulls the factor nowhere."""
+    return np.zeros((len(factors), 0), np.float32)
+
+
+def _complete_basis(basis: np.ndarray, noise: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Make orthonormal columns from the noise, as many as the orthonormal `basis` lacks to have one per bit.
+
+    The arguments and the result are maps of the extended rows, whose Gram matrix is `moments`.
+    """
+    bits = noise.shape[1]
+    outside_basis = noise - basis @ (basis.T @ moments @ noise)
+    eigenvalues, eigenvectors = np.linalg.eigh(outside_basis.T @ moments @ outside_basis)
+    strongest = np.arange(basis.shape[1], bits)  # The eigenvalues ascend.
+    return outside_basis @ eigenvectors[:, strongest] / np.sqrt(eigenvalues[strongest])
+
+
+def _extend_codes(factors: np.ndarray, seed: int) -> np.ndarray:
+    """Return the row (code, noise, 1) for each factor, or zeros for a factor without a code."""
     codes = factors[:, :-1]
     noise = np.random.default_rng(seed).random(codes.shape, np.float32) - np.float32(0.5)
-    has_code = np.abs(codes[:, :1])
-    return np.hstack([codes, noise * has_code, has_code])
+    one_if_coded = np.abs(codes[:, :1])
+    return np.hstack([codes, noise * one_if_coded, one_if_coded])

@@ -1,4 +1,10 @@
-"""The shared features, numbered field by field: user.*, context.*, session.item, item.*."""
+"""The shared features, which are all features but the ids of users and items, and their values x.
+
+A *field* is a column, and each of its values is a feature. Features are numbered field by field:
+
+    user.country [FR, UK]   context.device [desk, phone]   session.item [a, b, c]   item.brand [acme]
+                  0   1                     2     3                      4  5  6                7
+"""
 
 from dataclasses import dataclass
 
@@ -9,9 +15,9 @@ from recs_core.numerics import sparse
 from recs_core.numerics.profiles import Profiles, SparseField
 from recs_core.numerics.sparse import Csr
 
-SESSION = "session.item"
-MOST_TERMS = 1000  # Of a text column.
-_DIRECTIONS = 16  # Of a vector column.
+SESSION_FIELD = "session.item"
+_MAX_TEXT_TERMS = 1000
+_MAX_VECTOR_AXES = 16
 
 
 @dataclass(frozen=True)
@@ -19,89 +25,133 @@ class FeatureSpace:
     """The numbering of the shared features, and each profile's x over them."""
 
     fields: dict[str, pa.Array]  # Each field's values, as text.
-    user_profiles: Csr  # x, as profiles × features. The last row is empty, and serves profile −1.
+    # These two hold x as profiles × features. An extra last row is empty, and serves profile −1.
+    user_profiles: Csr
     item_profiles: Csr
-    contexts: list[str]
+    contexts: list[str]  # The names of the context columns, such as "device".
 
     def __len__(self) -> int:
         return self.user_profiles.width
 
-    def start(self, field: str) -> int:
-        return sum(len(self.fields[name]) for name in list(self.fields)[: list(self.fields).index(field)])
+    def context_values(self, name: str) -> pa.Array:
+        """Return the values of a context column that have a feature."""
+        return self.fields[f"context.{name}"]
 
-    def names(self) -> tuple[pa.Array, pa.Array]:
-        """Return each feature's field and value."""
-        field = pa.array(list(self.fields), pa.string()).take(
-            np.repeat(np.arange(len(self.fields)), self._sizes)
-        )
-        return field, pa.concat_arrays([pa.array([], pa.string()), *self.fields.values()])
+    def first_index(self, field: str) -> int:
+        """Return the index of the field's first feature."""
+        names = list(self.fields)
+        earlier_fields = names[: names.index(field)]
+        return sum(len(self.fields[name]) for name in earlier_fields)
 
-    def situations(self, contexts: np.ndarray, sessions: np.ndarray) -> Csr:
-        """Compute x: 1 for each context, and 1 for a whole session.
+    def fields_and_values(self) -> tuple[pa.Array, pa.Array]:
+        """Return the name of each feature's field, and each feature's value."""
+        field_sizes = np.array([len(values) for values in self.fields.values()], int)
+        field_indices = np.repeat(np.arange(len(self.fields)), field_sizes)
+        fields = pa.array(list(self.fields), pa.string()).take(field_indices)
+        no_values = pa.array([], pa.string())  # Gives the result its type if there are no fields.
+        return fields, pa.concat_arrays([no_values, *self.fields.values()])
 
-        Both come as indices, with −1 for none.
+    def context_and_session_features(self, contexts: np.ndarray, sessions: np.ndarray) -> Csr:
+        """Return x as queries × features: 1 for each context, and 1 split evenly among a session's items.
+
+        `contexts` is queries × context columns, with indices into each column's values. `sessions` is
+        queries × `dfm.session`, with item indices. In both, −1 stands for none.
         """
-        indptr = [self.start(f"context.{name}") for name in self.contexts]
-        indptr += [self.start(SESSION)] * sessions.shape[1] if sessions.shape[1] else []
-        values = np.hstack([contexts, sessions])
-        row, place = np.nonzero(values >= 0)
-        sharers = np.where(place < contexts.shape[1], 1, np.sum(sessions >= 0, axis=1)[row])
-        columns = np.array(indptr, np.int64)[place] + values[row, place]
-        return sparse.from_entries(row, columns, 1 / sharers, (len(values), len(self)))
+        column_offsets = [self.first_index(f"context.{name}") for name in self.contexts]
+        session_length = sessions.shape[1]
+        if session_length > 0:
+            column_offsets += [self.first_index(SESSION_FIELD)] * session_length
+        value_indices = np.hstack([contexts, sessions])
+        queries, columns = np.nonzero(value_indices >= 0)
+        features = np.array(column_offsets, np.int64)[columns] + value_indices[queries, columns]
 
-    @property
-    def _sizes(self) -> np.ndarray:
-        return np.array([len(values) for values in self.fields.values()], int)
+        is_context = columns < contexts.shape[1]
+        session_sizes = np.sum(sessions >= 0, axis=1)
+        x_values = 1 / np.where(is_context, 1, session_sizes[queries])
+        return sparse.from_entries(queries, features, x_values, (len(value_indices), len(self)))
 
 
-def feature_space(
+def build_feature_space(
     users: Profiles,
     items: Profiles,
     contexts: dict[str, pa.Array],
     session_items: pa.Array | None,
     side_weight: float,
 ) -> FeatureSpace:
-    user_fields, item_fields = _side_fields(users), _side_fields(items)
+    """Number the shared features.
+
+    `contexts` has the values of each context column, and `session_items` the item ids, if sessions are
+    features. Both are text.
+    """
+    user_fields = _side_fields(users)
+    item_fields = _side_fields(items)
     fields = {f"user.{field.name}": field.vocabulary for field in user_fields}
     fields |= {f"context.{name}": values for name, values in contexts.items()}
-    fields |= {} if session_items is None else {SESSION: session_items}
-    before_items = sum(map(len, fields.values()))
+    if session_items is not None:
+        fields[SESSION_FIELD] = session_items
+    first_item_feature = sum(len(values) for values in fields.values())
     fields |= {f"item.{field.name}": field.vocabulary for field in item_fields}
-    width = sum(map(len, fields.values()))
+    feature_count = sum(len(values) for values in fields.values())
 
-    def joined(profiles: Profiles, some: list[SparseField], start: int) -> Csr:
-        parts = [_summing_to(side_weight / len(some), field.matrix) for field in some]
-        whole = sparse.side_by_side(len(profiles), parts)
-        return sparse.csr(
-            np.append(whole.indptr, whole.indptr[-1]), whole.indices + start, whole.values, width
-        )
+    return FeatureSpace(
+        fields,
+        user_profiles=side_features(len(users), user_fields, side_weight, 0, feature_count),
+        item_profiles=side_features(len(items), item_fields, side_weight, first_item_feature, feature_count),
+        contexts=list(contexts),
+    )
 
-    by_profile = joined(users, user_fields, 0), joined(items, item_fields, before_items)
-    return FeatureSpace(fields, *by_profile, list(contexts))
+
+def side_features(
+    profile_count: int, fields: list[SparseField], side_weight: float, first_feature: int, feature_count: int
+) -> Csr:
+    """Return x as profiles × all shared features, with an extra empty row for profile −1.
+
+    `side_weight` is split evenly among the fields, whose features are numbered from `first_feature`.
+    """
+    by_field = [_with_row_sums(field.matrix, side_weight / len(fields)) for field in fields]
+    joined = sparse.side_by_side(profile_count, by_field)
+    indptr = np.append(joined.indptr, joined.indptr[-1])
+    return sparse.csr(indptr, joined.indices + first_feature, joined.values, feature_count)
 
 
 def _side_fields(profiles: Profiles) -> list[SparseField]:
-    fields = [_frequent_terms(f, profiles.members) if f.kind == "text" else f for f in profiles.fields]
-    return fields + [_directions(name, vectors) for name, vectors in profiles.vectors.items()]
+    """Return a field for each column of the users' or the items' features."""
+    fields = [
+        _keep_frequent_terms(field, profiles.members) if field.kind == "text" else field
+        for field in profiles.fields
+    ]
+    return fields + [_principal_axes_field(name, vectors) for name, vectors in profiles.vectors.items()]
 
 
-def _frequent_terms(field: SparseField, members: np.ndarray) -> SparseField:
-    counts = np.bincount(field.matrix.indices, members[field.matrix.rows], field.matrix.width)
-    kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_TERMS])
-    matrix = sparse.from_scipy(field.matrix.scipy()[:, kept])
-    return SparseField(field.name, field.kind, field.vocabulary.take(kept), matrix)
+def _keep_frequent_terms(field: SparseField, member_counts: np.ndarray) -> SparseField:
+    """Keep a text field's most frequent terms. `member_counts` is each profile's number of users or items."""
+    term_counts = np.bincount(field.matrix.indices, member_counts[field.matrix.rows], field.matrix.width)
+    most_frequent_first = np.argsort(-term_counts, kind="stable")
+    kept_terms = np.sort(most_frequent_first[:_MAX_TEXT_TERMS])
+    matrix = sparse.from_scipy(field.matrix.scipy()[:, kept_terms])
+    return SparseField(field.name, field.kind, field.vocabulary.take(kept_terms), matrix)
 
 
-def _directions(name: str, vectors: np.ndarray) -> SparseField:
-    """Make a feature of each end of the leading principal axes, whose x is the distance along it."""
-    present = np.count_nonzero(vectors, axis=1) > 0
-    centred = (vectors - vectors.sum(axis=0) / max(present.sum(), 1)) * present[:, None]
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :_DIRECTIONS]
-    # An axis has either sign. Fixing it lets "+1" mean the same in the next period.
-    along = centred @ (axes * np.sign(np.sum(axes**3, axis=0) + 1e-12))
-    names = pa.array([f"{end}{axis + 1}" for end in "+-" for axis in range(along.shape[1])], pa.string())
-    return SparseField(name, "vector", names, sparse.from_scipy(np.hstack([along, -along]).clip(0)))
+def _principal_axes_field(name: str, vectors: np.ndarray) -> SparseField:
+    """Turn a vector column into a field with two features for each leading principal axis, such as +1 and -1.
+
+    A profile has the feature of the end that its vector lies toward, with its distance along the axis as
+    the value. A vector of zeros is a missing one.
+    """
+    has_vector = np.count_nonzero(vectors, axis=1) > 0
+    mean = vectors.sum(axis=0) / max(has_vector.sum(), 1)
+    centred = (vectors - mean) * has_vector[:, None]
+    _, ascending_axes = np.linalg.eigh(centred.T @ centred)
+    axes = ascending_axes[:, ::-1][:, :_MAX_VECTOR_AXES]
+    # An eigenvector's sign is arbitrary. Fixing it lets "+1" mean the same in the next period.
+    axis_signs = np.sign(np.sum(axes**3, axis=0) + 1e-12)
+    coordinates = centred @ (axes * axis_signs)
+
+    end_names = [f"{end}{axis + 1}" for end in "+-" for axis in range(axes.shape[1])]
+    distances = np.hstack([coordinates, -coordinates]).clip(0)
+    return SparseField(name, "vector", pa.array(end_names, pa.string()), sparse.from_scipy(distances))
 
 
-def _summing_to(total: float, matrix: Csr) -> Csr:
-    return matrix.with_values(total * matrix.values / matrix.row_sums()[matrix.rows])
+def _with_row_sums(matrix: Csr, row_sum: float) -> Csr:
+    """Scale each row that has entries so that they add up to `row_sum`."""
+    return matrix.with_values(row_sum * matrix.values / matrix.row_sums()[matrix.rows])

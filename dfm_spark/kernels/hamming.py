@@ -1,9 +1,13 @@
-"""The best items by XOR and popcount, with the top-N fused into the scan.
+"""The best items for each query, by XOR and popcount on packed codes. The result is exact.
 
-Items are scanned by falling weight. A list then gets a high bar early, and a tile of items is skipped if not
-even a code that agrees in every bit would reach it. If only a near code would, the differing bits are first
-counted in bytes, which fit a vector register eight times as often, and few items get a score. The result is
-exact.
+Two codes that differ in d bits have the product ⟨b, b′⟩ = bits − 2 d. Items are scanned in *tiles*, by
+falling weight, so that a list soon has a high *threshold*: the score that an item needs to enter it. A
+query's *ceiling* in a tile is the score of a code that agrees in every bit. For each query and tile:
+
+- If the ceiling is below the threshold, the tile is skipped.
+- If the ceiling is a little above, only near codes can enter. They are found by counting the differing bits
+  byte by byte, since a vector register holds eight times as many bytes as words. Few items get a score.
+- Otherwise every item of the tile gets a score.
 """
 
 from typing import Any, NamedTuple
@@ -15,252 +19,377 @@ from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints, enter, enter_all, permits
 from recs_core.numerics.heap import bar_of, drain, loses_tie, new_heap
 
-TILE = 2048  # A tile of items stays in the first-level cache while all queries pass over it.
-_VECTOR = 64  # Bytes, in the widest register.
-_NEAR = 0.38  # Of the bits. Few enough codes differ in less that each can be scored alone.
-MARGIN = 1e-4  # For rounding, which a bound and its score do differently.
+TILE_SIZE = 2048  # So many items stay in the first-level cache while all queries pass over them.
+ROUNDING_MARGIN = 1e-4  # Ceilings are raised by this share, since a ceiling and a score round differently.
+_REGISTER_BYTES = 64  # Of the widest vector register.
+_NEAR_SHARE = 0.38  # Few enough codes differ in a smaller share of the bits that each can be scored alone.
+
+# A query's *plan* for a tile is one of these two, or else the most bits in which a near code may differ.
+_SKIP_TILE = -2
+_SCORE_WHOLE_TILE = -1
 
 
-class CodedItems(NamedTuple):
+class PackedItems(NamedTuple):
     """The items' codes, packed into 64-bit words."""
 
     words: np.ndarray  # words × items
-    scales: np.ndarray  # s, or 0 for an item without a code of its own.
-    profiles: np.ndarray
-    by_weight: np.ndarray  # int32: the items, heaviest first.
+    scales: np.ndarray  # For each item, the scale s, or 0 if the item's id has no code.
+    profiles: np.ndarray  # For each item, its column of `PackedQueries.item_profile_scores`.
+    scan_order: np.ndarray  # int32: the item indices in the order in which they are scanned.
     bits: int
 
-    def laid_out(self, order: np.ndarray) -> "CodedItems":
-        """Put the arrays in the order of a scan, which `by_weight` then holds."""
-        return CodedItems(
-            self.words.take(order, 1), self.scales[order], self.profiles[order], order, self.bits
+    def arranged(self, scan_order: np.ndarray) -> "PackedItems":
+        """Return the arrays as `scan` takes them, with the item `scan_order[n]` at *position* n."""
+        return PackedItems(
+            words=self.words.take(scan_order, axis=1),
+            scales=self.scales[scan_order],
+            profiles=self.profiles[scan_order],
+            scan_order=scan_order,
+            bits=self.bits,
         )
 
     def tile_edges(self) -> np.ndarray:
-        return np.append(np.arange(0, len(self.scales), TILE), len(self.scales))
+        """Return the position where each tile starts, and last the number of items."""
+        item_count = len(self.scales)
+        return np.append(np.arange(0, item_count, TILE_SIZE), item_count)
 
 
-class CodedQueries(NamedTuple):
-    """Query r has the codes `words[indptr[r]:indptr[r + 1]]`, each with its x."""
+class PackedQueries(NamedTuple):
+    """Queries, each with the codes of its user's id, contexts and session. A query scores an item as
 
-    indptr: np.ndarray
-    words: np.ndarray
-    x: np.ndarray
-    base: np.ndarray  # Per item, the part of ŷ that the queries of one user profile share.
-    base_rows: np.ndarray
-    by_item_profile: np.ndarray  # Per query, the part that one profile's items share; or no columns.
+    base score + item profile's score + Σ x s ⟨code, the item's code⟩ over the query's codes.
+    """
+
+    indptr: np.ndarray  # Query n has the codes `indptr[n]` to `indptr[n + 1]`.
+    words: np.ndarray  # codes × words
+    x_values: np.ndarray  # For each code, the value x of its feature.
+    base_scores: np.ndarray  # user profiles × items: the part of ŷ that the queries of one profile share.
+    base_rows: np.ndarray  # For each query, its row of `base_scores`.
+    item_profile_scores: np.ndarray  # queries × item profiles. It has no columns if items have no features.
 
 
-class _Sieve(NamedTuple):
-    """The arrays in which one tile's near codes are found."""
+class _NearBuffers(NamedTuple):
+    """The working arrays in which one tile's near codes are found."""
 
-    planes: np.ndarray  # words × bytes × items
-    marks: np.ndarray
-    places: np.ndarray
+    code_bytes: np.ndarray  # words × 8 × tile: the tile's codes, cut into bytes.
+    is_near: np.ndarray  # uint8: 1 or 0 for each item of the tile.
+    near_offsets: np.ndarray  # The near items, counted from the start of the tile.
 
 
 class _Lists(NamedTuple):
-    """Each query's list so far."""
+    """Each query's list so far, as a heap."""
 
-    heaps: np.ndarray
-    best: np.ndarray
-    bars: np.ndarray
+    keys: np.ndarray  # queries × list length
+    items: np.ndarray  # The item of each key.
+    thresholds: np.ndarray  # For each query, the score that an item needs to enter.
 
 
-def pack_bits(factors: np.ndarray) -> np.ndarray:
-    """Pack each code into bits / 8 bytes, in which a set bit is +1."""
+def pack_bytes(factors: np.ndarray) -> np.ndarray:
+    """Pack each factor's code into bits / 8 bytes, in which a set bit stands for +1."""
     return np.packbits(factors[:, :-1] > 0, axis=1)
 
 
 def pack_words(factors: np.ndarray) -> np.ndarray:
-    """Pack each code into 64-bit words. The padding is zeros, which agree everywhere."""
-    packed = pack_bits(factors)
-    return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
+    """Pack each factor's code into 64-bit words. The padding is zeros, so two codes never differ there."""
+    packed = pack_bytes(factors)
+    padding = -packed.shape[1] % 8
+    return np.pad(packed, ((0, 0), (0, padding))).view(np.uint64)
+
+
+def pack_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> PackedItems:
+    """Pack the items' codes, to be scanned by falling weight."""
+    one_if_coded = np.abs(factors[:, 0])
+    weights = factors[:, -1]
+    return PackedItems(
+        words=np.ascontiguousarray(pack_words(factors).T),
+        scales=np.float32(scale) * one_if_coded,
+        profiles=profiles.astype(np.int32),
+        scan_order=np.argsort(-weights, kind="stable").astype(np.int32),
+        bits=factors.shape[1] - 1,
+    )
 
 
 def best_by_code(
-    queries: CodedQueries, items: CodedItems, constraints: Constraints, best: np.ndarray
+    queries: PackedQueries, items: PackedItems, constraints: Constraints, best: np.ndarray
 ) -> None:
-    """Fill each row of `best` with the query's best permitted items."""
-    order, edges = items.by_weight, items.tile_edges()
-    queries, items = queries._replace(base=queries.base.take(order, 1)), items.laid_out(order)
-    scan(queries, items, edges, _ceilings(queries, items, edges), constraints, best)
+    """Fill each query's row of `best` with its best permitted items, best first."""
+    tile_edges = items.tile_edges()
+    queries = queries._replace(base_scores=queries.base_scores.take(items.scan_order, axis=1))
+    items = items.arranged(items.scan_order)
+    scan(queries, items, tile_edges, _ceilings(queries, items, tile_edges), constraints, best)
 
 
-def _ceilings(queries: CodedQueries, items: CodedItems, edges: np.ndarray) -> np.ndarray:
-    """Bound each query's scores within each tile of items."""
-    peaks = np.maximum.reduceat(queries.base, edges[:-1], axis=1)[queries.base_rows]
-    x = np.diff(np.append(0, np.cumsum(queries.x, dtype=float))[queries.indptr])
-    reach = x * items.bits * items.scales.max() + queries.by_item_profile.max(axis=1, initial=0)
-    return (peaks + MARGIN * np.abs(peaks) + (1 + MARGIN) * reach[:, None]).astype(np.float32)
+def _ceilings(queries: PackedQueries, items: PackedItems, tile_edges: np.ndarray) -> np.ndarray:
+    """Return queries × tiles, with an upper bound on the query's score of any item in the tile."""
+    max_base_scores = np.maximum.reduceat(queries.base_scores, tile_edges[:-1], axis=1)[queries.base_rows]
+    cumulative_x = np.append(0, np.cumsum(queries.x_values, dtype=float))
+    x_sums = np.diff(cumulative_x[queries.indptr])
+    max_code_scores = x_sums * items.bits * items.scales.max()
+    max_above_base = max_code_scores + queries.item_profile_scores.max(axis=1, initial=0)
+    base_ceilings = max_base_scores + ROUNDING_MARGIN * np.abs(max_base_scores)
+    return (base_ceilings + (1 + ROUNDING_MARGIN) * max_above_base[:, None]).astype(np.float32)
 
 
 @allocating_kernel
 def scan(
-    queries: CodedQueries,
-    items: CodedItems,
-    edges: np.ndarray,
+    queries: PackedQueries,
+    items: PackedItems,
+    tile_edges: np.ndarray,
     ceilings: np.ndarray,
     constraints: Constraints,
     best: np.ndarray,
 ) -> None:
-    """Fill the lists from items and a base that are laid out. A query skips a tile whose ceiling is −∞."""
-    count = len(best)
-    heaps = new_heap(best.size).reshape(best.shape)
-    bars, tile = np.full(count, -np.inf, np.float32), np.empty(TILE, np.float32)
-    planes = np.zeros((len(items.words), 8, TILE), np.uint8)
-    sieve = _Sieve(planes, np.empty(TILE, np.uint8), np.empty(TILE, np.int32))
-    lists, left = _Lists(heaps, best, bars), np.empty(count, np.int32)
-    for number, start in enumerate(edges[:-1]):
-        stop = edges[number + 1]
-        scores, scales, profiles = tile[: stop - start], items.scales[start:stop], items.profiles[start:stop]
-        these = items.by_weight[start:stop]
-        unserved = _sift(queries, items, start, stop, ceilings[:, number], constraints, sieve, lists, left)
-        for query in left[:unserved]:
-            # Each term is added to the sum so far, which starts as the base and is not copied.
-            total, bar, has_contender = queries.base[queries.base_rows[query]][start:stop], bars[query], True
-            if queries.by_item_profile.shape[1]:
-                _add_by_profile(total, queries.by_item_profile[query], profiles, scores)
-                total = scores
-            for code in range(queries.indptr[query], queries.indptr[query + 1]):
-                for word in range(len(items.words)):
-                    ours, theirs = queries.words[code, word], items.words[word][start:stop]
-                    size = min(64, items.bits - 64 * word)
-                    has_contender = _add_agreement(
-                        total, ours, theirs, size, queries.x[code], scales, bar, scores
-                    )
-                    total = scores
-            if has_contender:
-                bars[query] = enter_all(heaps[query], best[query], total, these, constraints, query)
-    for query in range(count):
-        drain(heaps[query], best[query])
+    """Fill each query's row of `best` with its best permitted items, going through the items tile by tile.
+
+    `items` must be `arranged`, and the columns of `queries.base_scores` must be in the same order.
+    `ceilings` is queries × tiles. A query skips any tile in which its ceiling is −∞.
+    """
+    query_count = len(best)
+    lists = _Lists(new_heap(best.size).reshape(best.shape), best, np.full(query_count, -np.inf, np.float32))
+    near_buffers = _NearBuffers(
+        np.zeros((len(items.words), 8, TILE_SIZE), np.uint8),
+        np.empty(TILE_SIZE, np.uint8),
+        np.empty(TILE_SIZE, np.int32),
+    )
+    score_buffer = np.empty(TILE_SIZE, np.float32)
+    plans = np.empty(query_count, np.int32)
+    for tile in range(len(tile_edges) - 1):
+        start = tile_edges[tile]
+        stop = tile_edges[tile + 1]
+        _plan_tile(queries, items, start, stop, ceilings[:, tile], constraints, lists, plans)
+        _offer_near_items(queries, items, start, stop, plans, constraints, near_buffers, lists)
+        _offer_whole_tile(queries, items, start, stop, plans, constraints, score_buffer, lists)
+    for query in range(query_count):
+        drain(lists.keys[query], best[query])
 
 
 @kernel
-def _sift(
-    queries: CodedQueries,
-    items: CodedItems,
+def _plan_tile(
+    queries: PackedQueries,
+    items: PackedItems,
     start: int,
     stop: int,
     ceilings: np.ndarray,
     constraints: Constraints,
-    sieve: _Sieve,
     lists: _Lists,
-    left: np.ndarray,
-) -> int:
-    """Deal with a tile for the queries that only a near code can serve. Count the others, and list them."""
-    count, is_laid_out = 0, False
-    marks = sieve.marks[: -(-(stop - start) // _VECTOR) * _VECTOR]  # The compiler leaves a rest unvectorised.
-    best_rank, scale = constraints.tie_rank[items.by_weight[start]], items.scales[start]
-    for place in range(start, stop):
-        best_rank = min(best_rank, constraints.tie_rank[items.by_weight[place]])
-        scale = max(scale, items.scales[place])
-    for query in range(len(lists.bars)):
-        ceiling, first = ceilings[query], queries.indptr[query]
-        room = ceiling - lists.bars[query]
-        if ceiling == -np.inf or room < 0 or loses_tie(ceiling, best_rank, lists.heaps[query]):
+    plans: np.ndarray,
+) -> None:
+    """Decide how each query searches the items at the positions `start` to `stop`, and write that to `plans`.
+
+    A plan is `_SKIP_TILE`, `_SCORE_WHOLE_TILE`, or the most bits in which an item may differ from the
+    query's first code and still reach the query's list.
+    """
+    best_tie_rank = constraints.tie_rank[items.scan_order[start]]
+    scale = items.scales[start]
+    for position in range(start, stop):
+        best_tie_rank = min(best_tie_rank, constraints.tie_rank[items.scan_order[position]])
+        scale = max(scale, items.scales[position])
+
+    for query in range(len(plans)):
+        ceiling = ceilings[query]
+        slack = ceiling - lists.thresholds[query]
+        if ceiling == -np.inf or slack < 0 or loses_tie(ceiling, best_tie_rank, lists.keys[query]):
+            plans[query] = _SKIP_TILE
             continue
-        bit_cost = 2 * queries.x[first] * scale if first < queries.indptr[query + 1] else 0
-        if not room < _NEAR * items.bits * bit_cost:
-            left[count], count = query, count + 1
-            continue
-        if not is_laid_out:
-            _fill_planes(items.words, start, stop, sieve.planes)
-            is_laid_out = True
-        _mark_near(queries.words[first], sieve.planes, np.uint8(room / bit_cost), marks)
-        for found in range(_marked(sieve.marks, stop - start, sieve.places)):
-            place = start + sieve.places[found]
-            score, item = _score(queries, query, items, place), items.by_weight[place]
-            if score >= lists.bars[query] and permits(constraints, query, item):
-                enter(lists.heaps[query], lists.best[query], score, item, constraints)
-                lists.bars[query] = bar_of(lists.heaps[query])
-    return count
+        first_code = queries.indptr[query]
+        has_code = first_code < queries.indptr[query + 1]
+        cost_per_bit = 2 * queries.x_values[first_code] * scale if has_code else 0
+        if slack < _NEAR_SHARE * items.bits * cost_per_bit:
+            plans[query] = int(slack / cost_per_bit)
+        else:
+            plans[query] = _SCORE_WHOLE_TILE
 
 
 @kernel
-def _fill_planes(words: np.ndarray, start: int, stop: int, planes: np.ndarray) -> None:
-    """Lay a tile's codes out as words × bytes × items."""
+def _offer_near_items(
+    queries: PackedQueries,
+    items: PackedItems,
+    start: int,
+    stop: int,
+    plans: np.ndarray,
+    constraints: Constraints,
+    buffers: _NearBuffers,
+    lists: _Lists,
+) -> None:
+    """For each query whose plan is a number of bits, score the tile's items within it, and offer them."""
+    tile_size = stop - start
+    # The compiler would not vectorise the remainder of a loop, so the marks fill whole registers.
+    padded_size = (tile_size + _REGISTER_BYTES - 1) // _REGISTER_BYTES * _REGISTER_BYTES
+    is_near = buffers.is_near[:padded_size]
+    has_cut_codes = False
+    for query in range(len(plans)):
+        if plans[query] in (_SKIP_TILE, _SCORE_WHOLE_TILE):
+            continue
+        if not has_cut_codes:
+            _cut_into_bytes(items.words, start, stop, buffers.code_bytes)
+            has_cut_codes = True
+        first_code = queries.words[queries.indptr[query]]
+        _mark_near_codes(first_code, buffers.code_bytes, np.uint8(plans[query]), is_near)
+        near_count = _list_marked(buffers.is_near, tile_size, buffers.near_offsets)
+        for near in range(near_count):
+            position = start + buffers.near_offsets[near]
+            score = _score_item(queries, query, items, position)
+            item = items.scan_order[position]
+            if score >= lists.thresholds[query] and permits(constraints, query, item):
+                enter(lists.keys[query], lists.items[query], score, item, constraints)
+                lists.thresholds[query] = bar_of(lists.keys[query])
+
+
+@allocating_kernel
+def _offer_whole_tile(
+    queries: PackedQueries,
+    items: PackedItems,
+    start: int,
+    stop: int,
+    plans: np.ndarray,
+    constraints: Constraints,
+    score_buffer: np.ndarray,
+    lists: _Lists,
+) -> None:
+    """For each query whose plan is `_SCORE_WHOLE_TILE`, score all of the tile's items, and offer them."""
+    sums = score_buffer[: stop - start]
+    scales = items.scales[start:stop]
+    profiles = items.profiles[start:stop]
+    tile_items = items.scan_order[start:stop]
+    for query in range(len(plans)):
+        if plans[query] != _SCORE_WHOLE_TILE:
+            continue
+        # To save a copy, `scores` is a view of the base scores until a first term is added into `sums`.
+        scores = queries.base_scores[queries.base_rows[query]][start:stop]
+        threshold = lists.thresholds[query]
+        may_enter = True
+        if queries.item_profile_scores.shape[1] > 0:
+            _add_profile_scores(scores, queries.item_profile_scores[query], profiles, sums)
+            scores = sums
+        for code in range(queries.indptr[query], queries.indptr[query + 1]):
+            x_value = queries.x_values[code]
+            for word in range(len(items.words)):
+                query_word = queries.words[code, word]
+                item_words = items.words[word][start:stop]
+                word_bits = min(64, items.bits - 64 * word)
+                may_enter = _add_word_products(
+                    scores, query_word, item_words, word_bits, x_value, scales, threshold, sums
+                )
+                scores = sums
+        if may_enter:
+            lists.thresholds[query] = enter_all(
+                lists.keys[query], lists.items[query], scores, tile_items, constraints, query
+            )
+
+
+@kernel
+def _cut_into_bytes(words: np.ndarray, start: int, stop: int, code_bytes: np.ndarray) -> None:
+    """Copy the codes at the positions `start` to `stop` into `code_bytes`, as words × 8 bytes × items."""
     for word in range(len(words)):
         for byte in range(8):
-            for item in range(stop - start):
-                planes[word, byte, item] = words[word, np.uint64(start + item)] >> np.uint64(8 * byte)
+            for offset in range(stop - start):
+                # An unsigned index spares numba's test for a negative index.
+                position = np.uint64(start + offset)
+                code_bytes[word, byte, offset] = words[word, position] >> np.uint64(8 * byte)
 
 
 @kernel
-def _mark_near(ours: np.ndarray, planes: np.ndarray, most: np.uint8, marks: np.ndarray) -> None:
-    """Mark a tile's codes that differ in at `most` so many bits. 256 wraps to 0, which only costs a score."""
-    marks[:] = 0
-    for word in range(len(planes)):
-        code = ours[word]
-        for item in range(len(marks)):
-            count = marks[item]
+def _mark_near_codes(
+    query_code: np.ndarray, code_bytes: np.ndarray, max_distance: np.uint8, is_near: np.ndarray
+) -> None:
+    """Set `is_near` to 1 for each code of a tile that is within `max_distance` bits of the query's.
+
+    The distances are summed in `is_near` itself. A distance of 256 wraps to 0, which only costs a score.
+    """
+    is_near[:] = 0
+    for word in range(len(code_bytes)):
+        query_word = query_code[word]
+        for offset in range(len(is_near)):
+            distance = is_near[offset]
             for byte in range(8):
-                differing = np.uint8(planes[word, byte, item] ^ np.uint8(code >> np.uint64(8 * byte)))
-                count = np.uint8(count + _popcount(differing))
-            marks[item] = count
-    for item in range(len(marks)):
-        marks[item] = marks[item] <= most
+                query_byte = np.uint8(query_word >> np.uint64(8 * byte))
+                differing_bits = np.uint8(code_bytes[word, byte, offset] ^ query_byte)
+                distance = np.uint8(distance + _popcount(differing_bits))
+            is_near[offset] = distance
+    for offset in range(len(is_near)):
+        is_near[offset] = is_near[offset] <= max_distance
 
 
 @kernel
-def _marked(marks: np.ndarray, size: int, places: np.ndarray) -> int:
-    """List the places of the first `size` marks that are set, and count them. Most runs of 32 have none."""
-    words, count = marks.view(np.uint64), 0
+def _list_marked(marks: np.ndarray, size: int, offsets: np.ndarray) -> int:
+    """Write the indices of the ones in `marks[:size]` to `offsets`, and return how many there are."""
+    words = marks.view(np.uint64)
+    count = 0
     for run in range((size + 31) // 32):
+        # Most runs of 32 marks are all zeros, which four words show at once.
         if words[4 * run] | words[4 * run + 1] | words[4 * run + 2] | words[4 * run + 3]:
-            for place in range(32 * run, min(32 * run + 32, size)):
-                places[np.uint64(count)] = place
-                count += marks[np.uint64(place)]
+            for offset in range(32 * run, min(32 * run + 32, size)):
+                # To avoid a branch, every index is written, and the next overwrites an unmarked one.
+                offsets[np.uint64(count)] = offset
+                count += marks[np.uint64(offset)]
     return count
 
 
 @kernel
-def _score(queries: CodedQueries, query: int, items: CodedItems, item: int) -> np.float32:
-    score = queries.base[queries.base_rows[query], item]
-    if queries.by_item_profile.shape[1]:
-        score += queries.by_item_profile[query, items.profiles[item]]
+def _score_item(queries: PackedQueries, query: int, items: PackedItems, position: int) -> np.float32:
+    """Return a query's score of the item at one position, by the formula in `PackedQueries`."""
+    score = queries.base_scores[queries.base_rows[query], position]
+    if queries.item_profile_scores.shape[1] > 0:
+        score += queries.item_profile_scores[query, items.profiles[position]]
     for code in range(queries.indptr[query], queries.indptr[query + 1]):
         for word in range(len(items.words)):
-            ours, size = queries.words[code, word], min(64, items.bits - 64 * word)
-            score += queries.x[code] * items.scales[item] * _agreement(ours, items.words[word, item], size)
+            word_bits = min(64, items.bits - 64 * word)
+            product = code_product(queries.words[code, word], items.words[word, position], word_bits)
+            score += queries.x_values[code] * items.scales[position] * product
     return score
 
 
 @kernel
-def _add_agreement(
-    total: np.ndarray,
-    ours: np.uint64,
-    theirs: np.ndarray,
-    bits: int,
-    x: np.float32,
-    scales: np.ndarray,
-    bar: np.float32,
+def _add_word_products(
     scores: np.ndarray,
+    query_word: np.uint64,
+    item_words: np.ndarray,
+    bits: int,
+    x_value: np.float32,
+    scales: np.ndarray,
+    threshold: np.float32,
+    sums: np.ndarray,
 ) -> bool:
-    """Set scores = total + x s ⟨ours, theirs⟩, and say whether any reaches the bar."""
-    found = np.int32(0)
-    if total.ctypes.data == scores.ctypes.data:  # The compiler vectorises only what it knows not to overlap.
-        for item in range(len(scores)):
-            scores[item] += x * scales[item] * _agreement(ours, theirs[item], bits)
-            found = np.int32(found | np.int32(scores[item] >= bar))
+    """Set `sums` to `scores` + x s ⟨query's word, item's word⟩, and say if any reaches the threshold.
+
+    `sums` may be `scores` itself. That case has a loop of its own, since the compiler vectorises a loop over
+    two arrays only if they do not overlap.
+    """
+    any_reaches = np.int32(0)
+    if scores.ctypes.data == sums.ctypes.data:
+        for item in range(len(sums)):
+            sums[item] += x_value * scales[item] * code_product(query_word, item_words[item], bits)
+            any_reaches = np.int32(any_reaches | np.int32(sums[item] >= threshold))
     else:
-        for item in range(len(scores)):
-            scores[item] = total[item] + x * scales[item] * _agreement(ours, theirs[item], bits)
-            found = np.int32(found | np.int32(scores[item] >= bar))
-    return bool(found)
+        for item in range(len(sums)):
+            product = code_product(query_word, item_words[item], bits)
+            sums[item] = scores[item] + x_value * scales[item] * product
+            any_reaches = np.int32(any_reaches | np.int32(sums[item] >= threshold))
+    return bool(any_reaches)
 
 
 @kernel
-def _agreement(ours: np.uint64, theirs: np.uint64, bits: int) -> np.float32:
-    return np.float32(np.int32(bits - 2 * np.int32(_popcount(ours ^ theirs))))
+def code_product(word: np.uint64, other_word: np.uint64, bits: int) -> np.float32:
+    """Return ⟨b, b′⟩ = bits − 2 · (the bits that differ), for two packed words that hold so many bits."""
+    distance = np.int32(_popcount(word ^ other_word))
+    return np.float32(np.int32(bits - 2 * distance))
 
 
 @kernel
-def _add_by_profile(total: np.ndarray, shared: np.ndarray, profiles: np.ndarray, scores: np.ndarray) -> None:
-    for item in range(len(scores)):
-        scores[item] = total[item] + shared[np.uint32(profiles[item])]
+def _add_profile_scores(
+    scores: np.ndarray, profile_scores: np.ndarray, item_profiles: np.ndarray, sums: np.ndarray
+) -> None:
+    """Set `sums` to each item's score plus the score of the item's profile."""
+    for item in range(len(sums)):
+        sums[item] = scores[item] + profile_scores[np.uint32(item_profiles[item])]
 
 
 @intrinsic
-def _popcount(typing_context: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+def _popcount(typing_context: Any, integer_type: Any) -> Any:
+    """In a kernel, count an integer's set bits with LLVM's `ctpop`. The count has the integer's type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        [integer] = arguments
+        return builder.ctpop(integer)
+
+    return integer_type(integer_type), generate

@@ -1,80 +1,115 @@
-"""A sample of users with some of their entries held out, and how well a model finds those."""
+"""Holding out some entries of a sample of users, and measuring how well a model predicts those entries.
+
+`training/selection.py` chooses DFM's settings with this split. It is not the dataset's hold-out split in
+recs_core/dataset/splitting.py, which divides events with Spark jobs and builds a new dataset. This split runs
+inside one task, on queries that are built already and are in memory. Its random draws decide which settings
+are chosen, so changing them changes the published tables.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from dfm_spark.kernels.objective import Objective, predictions
+from dfm_spark.kernels.objective import Objective, predict_entries
 from dfm_spark.kernels.queries import Queries
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 
-_HELD_SHARE, _MOST_JUDGED = 0.15, 3000
+_HELD_OUT_SHARE = 0.15
+_MAX_RANKED_QUERIES = 3000
+_QUERIES_PER_CHUNK = 128
 _HALF_CREDIT_RANK = 15
 
 
+class QuerySplit(NamedTuple):
+    """Queries whose entries are divided in two. Only the items that occur in them are numbered."""
+
+    training: Queries
+    held_out: Csr  # The other entries of the same queries.
+    items: np.ndarray  # For each column of both parts, the item's index in the catalogue.
+
+
 def sample_users(queries: Queries, share: float, seed: int) -> Queries:
-    chosen = np.random.default_rng(seed).random(len(queries.indptr) - 1) < share
-    rows = chosen[queries.owners]
-    indptr = sparse.offsets(np.diff(queries.indptr)[chosen])
-    return Queries(indptr, queries.features.take(rows), queries.entries.take(rows))
+    """Keep all the queries of a random share of the users."""
+    is_sampled_user = np.random.default_rng(seed).random(queries.user_count) < share
+    is_sampled_query = is_sampled_user[queries.user_rows]
+    indptr = sparse.offsets(np.diff(queries.indptr)[is_sampled_user])
+    return Queries(indptr, queries.features.take(is_sampled_query), queries.entries.take(is_sampled_query))
 
 
-def split(samples: Sequence[Queries], seed: int) -> tuple[Queries, Csr, np.ndarray]:
-    """Return the queries to train on, their held-out entries, and the items that now number both.
+def hold_out_entries(samples: Sequence[Queries], seed: int) -> QuerySplit:
+    """Join the blocks' samples, and hold out the entries of a random share of the (user, item) pairs.
 
-    A user's item is held out of all of their queries. Left in one, it would reward learning by heart.
+    A pair is held out of all of the user's queries. Left in one query, it would favour settings that overfit.
     """
-    entries = sparse.stack(sample.entries for sample in samples)
-    items, columns = np.unique(entries.indices, return_inverse=True)
-    counts = np.concatenate([np.diff(sample.indptr) for sample in samples])
-    owners = np.repeat(np.arange(len(counts)), counts)
-    pairs, of_entries = np.unique(owners[entries.rows] * len(items) + columns, return_inverse=True)
-    held = (np.random.default_rng(seed).random(len(pairs)) < _HELD_SHARE)[of_entries]
-
-    def only(kept: np.ndarray) -> Csr:
-        indptr = sparse.offsets(np.bincount(entries.rows[kept], minlength=entries.height))
-        return sparse.csr(indptr, columns[kept], entries.values[kept], len(items))
-
-    indptr = sparse.offsets(counts)
-    return (
-        Queries(indptr, sparse.stack(sample.features for sample in samples), only(~held)),
-        only(held),
-        items,
+    queries = Queries(
+        indptr=sparse.offsets(np.concatenate([np.diff(sample.indptr) for sample in samples])),
+        features=sparse.stack(sample.features for sample in samples),
+        entries=sparse.stack(sample.entries for sample in samples),
     )
+    items, columns = np.unique(queries.entries.indices, return_inverse=True)
+    entries = sparse.csr(queries.entries.indptr, columns, queries.entries.values, len(items))
+
+    pair_keys = queries.user_rows[entries.rows] * len(items) + columns
+    pairs, pair_of_entry = np.unique(pair_keys, return_inverse=True)
+    is_held_out_pair = np.random.default_rng(seed).random(len(pairs)) < _HELD_OUT_SHARE
+    is_held_out = is_held_out_pair[pair_of_entry]
+    training = queries._replace(entries=keep_entries(entries, ~is_held_out))
+    return QuerySplit(training, keep_entries(entries, is_held_out), items)
 
 
-def quality(
-    held: Csr, trained: Queries, queries: np.ndarray, items: np.ndarray, objective: Objective
+def held_out_quality(
+    held_out: Csr, training: Queries, query_towers: np.ndarray, item_towers: np.ndarray, objective: Objective
 ) -> float:
-    """Measure a model by minus the squared error of ratings, or by a W-weighted credit for high ranks."""
-    if not objective.ranking:
-        return -float(np.mean((predictions(held, queries, items, objective.scale) - held.values) ** 2))
-    judged, owners = np.flatnonzero(held.filled), trained.owners
-    by_user = trained.entries._replace(indptr=trained.entries.indptr[trained.indptr])
-    held_by_user = np.diff(held.indptr[trained.indptr])
-    judged, credit = judged[:: 1 + len(judged) // _MOST_JUDGED], 0.0
-    for chunk in chunks(len(judged), 128):
-        rows = judged[chunk]
-        facing = np.float32(objective.scale) * queries[rows]
-        facing[:, -1] = 1
-        scores, known, hidden = facing @ items.T, by_user.take(owners[rows]), held.take(rows)
-        scores[known.rows, known.indices] = -np.inf
-        # Each user counts alike, however many queries and entries they have.
-        shares = hidden.values / held_by_user[owners[rows]][hidden.rows]
-        credit += np.sum(shares / (1 + _ranks(scores, hidden) / _HALF_CREDIT_RANK))
+    """Measure a model on the held-out entries. Higher is better, so ratings get minus the squared error."""
+    if objective.ranking:
+        return _ranking_credit(held_out, training, query_towers, item_towers, objective.scale)
+    errors = predict_entries(held_out, query_towers, item_towers, objective.scale) - held_out.values
+    return -float(np.mean(errors**2))
+
+
+def _ranking_credit(
+    held_out: Csr, training: Queries, query_towers: np.ndarray, item_towers: np.ndarray, scale: float
+) -> float:
+    """Sum W / (1 + rank / 15) over the held-out entries of an evenly spaced sample of the queries.
+
+    An item's rank counts from 0, among the items that the user does not have in training. W is divided by
+    the user's number of held-out entries, so that users count alike however many queries they have.
+    """
+    user_rows = training.user_rows
+    training_by_user = training.entries_by_user
+    held_out_counts = np.diff(held_out.indptr[training.indptr])  # For each user.
+    queries = np.flatnonzero(held_out.filled)
+    sampled_queries = queries[:: 1 + len(queries) // _MAX_RANKED_QUERIES]
+
+    credit = 0.0
+    for chunk in chunks(len(sampled_queries), _QUERIES_PER_CHUNK):
+        rows = sampled_queries[chunk]
+        scaled_towers = np.float32(scale) * query_towers[rows]
+        scaled_towers[:, -1] = 1  # The product then adds the item's bias. The query's bias changes no rank.
+        scores = scaled_towers @ item_towers.T
+        seen = training_by_user.take(user_rows[rows])
+        scores[seen.rows, seen.indices] = -np.inf
+
+        labels = held_out.take(rows)
+        weights = labels.values / held_out_counts[user_rows[rows]][labels.rows]
+        credit += np.sum(weights / (1 + _ranks(scores, labels) / _HALF_CREDIT_RANK))
     return credit
 
 
 @allocating_kernel
 def _ranks(scores: np.ndarray, entries: Csr) -> np.ndarray:
+    """For each entry, count the other items that score at least as high in its row of queries × items."""
     ranks = np.zeros(len(entries.indices))
-    for row, cells in enumerate(scores):
+    for row, item_scores in enumerate(scores):
         for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            bar, ahead = cells[entries.indices[entry]], np.int32(0)
-            for item in range(len(cells)):
-                ahead = np.int32(ahead + np.int32(cells[item] >= bar))  # Twice as many fit a register.
-            ranks[entry] = ahead - 1
+            entry_score = item_scores[entries.indices[entry]]
+            count = np.int32(0)  # A vector register holds twice as many int32 as int64.
+            for item in range(len(item_scores)):
+                count = np.int32(count + np.int32(item_scores[item] >= entry_score))
+            ranks[entry] = count - 1
     return ranks

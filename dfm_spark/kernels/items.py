@@ -1,7 +1,7 @@
-"""The step on a range of items, in memory that does not grow with the users.
+"""The update of a range of items, in memory that does not grow with the number of users.
 
-If the items have few entries, those are held, and each item is updated in turn. Otherwise the A and g of a
-few thousand items are held, and the entries pass by in batches.
+If the items have few entries, all of those are loaded, and each item is updated in turn. Otherwise only the
+Hessians and gradients of a few thousand items are in memory, and the entries are streamed into them.
 """
 
 from collections.abc import Iterable
@@ -9,80 +9,126 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dfm_spark.kernels.descent import Terms, add_terms, update_from_terms, update_ids
+from dfm_spark.kernels.descent import Quadratics, add_to_quadratics, update_from_quadratics, update_ids
 from dfm_spark.kernels.objective import Objective
 from recs_core.numerics import sparse
 from recs_core.numerics.ranges import batches, bounded_ranges
 from recs_core.numerics.sparse import Csr
 
-_HELD_ENTRIES, _HELD_TOWERS, _HELD_NUMBERS = 5_000_000, 500_000, 40_000_000
+# What a task may have in memory at one time.
+_MAX_ENTRIES = 5_000_000
+_MAX_TOWERS = 500_000
+_MAX_HESSIAN_NUMBERS = 40_000_000
 
 
 class QueryBatch(NamedTuple):
-    """The entries and the towers of some queries."""
+    """What the update of items needs to know of some queries."""
 
-    entries: Csr
-    towers: np.ndarray
+    entries: Csr  # queries × items
+    towers: np.ndarray  # queries × (bits + 1)
 
-    def of(self, items: slice) -> "QueryBatch":
-        """Keep the queries that have any of these items, which are then numbered from zero."""
+    def for_items(self, items: slice) -> "QueryBatch":
+        """Keep the entries of these items, numbered from zero, and the queries that have such entries."""
         if items == slice(0, self.entries.width):
             return self
         entries = self.entries.between(items)
         return QueryBatch(entries.take(entries.filled), self.towers[entries.filled])
 
 
-class Items(NamedTuple):
-    """A range of items, with what their update needs."""
+class ItemRange(NamedTuple):
+    """Consecutive items, with a row for each in every array."""
 
     factors: np.ndarray
     towers: np.ndarray
-    delegates: np.ndarray
-    counts: np.ndarray  # Of entries.
+    delegates: np.ndarray  # The items' rows of the delegate D.
+    entry_counts: np.ndarray
+
+    def view(self, rows: slice) -> "ItemRange":
+        """Return a part of the range without copying, so that updating its factors updates the range's."""
+        return ItemRange(self.factors[rows], self.towers[rows], self.delegates[rows], self.entry_counts[rows])
 
 
-def passes(counts: np.ndarray, queries: int, size: int) -> list[slice]:
-    """Cut the items into the ranges that memory allows at one time, with factors of this size."""
-    return bounded_ranges(counts, _entries_held(queries), _HELD_NUMBERS // size**2)
+def plan_passes(entry_counts: np.ndarray, query_count: int, factor_size: int) -> list[slice]:
+    """Cut the items into ranges whose entries, or else whose Hessians, fit in memory.
+
+    Each range takes one pass over the queries.
+    """
+    max_hessians = _MAX_HESSIAN_NUMBERS // factor_size**2
+    return bounded_ranges(entry_counts, _max_loaded_entries(query_count), max_hessians)
 
 
-def update_range(
-    items: Items,
+def update_item_range(
+    items: ItemRange,
     query_batches: Iterable[QueryBatch],
-    queries: int,
+    query_count: int,
     query_gram: np.ndarray,
     objective: Objective,
 ) -> None:
-    """Update the factors in place. The batches, of at most `queries` in all, may be read many times."""
-    for rows in passes(items.counts, queries, items.factors.shape[1]):
-        some, theirs = Items(*(column[rows] for column in items)), (block.of(rows) for block in query_batches)
-        update = _from_held_entries if some.counts.sum() <= _entries_held(queries) else _from_passing_entries
-        update(some, theirs, query_gram, objective)
+    """Update `items.factors` in place. `query_batches` is read once for each pass.
+
+    `query_count` and `query_gram`, an `all_pairs_gram`, are those of all queries of the log.
+    """
+    factor_size = items.factors.shape[1]
+    for rows in plan_passes(items.entry_counts, query_count, factor_size):
+        pass_items = items.view(rows)
+        pass_batches = (batch.for_items(rows) for batch in query_batches)
+        if pass_items.entry_counts.sum() <= _max_loaded_entries(query_count):
+            _update_from_loaded_entries(pass_items, pass_batches, query_gram, objective)
+        else:
+            _update_from_streamed_entries(pass_items, pass_batches, query_gram, objective)
 
 
-def _entries_held(queries: int) -> int:
-    """Say how many entries fit in memory. Among many queries, each may bring a tower of its own."""
-    return _HELD_ENTRIES if queries <= _HELD_TOWERS else _HELD_TOWERS
+def _max_loaded_entries(query_count: int) -> int:
+    """Return how many entries fit in memory. Among many queries, each entry may bring a tower of its own."""
+    all_towers_fit = query_count <= _MAX_TOWERS
+    return _MAX_ENTRIES if all_towers_fit else _MAX_TOWERS
 
 
-def _from_held_entries(
-    items: Items, query_batches: Iterable[QueryBatch], gram: np.ndarray, objective: Objective
+def _update_from_loaded_entries(
+    items: ItemRange, query_batches: Iterable[QueryBatch], query_gram: np.ndarray, objective: Objective
 ) -> None:
-    (entries, queries), indptr = _by_item(query_batches), np.arange(len(items.factors) + 1)
-    update_ids(items.factors, indptr, entries, items.towers, queries, gram, items.delegates, True, objective)
+    """Load all of the items' entries at once, and update one item after another."""
+    entries, query_towers = _join_by_item(query_batches)
+    one_row_each = np.arange(len(items.factors) + 1)
+    update_ids(
+        items.factors,
+        one_row_each,
+        entries,
+        items.towers,
+        query_towers,
+        query_gram,
+        items.delegates,
+        fit_weight=True,
+        objective=objective,
+    )
 
 
-def _from_passing_entries(
-    items: Items, query_batches: Iterable[QueryBatch], gram: np.ndarray, objective: Objective
+def _update_from_streamed_entries(
+    items: ItemRange, query_batches: Iterable[QueryBatch], query_gram: np.ndarray, objective: Objective
 ) -> None:
-    square, last = gram[:-1, :-1].astype(np.float32), gram[:-1, -1].astype(np.float32)
-    terms = Terms(np.tile(square, (len(items.factors), 1, 1)), items.towers @ square + last)
-    for batch in batches(query_batches, lambda some: len(some.towers), _HELD_TOWERS // 4):
-        entries, queries = _by_item(batch)
-        add_terms(items.factors, entries, items.towers, queries, objective, terms)
-    update_from_terms(items.factors, terms, items.counts > 0, items.delegates, objective)
+    """Sum each item's Hessian and gradient over a few batches at a time, and then update the items."""
+    quadratics = _all_pairs_quadratics(items.towers, query_gram)
+    for group in batches(query_batches, lambda batch: len(batch.towers), _MAX_TOWERS // 4):
+        entries, query_towers = _join_by_item(group)
+        add_to_quadratics(items.factors, entries, items.towers, query_towers, objective, quadratics)
+    update_from_quadratics(items.factors, quadratics, items.entry_counts > 0, items.delegates, objective)
 
 
-def _by_item(query_batches: Iterable[QueryBatch]) -> tuple[Csr, np.ndarray]:
-    entries, towers = zip(*query_batches, strict=True)
-    return sparse.stack(entries).transposed(), np.concatenate(towers)
+def _all_pairs_quadratics(item_towers: np.ndarray, query_gram: np.ndarray) -> Quadratics:
+    """Return the Hessian and gradient of each item's Σ ŷ² over all queries.
+
+    For the item's tower h and the `query_gram` Y, that sum is (h, 1) Y (h, 1)ᵀ.
+    """
+    hessian = query_gram[:-1, :-1].astype(np.float32)
+    gradient_at_zero = query_gram[:-1, -1].astype(np.float32)
+    return Quadratics(
+        hessians=np.tile(hessian, (len(item_towers), 1, 1)),
+        gradients=item_towers @ hessian + gradient_at_zero,
+    )
+
+
+def _join_by_item(query_batches: Iterable[QueryBatch]) -> tuple[Csr, np.ndarray]:
+    """Return the entries of all the batches as items × queries, and the towers of those queries."""
+    loaded = list(query_batches)
+    entries = sparse.stack(batch.entries for batch in loaded)
+    return entries.transposed(), np.concatenate([batch.towers for batch in loaded])

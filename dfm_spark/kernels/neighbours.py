@@ -1,50 +1,88 @@
-"""The items that are nearest in code: among all, or among the clusters that lie nearest."""
+"""Similar items: those with the nearest codes, among all items or among the nearest clusters of items."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from dfm_spark.kernels.hamming import MARGIN, TILE, CodedItems, CodedQueries, scan
+from dfm_spark.kernels.hamming import ROUNDING_MARGIN, TILE_SIZE, PackedItems, PackedQueries, scan
 from recs_core.numerics.clusters import Clusters, clustered
 from recs_core.numerics.constraints import Constraints, blank_lists
 from recs_core.numerics.ranges import chunks
 
-_CLUSTER, _SEARCHED_ITEMS, _CHUNK_CELLS = 512, 50_000, 1 << 23
+_MEAN_CLUSTER_SIZE = 512
+_SEARCHED_ITEMS = 50_000  # A search covers the nearest clusters that hold about so many eligible items.
+_MAX_CHUNK_NUMBERS = 1 << 23  # In any array that is made for a chunk of the queried items.
 
 
-def clusters_of(items: CodedItems) -> Clusters:
-    return clustered(_signs(items, slice(None)), _CLUSTER, TILE)
+def cluster_codes(items: PackedItems) -> Clusters:
+    """Group the items by their codes, into clusters that each fit in one tile of a scan."""
+    return clustered(_unpack_codes(items, slice(None)), _MEAN_CLUSTER_SIZE, TILE_SIZE)
 
 
 def nearest_in_code(
-    items: CodedItems, asked: np.ndarray, constraints: Constraints, clusters: Clusters | None = None
+    items: PackedItems, queried: np.ndarray, constraints: Constraints, clusters: Clusters | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield some rows of `asked` at a time, their nearest items, and ⟨b, b′⟩ / bits: 0 without a code."""
-    width, length = len(items.scales), constraints.length
-    order, edges = clusters[1:] if clusters else (items.by_weight, items.tile_edges())
-    laid_out, no_base = items.laid_out(order), np.zeros((1, width), np.float32)
-    sizes = np.add.reduceat(constraints.eligible[order], edges[:-1], dtype=int)
-    for chunk in chunks(len(asked), _CHUNK_CELLS // max(len(edges), length * items.bits // 4)):
-        own, count = asked[chunk], chunk.stop - chunk.start
-        words = np.ascontiguousarray(items.words[:, own].T)
-        nothing = no_base, np.zeros(count, np.int64), np.zeros((count, 0), np.float32)
-        queries = CodedQueries(np.arange(count + 1), words, items.scales[own], *nothing)
-        is_searched = clusters.nearest(_signs(items, own), sizes, _SEARCHED_ITEMS) if clusters else sizes > 0
-        ceilings = np.where(
-            is_searched, items.scales[own, None] * np.float32(items.bits * (1 + MARGIN)), -np.inf
-        )
-        best = blank_lists(count, length)
-        scan(queries, laid_out, edges, ceilings, constraints.view(chunk), best)
-        differing = np.ascontiguousarray(items.words.T[best] ^ words[:, None]).view(np.uint8)
-        scores = (
-            np.float32(1) - 2 * np.float32(np.unpackbits(differing, axis=2).sum(2, np.uint16)) / items.bits
-        )
-        have_codes = items.scales[own, None] * items.scales[best]
-        yield np.arange(chunk.start, chunk.stop), best, np.where(have_codes, scores, np.float32(0))
+    """Find the permitted items whose codes are nearest to that of each `queried` item.
+
+    Yields chunks of (indices into `queried`, lists of items, their similarities). Without `clusters` the
+    search is exact. With them, each cluster is a tile of the scan, and only the nearest are searched.
+    """
+    if clusters is None:
+        scan_order = items.scan_order
+        tile_edges = items.tile_edges()
+    else:
+        scan_order = clusters.members
+        tile_edges = clusters.edges
+    arranged_items = items.arranged(scan_order)
+    eligible_counts = np.add.reduceat(constraints.eligible[scan_order], tile_edges[:-1], dtype=int)
+    no_base_scores = np.zeros((1, len(scan_order)), np.float32)
+    list_length = constraints.length
+
+    # A query has a ceiling for each tile, and `_similarities` takes a byte for each bit of its list.
+    numbers_per_query = max(len(tile_edges), list_length * items.bits // 4)
+    for chunk in chunks(len(queried), _MAX_CHUNK_NUMBERS // numbers_per_query):
+        chunk_items = queried[chunk]
+        if clusters is None:
+            is_searched = eligible_counts > 0
+        else:
+            is_searched = clusters.nearest(
+                _unpack_codes(items, chunk_items), eligible_counts, _SEARCHED_ITEMS
+            )
+        same_code_scores = items.scales[chunk_items, None] * np.float32(items.bits * (1 + ROUNDING_MARGIN))
+        ceilings = np.where(is_searched, same_code_scores, -np.inf)
+
+        queries = _as_queries(items, chunk_items, no_base_scores)
+        lists = blank_lists(len(chunk_items), list_length)
+        scan(queries, arranged_items, tile_edges, ceilings, constraints.view(chunk), lists)
+        yield np.arange(chunk.start, chunk.stop), lists, _similarities(items, chunk_items, lists)
 
 
-def _signs(items: CodedItems, some: np.ndarray | slice) -> np.ndarray:
-    """Unpack the codes into ±1. An item without one has zeros, and so is equally near to every cluster."""
-    packed = np.ascontiguousarray(items.words[:, some].T).view(np.uint8)
-    bits = np.unpackbits(packed, axis=1, count=items.bits).view(np.int8)
-    return (2 * bits - 1) * (items.scales[some, None] > 0)
+def _as_queries(items: PackedItems, queried: np.ndarray, no_base_scores: np.ndarray) -> PackedQueries:
+    """Make a query of each queried item's code, whose score of an item is the product of the two codes."""
+    query_count = len(queried)
+    return PackedQueries(
+        indptr=np.arange(query_count + 1),
+        words=np.ascontiguousarray(items.words[:, queried].T),
+        x_values=items.scales[queried],
+        base_scores=no_base_scores,
+        base_rows=np.zeros(query_count, np.int64),
+        item_profile_scores=np.zeros((query_count, 0), np.float32),
+    )
+
+
+def _similarities(items: PackedItems, queried: np.ndarray, lists: np.ndarray) -> np.ndarray:
+    """Return ⟨b, b′⟩ / bits of each queried item with each item of its list, or 0 if either has no code."""
+    words = items.words.T
+    differing_bytes = np.ascontiguousarray(words[lists] ^ words[queried, None]).view(np.uint8)
+    distances = np.unpackbits(differing_bytes, axis=2).sum(axis=2, dtype=np.uint16)
+    similarities = np.float32(1) - 2 * distances.astype(np.float32) / items.bits
+    both_have_codes = items.scales[queried, None] * items.scales[lists] != 0
+    return np.where(both_have_codes, similarities, np.float32(0))
+
+
+def _unpack_codes(items: PackedItems, indices: np.ndarray | slice) -> np.ndarray:
+    """Return these items' codes as ±1. An item without a code has zeros, equally near every cluster."""
+    packed = np.ascontiguousarray(items.words[:, indices].T).view(np.uint8)
+    zeros_and_ones = np.unpackbits(packed, axis=1, count=items.bits).view(np.int8)
+    has_code = items.scales[indices, None] > 0
+    return (2 * zeros_and_ones - 1) * has_code

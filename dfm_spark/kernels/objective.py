@@ -1,11 +1,13 @@
-"""ŷ and the loss, for codes and for real-valued factors alike.
+"""The prediction ŷ and the terms of the objective, for codes and for real-valued factors alike.
 
-A feature's *factor* is its code with its weight appended. A row of the machine is a query (user, context,
-session) and an item. Each of the two is summed into a *tower*, a vector with a bias appended, so that
+A feature's *factor* is a row of bits + 1 numbers: its vector b (a code of ±1, or real values), and then its
+weight w. A feature that training never met has a factor of zeros. A *tower* has the same layout: the vector
+Σ x b over the features of a query or of an item, and then a *bias*. For the vectors p and q of two towers,
 
     ŷ = s ⟨p, q⟩ + the query's bias + the item's bias.
 
-The pairs within a tower are part of its bias. They count for ratings only.
+ŷ is symmetric, so `entries` may be queries × items or items × queries. `row_towers` then has a tower for each
+row of `entries`, and `column_towers` for each column. docs/dfm.md has the formulas in full.
 """
 
 from typing import NamedTuple
@@ -17,99 +19,161 @@ from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.vectors import dot
 
+_GRAM_CHUNK_ROWS = 4096
+
 
 class Objective(NamedTuple):
-    """The kind of loss, and its weights."""
+    """What training minimises: the kind of loss, and the coefficient of each term."""
 
-    ranking: bool
-    binary: bool
-    scale: float  # s
-    confidence: float
-    penalty: float  # α
-    balance: float  # β, for codes.
-    ridge: float  # On the squared length of real-valued factors.
+    ranking: bool  # Whether the loss is that of ranking, and not that of ratings.
+    binary: bool  # Whether the factors are codes, and not real values.
+    scale: float  # s, which multiplies the product of two vectors in ŷ.
+    confidence: float  # c. For ranking, an entry with the value W counts 1 + c W times.
+    penalty: float  # α, on the squared weights.
+    balance: float  # β, on the agreement of codes with their delegate.
+    ridge: float  # On the squared vectors of real-valued factors.
+
+    @property
+    def fits_query_weights(self) -> bool:
+        """Whether a query's features have weights. They add to all items alike, and change no ranking."""
+        return not self.ranking
 
     def relaxed(self, ridge: float) -> "Objective":
-        """Return the same loss on real-valued factors."""
+        """Return the objective with the same loss for real-valued factors."""
         return self._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
 
 
-def towers(ids: np.ndarray, features: Csr, shared: np.ndarray, objective: Objective) -> np.ndarray:
-    """Sum each row's id factor and other features into its tower. An untrained factor is all zeros."""
-    summed = ids + features.scipy() @ shared if len(features.values) else ids.copy()
+def sum_towers(id_factors: np.ndarray, features: Csr, shared: np.ndarray, objective: Objective) -> np.ndarray:
+    """Return each query's or item's tower: the factor of its id, plus Σ x · factor over its shared features.
+
+    `features` holds x as rows × shared features, and `shared` has the factor of each shared feature. For
+    ratings, the bias also includes the pairs of features within the tower.
+    """
+    has_features = len(features.values) > 0
+    towers = id_factors + features.scipy() @ shared if has_features else id_factors.copy()
     if not objective.ranking:
-        with_itself = _squares(ids) + features.with_values(features.values**2).scipy() @ _squares(shared)
-        summed[:, -1] += objective.scale / 2 * (_squares(summed) - with_itself)
-    return summed
+        towers[:, -1] += pairs_within_towers(towers, id_factors, features, shared, objective.scale)
+    return towers
+
+
+def pairs_within_towers(
+    towers: np.ndarray, id_factors: np.ndarray, features: Csr, shared: np.ndarray, scale: float
+) -> np.ndarray:
+    """Return s Σ_{r<q} ⟨b_r, b_q⟩ x_r x_q over each tower's features, as s/2 (‖Σ x b‖² − Σ x² ‖b‖²)."""
+    squared_features = features.with_values(features.values**2).scipy()
+    self_pairs = _squared_lengths(id_factors) + squared_features @ _squared_lengths(shared)
+    return scale / 2 * (_squared_lengths(towers) - self_pairs)
 
 
 @kernel
-def predict(own: np.ndarray, other: np.ndarray, scale: float) -> float:
-    """Compute ŷ of two towers."""
-    return scale * dot(own[:-1], other) + own[-1] + other[-1]
+def predict(row_tower: np.ndarray, column_tower: np.ndarray, scale: float) -> float:
+    """Return ŷ = s ⟨p, q⟩ + both biases, for the towers of a query and an item in either order."""
+    return scale * dot(row_tower[:-1], column_tower) + row_tower[-1] + column_tower[-1]
 
 
 @allocating_kernel
-def predictions(entries: Csr, own: np.ndarray, other: np.ndarray, scale: float) -> np.ndarray:
-    found = np.empty(len(entries.values))
-    for row in range(len(own)):
+def predict_entries(
+    entries: Csr, row_towers: np.ndarray, column_towers: np.ndarray, scale: float
+) -> np.ndarray:
+    """Return ŷ for each entry, in the order of `entries.values`."""
+    predictions = np.empty(len(entries.values))
+    for row in range(len(row_towers)):
         for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            found[entry] = predict(own[row], other[entries.indices[entry]], scale)
-    return found
+            predictions[entry] = predict(row_towers[row], column_towers[entries.indices[entry]], scale)
+    return predictions
 
 
 @kernel
-def slope(value: float, predicted: float, objective: Objective) -> float:
-    """Compute half the loss's derivative by ŷ. For ranking, leave out the ŷ² that `gram` counts."""
+def rating_loss(rating: float, predicted: float) -> float:
+    """Return (y − ŷ)² for one rating y."""
+    return (rating - predicted) ** 2
+
+
+@kernel
+def ranking_loss(weight: float, predicted: float, confidence: float) -> float:
+    """Return (1 + c W) (1 − ŷ)² for a query that chose an item, with the time-decayed weight W."""
+    return (1 + confidence * weight) * (1 - predicted) ** 2
+
+
+@kernel
+def observed_loss(
+    entries: Csr, row_towers: np.ndarray, column_towers: np.ndarray, objective: Objective
+) -> float:
+    """Sum the loss over the entries. The whole loss is this sum plus `all_pairs_loss`."""
+    total = 0.0
+    for row in range(len(row_towers)):
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
+            value = entries.values[entry]
+            predicted = predict(row_towers[row], column_towers[entries.indices[entry]], objective.scale)
+            if objective.ranking:
+                # `all_pairs_loss` charges ŷ² for every pair, but only pairs without an entry owe it.
+                total += ranking_loss(value, predicted, objective.confidence) - predicted**2
+            else:
+                total += rating_loss(value, predicted)
+    return total
+
+
+@kernel
+def loss_slope(value: float, predicted: float, objective: Objective) -> float:
+    """Return half the derivative by ŷ of the term that an entry with this value has in `observed_loss`."""
     if objective.ranking:
         return objective.confidence * value * (predicted - 1) - 1
     return predicted - value
 
 
 @kernel
-def curvature(value: float, objective: Objective) -> float:
-    """Compute half the loss's second derivative by ŷ, less what `gram` counts."""
-    return value * objective.confidence if objective.ranking else 1.0
+def loss_curvature(value: float, objective: Objective) -> float:
+    """Return half the second derivative by ŷ of the term that an entry has in `observed_loss`."""
+    if objective.ranking:
+        return value * objective.confidence
+    return 1.0
 
 
-def gram(other: np.ndarray, objective: Objective) -> np.ndarray:
-    """Compute Y, with which (h, 1) Y (h, 1)ᵀ is a tower h's sum of ŷ² over these. It is zero for ratings."""
-    size = other.shape[1] + 1
-    total = np.zeros((size, size))
-    for rows in chunks(len(other) if objective.ranking else 0, 4096):
-        some = other[rows]
-        facing = np.hstack([objective.scale * some[:, :-1], np.ones_like(some[:, -1:]), some[:, -1:]])
-        total += facing.T @ facing
-    return total
+def all_pairs_gram(towers: np.ndarray, objective: Objective) -> np.ndarray:
+    """Sum up one side's towers in a Gram matrix Y, so that ranking can cover all pairs without visiting them.
+
+    Each tower (q, bias) is extended to z = (s q, 1, bias), and Y = Σ zᵀz has bits + 2 rows and columns. A
+    tower h of the other side has ŷ = ⟨(h, 1), z⟩, so its Σ ŷ² over all `towers` is (h, 1) Y (h, 1)ᵀ. The
+    loss of ratings has no such sum, and so their Y is zero.
+    """
+    size = towers.shape[1] + 1
+    gram = np.zeros((size, size))
+    if not objective.ranking:
+        return gram
+    for rows in chunks(len(towers), _GRAM_CHUNK_ROWS):
+        vectors = towers[rows, :-1]
+        biases = towers[rows, -1:]
+        extended = np.hstack([objective.scale * vectors, np.ones_like(biases), biases])
+        gram += extended.T @ extended
+    return gram
 
 
-@kernel
-def observed_loss(entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective) -> float:
-    """Sum the loss of these entries. For ranking, less their ŷ², which `all_pairs_loss` has."""
-    total = 0.0
-    for row in range(len(own)):
-        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            value = entries.values[entry]
-            predicted = predict(own[row], other[entries.indices[entry]], objective.scale)
-            if objective.ranking:
-                total += (1 + objective.confidence * value) * (1 - predicted) ** 2 - predicted**2
-            else:
-                total += (value - predicted) ** 2
-    return total
+def all_pairs_loss(towers: np.ndarray, other_side_gram: np.ndarray, objective: Objective) -> float:
+    """Sum ŷ² over all pairs of these towers with the towers in the other side's `all_pairs_gram`.
+
+    The sum is the inner product of that matrix with Σ (h, 1)ᵀ(h, 1) over the `towers` h. It is zero for
+    ratings.
+    """
+    bits = towers.shape[1] - 1
+    gram = all_pairs_gram(towers, objective._replace(scale=1.0))
+    # `gram` is in the order (vector, 1, bias), and (h, 1) is in the order (vector, bias, 1).
+    last_two_swapped = [*range(bits), bits + 1, bits]
+    return float(np.sum(gram[np.ix_(last_two_swapped, last_two_swapped)] * other_side_gram))
 
 
-def all_pairs_loss(own: np.ndarray, other_gram: np.ndarray, objective: Objective) -> float:
-    """Sum ŷ² over the pairs of these towers with all of the other side. It is zero for ratings."""
-    # In its own Gram matrix a tower has its bias and the 1 the other way round.
-    order = [*range(own.shape[1] - 1), -1, -2]
-    return float(np.sum(gram(own, objective._replace(scale=1.0))[np.ix_(order, order)] * other_gram))
+def penalty_term(factors: np.ndarray, objective: Objective) -> float:
+    """Return α Σ w² + ridge · Σ ‖b‖² over the factors. Codes have a ridge of zero."""
+    squared_weights = np.sum(factors[:, -1].astype(float) ** 2)
+    squared_vectors = _squared_lengths(factors).sum(dtype=float)
+    return float(objective.penalty * squared_weights + objective.ridge * squared_vectors)
 
 
-def penalties(factors: np.ndarray, objective: Objective) -> float:
-    """Sum α w² and the ridge over these factors."""
-    weights = np.sum(factors[:, -1].astype(float) ** 2)
-    return float(objective.penalty * weights + objective.ridge * _squares(factors).sum(dtype=float))
+def balance_term(agreement: float, objective: Objective) -> float:
+    """Return −2β tr(BᵀD), given the `agreement` tr(BᵀD) of codes B with their delegate D."""
+    return -2 * objective.balance * agreement
 
 
-def _squares(factors: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", factors[:, :-1], factors[:, :-1])
+def _squared_lengths(factors: np.ndarray) -> np.ndarray:
+    """Return ‖b‖² of each factor's or tower's vector."""
+    vectors = factors[:, :-1]
+    return np.einsum("ij,ij->i", vectors, vectors)

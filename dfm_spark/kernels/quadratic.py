@@ -1,7 +1,12 @@
-"""Descent on one feature's factor.
+"""Coordinate descent on one feature's factor: its bits or real values, and last its weight.
 
-With all else fixed, a change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ A Δ, where A is a square
-`a` plus ZᵀZ. Z has a row for each entry. Multiplying it out would cost more than the few sweeps do.
+With all other factors fixed, a change Δ of the factor changes the objective by
+
+    2 gᵀΔ + Δᵀ A Δ,   where A = H + ZᵀZ.
+
+g is the `gradient` and H the `hessian`, both halved. Z is the `jacobian`, which has a row for each entry of
+the feature: the derivative of the entry's ŷ by the factor, times the square root of the loss's curvature.
+Z is kept apart from H because multiplying it out would cost more than the few sweeps do.
 """
 
 import numpy as np
@@ -9,88 +14,122 @@ import numpy as np
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.vectors import add_times, dot
 
-TIE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding.
-_MOST_SWEEPS, _REAL_SWEEPS = 50, 4
-_VECTOR = 32  # Numbers. The compiler leaves a shorter rest of a loop unvectorised.
+FLIP_TOLERANCE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding error.
+_MAX_BIT_SWEEPS = 50
+_REAL_SWEEPS = 4
+_VECTOR_LENGTH = 32  # The compiler vectorises a loop in steps of so many numbers, and not the remainder.
 
 
 @allocating_kernel
 def descend(
-    factor: np.ndarray, a: np.ndarray, z: np.ndarray, g: np.ndarray, binary: bool, weighted: bool
+    factor: np.ndarray,
+    hessian: np.ndarray,
+    jacobian: np.ndarray,
+    gradient: np.ndarray,
+    binary: bool,
+    fit_weight: bool,
 ) -> None:
-    """Move the factor, with its weight if it is `weighted`. Without rows in Z, it keeps g up to date."""
-    diagonal = np.empty_like(g)
-    _diagonal(a, z, diagonal)
-    diagonal[-1] *= weighted  # A place without curvature stays as it is.
+    """Lower 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ by changing `factor` in place. Its weight changes only if `fit_weight`.
+
+    `gradient` is overwritten. If `jacobian` has no rows, it ends as the gradient at the new factor.
+    """
+    curvatures = np.empty_like(gradient)
+    _fill_curvatures(hessian, jacobian, curvatures)
+    if not fit_weight:
+        curvatures[-1] = 0  # The sweeps skip a coordinate without curvature.
     if binary:
-        _sweep_bits(factor, a, z, g, diagonal)
+        sweep_bits(factor, hessian, jacobian, gradient, curvatures)
     else:
-        columns = np.zeros((len(g), -(-len(z) // _VECTOR) * _VECTOR), np.float32)
-        _transpose(z, columns)
-        _sweep_numbers(factor, a, columns, g, diagonal, np.zeros(columns.shape[1], np.float32))
+        padded_length = (len(jacobian) + _VECTOR_LENGTH - 1) // _VECTOR_LENGTH * _VECTOR_LENGTH
+        jacobian_columns = np.zeros((len(gradient), padded_length), np.float32)
+        _transpose(jacobian, jacobian_columns)
+        entry_changes = np.zeros(padded_length, np.float32)
+        _sweep_real_values(factor, hessian, jacobian_columns, gradient, curvatures, entry_changes)
 
 
 @kernel
-def _sweep_bits(
-    factor: np.ndarray, a: np.ndarray, z: np.ndarray, g: np.ndarray, diagonal: np.ndarray
+def sweep_bits(
+    factor: np.ndarray,
+    hessian: np.ndarray,
+    jacobian: np.ndarray,
+    gradient: np.ndarray,
+    curvatures: np.ndarray,
 ) -> None:
-    """Sweep the bits, and then the weight, until no bit flips."""
+    """Flip each bit whose flip lowers the objective, then refit the weight, and repeat until no bit flips.
+
+    This is discrete coordinate descent. `curvatures` is the diagonal of A = H + ZᵀZ. Flipping bit t is the
+    change Δ_t = −2 b_t, which lowers the objective by 4 (b_t g_t − A_tt).
+    """
     bits = len(factor) - 1
-    for sweep in range(_MOST_SWEEPS):
+    for sweep in range(_MAX_BIT_SWEEPS):
         flips = 0
         for bit in range(bits):
-            if factor[bit] * g[bit] > diagonal[bit] * (1 + TIE):
-                _move(factor, bit, np.float32(-2 * factor[bit]), a, z, g)
+            if factor[bit] * gradient[bit] > curvatures[bit] * (1 + FLIP_TOLERANCE):
+                _change_coordinate(factor, bit, np.float32(-2 * factor[bit]), hessian, jacobian, gradient)
                 flips += 1
-        if sweep and not flips:
+        if sweep > 0 and flips == 0:  # The first sweep goes on to the weight in any case.
             break
-        if diagonal[bits] > 0:
-            _move(factor, bits, -g[bits] / diagonal[bits], a, z, g)
+        if curvatures[bits] > 0:
+            weight_change = -gradient[bits] / curvatures[bits]
+            _change_coordinate(factor, bits, weight_change, hessian, jacobian, gradient)
 
 
 @kernel
-def _sweep_numbers(
+def _sweep_real_values(
     factor: np.ndarray,
-    a: np.ndarray,
-    columns: np.ndarray,
-    g: np.ndarray,
-    diagonal: np.ndarray,
-    moved: np.ndarray,
+    hessian: np.ndarray,
+    jacobian_columns: np.ndarray,
+    gradient: np.ndarray,
+    curvatures: np.ndarray,
+    entry_changes: np.ndarray,
 ) -> None:
-    """Move each number in turn. `columns` holds Zᵀ, and `moved` Z Δ."""
+    """Set each coordinate of a real-valued factor to its best value in turn, for a few sweeps.
+
+    `jacobian_columns` is Zᵀ. For the change Δ so far, `gradient` holds g + H Δ, and `entry_changes`, which
+    starts as zeros, holds Z Δ. The true gradient is thus `gradient` + Zᵀ `entry_changes`.
+    """
     for _ in range(_REAL_SWEEPS):
-        for place in range(len(factor)):
-            if diagonal[place] > 0:
-                change = -(g[place] + dot(columns[place], moved)) / diagonal[place]
-                factor[place] += change
-                add_times(g, change, a[place])
-                add_times(moved, change, columns[place])
+        for coordinate in range(len(factor)):
+            if curvatures[coordinate] > 0:
+                slope = gradient[coordinate] + dot(jacobian_columns[coordinate], entry_changes)
+                change = -slope / curvatures[coordinate]
+                factor[coordinate] += change
+                add_times(gradient, change, hessian[coordinate])
+                add_times(entry_changes, change, jacobian_columns[coordinate])
 
 
 @kernel
-def _transpose(z: np.ndarray, columns: np.ndarray) -> None:
-    for start in range(0, len(z), _VECTOR):
-        some = z[start : start + _VECTOR]
-        for place in range(z.shape[1]):
-            target = columns[place, start : start + _VECTOR]
-            for row in range(len(some)):
-                target[row] = some[row, place]
+def _transpose(matrix: np.ndarray, transposed: np.ndarray) -> None:
+    """Copy the matrix's columns into the rows of `transposed`, in bands of rows that stay in the cache."""
+    for start in range(0, len(matrix), _VECTOR_LENGTH):
+        band = matrix[start : start + _VECTOR_LENGTH]
+        for column in range(matrix.shape[1]):
+            target = transposed[column, start : start + _VECTOR_LENGTH]
+            for row in range(len(band)):
+                target[row] = band[row, column]
 
 
 @kernel
-def _move(
-    factor: np.ndarray, place: int, change: np.float32, a: np.ndarray, z: np.ndarray, g: np.ndarray
+def _change_coordinate(
+    factor: np.ndarray,
+    coordinate: int,
+    change: np.float32,
+    hessian: np.ndarray,
+    jacobian: np.ndarray,
+    gradient: np.ndarray,
 ) -> None:
-    factor[place] += change
-    add_times(g, change, a[place])
-    for row in range(len(z)):
-        add_times(g, change * z[row, place], z[row])
+    """Add `change` to a coordinate of the factor, and `change` times that row of H + ZᵀZ to the gradient."""
+    factor[coordinate] += change
+    add_times(gradient, change, hessian[coordinate])
+    for entry in range(len(jacobian)):
+        add_times(gradient, change * jacobian[entry, coordinate], jacobian[entry])
 
 
 @kernel
-def _diagonal(a: np.ndarray, z: np.ndarray, diagonal: np.ndarray) -> None:
-    for place in range(len(a)):
-        diagonal[place] = a[place, place]
-    for row in range(len(z)):
-        for place in range(len(a)):
-            diagonal[place] += z[row, place] ** 2
+def _fill_curvatures(hessian: np.ndarray, jacobian: np.ndarray, curvatures: np.ndarray) -> None:
+    """Fill `curvatures` with the diagonal of H + ZᵀZ."""
+    for coordinate in range(len(hessian)):
+        curvatures[coordinate] = hessian[coordinate, coordinate]
+    for entry in range(len(jacobian)):
+        for coordinate in range(len(hessian)):
+            curvatures[coordinate] += jacobian[entry, coordinate] ** 2

@@ -1,8 +1,8 @@
-"""A block of users as DFM sees it. A query is a distinct (user, context, session).
+"""A block's events, grouped into queries. A query is a distinct (user, context, session).
 
-events   al: (phone, 2) (phone, 7) (desk, 7)   →   indptr   [0, 2]      al has two queries
-                                                   features [desk], [phone]
-                                                   entries  [7], [2, 7]
+The user al chose items 2 and 7 on the phone, and item 7 at the desk. That makes two queries:
+
+    indptr [0, 2]     features [desk], [phone]     entries [7], [2, 7]
 """
 
 from typing import NamedTuple
@@ -22,107 +22,168 @@ from recs_core.numerics.sparse import Csr
 class Queries(NamedTuple):
     """A block's queries, grouped by user."""
 
-    indptr: np.ndarray  # Of each user's queries.
-    features: Csr  # x, less the user's id.
-    entries: Csr  # queries × items: W, or the mapped ratings.
+    indptr: np.ndarray  # User n has the queries `indptr[n]` to `indptr[n + 1]`.
+    features: Csr  # queries × shared features, with the values x.
+    entries: Csr  # queries × items, with the time-decayed weights W, or with the mapped ratings.
 
     @property
-    def owners(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
+    def user_count(self) -> int:
+        return len(self.indptr) - 1
 
     @property
-    def trained_users(self) -> np.ndarray:
-        return np.diff(self.entries.indptr[self.indptr]) > 0
+    def user_rows(self) -> np.ndarray:
+        """The user of each query, as a row of the block."""
+        return np.repeat(np.arange(self.user_count), np.diff(self.indptr))
+
+    @property
+    def entries_by_user(self) -> Csr:
+        """The entries as users × items. An item repeats in a row if several of the user's queries have it."""
+        return self.entries._replace(indptr=self.entries.indptr[self.indptr])
 
 
-def queries_of(
-    block: EventBlock,
-    profiles: np.ndarray,
+def build_queries(
+    events: EventBlock,
+    user_profiles: np.ndarray,
     space: FeatureSpace,
-    dfm: DfmSettings,
-    ratings: tuple[float, float],
+    settings: DfmSettings,
+    rating_range: tuple[float, float],
 ) -> Queries:
-    period, repeats, used = block.timeline.period, block.timeline.repeats, _used(block, dfm)
-    owners, items, times, weights = (x[used] for x in (block.owners, block.items, block.times, block.weights))
+    """Group a block's events into queries. `user_profiles` has the profile of each user of the block."""
+    usable = _usable_events(events, settings)
+    user_rows = events.owners[usable]
+    contexts = context_indices(events.contexts, space, len(events.items))[usable]
+    sessions, _ = _find_sessions(events, usable, settings.session)
 
-    sessions = _sessions(owners, items, times, len(block.users), dfm.session)[0]
-    contexts = context_indices(block.contexts, space, len(block.items))[used]
-    keys = [owners, *contexts.T, *np.sort(sessions, axis=1).T]
-    # The sort is stable, so a query's events stay in the order of item and time.
-    order = np.lexsort(keys[::-1]) if len(keys) > 1 else np.arange(len(owners))
-    first = run_starts(*(key[order] for key in keys))
-    query = np.repeat(np.arange(len(first)), np.diff(np.append(first, len(order))))
-    items, times, weights, example = items[order], times[order], weights[order], order[first]
+    # A session is a set, so its items are sorted before sessions are compared.
+    query_keys = [user_rows, *contexts.T, *np.sort(sessions, axis=1).T]
+    order, query_starts = _group_by_keys(query_keys)
+    query_sizes = np.diff(query_starts, append=len(order))
+    entries = _build_entries(events, usable[order], query_sizes, settings, rating_range)
 
-    shape = (len(first), block.catalogue_size)
-    if dfm.objective == "ranking":
-        entries = pair_weights(
-            query, items, weights * time_decay(times, period, dfm.half_life_days), repeats, shape
-        )
-    else:
-        kept = np.append(run_starts(query, items), len(items))[1:] - 1 if repeats == "latest" else slice(None)
-        indptr = sparse.offsets(np.bincount(query[kept], minlength=len(first)))
-        entries = sparse.csr(indptr, items[kept], mapped_ratings(weights[kept], ratings, dfm.bits), shape[1])
-    features = space.user_profiles.scipy()[profiles[owners[example]]]
-    features += space.situations(contexts[example], sessions[example]).scipy()
-    indptr = sparse.offsets(np.bincount(owners[example], minlength=len(block.users)))
+    first_events = order[query_starts]  # All events of a query have the same features.
+    query_users = user_rows[first_events]
+    features = space.user_profiles.scipy()[user_profiles[query_users]]
+    features += space.context_and_session_features(contexts[first_events], sessions[first_events]).scipy()
+    indptr = sparse.offsets(np.bincount(query_users, minlength=len(events.users)))
     return Queries(indptr, sparse.from_scipy(features), entries)
 
 
-def latest_items(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
-    """Return each user's session for their next list, padded with −1."""
-    used = _used(block, dfm)
-    events = block.owners[used], block.items[used], block.times[used]
-    return _sessions(*events, len(block.users), dfm.session)[1]
+def latest_sessions(events: EventBlock, settings: DfmSettings) -> np.ndarray:
+    """Return the session for each user's next list: their latest distinct items first, padded with −1."""
+    _, sessions = _find_sessions(events, _usable_events(events, settings), settings.session)
+    return sessions
 
 
-def mapped_ratings(ratings: np.ndarray, extremes: tuple[float, float], bits: int) -> np.ndarray:
-    """Map ratings onto ±2 · bits. If all are equal, they become zero."""
-    low, high = extremes
-    return (ratings - (low + high) / 2) * (4 * bits / (high - low) if high > low else 0)
+def map_ratings(ratings: np.ndarray, rating_range: tuple[float, float], bits: int) -> np.ndarray:
+    """Map the range of the ratings linearly onto ±2 · bits. If all ratings are equal, they become zero."""
+    lowest, highest = rating_range
+    stretch = 4 * bits / (highest - lowest) if highest > lowest else 0
+    return (ratings - (lowest + highest) / 2) * stretch
 
 
-def context_indices(values: list[pa.Array], space: FeatureSpace, count: int) -> np.ndarray:
-    """Number each row's value in each context field, with −1 for one that is null or unknown."""
-    indices = np.empty((count, len(space.contexts)), np.int32)
-    for place, name in enumerate(space.contexts):
-        indices[:, place] = indices_of(values[place].cast(pa.string()), space.fields[f"context.{name}"])
+def context_indices(context_columns: list[pa.Array], space: FeatureSpace, row_count: int) -> np.ndarray:
+    """Return rows × context columns, with each value's index in its field, or −1 if it is null or unknown."""
+    indices = np.empty((row_count, len(space.contexts)), np.int32)
+    for column, name in enumerate(space.contexts):
+        indices[:, column] = indices_of(context_columns[column].cast(pa.string()), space.context_values(name))
     return indices
 
 
-def _used(block: EventBlock, dfm: DfmSettings) -> np.ndarray:
-    return np.flatnonzero((block.weights > 0) | (dfm.objective == "rating"))
+def _usable_events(events: EventBlock, settings: DfmSettings) -> np.ndarray:
+    """Return the indices of the events to learn from: every rating, or for ranking the positive weights."""
+    if settings.objective == "rating":
+        return np.arange(len(events.weights))
+    return np.flatnonzero(events.weights > 0)
 
 
-def _sessions(
-    owners: np.ndarray, items: np.ndarray, times: np.ndarray, users: int, length: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find each event's preceding items, and each user's latest ones."""
-    before, latest = np.full((len(items), length), -1, np.int32), np.full((users, length), -1, np.int32)
-    if length:
-        _follow(np.lexsort((times, owners)), owners, items, times, before, latest)
-    return before, latest
+def _group_by_keys(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order that sorts events by the keys, and where each run of equal keys starts in that order.
+
+    The events must be sorted by the first key already. The sort is stable, so a run stays sorted by item and
+    time.
+    """
+    order = np.lexsort(keys[::-1]) if len(keys) > 1 else np.arange(len(keys[0]))
+    return order, run_starts(*(key[order] for key in keys))
+
+
+def _build_entries(
+    events: EventBlock,
+    event_indices: np.ndarray,
+    query_sizes: np.ndarray,
+    settings: DfmSettings,
+    rating_range: tuple[float, float],
+) -> Csr:
+    """Return queries × items, with the time-decayed weights W for ranking, or with the mapped ratings.
+
+    `event_indices` lists the events by query, item and time, and query n has `query_sizes[n]` of them.
+    """
+    query_count = len(query_sizes)
+    queries = np.repeat(np.arange(query_count), query_sizes)
+    items = events.items[event_indices]
+    weights = events.weights[event_indices]
+    timeline = events.timeline
+
+    if settings.objective == "ranking":
+        decayed = weights * time_decay(events.times[event_indices], timeline.period, settings.half_life_days)
+        return pair_weights(queries, items, decayed, timeline.repeats, (query_count, events.catalogue_size))
+
+    # Each rating is an entry of its own, unless a later rating of the same item replaces it.
+    kept: np.ndarray | slice = slice(None)
+    if timeline.repeats == "latest":
+        pair_stops = np.append(run_starts(queries, items), len(items))[1:]
+        kept = pair_stops - 1
+    indptr = sparse.offsets(np.bincount(queries[kept], minlength=query_count))
+    ratings = map_ratings(weights[kept], rating_range, settings.bits)
+    return sparse.csr(indptr, items[kept], ratings, events.catalogue_size)
+
+
+def _find_sessions(events: EventBlock, usable: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the session before each of the `usable` events, and each user's session after all of them.
+
+    A session is a row of `length` distinct items, latest first, padded with −1.
+    """
+    event_sessions = np.full((len(usable), length), -1, np.int32)
+    user_sessions = np.full((len(events.users), length), -1, np.int32)
+    if length > 0:
+        user_rows = events.owners[usable]
+        times = events.times[usable]
+        time_order = np.lexsort((times, user_rows))
+        _replay_events(time_order, user_rows, events.items[usable], times, event_sessions, user_sessions)
+    return event_sessions, user_sessions
 
 
 @kernel
-def _follow(
-    order: np.ndarray,
-    owners: np.ndarray,
+def _replay_events(
+    time_order: np.ndarray,
+    user_rows: np.ndarray,
     items: np.ndarray,
     times: np.ndarray,
-    before: np.ndarray,
-    latest: np.ndarray,
+    event_sessions: np.ndarray,
+    user_sessions: np.ndarray,
 ) -> None:
+    """Go through each user's events by time. Record the session before each event, and then add its item."""
     previous = -1
-    for event in order:
-        recent = latest[owners[event]]
+    for event in time_order:
+        session = user_sessions[user_rows[event]]
         # Events of one moment, such as the lines of an order, do not precede each other.
-        together = previous >= 0 and owners[previous] == owners[event] and times[previous] == times[event]
-        arriving = items[event]
-        for place in range(len(recent)):
-            before[event, place] = before[previous, place] if together else recent[place]
-        for place in range(len(recent)):
-            recent[place], arriving = arriving, recent[place]
-            if arriving == items[event]:
-                break
+        is_same_user = previous >= 0 and user_rows[previous] == user_rows[event]
+        is_same_moment = is_same_user and times[previous] == times[event]
+        for position in range(len(session)):
+            if is_same_moment:
+                event_sessions[event, position] = event_sessions[previous, position]
+            else:
+                event_sessions[event, position] = session[position]
+        _move_to_front(session, items[event])
         previous = event
+
+
+@kernel
+def _move_to_front(session: np.ndarray, item: int) -> None:
+    """Put the item first in the session. In [a, b, c], adding b gives [b, a, c], and adding d [d, a, b]."""
+    incoming = item
+    for position in range(len(session)):
+        displaced = session[position]
+        session[position] = incoming
+        if displaced == item:
+            break
+        incoming = displaced

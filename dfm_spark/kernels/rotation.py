@@ -1,26 +1,34 @@
-"""From real-valued factors to codes."""
+"""From real-valued factors to codes. Rotating all vectors alike changes no score, but changes their signs."""
 
 import numpy as np
 
-_ROUNDS, _MOST_ROWS = 30, 20_000
+_ROUNDS = 30
+_MAX_SAMPLE_ROWS = 20_000
 
 
 def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
-    """Find the rotation that loses least by taking signs (iterative quantisation, Gong and Lazebnik)."""
-    vectors = vectors[:: 1 + len(vectors) // _MOST_ROWS]
-    rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(vectors.shape[1],) * 2))[0]
+    """Find the bits × bits rotation after which the vectors lose least by being replaced with their signs.
+
+    This is iterative quantisation (Gong and Lazebnik), on an evenly spaced sample of the vectors.
+    """
+    bits = vectors.shape[1]
+    sample = vectors[:: 1 + len(vectors) // _MAX_SAMPLE_ROWS]
+    rotation, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(bits, bits)))
     for _ in range(_ROUNDS):
-        rotation = rotation_onto(vectors, np.sign(vectors @ rotation.astype(np.float32)))
+        signs = np.sign(sample @ rotation.astype(np.float32))
+        rotation = rotation_onto(sample, signs)
     return rotation
 
 
 def rotation_onto(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Find the rotation that brings the vectors nearest to their targets (orthogonal Procrustes)."""
+    """Find the rotation R that brings `vectors @ R` nearest to `targets` (orthogonal Procrustes)."""
     left, _, right = np.linalg.svd(vectors.T @ targets)
     return (left @ right).astype(np.float32)
 
 
-def to_codes(factors: np.ndarray, trained: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-    """Take the rotated factors' signs, and keep their weights. Untrained features stay zero."""
-    signs = np.where(factors[:, :-1] @ rotation >= 0, np.float32(1), np.float32(-1))
-    return np.hstack([signs, factors[:, -1:]]) * trained[:, None]
+def to_codes(factors: np.ndarray, is_trained: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """Replace each factor's vector by its signs after the rotation. Untrained features get zeros."""
+    vectors = factors[:, :-1]
+    weights = factors[:, -1:]
+    signs = np.where(vectors @ rotation >= 0, np.float32(1), np.float32(-1))
+    return np.hstack([signs, weights]) * is_trained[:, None]

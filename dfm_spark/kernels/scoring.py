@@ -1,173 +1,255 @@
-"""From factors to lists: the best items by code, and then their order by the real-valued model."""
+"""From factors to lists: find the best items by code, and then re-rank them by the real-valued model."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from dfm_spark.kernels.hamming import CodedItems, CodedQueries, best_by_code, pack_words
-from dfm_spark.kernels.objective import Objective, predict, towers
+from dfm_spark.kernels.hamming import PackedItems, PackedQueries, best_by_code, pack_words
+from dfm_spark.kernels.objective import Objective, predict, sum_towers
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints, blank_lists, select
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 
-_CHUNK_CELLS, _CHUNK_QUERIES = 1 << 23, 512
+_MAX_CHUNK_NUMBERS = 1 << 23  # In any array of scores that is made for a chunk of requests.
+_MIN_CHUNK_REQUESTS = 16
+_MAX_CHUNK_REQUESTS = 512
+_PAIRS_PER_CHUNK = 65_536
 
 
-class ItemTowers(NamedTuple):
-    """One of the two models, less its users."""
+class TowerModel(NamedTuple):
+    """The codes or the real-valued model, without its users, and with each item's features summed up."""
 
     objective: Objective
-    shared: np.ndarray
-    items: np.ndarray
-    intercept: float  # The items' towers hold it too.
+    shared: np.ndarray  # The factor of each shared feature.
+    item_towers: np.ndarray
+    intercept: float  # w0. The items' towers include it.
 
 
-class ItemSide(NamedTuple):
-    """All that scoring needs besides the users."""
+class ScoringModels(NamedTuple):
+    """All that scoring needs besides the requests."""
 
-    coded: CodedItems
-    codes: ItemTowers
-    real: ItemTowers
-    user_profiles: Csr  # x
-    item_profiles: np.ndarray  # The sum of x b over each profile's features. No rows if items have none.
+    packed_items: PackedItems  # The codes of the items' ids.
+    codes: TowerModel
+    real: TowerModel
+    user_profiles: Csr  # x, as user profiles × shared features.
+    # Σ x b over the codes of each item profile's features. It has no rows if items have no features.
+    item_profile_vectors: np.ndarray
 
 
 class Requests(NamedTuple):
-    """The queries to make lists for, a row each."""
+    """The queries to make lists for, with a row for each in every array."""
 
-    codes: np.ndarray  # The user's own factor, or zeros.
-    real: np.ndarray
-    profiles: np.ndarray
-    situations: Csr  # x of the context and the session.
+    code_factors: np.ndarray  # The factor of the user's id among the codes, or zeros.
+    real_factors: np.ndarray  # The same in the real-valued model.
+    profiles: np.ndarray  # The user's profile.
+    context_and_session: Csr  # x, as requests × shared features.
 
     def take(self, rows: np.ndarray) -> "Requests":
-        return Requests(self.codes[rows], self.real[rows], self.profiles[rows], self.situations.take(rows))
+        return Requests(
+            code_factors=self.code_factors[rows],
+            real_factors=self.real_factors[rows],
+            profiles=self.profiles[rows],
+            context_and_session=self.context_and_session.take(rows),
+        )
 
 
 class Lists(NamedTuple):
-    """A row for each request and a column for each candidate."""
+    """Each array is requests × `Constraints.width`: the best items, and then the best cold items."""
 
-    items: np.ndarray
-    scores: np.ndarray
+    items: np.ndarray  # −1 where a list is not full.
+    scores: np.ndarray  # By the model that ordered the list.
     code_scores: np.ndarray
 
 
-def coded_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> CodedItems:
-    words, scales = np.ascontiguousarray(pack_words(factors).T), np.float32(scale) * np.abs(factors[:, 0])
-    by_weight = np.argsort(-factors[:, -1], kind="stable").astype(np.int32)
-    return CodedItems(words, scales, profiles.astype(np.int32), by_weight, factors.shape[1] - 1)
-
-
 def recommend(
-    requests: Requests, side: ItemSide, constraints: Constraints, rerank: int
+    requests: Requests, models: ScoringModels, constraints: Constraints, rerank: int
 ) -> Iterator[tuple[np.ndarray, Lists]]:
-    """Yield the lists of some requests at a time, with those requests' rows."""
-    codes, final = side.codes, side.real if rerank else side.codes
-    length, width, first_length = constraints.length, constraints.width, constraints.widened(rerank).length
-    in_order = np.argsort(requests.profiles, kind="stable")
-    for chunk in _chunks(requests.profiles[in_order], len(codes.items), len(side.item_profiles)):
-        rows = in_order[chunk]
-        some, theirs = requests.take(rows), constraints.take(rows)
-        found, items = blank_lists(len(rows), first_length), blank_lists(len(rows), width)
-        best_by_code(_coded_queries(some, side), side.coded, theirs.widened(rerank), found)
-        by_code = query_towers(some, side, real=False)
-        own = query_towers(some, side, real=True) if rerank else by_code
-        is_known = np.count_nonzero(np.hstack([by_code, own]), axis=1) > 0
-        _rerank(found, own, is_known, final, codes, theirs, length, items)
-        lists = Lists(items, *np.zeros((2, *items.shape), np.float32))
-        _score(items, own, final.items, final.objective.scale, lists.scores)
-        _score(items, by_code, codes.items, codes.objective.scale, lists.code_scores)
-        lists.scores[~is_known] = lists.code_scores[~is_known]
-        yield rows, lists
+    """Yield chunks of (rows of `requests`, their lists).
 
+    The real-valued model orders each request's best `rerank` items by code. If `rerank` is 0, the codes do.
+    """
+    code_model = models.codes
+    final_model = models.real if rerank else code_model
+    list_length = constraints.length
+    list_width = constraints.width
+    candidate_count = constraints.widened(rerank).length
 
-def pair_scores(
-    requests: Requests, side: ItemSide, real: bool, rows: np.ndarray, items: np.ndarray
-) -> np.ndarray:
-    """Compute ŷ of these requests, each with its item. Item −1 is unknown."""
-    queries, model = query_towers(requests, side, real), side.real if real else side.codes
-    scores = np.empty((len(rows), 1), np.float32)
-    for some in chunks(len(rows), 65_536):
-        _score(
-            items[some, None].copy(), queries[rows[some]], model.items, model.objective.scale, scores[some]
+    for rows in _chunks_by_profile(requests.profiles, models):
+        chunk_requests = requests.take(rows)
+        chunk_constraints = constraints.take(rows)
+        candidates = blank_lists(len(rows), candidate_count)
+        packed_queries = _pack_queries(chunk_requests, models)
+        best_by_code(packed_queries, models.packed_items, chunk_constraints.widened(rerank), candidates)
+
+        code_towers = query_towers(chunk_requests, models, real=False)
+        final_towers = query_towers(chunk_requests, models, real=True) if rerank else code_towers
+        # A request is known if training met its user or any of its features.
+        is_known = np.count_nonzero(np.hstack([code_towers, final_towers]), axis=1) > 0
+        items = blank_lists(len(rows), list_width)
+        _rerank(
+            candidates, final_towers, is_known, final_model, code_model, chunk_constraints, list_length, items
         )
-    return np.where(items >= 0, scores[:, 0], queries[rows, -1] + np.float32(model.intercept))
+
+        scores = _score_lists(items, final_towers, final_model)
+        code_scores = _score_lists(items, code_towers, code_model)
+        scores[~is_known] = code_scores[~is_known]
+        yield rows, Lists(items, scores, code_scores)
 
 
-def query_towers(requests: Requests, side: ItemSide, real: bool) -> np.ndarray:
-    features = side.user_profiles.scipy()[requests.profiles] + requests.situations.scipy()
-    model, ids = (side.real, requests.real) if real else (side.codes, requests.codes)
-    return towers(ids, sparse.from_scipy(features), model.shared, model.objective)
+def score_pairs(
+    requests: Requests, models: ScoringModels, rows: np.ndarray, items: np.ndarray, real: bool
+) -> np.ndarray:
+    """Return ŷ for request `rows[n]` and item `items[n]`, by the real-valued model or else by the codes.
+
+    Item −1 is unknown, and gets only w0 and the query's bias.
+    """
+    model = models.real if real else models.codes
+    towers = query_towers(requests, models, real)
+    scores = np.empty(len(rows), np.float32)
+    for pairs in chunks(len(rows), _PAIRS_PER_CHUNK):
+        one_item_lists = items[pairs, None].copy()
+        scores[pairs] = _score_lists(one_item_lists, towers[rows[pairs]], model).ravel()
+    unknown_item_scores = towers[rows, -1] + np.float32(model.intercept)
+    return np.where(items >= 0, scores, unknown_item_scores)
 
 
-def _chunks(profiles: np.ndarray, items: int, item_profiles: int) -> Iterator[slice]:
-    """Cut the requests into chunks with so few rows and profiles that their shared scores stay small."""
-    most_rows = int(np.clip(_CHUNK_CELLS // max(item_profiles, 1), 16, _CHUNK_QUERIES))
-    distinct = np.cumsum(np.diff(profiles, prepend=-2) != 0)
+def query_towers(requests: Requests, models: ScoringModels, real: bool) -> np.ndarray:
+    """Return each request's tower, in the real-valued model or else in the codes."""
+    model = models.real if real else models.codes
+    id_factors = requests.real_factors if real else requests.code_factors
+    features = models.user_profiles.scipy()[requests.profiles] + requests.context_and_session.scipy()
+    return sum_towers(id_factors, sparse.from_scipy(features), model.shared, model.objective)
+
+
+def _chunks_by_profile(user_profiles: np.ndarray, models: ScoringModels) -> Iterator[np.ndarray]:
+    """Yield the rows of the requests in chunks, keeping those with the same user profile together.
+
+    `_pack_queries` makes arrays of requests × item profiles and of distinct user profiles × items. Each
+    chunk is short enough for both to stay small.
+    """
+    item_profile_count = max(len(models.item_profile_vectors), 1)
+    affordable_requests = _MAX_CHUNK_NUMBERS // item_profile_count
+    max_requests = int(np.clip(affordable_requests, _MIN_CHUNK_REQUESTS, _MAX_CHUNK_REQUESTS))
+    max_profiles = max(_MAX_CHUNK_NUMBERS // len(models.codes.item_towers), _MIN_CHUNK_REQUESTS)
+
+    order = np.argsort(user_profiles, kind="stable")
+    starts_profile = np.diff(user_profiles[order], prepend=-2) != 0  # −1 is a profile, and −2 is none.
+    profiles_so_far = np.cumsum(starts_profile)
     start = 0
-    while start < len(profiles):
-        most_distinct = distinct[start] + max(_CHUNK_CELLS // items, 16)
-        stop = min(start + most_rows, int(np.searchsorted(distinct, most_distinct)))
-        yield slice(start, stop)
+    while start < len(order):
+        stop_by_profiles = int(np.searchsorted(profiles_so_far, profiles_so_far[start] + max_profiles))
+        stop = min(start + max_requests, stop_by_profiles)
+        yield order[start:stop]
         start = stop
 
 
-def _coded_queries(requests: Requests, side: ItemSide) -> CodedQueries:
-    """Split ŷ three ways: by user profile, by item profile, and code against code."""
-    objective, shared, items, _ = side.codes
-    distinct, base_rows = np.unique(requests.profiles, return_inverse=True)
-    sides = side.user_profiles.scipy()[distinct] @ shared[:, :-1]
-    base = np.tile(items[:, -1], (len(distinct), 1))
-    if sides.any():
-        base += np.float32(objective.scale) * sides @ items[:, :-1].T
+def _pack_queries(requests: Requests, models: ScoringModels) -> PackedQueries:
+    """Split the codes' ŷ into three parts that are each cheap to compute, and leave out the query's bias.
 
-    count, situations = len(requests.profiles), requests.situations
-    factors = np.concatenate([requests.codes, shared[situations.indices]])
-    owners = np.concatenate([np.arange(count), situations.rows])
-    x = np.concatenate([np.ones(count, np.float32), situations.values]) * np.abs(factors[:, 0])
-    used = np.flatnonzero(x)[np.argsort(owners[x > 0], kind="stable")]
-    personal = requests.codes[:, :-1] + situations.scipy() @ shared[:, :-1]
-    by_item_profile = np.float32(objective.scale) * personal @ side.item_profiles.T
-    indptr = sparse.offsets(np.bincount(owners[used], minlength=count))
-    return CodedQueries(indptr, pack_words(factors[used]), x[used], base, base_rows, by_item_profile)
+    The *personal* features of a request are its user's id, its contexts and its session. The parts are:
+
+    1. The user's profile against the item's whole tower, once for each distinct user profile.
+    2. The personal features against the item's profile, once for each item profile.
+    3. The personal features against the item's id, which the scan computes by XOR and popcount.
+    """
+    scale = np.float32(models.codes.objective.scale)
+    distinct_profiles, base_rows = np.unique(requests.profiles, return_inverse=True)
+    base_scores = _user_profile_scores(distinct_profiles, models)
+
+    shared_codes = models.codes.shared[:, :-1]
+    personal_vectors = requests.code_factors[:, :-1] + requests.context_and_session.scipy() @ shared_codes
+    item_profile_scores = scale * personal_vectors @ models.item_profile_vectors.T
+
+    indptr, factors, x_values = _personal_codes(requests, models.codes.shared)
+    return PackedQueries(indptr, pack_words(factors), x_values, base_scores, base_rows, item_profile_scores)
+
+
+def _user_profile_scores(profiles: np.ndarray, models: ScoringModels) -> np.ndarray:
+    """Return user profiles × items, with the item's bias + s ⟨the profile's Σ x b, the item's vector⟩."""
+    codes = models.codes
+    profile_vectors = models.user_profiles.scipy()[profiles] @ codes.shared[:, :-1]
+    scores = np.tile(codes.item_towers[:, -1], (len(profiles), 1))
+    if profile_vectors.any():
+        scores += np.float32(codes.objective.scale) * profile_vectors @ codes.item_towers[:, :-1].T
+    return scores
+
+
+def _personal_codes(requests: Requests, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the factors of each request's user id, contexts and session, leaving out those without a code.
+
+    Returns (indptr, factors, values x). Request n has the factors `indptr[n]` to `indptr[n + 1]`, with that
+    of its user's id first.
+    """
+    request_count = len(requests.profiles)
+    features = requests.context_and_session
+    factors = np.concatenate([requests.code_factors, shared[features.indices]])
+    request_rows = np.concatenate([np.arange(request_count), features.rows])
+    one_if_coded = np.abs(factors[:, 0])
+    x_values = np.concatenate([np.ones(request_count, np.float32), features.values]) * one_if_coded
+
+    coded = np.flatnonzero(x_values)
+    by_request = coded[np.argsort(request_rows[coded], kind="stable")]
+    indptr = sparse.offsets(np.bincount(request_rows[by_request], minlength=request_count))
+    return indptr, factors[by_request], x_values[by_request]
 
 
 @allocating_kernel
 def _rerank(
-    found: np.ndarray,
-    queries: np.ndarray,
+    candidates: np.ndarray,
+    towers: np.ndarray,
     is_known: np.ndarray,
-    final: ItemTowers,
-    codes: ItemTowers,
+    final_model: TowerModel,
+    code_model: TowerModel,
     constraints: Constraints,
-    length: int,
-    best: np.ndarray,
+    list_length: int,
+    lists: np.ndarray,
 ) -> None:
-    """Make each list from the items found by code. An unknown query keeps the codes' order."""
-    for row, query in enumerate(queries):
-        _order(found[row], query, final if is_known[row] else codes, constraints, row, best[row][:length])
-        if is_known[row] and best.shape[1] > length:
-            _order(constraints.cold_items, query, final, constraints, row, best[row][length:])
+    """Fill each query's row of `lists` with its best candidates, and past `list_length` its best cold items.
+
+    `towers` has the queries' towers in the final model. A query that is not known has a tower of zeros. It
+    keeps the order of the codes, and gets no cold items.
+    """
+    wants_cold_items = lists.shape[1] > list_length
+    for row, tower in enumerate(towers):
+        model = final_model if is_known[row] else code_model
+        _select_best(candidates[row], tower, model, constraints, row, lists[row][:list_length])
+        if is_known[row] and wants_cold_items:
+            _select_best(constraints.cold_items, tower, model, constraints, row, lists[row][list_length:])
 
 
 @allocating_kernel
-def _order(
-    items: np.ndarray, query: np.ndarray, by: ItemTowers, constraints: Constraints, row: int, best: np.ndarray
+def _select_best(
+    items: np.ndarray,
+    query_tower: np.ndarray,
+    model: TowerModel,
+    constraints: Constraints,
+    row: int,
+    best: np.ndarray,
 ) -> None:
-    scores, count = np.empty(len(items), np.float32), 0
+    """Score the `items` up to the first −1, and fill `best` with the best that this row may hold."""
+    scores = np.empty(len(items), np.float32)
+    count = 0
     while count < len(items) and items[count] >= 0:
-        scores[count] = predict(query, by.items[items[count]], by.objective.scale)
+        scores[count] = predict(query_tower, model.item_towers[items[count]], model.objective.scale)
         count += 1
     select(scores[:count], items, constraints, row, best)
 
 
+def _score_lists(lists: np.ndarray, towers: np.ndarray, model: TowerModel) -> np.ndarray:
+    """Return ŷ of each item in `lists`, for the query tower of its row. Item −1 gets an arbitrary score."""
+    scores = np.empty(lists.shape, np.float32)
+    _fill_scores(lists, towers, model.item_towers, model.objective.scale, scores)
+    return scores
+
+
 @kernel
-def _score(
-    lists: np.ndarray, queries: np.ndarray, items: np.ndarray, scale: float, scores: np.ndarray
+def _fill_scores(
+    lists: np.ndarray, towers: np.ndarray, item_towers: np.ndarray, scale: float, scores: np.ndarray
 ) -> None:
+    """Set `scores[row, column]` to ŷ of the query tower `towers[row]` and the item `lists[row, column]`."""
     for row in range(len(lists)):
-        for place, item in enumerate(lists[row]):
-            scores[row, place] = predict(queries[row], items[item], scale)
+        for column, item in enumerate(lists[row]):
+            scores[row, column] = predict(towers[row], item_towers[item], scale)

@@ -1,139 +1,266 @@
-"""Moving the features that many users or items share: side features, contexts and session items.
+"""Proposing new factors for the shared features: side features, contexts and session items.
 
-Their rows overlap and lie in every block. Blocks therefore sum only each feature's g and the diagonal of its
-A. The driver proposes joint moves from those, and the best is kept only if the objective falls.
+A change Δ of one feature's factor changes the objective by 2 gᵀΔ + Δᵀ A Δ, for its gradient g and Hessian A
+(both halved). But shared features occur together and in every block, so their changes interact. The blocks
+therefore sum only each feature's g and the diagonal of its A, which holds its *curvatures*. From those sums
+the driver proposes several joint moves, and `training/shared_step.py` keeps the best if the objective falls.
 """
 
 import numpy as np
 
-from dfm_spark.kernels.objective import Objective, curvature, predict, slope
-from dfm_spark.kernels.quadratic import TIE, descend
+from dfm_spark.kernels.objective import Objective, loss_curvature, loss_slope, predict
+from dfm_spark.kernels.quadratic import FLIP_TOLERANCE, descend
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.sparse import Csr, inverse_root
 
-STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)
+STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)  # The shares of a full move that are proposed.
+_WEIGHTS_ONLY_STEP_SIZE = 1 / 4
 
 
-def quadratic_terms(
+def shared_derivatives(
     entries: Csr,
-    features: Csr,
-    own: np.ndarray,
-    other: np.ndarray,
-    other_gram: np.ndarray,
+    row_features: Csr,
+    row_towers: np.ndarray,
+    column_towers: np.ndarray,
+    column_gram: np.ndarray,
     shared: np.ndarray,
     objective: Objective,
 ) -> np.ndarray:
-    """Compute the loss's g and A's diagonal, as features × 2 × factor. `features` has x for each of `own`."""
-    scale, (g, diagonal) = np.float32(objective.scale), _terms_by_row(entries, own, other, objective)
+    """Return the loss's gradient and curvatures for each shared feature, as features × 2 × (bits + 1).
 
-    def by_feature(power: int, by_row: np.ndarray) -> np.ndarray:
-        return features.with_values(features.values**power).scipy().T @ by_row
-
+    `entries` is queries × items for the queries' features, and items × queries for the items'.
+    `row_features` holds x as rows × features, and `column_gram` is the columns' `all_pairs_gram`.
+    """
     if objective.ranking:
-        all_pairs = other_gram[:-1].astype(np.float32)
-        g += own @ all_pairs[:, :-1] + all_pairs[:, -1]
-        return np.stack([by_feature(1, g), by_feature(2, diagonal + np.diag(all_pairs))], axis=1)
+        derivatives = _ranking_derivatives(
+            entries, row_features, row_towers, column_towers, column_gram, objective
+        )
+    else:
+        derivatives = _rating_derivatives(entries, row_features, row_towers, column_towers, shared, objective)
+    return np.stack(derivatives, axis=1)
 
-    # A feature also pairs with the rest of its own tower, so its z gains s (p − x b).
-    tower, code = scale * own, scale * shared
-    tower[:, -1] = code[:, -1] = 0
-    pull, mass = g[:, -1:], diagonal[:, -1:].copy()
-    first = scale * (entries.with_values(np.ones_like(entries.values)).scipy() @ other)
-    first[:, -1:] = mass
-    diagonal += tower * (2 * first + mass * tower)
-    g = by_feature(1, g + pull * tower) - code * by_feature(2, pull)
-    diagonal = by_feature(2, diagonal) - 2 * code * by_feature(3, first + mass * tower)
-    return np.stack([g, np.maximum(diagonal + code**2 * by_feature(4, mass), 0)], axis=1)
+
+def _ranking_derivatives(
+    entries: Csr,
+    row_features: Csr,
+    row_towers: np.ndarray,
+    column_towers: np.ndarray,
+    column_gram: np.ndarray,
+    objective: Objective,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's gradient and curvatures of the ranking loss.
+
+    A feature's factor enters a row's tower x times. So the feature gets x times the tower's gradient, and
+    x² times the tower's curvatures.
+    """
+    row_gradients, row_curvatures = _tower_derivatives(entries, row_towers, column_towers, objective)
+    # Besides its entries, a tower h has the loss (h, 1) Y (h, 1)ᵀ over all pairs, for the `column_gram` Y.
+    gram = column_gram[:-1].astype(np.float32)
+    row_gradients += row_towers @ gram[:, :-1] + gram[:, -1]
+    row_curvatures += np.diag(gram)
+    gradients = _sum_by_feature(row_features, row_gradients, x_power=1)
+    curvatures = _sum_by_feature(row_features, row_curvatures, x_power=2)
+    return gradients, curvatures
+
+
+def _rating_derivatives(
+    entries: Csr,
+    row_features: Csr,
+    row_towers: np.ndarray,
+    column_towers: np.ndarray,
+    shared: np.ndarray,
+    objective: Objective,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's gradient and curvatures of the rating loss.
+
+    A feature with the vector b pairs with the column's vector q, and also with the rest of its own row's
+    vector p. So the derivative of ŷ by b is x s (q + p − x b) = x u − x² s b, where u = s (q + p). With the
+    error e = ŷ − y of each entry, and sums over the entries of the rows that have the feature,
+
+        gradient   = Σ x e u − s b Σ x² e
+        curvatures = Σ x² u² − 2 s b Σ x³ u + (s b)² Σ x⁴
+
+    For the weight, the same holds with u = 1 and b = 0.
+    """
+    scale = np.float32(objective.scale)
+    scaled_p = scale * row_towers
+    scaled_p[:, -1] = 0
+    scaled_b = scale * shared
+    scaled_b[:, -1] = 0
+
+    # Each of these has a row for each row of `entries`, with a sum over that row's entries.
+    sum_e_q, sum_q_squared = _tower_derivatives(entries, row_towers, column_towers, objective)
+    sum_e = sum_e_q[:, -1:]
+    entry_counts = sum_q_squared[:, -1:]
+    sum_q = scale * (entries.with_values(np.ones_like(entries.values)).scipy() @ column_towers)
+    sum_q[:, -1:] = entry_counts
+    sum_u = sum_q + entry_counts * scaled_p
+    sum_e_u = sum_e_q + sum_e * scaled_p
+    sum_u_squared = sum_q_squared + scaled_p * (2 * sum_q + entry_counts * scaled_p)
+
+    gradients = _sum_by_feature(row_features, sum_e_u, x_power=1)
+    gradients -= scaled_b * _sum_by_feature(row_features, sum_e, x_power=2)
+    curvatures = _sum_by_feature(row_features, sum_u_squared, x_power=2)
+    curvatures -= 2 * scaled_b * _sum_by_feature(row_features, sum_u, x_power=3)
+    curvatures += scaled_b**2 * _sum_by_feature(row_features, entry_counts, x_power=4)
+    return gradients, np.maximum(curvatures, 0)  # Rounding can take a sum of squares below zero.
+
+
+def _sum_by_feature(row_features: Csr, row_values: np.ndarray, x_power: int) -> np.ndarray:
+    """Return, for each feature, the sum over the rows of x ** x_power times the row's values."""
+    return row_features.with_values(row_features.values**x_power).scipy().T @ row_values
 
 
 @allocating_kernel
-def _terms_by_row(
-    entries: Csr, own: np.ndarray, other: np.ndarray, objective: Objective
+def _tower_derivatives(
+    entries: Csr, row_towers: np.ndarray, column_towers: np.ndarray, objective: Objective
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sum slope · z and curvature · z² over each row's entries, where z is (s q, 1)."""
-    g, diagonal, scale = np.zeros_like(own), np.zeros_like(own), np.float32(objective.scale)
-    for row in range(len(own)):
-        slopes, curvatures = g[row], diagonal[row]
+    """Return the gradient and curvatures of `observed_loss` by each row's tower, both shaped like the towers.
+
+    For a column's vector q, the derivative of ŷ by the row's tower is z = (s q, 1). The gradient sums the
+    loss's slope times z over the row's entries, and the curvatures sum the loss's curvature times z².
+    """
+    gradients = np.zeros_like(row_towers)
+    curvatures = np.zeros_like(row_towers)
+    scale = np.float32(objective.scale)
+    for row in range(len(row_towers)):
+        row_gradient = gradients[row]
+        row_curvatures = curvatures[row]
         for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            facing, value = other[entries.indices[entry]], entries.values[entry]
-            pull = np.float32(slope(value, predict(own[row], facing, objective.scale), objective))
-            mass = np.float32(curvature(value, objective))
-            for bit in range(len(facing) - 1):
-                z = scale * facing[bit]
-                slopes[bit] += pull * z
-                curvatures[bit] += mass * z * z
-            slopes[-1] += pull
-            curvatures[-1] += mass
-    return g, diagonal
+            column_tower = column_towers[entries.indices[entry]]
+            value = entries.values[entry]
+            predicted = predict(row_towers[row], column_tower, objective.scale)
+            slope = np.float32(loss_slope(value, predicted, objective))
+            curvature = np.float32(loss_curvature(value, objective))
+            for bit in range(len(column_tower) - 1):
+                derivative = scale * column_tower[bit]
+                row_gradient[bit] += slope * derivative
+                row_curvatures[bit] += curvature * derivative * derivative
+            row_gradient[-1] += slope
+            row_curvatures[-1] += curvature
+    return gradients, curvatures
 
 
-def proposals(
+def propose_shared_factors(
     shared: np.ndarray,
-    terms: np.ndarray,
-    movable: np.ndarray,
-    other_gram: np.ndarray,
+    derivatives: np.ndarray,
+    is_movable: np.ndarray,
+    column_gram: np.ndarray,
     delegates: np.ndarray,
-    weighted: bool,
+    fit_weight: bool,
     objective: Objective,
 ) -> list[np.ndarray]:
-    """Propose shared factors, from the boldest move to the most careful. Only `movable` rows differ."""
-    bits, current = shared.shape[1] - 1, shared[movable]
-    g, diagonal = terms[movable, 0], terms[movable, 1]
-    strength = np.array([objective.ridge] * bits + [objective.penalty], np.float32)
-    g = g + strength * current
-    g[:, : delegates.shape[1]] -= objective.balance * delegates[movable]
-    # Off the diagonal, A is taken to have the correlations of the other tower as a whole.
-    spread = inverse_root(np.diag(other_gram)[:-1])
-    correlation = (other_gram[:-1, :-1] * spread * spread[:, None]).astype(np.float32)
-    np.fill_diagonal(correlation, 1)
+    """Return candidates for `shared`, from the largest move to the smallest. Only movable rows differ.
+
+    `derivatives` is the sum of the blocks' `shared_derivatives`. `column_gram` is the `all_pairs_gram` of
+    the side that the movable features are not on, and `delegates` has each feature's row of the delegate D.
+    """
+    bits = shared.shape[1] - 1
+    current = shared[is_movable]
+    penalties = np.array([objective.ridge] * bits + [objective.penalty], np.float32)  # For each coordinate.
+    gradients = derivatives[is_movable, 0] + penalties * current
+    if objective.binary:
+        gradients[:, :bits] -= objective.balance * delegates[is_movable]
+    curvatures = derivatives[is_movable, 1]
+
     moved = current.copy()
-    gains = _descend_each(
-        moved, g.copy(), np.sqrt(diagonal), correlation, strength, objective.binary, weighted
+    correlations = _correlations(column_gram)
+    gains = _descend_separately(
+        moved, gradients.copy(), np.sqrt(curvatures), correlations, penalties, objective.binary, fit_weight
     )
 
     if objective.binary:
-        place = np.argsort(np.argsort(-gains, kind="stable"))[:, None]
-        counts = sorted({1, *(int(np.ceil(step * np.sum(gains > 0))) for step in STEP_SIZES)}, reverse=True)
-        moves = [np.where(place < count, moved, current) for count in counts]
-        moves += _careful_moves(current, g, diagonal + strength, weighted)
+        moves = [
+            *_move_best_features(current, moved, gains),
+            _move_weights_only(current, gradients, curvatures + penalties, fit_weight),
+            _flip_best_bit(current, gradients, curvatures + penalties),
+        ]
     else:
-        moves = [current + np.float32(step) * (moved - current) for step in STEP_SIZES]
-    candidates = [shared.copy() for _ in moves]
-    for candidate, move in zip(candidates, moves, strict=True):
-        candidate[movable] = move
+        moves = [current + np.float32(step_size) * (moved - current) for step_size in STEP_SIZES]
+
+    candidates = []
+    for move in moves:
+        candidate = shared.copy()
+        candidate[is_movable] = move
+        candidates.append(candidate)
     return candidates
 
 
-def _careful_moves(
-    current: np.ndarray, g: np.ndarray, diagonal: np.ndarray, weighted: bool
-) -> list[np.ndarray]:
-    """Propose new weights alone, and the best single flip, whose gain is exact and so is never missed."""
-    gains = (current * g - diagonal * (1 + TIE))[:, :-1]
-    best, flipped, reweighted = np.unravel_index(gains.argmax(), gains.shape), current.copy(), current.copy()
-    flipped[best] *= -1 if gains[best] > 0 else 1
-    reweighted[:, -1] -= weighted * STEP_SIZES[2] * g[:, -1] * inverse_root(diagonal[:, -1]) ** 2
-    return [reweighted, flipped]
+def _correlations(column_gram: np.ndarray) -> np.ndarray:
+    """Estimate the correlations in any feature's Hessian, as those of all the other side's towers."""
+    inverse_lengths = inverse_root(np.diag(column_gram)[:-1])
+    correlations = (column_gram[:-1, :-1] * inverse_lengths * inverse_lengths[:, None]).astype(np.float32)
+    np.fill_diagonal(correlations, 1)
+    return correlations
+
+
+def _move_best_features(current: np.ndarray, moved: np.ndarray, gains: np.ndarray) -> list[np.ndarray]:
+    """Return versions of `current` in which fewer and fewer features take their `moved` factor.
+
+    A code cannot move part of the way. So each step size moves that share of the features that expect to
+    gain, largest gain first, and the last version moves a single feature.
+    """
+    gain_ranks = np.argsort(np.argsort(-gains, kind="stable"))
+    gaining_count = np.sum(gains > 0)
+    counts = {int(np.ceil(step_size * gaining_count)) for step_size in STEP_SIZES} | {1}
+    return [np.where(gain_ranks[:, None] < count, moved, current) for count in sorted(counts, reverse=True)]
+
+
+def _move_weights_only(
+    current: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray, fit_weight: bool
+) -> np.ndarray:
+    """Return the factors with the same codes, and with each weight moved by a part of its Newton step."""
+    step_size = _WEIGHTS_ONLY_STEP_SIZE if fit_weight else 0.0
+    inverse_curvatures = inverse_root(curvatures[:, -1]) ** 2  # Zero for a weight without curvature.
+    factors = current.copy()
+    factors[:, -1] -= step_size * gradients[:, -1] * inverse_curvatures
+    return factors
+
+
+def _flip_best_bit(current: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """Return the factors with the one bit flipped that gains most, if any bit gains.
+
+    Flipping bit t alone gains exactly 4 (b_t g_t − A_tt). So training never stops while one flip would help.
+    """
+    gains = (current * gradients - curvatures * (1 + FLIP_TOLERANCE))[:, :-1]
+    feature, bit = np.unravel_index(gains.argmax(), gains.shape)
+    factors = current.copy()
+    if gains[feature, bit] > 0:
+        factors[feature, bit] *= -1
+    return factors
 
 
 @allocating_kernel
-def _descend_each(
+def _descend_separately(
     factors: np.ndarray,
-    g: np.ndarray,
-    roots: np.ndarray,
-    correlation: np.ndarray,
-    strength: np.ndarray,
+    gradients: np.ndarray,
+    root_curvatures: np.ndarray,
+    correlations: np.ndarray,
+    penalties: np.ndarray,
     binary: bool,
-    weighted: bool,
+    fit_weight: bool,
 ) -> np.ndarray:
-    """Move each factor as if it were the only one. Returns what each expects to gain."""
-    a, gains = np.empty_like(correlation), np.zeros(len(factors))
+    """Move each factor in place as if no other factor moved, and return the gain that each move expects.
+
+    A feature's Hessian is estimated from its curvatures and the common `correlations`, with the `penalties`
+    added to its diagonal. `gradients` is overwritten.
+    """
+    size = len(correlations)
+    hessian = np.empty_like(correlations)
+    empty_jacobian = hessian[:0]
+    gains = np.zeros(len(factors))
     for feature, factor in enumerate(factors):
-        for row in range(len(a)):
-            for column in range(len(a)):
-                a[row, column] = roots[feature, row] * correlation[row, column] * roots[feature, column]
-            a[row, row] += strength[row]
-        before, first_g = factor.copy(), g[feature].copy()
-        descend(factor, a, a[:0], g[feature], binary, weighted)
-        for place in range(len(a)):
-            gains[feature] -= (factor[place] - before[place]) * (first_g[place] + g[feature, place])
+        roots = root_curvatures[feature]
+        for row in range(size):
+            for column in range(size):
+                hessian[row, column] = roots[row] * correlations[row, column] * roots[column]
+            hessian[row, row] += penalties[row]
+        gradient = gradients[feature]
+        old_factor = factor.copy()
+        old_gradient = gradient.copy()
+        descend(factor, hessian, empty_jacobian, gradient, binary, fit_weight)
+        # The objective changes by 2 gᵀΔ + Δᵀ A Δ, which is Δ times the sum of the old and new gradients.
+        for coordinate in range(size):
+            change = factor[coordinate] - old_factor[coordinate]
+            gains[feature] -= change * (old_gradient[coordinate] + gradient[coordinate])
     return gains

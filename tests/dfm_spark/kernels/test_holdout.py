@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dfm_spark.kernels.holdout import quality, split
+from dfm_spark.kernels.holdout import held_out_quality, hold_out_entries
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
 from recs_core.numerics import sparse
@@ -9,18 +9,22 @@ from recs_core.numerics import sparse
 
 def test_an_item_that_a_user_had_in_two_contexts_is_held_out_of_both():
     twice = sparse.from_scipy(np.repeat(np.random.default_rng(0).random((30, 20)) < 0.5, 2, axis=0))
-    _, held, _ = split([Queries(np.arange(0, 61, 2), sparse.empty(60, 0), twice)], seed=0)
-    cells = held.scipy().toarray()
+    split = hold_out_entries([Queries(np.arange(0, 61, 2), sparse.empty(60, 0), twice)], seed=0)
+    cells = split.held_out.scipy().toarray()
     assert cells.any()
     np.testing.assert_array_equal(cells[::2], cells[1::2])
 
 
 def test_quality_is_a_credit_by_rank_among_the_unseen_or_minus_the_squared_error():
-    trained = Queries(np.arange(2), sparse.empty(1, 0), sparse.from_scipy(np.array([[1, 0, 0, 0]])))
-    held, query = sparse.from_scipy(np.array([[0, 2, 0, 4]])), np.float32([[2, 0]])
+    training = Queries(np.arange(2), sparse.empty(1, 0), sparse.from_scipy(np.array([[1, 0, 0, 0]])))
+    held_out = sparse.from_scipy(np.array([[0, 2, 0, 4]]))
+    query = np.float32([[2, 0]])
     items = np.float32([[9, 0], [3, 0], [2, 0.5], [1, 0]])  # The scores are 9, 3, 2.5 and 1.
     numbers = {"scale": 0.5, "confidence": 0.0, "penalty": 0.0, "balance": 0.0, "ridge": 0.0}
-    ranking, rating = (Objective(ranking=x, binary=False, **numbers) for x in (True, False))
+    ranking = Objective(ranking=True, binary=False, **numbers)
+    rating = ranking._replace(ranking=False)
 
-    assert quality(held, trained, query, items, ranking) == pytest.approx(2 / 2 + 4 / 2 / (1 + 2 / 15))
-    assert quality(held, trained, query, items, rating) == pytest.approx(-(1**2 + 3**2) / 2)
+    assert held_out_quality(held_out, training, query, items, ranking) == pytest.approx(
+        2 / 2 + 4 / 2 / (1 + 2 / 15)
+    )
+    assert held_out_quality(held_out, training, query, items, rating) == pytest.approx(-(1**2 + 3**2) / 2)

@@ -1,8 +1,8 @@
 import numpy as np
 import pyarrow as pa
 
-from dfm_spark.kernels.features import feature_space
-from dfm_spark.kernels.queries import latest_items, mapped_ratings, queries_of
+from dfm_spark.kernels.features import build_feature_space
+from dfm_spark.kernels.queries import build_queries, latest_sessions, map_ratings
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.periods import ALL
 from recs_core.numerics.events import Timeline, pack_events
@@ -19,9 +19,9 @@ def one_user(items, times, weights, repeats="sum", **dfm):
         "weight": weights,
     }
     block = pack_events(pa.table(rows), pa.array([1]), len(ITEMS), Timeline(ALL, 0, repeats, True))
-    space = feature_space(NO_PROFILES, NO_PROFILES, {}, ITEMS if dfm.get("session") else None, 0.3)
+    space = build_feature_space(NO_PROFILES, NO_PROFILES, {}, ITEMS if dfm.get("session") else None, 0.3)
     settings = DfmSettings(**dfm)
-    return latest_items(block, settings), queries_of(block, np.array([-1]), space, settings, (1, 5))
+    return latest_sessions(block, settings), build_queries(block, np.array([-1]), space, settings, (1, 5))
 
 
 def test_a_session_holds_the_latest_distinct_items_before_the_event():
@@ -44,7 +44,7 @@ def test_each_rating_is_a_row_unless_the_latest_replaces_it():
 
 
 def test_equal_ratings_map_to_zero():
-    assert mapped_ratings(np.float32([4, 4]), (4, 4), 64).tolist() == [0, 0]
+    assert map_ratings(np.float32([4, 4]), (4, 4), 64).tolist() == [0, 0]
 
 
 def test_text_and_vector_fields_share_the_side_weight():
@@ -54,7 +54,7 @@ def test_text_and_vector_fields_share_the_side_weight():
     }
     table = pa.table({"id": [1, 2, 3], "fingerprint": [1, 2, 3], "members": [1, 1, 1], **columns})
     items = encode_profiles(table, [Feature("title", "text", "title"), Feature("v", "vector", "v")])
-    space = feature_space(NO_PROFILES, items, {}, None, 0.4)
+    space = build_feature_space(NO_PROFILES, items, {}, None, 0.4)
     x = space.item_profiles.scipy().toarray()
     assert list(space.fields) == ["item.title", "item.v"]
     np.testing.assert_allclose([x[:, :2].sum(1), x[:, 2:].sum(1)], [[0.2, 0.2, 0, 0]] * 2, atol=1e-6)

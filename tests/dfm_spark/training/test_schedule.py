@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dfm_spark import shared_step
-from dfm_spark.id_steps import update_items
 from dfm_spark.kernels import items
-from dfm_spark.kernels.delegates import delegate, delegate_rows
+from dfm_spark.kernels.delegates import best_delegate, delegate_rows
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.shared import STEP_SIZES
-from dfm_spark.schedule import real_start, rounds_on_codes, steps_of_round, take_signs
+from dfm_spark.training import shared_step
+from dfm_spark.training.id_steps import update_items
+from dfm_spark.training.schedule import fit_real_factors, rounds_on_codes, steps_of_round, take_signs
 from tests.support.tiny_dfm import BITS, brute_objective, groups, tiny_problem
 
 OBJECTIVES = {
@@ -27,7 +27,7 @@ pytestmark = [
 
 
 def start(objective, seed, rounds):
-    return real_start(*tiny_problem(seed, objective.ranking), BITS, objective, rounds)
+    return fit_real_factors(*tiny_problem(seed, objective.ranking), BITS, objective, rounds)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -42,31 +42,35 @@ def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, bin
     assert (changes.min(axis=0) < 0).all()
 
 
-@pytest.mark.parametrize("of_items", [False, True])
-def test_the_losses_of_real_valued_moves_are_those_of_the_definition(objective, seed, of_items):
+@pytest.mark.parametrize("side", ["queries", "items"])
+def test_the_losses_of_real_valued_moves_are_those_of_the_definition(objective, seed, side):
     machine = start(objective, seed, 1)
     current = machine.factors.shared
     move = np.random.default_rng(seed).standard_normal(current.shape, np.float32)
-    move *= (machine.layout.item_shared if of_items else machine.layout.query_shared)[:, None]
-    move[:, -1] *= of_items or not objective.ranking  # A query has no weight in a ranking.
+    move *= (machine.summary.is_item_feature if side == "items" else machine.summary.is_query_feature)[
+        :, None
+    ]
+    move[:, -1] *= side == "items" or not objective.ranking  # A query has no weight in a ranking.
     candidates = [current + np.float32(step) * move for step in (0, *STEP_SIZES)]
-    found = shared_step._losses(machine, candidates, of_items)
+    found = shared_step._candidate_losses(machine, candidates, side)
 
     unpenalised = replace(machine, objective=machine.objective._replace(penalty=0, ridge=0))
     users, items, _ = groups(machine)
-    expected = [brute_objective(unpenalised, [users, items, x]) for x in candidates]
+    expected = [brute_objective(unpenalised, [users, items, shared]) for shared in candidates]
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("of_items", [False, True])
-def test_shared_features_rest_once_a_step_gains_too_little(objective, seed, of_items):
+@pytest.mark.parametrize("side", ["queries", "items"])
+def test_shared_features_are_left_alone_once_a_step_gains_too_little(objective, seed, side):
     before = start(objective, seed, 1)
-    moved = shared_step.update_shared(before, of_items, 0)
-    gain, lowered = moved.shared_gains[of_items], brute_objective(before) - brute_objective(moved)
+    moved = shared_step.update_shared(before, side, 0)
+    gain = moved.shared_gains[side]
+    lowered = brute_objective(before) - brute_objective(moved)
     assert gain == pytest.approx(lowered / before.loss, rel=0.01)
-    assert moved.shared_gains[not of_items] == before.shared_gains[not of_items]
-    assert shared_step.update_shared(moved, of_items, 1.01 * gain) is moved
-    assert brute_objective(shared_step.update_shared(moved, of_items, 0.99 * gain)) < brute_objective(moved)
+    other_side = "queries" if side == "items" else "items"
+    assert moved.shared_gains[other_side] == before.shared_gains[other_side]
+    assert shared_step.update_shared(moved, side, 1.01 * gain) is moved
+    assert brute_objective(shared_step.update_shared(moved, side, 0.99 * gain)) < brute_objective(moved)
 
 
 def test_the_reported_objective_is_the_true_one(objective, seed):
@@ -78,9 +82,9 @@ def test_the_reported_objective_is_the_true_one(objective, seed):
 def test_the_items_step_does_not_depend_on_what_memory_holds(objective, seed, binary, monkeypatch):
     machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 1)
     expected = update_items(machine)
-    for towers, held_items in ((4, 3), (12, 1)):
-        monkeypatch.setattr(items, "_HELD_TOWERS", towers)
-        monkeypatch.setattr(items, "_HELD_NUMBERS", held_items * (BITS + 1) ** 2)
+    for towers, hessians in ((4, 3), (12, 1)):
+        monkeypatch.setattr(items, "_MAX_TOWERS", towers)
+        monkeypatch.setattr(items, "_MAX_HESSIAN_NUMBERS", hessians * (BITS + 1) ** 2)
         found = update_items(machine)
         np.testing.assert_allclose(found.factors.items, expected.factors.items, atol=1e-3)
         assert found.loss == pytest.approx(expected.loss, rel=1e-4)
@@ -88,13 +92,13 @@ def test_the_items_step_does_not_depend_on_what_memory_holds(objective, seed, bi
 
 def test_at_convergence_no_single_flip_helps(objective, seed):
     *_, (machine, report) = rounds_on_codes(take_signs(start(objective, seed, 2), objective), 150, 1e-7)
-    of_users = delegate(machine.totals.moments)
+    user_delegate = best_delegate(machine.user_totals.code_moments)
     delegates = [
         np.concatenate(
-            [delegate_rows(block.factors, block.seed, of_users) for block in machine.users.values]
+            [delegate_rows(block.factors, block.seed, user_delegate) for block in machine.users.values]
         ),
-        machine.delegates(machine.factors.items),
-        machine.delegates(machine.factors.shared),
+        machine.delegate_rows_of(machine.factors.items),
+        machine.delegate_rows_of(machine.factors.shared),
     ]
     factors = groups(machine)
     reached = brute_objective(machine, factors, delegates)
@@ -109,4 +113,4 @@ def test_at_convergence_no_single_flip_helps(objective, seed):
 def test_the_towers_are_the_same_with_the_intercept_read_from_a_manifest(objective, seed):
     machine = start(objective, seed, 2)
     stored = machine.factors._replace(intercept=json.loads(json.dumps(machine.factors.intercept)))
-    np.testing.assert_array_equal(replace(machine, factors=stored).item_towers()[0], machine.item_towers()[0])
+    np.testing.assert_array_equal(replace(machine, factors=stored).item_towers(), machine.item_towers())

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.objective import Objective
-from dfm_spark.machine import FactorizationMachine, Layout, UserBlock
-from dfm_spark.schedule import real_start, rounds_on_codes, take_signs
-from dfm_spark.selection import choose, objective_of
-from dfm_spark.warm_start import WarmStart, earlier_start
+from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock
+from dfm_spark.training.schedule import fit_real_factors, rounds_on_codes, take_signs
+from dfm_spark.training.selection import Choice, build_objective, choose_settings
+from dfm_spark.warm_start import WarmStart, read_warm_start
 from recs_core.console import log
 from recs_core.dataset.dataset import Dataset
 from recs_core.runs.warm_start import PreviousRun
@@ -31,28 +31,35 @@ def train(
     data: Dataset,
     queries: Blocks[UserBlock],
     space: FeatureSpace,
-    layout: Layout,
+    summary: DataSummary,
     previous: PreviousRun | None,
 ) -> Trained:
+    """Train both models on the queries. A `previous` run that still fits gives the settings and a start."""
     settings = data.settings.dfm
     with data.timer.step("choose settings") as step:
-        warm = earlier_start(previous, data.catalogue.ids, space, layout)
-        choice = warm.choice if warm else choose(queries, layout, settings)
-        objective = objective_of(choice, settings, layout)
+        warm = read_warm_start(
+            previous,
+            data.catalogue.ids,
+            space,
+            summary.is_trained_item,
+            summary.is_trained_feature,
+            summary.entry_count,
+        )
+        choice = Choice(**warm.choice) if warm else choose_settings(queries, summary, settings)
+        objective = build_objective(choice, settings, summary)
         shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
 
     with data.timer.step("real-valued start") as step:
         rounds = _WARM_ROUNDS if warm else _REAL_ROUNDS
-        real = real_start(
-            queries, layout, settings.bits, objective, rounds, choice.ridge, warm.real if warm else None
-        )
+        earlier = warm.real if warm else None
+        real = fit_real_factors(queries, summary, settings.bits, objective, rounds, choice.ridge, earlier)
         step.sizes(factors=settings.bits, rounds=rounds)
 
     codes, round_reports = _train_codes(data, real, objective, warm)
     report = {
         "choice": choice._asdict(),
-        "chosen_on": warm.chosen_on if warm else layout.entries,
+        "chosen_on": warm.chosen_on if warm else summary.entry_count,
         "rounds": round_reports,
     }
     return Trained(real, codes, warm is not None, report)
@@ -61,7 +68,7 @@ def train(
 def _train_codes(
     data: Dataset, real: FactorizationMachine, objective: Objective, warm: WarmStart | None
 ) -> tuple[FactorizationMachine, list[dict[str, Any]]]:
-    """Take the signs of the real-valued factors, and improve them. Returns the codes and each round's figures."""
+    """Take the real-valued factors' signs, and improve them. Returns the codes and each round's figures."""
     settings = data.settings.dfm
     max_rounds = min(settings.rounds, _WARM_ROUNDS) if warm else settings.rounds
     reports = []

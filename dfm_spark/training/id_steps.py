@@ -1,0 +1,140 @@
+"""The updates of the factors of the users' ids and of the items' ids.
+
+No score has two users or two items, so all users can move at once, and so can all items.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.delegates import best_delegate, delegate_rows, no_delegate_rows
+from dfm_spark.kernels.descent import update_ids
+from dfm_spark.kernels.factors import Factors, count_flips
+from dfm_spark.kernels.items import ItemRange, QueryBatch, plan_passes, update_item_range
+from dfm_spark.kernels.objective import Objective, all_pairs_loss, observed_loss, predict_entries
+from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock, with_new_users
+from recs_core.numerics.ranges import even_ranges
+from recs_core.spark.blocks import RESULT_BYTES
+
+_ITEM_COST_IN_ENTRIES = 30  # An item's descent costs about as much as reading so many of its entries.
+_PASSES_PER_TASK = 4
+
+
+class _ItemStepInputs(NamedTuple):
+    """What every task of the items' update needs from the driver."""
+
+    factors: Factors
+    delegates: np.ndarray  # Each item's row of the delegate D.
+    summary: DataSummary
+    query_gram: np.ndarray
+    objective: Objective
+
+
+class _UpdatedItems(NamedTuple):
+    """A range of items after its update."""
+
+    factors: np.ndarray
+    loss: float  # The part of the loss that involves these items.
+    error_sum: float  # Σ (ŷ − y) over their ratings, or 0 for ranking.
+
+
+def update_users(machine: FactorizationMachine) -> FactorizationMachine:
+    """Update the vector and the weight of every user's id, each in the user's own block."""
+    objective = machine.objective
+    delegate = best_delegate(machine.user_totals.code_moments)
+    broadcast = machine.users.broadcast((machine.factors.shared, *machine.item_towers_and_gram()))
+
+    def update_block(block: UserBlock) -> UserBlock:
+        shared, item_towers, item_gram = broadcast.value
+        factors = block.factors.copy()
+        if objective.binary:
+            delegates = delegate_rows(factors, block.seed, delegate)
+        else:
+            delegates = no_delegate_rows(factors)
+        update_ids(
+            factors,
+            block.queries.indptr,
+            block.queries.entries,
+            block.query_towers(shared, objective),
+            item_towers,
+            item_gram,
+            delegates,
+            objective.fits_query_weights,
+            objective,
+        )
+        return replace(block, factors=factors, flips=count_flips(block.factors, factors))
+
+    updated = with_new_users(machine, machine.users.map(update_block))
+    machine.user_factors.uncache()
+    return updated
+
+
+def update_items(machine: FactorizationMachine) -> FactorizationMachine:
+    """Update the vector and the weight of every item's id, and then the intercept w0. Also measure the loss.
+
+    Each task updates a range of items. A query's tower is shuffled once to each range that it has entries in.
+    """
+    factors = machine.factors
+    objective = machine.objective
+    delegates = machine.delegate_rows_of(factors.items)
+    inputs = machine.users.broadcast(
+        _ItemStepInputs(factors, delegates, machine.summary, machine.user_totals.query_gram, objective)
+    )
+
+    def to_query_batch(block: UserBlock) -> QueryBatch:
+        return QueryBatch(block.queries.entries, block.query_towers(inputs.value.factors.shared, objective))
+
+    def update_range(items: slice, query_batches: Iterable[QueryBatch]) -> _UpdatedItems:
+        return _update_and_measure(items, query_batches, inputs.value)
+
+    query_batches = machine.users.map(to_query_batch)
+    updated_ranges = query_batches.shuffle_by_range(_item_ranges(machine), QueryBatch.for_items, update_range)
+    results = updated_ranges.collect(factors.items.nbytes)
+
+    # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.
+    entry_count = machine.summary.entry_count
+    mean_error = sum(result.error_sum for result in results) / entry_count
+    loss = sum(result.loss for result in results) - entry_count * mean_error**2
+    item_factors = np.concatenate([result.factors for result in results])
+    new_factors = Factors(item_factors, factors.shared, factors.intercept - mean_error)
+    return replace(machine, factors=new_factors, loss=loss)
+
+
+def _update_and_measure(
+    items: slice, query_batches: Iterable[QueryBatch], inputs: _ItemStepInputs
+) -> _UpdatedItems:
+    """Update a range of items from the queries that have entries in it, and measure the range's new loss."""
+    objective = inputs.objective
+    factors = inputs.factors._replace(items=inputs.factors.items[items].copy())
+    features = inputs.summary.item_features.take(items)
+    entry_counts = inputs.summary.item_entry_counts[items]
+    old_towers = factors.item_towers(features, objective)
+    item_range = ItemRange(factors.items, old_towers, inputs.delegates[items], entry_counts)
+    update_item_range(item_range, query_batches, inputs.summary.query_count, inputs.query_gram, objective)
+
+    new_towers = factors.item_towers(features, objective)
+    loss = all_pairs_loss(new_towers[entry_counts > 0], inputs.query_gram, objective)
+    error_sum = 0.0
+    for batch in query_batches:
+        loss += observed_loss(batch.entries, batch.towers, new_towers, objective)
+        if not objective.ranking:
+            predictions = predict_entries(batch.entries, batch.towers, new_towers, objective.scale)
+            error_sum += (predictions - batch.entries.values).sum()
+    return _UpdatedItems(factors.items, loss, error_sum)
+
+
+def _item_ranges(machine: FactorizationMachine) -> list[slice]:
+    """Cut the items into a range for each task, with about equal work.
+
+    The ranges are few, since each gets its own copy of the query towers that it needs. There are enough
+    that a task makes few passes over its queries, and returns no more than the driver can take at once.
+    """
+    summary = machine.summary
+    item_factors = machine.factors.items
+    passes = plan_passes(summary.item_entry_counts, summary.query_count, item_factors.shape[1])
+    tasks_for_passes = len(passes) / _PASSES_PER_TASK
+    tasks_for_results = item_factors.nbytes / RESULT_BYTES
+    task_count = machine.users.block_count(max(tasks_for_passes, tasks_for_results), 1)
+    return even_ranges(summary.item_entry_counts + _ITEM_COST_IN_ENTRIES, task_count)

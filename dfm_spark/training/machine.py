@@ -1,0 +1,136 @@
+"""The state of training between two steps, for the real-valued model and for the codes alike.
+
+The users' factors stay in the users' blocks. The driver holds those of the items and of the shared features.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.delegates import Delegate, best_delegate, code_moments, delegate_rows, no_delegate_rows
+from dfm_spark.kernels.factors import Factors
+from dfm_spark.kernels.objective import Objective, all_pairs_gram, penalty_term, sum_towers
+from dfm_spark.kernels.queries import Queries
+from recs_core.numerics.sparse import Csr
+from recs_core.spark.local_blocks import AnyBlocks
+
+Side = Literal["queries", "items"]  # The two towers of a score.
+
+
+@dataclass(frozen=True)
+class UserBlock:
+    """The queries of a block of users, and the factors of the users' ids once those have been joined."""
+
+    seed: int  # For this block's random draws.
+    queries: Queries
+    factors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # users × (bits + 1)
+    flips: int = 0  # The bits that the last update of the users flipped.
+
+    def query_towers(self, shared: np.ndarray, objective: Objective) -> np.ndarray:
+        """Return each query's tower, given the factors of the shared features."""
+        return sum_towers(self.factors[self.queries.user_rows], self.queries.features, shared, objective)
+
+
+class DataSummary(NamedTuple):
+    """What the driver knows of the training data. It stays the same throughout training."""
+
+    item_features: Csr  # x, as items × shared features.
+    item_entry_counts: np.ndarray
+    # These two mark the shared features of the queries that have entries, and of the items that have entries.
+    is_query_feature: np.ndarray
+    is_item_feature: np.ndarray
+    entry_count: int
+    query_count: int  # Of the queries that have entries.
+    typical_value: float  # The root mean square of W, or the standard deviation of the mapped ratings.
+    seed: int
+
+    @property
+    def is_trained_item(self) -> np.ndarray:
+        """Marks the items that have entries to learn from."""
+        return self.item_entry_counts > 0
+
+    @property
+    def is_trained_feature(self) -> np.ndarray:
+        """Marks the shared features that have entries to learn from."""
+        return self.is_query_feature | self.is_item_feature
+
+
+class UserTotals(NamedTuple):
+    """The sums over all users that the other steps need."""
+
+    query_gram: np.ndarray  # The `all_pairs_gram` of the towers of the queries that have entries.
+    code_moments: np.ndarray  # What the users' delegate is found from.
+    penalty: float  # The `penalty_term` of the users' factors.
+    flips: int
+
+
+@dataclass(frozen=True)
+class FactorizationMachine:
+    """One model, between two steps of its training. A step returns a new machine."""
+
+    queries: AnyBlocks[UserBlock]  # Cached once, without factors.
+    user_factors: Any  # Blocks of arrays, local if `queries` are. Each update of the users caches new ones.
+    users: AnyBlocks[UserBlock]  # The queries joined with the factors.
+    factors: Factors
+    summary: DataSummary
+    objective: Objective
+    user_totals: UserTotals  # As of the last update of the users.
+    loss: float = np.inf  # As of the last update of the items.
+    # For each side, the share of the loss that the last update of its shared features gained.
+    shared_gains: Mapping[Side, float] = field(default_factory=lambda: {"queries": np.inf, "items": np.inf})
+
+    def item_towers(self) -> np.ndarray:
+        return self.factors.item_towers(self.summary.item_features, self.objective)
+
+    def item_towers_and_gram(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the towers of all items, and the `all_pairs_gram` of the items that have entries."""
+        towers = self.item_towers()
+        return towers, all_pairs_gram(towers[self.summary.is_trained_item], self.objective)
+
+    def delegate_of(self, factors: np.ndarray) -> Delegate:
+        """Find the delegate of a group that the driver holds: the items, or the shared features."""
+        return best_delegate(code_moments(factors, self.summary.seed))
+
+    def delegate_rows_of(self, factors: np.ndarray) -> np.ndarray:
+        """Return the rows of such a group's delegate D. They are empty for real-valued factors."""
+        if not self.objective.binary:
+            return no_delegate_rows(factors)
+        return delegate_rows(factors, self.summary.seed, self.delegate_of(factors))
+
+
+def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock]) -> FactorizationMachine:
+    """Return the machine with the users' factors of `updated`, which one pass both caches and sums up."""
+    objective = machine.objective
+    shared = updated.broadcast(machine.factors.shared)
+
+    def factors_and_totals(block: UserBlock) -> tuple[np.ndarray, UserTotals]:
+        towers = block.query_towers(shared.value, objective)[block.queries.entries.filled]
+        codes = block.factors if objective.binary else block.factors[:0]
+        totals = UserTotals(
+            query_gram=all_pairs_gram(towers, objective),
+            code_moments=code_moments(codes, block.seed),
+            penalty=penalty_term(block.factors, objective),
+            flips=block.flips,
+        )
+        return block.factors, totals
+
+    def with_factors(pair: tuple[Any, ...]) -> UserBlock:
+        block, factors = pair
+        return replace(block, factors=factors)
+
+    user_factors: Any
+    user_factors, block_totals = updated.cache_each("users' factors", factors_and_totals, 2)
+    return replace(
+        machine,
+        user_factors=user_factors,
+        users=machine.queries.zip(user_factors).map(with_factors),
+        user_totals=_add_up(block_totals.collect()),
+    )
+
+
+def _add_up(block_totals: list[UserTotals]) -> UserTotals:
+    """Sum the blocks' totals, field by field."""
+    sums: list[Any] = [sum(values) for values in zip(*block_totals, strict=True)]
+    return UserTotals(*sums)

@@ -1,0 +1,213 @@
+"""The stages of training: fit real-valued factors, take their signs, and improve those codes in rounds.
+
+A *round* has four steps. Each updates one kind of factor with the rest fixed, and none raises the objective.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dfm_spark.kernels.delegates import best_delegate, code_moments
+from dfm_spark.kernels.factors import Factors, count_flips, has_code
+from dfm_spark.kernels.objective import Objective, balance_term, penalty_term
+from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
+from dfm_spark.training.id_steps import update_items, update_users
+from dfm_spark.training.machine import (
+    DataSummary,
+    FactorizationMachine,
+    UserBlock,
+    UserTotals,
+    with_new_users,
+)
+from dfm_spark.training.shared_step import update_shared
+from recs_core.spark.local_blocks import AnyBlocks
+
+Step = Callable[[FactorizationMachine], FactorizationMachine]
+
+# A side's shared features are left alone once their update gains less than this share of the loss. The update
+# takes two passes over the blocks, and shared features converge long before the ids do.
+_MIN_SHARED_GAIN = 1e-3
+_INITIAL_DEVIATION = 0.1  # Of the numbers in the items' random vectors.
+
+
+class RoundReport(NamedTuple):
+    """The figures of one round on the codes, as the manifest keeps them."""
+
+    objective: float
+    loss: float
+    flips: int
+    imbalance: float  # The mean of the users' and the items' `Delegate.imbalance`.
+
+
+def steps_of_round(min_shared_gain: float = 0) -> list[Step]:
+    """List a round's steps. Shared features go before ids, which would otherwise learn what rows share."""
+    return [
+        partial(update_shared, side="queries", min_gain=min_shared_gain),
+        update_users,
+        partial(update_shared, side="items", min_gain=min_shared_gain),
+        update_items,
+    ]
+
+
+def fit_real_factors(
+    queries: AnyBlocks[UserBlock],
+    summary: DataSummary,
+    bits: int,
+    objective: Objective,
+    rounds: int,
+    ridge_multiplier: float = 1,
+    earlier: Factors | None = None,
+) -> FactorizationMachine:
+    """Fit real-valued factors to the objective's loss, by alternating least squares.
+
+    The users start at zero. The rest starts from an `earlier` run's factors, or else from random items.
+    """
+    # After a warm start a new item starts at zero, since noise would distort the users' first update.
+    factors = _random_factors(summary, bits) if earlier is None else earlier
+    real_objective = objective.relaxed(ridge_multiplier * noise_ridge(objective, summary))
+    machine = _machine_with_zero_users(queries, factors, summary, real_objective)
+    for round_index in range(rounds):
+        # The first round's gains are against random items, and so say nothing about convergence.
+        steps = steps_of_round(_MIN_SHARED_GAIN if round_index > 1 else 0)
+        if earlier is not None and round_index == 0:
+            # With the users still at zero, the first step would undo what the shared features have learnt.
+            steps = steps[1:]
+        machine = _run_steps(machine, steps)
+    return machine
+
+
+def noise_ridge(objective: Objective, summary: DataSummary) -> float:
+    """Return the ridge of the real-valued model, which shrinks away directions that noise alone would have.
+
+    Take a matrix of noise with as many queries, items and entries as the log, and values of the same size σ.
+    Its top singular value is about σ (√(entries / queries) + √(entries / items)).
+    """
+    item_count = max(summary.is_trained_item.sum(), 1)
+    entries_per_query = summary.entry_count / summary.query_count
+    entries_per_item = summary.entry_count / item_count
+    singular_value = summary.typical_value * (np.sqrt(entries_per_query) + np.sqrt(entries_per_item))
+    if not objective.ranking:
+        return singular_value
+    # The ranking loss weights an entry by 1 + c W, which is about the larger of c W and 1.
+    return singular_value * max(objective.confidence, 1 / summary.typical_value) / 2
+
+
+def take_signs(
+    real: FactorizationMachine, objective: Objective, earlier: Factors | None = None
+) -> FactorizationMachine:
+    """Turn a real-valued machine into one with codes, by rotating its vectors and taking their signs.
+
+    A feature with a code from an `earlier` run keeps that code. The rotation is then the one that fits the
+    other features to those codes.
+    """
+    summary = real.summary
+    if earlier is None:
+        rotation = best_rotation(real.item_towers()[summary.is_trained_item, :-1], summary.seed)
+    else:
+        rotation = rotation_onto(real.factors.items[:, :-1], earlier.items[:, :-1])
+
+    factors = Factors(
+        items=to_codes(real.factors.items, summary.is_trained_item, rotation),
+        shared=to_codes(real.factors.shared, summary.is_trained_feature, rotation),
+        intercept=real.factors.intercept,
+    )
+    if earlier is not None:
+        factors = Factors(
+            items=np.where(has_code(earlier.items)[:, None], earlier.items, factors.items),
+            shared=np.where(has_code(earlier.shared)[:, None], earlier.shared, factors.shared),
+            intercept=earlier.intercept,
+        )
+
+    def with_user_codes(block: UserBlock) -> UserBlock:
+        is_trained_user = block.queries.entries_by_user.filled
+        return replace(block, factors=to_codes(block.factors, is_trained_user, rotation))
+
+    machine = FactorizationMachine(
+        real.queries, real.user_factors, real.users, factors, summary, objective, real.user_totals
+    )
+    return with_new_users(machine, real.users.map(with_user_codes))
+
+
+def rounds_on_codes(
+    machine: FactorizationMachine, max_rounds: int, min_gain: float
+) -> Iterator[tuple[FactorizationMachine, RoundReport]]:
+    """Yield the machine after each round, until a round gains no more than `min_gain` times the loss."""
+    # Shared features that are left alone never move again, so a finer `min_gain` must keep updating them.
+    steps = steps_of_round(_MIN_SHARED_GAIN if min_gain >= _MIN_SHARED_GAIN else 0)
+    previous_objective = np.inf
+    for _ in range(max_rounds):
+        factors_before = machine.factors
+        machine = _run_steps(machine, steps)
+        report = _report_round(machine, factors_before)
+        yield machine, report
+        if previous_objective - report.objective <= min_gain * report.loss:
+            return
+        previous_objective = report.objective
+
+
+def objective_value(machine: FactorizationMachine, agreement: float) -> float:
+    """Return loss + α Σ w² − 2β tr(BᵀD) at the end of a round. `agreement` is all groups' tr(BᵀD)."""
+    objective = machine.objective
+    return (
+        machine.loss
+        + machine.user_totals.penalty
+        + penalty_term(machine.factors.items, objective)
+        + penalty_term(machine.factors.shared, objective)
+        + balance_term(agreement, objective)
+    )
+
+
+def _random_factors(summary: DataSummary, bits: int) -> Factors:
+    """Give each item with entries a small random vector. All other numbers are zero."""
+    random = np.random.default_rng(summary.seed)
+    items = random.standard_normal((summary.item_features.height, bits + 1), np.float32)
+    items *= np.float32(_INITIAL_DEVIATION) * summary.is_trained_item[:, None]
+    items[:, -1] = 0
+    shared = np.zeros((summary.item_features.width, bits + 1), np.float32)
+    return Factors(items, shared, intercept=0.0)
+
+
+def _machine_with_zero_users(
+    queries: AnyBlocks[UserBlock], factors: Factors, summary: DataSummary, objective: Objective
+) -> FactorizationMachine:
+    """Make the machine that training starts from, in which every user's factor is zero. No Spark job runs."""
+    factor_size = factors.items.shape[1]
+
+    def with_zero_factors(block: UserBlock) -> UserBlock:
+        return replace(block, factors=np.zeros((block.queries.user_count, factor_size), np.float32))
+
+    users = queries.map(with_zero_factors)
+    user_factors = users.map(lambda block: block.factors)
+    zero_totals = UserTotals(
+        query_gram=np.zeros((factor_size + 1, factor_size + 1)),
+        code_moments=code_moments(np.zeros((0, factor_size), np.float32), seed=0),
+        penalty=0,
+        flips=0,
+    )
+    return FactorizationMachine(queries, user_factors, users, factors, summary, objective, zero_totals)
+
+
+def _run_steps(machine: FactorizationMachine, steps: list[Step]) -> FactorizationMachine:
+    for step in steps:
+        machine = step(machine)
+    return machine
+
+
+def _report_round(machine: FactorizationMachine, factors_before: Factors) -> RoundReport:
+    """Return the figures of the round that has just led from `factors_before` to the machine."""
+    factors = machine.factors
+    user_delegate = best_delegate(machine.user_totals.code_moments)
+    item_delegate = machine.delegate_of(factors.items)
+    shared_delegate = machine.delegate_of(factors.shared)
+    agreement = sum(delegate.agreement for delegate in (user_delegate, item_delegate, shared_delegate))
+    item_flips = count_flips(factors_before.items, factors.items)
+    shared_flips = count_flips(factors_before.shared, factors.shared)
+    return RoundReport(
+        objective=objective_value(machine, agreement),
+        loss=machine.loss,
+        flips=machine.user_totals.flips + item_flips + shared_flips,
+        imbalance=(user_delegate.imbalance + item_delegate.imbalance) / 2,
+    )
