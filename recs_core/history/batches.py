@@ -1,8 +1,13 @@
-"""The event store's batches as files. docs/operations.md has their format."""
+"""The event store's batches as files. docs/operations.md has their format.
+
+A batch has up to two tables: events, and the backup rows that `deduplication.py` describes. A new batch holds
+one input batch, and a compacted batch holds several.
+"""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -20,14 +25,70 @@ from recs_core.storage.layout import BATCHES
 from recs_core.storage.leases import Lease
 from recs_core.storage.location import Location
 
-EVENTS, REPEATED = "events", "repeated"
-_FORMAT = 1
-_SCHEMAS = {EVENTS: "schema", REPEATED: "repeated_schema"}
-_MOST_BATCHES = 8
-_FEWEST_ROWS, _ROWS_PER_FILE = 1_000_000, 2_000_000  # With more, finding the distinct ones spills to disk.
+# The folders of a batch's two tables.
+EVENTS = "events"
+BACKUPS = "repeated"
 
-Batches = dict[str, dict[str, Any]]  # Each one's manifest, by its name.
-Notes = dict[int, dict[str, Any]]  # The source and the fingerprint of each delivery.
+_FORMAT = 1
+_SCHEMA_KEYS = {EVENTS: "schema", BACKUPS: "repeated_schema"}  # Where the manifest has each table's schema.
+_INPUT_BATCHES_KEY = "deliveries"  # Where the manifest lists the input batches.
+_MIN_ROWS_PER_FILE = 1_000_000
+_MAX_ROWS_PER_FILE = 2_000_000  # With more rows in a task, finding the distinct ones spills to disk.
+
+# Id of an input batch -> its "source" and "fingerprint" in a manifest. Either may be missing.
+InputBatchRecords = dict[int, dict[str, Any]]
+
+
+class Batch(Entry):
+    """A batch of the event store, or the draft of one."""
+
+    def row_count(self, table: str) -> int:
+        """Return the number of rows in `EVENTS` or in `BACKUPS`."""
+        return self.manifest["rows"].get(table, 0)
+
+    @property
+    def total_rows(self) -> int:
+        return self.row_count(EVENTS) + self.row_count(BACKUPS)
+
+    @property
+    def earliest_time(self) -> int:
+        """The time of the batch's earliest event, or the cutoff of its compaction if that is later."""
+        return self.manifest["earliest"]
+
+    def write_rows(self, table: str, rows: DataFrame, max_rows: int, records: InputBatchRecords) -> int:
+        """Write `rows` without duplicates as a table of this draft, and return how many were written.
+
+        `max_rows` is an upper bound of their number, and sets the number of files. The manifest gets the
+        table's schema, the earliest time, and the `records` of the input batches that occur in the rows.
+        """
+        rows = rows.repartition(self._file_count(max_rows), USER)
+        if table == BACKUPS:
+            rows = deduplication.group_backups(rows)
+            ids_of_row = deduplication.grouped_input_batch_ids()
+        else:
+            rows = rows.distinct()
+            ids_of_row = F.array(APPENDED)
+        distinct_ids = F.array_distinct(F.flatten(F.collect_set(ids_of_row)))
+        # The ids go as JSON, since Spark 3.5 hands an observed array over as a Java object.
+        measures = self.write_measured(table, rows, earliest=F.min(TIME), ids=F.to_json(distinct_ids))
+
+        self.manifest[_SCHEMA_KEYS[table]] = rows.schema.jsonValue()
+        times = [time for time in (self.manifest["earliest"], measures["earliest"]) if time is not None]
+        self.manifest["earliest"] = min(times, default=None)
+        self._list_input_batches(json.loads(measures["ids"]), records)
+        return measures["rows"]
+
+    def _file_count(self, row_count: int) -> int:
+        """Return a number of files that keeps all cores busy, unless the files would then be small."""
+        for_all_cores = Backend(self.folder.spark).block_count(row_count, _MAX_ROWS_PER_FILE)
+        return min(for_all_cores, 1 + row_count // _MIN_ROWS_PER_FILE)
+
+    def _list_input_batches(self, ids: list[int], records: InputBatchRecords) -> None:
+        """Add the input batches with these ids to the manifest's list, which is in the order of the ids."""
+        listed = input_batch_records([self])
+        for input_batch_id in ids:
+            listed[input_batch_id] = {APPENDED: input_batch_id} | records.get(input_batch_id, {})
+        self.manifest[_INPUT_BATCHES_KEY] = [listed[input_batch_id] for input_batch_id in sorted(listed)]
 
 
 @dataclass(frozen=True)
@@ -35,93 +96,151 @@ class BatchFolder:
     """The batches of one store. They can be written only with a lease."""
 
     home: Location
-    meaning: dict[str, Any]  # The settings that say what the stored columns mean.
+    column_settings: dict[str, Any]  # The settings that say what the stored columns mean, by key.
     lease: Lease | None
 
-    @property
-    def entries(self) -> EntryFolder:
-        return EntryFolder(self.home / BATCHES, _FORMAT, ("earliest", "settings"))
-
-    def list(self) -> Batches:
-        """List the batches, which we then hold."""
-        with self.lease.turn() if self.lease else nullcontext():
-            batches = self.entries.manifests()
-            if self.lease:
-                self.lease.use(batches)
-            # Without a turn, a compaction could pass between the listing and the reading.
-            while not self.lease and batches != (again := self.entries.manifests()):
-                batches = again
-        for batch in batches.values():
-            self._require_same_meaning(batch["settings"])
+    def list_batches(self) -> list[Batch]:
+        """List the batches by name. With a lease, no other job deletes their files until this job ends."""
+        if self.lease:
+            with self.lease.turn():
+                batches = self._committed_batches()
+                self.lease.use(batch.name for batch in batches)
+        else:
+            batches = self._list_until_stable()
+        for batch in batches:
+            self._require_same_column_settings(batch)
         return batches
 
-    def read(self, batches: Batches, table: str = EVENTS) -> DataFrame | None:
-        schemas: dict[StructType, tuple[str, ...]] = {}
-        for name, batch in batches.items():
-            if batch["rows"].get(table):
-                schema, folder = (
-                    StructType.fromJson(batch[_SCHEMAS[table]]),
-                    self.entries.folder / name / table,
-                )
-                schemas[schema] = (*schemas.get(schema, ()), folder.literal)
-        frames = [self.home.spark.read.schema(schema).parquet(*paths) for schema, paths in schemas.items()]
-        rows = reduce(DataFrame.unionByName, frames) if frames else None
-        return deduplication.unfolded(rows) if rows and table == REPEATED else rows
+    def read(self, batches: list[Batch], table: str) -> DataFrame | None:
+        """Read `EVENTS` or `BACKUPS` of these batches as one frame. Returns None if there are no rows."""
+        # Batches may differ in schema, such as in the width of integer ids. Each schema gets one scan.
+        paths_by_schema: dict[StructType, list[str]] = defaultdict(list)
+        for batch in batches:
+            if batch.row_count(table) > 0:
+                schema = StructType.fromJson(batch.manifest[_SCHEMA_KEYS[table]])
+                paths_by_schema[schema].append((batch.folder / table).literal)
+        if not paths_by_schema:
+            return None
+        spark = self.home.spark
+        scans = [spark.read.schema(schema).parquet(*paths) for schema, paths in paths_by_schema.items()]
+        rows = reduce(DataFrame.unionByName, scans)
+        return deduplication.ungroup_backups(rows) if table == BACKUPS else rows
+
+    def read_without(self, batches: list[Batch], dropped_ids: Iterable[int]) -> DataFrame | None:
+        """Read the batches' events, with backup rows in place of the rows of the dropped input batches.
+
+        All versions of an event are included. Returns None if the batches have no events.
+        """
+        events = self.read(batches, EVENTS)
+        if events is None:
+            return None
+        backups = self.read(batches, BACKUPS)
+        return deduplication.without_input_batches(events, backups, ids_present_in(batches, dropped_ids))
 
     @contextmanager
-    def draft(self) -> Iterator[Entry]:
+    def draft(self) -> Iterator[Batch]:
+        """Begin a batch, of which nothing is left unless the block commits it."""
         assert self.lease is not None
-        with self.entries.draft(self.lease, "batch") as batch:
-            batch.manifest.update(settings=self.meaning, earliest=None, deliveries=[])
-            yield batch
+        with self._entries.draft(self.lease, "batch") as entry:
+            entry.manifest.update(
+                {"settings": self.column_settings, "earliest": None, _INPUT_BATCHES_KEY: []}
+            )
+            yield Batch(entry.folder, entry.manifest)
 
-    def write(self, batch: Entry, table: str, rows: DataFrame, most_rows: int, notes: Notes) -> int:
-        """Write a table of a draft, and note which deliveries are in it. Returns its number of rows."""
-        in_waves = Backend(self.home.spark).block_count(most_rows, _ROWS_PER_FILE)
-        rows = rows.repartition(min(in_waves, 1 + most_rows // _FEWEST_ROWS), USER)
-        rows = deduplication.folded(rows) if table == REPEATED else rows.distinct()
-        held = deduplication.holders_of_folded() if table == REPEATED else F.array(APPENDED)
-        # As JSON, since Spark 3.5 hands an observed array over as a Java object.
-        deliveries = F.to_json(F.array_distinct(F.flatten(F.collect_set(held))))
-        found, manifest = (
-            batch.write_measured(table, rows, earliest=F.min(TIME), held=deliveries),
-            batch.manifest,
-        )
-        times = [time for time in (manifest["earliest"], found["earliest"]) if time is not None]
-        known = notes_in({batch.name: manifest}) | {x: notes.get(x, {}) for x in json.loads(found["held"])}
-        manifest |= {_SCHEMAS[table]: rows.schema.jsonValue(), "earliest": min(times, default=None)}
-        manifest["deliveries"] = [{APPENDED: delivery} | note for delivery, note in sorted(known.items())]
-        return found["rows"]
+    def commit(self, draft: Batch) -> None:
+        """Make a draft part of the store."""
+        assert self.lease is not None
+        with self.lease.turn():
+            draft.commit()
 
-    def _require_same_meaning(self, stored: dict[str, Any]) -> None:
-        for key, now in self.meaning.items():
-            if stored.get(key) != now:
-                was, given = ("unset" if not x else repr(x) for x in (stored.get(key), now))
+    def commit_unless_raced(self, draft: Batch, fingerprint: str, batches_before: list[Batch]) -> Batch:
+        """Commit the draft of an input batch, and return the draft.
+
+        If another job has stored an input batch with the same `fingerprint` since `batches_before` were
+        listed, return that job's batch instead, and commit nothing.
+        """
+        assert self.lease is not None
+        ids_before = ids_with_fingerprint(batches_before, fingerprint)
+        with self.lease.turn():
+            for batch in self._committed_batches():
+                if ids_with_fingerprint([batch], fingerprint) - ids_before:
+                    self.lease.use([batch.name])
+                    return batch
+            draft.commit()
+        return draft
+
+    def retire(self, batches: list[Batch]) -> None:
+        """Take batches out of the store, oldest first. Their files stay until `sweep`."""
+        assert self.lease is not None
+        with self.lease.turn():
+            for batch in sorted(batches, key=lambda batch: batch.manifest["created"]):
+                self._entries.retire(batch.name)
+
+    def sweep(self) -> None:
+        """Delete the files of the retired batches and abandoned drafts that no other job is using."""
+        assert self.lease is not None
+        self._entries.sweep(self.lease)
+
+    @property
+    def _entries(self) -> EntryFolder:
+        return EntryFolder(self.home / BATCHES, _FORMAT, ("earliest", "settings"))
+
+    def _committed_batches(self) -> list[Batch]:
+        manifests = self._entries.manifests()
+        return [Batch(self.home / BATCHES / name, manifest) for name, manifest in manifests.items()]
+
+    def _list_until_stable(self) -> list[Batch]:
+        """List the batches until two listings agree.
+
+        Without a lease, a compaction could pass between listing the folder and reading the manifests.
+        """
+        previous = self._committed_batches()
+        while True:
+            current = self._committed_batches()
+            if _manifests_by_name(current) == _manifests_by_name(previous):
+                return current
+            previous = current
+
+    def _require_same_column_settings(self, batch: Batch) -> None:
+        """Refuse a batch whose columns mean something other than today's settings say."""
+        for key, value in self.column_settings.items():
+            stored_value = batch.manifest["settings"].get(key)
+            if stored_value != value:
                 raise InputError(
-                    f"The history in {self.home} was stored with {key} {was}, and it is now {given}. "
+                    f"The history in {self.home} was stored with {key} {_shown(stored_value)}, "
+                    f"and it is now {_shown(value)}. "
                     "Set it back, or set history.path to a new folder and deliver the whole log."
                 )
 
 
-def notes_in(batches: Batches) -> Notes:
-    return {note[APPENDED]: note for batch in batches.values() for note in batch.get("deliveries", [])}
+def input_batch_records(batches: list[Batch]) -> InputBatchRecords:
+    """Return what the batches' manifests say of the input batches in them."""
+    return {
+        record[APPENDED]: record for batch in batches for record in batch.manifest.get(_INPUT_BATCHES_KEY, [])
+    }
 
 
-def held_in(batches: Batches, deliveries: set[int]) -> set[int]:
-    """Keep the deliveries that these batches may hold. A batch need not say which it has."""
-    says = all("deliveries" in batch for batch in batches.values())
-    return deliveries & notes_in(batches).keys() if says else deliveries
+def ids_with_fingerprint(batches: list[Batch], fingerprint: str) -> set[int]:
+    """Return the ids of the input batches in `batches` whose rows had this hash, and so were identical."""
+    return {
+        input_batch_id
+        for input_batch_id, record in input_batch_records(batches).items()
+        if record.get("fingerprint") == fingerprint
+    }
 
 
-def small_ones(batches: Batches) -> set[str]:
-    """Pick the batches to merge. They are of like size, so that an event is rewritten only a few times."""
-    chosen: Batches = {}
-    if len(batches) > _MOST_BATCHES:
-        for name in sorted(batches, key=lambda name: rows_in({name: batches[name]})):
-            if len(chosen) < _MOST_BATCHES // 2 or rows_in({name: batches[name]}) <= rows_in(chosen):
-                chosen[name] = batches[name]
-    return set(chosen)
+def ids_present_in(batches: list[Batch], input_batch_ids: Iterable[int]) -> set[int]:
+    """Keep the ids of the input batches that may have rows in `batches`."""
+    # The format does not oblige a manifest to list its input batches, and such a batch may hold any.
+    all_are_listed = all(_INPUT_BATCHES_KEY in batch.manifest for batch in batches)
+    if not all_are_listed:
+        return set(input_batch_ids)
+    return set(input_batch_ids) & input_batch_records(batches).keys()
 
 
-def rows_in(batches: Batches, *tables: str) -> int:
-    return sum(batch["rows"].get(table, 0) for batch in batches.values() for table in tables or _SCHEMAS)
+def _manifests_by_name(batches: list[Batch]) -> dict[str, dict[str, Any]]:
+    return {batch.name: batch.manifest for batch in batches}
+
+
+def _shown(setting_value: Any) -> str:
+    return repr(setting_value) if setting_value else "unset"

@@ -1,10 +1,10 @@
-"""The commands that list the history's deliveries, drop one, and restore it."""
+"""The commands that list, drop and restore the history's input batches. Flags call them deliveries."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from typing import NamedTuple
 
-from pyspark.sql import Row, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from recs_core.columns import APPENDED, TIME
@@ -12,83 +12,105 @@ from recs_core.config.periods import to_datetime
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer, log
 from recs_core.errors import InputError, suggestion
-from recs_core.history.batches import EVENTS, REPEATED, Batches, notes_in
+from recs_core.history.batches import BACKUPS, EVENTS, Batch, input_batch_records
 from recs_core.history.event_store import EventStore, delivery_name, open_event_store
 from recs_core.history.retention import Retention
 
+_MAX_NAMES_SUGGESTED = 5
+
+
+class _StoredInputBatch(NamedTuple):
+    """What the history holds of one input batch."""
+
+    id: int
+    event_count: int  # The events that were new when it came.
+    earliest_time: int
+    latest_time: int
+
+    @property
+    def name(self) -> str:
+        return delivery_name(self.id)
+
 
 def list_deliveries(spark: SparkSession, settings: Settings) -> None:
-    with _opened(spark, settings) as (store, batches):
-        dropped, notes = Retention.read(store.folder.home).dropped, notes_in(batches)
+    """Log a line for each input batch in the history, oldest first."""
+    with _open_history(spark, settings) as (store, batches):
+        drops = Retention.read(store.folder.home).drops
+        records = input_batch_records(batches)
         log.info(f"{'Delivery':<24}{'New events':>12}  {'From':<12}{'To':<12}Source")
-        for delivery, row in _deliveries(store, batches).items():
-            span = [
-                f"{to_datetime(row[x]):%Y-%m-%d}" if settings.events.time else "" for x in ("first", "last")
-            ]
-            source = notes.get(delivery, {}).get("source") or ""
-            fate = (
-                f" (dropped; kept until {to_datetime(dropped[delivery]):%Y-%m-%d})"
-                if delivery in dropped
-                else ""
+        for input_batch in _stored_input_batches(store, batches):
+            first_day = _day(input_batch.earliest_time) if settings.events.time else ""
+            last_day = _day(input_batch.latest_time) if settings.events.time else ""
+            source = records.get(input_batch.id, {}).get("source") or ""
+            line = (
+                f"{input_batch.name:<24}{input_batch.event_count:>12,}  {first_day:<12}{last_day:<12}{source}"
             )
-            log.info(
-                f"{delivery_name(delivery):<24}{row.events:>12,}  {span[0]:<12}{span[1]:<12}{source}{fate}"
-            )
+            if input_batch.id in drops:
+                line += f" (dropped; kept until {_day(drops[input_batch.id])})"
+            log.info(line)
 
 
 def drop_delivery(spark: SparkSession, settings: Settings, name: str) -> None:
-    with _opened(spark, settings) as (store, batches):
-        delivery, row = _named(store, batches, name)
-        store.retain(lambda retention, due: replace(retention, dropped={delivery: due} | retention.dropped))
-        due = Retention.read(store.folder.home).dropped[delivery]
+    """Make later runs leave out the named input batch. Its rows are deleted after `history.grace_days`."""
+    with _open_history(spark, settings) as (store, batches):
+        input_batch = _find_input_batch(store, batches, name)
+        with store.editing_retention() as retention:
+            retention.drop(input_batch.id, store.end_of_grace())
+    grace_end = retention.drops[input_batch.id]
     log.info(
-        f"The next run leaves out the {row.events:,} events that {name} brought. If a later delivery had "
-        "only some of them, those stay. If it had them all, it is taken to repeat the fault, and none stay.\n"
+        f"The next run leaves out the {input_batch.event_count:,} events that {name} brought. "
+        "If a later delivery had only some of them, those stay. "
+        "If it had them all, it is taken to repeat the fault, and none stay.\n"
         "Take the bad ones out of the source too, or they are stored again. Published runs stay "
-        f"as they are: see --rollback.\nUntil {to_datetime(due):%Y-%m-%d}, --restore-delivery {name} undoes this."
+        f"as they are: see --rollback.\nUntil {_day(grace_end)}, --restore-delivery {name} undoes this."
     )
 
 
 def restore_delivery(spark: SparkSession, settings: Settings, name: str) -> None:
-    with _opened(spark, settings) as (store, batches):
-        delivery, row = _named(store, batches, name)
-        store.retain(
-            lambda x, _: replace(x, dropped={y: x.dropped[y] for y in x.dropped.keys() - {delivery}})
-        )
-    log.info(f"The next run uses the {row.events:,} events of {name}.")
+    """Undo the drop of the named input batch, which is possible until a compaction deletes its rows."""
+    with _open_history(spark, settings) as (store, batches):
+        input_batch = _find_input_batch(store, batches, name)
+        with store.editing_retention() as retention:
+            retention.cancel_drop(input_batch.id)
+    log.info(f"The next run uses the {input_batch.event_count:,} events of {name}.")
 
 
 @contextmanager
-def _opened(spark: SparkSession, settings: Settings) -> Iterator[tuple[EventStore, Batches]]:
-    if not settings.history:
-        raise InputError("Deliveries are kept in [history], and this config has none. Set history.path.")
+def _open_history(spark: SparkSession, settings: Settings) -> Iterator[tuple[EventStore, list[Batch]]]:
+    """Yield the writable store and its batches. A config without a history, or an empty one, is refused."""
     with open_event_store(spark, settings, StepTimer(spark)) as store:
-        assert store is not None
-        if not (batches := store.folder.list()):
+        if store is None:
+            raise InputError("Deliveries are kept in [history], and this config has none. Set history.path.")
+        batches = store.folder.list_batches()
+        if not batches:
             raise InputError(f"The history in {store.folder.home} is empty. Check history.path.")
         yield store, batches
 
 
-def _deliveries(store: EventStore, batches: Batches) -> dict[int, Row]:
-    """Count each delivery's `events`, and find their `first` and `last` time. The oldest comes first."""
-    found: dict[int, Row] = {}
-    for table in (REPEATED, EVENTS):
-        if rows := store.folder.read(batches, table):
-            measures = {
-                "events": F.count("*") * int(table == EVENTS),
-                "first": F.min(TIME),
-                "last": F.max(TIME),
-            }
-            by_delivery = rows.groupBy(APPENDED).agg(*(x.alias(name) for name, x in measures.items()))
-            found |= {row[APPENDED]: row for row in by_delivery.collect()}
-    return dict(sorted(found.items()))
+def _stored_input_batches(store: EventStore, batches: list[Batch]) -> list[_StoredInputBatch]:
+    """Measure each input batch that has rows in `batches`. The oldest comes first."""
+    by_id = {}
+    # Events come second, so backup rows describe only an input batch that brought no new event.
+    for table in (BACKUPS, EVENTS):
+        rows = store.folder.read(batches, table)
+        if rows is None:
+            continue
+        measures = rows.groupBy(APPENDED).agg(F.count("*"), F.min(TIME), F.max(TIME))
+        for input_batch_id, row_count, earliest_time, latest_time in measures.collect():
+            event_count = row_count if table == EVENTS else 0
+            by_id[input_batch_id] = _StoredInputBatch(input_batch_id, event_count, earliest_time, latest_time)
+    return [by_id[input_batch_id] for input_batch_id in sorted(by_id)]
 
 
-def _named(store: EventStore, batches: Batches, name: str) -> tuple[int, Row]:
-    by_name = {
-        delivery_name(delivery): (delivery, row) for delivery, row in _deliveries(store, batches).items()
-    }
+def _find_input_batch(store: EventStore, batches: list[Batch], name: str) -> _StoredInputBatch:
+    """Return the input batch with this name, or raise an error that suggests the latest names."""
+    by_name = {input_batch.name: input_batch for input_batch in _stored_input_batches(store, batches)}
     if name not in by_name:
-        latest = suggestion(name, list(by_name)[-5:]).replace("There are", "The latest are")
-        raise InputError(f"The history has no delivery {name!r}. {latest} --list-deliveries shows all.")
+        latest_names = list(by_name)[-_MAX_NAMES_SUGGESTED:]
+        hint = suggestion(name, latest_names).replace("There are", "The latest are")
+        raise InputError(f"The history has no delivery {name!r}. {hint} --list-deliveries shows all.")
     return by_name[name]
+
+
+def _day(time: int) -> str:
+    return f"{to_datetime(time):%Y-%m-%d}"

@@ -1,92 +1,178 @@
-"""Rewriting the event store's batches. Whatever replaces a batch is committed before that batch goes."""
+"""Compaction: rewriting the event store's batches, to merge small ones and to delete rows for good.
+
+The new batch is committed before the batches that it replaces are retired, so a crash loses nothing.
+"""
 
 import logging
+from typing import NamedTuple
 
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import APPENDED, TIME, USER
+from recs_core.columns import APPENDED, ID, TIME, USER
 from recs_core.config.periods import Period, to_datetime
 from recs_core.console import log
 from recs_core.history import deduplication
-from recs_core.history.batches import EVENTS, REPEATED, Batches, held_in, notes_in, rows_in, small_ones
+from recs_core.history.batches import BACKUPS, EVENTS, Batch, ids_present_in, input_batch_records
 from recs_core.history.event_store import EventStore
-from recs_core.history.retention import NEVER, Retention
+from recs_core.history.retention import BEFORE_ALL_EVENTS, Retention
 from recs_core.inputs.forgetting import ForgottenUsers
+
+_MAX_BATCHES = 8  # A store with more gets its small batches merged.
+
+
+class _Deletions(NamedTuple):
+    """The rows that a compaction deletes."""
+
+    events_before: int
+    input_batch_ids: set[int]
+    forgotten_users: bool
 
 
 def compact(store: EventStore, period: Period) -> None:
-    """Rewrite the batches that are small, or that hold forgotten users or events whose grace has ended."""
-    assert store.lease is not None
-    horizon = store.horizon(period)
-    earlier_runs = store.retain(lambda retention, due: retention.after_a_run(horizon, due))
-    batches, final = store.folder.list(), earlier_runs.final_horizon(horizon)
-    drops = held_in(batches, earlier_runs.final_drops())
+    """After a run of `period`, merge small batches, and delete forgotten users and rows past their grace."""
+    expired_before = store.expired_before(period)
+    with store.editing_retention() as retention:
+        # Only earlier runs decide what is deletable, so that one run with a wrong setting deletes nothing.
+        deletable_before = retention.deletable_before(expired_before)
+        drops_past_grace = retention.drops_past_grace()
+        retention.record_expiry(expired_before, store.end_of_grace())
 
-    stale = {name for name, batch in batches.items() if batch["earliest"] < final}
-    stale |= _with_forgotten_users(store, batches)
-    # A dropped row's stand-in, and an event's other versions, may be in any batch.
-    is_whole = bool(drops or (stale and store.settings.events.id))
-    if (
-        chosen := batches
-        if is_whole
-        else {name: batches[name] for name in sorted(stale | small_ones(batches))}
-    ):
-        with store.steps.step("compact history") as step:
-            kept = _rewrite(store, chosen, final if stale else NEVER, drops, bool(stale))
-            with store.lease.turn():
-                for name in sorted(chosen, key=lambda name: chosen[name]["created"]):
-                    store.folder.entries.retire(name)
-            step.sizes(batches=len(chosen), events_kept=kept, deleted=max(rows_in(chosen, EVENTS) - kept, 0))
-    store.folder.entries.sweep(store.lease)
+    batches = store.folder.list_batches()
+    dropped_ids = ids_present_in(batches, drops_past_grace)
+    names_to_clean = {batch.name for batch in batches if batch.earliest_time < deletable_before}
+    names_to_clean |= _names_with_forgotten_users(store, batches)
+    deletions = _Deletions(
+        events_before=deletable_before if names_to_clean else BEFORE_ALL_EVENTS,
+        input_batch_ids=dropped_ids,
+        forgotten_users=bool(names_to_clean),
+    )
 
+    # The backup of a dropped row, and the other versions of a deleted event, may be in any batch.
+    deletes_versions = bool(names_to_clean and store.settings.events.id)
+    if dropped_ids or deletes_versions:
+        to_rewrite = batches
+    else:
+        names = names_to_clean | _names_of_small_batches(batches)
+        to_rewrite = [batch for batch in batches if batch.name in names]
 
-def _rewrite(store: EventStore, chosen: Batches, final: int, drops: set[int], forgets: bool) -> int:
-    """Commit one batch in place of the chosen, and return its number of events."""
-    assert store.lease is not None
-    folder, events, repeats = store.folder, store.live(chosen, drops), store.folder.read(chosen, REPEATED)
-    live = store.live(chosen, set(Retention.read(folder.home).dropped))
-    tables = {EVENTS: events, REPEATED: repeats and repeats.where(~F.col(APPENDED).isin(list(drops)))}
-    with folder.draft() as batch:
-        for name, rows in tables.items():
-            if rows:
-                rows = deduplication.remembered(
-                    rows, live or rows, store.forgotten if forgets else ForgottenUsers(None)
-                )
-                folder.write(
-                    batch, name, deduplication.unexpired(rows, final), rows_in(chosen), notes_in(chosen)
-                )
-        if rows_in({batch.name: batch.manifest}):
-            batch.manifest["earliest"] = max(batch.manifest["earliest"], final)  # An old version may stay.
-            with store.lease.turn():
-                batch.commit()
-    return rows_in({batch.name: batch.manifest}, EVENTS)
-
-
-def _with_forgotten_users(store: EventStore, batches: Batches) -> set[str]:
-    found = set()
-    for table in (EVENTS, REPEATED) if store.forgotten else ():
-        if rows := store.folder.read(batches, table):
-            placed = rows.select(USER, F.element_at(F.split(F.input_file_name(), "/"), -3).alias("batch"))
-            theirs = store.forgotten.rows_in(placed).select("batch").distinct()
-            found |= {row["batch"] for row in theirs.collect()}
-    return found
+    if to_rewrite:
+        _replace_batches(store, to_rewrite, deletions)
+    store.folder.sweep()
 
 
 def report_expiry(store: EventStore, period: Period) -> None:
-    """Say how many stored events a run of this period leaves out, while they can still be brought back."""
-    if (horizon := store.horizon(period)) == NEVER:
+    """Log how many stored events have expired for a run of `period`, and until when they can come back."""
+    expired_before = store.expired_before(period)
+    if expired_before == BEFORE_ALL_EVENTS:
         return
-    batches, retention = store.folder.list(), Retention.read(store.folder.home)
-    rows, final = store.live(batches, set(retention.dropped)), retention.final_horizon(horizon)
-    if not rows or all(batch["earliest"] >= horizon for batch in batches.values()):
+    snapshot = store.snapshot()
+    has_expired_rows = any(batch.earliest_time < expired_before for batch in snapshot.batches)
+    if snapshot.rows is None or not has_expired_rows:
         return
-    times = deduplication.current(rows).where(F.col(TIME) >= final)
-    [(total, expired)] = times.agg(F.count("*"), F.count(F.when(F.col(TIME) < horizon, 1))).collect()
-    dues = [store.end_of_grace(), *(due for before, due in retention.horizons.items() if before > final)]
-    if expired:
-        log.log(
-            logging.WARNING if 2 * expired > total else logging.INFO,
-            f"{expired:,} of the {total:,} stored events have expired, being from before "
-            f"{to_datetime(horizon):%Y-%m-%d %H:%M} UTC. Runs from {to_datetime(min(dues)):%Y-%m-%d} on delete "
-            "them. Until then, a run with a larger history.keep_periods brings them back.",
-        )
+
+    deletable_before = snapshot.retention.deletable_before(expired_before)
+    events = deduplication.current_versions(snapshot.rows).where(F.col(TIME) >= deletable_before)
+    is_expired = F.col(TIME) < expired_before
+    [(event_count, expired_count)] = events.agg(F.count("*"), F.count(F.when(is_expired, 1))).collect()
+    if expired_count == 0:
+        return
+
+    expiries = snapshot.retention.expiries
+    pending_grace_ends = [grace_end for cutoff, grace_end in expiries.items() if cutoff > deletable_before]
+    first_deletion = min([store.end_of_grace(), *pending_grace_ends])
+    most_have_expired = 2 * expired_count > event_count
+    log.log(
+        logging.WARNING if most_have_expired else logging.INFO,
+        f"{expired_count:,} of the {event_count:,} stored events have expired, being from before "
+        f"{to_datetime(expired_before):%Y-%m-%d %H:%M} UTC. "
+        f"Runs from {to_datetime(first_deletion):%Y-%m-%d} on delete them. "
+        "Until then, a run with a larger history.keep_periods brings them back.",
+    )
+
+
+def _names_of_small_batches(batches: list[Batch]) -> set[str]:
+    """Return the names of the batches to merge, if the store has too many.
+
+    Those are the smallest few, and then each batch that is no larger than the ones before it together.
+    Merging only batches of like size means that an event is rewritten only a few times.
+    """
+    if len(batches) <= _MAX_BATCHES:
+        return set()
+    names: set[str] = set()
+    merged_rows = 0
+    for batch in sorted(batches, key=lambda batch: batch.total_rows):
+        if len(names) < _MAX_BATCHES // 2 or batch.total_rows <= merged_rows:
+            names.add(batch.name)
+            merged_rows += batch.total_rows
+    return names
+
+
+def _names_with_forgotten_users(store: EventStore, batches: list[Batch]) -> set[str]:
+    """Return the names of the batches that have an event or a backup row of a forgotten user."""
+    if not store.forgotten:
+        return set()
+    batch_name = F.element_at(F.split(F.input_file_name(), "/"), -3)  # A path ends in <batch>/<table>/<file>.
+    names: set[str] = set()
+    for table in (EVENTS, BACKUPS):
+        rows = store.folder.read(batches, table)
+        if rows is not None:
+            forgotten_rows = store.forgotten.rows_in(rows.select(USER, batch_name.alias("batch")))
+            names |= {row["batch"] for row in forgotten_rows.select("batch").distinct().collect()}
+    return names
+
+
+def _replace_batches(store: EventStore, batches: list[Batch], deletions: _Deletions) -> None:
+    """Replace `batches` by one batch with their remaining rows, or by none if no row remains."""
+    max_rows = sum(batch.total_rows for batch in batches)
+    records = input_batch_records(batches)
+    with store.timer.step("compact history") as step:
+        tables = _remaining_rows(store, batches, deletions)
+        with store.folder.draft() as draft:
+            for table, rows in tables.items():
+                draft.write_rows(table, rows, max_rows, records)
+            if draft.total_rows > 0:
+                # An old version of a recent event may stay. It must not make every run rewrite the batch.
+                draft.manifest["earliest"] = max(draft.earliest_time, deletions.events_before)
+                store.folder.commit(draft)
+        store.folder.retire(batches)
+
+        events_read = sum(batch.row_count(EVENTS) for batch in batches)
+        events_kept = draft.row_count(EVENTS)
+        step.sizes(batches=len(batches), events_kept=events_kept, deleted=max(events_read - events_kept, 0))
+
+
+def _remaining_rows(store: EventStore, batches: list[Batch], deletions: _Deletions) -> dict[str, DataFrame]:
+    """Return the rows that survive the `deletions`, for each table that the batches have rows in."""
+    tables = {}
+    events = store.folder.read_without(batches, deletions.input_batch_ids)
+    if events is not None:
+        tables[EVENTS] = events
+    backups = store.folder.read(batches, BACKUPS)
+    if backups is not None:
+        tables[BACKUPS] = backups.where(~F.col(APPENDED).isin(list(deletions.input_batch_ids)))
+
+    if deletions.forgotten_users:
+        # A dropped input batch has no say in which version is current, even while its rows stay on disk.
+        versions = store.folder.read_without(batches, Retention.read(store.folder.home).drops)
+        tables = {
+            table: _without_forgotten_users(rows, versions, store.forgotten) for table, rows in tables.items()
+        }
+    return {
+        table: deduplication.without_events_before(rows, deletions.events_before)
+        for table, rows in tables.items()
+    }
+
+
+def _without_forgotten_users(
+    rows: DataFrame, versions: DataFrame | None, forgotten: ForgottenUsers
+) -> DataFrame:
+    """Remove the forgotten users' rows, and all versions of an event whose current version is such a user's.
+
+    The version before that correction would otherwise come back. `versions` are the stored rows that decide
+    which version is current. Without any, `rows` decide.
+    """
+    if forgotten and ID in rows.columns:
+        current_events = deduplication.current_versions(rows if versions is None else versions)
+        rows = deduplication.without_any_version_of(rows, forgotten.rows_in(current_events))
+    return forgotten.remove_from(rows)

@@ -1,14 +1,19 @@
-"""Which stored rows count. Each is an event, or a version of one, with the delivery that brought it.
+"""Which rows the event store keeps, and which of them count, as pure functions of DataFrames.
 
-A delivery is known by the time at which it was `appended`. What it shares with an earlier one is not stored
-as events again. But if it repeats only a part of that one, it may be its correction, so those rows are kept
-aside, and stand in if the earlier one is dropped. One that repeats all of another repeats its faults too.
+A row is an event, or with `events.id` a version of an event. Its `appended` column is the id of the input
+batch that brought the row. With ids, its `delivered` column is the time at which its file was written.
 
-    delivery 1: a b      events: a₁ b₁ c₂ d₃      without delivery 1: a₂ c₂ d₃
-    delivery 2: a c      repeated: a₂
-    delivery 3: a b c d
+An event that an input batch shares with an earlier one is not stored as an event again. But an input batch
+that repeats only a part of an earlier one may be its correction. So the shared rows are kept as *backup
+rows*, which replace the originals if the earlier input batch is dropped. An input batch that repeats all of
+an earlier one repeats its mistakes too, and leaves no backup rows.
+
+    input batch 1: a b        events: a₁ b₁ c₂ d₃       with input batch 1 dropped: a₂ c₂ d₃
+    input batch 2: a c        backup rows: a₂
+    input batch 3: a b c d
 """
 
+import operator
 from collections.abc import Collection
 from functools import reduce
 
@@ -17,90 +22,127 @@ from pyspark.sql import functions as F
 
 from recs_core.columns import APPENDED, DELIVERED, ID, TIME
 from recs_core.inputs.event_log import latest_versions
-from recs_core.inputs.forgetting import ForgottenUsers
 
-_HOLDERS = "holders"
-
-
-def current(rows: DataFrame) -> DataFrame:
-    return latest_versions(rows, DELIVERED, APPENDED) if ID in rows.columns else rows
+_HOLDERS = "holders"  # In stored backup rows: an array with a struct for each input batch that had the event.
 
 
-def lacking(arrived: DataFrame, stored: DataFrame, first: int, final_horizon: int) -> DataFrame:
-    """Keep the arrived rows that are new, or that correct an event. None is from before `first`."""
-    if ID not in arrived.columns:
-        recent = stored.where(F.col(TIME) >= max(first, final_horizon))
-        return _matched(arrived.where(F.col(TIME) >= final_horizon), recent, "left_anti")
-    both = arrived.alias("new").join(current(stored).alias("old"), _same([ID]), "left")
-    is_new = F.col(f"old.{ID}").isNull() & (F.col(f"new.{TIME}") >= final_horizon)
-    corrects = ~_same(_content(arrived)) & (F.col(f"new.{DELIVERED}") >= F.col(f"old.{DELIVERED}"))
-    return both.where(is_new | corrects).select("new.*")
-
-
-def may_overlap(stored: DataFrame, first: int) -> bool:
-    """Say whether an arrived event may be stored already. Without ids, it would have the same time."""
-    return ID in stored.columns or not stored.where(F.col(TIME) >= first).isEmpty()
-
-
-def repeated(arrived: DataFrame, stored: DataFrame, first: int) -> DataFrame | None:
-    """Keep the arrived rows that only partly repeated deliveries hold. None is from before `first`."""
-    recent, older = stored.where(F.col(TIME) >= first), stored.where(F.col(TIME) < first)
-    left_out = _matched(recent, arrived, "left_anti").select(APPENDED).union(older.select(APPENDED))
-    if not (in_part := [row[0] for row in left_out.distinct().collect()]):
-        return None
-    return _matched(arrived, recent.where(~F.col(APPENDED).isin(in_part)), "left_anti")
-
-
-def without_deliveries(events: DataFrame, repeats: DataFrame | None, dropped: Collection[int]) -> DataFrame:
-    if not dropped:
-        return events
-    is_dropped = F.col(APPENDED).isin(*dropped)
-    if repeats is None:
-        return events.where(~is_dropped)
-    stand_ins = _matched(repeats.where(~is_dropped), events.where(is_dropped), "left_semi", _identity(events))
-    return events.where(~is_dropped).unionByName(stand_ins)
-
-
-def unexpired(rows: DataFrame, final_horizon: int) -> DataFrame:
-    """Keep an event's versions together, since dropping a delivery brings back the one before."""
+def current_versions(rows: DataFrame) -> DataFrame:
+    """Keep the latest version of each event. Without ids, events have no versions, so all rows stay."""
     if ID not in rows.columns:
-        return rows.where(F.col(TIME) >= final_horizon)
-    timed = rows.withColumn("last", F.max(TIME).over(Window.partitionBy(ID)))
-    return timed.where(F.col("last") >= final_horizon).drop("last")
+        return rows
+    return latest_versions(rows, DELIVERED, APPENDED)
 
 
-def remembered(rows: DataFrame, live: DataFrame, forgotten: ForgottenUsers) -> DataFrame:
-    """Remove the forgotten users' rows. Where one is a correction, its original would otherwise come back."""
-    if forgotten and ID in rows.columns:
-        rows = _matched(rows, forgotten.rows_in(current(live)), "left_anti", [ID])
-    return forgotten.remove_from(rows)
+def new_rows(incoming: DataFrame, stored: DataFrame, earliest_time: int, deletable_before: int) -> DataFrame:
+    """Return the incoming rows that are new events, or that correct a stored event.
+
+    `earliest_time` is that of the incoming rows. New events from before `deletable_before` are left out,
+    since the next compaction would delete them.
+    """
+    if ID not in incoming.columns:
+        storable = incoming.where(F.col(TIME) >= deletable_before)
+        possible_matches = stored.where(F.col(TIME) >= max(earliest_time, deletable_before))
+        return _rows_not_in(storable, possible_matches, _content_columns(incoming))
+
+    pairs = incoming.alias("new").join(current_versions(stored).alias("old"), _equal_in([ID]), "left")
+    is_new_event = F.col(f"old.{ID}").isNull() & (F.col(f"new.{TIME}") >= deletable_before)
+    is_changed = ~_equal_in(_content_columns(incoming))
+    is_not_older = F.col(f"new.{DELIVERED}") >= F.col(f"old.{DELIVERED}")
+    return pairs.where(is_new_event | (is_changed & is_not_older)).select("new.*")
 
 
-def folded(repeats: DataFrame) -> DataFrame:
-    """Make one row of an event's repeats, so that overlapping deliveries do not multiply the store."""
-    holder = F.struct(*(name for name in (APPENDED, DELIVERED) if name in repeats.columns))
-    return repeats.groupBy(*_content(repeats)).agg(F.collect_set(holder).alias(_HOLDERS))
+def may_overlap(stored: DataFrame, earliest_time: int) -> bool:
+    """Say whether an input batch that starts at `earliest_time` can have an event that is stored already."""
+    if ID in stored.columns:  # A correction may change an event's time.
+        return True
+    return not stored.where(F.col(TIME) >= earliest_time).isEmpty()
 
 
-def holders_of_folded() -> Column:
+def backup_rows(incoming: DataFrame, stored: DataFrame, earliest_time: int) -> DataFrame | None:
+    """Return the incoming rows to keep as backups: those stored by an input batch that they repeat in part.
+
+    `stored` includes the incoming rows that were new, and `earliest_time` is that of the incoming rows. For
+    incoming `a c d` and stored `a₁ b₁ c₂ d₃`, only input batch 1 has a row that is not repeated, so the
+    result is `a`. It is None if every stored row is repeated.
+    """
+    content = _content_columns(incoming)
+    recent = stored.where(F.col(TIME) >= earliest_time)
+    older = stored.where(F.col(TIME) < earliest_time)  # These cannot be repeated, so they need no join.
+    unrepeated = _rows_not_in(recent, incoming, content).select(APPENDED).union(older.select(APPENDED))
+    ids_with_unrepeated_rows = [row[APPENDED] for row in unrepeated.distinct().collect()]
+    if not ids_with_unrepeated_rows:
+        return None
+    wholly_repeated = recent.where(~F.col(APPENDED).isin(ids_with_unrepeated_rows))
+    return _rows_not_in(incoming, wholly_repeated, content)
+
+
+def without_input_batches(
+    events: DataFrame, backups: DataFrame | None, dropped_ids: Collection[int]
+) -> DataFrame:
+    """Remove the dropped input batches' rows, and add the other input batches' backups of those events."""
+    if not dropped_ids:
+        return events
+    is_dropped = F.col(APPENDED).isin(*dropped_ids)
+    remaining = events.where(~is_dropped)
+    if backups is None:
+        return remaining
+    event_key = [ID] if ID in events.columns else _content_columns(events)
+    replacements = _rows_in(backups.where(~is_dropped), events.where(is_dropped), event_key)
+    return remaining.unionByName(replacements)
+
+
+def without_events_before(rows: DataFrame, cutoff: int) -> DataFrame:
+    """Remove the events from before `cutoff`.
+
+    An event's versions stay or go together, since dropping an input batch brings back the version before.
+    """
+    if ID not in rows.columns:
+        return rows.where(F.col(TIME) >= cutoff)
+    with_latest_time = rows.withColumn("latest_time", F.max(TIME).over(Window.partitionBy(ID)))
+    return with_latest_time.where(F.col("latest_time") >= cutoff).drop("latest_time")
+
+
+def without_any_version_of(rows: DataFrame, events: DataFrame) -> DataFrame:
+    """Remove every row that has the id of one of `events`."""
+    return _rows_not_in(rows, events, [ID])
+
+
+def group_backups(backups: DataFrame) -> DataFrame:
+    """Merge each event's backup rows into one, so that overlapping input batches do not multiply the store.
+
+    The rows `a₂` and `a₃` become the row `a` with `holders = [{appended: 2}, {appended: 3}]`.
+    """
+    input_batch_columns = [name for name in (APPENDED, DELIVERED) if name in backups.columns]
+    holders = F.collect_set(F.struct(*input_batch_columns))
+    return backups.groupBy(*_content_columns(backups)).agg(holders.alias(_HOLDERS))
+
+
+def ungroup_backups(grouped: DataFrame) -> DataFrame:
+    """Undo `group_backups`: return a row for each event and each input batch that had the event."""
+    return grouped.select("*", F.inline(_HOLDERS)).drop(_HOLDERS)
+
+
+def grouped_input_batch_ids() -> Column:
+    """Return the array of the ids of the input batches that had a row of `group_backups`."""
     return F.col(f"{_HOLDERS}.{APPENDED}")
 
 
-def unfolded(rows: DataFrame) -> DataFrame:
-    return rows.select("*", F.inline(_HOLDERS)).drop(_HOLDERS)
-
-
-def _content(rows: DataFrame) -> list[str]:
+def _content_columns(rows: DataFrame) -> list[str]:
+    """Return the columns that describe the event itself, and not how it arrived."""
     return [name for name in rows.columns if name not in (DELIVERED, APPENDED)]
 
 
-def _identity(rows: DataFrame) -> list[str]:
-    return [ID] if ID in rows.columns else _content(rows)
+def _equal_in(columns: list[str]) -> Column:
+    """Return the condition that the frames aliased `new` and `old` agree in `columns`. Null equals null."""
+    equalities = [F.col(f"new.{name}").eqNullSafe(F.col(f"old.{name}")) for name in columns]
+    return reduce(operator.and_, equalities)
 
 
-def _same(columns: list[str]) -> Column:
-    return reduce(Column.__and__, [F.col(f"new.{x}").eqNullSafe(F.col(f"old.{x}")) for x in columns])
+def _rows_in(rows: DataFrame, others: DataFrame, columns: list[str]) -> DataFrame:
+    """Keep the `rows` that agree in `columns` with a row of `others`."""
+    return rows.alias("new").join(others.alias("old"), _equal_in(columns), "left_semi")
 
 
-def _matched(rows: DataFrame, others: DataFrame, join: str, on: list[str] | None = None) -> DataFrame:
-    return rows.alias("new").join(others.alias("old"), _same(on or _content(rows)), join)
+def _rows_not_in(rows: DataFrame, others: DataFrame, columns: list[str]) -> DataFrame:
+    """Keep the `rows` that agree in `columns` with no row of `others`."""
+    return rows.alias("new").join(others.alias("old"), _equal_in(columns), "left_anti")

@@ -1,51 +1,87 @@
-"""What is to leave the event store, and when it may. Until then it is hidden, so a slip can be undone."""
+"""The retention record: what is to be deleted from the event store, and from when.
 
-from dataclasses import dataclass, field, replace
+Runs leave out expired events and dropped input batches at once. The rows stay on disk for a grace period,
+`history.grace_days`, so that a mistake can be undone.
+"""
+
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from recs_core.config.periods import to_microseconds
 from recs_core.storage.location import Location
 from recs_core.storage.records import read_record
 
-NEVER = -(2**63)
-_FILE, _FORMAT = "_retention.json", 1
+BEFORE_ALL_EVENTS = -(2**63)  # As a cutoff time, this expires or deletes nothing.
+_FILE = "_retention.json"
+_FORMAT = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Retention:
-    """Each horizon and each dropped delivery, with the time from which its events may be deleted.
+    """The pending deletions, each with the time at which its grace period ends."""
 
-    A horizon stands only while every run since has had it or a later one.
-    """
-
-    horizons: dict[int, int] = field(default_factory=dict)
-    dropped: dict[int, int] = field(default_factory=dict)
+    # Cutoff time -> end of grace. The events before a cutoff have counted as expired in every run since the
+    # one that recorded the cutoff. The file calls cutoffs "horizons".
+    expiries: dict[int, int] = field(default_factory=dict)
+    # Id of a dropped input batch -> end of grace.
+    drops: dict[int, int] = field(default_factory=dict)
 
     @staticmethod
     def read(home: Location) -> "Retention":
+        """Read the record of the store in `home`. Without the file, no deletion is pending."""
         remedy = "Restore it. Without it nothing is lost, but dropped deliveries may count again."
         record = read_record(home / _FILE, ["horizons", "dropped"], remedy, _FORMAT)
-        return Retention(dict(record["horizons"]), dict(record["dropped"])) if record else Retention()
+        if not record:
+            return Retention()
+        return Retention(expiries=dict(record["horizons"]), drops=dict(record["dropped"]))
 
     def write(self, home: Location) -> None:
-        pairs = {name: sorted(due.items()) for name, due in vars(self).items()}
-        (home / _FILE).replace_json({"format_version": _FORMAT, **pairs})
+        """Replace the record of the store in `home`. Maps become pairs, since JSON's keys are text."""
+        record = {
+            "format_version": _FORMAT,
+            "horizons": sorted(self.expiries.items()),
+            "dropped": sorted(self.drops.items()),
+        }
+        (home / _FILE).replace_json(record)
 
-    def final_horizon(self, horizon: int) -> int:
-        """Return the time before which a run with this horizon may delete events."""
-        return min(horizon, max((x for x, due in self.horizons.items() if due <= now()), default=NEVER))
+    def deletable_before(self, expired_before: int) -> int:
+        """Return the time before which a run may delete events, given that run's own expiry cutoff.
 
-    def final_drops(self) -> set[int]:
-        return {delivery for delivery, due in self.dropped.items() if due <= now()}
+        An event is deletable if its grace period has ended, and the run still counts the event as expired.
+        """
+        cutoffs_past_grace = [cutoff for cutoff, grace_end in self.expiries.items() if grace_end <= now()]
+        return min(expired_before, max(cutoffs_past_grace, default=BEFORE_ALL_EVENTS))
 
-    def after_a_run(self, horizon: int, due: int) -> "Retention":
-        """Note a run's horizon. It takes back the later ones, and makes the final ones into one."""
-        final, horizons = self.final_horizon(horizon), dict[int, int]()
-        for earlier, its_due in [*self.horizons.items(), (horizon, due)]:
-            if (lowered := min(earlier, horizon)) >= final and lowered != NEVER:
-                horizons[lowered] = min(horizons.get(lowered, its_due), its_due)
-        return replace(self, horizons=horizons)
+    def drops_past_grace(self) -> set[int]:
+        """Return the ids of the dropped input batches whose rows may be deleted."""
+        return {input_batch_id for input_batch_id, grace_end in self.drops.items() if grace_end <= now()}
+
+    def record_expiry(self, expired_before: int, grace_end: int) -> None:
+        """Record that a run counted the events before `expired_before` as expired.
+
+        The run used all later events, so any later cutoff on record is lowered to the run's. Cutoffs that
+        become equal keep the earliest end of grace. With no grace period over yet:
+
+            {March: 10th, May: 12th} and a run with (April, 20th) give {March: 10th, April: 12th}
+        """
+        deletable_before = self.deletable_before(expired_before)
+        expiries: dict[int, int] = {}
+        for cutoff, cutoff_grace_end in [*self.expiries.items(), (expired_before, grace_end)]:
+            lowered = min(cutoff, expired_before)
+            is_superseded = lowered < deletable_before  # A later cutoff is past its grace already.
+            if not is_superseded and lowered != BEFORE_ALL_EVENTS:
+                expiries[lowered] = min(expiries.get(lowered, cutoff_grace_end), cutoff_grace_end)
+        self.expiries = expiries
+
+    def drop(self, input_batch_id: int, grace_end: int) -> None:
+        """Mark an input batch as dropped. A second drop does not extend the grace period."""
+        self.drops.setdefault(input_batch_id, grace_end)
+
+    def cancel_drop(self, input_batch_id: int) -> None:
+        """Make an input batch count again, if it is dropped."""
+        self.drops.pop(input_batch_id, None)
 
 
 def now() -> int:
+    """Return the current time, in microseconds since 1970."""
     return to_microseconds(datetime.now(UTC))

@@ -36,11 +36,13 @@ class Shop:
     folder: Path
     users: int = 0
 
-    def deliver(self):
-        """A delivery holds only a new user, so all the others must come from the history."""
+    def write_input_batch(self):
+        """After the first, an input batch holds only a new user, so the others must come from the history."""
         log = two_tastes()
-        saved(log.tail(5).assign(user=self.users) if self.users else log, self.folder / "log.parquet")
-        self.users = self.users + 1 if self.users else log.user.nunique()
+        if self.users > 0:
+            log = log.tail(5).assign(user=self.users)
+        saved(log, self.folder / "log.parquet")
+        self.users += log.user.nunique()
 
     @property
     def flags(self):
@@ -63,7 +65,7 @@ class Shop:
 @pytest.fixture(scope="module")
 def polled(spark, tmp_path_factory):
     shop = Shop(tmp_path_factory.mktemp("shop"))
-    shop.deliver()
+    shop.write_input_batch()
     for model in MODELS:
         shop.recover(model)
     homes = [shop.folder / "out" / model for model in MODELS]
@@ -73,16 +75,18 @@ def polled(spark, tmp_path_factory):
 
 @pytest.fixture
 def shop(polled):
-    polled[0].deliver()
-    yield polled[0]
-    assert polled[1].poll() is None, "the reader saw a run that was not whole"
+    shop, reader = polled
+    shop.write_input_batch()
+    yield shop
+    assert reader.poll() is None, "the reader saw a run that was not whole"
 
 
 @pytest.fixture(scope="module")
 def steps(polled):
     """The first words of the line that each step of a run prints."""
-    polled[0].deliver()
-    said = polled[0].start("fire").communicate()[0]
+    shop, _reader = polled
+    shop.write_input_batch()
+    said = shop.start("fire").communicate()[0]
     assert "Published" in said
     return re.findall(r"^(\w[\w -]*?)  +[\d.]+ s", said, re.MULTILINE)
 
@@ -95,7 +99,8 @@ def kill(job):
 
 @pytest.mark.parametrize("point", range(12))
 def test_a_kill_after_a_share_of_the_steps(steps, shop, point):
-    job, step = shop.start("fire"), steps[point * len(steps) // 12]
+    step = steps[point * len(steps) // 12]
+    job = shop.start("fire")
     assert any(line.startswith(step) for line in job.stdout)
     time.sleep(0.1 * (point % 3))
     kill(job)
@@ -104,7 +109,8 @@ def test_a_kill_after_a_share_of_the_steps(steps, shop, point):
 
 @pytest.mark.parametrize("trigger", TRIGGERS)
 def test_a_kill_in_the_append_or_the_publish(shop, trigger):
-    before, job = set(shop.folder.glob(trigger)), shop.start("fire")
+    before = set(shop.folder.glob(trigger))
+    job = shop.start("fire")
     while job.poll() is None and not set(shop.folder.glob(trigger)) - before:
         time.sleep(0.002)
     kill(job)
@@ -124,7 +130,8 @@ def test_an_output_that_cannot_be_written(shop):
     for folder in folders:
         folder.chmod(0o555)
     # Root can write anywhere unless it gives that up.
-    job = shop.start("fire", *["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0))
+    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    job = shop.start("fire", *prefix)
     message = job.communicate()[0]
     for folder in folders:
         folder.chmod(0o755)

@@ -1,4 +1,4 @@
-"""A job's death at a chosen change to the store. From then on it changes nothing, not even to clean up."""
+"""A job's death at a chosen change to the store. After that it changes nothing, not even to clean up."""
 
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -7,7 +7,7 @@ import pytest
 
 from recs_core.storage.location import Location
 
-_CHANGES = ("write_text", "write_table", "replace_json", "delete")
+_CHANGING_METHODS = ("write_text", "write_table", "replace_json", "delete")
 
 
 class Died(OSError):
@@ -15,20 +15,24 @@ class Died(OSError):
 
 
 @contextmanager
-def dying(when):
-    """`when(number, path)` picks the change. Yields a list that gets the changes that did not happen."""
-    numbers, lost = count(), []
+def dying(is_fatal):
+    """Kill the block at the first change for which `is_fatal(number, path)` holds. Changes count from 0.
 
-    def mortal(change):
-        def run(location, *arguments):
-            if lost or when(next(numbers), str(location)):
-                lost.append(str(location))
+    Yields a list that gets the paths of the changes that did not happen.
+    """
+    numbers = count()
+    lost_changes = []
+
+    def failing_after_death(method):
+        def change(location, *arguments):
+            if lost_changes or is_fatal(next(numbers), str(location)):
+                lost_changes.append(str(location))
                 raise Died
-            return change(location, *arguments)
+            return method(location, *arguments)
 
-        return run
+        return change
 
     with pytest.MonkeyPatch.context() as patch, suppress(Died):
-        for name in _CHANGES:
-            patch.setattr(Location, name, mortal(getattr(Location, name)))
-        yield lost
+        for name in _CHANGING_METHODS:
+            patch.setattr(Location, name, failing_after_death(getattr(Location, name)))
+        yield lost_changes
