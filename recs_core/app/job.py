@@ -1,7 +1,5 @@
 """A model's scheduled job: ingest, fit, recommend, publish and export, for one period."""
 
-from functools import partial
-
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
@@ -20,7 +18,7 @@ from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.ingest import ingest
 from recs_core.pipeline.recommend import fallback, recommend, recommend_in_contexts, similar_items
 from recs_core.pipeline.storing import model_manifest, model_tables
-from recs_core.rules.rest import earliest_rested_end
+from recs_core.rules.rest import RestWindow
 from recs_core.runs.publishing import check_against_earlier_runs, publish
 from recs_core.runs.run_store import open_runs
 from recs_core.sinks.registry import open_sinks
@@ -36,7 +34,7 @@ def run_period(
     inputs, sinks = _open_and_check(model_class, spark, settings, period)
     timer = StepTimer(spark)
     with (
-        open_runs(spark, settings.output, model_class.name, partial(earliest_rested_end, settings)) as runs,
+        open_runs(spark, settings.output, model_class.name, RestWindow.of(settings)) as runs,
         open_event_store(spark, settings, timer) as history,
         Backend(spark) as backend,
     ):
@@ -64,7 +62,8 @@ def run_period(
         run = publish(runs, earlier, data, tables, model_manifest(fitted) | {"warm_start": warm_start})
         show_run(run, data)
 
-        runs.deliver(partial(export, sinks))
+        for latest in runs.follow_pointer():
+            export(sinks, latest)
         runs.expire(spare=run)
         if history:
             compact(history, data.period)

@@ -1,7 +1,5 @@
 """The commands that act on published runs in place of making one: `--deliver` and `--rollback`."""
 
-from functools import partial
-
 from pyspark.sql import SparkSession
 
 from recs_core.config.settings import Settings
@@ -20,7 +18,8 @@ def export_again(model_name: str, spark: SparkSession, settings: Settings) -> No
     with open_runs(spark, settings.output, model_name) as runs:
         if runs.latest() is None:
             raise InputError(f"{runs.home} has no run to deliver. Run the job without --deliver.")
-        runs.deliver(partial(export, sinks))
+        for latest in runs.follow_pointer():
+            export(sinks, latest)
 
 
 def roll_back(model_name: str, spark: SparkSession, settings: Settings, run_name: str | None) -> None:
@@ -28,7 +27,8 @@ def roll_back(model_name: str, spark: SparkSession, settings: Settings, run_name
     sinks = open_sinks(spark, settings, model_name)
     with open_runs(spark, settings.output, model_name) as runs:
         run = runs.roll_back(run_name)
-        runs.deliver(partial(export, sinks))
+        for latest in runs.follow_pointer():
+            export(sinks, latest)
     log.info(f"The latest run is now {run.folder}. The next job to publish deletes any later ones.")
     if settings.events.forget:
         log.warning("That run holds any user whom events.forget has listed since. A new run drops them.")

@@ -1,1 +1,1 @@
-"""How the previous run's lists fared against the events since, and the page that shows that over time."""
+"""A model's published runs: the checks before a new one, publishing, the pointer, and each run's health."""

@@ -1,110 +1,167 @@
-"""Hit rate, coverage and churn. docs/operations.md defines them."""
+"""A run's health: the previous lists' hit rate on the events since, and the new lists' coverage and churn.
+
+docs/operations.md defines the three measures.
+"""
 
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import ITEM, USER
 from recs_core.config.periods import parse_iso_time, to_datetime
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics.events import EventBlock, run_starts
-from recs_core.runs.health_page import render
-from recs_core.runs.run_store import RunStore
+from recs_core.runs.health_page import render_health_page
+from recs_core.runs.run_store import RunStore, latest_event_time
 from recs_core.storage.entries import Entry
 
-_SAMPLED_USERS, _MOST_POINTS = 50_000, 400
-_OLD, _NEW, _CHOSEN = 1, 2, 4  # Bits that say where a pair of a user and an item occurs.
+_SAMPLED_USERS = 50_000
+_MAX_HISTORY_LENGTH = 400
+_ROWS_PER_RECORD_BATCH = 65_536
+
+# Bit flags that say where a pair of a user and an item occurs.
+_IN_OLD_LIST = 1
+_IN_NEW_LIST = 2
+_CHOSEN_SINCE = 4  # The user has had an event with the item since the old list was made.
 
 
-class RunMetrics(NamedTuple):
-    """What a run's health builds on."""
+class EarlierHealth(NamedTuple):
+    """What a new run's health builds on."""
 
-    previous: Entry | None = None  # The latest run that knew fewer events.
-    points: tuple[dict[str, Any], ...] = ()  # The health of the runs so far.
+    previous_run: Entry | None = None  # The run whose lists are measured: the latest that knew fewer events.
+    history: tuple[dict[str, Any], ...] = ()  # The manifest's "health" of each run so far, oldest first.
 
 
-def earlier_metrics(runs: RunStore, latest: Entry | None, data: Dataset) -> RunMetrics:
+class _Comparison(NamedTuple):
+    """How the previous lists fared on a sample of users. The fields are keys of the manifest's `health`."""
+
+    users: int | None = None  # Those who had a list, and have chosen an item since.
+    hit_rate: float | None = None
+    churn: float | None = None
+
+
+def find_earlier_health(runs: RunStore, latest: Entry | None, data: Dataset) -> EarlierHealth:
+    """For a new run on `data`, find the run to measure, and take the health history from `latest`."""
     if latest is None:
-        return RunMetrics()
-    points = latest.manifest.get("health_history", [])
+        return EarlierHealth()
+    history = latest.manifest.get("health_history", [])
     if not data.settings.events.time:
-        return RunMetrics(runs.last_that(lambda _: True), tuple(points))
-    earlier = tuple(point for point in points if parse_iso_time(point["latest_event"]) < data.latest)
-    return RunMetrics(runs.last_that(lambda run: _known_until(run) < data.latest), earlier)
+        return EarlierHealth(runs.latest(), tuple(history))
+    # A rerun on the same events replaces the first run's point in the history.
+    earlier_history = [health for health in history if parse_iso_time(health["latest_event"]) < data.latest]
+    return EarlierHealth(runs.latest_with_events_before(data.latest), tuple(earlier_history))
 
 
-def add_health(run: Entry, data: Dataset, record: RunMetrics) -> None:
-    """Measure a run whose lists are written, and give it `health`, `health_history` and health.html."""
+def add_health(run: Entry, data: Dataset, earlier: EarlierHealth) -> None:
+    """Measure a draft run whose lists are written. Add `health`, `health_history` and health.html."""
     with data.timer.step("health") as step:
-        lists, previous = run.frame("recommendations"), record.previous
-        health = {
-            "period": data.period.label,
-            "latest_event": to_datetime(data.latest).isoformat()
-            if data.settings.events.time
-            else run.manifest["created"],
-            "previous_run": previous and previous.name,
-            **(
-                _against(previous, lists, data) if previous else dict.fromkeys(("users", "hit_rate", "churn"))
-            ),
-            "coverage": lists.select(ITEM).distinct().count() / int(data.catalogue.eligible.sum()),
-        }
-        shares = {
-            name: health[name] for name in ("hit_rate", "coverage", "churn") if health[name] is not None
-        }
-        step.summary = ", ".join(f"{name.replace('_', ' ')} {x:.1%}" for name, x in shares.items())
-        history = [*record.points, health][-_MOST_POINTS:]
+        health = _measure(run, earlier.previous_run, data)
+        step.summary = _summary(health)
+        history = [*earlier.history, health][-_MAX_HISTORY_LENGTH:]
         run.manifest.update(health=health, health_history=history)
-        (run.folder / "health.html").write_text(render(history))
+        (run.folder / "health.html").write_text(render_health_page(history))
 
 
-def _against(previous: Entry, lists: DataFrame, data: Dataset) -> dict[str, Any]:
-    frames = {_OLD: previous.frame("recommendations"), _NEW: lists}
-    frames |= {_CHOSEN: _choices(data, _known_until(previous))} if data.settings.events.time else {}
-    as_text = [F.col(name).cast("string").alias(name) for name in (USER, ITEM)]
-    pairs = reduce(
-        DataFrame.union, [x.select(*as_text, F.lit(bit).alias("bits")) for bit, x in frames.items()]
-    )
-    is_sampled = F.pmod(F.xxhash64(USER), F.lit(data.counts["users"] // _SAMPLED_USERS + 1)) == 0
-    pairs = pairs.where(is_sampled).repartition(USER).groupBy(USER, ITEM).agg(F.bit_or("bits").alias("bits"))
-    wanted = {"old": _OLD, "new": _NEW, "chosen": _CHOSEN, "hits": _OLD | _CHOSEN, "kept": _OLD | _NEW}
-    by_user = pairs.groupBy(USER).agg(
-        *(F.count_if(F.col("bits").bitwiseAND(bits) == bits).alias(name) for name, bits in wanted.items())
-    )
-    [(users, hit, new, kept)] = (
-        by_user.where("old > 0")
-        .agg(F.count_if(F.col("chosen") > 0), F.count_if(F.col("hits") > 0), F.sum("new"), F.sum("kept"))
-        .collect()
+def _measure(run: Entry, previous_run: Entry | None, data: Dataset) -> dict[str, Any]:
+    """Return the "health" of a run's manifest."""
+    lists = run.frame("recommendations")
+    comparison = _compare(previous_run, lists, data) if previous_run else _Comparison()
+    listed_item_count = lists.select(ITEM).distinct().count()
+    eligible_item_count = int(data.catalogue.eligible.sum())
+    # A log without times has no latest event, so the run's own time dates it.
+    latest_event = (
+        to_datetime(data.latest).isoformat() if data.settings.events.time else run.manifest["created"]
     )
     return {
-        "users": users,
-        "hit_rate": hit / users if users else None,
-        "churn": 1 - kept / new if new else None,
+        "period": data.period.label,
+        "latest_event": latest_event,
+        "previous_run": previous_run.name if previous_run else None,
+        **comparison._asdict(),
+        "coverage": listed_item_count / eligible_item_count,
     }
 
 
-def _choices(data: Dataset, since: int) -> DataFrame:
-    """Return the pairs of the later events, less the repeats if no list could have held those."""
-    ids, has_repeats = (
-        data.backend.broadcast(data.catalogue.ids.cast(pa.string())),
-        data.settings.allows_repeats,
+def _summary(health: dict[str, Any]) -> str:
+    """Return the console's line, such as "hit rate 12.0%, coverage 45.1%". Null measures are left out."""
+    measured = [key for key in ("hit_rate", "coverage", "churn") if health[key] is not None]
+    return ", ".join(f"{key.replace('_', ' ')} {health[key]:.1%}" for key in measured)
+
+
+def _compare(previous_run: Entry, new_lists: DataFrame, data: Dataset) -> _Comparison:
+    """Compare the previous run's lists with the events since and with the new lists."""
+    pairs_by_flag = {_IN_OLD_LIST: previous_run.frame("recommendations"), _IN_NEW_LIST: new_lists}
+    if data.settings.events.time:
+        pairs_by_flag[_CHOSEN_SINCE] = _pairs_chosen_after(latest_event_time(previous_run), data)
+    pairs = _sampled_pairs_with_flags(pairs_by_flag, data.counts["users"])
+
+    item_counts = pairs.groupBy(USER).agg(
+        _count_with(_IN_OLD_LIST).alias("old"),
+        _count_with(_IN_NEW_LIST).alias("new"),
+        _count_with(_CHOSEN_SINCE).alias("chosen"),
+        _count_with(_IN_OLD_LIST | _CHOSEN_SINCE).alias("hits"),
+        _count_with(_IN_OLD_LIST | _IN_NEW_LIST).alias("kept"),
+    )
+    had_a_list = F.col("old") > 0
+    [totals] = (
+        item_counts.where(had_a_list)
+        .agg(
+            F.count_if(F.col("chosen") > 0).alias("active_users"),
+            F.count_if(F.col("hits") > 0).alias("users_with_a_hit"),
+            F.sum("new").alias("new_items"),
+            F.sum("kept").alias("kept_items"),
+        )
+        .collect()
+    )
+    return _Comparison(
+        users=totals.active_users,
+        hit_rate=totals.users_with_a_hit / totals.active_users if totals.active_users else None,
+        churn=1 - totals.kept_items / totals.new_items if totals.new_items else None,
     )
 
-    def rows(events: EventBlock) -> list[pa.RecordBatch]:
-        owners = events.owners
-        counted = np.arange(len(owners)) if has_repeats else run_starts(owners, events.items)
-        later = counted[((events.times > since) & (events.weights > 0) & events.is_target)[counted]]
-        columns = [events.users.take(owners[later]).cast(pa.string()), ids.value.take(events.items[later])]
-        return pa.table(columns, [USER, ITEM]).to_batches(65_536)
 
-    return data.events.to_rows(rows, f"{USER} string, {ITEM} string")
+def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: int) -> DataFrame:
+    """Return `user`, `item` and `flags` for each distinct pair in the frames, for a hash sample of the users.
+
+    `flags` has the bit of every frame that holds the pair. Ids become text, since runs may differ in their
+    types.
+    """
+    ids_as_text = [F.col(name).cast("string").alias(name) for name in (USER, ITEM)]
+    flagged = [
+        pairs.select(*ids_as_text, F.lit(flag).alias("flags")) for flag, pairs in pairs_by_flag.items()
+    ]
+    bucket_count = user_count // _SAMPLED_USERS + 1
+    is_sampled = F.pmod(F.xxhash64(USER), F.lit(bucket_count)) == 0
+    sample = reduce(DataFrame.union, flagged).where(is_sampled)
+    # One shuffle by user serves this grouping, and a later one by user alone.
+    return sample.repartition(USER).groupBy(USER, ITEM).agg(F.bit_or("flags").alias("flags"))
 
 
-def _known_until(run: Entry) -> int:
-    """Return the time of a run's latest event. For a run without `health`, that is at most this."""
-    if health := run.manifest.get("health"):
-        return parse_iso_time(health["latest_event"])
-    return min(parse_iso_time(run.manifest["period_end"]) - 1, parse_iso_time(run.manifest["created"]))
+def _count_with(flags: int) -> Column:
+    """Return the aggregate that counts the rows whose `flags` column has all these bits."""
+    return F.count_if(F.col("flags").bitwiseAND(flags) == flags)
+
+
+def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
+    """Return the user and the item, as text, of each event after `time` that a list should have predicted.
+
+    Such an event has a positive weight, and passes `ranker.where`. If lists cannot hold seen items, only a
+    user's first event with an item counts.
+    """
+    item_ids = data.backend.broadcast(data.catalogue.ids.cast(pa.string()))
+    allows_repeats = data.settings.allows_repeats
+
+    def chosen_pairs(events: EventBlock) -> list[pa.RecordBatch]:
+        user_rows = events.owners
+        # Events are sorted by user, item and time, so `run_starts` finds each pair's first event.
+        candidates = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
+        is_later_choice = (events.times > time) & (events.weights > 0) & events.is_target
+        chosen = candidates[is_later_choice[candidates]]
+        users = events.users.take(user_rows[chosen]).cast(pa.string())
+        items = item_ids.value.take(events.items[chosen])
+        return pa.table([users, items], [USER, ITEM]).to_batches(_ROWS_PER_RECORD_BATCH)
+
+    return data.events.to_rows(chosen_pairs, f"{USER} string, {ITEM} string")

@@ -1,4 +1,4 @@
-"""health.html. It is drawn as plain SVG, since a library of charts would add seconds to every night."""
+"""health.html. Its charts are plain SVG, since a charting library would add seconds to every night."""
 
 from datetime import datetime
 from math import ceil
@@ -6,37 +6,67 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-_MEASURES = {
-    "hit_rate": (
+_AXIS_STEPS = 50  # A chart's upper edge is a multiple of 1/50, so that its middle line is at a whole percent.
+
+
+class Measure(NamedTuple):
+    """A share that the page draws."""
+
+    key: str  # In the manifest's "health".
+    title: str
+    meaning: str
+
+
+_MEASURES = [
+    Measure(
+        "hit_rate",
         "Hit rate",
         "Of the users who chose something since the run before, those whose list held it.",
     ),
-    "coverage": ("Coverage", "The share of the eligible items that are in some list."),
-    "churn": ("Churn", "The share of places with an item that the user’s list did not hold before."),
-}
+    Measure("coverage", "Coverage", "The share of the eligible items that are in some list."),
+    Measure("churn", "Churn", "The share of places with an item that the user’s list did not hold before."),
+]
+
+
+class Point(NamedTuple):
+    """One run in a chart."""
+
+    position: float  # From 0 at the left edge to 1 at the right.
+    value: float
+    day: str
 
 
 class Chart(NamedTuple):
     """One measure over time."""
 
-    title: str
-    meaning: str
+    measure: Measure
     top: float  # The value at the chart's upper edge.
-    dots: list[tuple[float, float, str]]  # A share of the width, a value and a date.
+    points: list[Point]
 
 
-def render(history: list[dict[str, Any]]) -> str:
-    times = [datetime.fromisoformat(point["latest_event"]) for point in history]
-    span, charts = times[-1] - times[0], []
-    for name, (title, meaning) in _MEASURES.items():
-        dots = [
-            ((time - times[0]) / span if span else 0.5, point[name], f"{time:%Y-%m-%d}")
-            for time, point in zip(times, history, strict=True)
-            if point[name] is not None
-        ]
-        if dots:
-            charts.append(Chart(title, meaning, max(ceil(50 * max(dot[1] for dot in dots)), 1) / 50, dots))
-    pages = Environment(
+def render_health_page(history: list[dict[str, Any]]) -> str:
+    """Return the page's HTML. `history` has the manifest's "health" of each run, oldest first."""
+    charts = []
+    for measure in _MEASURES:
+        points = _points(history, measure)
+        if points:
+            largest_value = max(point.value for point in points)
+            top = max(ceil(_AXIS_STEPS * largest_value), 1) / _AXIS_STEPS
+            charts.append(Chart(measure, top, points))
+    templates = Environment(
         loader=PackageLoader("recs_core.runs", "."), autoescape=True, undefined=StrictUndefined
     )
-    return pages.get_template("health.html").render(charts=charts, history=history)
+    return templates.get_template("health.html").render(charts=charts, history=history)
+
+
+def _points(history: list[dict[str, Any]], measure: Measure) -> list[Point]:
+    """Return a point for each run that has the measure, placed by the time of the run's latest event."""
+    times = [datetime.fromisoformat(health["latest_event"]) for health in history]
+    span = times[-1] - times[0]
+    points = []
+    for time, health in zip(times, history, strict=True):
+        value = health[measure.key]
+        if value is not None:
+            position = (time - times[0]) / span if span else 0.5
+            points.append(Point(position, value, f"{time:%Y-%m-%d}"))
+    return points

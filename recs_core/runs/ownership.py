@@ -1,8 +1,7 @@
 """Noticing that an output folder holds another shop's runs."""
 
 import re
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -14,59 +13,105 @@ from recs_core.numerics.arrow import indices_of
 from recs_core.storage.entries import Entry
 from recs_core.storage.layout import SAMPLE
 
-_TELLING_KEYS = ["events.user", "events.item", "history.path", "users.path", "items.path", "items.table"]
-_SOURCE_KEYS = ["events.path", "events.table"]
+# The settings that tell one shop from another.
+_SHOP_KEYS = ["events.user", "events.item", "history.path", "users.path", "items.path", "items.table"]
+_EVENT_SOURCE_KEYS = ["events.path", "events.table"]  # With a history, one shop may change these every night.
+_DATE = re.compile(r"\d[\dWT/:_-]{3,}")
 _SAMPLED_ROWS = 5000
+_REMEDY = "Give each shop an output.path of its own."
 
 
-def takes_over(latest: Entry | None, data: Dataset) -> bool:
-    """Say whether this run replaces another shop's. Unless that is allowed, refuse it."""
+class _ChangedSetting(NamedTuple):
+    """A setting that differs between the latest run and this one."""
+
+    key: str
+    old: Any
+    new: Any
+
+    @property
+    def is_only_another_date(self) -> bool:
+        """Whether the values differ only as "logs/2024-01-01.csv" and "logs/2024-01-02.csv" do."""
+        return _DATE.sub("", str(self.old)) == _DATE.sub("", str(self.new))
+
+
+def replaces_another_shop(latest: Entry | None, data: Dataset) -> bool:
+    """Say whether a run on `data` replaces the runs of another shop, of which `latest` is the newest.
+
+    Another shop is one with another source that shares no id with `data`. Unless that is the generated shop,
+    or `guard.same_shop` is off, this raises an error instead. A doubtful case gets a warning, and False.
+    """
     if latest is None:
         return False
-    then, now = latest.manifest["settings"], data.settings.as_json()
-    if _is_the_sample(then) and not _is_the_sample(now):
-        log.info(f"This run replaces those of the generated shop in {latest.folder.parent.parent}.")
+    old_settings = latest.manifest["settings"]
+    new_settings = data.settings.as_json()
+    if _is_generated_shop(old_settings) and not _is_generated_shop(new_settings):
+        model_folder = latest.folder.parent.parent
+        log.info(f"This run replaces those of the generated shop in {model_folder}.")
         return True
-    changed = [key for key in (*_TELLING_KEYS, *_SOURCE_KEYS) if _value(then, key) != _value(now, key)]
-    remedy = "Give each shop an output.path of its own."
+
+    changes = _changed_settings(old_settings, new_settings)
     if _shares_ids(latest, data):
-        # Two shops may both number their ids. A path that changes by its date alone is the same source.
-        undated = [key for key in changed if _undated(then, key) != _undated(now, key)]
-        if key := next((key for key in undated if key in _TELLING_KEYS or not data.settings.history), None):
-            log.warning(
-                f"The previous run here had {key} = {_value(then, key)!r}. If that is another shop: {remedy}"
-            )
+        # Shared ids prove little, since two shops may both number their ids from 1.
+        _warn_of_changed_source(changes, has_history=bool(data.settings.history))
         return False
-    complaint = f"This log shares no user or item with the latest run, {latest.folder}."
-    if changed and data.settings.guard.same_shop:
+
+    problem = f"This log shares no user or item with the latest run, {latest.folder}."
+    if changes and data.settings.guard.same_shop:
+        first_change = changes[0]
         raise InputError(
-            f"Nothing was published. {complaint} That one had {changed[0]} = {_value(then, changed[0])!r}. "
-            f"{remedy} To replace its runs, run again with --set guard.same_shop=false"
+            f"Nothing was published. {problem} That one had {first_change.key} = {first_change.old!r}. "
+            f"{_REMEDY} To replace its runs, run again with --set guard.same_shop=false"
         )
-    log.warning(complaint)
-    return bool(changed)
+    log.warning(problem)
+    return bool(changes)
+
+
+def _changed_settings(old_settings: dict[str, Any], new_settings: dict[str, Any]) -> list[_ChangedSetting]:
+    """Return the differences in the settings that tell one shop from another."""
+    changes = []
+    for key in (*_SHOP_KEYS, *_EVENT_SOURCE_KEYS):
+        old = _setting(old_settings, key)
+        new = _setting(new_settings, key)
+        if old != new:
+            changes.append(_ChangedSetting(key, old, new))
+    return changes
+
+
+def _warn_of_changed_source(changes: list[_ChangedSetting], has_history: bool) -> None:
+    """Warn of the first of the changes that one shop would not make from night to night."""
+    for change in changes:
+        is_next_input_batch = has_history and change.key in _EVENT_SOURCE_KEYS
+        if not is_next_input_batch and not change.is_only_another_date:
+            log.warning(
+                f"The previous run here had {change.key} = {change.old!r}. If that is another shop: {_REMEDY}"
+            )
+            return
 
 
 def _shares_ids(run: Entry, data: Dataset) -> bool:
-    """Look for the run's fallback items in this log, and failing that for some of its users."""
-    if _any_in(run.read("fallback")[ITEM].combine_chunks(), data.catalogue.ids):
+    """Say whether `data` has one of the run's fallback items, or one of a sample of the run's users."""
+    fallback_items = run.read("fallback")[ITEM].combine_chunks()
+    if _overlap(fallback_items, data.catalogue.ids):
         return True
     rows = run.frame("recommendations").select(USER).head(_SAMPLED_ROWS)
-    users = pa.array(sorted({str(row[USER]) for row in rows}), pa.string())
-    return any(data.users.map(lambda block: _any_in(users, block.ids)).collect())
+    sampled_users = pa.array(sorted({str(row[USER]) for row in rows}), pa.string())
+    overlap_by_block = data.users.map(lambda users: _overlap(sampled_users, users.ids))
+    return any(overlap_by_block.collect())
 
 
-def _any_in(ids: pa.Array, known: pa.Array) -> bool:
-    return bool((indices_of(ids.cast(pa.string()), known.cast(pa.string())) >= 0).any())
+def _overlap(ids: pa.Array, other_ids: pa.Array) -> bool:
+    """Say whether two arrays share an id. Ids are compared as text, since their types may differ."""
+    indices = indices_of(ids.cast(pa.string()), other_ids.cast(pa.string()))
+    return bool((indices >= 0).any())
 
 
-def _value(settings: dict[str, Any], key: str) -> Any:
-    return reduce(lambda section, name: (section or {}).get(name), key.split("."), settings)  # type: ignore
+def _setting(settings: dict[str, Any], key: str) -> Any:
+    """Look up a key such as "items.path" in settings that are JSON. A missing section or key gives None."""
+    section_name, name = key.split(".")
+    section = settings.get(section_name) or {}
+    return section.get(name)
 
 
-def _undated(settings: dict[str, Any], key: str) -> str:
-    return re.sub(r"\d[\dWT/:_-]{3,}", "", str(_value(settings, key)))
-
-
-def _is_the_sample(settings: dict[str, Any]) -> bool:
-    return str(_value(settings, "events.path")).endswith(f"/{SAMPLE}/events")
+def _is_generated_shop(settings: dict[str, Any]) -> bool:
+    """Say whether the settings read the events of the sample shop that `make run` generates."""
+    return str(_setting(settings, "events.path")).endswith(f"/{SAMPLE}/events")

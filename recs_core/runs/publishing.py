@@ -7,11 +7,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from recs_core.columns import REASON, ROW, TABLE
+from recs_core.console import StepTimer
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.runs.guard import guard
-from recs_core.runs.health import RunMetrics, add_health, earlier_metrics
-from recs_core.runs.ownership import takes_over
+from recs_core.runs.guard import refuse_large_falls
+from recs_core.runs.health import add_health, find_earlier_health
+from recs_core.runs.ownership import replaces_another_shop
 from recs_core.runs.run_store import RunStore
 from recs_core.runs.warm_start import PreviousRun
 from recs_core.storage.entries import Entry
@@ -29,10 +30,12 @@ class EarlierRuns(NamedTuple):
 
 def check_against_earlier_runs(runs: RunStore, data: Dataset) -> EarlierRuns:
     """Refuse a dataset that looks broken beside the published runs, and find the runs to build on."""
-    if takes_over(runs.latest(), data):
+    if replaces_another_shop(runs.latest(), data):
         return EarlierRuns(is_another_shop=True, latest=None, warm_start=None)
     latest, of_earlier_period = runs.predecessors(data.period)
-    guard(data.guard_counts, latest, data.settings.guard, is_stored=bool(data.settings.history))
+    refuse_large_falls(
+        data.guard_counts, latest, data.settings.guard, has_history=bool(data.settings.history)
+    )
     warm_start = PreviousRun(of_earlier_period, data.settings) if of_earlier_period else None
     return EarlierRuns(is_another_shop=False, latest=latest, warm_start=warm_start)
 
@@ -44,21 +47,17 @@ def publish(
     tables: Mapping[str, DataFrame | pa.Table],
     model_manifest: Mapping[str, Any],
 ) -> Entry:
-    """Write the tables, the rejected rows, the health figures and the manifest, and then move the pointer."""
-    metrics = RunMetrics() if earlier.is_another_shop else earlier_metrics(runs, earlier.latest, data)
-    with runs.publishing(data.period, earlier.is_another_shop) as run:
-        for name, table in tables.items():
-            folder, _, subfolder = name.partition("/")
-            with data.timer.step(folder, quiet=bool(subfolder)) as step:
-                step.sizes(rows=run.write(name, table))
-        if not run.manifest["rows"]["recommendations"] and data.settings.guard.users:
-            raise InputError(
-                "Nothing was published, since no user has a list: the rules leave no item, or no user. Check "
-                "output.exclude_seen, exclude and active_days. To publish it all the same, run again with "
-                "--set guard.users=0"
-            )
+    """Write the tables, the rejected rows, the health figures and the manifest, and then move the pointer.
+
+    `model_manifest` has the model's own keys for the manifest. Returns the new run.
+    """
+    earlier_health = find_earlier_health(runs, earlier.latest, data)
+    with runs.publishing(data.period, replaces_all=earlier.is_another_shop) as run:
+        _write_tables(run, tables, data.timer)
+        if data.settings.guard.users > 0:
+            _require_a_list(run)
         run.write("rejected", _NO_REJECTED_ROWS if data.rejected is None else data.rejected)
-        add_health(run, data, metrics)
+        add_health(run, data, earlier_health)
         run.manifest.update(
             model_manifest,
             input=data.counts,
@@ -68,3 +67,21 @@ def publish(
             seconds=data.timer.seconds,
         )
     return run
+
+
+def _write_tables(run: Entry, tables: Mapping[str, DataFrame | pa.Table], timer: StepTimer) -> None:
+    """Write each table as a timed step. One such as "model/items" counts toward "model", and is quiet."""
+    for name, table in tables.items():
+        top_folder, _, subfolder = name.partition("/")
+        with timer.step(top_folder, quiet=bool(subfolder)) as step:
+            step.sizes(rows=run.write(name, table))
+
+
+def _require_a_list(run: Entry) -> None:
+    """Refuse a draft run in which no user has a list."""
+    if run.manifest["rows"]["recommendations"] == 0:
+        raise InputError(
+            "Nothing was published, since no user has a list: the rules leave no item, or no user. Check "
+            "output.exclude_seen, exclude and active_days. To publish it all the same, run again with "
+            "--set guard.users=0"
+        )

@@ -23,20 +23,24 @@ class Run:
 
     @property
     def path(self) -> str:
+        """The run's folder."""
         return str(self._entry.folder)
 
     @property
     def manifest(self) -> dict[str, Any]:
+        """The contents of the run's manifest.json."""
         return self._entry.manifest
 
     @property
     def period(self) -> str:
+        """The label of the run's period, such as "2024-03"."""
         return self.manifest["period"]
 
     def table(self, name: str) -> DataFrame:
         """Open a table by its folder's name, such as "recommendations"."""
-        if name not in self.manifest["rows"]:
-            raise InputError(f"The run has no table {name!r}. It has: {', '.join(self.manifest['rows'])}.")
+        table_names = list(self.manifest["rows"])
+        if name not in table_names:
+            raise InputError(f"The run has no table {name!r}. It has: {', '.join(table_names)}.")
         return self._entry.frame(name)
 
 
@@ -46,18 +50,22 @@ def open_latest(spark: SparkSession, path: str | Path) -> Run:
 
 
 def pointed_run(home: Location) -> str | None:
-    """Return the path of the latest run within a model's folder, if it has one."""
+    """Return the latest run's path within a model's folder, as "runs/<name>", or None without a pointer."""
     pointer = read_record(home / POINTER, ["period", "run"], "Move it away, and run the job again.")
     return str(pointer["run"]) if pointer else None
 
 
 def latest_run(home: Location) -> Entry:
-    if not (run := pointed_run(home)):
+    """Open the run that the pointer in a model's folder names."""
+    run_path = pointed_run(home)
+    if not run_path:
         raise InputError(f"{home} has no {POINTER}. Give a model's folder in output.path, after a run.")
-    return open_run(home / run)
+    return open_run(home / run_path)
 
 
 def open_run(folder: Location) -> Entry:
-    if not (manifest := read_manifest(folder, RUN_FORMAT, "period")):
+    """Open the run in `folder` by reading its manifest."""
+    manifest = read_manifest(folder, RUN_FORMAT, "period")
+    if not manifest:
         raise InputError(f"The run {folder} is gone. Run the job again.")
     return Entry(folder, manifest)

@@ -1,22 +1,44 @@
-"""Publishing runs: the pointer moves last and never back by itself. Then come delivery and expiry."""
+"""A model's runs, and the pointer to the latest. The pointer moves last, and only a rollback moves it back.
 
-from collections.abc import Callable, Iterator
+Runs are ordered by the end of their period, and then by when they were made. The run that the pointer names
+and all before it are *published*. Any after it are *withdrawn*: a rollback or a crash has left them there.
+
+To *hold* a run is to claim it in this job's lease, so that no other job deletes its files until this job
+ends.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.columns import ITEM, USER
-from recs_core.config.periods import Period, to_datetime, to_microseconds
+from recs_core.config.periods import Period, parse_iso_time, to_datetime
 from recs_core.config.runs import OutputSettings
 from recs_core.console import log
 from recs_core.errors import InputError, suggestion
+from recs_core.rules.rest import NO_REST, RestWindow
 from recs_core.runs.reading import RUN_FORMAT, pointed_run
 from recs_core.storage.entries import Entry, EntryFolder
 from recs_core.storage.layout import POINTER, RUNS
 from recs_core.storage.leases import Lease
 from recs_core.storage.location import Location
+
+
+class Predecessors(NamedTuple):
+    """The published runs that come before a new run of some period."""
+
+    latest: Entry | None  # The latest run of that period or an earlier one.
+    of_earlier_period: Entry | None  # The latest run of an earlier period.
+
+
+class _Listing(NamedTuple):
+    """All runs in the folder, each list with its newest first."""
+
+    published: list[Entry]  # The run that the pointer names, and the earlier ones.
+    withdrawn: list[Entry]  # The later ones, left by a rollback or a crash.
 
 
 @dataclass(frozen=True)
@@ -26,137 +48,203 @@ class RunStore:
     home: Location
     lease: Lease
     keep_runs: int
-    resting_since: Callable[[int], int]  # From a period's end, that of the first whose lists it leaves out.
+    rest: RestWindow
 
     @property
     def entries(self) -> EntryFolder:
         return EntryFolder(self.home / RUNS, RUN_FORMAT, ("period", "period_end"))
 
     def latest(self) -> Entry | None:
-        """Find the run that readers see, which we then hold."""
+        """Return the run that readers see, if there is one, and hold it."""
         with self.lease.turn():
-            published = self._runs()[0][:1]
-            self.lease.use(run.name for run in published)
-        return next(iter(published), None)
+            run = next(iter(self._list_runs().published), None)
+            self._hold(run)
+        return run
 
-    def predecessors(self, period: Period) -> tuple[Entry | None, Entry | None]:
-        """Find the latest run up to this period, and the latest of an earlier one, which we then hold."""
+    def latest_with_events_before(self, time: int) -> Entry | None:
+        """Return the latest published run whose events were all before `time`, if any, and hold it."""
         with self.lease.turn():
-            published, _ = self._runs()
-            end = _end(period)
-            earlier = _before(published, end)
-            self.lease.use([earlier.name] if earlier else [])
-        return next((run for run in published if _order(run)[0] <= end), None), earlier
+            published = self._list_runs().published
+            run = next((run for run in published if latest_event_time(run) < time), None)
+            self._hold(run)
+        return run
 
-    def last_that(self, is_wanted: Callable[[Entry], bool]) -> Entry | None:
-        """Find the latest such run, which we then hold."""
+    def predecessors(self, period: Period) -> Predecessors:
+        """Find the runs before a new run of `period`. The earlier period's run is held, for a warm start."""
+        period_end = _iso_time(period.end)
         with self.lease.turn():
-            found = next(filter(is_wanted, self._runs()[0]), None)
-            self.lease.use([found.name] if found else [])
-        return found
+            published = self._list_runs().published
+            of_earlier_period = _latest_ending_before(published, period_end)
+            self._hold(of_earlier_period)
+        latest = next((run for run in published if _period_end(run) <= period_end), None)
+        return Predecessors(latest, of_earlier_period)
 
     def resting_lists(self, period: Period) -> list[DataFrame]:
-        """Open the lists that a run of this period must not repeat, whose runs we then hold."""
-        if self.resting_since(period.end) == period.end:
+        """Open the users and items of the lists that `output.rest_periods` excludes from a run of `period`.
+
+        There is a frame for each earlier run, and those runs are held.
+        """
+        if self.rest.periods == 0:
             return []
         with self.lease.turn():
-            runs = self._resting(self._runs()[0], _end(period))
+            runs = self._runs_in_rest_window(self._list_runs().published, _iso_time(period.end))
             self.lease.use(run.name for run in runs)
         return [run.frame("recommendations").select(USER, ITEM) for run in runs]
 
     @contextmanager
-    def publishing(self, period: Period, takes_over: bool = False) -> Iterator[Entry]:
-        """Begin a run, which readers see once the block ends. If the block fails, nothing of it is left.
+    def publishing(self, period: Period, replaces_all: bool = False) -> Iterator[Entry]:
+        """Yield a draft run, which readers see once the block ends. If the block fails, nothing is left.
 
-        One that `takes_over` from another shop replaces all of its runs, whatever their periods.
+        With `replaces_all`, the run replaces every run in the folder, even those of later periods.
         """
         with self.entries.draft(self.lease, period.label) as run:
-            run.manifest.update(period=period.label, period_end=_end(period))
+            run.manifest.update(period=period.label, period_end=_iso_time(period.end))
             yield run
-            with self.lease.turn():
-                published, withdrawn = self._runs()
-                for gone in withdrawn:  # First, or the new pointer would make them count again.
-                    self.entries.retire(gone.name)
-                run.commit()
-                self._point_to(latest := run if takes_over else max([run, *published], key=_order))
-                for gone in published if takes_over else ():  # No warm start or rollback may reach them.
-                    self.entries.retire(gone.name)
+            latest = self._commit(run, replaces_all)
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
 
-    def deliver(self, deliver: Callable[[Entry], None]) -> None:
-        """Deliver the latest run. No lock is held, so if the pointer moves meanwhile, deliver again."""
-        delivered = None
-        while (latest := self.latest()) and latest.name != delivered:
-            deliver(latest)
-            delivered = latest.name
+    def follow_pointer(self) -> Iterator[Entry]:
+        """Yield the latest run, and yield again whenever another job has moved the pointer meanwhile.
+
+        This lets a slow export end on the latest run without locking other jobs out. Each run is held.
+        """
+        run = self.latest()
+        while run is not None:
+            yield run
+            latest = self.latest()
+            if latest is not None and latest.name == run.name:
+                return
+            run = latest
 
     def expire(self, spare: Entry) -> None:
-        """Delete the runs past `keep_runs`, but for `spare` and those that warm starts and reruns need."""
+        """Delete the runs beyond `keep_runs`, except `spare` and those that warm starts and reruns need."""
         with self.lease.turn():
-            published, _ = self._runs()
-            warm_starts = [_before(published, _order(run)[0]) for run in (spare, published[0])]
-            kept = {run.name for run in (spare, *warm_starts, *published[: self.keep_runs]) if run}
-            for run in (spare, *published[: self.keep_runs]):
-                kept |= {earlier.name for earlier in self._resting(published, _order(run)[0])}
-            for run in published:
-                if run.name not in kept:
-                    self.entries.retire(run.name)
+            published = self._list_runs().published
+            names_to_keep = self._names_to_keep(published, spare)
+            self._retire([run for run in published if run.name not in names_to_keep])
         self.entries.sweep(self.lease)
 
     def roll_back(self, name: str | None) -> Entry:
-        """Point to the named run, or to the one before the latest."""
+        """Point to the named run, or without a name to the run before the latest. Returns that run."""
         with self.lease.turn():
-            published, withdrawn = self._runs()
-            by_name = {run.name: run for run in withdrawn + published}
-            if name is None and len(published) < 2:
-                raise InputError(f"{self.home} has no run before the latest one.")
-            run = published[1] if name is None else by_name.get(name.rstrip("/").rpartition("/")[2])
-            if run is None:
-                raise InputError(f"{self.home} has no run {name!r}. {suggestion(str(name), by_name)}")
+            run = self._run_before_latest() if name is None else self._run_named(name)
             self._point_to(run)
         return run
 
-    def _runs(self) -> tuple[list[Entry], list[Entry]]:
-        """List the runs from the pointer's backwards, and the later ones, left by a rollback or crash."""
-        runs = [Entry(self.entries.folder / name, found) for name, found in self.entries.manifests().items()]
-        runs.sort(key=_order, reverse=True)
-        pointed = pointed_run(self.home)
-        place = next((n for n, run in enumerate(runs) if f"{RUNS}/{run.name}" == pointed), 0)
-        return runs[place:], runs[:place]
+    def _commit(self, run: Entry, replaces_all: bool) -> Entry:
+        """Commit a draft run and move the pointer. Returns the run that the pointer then names."""
+        with self.lease.turn():
+            published, withdrawn = self._list_runs()
+            self._retire(withdrawn)  # These go first, or the new pointer would publish them again.
+            run.commit()
+            latest = run if replaces_all else max([run, *published], key=_run_order)
+            self._point_to(latest)
+            if replaces_all:  # No warm start or rollback may reach the replaced runs.
+                self._retire(published)
+        return latest
 
-    def _resting(self, newest_first: list[Entry], end: str) -> list[Entry]:
-        """Pick the last run of each period whose lists are left out of the period with this end."""
-        since = to_datetime(self.resting_since(to_microseconds(datetime.fromisoformat(end)))).isoformat()
-        by_period = {_order(run)[0]: run for run in reversed(newest_first) if since <= _order(run)[0] < end}
-        return list(by_period.values())
+    def _list_runs(self) -> _Listing:
+        """List the runs. If the pointer is missing or names none of them, all count as published."""
+        manifests = self.entries.manifests()
+        runs = [Entry(self.entries.folder / name, manifest) for name, manifest in manifests.items()]
+        runs.sort(key=_run_order, reverse=True)
+        paths = [_path_in_pointer(run) for run in runs]
+        pointed_path = pointed_run(self.home)
+        pointed_index = paths.index(pointed_path) if pointed_path in paths else 0
+        return _Listing(published=runs[pointed_index:], withdrawn=runs[:pointed_index])
+
+    def _names_to_keep(self, published: list[Entry], spare: Entry) -> set[str]:
+        """Name `spare`, the newest `keep_runs` runs, and the earlier runs that a rerun would read."""
+        kept_runs = [spare, *published[: self.keep_runs]]
+        names = {run.name for run in kept_runs}
+        for run in kept_runs:
+            names |= {resting.name for resting in self._runs_in_rest_window(published, _period_end(run))}
+        newest = published[0]
+        for run in (spare, newest):
+            warm_start = _latest_ending_before(published, _period_end(run))
+            if warm_start:
+                names.add(warm_start.name)
+        return names
+
+    def _runs_in_rest_window(self, newest_first: list[Entry], period_end: str) -> list[Entry]:
+        """Return the last run of each period whose lists are excluded from a run with this `period_end`."""
+        earliest_end = _iso_time(self.rest.earliest_end(parse_iso_time(period_end)))
+        last_run_by_period = {}
+        for run in reversed(newest_first):
+            if earliest_end <= _period_end(run) < period_end:
+                last_run_by_period[_period_end(run)] = run
+        return list(last_run_by_period.values())
+
+    def _run_before_latest(self) -> Entry:
+        published = self._list_runs().published
+        if len(published) < 2:
+            raise InputError(f"{self.home} has no run before the latest one.")
+        return published[1]
+
+    def _run_named(self, name_or_path: str) -> Entry:
+        """Return the published or withdrawn run with this name. Of a path, only the last part counts."""
+        published, withdrawn = self._list_runs()
+        by_name = {run.name: run for run in withdrawn + published}
+        name = name_or_path.rstrip("/").rpartition("/")[2]
+        if name not in by_name:
+            raise InputError(f"{self.home} has no run {name_or_path!r}. {suggestion(name_or_path, by_name)}")
+        return by_name[name]
+
+    def _hold(self, run: Entry | None) -> None:
+        """Keep other jobs from deleting the run's files until this job ends."""
+        if run is not None:
+            self.lease.use([run.name])
+
+    def _retire(self, runs: list[Entry]) -> None:
+        """Delete the runs' manifests. Their files go at the next sweep in which no other job holds them."""
+        for run in runs:
+            self.entries.retire(run.name)
 
     def _point_to(self, run: Entry) -> None:
-        (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": f"{RUNS}/{run.name}"})
+        (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": _path_in_pointer(run)})
 
 
 @contextmanager
 def open_runs(
-    spark: SparkSession,
-    output: OutputSettings,
-    name: str,
-    resting_since: Callable[[int], int] = lambda end: end,
+    spark: SparkSession, output: OutputSettings, name: str, rest: RestWindow = NO_REST
 ) -> Iterator[RunStore]:
+    """Yield the runs in the folder `name` of `output.path`, with a lease on that folder."""
     home = Location.of(spark, output.path, "output.path") / name
     with Lease(home).held("output.path") as lease:
-        runs = RunStore(home, lease, output.keep_runs, resting_since)
-        runs.latest()  # Refuses what is damaged, and what a newer release wrote.
-        runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this one.
+        runs = RunStore(home, lease, output.keep_runs, rest)
+        runs.latest()  # This reads every manifest, so a damaged one or a newer format fails before any work.
+        runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this job.
         yield runs
 
 
-def _end(period: Period) -> str:
-    return to_datetime(period.end).isoformat()
+def latest_event_time(run: Entry) -> int:
+    """Return the time of the latest event that a run knew, or an upper bound if it has no `health`."""
+    health = run.manifest.get("health")
+    if health:
+        return parse_iso_time(health["latest_event"])
+    last_moment_of_period = parse_iso_time(_period_end(run)) - 1
+    return min(last_moment_of_period, parse_iso_time(run.manifest["created"]))
 
 
-def _order(run: Entry) -> tuple[str, str]:
-    return run.manifest["period_end"], run.manifest["created"]
+def _iso_time(time: int) -> str:
+    """Format a time as manifests hold it. Such texts are in UTC, so they sort in the order of time."""
+    return to_datetime(time).isoformat()
 
 
-def _before(newest_first: list[Entry], end: str) -> Entry | None:
-    return next((run for run in newest_first if _order(run)[0] < end), None)
+def _period_end(run: Entry) -> str:
+    return run.manifest["period_end"]
+
+
+def _run_order(run: Entry) -> tuple[str, str]:
+    """Return the key that sorts runs by period, and the runs of one period by when they were made."""
+    return _period_end(run), run.manifest["created"]
+
+
+def _latest_ending_before(newest_first: list[Entry], period_end: str) -> Entry | None:
+    """Return the latest of the runs whose period ends before `period_end`, if there is one."""
+    return next((run for run in newest_first if _period_end(run) < period_end), None)
+
+
+def _path_in_pointer(run: Entry) -> str:
+    return f"{RUNS}/{run.name}"

@@ -8,11 +8,8 @@ import pyarrow as pa
 from recs_core.config.settings import Settings
 from recs_core.storage.entries import Entry
 
-_UNSET: tuple[object, ...] = (
-    None,
-    [],
-    {},
-)  # These are alike: no `[items]` has no features, as a bare one has.
+# These values count as equal: a config without `[items]` has no features, just as one with a bare `[items]`.
+_UNSET_VALUES: tuple[object, ...] = (None, [], {})
 
 
 @dataclass(frozen=True)
@@ -23,13 +20,14 @@ class PreviousRun:
     settings: Settings
 
     def table(self, name: str, depends_on: Iterable[str] = ()) -> pa.Table | None:
-        """Read a table, unless the run lacks it or one of the settings that it `depends_on` has changed."""
+        """Read the earlier run's table, or return None if it is missing or a `depends_on` setting differs."""
         if name not in self.run.manifest["rows"]:
             return None
         earlier_settings = Settings.model_validate(self.run.manifest["settings"])
         for key in depends_on:
-            before = earlier_settings.value(key)
-            now = self.settings.value(key)
-            if before != now and not (before in _UNSET and now in _UNSET):
+            earlier_value = earlier_settings.value(key)
+            value = self.settings.value(key)
+            both_are_unset = earlier_value in _UNSET_VALUES and value in _UNSET_VALUES
+            if earlier_value != value and not both_are_unset:
                 return None
         return self.run.read(name)

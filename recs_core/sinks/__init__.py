@@ -1,1 +1,1 @@
-"""Where a published run is delivered, one destination to a module."""
+"""The sinks that a published run is exported to, one to a module. The config sets them in `[deliver]`."""

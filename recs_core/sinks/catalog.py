@@ -8,82 +8,114 @@ from pyspark.sql.types import StructType
 
 from recs_core.errors import InputError, first_line
 from recs_core.inputs.table import backticked
-from recs_core.sinks.sink import KEYS, Sink, tables_of
+from recs_core.sinks.sink import LOOKUP_COLUMNS, Sink, tables_to_export
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 from recs_core.storage.entries import Entry
 from recs_core.storage.location import Location
 
+_PREFIX = re.compile(r"([\w-]+\.)??(\w+\.)?\w*", re.ASCII)  # [catalog.][database.]start of a table's name
+
 
 class CatalogTables(Sink):
     """Tables that any engine on the same metastore can read."""
 
-    key = "deliver.catalog"
+    setting = "deliver.catalog"
 
     def check(self) -> None:
-        if not re.fullmatch(r"([\w-]+\.)??(\w+\.)?\w*", self.prefix, re.ASCII):
+        """Check the prefix, the output path and the existing tables, and try a table of one row."""
+        if not _PREFIX.fullmatch(self.prefix):
             raise InputError(
-                f"{self.key}.prefix takes letters, digits and underscores, after any database: such as "
-                f"{self.key}.prefix = 'recs_'."
+                f"{self.setting}.prefix takes letters, digits and underscores, after any database: such as "
+                f"{self.setting}.prefix = 'recs_'."
             )
-        database, trial = self._name("x").rpartition(".")[0], f"check_{uuid.uuid4().hex[:12]}"
-        folder = (
-            Location.of(self.spark, self.settings.output.path, "output.path") / self.model_name / f".{trial}"
-        )
-        if folder.literal != folder.uri:
+        trial_table = f"check_{uuid.uuid4().hex[:12]}"
+        trial_folder = self.output_folder / self.model_name / f".{trial_table}"
+        has_glob_characters = trial_folder.literal != trial_folder.uri
+        if has_glob_characters:
             raise InputError(
-                f"Spark reads a table's location as a glob, so for [{self.key}], output.path cannot hold "
+                f"Spark reads a table's location as a glob, so for [{self.setting}], output.path cannot hold "
                 "any of [ ] { } * ? \\"
             )
         try:
-            if database and not self.spark.catalog.databaseExists(database):
-                raise InputError(
-                    f"{self.key}.prefix = {self.prefix!r}: create the database {database} first."
-                )
-            self._existing()
-            try:
-                folder.write_table(pa.table({"id": [0]}))
-                self._create(trial, folder, StructType().add("id", "long"))
-                self._move(trial, folder)
-            finally:
-                self.spark.sql(f"DROP TABLE IF EXISTS {self._name(trial)}")
-                folder.delete()
+            self._require_database()
+            self._existing_tables()  # This refuses another owner's tables.
+            self._try_a_table(trial_table, trial_folder)
         except SPARK_ERRORS as error:
             raise InputError(
-                f"[{self.key}] cannot make an external Parquet table: {first_line(error)}"
+                f"[{self.setting}] cannot make an external Parquet table: {first_line(error)}"
             ) from None
 
-    def deliver(self, run: Entry) -> None:
-        existing, schemas = self._existing(), {name: run.frame(name).schema for name in tables_of(run)}
-        kept = [
-            x
-            for x in existing
-            if x in schemas and self.spark.table(self._name(x)).dtypes == run.frame(x).dtypes
+    def export(self, run: Entry) -> None:
+        """Point the tables whose columns are unchanged to the run's files. Drop and create the others."""
+        existing = self._existing_tables()
+        frames = {table: run.frame(table) for table in tables_to_export(run)}
+        movable = [
+            table
+            for table in existing
+            if table in frames and self.spark.table(self._sql_name(table)).dtypes == frames[table].dtypes
         ]
-        for name in kept:
-            self._move(name, run.folder / name)
-        for name in (name for name in existing if name not in kept):
-            self.spark.sql(f"DROP TABLE {self._name(name)}")  # It is external, so its files stay.
-        for name in (name for name in schemas if name not in kept):
-            self._create(name, run.folder / name, schemas[name])
+        for table in movable:
+            self._set_location(table, run.folder / table)
+        for table in existing:
+            if table not in movable:
+                self.spark.sql(f"DROP TABLE {self._sql_name(table)}")  # An external table's files stay.
+        for table, frame in frames.items():
+            if table not in movable:
+                self._create(table, run.folder / table, frame.schema)
+
+    def _require_database(self) -> None:
+        """Refuse a prefix that names a database which does not exist."""
+        database, _, _ = self._sql_name("any_table").rpartition(".")
+        if database and not self.spark.catalog.databaseExists(database):
+            raise InputError(
+                f"{self.setting}.prefix = {self.prefix!r}: create the database {database} first."
+            )
+
+    def _try_a_table(self, table: str, folder: Location) -> None:
+        """Create a table in `folder` and set its location, as an export does. Then remove both."""
+        try:
+            folder.write_table(pa.table({"id": [0]}))
+            self._create(table, folder, StructType().add("id", "long"))
+            self._set_location(table, folder)
+        finally:
+            self.spark.sql(f"DROP TABLE IF EXISTS {self._sql_name(table)}")
+            folder.delete()
 
     def _create(self, table: str, folder: Location, schema: StructType) -> None:
-        analysed(self.spark.catalog.createTable(self._name(table), folder.uri, "parquet", schema, self.owner))
+        """Create an external table on the Parquet files in `folder`. Its description is the owner mark."""
+        created = self.spark.catalog.createTable(
+            self._sql_name(table),
+            path=folder.uri,
+            source="parquet",
+            schema=schema,
+            description=self.owner_mark,
+        )
+        analysed(created)
 
-    def _move(self, table: str, folder: Location) -> None:
-        escaped = re.sub(r"['\\$]", lambda found: f"\\u{ord(found[0]):04x}", folder.uri)
-        self.spark.sql(f"ALTER TABLE {self._name(table)} SET LOCATION '{escaped}'")
-        self.spark.catalog.refreshTable(self._name(table))
+    def _set_location(self, table: str, folder: Location) -> None:
+        """Point an existing table to the files in `folder`."""
+        self.spark.sql(f"ALTER TABLE {self._sql_name(table)} SET LOCATION {_string_literal(folder.uri)}")
+        self.spark.catalog.refreshTable(self._sql_name(table))
 
-    def _existing(self) -> list[str]:
-        """List which of the tables are there, and refuse any that is not ours."""
-        found = [name for name in KEYS if self.spark.catalog.tableExists(self._name(name))]
-        for name in found:
-            table = self.spark.catalog.getTable(self._name(name))
-            self.require_ours(
-                self.prefix + name, table.description if table.tableType == "EXTERNAL" else None
-            )
-        return found
+    def _existing_tables(self) -> list[str]:
+        """List the exported tables that the catalog has, without their prefix. Refuse another owner's."""
+        catalog = self.spark.catalog
+        existing = [table for table in LOOKUP_COLUMNS if catalog.tableExists(self._sql_name(table))]
+        for table in existing:
+            details = catalog.getTable(self._sql_name(table))
+            # Dropping a managed table would delete its files, so such a table never counts as this job's.
+            mark = details.description if details.tableType == "EXTERNAL" else None
+            self.require_owner_mark(self.prefix + table, mark)
+        return existing
 
-    def _name(self, table: str) -> str:
-        return ".".join(map(backticked, (self.prefix + table).split(".")))
+    def _sql_name(self, table: str) -> str:
+        """Return the prefixed and quoted name of a run's table, such as `shop`.`recs_fallback`."""
+        parts = (self.prefix + table).split(".")
+        return ".".join(backticked(part) for part in parts)
+
+
+def _string_literal(text: str) -> str:
+    """Quote text for Spark SQL. Quotes, backslashes and a variable's $ become Unicode escapes."""
+    escaped = re.sub(r"['\\$]", lambda match: f"\\u{ord(match.group()):04x}", text)
+    return f"'{escaped}'"

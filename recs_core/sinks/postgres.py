@@ -1,13 +1,14 @@
 """`[deliver.postgres]`: plain tables, whose rows are all replaced in one transaction.
 
-Swapping tables by name would be quicker. But it waits for every open reader and then blocks the others, shows
-no rows to an older snapshot, and loses the shop's own grants, views and indexes.
+Workers first copy the run into *staging tables*. Swapping those in by name would be quicker than copying
+their rows. But a swap waits for every open reader and then blocks the others, shows no rows to an older
+snapshot, and loses the shop's own grants, views and indexes.
 """
 
 import io
 import re
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.csv
 from pyspark import TaskContext
@@ -16,171 +17,225 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, DecimalType, StructType
 
 from recs_core.errors import InputError
-from recs_core.sinks.server import Batches, ServerSink, in_tasks
-from recs_core.sinks.sink import KEYS, tables_of
+from recs_core.sinks.server import Partition, ServerSink, load_partitions
+from recs_core.sinks.sink import LOOKUP_COLUMNS, tables_to_export
 from recs_core.storage.entries import Entry
 
-# Spark's types as Postgres names them. Any other becomes text.
-_TYPES = {
+Connection = Any  # A `psycopg.Connection`. The package is optional, so it is imported only where it is used.
+ColumnTypes = dict[str, str]  # Column name -> its type in Postgres.
+
+# Spark's simple types as Postgres names them. Any other becomes text.
+_POSTGRES_TYPES = {
     "bigint": "bigint",
     "int": "integer",
     "smallint": "smallint",
     "tinyint": "smallint",
     "float": "real",
 }
-_LONGEST_PREFIX = 30  # Postgres cuts a name at 63 bytes without a word.
-_PARTS = "parts"  # The table of the partitions that have been loaded.
+_MAX_PREFIX_LENGTH = 30  # Postgres silently cuts a name at 63 bytes.
+_PREFIX = re.compile(
+    rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_MAX_PREFIX_LENGTH}}}", re.ASCII
+)  # [schema.]start of a name
+
+
+class _StagedTable(NamedTuple):
+    """A table of the run whose rows are in a staging table."""
+
+    name: str  # In the run, such as "recommendations".
+    staging_table: str  # Quoted for SQL.
+    columns: ColumnTypes
+    row_count: int  # By the run's manifest.
 
 
 class Postgres(ServerSink):
-    """A table for each of the run's, with an index for looking up a list."""
+    """A table for each of the run's tables, with an index for looking up a list."""
 
-    key, package, schemes = "deliver.postgres", "psycopg", ("postgresql", "postgres")
+    setting = "deliver.postgres"
+    client_package = "psycopg"
+    url_schemes = ("postgresql", "postgres")
 
     @staticmethod
     def ping(url: str) -> None:
         _connect(url).close()
 
-    def check_rights(self) -> None:
-        if not re.fullmatch(rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_LONGEST_PREFIX}}}", self.prefix, re.ASCII):
+    def check_permissions(self) -> None:
+        """Check the prefix. Then try to delete rows and to create a table, and roll that back."""
+        if not _PREFIX.fullmatch(self.prefix):
             raise InputError(
-                f"{self.key}.prefix takes up to {_LONGEST_PREFIX} letters, digits and underscores, after any "
-                f"schema: such as {self.key}.prefix = 'recs_'."
+                f"{self.setting}.prefix takes up to {_MAX_PREFIX_LENGTH} letters, digits and underscores, "
+                f"after any schema: such as {self.setting}.prefix = 'recs_'."
             )
         with _connect(self.url) as database, database.transaction(force_rollback=True):
-            for table in self._existing(database):
-                database.execute(f"DELETE FROM {self._name(table)} WHERE false")
-            database.execute(f"CREATE UNLOGGED TABLE {self._name(f'check_{database.info.backend_pid}')} ()")
+            for table in self._existing_tables(database):
+                database.execute(f"DELETE FROM {self._sql_name(table)} WHERE false")
+            trial_table = self._sql_name(f"check_{database.info.backend_pid}")
+            database.execute(f"CREATE UNLOGGED TABLE {trial_table} ()")
 
-    def deliver(self, run: Entry) -> None:
-        frames, suffix = {name: run.frame(name) for name in tables_of(run)}, run.name.rpartition("-")[2]
-        stages = {name: self._name(f"{name}_{suffix}") for name in (*frames, _PARTS)}
+    def export(self, run: Entry) -> None:
+        """Load the run into staging tables, and replace the rows that readers see with the staged rows."""
+        frames = {table: run.frame(table) for table in tables_to_export(run)}
         with _connect(self.url) as database:
-            database.execute("SELECT pg_advisory_lock(hashtext(%s))", [self.prefix])  # Until we disconnect.
-            self._drop_stages(database)
+            # One job at a time exports under a prefix. The lock lasts until the connection closes.
+            database.execute("SELECT pg_advisory_lock(hashtext(%s))", [self.prefix])
+            self._drop_staging_tables(database)
             try:
-                self._create_stage(
-                    database, stages[_PARTS], "stage text, part int, PRIMARY KEY (stage, part)"
-                )
-                for name, frame in frames.items():
-                    self._create_stage(database, stages[name], _definition(_columns(frame)))
-                    in_tasks(_as_cells(frame), partial(_copy, self.url, stages[name], stages[_PARTS]))
-                with database.transaction():
-                    existing = self._existing(database)
-                    for name in existing:
-                        database.execute(f"DELETE FROM {self._name(name)}")
-                    for name, frame in frames.items():
-                        if (
-                            rows := self._fill(
-                                database, name, _columns(frame), stages[name], name in existing
-                            )
-                        ) != run.manifest["rows"][name]:
-                            raise RuntimeError(f"Only {rows:,} rows of {name} arrived, so the old ones stay.")
+                staged_tables = self._stage(database, run, frames)
+                self._switch(database, staged_tables)
             finally:
                 if not database.broken:
-                    self._drop_stages(database)
-            database.execute(f"ANALYZE {', '.join(map(self._name, frames))}")
+                    self._drop_staging_tables(database)
+            database.execute(f"ANALYZE {', '.join(self._sql_name(table) for table in frames)}")
 
-    def _fill(self, database: Any, name: str, columns: dict[str, str], stage: str, exists: bool) -> int:
-        table = self._name(name)
-        if exists:
-            _match_columns(database, table, columns)
-        else:
-            database.execute(f"CREATE TABLE {table} ({_definition(columns)})")
-            _comment(database, table, self.owner)
-        rows = database.execute(f"INSERT INTO {table} ({_listed(columns)}) SELECT * FROM {stage}").rowcount
-        if KEYS[name] in columns:
-            index = self._name(f"{name}_lookup").rpartition(".")[2]
-            database.execute(f'CREATE INDEX IF NOT EXISTS {index} ON {table} ("{KEYS[name]}")')
-        return rows
+    def _stage(self, database: Connection, run: Entry, frames: dict[str, DataFrame]) -> list[_StagedTable]:
+        """Have the workers copy each of the run's `frames` into a staging table of its own."""
+        _, _, run_suffix = run.name.rpartition("-")  # The random end of the run's name.
+        # This table records which partitions are loaded, so that a task that runs twice loads its rows once.
+        progress_table = self._sql_name(f"parts_{run_suffix}")
+        self._create_staging_table(
+            database, progress_table, "stage text, part int, PRIMARY KEY (stage, part)"
+        )
 
-    def _existing(self, database: Any) -> list[str]:
-        """List which of the tables are there, and refuse any that is not ours."""
-        query, found = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)", []
-        for name in KEYS:
-            for (mark,) in database.execute(query, [self._name(name)]).fetchall():
-                self.require_ours(self.prefix + name, mark)
-                found.append(name)
-        return found
+        staged_tables = []
+        for table, frame in frames.items():
+            staging_table = self._sql_name(f"{table}_{run_suffix}")
+            columns = {field.name: _postgres_type(field.dataType) for field in frame.schema}
+            self._create_staging_table(database, staging_table, _column_definitions(columns))
+            copy_partition = partial(_copy_partition, self.url, staging_table, progress_table)
+            load_partitions(_with_csv_types(frame), copy_partition)
+            staged_tables.append(_StagedTable(table, staging_table, columns, run.manifest["rows"][table]))
+        return staged_tables
 
-    def _create_stage(self, database: Any, table: str, definition: str) -> None:
+    def _switch(self, database: Connection, staged_tables: list[_StagedTable]) -> None:
+        """In one transaction, empty all of this job's tables, and fill those that the run has."""
+        with database.transaction():
+            existing = self._existing_tables(database)
+            for table in existing:
+                database.execute(f"DELETE FROM {self._sql_name(table)}")
+            for staged in staged_tables:
+                sql_name = self._sql_name(staged.name)
+                if staged.name in existing:
+                    _update_columns(database, sql_name, staged.columns)
+                else:
+                    database.execute(f"CREATE TABLE {sql_name} ({_column_definitions(staged.columns)})")
+                    _set_comment(database, sql_name, self.owner_mark)
+                self._fill(database, staged)
+
+    def _fill(self, database: Connection, staged: _StagedTable) -> None:
+        """Copy the staged rows into the readers' emptied table, and index it. Raise if rows are missing."""
+        sql_name = self._sql_name(staged.name)
+        column_names = ", ".join(f'"{name}"' for name in staged.columns)
+        insert = f"INSERT INTO {sql_name} ({column_names}) SELECT * FROM {staged.staging_table}"
+        inserted_count = database.execute(insert).rowcount
+
+        lookup_column = LOOKUP_COLUMNS[staged.name]
+        if lookup_column in staged.columns:  # Without markets, the fallback is one list.
+            _, _, index_name = self._sql_name(f"{staged.name}_lookup").rpartition(".")  # It takes no schema.
+            database.execute(f'CREATE INDEX IF NOT EXISTS {index_name} ON {sql_name} ("{lookup_column}")')
+
+        if inserted_count != staged.row_count:
+            raise RuntimeError(
+                f"Only {inserted_count:,} rows of {staged.name} arrived, so the old ones stay."
+            )
+
+    def _existing_tables(self, database: Connection) -> list[str]:
+        """List the exported tables that the database has, without their prefix. Refuse another owner's."""
+        comment_query = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
+        existing = []
+        for table in LOOKUP_COLUMNS:
+            row = database.execute(comment_query, [self._sql_name(table)]).fetchone()
+            if row is not None:
+                [comment] = row
+                self.require_owner_mark(self.prefix + table, comment)
+                existing.append(table)
+        return existing
+
+    def _create_staging_table(self, database: Connection, sql_name: str, definitions: str) -> None:
+        """Create a table together with the comment by which `_drop_staging_tables` finds it."""
         with database.transaction():
             database.execute(
-                f"CREATE UNLOGGED TABLE {table} ({definition}) WITH (autovacuum_enabled = false)"
+                f"CREATE UNLOGGED TABLE {sql_name} ({definitions}) WITH (autovacuum_enabled = false)"
             )
-            _comment(database, table, self._stage_mark)
+            _set_comment(database, sql_name, self._staging_mark)
 
-    def _drop_stages(self, database: Any) -> None:
-        """Drop those of this delivery, or of one that died."""
+    def _drop_staging_tables(self, database: Connection) -> None:
+        """Drop the staging tables of this export, and those that a dead job has left."""
         query = "SELECT oid::regclass::text FROM pg_class WHERE obj_description(oid, 'pg_class') = %s"
-        for (table,) in database.execute(query, [self._stage_mark]).fetchall():
-            database.execute(f"DROP TABLE {table}")
+        for (sql_name,) in database.execute(query, [self._staging_mark]).fetchall():
+            database.execute(f"DROP TABLE {sql_name}")
 
     @property
-    def _stage_mark(self) -> str:
-        return f"{self.owner}, on its way to {self.prefix}"
+    def _staging_mark(self) -> str:
+        """The comment on this job's staging tables."""
+        return f"{self.owner_mark}, on its way to {self.prefix}"
 
-    def _name(self, table: str) -> str:
-        return ".".join(f'"{part}"' for part in (self.prefix + table).split("."))
+    def _sql_name(self, table: str) -> str:
+        """Return the prefixed and quoted name of a table, such as "shop"."recs_fallback" with its quotes."""
+        parts = (self.prefix + table).split(".")
+        return ".".join(f'"{part}"' for part in parts)
 
 
-def _connect(url: str) -> Any:
-    import psycopg  # It is an extra.
+def _connect(url: str) -> Connection:
+    import psycopg  # The package is an optional extra.
 
     return psycopg.connect(url, autocommit=True, connect_timeout=20, client_encoding="UTF8")
 
 
-def _copy(url: str, stage: str, parts: str, batches: Batches) -> int:
-    """Load one partition, unless an earlier attempt at this task has."""
-    task, options = TaskContext.get(), pyarrow.csv.WriteOptions(include_header=False)
+def _copy_partition(url: str, staging_table: str, progress_table: str, partition: Partition) -> int:
+    """On a worker, copy a partition into the staging table, unless an earlier attempt at this task has.
+
+    Returns 0 as its count for `load_partitions`, since the driver counts the rows in the database.
+    """
+    task = TaskContext.get()
     assert task is not None
+    csv_options = pyarrow.csv.WriteOptions(include_header=False)
     with _connect(url) as database, database.transaction():
-        claim = f"INSERT INTO {parts} VALUES (%s, %s) ON CONFLICT DO NOTHING"
-        if database.execute(claim, [stage, task.partitionId()]).rowcount:
-            with database.cursor().copy(f"COPY {stage} FROM STDIN (FORMAT csv)") as copy:
-                for batch in batches:
-                    pyarrow.csv.write_csv(batch, text := io.BytesIO(), options)
-                    copy.write(text.getvalue())
+        claim = f"INSERT INTO {progress_table} VALUES (%s, %s) ON CONFLICT DO NOTHING"
+        is_first_attempt = database.execute(claim, [staging_table, task.partitionId()]).rowcount > 0
+        if is_first_attempt:
+            with database.cursor().copy(f"COPY {staging_table} FROM STDIN (FORMAT csv)") as copy:
+                for record_batch in partition:
+                    buffer = io.BytesIO()
+                    pyarrow.csv.write_csv(record_batch, buffer, csv_options)
+                    copy.write(buffer.getvalue())
     return 0
 
 
-def _columns(frame: DataFrame) -> dict[str, str]:
-    def name_of(kind: DataType) -> str:
-        if isinstance(kind, StructType | DecimalType):
-            return "jsonb" if isinstance(kind, StructType) else "numeric"
-        return _TYPES.get(kind.simpleString(), "text")
+def _postgres_type(spark_type: DataType) -> str:
+    if isinstance(spark_type, StructType):
+        return "jsonb"
+    if isinstance(spark_type, DecimalType):
+        return "numeric"
+    return _POSTGRES_TYPES.get(spark_type.simpleString(), "text")
 
-    return {field.name: name_of(field.dataType) for field in frame.schema}
 
-
-def _as_cells(frame: DataFrame) -> DataFrame:
+def _with_csv_types(frame: DataFrame) -> DataFrame:
+    """Turn the columns that CSV cannot hold into text: structs as JSON, and binary ids as hexadecimal."""
     for field in frame.schema:
-        if isinstance(field.dataType, StructType | BinaryType):
-            as_text = F.hex if isinstance(field.dataType, BinaryType) else F.to_json
-            frame = frame.withColumn(field.name, as_text(field.name))
+        if isinstance(field.dataType, StructType):
+            frame = frame.withColumn(field.name, F.to_json(field.name))
+        elif isinstance(field.dataType, BinaryType):
+            frame = frame.withColumn(field.name, F.hex(field.name))
     return frame
 
 
-def _match_columns(database: Any, table: str, columns: dict[str, str]) -> None:
-    """Give an emptied table the columns that it lacks. One that the run lacks stays, and holds nulls."""
+def _update_columns(database: Connection, sql_name: str, columns: ColumnTypes) -> None:
+    """Give an emptied table these `columns` and types. Any other column stays, and holds nulls."""
     query = "SELECT attname, atttypid::regtype::text FROM pg_attribute WHERE attrelid = %s::regclass"
-    present = dict(database.execute(query, [table]).fetchall())
-    for name, kind in columns.items():
-        if name not in present:
-            database.execute(f'ALTER TABLE {table} ADD "{name}" {kind}')
-        elif present[name] != kind:
-            database.execute(f'ALTER TABLE {table} ALTER "{name}" TYPE {kind} USING NULL')
+    existing_types = dict(database.execute(query, [sql_name]).fetchall())
+    for name, column_type in columns.items():
+        if name not in existing_types:
+            database.execute(f'ALTER TABLE {sql_name} ADD "{name}" {column_type}')
+        elif existing_types[name] != column_type:
+            database.execute(f'ALTER TABLE {sql_name} ALTER "{name}" TYPE {column_type} USING NULL')
 
 
-def _comment(database: Any, table: str, text: str) -> None:
+def _set_comment(database: Connection, sql_name: str, comment: str) -> None:
+    """Set a table's comment. COMMENT takes no parameters, so the client quotes the text."""
     from psycopg import sql
 
-    database.execute(sql.SQL("COMMENT ON TABLE {} IS {}").format(sql.SQL(table), text))
+    database.execute(sql.SQL("COMMENT ON TABLE {} IS {}").format(sql.SQL(sql_name), comment))
 
 
-def _definition(columns: dict[str, str]) -> str:
-    return ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
-
-
-def _listed(names: Any) -> str:
-    return ", ".join(f'"{name}"' for name in names)
+def _column_definitions(columns: ColumnTypes) -> str:
+    """Return the columns as CREATE TABLE takes them, such as `"user" bigint, "score" real`."""
+    return ", ".join(f'"{name}" {column_type}' for name, column_type in columns.items())

@@ -3,105 +3,145 @@
 import uuid
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import CONTEXT, RANK
 from recs_core.numerics.ranges import chunks
-from recs_core.sinks.server import Batches, ServerSink, in_tasks
-from recs_core.sinks.sink import KEYS, tables_of
+from recs_core.sinks.server import Partition, ServerSink, load_partitions
+from recs_core.sinks.sink import LOOKUP_COLUMNS, tables_to_export
 from recs_core.storage.entries import Entry
 
-_RUN = "run"  # The hash that says whose the others are, and of which run.
-_STAGE_SECONDS = 6 * 3600  # What a dead job has loaded goes by itself.
-_LISTS_A_COMMAND = 500
+Client = Any  # A `redis.Redis`. The package is optional, so it is imported only where it is used.
+
+_RUN_HASH = (
+    "run"  # After the prefix: the hash that says which job owns the other hashes, and which run they show.
+)
+_STAGING_SECONDS = 6 * 3600  # Staging hashes expire, so that what a dead job has loaded goes by itself.
+_TRIAL_SECONDS = 60
+_LISTS_PER_COMMAND = 500
+
+
+class _StagedTable(NamedTuple):
+    """A table of the run that the workers have loaded under a temporary key."""
+
+    name: str
+    staging_key: str
+    list_count: int
 
 
 class Redis(ServerSink):
-    """The hashes are loaded under other keys, and all renamed in one transaction."""
+    """Hashes that are loaded under staging keys, and then all renamed in one transaction."""
 
-    key, package, schemes = "deliver.redis", "redis", ("redis", "rediss", "unix")
+    setting = "deliver.redis"
+    client_package = "redis"
+    url_schemes = ("redis", "rediss", "unix")
 
     @staticmethod
     def ping(url: str) -> None:
-        with _connect(url) as server:
-            server.ping()
+        with _connect(url) as client:
+            client.ping()
 
-    def check_rights(self) -> None:
-        stage = f"{self.prefix}check:{uuid.uuid4().hex}"
-        with _connect(self.url) as server:
-            self._require_all_ours(server)
-            trial = (
-                server.pipeline().hset(stage, "a", "b").expire(stage, 60).rename(stage, f"{stage}:renamed")
-            )
-            trial.persist(f"{stage}:renamed").unlink(f"{stage}:renamed").execute()
+    def check_permissions(self) -> None:
+        """Check the owner of the existing keys, and try an export's commands on a key of no importance."""
+        trial_key = f"{self.prefix}check:{uuid.uuid4().hex}"
+        renamed_key = f"{trial_key}:renamed"
+        with _connect(self.url) as client:
+            self._require_own_keys(client)
+            trial = client.pipeline()
+            trial.hset(trial_key, "a", "b")
+            trial.expire(trial_key, _TRIAL_SECONDS)
+            trial.rename(trial_key, renamed_key)
+            trial.persist(renamed_key)
+            trial.unlink(renamed_key)
+            trial.execute()
 
-    def deliver(self, run: Entry) -> None:
-        stages = {
-            name: f"{self.prefix}loading:{run.name}:{uuid.uuid4().hex[:8]}:{name}" for name in tables_of(run)
+    def export(self, run: Entry) -> None:
+        """Load each of the run's tables into a staging hash, and switch readers to those hashes."""
+        staging_keys = {
+            table: f"{self.prefix}loading:{run.name}:{uuid.uuid4().hex[:8]}:{table}"
+            for table in tables_to_export(run)
         }
-        with _connect(self.url) as server:
+        with _connect(self.url) as client:
             try:
-                counts = {
-                    name: in_tasks(_as_json(run.frame(name), KEYS[name]), partial(_store, self.url, stage))
-                    for name, stage in stages.items()
-                }
-                self._switch(
-                    server, run, {name: stage for name, stage in stages.items() if counts[name]}, counts
-                )
+                staged_tables = []
+                for table, staging_key in staging_keys.items():
+                    lists = _lists_as_json(run.frame(table), LOOKUP_COLUMNS[table])
+                    list_count = load_partitions(lists, partial(_store_lists, self.url, staging_key))
+                    if list_count > 0:  # Redis has no empty hash that could be renamed.
+                        staged_tables.append(_StagedTable(table, staging_key, list_count))
+                self._switch(client, run, staged_tables)
             finally:
-                with suppress(Exception):  # Then they expire.
-                    server.unlink(*stages.values())
+                with suppress(Exception):  # If this fails too, the staging hashes expire.
+                    client.unlink(*staging_keys.values())
 
-    def _switch(self, server: Any, run: Entry, stages: dict[str, str], counts: dict[str, int]) -> None:
-        self._require_all_ours(server)
-        with server.pipeline() as switch:
-            switch.watch(self.prefix + _RUN, *stages.values())  # If one is evicted now, nothing is switched.
-            for name, stage in stages.items():
-                if (arrived := switch.hlen(stage)) != counts[name]:
+    def _switch(self, client: Client, run: Entry, staged_tables: list[_StagedTable]) -> None:
+        """In one transaction, replace the readers' hashes by the staging hashes, if those are complete."""
+        self._require_own_keys(client)
+        run_key = self.prefix + _RUN_HASH
+        with client.pipeline() as transaction:
+            # If a staging hash is evicted from here on, or another job switches, the transaction fails.
+            transaction.watch(run_key, *(table.staging_key for table in staged_tables))
+            for table in staged_tables:
+                stored_count = transaction.hlen(table.staging_key)
+                if stored_count != table.list_count:
                     raise RuntimeError(
-                        f"Redis holds {arrived:,} of {counts[name]:,} lists of {name}. Check its memory."
+                        f"Redis holds {stored_count:,} of {table.list_count:,} lists of {table.name}. "
+                        "Check its memory."
                     )
-            switch.multi()
-            switch.unlink(*(self.prefix + name for name in KEYS))  # RENAME alone would block to free them.
-            for name, stage in stages.items():
-                switch.rename(stage, self.prefix + name).persist(self.prefix + name)
-            switch.hset(
-                self.prefix + _RUN,
-                mapping={"owner": self.owner, "run": run.name, "period": run.manifest["period"]},
-            )
-            switch.execute()
+            transaction.multi()
+            # UNLINK frees the old hashes in the background. RENAME alone would block the server to free them.
+            transaction.unlink(*(self.prefix + name for name in LOOKUP_COLUMNS))
+            for table in staged_tables:
+                transaction.rename(table.staging_key, self.prefix + table.name)
+                transaction.persist(self.prefix + table.name)
+            run_fields = {"owner": self.owner_mark, "run": run.name, "period": run.manifest["period"]}
+            transaction.hset(run_key, mapping=run_fields)
+            transaction.execute()
 
-    def _require_all_ours(self, server: Any) -> None:
-        mark = server.hget(self.prefix + _RUN, "owner") if server.type(self.prefix + _RUN) == "hash" else None
-        for name in (*KEYS, _RUN):
-            if server.exists(self.prefix + name):
-                self.require_ours(self.prefix + name, mark)
+    def _require_own_keys(self, client: Client) -> None:
+        """Raise if a key that an export replaces exists, and the run hash does not name this job."""
+        run_key = self.prefix + _RUN_HASH
+        mark = client.hget(run_key, "owner") if client.type(run_key) == "hash" else None
+        for name in (*LOOKUP_COLUMNS, _RUN_HASH):
+            if client.exists(self.prefix + name):
+                self.require_owner_mark(self.prefix + name, mark)
 
 
-def _connect(url: str) -> Any:
-    import redis  # It is an extra.
+def _connect(url: str) -> Client:
+    import redis  # The package is an optional extra.
 
     return redis.Redis.from_url(url, decode_responses=True, socket_connect_timeout=20, socket_timeout=120)
 
 
-def _as_json(rows: DataFrame, key: str) -> DataFrame:
-    """Make a row of `id` and `json` for each list. The fallback for no market has the empty id."""
-    first = [name for name in (CONTEXT, RANK) if name in rows.columns]
-    place = F.struct(*first, *(name for name in rows.columns if name not in (key, *first)))
-    owner = F.coalesce(F.col(key).cast("string") if key in rows.columns else F.lit(None), F.lit(""))
-    places = F.to_json(F.sort_array(F.collect_list(place)), {"ignoreNullFields": "false"})
-    return rows.groupBy(owner.alias("id")).agg(places.alias("json"))
+def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
+    """Return a row for each list: its `id`, from `lookup_column`, and its rows as a `json` array.
+
+    For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback for no market has the
+    id "".
+    """
+    sort_columns = [name for name in (CONTEXT, RANK) if name in rows.columns]
+    other_columns = [name for name in rows.columns if name not in (lookup_column, *sort_columns)]
+    list_entry = F.struct(*sort_columns, *other_columns)  # Structs sort by their first fields.
+    list_json = F.to_json(F.sort_array(F.collect_list(list_entry)), {"ignoreNullFields": "false"})
+    id_or_null = F.col(lookup_column).cast("string") if lookup_column in rows.columns else F.lit(None)
+    list_id = F.coalesce(id_or_null, F.lit(""))
+    return rows.groupBy(list_id.alias("id")).agg(list_json.alias("json"))
 
 
-def _store(url: str, stage: str, batches: Batches) -> int:
-    count = 0
-    with _connect(url) as server:
-        for batch in batches:
-            for some in chunks(len(batch), _LISTS_A_COMMAND):
-                lists = dict(zip(*batch[some].to_pydict().values(), strict=True))
-                server.pipeline().hset(stage, mapping=lists).expire(stage, _STAGE_SECONDS).execute()
-            count += len(batch)
-    return count
+def _store_lists(url: str, staging_key: str, partition: Partition) -> int:
+    """On a worker, put a partition of `id` and `json` rows into the staging hash, and count them."""
+    list_count = 0
+    with _connect(url) as client:
+        for record_batch in partition:
+            for chunk in chunks(len(record_batch), _LISTS_PER_COMMAND):
+                columns = record_batch[chunk].to_pydict()
+                json_by_id = dict(zip(columns["id"], columns["json"], strict=True))
+                commands = client.pipeline()
+                commands.hset(staging_key, mapping=json_by_id)
+                commands.expire(staging_key, _STAGING_SECONDS)
+                commands.execute()
+            list_count += len(record_batch)
+    return list_count

@@ -16,7 +16,7 @@ SINKS: tuple[type[Sink], ...] = (CatalogTables, Postgres, Redis, CatalogView)
 def open_sinks(spark: SparkSession, settings: Settings, model_name: str) -> list[Sink]:
     """Return the sinks that the settings ask for, once each has passed its check."""
     sinks = [
-        sink_class(spark, settings, model_name) for sink_class in SINKS if settings.value(sink_class.key)
+        sink_class(spark, settings, model_name) for sink_class in SINKS if settings.value(sink_class.setting)
     ]
     with ErrorCollector() as errors:
         for sink in sinks:

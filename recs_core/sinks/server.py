@@ -1,9 +1,10 @@
-"""What the destinations with a URL share. The URL is read from the environment, and shown nowhere."""
+"""What the sinks with a server's URL share. The URL is read from the environment, and shown nowhere."""
 
 import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import ClassVar
 from urllib.parse import unquote
@@ -15,63 +16,105 @@ from pyspark.sql import functions as F
 from recs_core.errors import InputError
 from recs_core.sinks.sink import Sink
 
-Batches = Iterable[pa.RecordBatch]
+Partition = Iterable[pa.RecordBatch]  # The rows of one Spark task.
+
+# Captures the password of "scheme://user:password@host" and of "password=...".
+_PASSWORD = re.compile(r"(?:://[^:/@]*:(?=[^@]+@)|password=)([^@&]+)")
 
 
 class ServerSink(Sink):
-    """The workers load a run beside the old one, and the driver then switches in one step."""
+    """A sink where workers load a run beside the old one, and the driver then switches in one step."""
 
-    package: ClassVar[str]  # The client's, which is in the extra of the destination's name.
-    schemes: ClassVar[tuple[str, ...]]
+    client_package: ClassVar[str]  # The Python package that talks to the server.
+    url_schemes: ClassVar[tuple[str, ...]]  # Messages show the first.
 
     @abstractmethod
-    def check_rights(self) -> None:
-        """Do, in small, all that a delivery does."""
+    def check_permissions(self) -> None:
+        """From the driver, try on a small scale all that an export does, and leave nothing behind."""
 
     @staticmethod
     @abstractmethod
-    def ping(url: str) -> None: ...
+    def ping(url: str) -> None:
+        """Connect to the server, and raise if that fails. This runs on a worker."""
 
     @property
     def url(self) -> str:
-        return os.environ.get(self.settings.value(f"{self.key}.url_env"), "").strip()
+        """The server's URL, or "" if its environment variable is not set."""
+        return os.environ.get(self._url_variable, "").strip()
 
     def check(self) -> None:
-        variable, url, ping = self.settings.value(f"{self.key}.url_env"), self.url, self.ping
-        if not find_spec(self.package):
-            extra = self.key.partition(".")[2]
-            raise InputError(f"[{self.key}] needs {self.package}. Run: pip install '.[{extra}]'")
-        # Without this test, a client would take a password's last part for the host, and quote it.
-        if not re.fullmatch(rf"({'|'.join(self.schemes)})://([^/?#@\s]*@)?[^@\s]*", url):
-            raise InputError(
-                f"[{self.key}] needs a URL such as {self.schemes[0]}://user:password@host in the environment "
-                f"variable {variable}, which {'holds something else' if url else 'is not set'}. In a "
-                "password, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
-            )
-        place = "the driver"
-        try:
-            self.check_rights()
-            place = "an executor"
-            in_tasks(self.spark.range(0, 1, 1, 1), lambda _: ping(url) or 0)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"[{self.key}] does not work from {place}: {self.cause_of(error)}") from None
+        """Check the client package and the URL, and try the server from the driver and from an executor."""
+        self._require_client_package()
+        self._require_well_formed_url()
+        with self._reporting_failure_from("the driver"):
+            self.check_permissions()
+        with self._reporting_failure_from("an executor"):
+            self._ping_from_an_executor()
 
-    def cause_of(self, error: BaseException) -> str:
-        cause = super().cause_of(error)
-        for password in re.findall(r"(?:://[^:/@]*:(?=[^@]+@)|password=)([^@&]+)", self.url):
+    def describe_error(self, error: BaseException) -> str:
+        """Also mask the URL's password, which a client may quote in its escaped or its plain form."""
+        cause = super().describe_error(error)
+        for password in _PASSWORD.findall(self.url):
             cause = cause.replace(password, "***").replace(unquote(password), "***")
         return cause
 
+    @property
+    def _url_variable(self) -> str:
+        return self.settings.value(f"{self.setting}.url_env")
 
-def in_tasks(rows: DataFrame, load: Callable[[Batches], int]) -> int:
-    """Hand each partition to `load` on a worker, and add up what that returns."""
+    def _require_client_package(self) -> None:
+        if not find_spec(self.client_package):
+            extra = self.setting.removeprefix("deliver.")  # Each sink's pip extra has the sink's name.
+            raise InputError(f"[{self.setting}] needs {self.client_package}. Run: pip install '.[{extra}]'")
 
-    def counted(batches: Batches) -> Iterator[pa.RecordBatch]:
-        count = load(batches)
-        for _ in batches:  # Spark takes a task that leaves rows unread for one that has failed.
+    def _require_well_formed_url(self) -> None:
+        """Refuse a URL of another scheme, or with a password that is not escaped.
+
+        A client would take the last part of such a password for the host, and quote it in an error.
+        """
+        scheme = "|".join(self.url_schemes)
+        credentials = r"[^/?#@\s]*@"
+        if re.fullmatch(rf"({scheme})://({credentials})?[^@\s]*", self.url):
+            return
+        problem = "holds something else" if self.url else "is not set"
+        raise InputError(
+            f"[{self.setting}] needs a URL such as {self.url_schemes[0]}://user:password@host "
+            f"in the environment variable {self._url_variable}, which {problem}. In a "
+            "password, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
+        )
+
+    @contextmanager
+    def _reporting_failure_from(self, machine: str) -> Iterator[None]:
+        """Turn any error of the block into an `InputError` that says from which machine the server failed."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            cause = self.describe_error(error)
+            raise InputError(f"[{self.setting}] does not work from {machine}: {cause}") from None
+
+    def _ping_from_an_executor(self) -> None:
+        # The task must not capture `self`, whose Spark session cannot be pickled.
+        url = self.url
+        ping = self.ping
+
+        def ping_and_load_nothing(_: Partition) -> int:
+            ping(url)
+            return 0
+
+        load_partitions(self.spark.range(0, 1, numPartitions=1), ping_and_load_nothing)
+
+
+def load_partitions(rows: DataFrame, load: Callable[[Partition], int]) -> int:
+    """Call `load` on each partition of `rows`, on the workers, and add up the counts that it returns."""
+
+    def load_and_count(partition: Partition) -> Iterator[pa.RecordBatch]:
+        count = load(partition)
+        for _ in partition:  # Spark takes a task that leaves rows unread for one that has failed.
             pass
         yield pa.RecordBatch.from_pydict({"count": [count]})
 
-    return rows.mapInArrow(counted, "count long").agg(F.sum("count")).collect()[0][0] or 0
+    counts = rows.mapInArrow(load_and_count, "count long")
+    [(total,)] = counts.agg(F.sum("count")).collect()
+    return total or 0  # The sum of no rows is null.

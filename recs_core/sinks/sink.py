@@ -1,4 +1,4 @@
-"""What a destination does. `registry.py` lists them all."""
+"""The interface of a sink, and the export of a run to all sinks. `registry.py` lists them."""
 
 import re
 from abc import ABC, abstractmethod
@@ -15,76 +15,90 @@ from recs_core.errors import ExportError, InputError
 from recs_core.storage.entries import Entry
 from recs_core.storage.location import Location
 
-# The tables that are delivered, each with the column by which a shop looks a list up.
-KEYS = {
+# The tables that are exported, each with the column by which a shop looks a list up.
+LOOKUP_COLUMNS = {
     "recommendations": USER,
     "similar_items": ITEM,
     "fallback": MARKET,
     "bought_together": ITEM,
     "audiences": ITEM,
 }
+# A traceback's line that names an exception, such as "psycopg.OperationalError: ..." or "ValueError: ...".
+_EXCEPTION_LINE = re.compile(r"[a-z_.]+\.[A-Z]\w+: |\w+Error: ")
+_MAX_CAUSE_LENGTH = 500
 
 
 @dataclass(frozen=True)
 class Sink(ABC):
-    """A destination of one model's runs."""
+    """A place where a shop reads one model's latest run."""
 
     spark: SparkSession
     settings: Settings
     model_name: str
 
-    key: ClassVar[str]  # The setting that asks for it.
+    setting: ClassVar[str]  # The key in the config that turns the sink on, such as "deliver.redis".
 
     @abstractmethod
     def check(self) -> None:
-        """Raise an `InputError` if it cannot work."""
+        """Raise an `InputError` if an export could not work. A job calls this before the fit."""
 
     @abstractmethod
-    def deliver(self, run: Entry) -> None:
-        """Make the destination show this run. Doing so a second time must be harmless."""
+    def export(self, run: Entry) -> None:
+        """Make the sink show this run. Exporting a run a second time must be harmless."""
 
     @property
     def prefix(self) -> str:
-        return self.settings.value(f"{self.key}.prefix").replace("{model}", self.model_name)
+        """The start of the name of every table or key that this job makes in the sink."""
+        return self.settings.value(f"{self.setting}.prefix").replace("{model}", self.model_name)
 
     @property
-    def owner(self) -> str:
-        """The mark on all that we make there. Nothing without it is replaced."""
-        home = Location.of(self.spark, self.settings.output.path, "output.path") / self.model_name
-        return f"Delivered by fire-spark from {masked(home.uri)}"
+    def output_folder(self) -> Location:
+        return Location.of(self.spark, self.settings.output.path, "output.path")
 
-    def require_ours(self, name: str, mark: str | None) -> None:
-        if mark != self.owner:
-            whose = (
-                f"is another job's ({mark})"
-                if mark and "fire-spark" in mark
-                else "was not made by fire-spark"
-            )
-            raise InputError(
-                f"[{self.key}]: {name} exists, and {whose}. Give this job a prefix of its own, in which "
-                "{model} stands for the model's name, or remove what is there."
-            )
+    @property
+    def owner_mark(self) -> str:
+        """The text that marks what this job makes in the sink. Nothing without that mark is replaced."""
+        model_folder = self.output_folder / self.model_name
+        return f"Delivered by fire-spark from {masked(model_folder.uri)}"
 
-    def cause_of(self, error: BaseException) -> str:
-        """Put a failure on one line. A worker's comes with its traceback, whose last error is the cause."""
-        lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-        raised = [line for line in lines if re.match(r"[a-z_.]+\.[A-Z]\w+: |\w+Error: ", line)]
-        return masked((raised[-1] if raised else lines[0]).strip().rstrip("."))[:500] + "."
+    def require_owner_mark(self, name: str, mark: str | None) -> None:
+        """Refuse to replace the existing table or key `name`, unless the `mark` found on it is this job's."""
+        if mark == self.owner_mark:
+            return
+        is_another_jobs = mark is not None and "fire-spark" in mark
+        problem = f"is another job's ({mark})" if is_another_jobs else "was not made by fire-spark"
+        raise InputError(
+            f"[{self.setting}]: {name} exists, and {problem}. Give this job a prefix of its own, in which "
+            "{model} stands for the model's name, or remove what is there."
+        )
+
+    def describe_error(self, error: BaseException) -> str:
+        """Return the cause of an error as one sentence, with secrets masked."""
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        exception_lines = [line for line in lines if _EXCEPTION_LINE.match(line)]
+        if exception_lines:  # A worker's error comes with its traceback, whose last exception is the cause.
+            cause = exception_lines[-1]
+        elif lines:
+            cause = lines[0]
+        else:
+            cause = type(error).__name__
+        return masked(cause.strip().rstrip("."))[:_MAX_CAUSE_LENGTH] + "."
 
 
 def export(sinks: list[Sink], run: Entry) -> None:
-    """Try every destination, whichever fail."""
+    """Export a run to every sink, even after one has failed. Then raise one error with all the failures."""
     failures = []
     for sink in sinks:
         try:
-            with StepTimer(sink.spark).step(sink.key):
-                sink.deliver(run)
+            with StepTimer(sink.spark).step(sink.setting):
+                sink.export(run)
         except Exception as error:
-            failures.append(f"{sink.key}: {sink.cause_of(error)}")
+            failures.append(f"{sink.setting}: {sink.describe_error(error)}")
     if failures:
         opening = f"The run {run.folder} is published, and has not reached every destination."
         raise ExportError("\n".join([opening, *failures, "To try again with no new fit, add --deliver."]))
 
 
-def tables_of(run: Entry) -> list[str]:
-    return [name for name in KEYS if name in run.manifest["rows"]]
+def tables_to_export(run: Entry) -> list[str]:
+    """Return the names of the run's tables that sinks take."""
+    return [table for table in LOOKUP_COLUMNS if table in run.manifest["rows"]]

@@ -8,50 +8,53 @@ from recs_core.errors import InputError, first_line
 from recs_core.inputs.table import backticked
 from recs_core.sinks.sink import Sink
 from recs_core.storage.entries import Entry
-from recs_core.storage.location import Location
+
+_VIEW_NAME = re.compile(r"([\w-]+\.)??(\w+\.)?\w+", re.ASCII)  # [catalog.][database.]view
 
 
 class CatalogView(Sink):
     """A view that reads the run's own files."""
 
-    key = "output.table"
+    setting = "output.table"
 
     def check(self) -> None:
-        table = str(self.settings.output.table)
-        if not re.fullmatch(r"([\w-]+\.)??(\w+\.)?\w+", table.replace("{model}", "x"), re.ASCII):
-            mended = re.sub(r"[^\w.{}]", "_", table, flags=re.ASCII)
+        """Check the view's name, that its database exists, and that nothing else has that name."""
+        name = str(self.settings.output.table)
+        if not _VIEW_NAME.fullmatch(name.replace("{model}", "model")):
+            valid_name = re.sub(r"[^\w.{}]", "_", name, flags=re.ASCII)
             raise InputError(
-                f"A view's name takes letters, digits and underscores. Set output.table = {mended!r}."
+                f"A view's name takes letters, digits and underscores. Set output.table = {valid_name!r}."
             )
-        database, catalog = self._name.rpartition(".")[0], self.spark.catalog
+        database, _, _ = self._sql_name.rpartition(".")
         try:
-            if database and not catalog.databaseExists(database):
-                raise InputError(f"output.table = {table!r}: create the database {database} first.")
-            if catalog.tableExists(self._name) and not self._is_ours():
+            if database and not self.spark.catalog.databaseExists(database):
+                raise InputError(f"output.table = {name!r}: create the database {database} first.")
+            if self.spark.catalog.tableExists(self._sql_name) and not self._is_view_of_a_run():
                 raise InputError(
-                    f"output.table: {self._name} exists, and is no view of the runs in {self._output}. "
-                    "Choose another name, or drop it first."
+                    f"output.table: {self._sql_name} exists, and is no view of the runs "
+                    f"in {self.output_folder}. Choose another name, or drop it first."
                 )
         except AnalysisException as error:
-            raise InputError(f"output.table = {table!r}: {first_line(error)}") from None
+            raise InputError(f"output.table = {name!r}: {first_line(error)}") from None
 
-    def deliver(self, run: Entry) -> None:
+    def export(self, run: Entry) -> None:
+        """Create the view on the run's recommendations, or point the existing view to them."""
         files = backticked((run.folder / "recommendations").literal)
-        # Spark's Hive catalog replaces a view by dropping it, so a reader could find none.
-        verb = "ALTER" if self.spark.catalog.tableExists(self._name) else "CREATE"
-        self.spark.sql(f"{verb} VIEW {self._name} AS SELECT * FROM parquet.{files}")
+        # Spark's Hive catalog does CREATE OR REPLACE by dropping the view, so a reader could find none.
+        verb = "ALTER" if self.spark.catalog.tableExists(self._sql_name) else "CREATE"
+        self.spark.sql(f"{verb} VIEW {self._sql_name} AS SELECT * FROM parquet.{files}")
 
-    def _is_ours(self) -> bool:
-        details = self.spark.sql(f"DESCRIBE TABLE EXTENDED {self._name}").collect()
-        query = next((row[1] for row in details if row[0] == "View Text"), "")
-        output = re.escape(backticked(self._output.literal.rstrip("/"))[:-1])
-        return bool(re.fullmatch(rf"SELECT \* FROM parquet\.{output}/\w+/runs/[^/]+/recommendations`", query))
+    def _is_view_of_a_run(self) -> bool:
+        """Say whether the existing table is a view that `export` made, for any model in output.path."""
+        details = self.spark.sql(f"DESCRIBE TABLE EXTENDED {self._sql_name}").collect()
+        query = next((value for label, value, *_ in details if label == "View Text"), "")
+        quoted_output = backticked(self.output_folder.literal.rstrip("/"))
+        start_of_path = re.escape(quoted_output.removesuffix("`"))
+        exported_query = rf"SELECT \* FROM parquet\.{start_of_path}/\w+/runs/[^/]+/recommendations`"
+        return bool(re.fullmatch(exported_query, query))
 
     @property
-    def _output(self) -> Location:
-        return Location.of(self.spark, self.settings.output.path, "output.path")
-
-    @property
-    def _name(self) -> str:
-        table = str(self.settings.output.table).replace("{model}", self.model_name)
-        return ".".join(map(backticked, table.split(".")))
+    def _sql_name(self) -> str:
+        """The view's quoted name, such as `shop`.`fire_lists`."""
+        name = str(self.settings.output.table).replace("{model}", self.model_name)
+        return ".".join(backticked(part) for part in name.split("."))

@@ -1,4 +1,4 @@
-"""Delivery to a real Postgres and a real Redis, and JDBC from that Postgres: make test-services"""
+"""Exports to a real Postgres and a real Redis, and JDBC from that Postgres: make test-services"""
 
 import socket
 import subprocess
@@ -56,7 +56,9 @@ def test_a_reader_sees_one_whole_run_through_a_new_one_and_a_rollback(shop, urls
     assert shop.job("output.audience_size=2")[0] == 0
     for table in LISTED:
         assert read(urls, table) == [published(shop.latest, table)] * 2
-    old, seen, done = published(shop.latest), [], threading.Event()
+    old = published(shop.latest)
+    seen = []
+    done = threading.Event()
     database.execute("CREATE VIEW own AS SELECT * FROM recs_recommendations")
 
     def poll():
@@ -65,48 +67,49 @@ def test_a_reader_sees_one_whole_run_through_a_new_one_and_a_rollback(shop, urls
 
     with ThreadPoolExecutor() as pool, psycopg.connect(urls[0]) as slow:
         slow.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-        snapshot, polling = slow.execute("TABLE own").fetchall(), pool.submit(poll)
+        snapshot = slow.execute("TABLE own").fetchall()
+        polling = pool.submit(poll)
         status, said = shop.job(users=range(1, 8))
         done.set()
         polling.result()
         assert (status, slow.execute("TABLE own").fetchall()) == (0, snapshot), said
     new = published(shop.latest)
     assert {tuple(rows) for rows in seen} == {tuple(old), tuple(new)}
-    assert (read(urls), read(urls, "audiences"), cache.hget("recs:recommendations", "00'")) == (
-        [new] * 2,
-        [[]] * 2,
-        None,
-    )
+    assert read(urls) == [new] * 2
+    assert read(urls, "audiences") == [[]] * 2
+    assert cache.hget("recs:recommendations", "00'") is None
     assert shop.job("--rollback")[0] == 0
     assert read(urls) == [old] * 2
     assert (len(cache.keys()), {cache.ttl(key) for key in cache.keys()}) == (5, {-1})  # noqa: SIM118
     assert database.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (4,)
-    assert not [
-        x for x in shop.folder.rglob("*") if x.is_file() and servers.PASSWORD.encode() in x.read_bytes()
-    ]
+    files = [path for path in shop.folder.rglob("*") if path.is_file()]
+    assert not [file for file in files if servers.PASSWORD.encode() in file.read_bytes()]
 
 
-def test_a_failed_delivery_keeps_the_old_lists_and_is_repeated_without_a_fit(shop, urls, database):
+def test_a_failed_export_keeps_the_old_lists_and_is_repeated_without_a_fit(shop, urls, database):
     shop.job()
     old = published(shop.latest)
     database.execute("ALTER TABLE recs_similar_items ADD CONSTRAINT no CHECK (rank < 0) NOT VALID")
     status, said = shop.job(users=range(1, 8))
     assert (status, "--deliver" in said, "violates check constraint" in said) == (1, True, True)
-    new, name = published(shop.latest), shop.latest.path
+    new = published(shop.latest)
+    name = shop.latest.path
     assert read(urls) == [old, new]
     database.execute("ALTER TABLE recs_similar_items DROP CONSTRAINT no")
     assert (shop.job("--deliver")[0], read(urls), shop.latest.path) == (0, [new] * 2, name)
 
 
 def test_a_task_that_runs_twice_loads_its_rows_once(shop, urls, monkeypatch):
-    once = postgres_sink.in_tasks
-    monkeypatch.setattr(postgres_sink, "in_tasks", lambda *arguments: once(*arguments) + once(*arguments))
+    once = postgres_sink.load_partitions
+    monkeypatch.setattr(
+        postgres_sink, "load_partitions", lambda *arguments: once(*arguments) + once(*arguments)
+    )
     assert (shop.job()[0], in_postgres(urls[0])) == (0, published(shop.latest))
 
 
 @pytest.mark.parametrize("variable", ["SHOP_DB", "SHOP_CACHE"])
 @pytest.mark.parametrize("fault", ["unset", "wrong password", "unescaped password", "down", "taken"])
-def test_a_destination_that_cannot_work_is_refused_before_the_fit(
+def test_a_sink_that_cannot_work_is_refused_before_the_fit(
     shop, urls, database, cache, monkeypatch, variable, fault
 ):
     url = urls[variable == "SHOP_CACHE"]
@@ -124,11 +127,9 @@ def test_a_destination_that_cannot_work_is_refused_before_the_fit(
         elif fault == "taken":
             cache.set("recs:fallback", "mine")
         status, said = shop.job()
-    assert (status, "s3cret" in said, (shop.folder / "out").exists()) == (
-        1 + (fault != "down"),
-        False,
-        False,
-    ), said
+    assert status == (1 if fault == "down" else 2), said
+    assert "s3cret" not in said
+    assert not (shop.folder / "out").exists()
 
 
 def test_events_are_read_from_postgres_by_jdbc(urls, database, tmp_path):

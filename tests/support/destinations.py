@@ -1,14 +1,19 @@
-"""What a shop reads at each destination, as rows of a key, a rank and a listed id."""
+"""What a shop reads at each sink, as sorted rows of a lookup key, a rank and a listed id."""
 
 import json
 
-from recs_core.sinks.sink import KEYS
+from recs_core.sinks.sink import LOOKUP_COLUMNS
 
+# Each table's column with the ids that its lists hold.
 LISTED = {"recommendations": "item", "similar_items": "similar_item", "fallback": "item", "audiences": "user"}
 
 
 def _rows(table, records):
-    return sorted((str(x.get(KEYS[table]) or ""), x["rank"], x[LISTED[table]]) for x in records)
+    rows = []
+    for record in records:
+        lookup_key = str(record.get(LOOKUP_COLUMNS[table]) or "")
+        rows.append((lookup_key, record["rank"], record[LISTED[table]]))
+    return sorted(rows)
 
 
 def published(run, table="recommendations"):
@@ -16,7 +21,8 @@ def published(run, table="recommendations"):
 
 
 def in_catalog(spark, name):
-    return _rows(name.partition("_")[2], [row.asDict() for row in spark.table(name).collect()])
+    _prefix, _, table = name.partition("_")
+    return _rows(table, [row.asDict() for row in spark.table(name).collect()])
 
 
 def in_postgres(url, table="recommendations"):
@@ -30,5 +36,8 @@ def in_redis(url, table="recommendations"):
     import redis
 
     with redis.Redis.from_url(url, decode_responses=True) as server:
-        lists = server.hgetall(f"recs:{table}")
-    return _rows(table, [x | {KEYS[table]: key} for key, text in lists.items() for x in json.loads(text)])
+        json_by_key = server.hgetall(f"recs:{table}")
+    records = []
+    for lookup_key, list_json in json_by_key.items():
+        records += [entry | {LOOKUP_COLUMNS[table]: lookup_key} for entry in json.loads(list_json)]
+    return _rows(table, records)

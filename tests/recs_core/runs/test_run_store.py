@@ -1,6 +1,5 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from recs_core import InputError, Settings, open_latest
 from recs_core.app.repairs import roll_back
 from recs_core.config.periods import parse_period
 from recs_core.config.runs import GuardSettings, PeriodSettings
-from recs_core.runs.guard import guard
+from recs_core.rules.rest import RestWindow
+from recs_core.runs.guard import refuse_large_falls
 from recs_core.runs.reading import Run
 from recs_core.runs.run_store import open_runs
 from recs_core.sinks.registry import open_sinks
@@ -21,8 +21,13 @@ from tests.support.crashes import dying
 from tests.support.stores import leftovers, whole_run
 
 
+def settings_for(output, **options):
+    return Settings(events={"time": "time"}, output={"path": str(output)} | options)
+
+
 def opened(spark, output, **options):
-    return open_runs(spark, Settings(output={"path": str(output)} | options).output, "model")
+    settings = settings_for(output, **options)
+    return open_runs(spark, settings.output, "model", RestWindow.of(settings))
 
 
 def month(label):
@@ -35,9 +40,9 @@ def publish(spark, output, label, fail=False, **options):
             draft.write("recommendations", pa.table({"label": [label]}))
             if fail:
                 raise OSError("disk full")
-        runs.deliver(
-            partial(export, open_sinks(spark, Settings(output={"path": str(output)} | options), "model"))
-        )
+        sinks = open_sinks(spark, settings_for(output, **options), "model")
+        for run in runs.follow_pointer():
+            export(sinks, run)
         runs.expire(spare=draft)
     return Run(draft)
 
@@ -96,10 +101,16 @@ def test_nightly_runs_keep_the_run_that_warm_starts_use(spark, tmp_path):
     assert periods_in(tmp_path) == ["2024-01", "2024-02"]
 
 
+def test_the_last_run_of_each_resting_period_is_kept(spark, tmp_path):
+    for label in ("2024-01", "2024-02", "2024-02", "2024-03", "2024-04"):
+        publish(spark, tmp_path, label, keep_runs=1, rest_periods=2)
+    assert periods_in(tmp_path) == ["2024-02", "2024-03", "2024-04"]
+
+
 def test_pruning_spares_a_run_that_is_being_written_or_started_from(spark, tmp_path):
     first = publish(spark, tmp_path, "2024-01")
     with opened(spark, tmp_path) as slow:
-        assert slow.predecessors(month("2024-02"))[1].name == Path(first.path).name
+        assert slow.predecessors(month("2024-02")).of_earlier_period.name == Path(first.path).name
         with slow.publishing(month("2024-02")) as draft:
             draft.write("recommendations", pa.table({"label": ["slow"]}))
             for label in ("2024-03", "2024-04"):
@@ -115,18 +126,19 @@ def test_jobs_that_publish_at_once_leave_the_pointer_on_the_latest_period(spark,
     assert (latest(spark, tmp_path), periods_in(tmp_path)) == ("2024-04", sorted(labels))
 
 
-def test_delivery_holds_no_lock_and_follows_a_pointer_that_moves_meanwhile(spark, tmp_path):
-    delivered = []
+def test_an_export_holds_no_lock_and_follows_a_pointer_that_moves_meanwhile(spark, tmp_path):
+    exported = []
 
     def slow_sink(run):
-        if not delivered:
+        if not exported:
             publish(spark, tmp_path, "2024-01", keep_runs=1)
-        delivered.append((run.name, len(run.read("recommendations"))))
+        exported.append((run.name, len(run.read("recommendations"))))
 
     first = publish(spark, tmp_path, "2024-01")
     with opened(spark, tmp_path) as runs:
-        runs.deliver(slow_sink)
-    assert delivered == [(Path(run.path).name, 1) for run in (first, open_latest(spark, tmp_path / "model"))]
+        for run in runs.follow_pointer():
+            slow_sink(run)
+    assert exported == [(Path(run.path).name, 1) for run in (first, open_latest(spark, tmp_path / "model"))]
 
 
 def test_a_view_follows_the_pointer_through_a_rollback(spark, tmp_path):
@@ -150,10 +162,10 @@ def test_a_view_follows_the_pointer_through_a_rollback(spark, tmp_path):
 def test_the_guard_stops_a_large_fall_and_names_the_override(sizes, override):
     previous = Entry(None, {"period": "2024-01", "guard": {"last_week": 1000, "served": 1000}})
     now = dict(zip(("last_week", "served"), sizes, strict=True))
-    guard(now, previous, GuardSettings(events=0, users=0) if override else GuardSettings())
+    refuse_large_falls(now, previous, GuardSettings(events=0, users=0) if override else GuardSettings())
     if override:
         with pytest.raises(InputError, match=f"--drop-delivery.*{override}"):
-            guard(now, previous, GuardSettings(), is_stored=True)
+            refuse_large_falls(now, previous, GuardSettings(), has_history=True)
 
 
 def test_a_newer_format_is_refused(spark, tmp_path):
