@@ -68,10 +68,6 @@ def assert_same_output(printed, shown):
 
 def run_command(line):
     """Run a line of shell, and return its exit status. Our commands run here, to share this Spark."""
-    command, _, log_file = line.partition(" > ")
-    if log_file:
-        with open(log_file, "w") as log, redirect_stdout(log):
-            return run_command(command)
     program, *arguments = shlex.split(line, comments=True)
     try:
         if program in SCRIPTS:
