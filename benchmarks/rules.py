@@ -1,4 +1,4 @@
-"""Prints the table of docs/rules.md: python benchmarks/rules.py"""
+"""Prints the table of new items in docs/quality.md: python benchmarks/rules.py"""
 
 from pathlib import Path
 

@@ -52,7 +52,7 @@ def _recall(fitted: FittedModel) -> float:
 
     def lists() -> np.ndarray:
         return Candidates.concatenate(
-            maker.scorer.similar_items(items, maker.for_items.for_similar_items(items))
+            maker.scorer.similar_items(items, maker.item_constraints.for_similar_items(items))
         ).items
 
     with patch("recs_core.tables.similar_items.EXACT_ITEMS", np.inf):

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/operations.md: python benchmarks/updates.py [TABLE ...]"""
+"""Compares warm starts with cold fits: python benchmarks/updates.py [TABLE ...]"""
 
 import tempfile
 from functools import partial

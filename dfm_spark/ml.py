@@ -14,7 +14,7 @@ __all__ = ["DFM", "DFMModel"]
 class DFMModel(RecommenderModel):
     """What `DFM.fit` returns."""
 
-    calls = DfmModel
+    recommender_class = DfmModel
 
     def as_prediction(self, score: Column) -> Column:
         """Map a predicted rating back from ±2 · bits onto the ratings' range. Other scores are unchanged."""
@@ -31,7 +31,7 @@ class DFM(RecommenderEstimator):
 
     model = DFMModel
 
-    def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
+    def model_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
         """Translate ALS's parameters into the section `[dfm]`. The rank is rounded up to whole bytes."""
         predicts_ratings = has_ratings and not self.getImplicitPrefs()
         section: dict[str, Any] = {"objective": "rating" if predicts_ratings else "ranking"}

@@ -22,7 +22,7 @@ from recs_core.numerics.events import EventBlock
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer
-from recs_core.tables.similar_items import EXACT_ITEMS, similar_by
+from recs_core.tables.similar_items import EXACT_ITEMS, search_similar
 
 # The keys of `Users.vectors`: the user's latest items, and the factor of the user's id in each model.
 USER_VECTORS = ("session", "code", "real")
@@ -69,7 +69,7 @@ class DfmScorer(Scorer):
             for rows, lists, scores in nearest_in_code(self.similarity_codes, queried, constraints):
                 yield Candidates(rows, lists, scores)
 
-        return similar_by(search_clusters, search_all, items, constraints)
+        return search_similar(search_clusters, search_all, items, constraints)
 
     def fallback_scores(self, item_count: int) -> np.ndarray:
         """Return each item's bias among the codes, which is its ŷ for a query without features."""

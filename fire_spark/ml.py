@@ -11,7 +11,7 @@ __all__ = ["FIRE", "FIREModel"]
 class FIREModel(RecommenderModel):
     """What `FIRE.fit` returns."""
 
-    calls = FireModel
+    recommender_class = FireModel
 
 
 class FIRE(RecommenderEstimator):
@@ -19,7 +19,7 @@ class FIRE(RecommenderEstimator):
 
     model = FIREModel
 
-    def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
+    def model_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
         """Translate the ALS params that the caller has set into the section `[fire]`."""
         setting_of_param = {"rank": "rank", "maxIter": "svd_passes"}
         section = {}

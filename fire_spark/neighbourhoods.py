@@ -58,7 +58,7 @@ def with_neighbourhoods(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users
 def _requests(sender: int, users: Users, profile_links: Csr, ranges: list[slice]) -> Iterator[_Request]:
     """Yield a block's request for each range of profiles."""
     partial_sums = _sum_by_profile(users.interactions, users.profiles, profile_links.height)
-    summed_profiles = np.flatnonzero(partial_sums.filled)
+    summed_profiles = np.flatnonzero(partial_sums.has_entries)
     wanted_profiles = _linked_profiles(users, profile_links)
     for profile_range in ranges:
         summed = _in_range(summed_profiles, profile_range)

@@ -22,7 +22,7 @@ from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer, Shortlists
 from recs_core.spark.broadcast import Broadcast
-from recs_core.tables.similar_items import similar_by
+from recs_core.tables.similar_items import search_similar
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class FireScorer(Scorer):
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """For each item, yield the list of a user who has only that item, scored without the trend."""
-        return similar_by(self._approximate_similar_items, self._exact_similar_items, items, constraints)
+        return search_similar(self._approximate_similar_items, self._exact_similar_items, items, constraints)
 
     def _approximate_similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         filters = self.filters.value
@@ -80,7 +80,7 @@ class FireScorer(Scorer):
 
     def _exact_similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Search the whole catalogue, for a made-up user per item who has only that item."""
-        users = Users.having(sparse.one_hot(items, len(self.trend)))
+        users = Users.from_interactions(sparse.one_hot(items, len(self.trend)))
         without_trend = self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
         inputs = self._score_inputs(users)._replace(settings=without_trend)
         for rows, lists in scoring.best_items(inputs, constraints, with_reasons=False):

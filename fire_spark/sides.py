@@ -86,7 +86,7 @@ def _similarity_matrix(
             return cosine_similarity(vectors, units, settings.threshold, settings.neighbours, earlier)
         return clustered_cosine_similarity(vectors, clusters, units, settings.threshold, settings.neighbours)
 
-    similarity = spool.stacked(backend.local_folder, ranges.map(rows_of_range).each(result_bytes))
+    similarity = spool.stacked(backend.local_folder, ranges.map(rows_of_range).iterate(result_bytes))
     if clusters is None:
         return similarity
     return similarity.take(np.argsort(clusters.members))  # The rows came cluster by cluster.

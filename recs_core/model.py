@@ -22,7 +22,7 @@ from recs_core.storage.entries import Entry
 
 
 class ModelTables(NamedTuple):
-    """What a model saves. The pipeline adds the tables `model/items` and `model/users`, which all models have."""
+    """What a model saves. The pipeline adds `model/items` and `model/users`, which all models have."""
 
     tables: Mapping[str, DataFrame | pa.Table]  # The model's own, by their folders in the run.
     item_columns: Mapping[str, pa.Array | np.ndarray] | None = None  # None leaves out both shared tables.
@@ -44,7 +44,7 @@ class StoredModel(NamedTuple):
 class Model(ABC):
     """A kind of model is a subclass, and a fitted model is an instance of it.
 
-    A model holds its mathematics alone. `recs_core.pipeline` adds the ranker and the shop's rules to any model.
+    A model holds its mathematics alone. `recs_core.pipeline` adds the ranker and the rules to any model.
     """
 
     name: ClassVar[str]  # Of its section in the config, and of its folder in the output.

@@ -17,12 +17,13 @@ from recs_core.numerics.users import Users
 _MIN_POOL_SIZE = 100
 _POOLS_AT_ONCE = 4096
 
-# How a detail's array becomes a column: `float` as it is, `int` as item indices, and a list as indices into it.
+# How a detail's array becomes a column. `float` keeps the numbers, `int` takes them as item indices, and a
+# list of texts takes them as indices into that list.
 DetailType = type | list[str]
 
 
 class Candidates(NamedTuple):
-    """Scored items for some lists. Each array but `rows` has a row per list and `Constraints.width` columns."""
+    """Scored items for some lists. Each array but `rows` is lists × `Constraints.width`."""
 
     rows: np.ndarray  # For each list, its row among the users or items that the scorer was given.
     items: np.ndarray  # Item indices, best first. Unfilled places hold −1.
@@ -49,7 +50,7 @@ class Candidates(NamedTuple):
 
 
 class Shortlists(NamedTuple):
-    """A model's input to the ranker: for each user, its own best items and then those that the ranker added."""
+    """A model's input to the ranker: for each user, the model's best items and then the ranker's."""
 
     pairs: Csr  # users × items, with the model's scores. The first `Constraints.width` of a row may hold −1.
     parts: Mapping[str, np.ndarray]  # For each entry of `pairs`, the terms that `Scorer.parts` names.
@@ -96,7 +97,7 @@ class Scorer(ABC):
 
     def unknown_users(self, user_count: int, item_count: int) -> Users:
         """Make users without events or features, in the shape that this scorer takes."""
-        no_users = Users.having(sparse.empty(0, item_count))
+        no_users = Users.from_interactions(sparse.empty(0, item_count))
         no_users = replace(no_users, vectors=self.empty_user_vectors())
         return no_users.take(np.full(user_count, -1))
 

@@ -14,7 +14,7 @@ from recs_core.console import StepTimer, log
 from recs_core.runs.run_store import open_runs
 from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options
-from recs_core.storage.read_leases import holding_input
+from recs_core.storage.read_leases import leasing_input
 from recs_eval.evaluator import check_models
 from recs_eval.measuring import measure_models
 from recs_eval.report import render_report
@@ -29,7 +29,7 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
     if settings.output.rest_periods:
         log.info("A backtest has no earlier runs, so it measures the lists without output.rest_periods.")
     timer = StepTimer(spark)
-    with open_runs(spark, settings.output, "backtest") as runs, holding_input(spark, settings):
+    with open_runs(spark, settings.output, "backtest") as runs, leasing_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
             splits = backtest_splits(backend, settings, period, timer)
             results = measure_models(splits, settings, backend, timer)

@@ -87,7 +87,7 @@ def _training_users(data: Dataset) -> DataFrame:
 
     def rows_of(block: tuple[Users, EventBlock]) -> list[pa.RecordBatch]:
         users, events = block
-        event_users = events.owners
+        event_users = events.user_rows
         pair_starts = run_starts(event_users, events.items)
         excluded, _ = csr_lists(users.excluded)
         columns = {

@@ -134,7 +134,7 @@ def _pairs_in(blocks: Blocks[EventBlock], data: Dataset) -> DataFrame:
     item_ids = data.backend.broadcast(data.catalogue.ids)
 
     def rows_of(events: EventBlock) -> list[pa.RecordBatch]:
-        columns = {USER: events.users.take(events.owners), ITEM: item_ids.value.take(events.items)}
+        columns = {USER: events.users.take(events.user_rows), ITEM: item_ids.value.take(events.items)}
         return pa.table(columns).to_batches()
 
     schema = StructType().add(USER, data.ids.types[USER]).add(ITEM, data.ids.types[ITEM])

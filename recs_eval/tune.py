@@ -15,7 +15,7 @@ from recs_core.errors import InputError
 from recs_core.runs.run_store import open_runs
 from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options
-from recs_core.storage.read_leases import holding_input
+from recs_core.storage.read_leases import leasing_input
 from recs_eval.comparison import MAIN_MODELS
 from recs_eval.evaluator import check_models, evaluator_of
 from recs_eval.search import Trial, is_beyond_noise, run_trials
@@ -30,7 +30,7 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
     model_name = _model_to_tune(settings)
     check_models([model_name], settings)
     timer = StepTimer(spark)
-    with open_runs(spark, settings.output, "tune") as runs, holding_input(spark, settings):
+    with open_runs(spark, settings.output, "tune") as runs, leasing_input(spark, settings):
         trials, last_validated = _search(model_name, settings, period, timer)
         changes = _winning_changes(trials)
         best_settings = settings.changed(changes)

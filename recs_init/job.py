@@ -11,7 +11,7 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from recs_core.app.cli import exit_statuses
+from recs_core.app.cli import exiting_on_expected_failure
 from recs_core.columns import TIME
 from recs_core.config.loading import validate_settings
 from recs_core.config.periods import DAY, to_datetime
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
     flags = parser.parse_args(arguments)
-    with exit_statuses(_COMMAND):
+    with exiting_on_expected_failure(_COMMAND):
         if flags.output and (flags.output.exists() or not flags.output.parent.is_dir()):
             raise InputError(f"Give --output a new file in a folder that exists, not {flags.output}.")
         text, is_readable = config_for(start_spark(_COMMAND), flags.files)

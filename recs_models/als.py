@@ -46,7 +46,7 @@ class AlsScorer(DenseScorer):
 
     def scores(self, users: Users) -> np.ndarray:
         user_factors = users.vectors["vector"].copy()
-        is_folded_in = ~user_factors.any(axis=1) & users.interactions.filled
+        is_folded_in = ~user_factors.any(axis=1) & users.interactions.has_entries
         if is_folded_in.any():
             # Such a user has no factors from MLlib, and gets the least-squares fit of their interactions.
             projected = users.interactions.take(is_folded_in).scipy() @ self.factors

@@ -56,7 +56,7 @@ def _item_residuals(events: EventBlock, mean_rating: float, item_biases: Broadca
 
     An item's row has the sum of its ratings less the mean and their users' biases, and its count of ratings.
     """
-    event_users = events.owners
+    event_users = events.user_rows
     centred = events.weights - mean_rating
     user_sums = np.bincount(event_users, centred - item_biases.value[events.items], len(events.users))
     user_biases = user_sums / (np.diff(events.indptr) + _PENALTY)

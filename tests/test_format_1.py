@@ -11,8 +11,8 @@ import fire_spark
 from dfm_spark import Codes
 from recs_core import Settings, open_latest
 from recs_core.app.job import run_period
-from recs_core.history.commands import drop_delivery
-from recs_core.history.event_store import delivery_name
+from recs_core.history.commands import drop_input_batch
+from recs_core.history.event_store import input_batch_name
 from recs_core.pipeline.ingest import open_log
 from recs_models.registry import MODELS
 from tests.support.frames import frame, lists, rows
@@ -49,7 +49,7 @@ def test_it_opens_whole_and_the_next_period_builds_on_it(spark, tmp_path, monkey
     [appended] = pd.read_parquet(
         next(Path("history/batches").glob("batch-20261226*/events"))
     ).appended.unique()
-    drop_delivery(spark, Settings(**settings), delivery_name(int(appended)))
+    drop_input_batch(spark, Settings(**settings), input_batch_name(int(appended)))
     assert [row.user for row in open_log(spark, Settings(**settings), None).usable.collect()] == [99]
 
 

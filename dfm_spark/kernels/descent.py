@@ -15,7 +15,7 @@ from dfm_spark.kernels.objective import Objective, loss_curvature, loss_slope, p
 from dfm_spark.kernels.quadratic import descend
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.sparse import Csr
-from recs_core.numerics.vectors import add_times
+from recs_core.numerics.vectors import add_scaled
 
 _MAX_JACOBIAN_ROWS = 32_768  # An id's further entries are multiplied out into its Hessian, to bound memory.
 
@@ -132,7 +132,7 @@ def _fill_all_pairs_terms(
     row_count = np.float32(0)
     for row in range(first_row, stop_row):
         if entries.indptr[row + 1] > entries.indptr[row]:
-            add_times(tower_sum, np.float32(1), row_towers[row])
+            add_scaled(tower_sum, np.float32(1), row_towers[row])
             row_count += np.float32(1)
     for coordinate in range(size):
         total = row_count * column_gram[coordinate, -1]
@@ -222,7 +222,7 @@ def _differentiate(
 def _multiply_out(jacobian: np.ndarray, hessian: np.ndarray) -> None:
     """Add ZᵀZ to the Hessian, where Z is the Jacobian."""
     if len(jacobian) > 0:
-        add_times(hessian.ravel(), np.float32(1), np.dot(jacobian.T, jacobian).ravel())
+        add_scaled(hessian.ravel(), np.float32(1), np.dot(jacobian.T, jacobian).ravel())
 
 
 @allocating_kernel

@@ -38,4 +38,4 @@ def _starting_codes(queries: Queries, item_towers: np.ndarray) -> np.ndarray:
     """Return the signs of the weighted sum of each user's items' vectors, or zeros if there are none."""
     entries = queries.entries_by_user
     item_sums = entries.scipy() @ item_towers[:, :-1]
-    return np.where(item_sums < 0, -1, 1) * entries.filled[:, None]
+    return np.where(item_sums < 0, -1, 1) * entries.has_entries[:, None]

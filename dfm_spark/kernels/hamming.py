@@ -16,8 +16,8 @@ import numpy as np
 from numba.extending import intrinsic
 
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.constraints import Constraints, enter, enter_all, permits
-from recs_core.numerics.heap import bar_of, drain, loses_tie, new_heap
+from recs_core.numerics.constraints import Constraints, offer_item, offer_items, permits
+from recs_core.numerics.heap import loses_tie, new_heap, sort_heap, threshold_of
 
 TILE_SIZE = 2048  # So many items stay in the first-level cache while all queries pass over them.
 ROUNDING_MARGIN = 1e-4  # Ceilings are raised by this share, since a ceiling and a score round differently.
@@ -160,7 +160,7 @@ def scan(
         _offer_near_items(queries, items, start, stop, plans, constraints, near_buffers, lists)
         _offer_whole_tile(queries, items, start, stop, plans, constraints, score_buffer, lists)
     for query in range(query_count):
-        drain(lists.keys[query], best[query])
+        sort_heap(lists.keys[query], best[query])
 
 
 @kernel
@@ -231,8 +231,8 @@ def _offer_near_items(
             score = _score_item(queries, query, items, position)
             item = items.scan_order[position]
             if score >= lists.thresholds[query] and permits(constraints, query, item):
-                enter(lists.keys[query], lists.items[query], score, item, constraints)
-                lists.thresholds[query] = bar_of(lists.keys[query])
+                offer_item(lists.keys[query], lists.items[query], score, item, constraints)
+                lists.thresholds[query] = threshold_of(lists.keys[query])
 
 
 @allocating_kernel
@@ -272,7 +272,7 @@ def _offer_whole_tile(
                 )
                 scores = sums
         if may_enter:
-            lists.thresholds[query] = enter_all(
+            lists.thresholds[query] = offer_items(
                 lists.keys[query], lists.items[query], scores, tile_items, constraints, query
             )
 

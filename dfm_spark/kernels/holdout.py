@@ -83,7 +83,7 @@ def _ranking_credit(
     user_rows = training.user_rows
     training_by_user = training.entries_by_user
     held_out_counts = np.diff(held_out.indptr[training.indptr])  # For each user.
-    queries = np.flatnonzero(held_out.filled)
+    queries = np.flatnonzero(held_out.has_entries)
     sampled_queries = queries[:: 1 + len(queries) // _MAX_RANKED_QUERIES]
 
     credit = 0.0

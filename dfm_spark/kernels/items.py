@@ -27,12 +27,12 @@ class QueryBatch(NamedTuple):
     entries: Csr  # queries × items
     towers: np.ndarray  # queries × (bits + 1)
 
-    def for_items(self, items: slice) -> "QueryBatch":
+    def item_constraints(self, items: slice) -> "QueryBatch":
         """Keep the entries of these items, numbered from zero, and the queries that have such entries."""
         if items == slice(0, self.entries.width):
             return self
         entries = self.entries.between(items)
-        return QueryBatch(entries.take(entries.filled), self.towers[entries.filled])
+        return QueryBatch(entries.take(entries.has_entries), self.towers[entries.has_entries])
 
 
 class ItemRange(NamedTuple):
@@ -71,7 +71,7 @@ def update_item_range(
     factor_size = items.factors.shape[1]
     for rows in plan_passes(items.entry_counts, query_count, factor_size):
         pass_items = items.view(rows)
-        pass_batches = (batch.for_items(rows) for batch in query_batches)
+        pass_batches = (batch.item_constraints(rows) for batch in query_batches)
         if pass_items.entry_counts.sum() <= _max_loaded_entries(query_count):
             _update_from_loaded_entries(pass_items, pass_batches, query_gram, objective)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dfm_spark.kernels.hamming import ROUNDING_MARGIN, TILE_SIZE, PackedItems, PackedQueries, scan
-from recs_core.numerics.clusters import Clusters, clustered
+from recs_core.numerics.clusters import Clusters, cluster_vectors
 from recs_core.numerics.constraints import Constraints, blank_lists
 from recs_core.numerics.ranges import chunks
 
@@ -16,7 +16,7 @@ _MAX_CHUNK_NUMBERS = 1 << 23  # In any array that is made for a chunk of the que
 
 def cluster_codes(items: PackedItems) -> Clusters:
     """Group the items by their codes, into clusters that each fit in one tile of a scan."""
-    return clustered(_unpack_codes(items, slice(None)), _MEAN_CLUSTER_SIZE, TILE_SIZE)
+    return cluster_vectors(_unpack_codes(items, slice(None)), _MEAN_CLUSTER_SIZE, TILE_SIZE)
 
 
 def nearest_in_code(

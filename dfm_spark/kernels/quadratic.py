@@ -12,7 +12,7 @@ Z is kept apart from H because multiplying it out would cost more than the few s
 import numpy as np
 
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.vectors import add_times, dot
+from recs_core.numerics.vectors import add_scaled, dot
 
 FLIP_TOLERANCE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding error.
 _MAX_BIT_SWEEPS = 50
@@ -94,8 +94,8 @@ def _sweep_real_values(
                 slope = gradient[coordinate] + dot(jacobian_columns[coordinate], entry_changes)
                 change = -slope / curvatures[coordinate]
                 factor[coordinate] += change
-                add_times(gradient, change, hessian[coordinate])
-                add_times(entry_changes, change, jacobian_columns[coordinate])
+                add_scaled(gradient, change, hessian[coordinate])
+                add_scaled(entry_changes, change, jacobian_columns[coordinate])
 
 
 @kernel
@@ -120,9 +120,9 @@ def _change_coordinate(
 ) -> None:
     """Add `change` to a coordinate of the factor, and `change` times that row of H + ZᵀZ to the gradient."""
     factor[coordinate] += change
-    add_times(gradient, change, hessian[coordinate])
+    add_scaled(gradient, change, hessian[coordinate])
     for entry in range(len(jacobian)):
-        add_times(gradient, change * jacobian[entry, coordinate], jacobian[entry])
+        add_scaled(gradient, change * jacobian[entry, coordinate], jacobian[entry])
 
 
 @kernel

@@ -50,7 +50,7 @@ def build_queries(
 ) -> Queries:
     """Group a block's events into queries. `user_profiles` has the profile of each user of the block."""
     usable = _usable_events(events, settings)
-    user_rows = events.owners[usable]
+    user_rows = events.user_rows[usable]
     contexts = context_indices(events.contexts, space, len(events.items))[usable]
     sessions, _ = _find_sessions(events, usable, settings.session)
 
@@ -145,7 +145,7 @@ def _find_sessions(events: EventBlock, usable: np.ndarray, length: int) -> tuple
     event_sessions = np.full((len(usable), length), -1, np.int32)
     user_sessions = np.full((len(events.users), length), -1, np.int32)
     if length > 0:
-        user_rows = events.owners[usable]
+        user_rows = events.user_rows[usable]
         times = events.times[usable]
         time_order = np.lexsort((times, user_rows))
         _replay_events(time_order, user_rows, events.items[usable], times, event_sessions, user_sessions)

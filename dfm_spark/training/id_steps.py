@@ -90,7 +90,9 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
         return _update_and_measure(items, query_batches, inputs.value)
 
     query_batches = machine.users.map(to_query_batch)
-    updated_ranges = query_batches.shuffle_by_range(_item_ranges(machine), QueryBatch.for_items, update_range)
+    updated_ranges = query_batches.shuffle_by_range(
+        _item_ranges(machine), QueryBatch.item_constraints, update_range
+    )
     results = updated_ranges.collect(factors.items.nbytes)
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.

@@ -106,7 +106,7 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
     shared = updated.broadcast(machine.factors.shared)
 
     def factors_and_totals(block: UserBlock) -> tuple[np.ndarray, UserTotals]:
-        towers = block.query_towers(shared.value, objective)[block.queries.entries.filled]
+        towers = block.query_towers(shared.value, objective)[block.queries.entries.has_entries]
         codes = block.factors if objective.binary else block.factors[:0]
         totals = UserTotals(
             query_gram=all_pairs_gram(towers, objective),
@@ -121,7 +121,7 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
         return replace(block, factors=factors)
 
     user_factors: Any
-    user_factors, block_totals = updated.cache_each("users' factors", factors_and_totals, 2)
+    user_factors, block_totals = updated.cache_parts("users' factors", factors_and_totals, 2)
     return replace(
         machine,
         user_factors=user_factors,

@@ -122,7 +122,7 @@ def take_signs(
         )
 
     def with_user_codes(block: UserBlock) -> UserBlock:
-        is_trained_user = block.queries.entries_by_user.filled
+        is_trained_user = block.queries.entries_by_user.has_entries
         return replace(block, factors=to_codes(block.factors, is_trained_user, rotation))
 
     machine = FactorizationMachine(

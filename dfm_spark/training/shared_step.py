@@ -90,14 +90,14 @@ def _sum_derivatives(
         shared, item_towers, item_gram, _, _ = broadcast.value
         entries = block.queries.entries
         query_towers = block.query_towers(shared, objective)
-        features = _zero_other_rows(block.queries.features, entries.filled)
+        features = _zero_other_rows(block.queries.features, entries.has_entries)
         return shared_derivatives(entries, features, query_towers, item_towers, item_gram, shared, objective)
 
     def for_item_features(block: UserBlock) -> np.ndarray:
         shared, item_towers, _, item_features, is_trained_item = broadcast.value
         entries = block.queries.entries
         query_towers = block.query_towers(shared, objective)
-        query_gram = all_pairs_gram(query_towers[entries.filled], objective)
+        query_gram = all_pairs_gram(query_towers[entries.has_entries], objective)
         features = _zero_other_rows(item_features, is_trained_item)
         return shared_derivatives(
             entries.transposed(), features, item_towers, query_towers, query_gram, shared, objective
@@ -140,7 +140,7 @@ def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.n
         for shared in candidates:
             query_towers = block.query_towers(shared, objective)
             observed = observed_loss(entries, query_towers, item_towers, objective)
-            all_pairs = all_pairs_loss(query_towers[entries.filled], item_gram, objective)
+            all_pairs = all_pairs_loss(query_towers[entries.has_entries], item_gram, objective)
             losses.append(observed + all_pairs)
         return np.array(losses)
 

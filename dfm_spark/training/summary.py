@@ -19,10 +19,10 @@ def summarize(queries: AnyBlocks[UserBlock], item_features: Csr, ranking: bool, 
         """Return one array for Spark to sum: entries by item, queries by feature, and three totals."""
         entries = block.queries.entries
         values = entries.values.astype(float)
-        query_features = block.queries.features.take(entries.filled)
+        query_features = block.queries.features.take(entries.has_entries)
         by_item = np.bincount(entries.indices, minlength=item_count)
         by_feature = np.bincount(query_features.indices, minlength=feature_count)
-        totals = [entries.filled.sum(), values.sum(), values @ values]
+        totals = [entries.has_entries.sum(), values.sum(), values @ values]
         return np.concatenate([by_item, by_feature, totals])
 
     counts = queries.map(count_block).sum((item_count + feature_count + 3,))

@@ -17,8 +17,8 @@ from fire_spark.kernels.search import query_length
 from recs_core.config.fire import FireSettings
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.constraints import Constraints, blank_lists, enter, enter_all, permits
-from recs_core.numerics.heap import bar_of, drain, new_heap
+from recs_core.numerics.constraints import Constraints, blank_lists, offer_item, offer_items, permits
+from recs_core.numerics.heap import new_heap, sort_heap, threshold_of
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.vectors import dot
@@ -140,11 +140,11 @@ def _fill_lists(
             candidates.scores[position] = weighted_history + weighted_side
         best = lists[row]
         heap = new_heap(len(best))
-        enter_all(heap, best, candidates.scores[:head_size], search.head, constraints, row)
+        offer_items(heap, best, candidates.scores[:head_size], search.head, constraints, row)
         _enter_after_head(
             search, queries[row], candidates, count, history_factor, side_factor, constraints, row, heap, best
         )
-        listed_count = drain(heap, best)
+        listed_count = sort_heap(heap, best)
         for rank in range(listed_count):
             list_scores[row, rank] = candidates.scores[search.positions[best[rank]]]
 
@@ -264,7 +264,7 @@ def _enter_after_head(
     """
     filters = search.filters
     length = query_length(query)
-    min_score = bar_of(heap)
+    min_score = threshold_of(heap)
     for position in range(len(search.head), count):
         item = candidates.items[position]
         weighted_history = history_factor * candidates.history[position]
@@ -274,5 +274,5 @@ def _enter_after_head(
             score = without_low_pass + history_factor * dot(query, filters.vectors[item])
             candidates.scores[position] = score
             if score >= min_score and permits(constraints, row, item):
-                enter(heap, best, score, item, constraints)
-                min_score = bar_of(heap)
+                offer_item(heap, best, score, item, constraints)
+                min_score = threshold_of(heap)

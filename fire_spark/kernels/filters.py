@@ -83,7 +83,7 @@ def _cosine_scales(graph: Csr) -> np.ndarray:
     """
     row_maxima = np.zeros(graph.height)
     row_starts = graph.indptr[:-1]
-    row_maxima[graph.filled] = np.maximum.reduceat(graph.values, row_starts[graph.filled])
+    row_maxima[graph.has_entries] = np.maximum.reduceat(graph.values, row_starts[graph.has_entries])
     return sparse.inverse_root(row_maxima.clip(0))
 
 

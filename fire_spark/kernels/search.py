@@ -10,8 +10,8 @@ import numpy as np
 from fire_spark.kernels.blend import UserScores, blended_score, whole_history_term
 from fire_spark.kernels.terms import HISTORY, ITEM_FEATURES, REPEAT, SEGMENT_SIZE, USER_FEATURES
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.constraints import Constraints, enter, permits
-from recs_core.numerics.heap import bar_of, drain, loses_tie, new_heap
+from recs_core.numerics.constraints import Constraints, offer_item, permits
+from recs_core.numerics.heap import loses_tie, new_heap, sort_heap, threshold_of
 from recs_core.numerics.vectors import dot
 
 _ROUNDING_MARGIN = np.float32(1e-5)  # A bound and its score are rounded differently.
@@ -64,9 +64,9 @@ def find_best(
                 score = blended_score(scores, item)
                 dot_count += int(slack > 0)
                 if score >= min_score and permits(constraints, row, item):
-                    enter(heap, best, score, item, constraints)
-                    min_score = bar_of(heap) - _ROUNDING_MARGIN * abs(bar_of(heap))
-    drain(heap, best)
+                    offer_item(heap, best, score, item, constraints)
+                    min_score = threshold_of(heap) - _ROUNDING_MARGIN * abs(threshold_of(heap))
+    sort_heap(heap, best)
     return dot_count
 
 

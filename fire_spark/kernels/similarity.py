@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.numerics import sparse
-from recs_core.numerics.clusters import Clusters, clustered
+from recs_core.numerics.clusters import Clusters, cluster_vectors
 from recs_core.numerics.products import cut_product
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.sparse import Csr
@@ -119,7 +119,7 @@ def clusters_for_search(vectors: FeatureVectors, neighbours: int) -> Clusters | 
     if np.mean(dense_shares >= _MIN_DENSE_SHARE) <= _MIN_SHARE_OF_DENSE_PROFILES:
         return None
     max_cluster_size = 4 * _CLUSTER_SIZE
-    return clustered(vectors.dense, _CLUSTER_SIZE, max_cluster_size)
+    return cluster_vectors(vectors.dense, _CLUSTER_SIZE, max_cluster_size)
 
 
 def clustered_cosine_similarity(

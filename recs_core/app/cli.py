@@ -21,7 +21,7 @@ from recs_core.config.settings import Settings
 from recs_core.console import log, printable
 from recs_core.dataset.opening import open_inputs
 from recs_core.errors import EmptyPeriod, ErrorCollector, InputError
-from recs_core.history.commands import drop_delivery, list_deliveries, restore_delivery
+from recs_core.history.commands import drop_input_batch, list_input_batches, restore_input_batch
 from recs_core.model import Model
 from recs_core.sample import writing as sample
 from recs_core.spark.session import reading_options, start_spark
@@ -49,7 +49,7 @@ def run_job(
     """Run a job from the command line. A model's job also takes a range of periods, and repairs."""
     flags = flag_parser(command, description, is_model_job=model_name is not None).parse_args(arguments)
     with (
-        exit_statuses(command),
+        exiting_on_expected_failure(command),
         _logging_to_console(),
         recording_outcome(flags.outcome, partial(_start_spark_before_checks, command, flags)),
     ):
@@ -67,7 +67,7 @@ def run_job(
 
 
 @contextmanager
-def exit_statuses(command: str) -> Iterator[None]:
+def exiting_on_expected_failure(command: str) -> Iterator[None]:
     """If the block meets bad input or an outage, exit with its status and a message, and no traceback."""
     try:
         yield
@@ -142,11 +142,11 @@ def _repair_if_asked(
     elif flags.deliver:
         export_again(model_name, spark, settings)
     elif flags.list_deliveries:
-        list_deliveries(spark, settings)
+        list_input_batches(spark, settings)
     elif flags.drop_delivery is not None:
-        drop_delivery(spark, settings, flags.drop_delivery)
+        drop_input_batch(spark, settings, flags.drop_delivery)
     elif flags.restore_delivery is not None:
-        restore_delivery(spark, settings, flags.restore_delivery)
+        restore_input_batch(spark, settings, flags.restore_delivery)
     else:
         return False
     return True

@@ -146,7 +146,7 @@ class Recommender:
         save_model(self._fitted, path)
 
     def unpersist(self) -> None:
-        """Free the model's cached blocks. The model and its tables still work, and Spark computes them anew."""
+        """Free the model's cached blocks. The model and its tables still work, since Spark recomputes."""
         if self._open:
             self._open.backend.uncache()
 
@@ -163,7 +163,7 @@ class Recommender:
         return self._open
 
     def _distinct_ids(self, frame: DataFrame, *roles: str) -> DataFrame:
-        """Return the frame's distinct users, items or pairs, under our column names and in the model's types."""
+        """Return the frame's distinct users, items or pairs, under our names and in the model's types."""
         ids = self._fitted.ids.distinct(frame, *roles)
         unused = [name for name in self._fitted.model.contexts if name in frame.columns]
         if unused:

@@ -24,12 +24,13 @@ class DfmSettings(Section):
     session: int = Field(0, ge=0, le=50)
     """How many of the user's preceding items are features, up to 50. Needs `events.time`."""
     rerank: int = Field(200, ge=0, le=10_000)
-    """How many of the best items by code the real-valued model puts in order. 0 uses the codes alone."""
+    """How many of the best items by code the real-valued model puts in order. With 0 and
+    `ranker.enabled = false`, the lists come from the codes alone."""
     half_life_days: Days = 60
     """For ranking, an event counts half after so many days."""
     trend_half_life_days: Days = 7
-    """An event counts half toward an item's recent popularity after so many days. That popularity breaks ties,
-    and is what `output.variety` works against."""
+    """An event counts half toward an item's recent popularity after so many days. That popularity breaks
+    ties, and is what `output.variety` works against."""
     warm_start: bool = True
     """[Start from an earlier period's run](operations.md#warm-starts)."""
     scale: float | None = Field(None, ge=1e-6, le=1e3)

@@ -44,7 +44,7 @@ class Source(Section):
 
     @property
     def column_expressions(self) -> str:
-        """All the column names and SQL in this section, a line each, for a search of which columns it uses."""
+        """All the column names and SQL in this section, a line each, to search for the columns in use."""
         lines: list[str] = []
         for key, value in self:
             if key in _KEYS_WITHOUT_COLUMNS:

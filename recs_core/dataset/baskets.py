@@ -37,7 +37,7 @@ def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int
 
 
 def _steps_back(table: Table, settings: Settings) -> Column:
-    """Count the steps of each item's basket that came after it. Without a position or a time, that is zero."""
+    """Count the steps of each item's basket that came after it. Without an order column, that is zero."""
     order_columns = [name for name in (POSITION, settings.events.time or TIME, TIME) if table.has(name)]
     if not order_columns:
         return F.lit(0)

@@ -22,7 +22,7 @@ from recs_core.numerics.events import Timeline
 from recs_core.numerics.profiles import NO_PROFILES
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import Blocks
-from recs_core.spark.session import narrow_rows
+from recs_core.spark.session import batches_bounded_by_rows
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def build_dataset(
     row_count = events.rows + (tables.users.count if tables.users else 0)
     rows = Blocks.from_rows(backend, _all_rows(tables), USER, backend.block_count(row_count, block_rows))
     packed = rows.map(lambda block: packer.value.pack(block))
-    with narrow_rows(backend.spark):
-        event_blocks, user_blocks, summaries = packed.cache_each("events by user", _parts_to_cache, 3)
+    with batches_bounded_by_rows(backend.spark):
+        event_blocks, user_blocks, summaries = packed.cache_parts("events by user", _parts_to_cache, 3)
         block_summaries = summaries.collect()
     totals: Counter[str] = sum((counts for counts, _ in block_summaries), Counter())
     _check_user_ids(tables, totals, [sample for _, sample in block_summaries])

@@ -51,7 +51,7 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
         product_counts = np.bincount(weights.indices, products_per_entry, weights.width)
         return weights, Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
 
-    blocks, totals = data.events.cache_each("W by row", with_item_totals, 2)
+    blocks, totals = data.events.cache_parts("W by row", with_item_totals, 2)
     degrees, row_counts, product_counts = totals.reduce((item_count, 3)).T.copy()
     return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
 
@@ -110,8 +110,8 @@ def cooccurrence_graph(
         terms = matrix.blocks.zip_with(hashes, terms_of_block)
     else:
         terms = matrix.blocks.map(terms_of_block)
-    graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)
-    parts = graph_blocks.each(_BYTES_PER_ENTRY * max_row_lengths.sum())
+    graph_blocks = terms.shuffle_by_range(item_ranges, Terms.item_constraints, sum_range)
+    parts = graph_blocks.iterate(_BYTES_PER_ENTRY * max_row_lengths.sum())
     return spool.stacked(terms.backend.local_folder, parts)
 
 

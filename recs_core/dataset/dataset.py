@@ -24,7 +24,7 @@ from recs_core.spark.blocks import Blocks
 
 @dataclass(frozen=True)
 class Dataset:
-    """The log up to a period's end. `events` and `users` hold the same users, block by block and row by row."""
+    """The log up to a period's end. `events` and `users` hold the same users in the same rows."""
 
     settings: Settings
     timer: StepTimer

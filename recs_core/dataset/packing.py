@@ -91,7 +91,7 @@ class Packer:
         return PackedBlock(events, users, counts, UserSample.of(events, is_listed))
 
     def pack_events_of(self, known_users: Users, rows: pa.Table) -> tuple[Users, EventBlock]:
-        """Pack rows of events. A user among `known_users` keeps their features, markets and excluded items."""
+        """Pack rows of events. Any of the `known_users` keeps their features, markets and exclusions."""
         ids = sorted_unique(rows[USER])
         events = self._events(rows, ids, indices_of(rows[USER], ids), self.catalogue.index.find(rows[ITEM]))
         users = replace(known_users.find(ids), activity=events.activity)

@@ -16,7 +16,9 @@ from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.holding_out import Labels, is_label, labels_in, random_pairs
-from recs_core.numerics.item_index import ItemIndex, ItemMapping
+from recs_core.numerics.item_index import NO_ITEM, ItemIndex, ItemMapping
+from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.rules.registry import apply_to_users, rules_of
 from recs_core.rules.rule import Rule
@@ -96,22 +98,24 @@ class _Survey(NamedTuple):
 
 
 def split_for_learning(data: Dataset, horizon_days: float | None = None) -> Split:
-    """Split a dataset for a quick side fit. A large log is sampled, and a small one raises `NotEnoughData`."""
+    """Split a dataset for a side fit. A large log is sampled, and a small one raises `NotEnoughData`."""
     hold_out = HoldOut.of(data, horizon_days)
     survey = _survey(data, hold_out)
     _require_enough(survey, hold_out, data.counts["events"])
     training_share = max(_MAX_TRAINING_EVENTS / survey.training_events, _MIN_USER_SHARE)
     # What is in stock today says nothing of what could be chosen before the split.
     all_eligible = replace(data.catalogue, eligible=np.ones(len(data.catalogue), bool))
-    return _split(replace(data, catalogue=all_eligible), hold_out, survey, training_share)
+    return _split(
+        replace(data, catalogue=all_eligible), hold_out, survey, training_share, keeps_exclusions=False
+    )
 
 
 def split_whole(data: Dataset, hold_out: HoldOut) -> Split:
-    """Split a dataset of any size, and keep all of its users for training."""
+    """Split a dataset of any size, and keep all of its users, eligible items and blocked pairs."""
     survey = _survey(data, hold_out)
     if not (survey.training_events and survey.labelled_users):
         raise NotEnoughData(f"the log is too small to hold out {hold_out.description}")
-    return _split(data, hold_out, survey, training_share=1)
+    return _split(data, hold_out, survey, training_share=1, keeps_exclusions=True)
 
 
 def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
@@ -119,11 +123,11 @@ def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
         is_held_out = hold_out.mark(events)
         last_times = np.full(events.catalogue_size, _NEVER)
         np.maximum.at(last_times, events.items[~is_held_out], events.times[~is_held_out])
-        labels_per_user = np.bincount(events.owners[is_held_out & is_label(events)])
+        labels_per_user = np.bincount(events.user_rows[is_held_out & is_label(events)])
         counts = np.array([np.sum(~is_held_out), np.count_nonzero(labels_per_user)])
         return Totals.of(last_times, np.maximum, _NEVER), Totals.of(counts)
 
-    last_times, counts = data.events.cache_each("survey of the split", survey_block, 2)
+    last_times, counts = data.events.cache_parts("survey of the split", survey_block, 2)
     training_events, labelled_users = counts.reduce((2,)).tolist()
     return _Survey(last_times.reduce((len(data.catalogue),)), training_events, labelled_users)
 
@@ -143,7 +147,9 @@ def _require_enough(survey: _Survey, hold_out: HoldOut, event_count: int) -> Non
         )
 
 
-def _split(data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: float) -> Split:
+def _split(
+    data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: float, keeps_exclusions: bool
+) -> Split:
     """Build the training split from a share of the users, and keep the held-out events of some of those."""
     catalogue = data.catalogue.take(np.flatnonzero(survey.last_times > _NEVER))
     period = Period(
@@ -157,6 +163,7 @@ def _split(data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: fl
         hold_out=hold_out,
         training_share=training_share,
         labelled_share=labelled_share,
+        keeps_exclusions=keeps_exclusions,
         period=period,
         latest=latest,
         catalogue=catalogue.without_labels(),
@@ -164,7 +171,7 @@ def _split(data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: fl
         rules=rules_of(data.settings),
     )
     broadcast = data.backend.broadcast(divider)
-    users, events, held_out = data.users.zip(data.events).cache_each(
+    users, events, held_out = data.users.zip(data.events).cache_parts(
         "training split", lambda block: broadcast.value.divide(*block), 3
     )
 
@@ -195,6 +202,9 @@ class _BlockDivider:
     hold_out: HoldOut
     training_share: float
     labelled_share: float
+    keeps_exclusions: (
+        bool  # Whether blocked pairs stay excluded. Seen items always follow the training events.
+    )
     period: Period
     latest: int
     catalogue: Catalogue
@@ -205,10 +215,10 @@ class _BlockDivider:
         """Return the training split's users and events, and the held-out events of the labelled sample."""
         hashes = hash_ids(events.users, self.hold_out.seed)
         is_sampled = hashes < self.training_share
-        events = events.filter(is_sampled[events.owners])
+        events = events.filter(is_sampled[events.user_rows])
         is_held_out = self.hold_out.mark(events)
         is_labelled = hashes < self.labelled_share
-        held_out = events.filter(is_held_out & is_labelled[events.owners])
+        held_out = events.filter(is_held_out & is_labelled[events.user_rows])
 
         training = events.filter(~is_held_out)
         has_features = is_sampled & (users.profiles >= 0)
@@ -224,4 +234,17 @@ class _BlockDivider:
             profiles=users.profiles[rows],
             markets=users.markets[rows],
         )
+        if self.keeps_exclusions:
+            kept = self._exclusions_in_training(users, held_out).take(rows)
+            training_users = training_users.excluding(kept.rows, kept.indices)
         return apply_to_users(self.rules, training_users, training, self.catalogue), training, held_out
+
+    def _exclusions_in_training(self, users: Users, held_out: EventBlock) -> Csr:
+        """Return the users' excluded items in the training split's index, without the held-out pairs."""
+        excluded = users.excluded
+        item_count = excluded.width
+        excluded_pairs = excluded.rows.astype(np.int64) * item_count + excluded.indices
+        held_out_pairs = held_out.user_rows.astype(np.int64) * item_count + held_out.items
+        items = self.to_training_index.translate(excluded.indices)
+        is_kept = (items != NO_ITEM) & ~np.isin(excluded_pairs, held_out_pairs)
+        return keep_entries(excluded._replace(indices=items, width=len(self.catalogue)), is_kept)

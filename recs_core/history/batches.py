@@ -118,7 +118,7 @@ class BatchFolder:
         for batch in batches:
             if batch.row_count(table) > 0:
                 schema = StructType.fromJson(batch.manifest[_SCHEMA_KEYS[table]])
-                paths_by_schema[schema].append((batch.folder / table).literal)
+                paths_by_schema[schema].append((batch.folder / table).escaped_uri)
         if not paths_by_schema:
             return None
         spark = self.home.spark

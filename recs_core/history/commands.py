@@ -13,7 +13,7 @@ from recs_core.config.settings import Settings
 from recs_core.console import StepTimer, log
 from recs_core.errors import InputError, suggestion
 from recs_core.history.batches import BACKUPS, EVENTS, Batch, input_batch_records
-from recs_core.history.event_store import EventStore, delivery_name, open_event_store
+from recs_core.history.event_store import EventStore, input_batch_name, open_event_store
 from recs_core.history.retention import Retention
 
 _MAX_NAMES_SUGGESTED = 5
@@ -29,10 +29,10 @@ class _StoredInputBatch(NamedTuple):
 
     @property
     def name(self) -> str:
-        return delivery_name(self.id)
+        return input_batch_name(self.id)
 
 
-def list_deliveries(spark: SparkSession, settings: Settings) -> None:
+def list_input_batches(spark: SparkSession, settings: Settings) -> None:
     """Log a line for each input batch in the history, oldest first."""
     with _open_history(spark, settings) as (store, batches):
         drops = Retention.read(store.folder.home).drops
@@ -50,7 +50,7 @@ def list_deliveries(spark: SparkSession, settings: Settings) -> None:
             log.info(line)
 
 
-def drop_delivery(spark: SparkSession, settings: Settings, name: str) -> None:
+def drop_input_batch(spark: SparkSession, settings: Settings, name: str) -> None:
     """Make later runs leave out the named input batch. Its rows are deleted after `history.grace_days`."""
     with _open_history(spark, settings) as (store, batches):
         input_batch = _find_input_batch(store, batches, name)
@@ -66,7 +66,7 @@ def drop_delivery(spark: SparkSession, settings: Settings, name: str) -> None:
     )
 
 
-def restore_delivery(spark: SparkSession, settings: Settings, name: str) -> None:
+def restore_input_batch(spark: SparkSession, settings: Settings, name: str) -> None:
     """Undo the drop of the named input batch, which is possible until a compaction deletes its rows."""
     with _open_history(spark, settings) as (store, batches):
         input_batch = _find_input_batch(store, batches, name)

@@ -126,13 +126,15 @@ class EventStore:
         """
         result = append(self.folder, snapshot, input_batch, deletable_before)
         for dropped_id in result.undone_drops:
-            log.warning(f"This delivery is the dropped {delivery_name(dropped_id)}, and is now stored again.")
+            log.warning(
+                f"This delivery is the dropped {input_batch_name(dropped_id)}, and is now stored again."
+            )
 
         new_batches = [result.batch] if result.batch else []
         new_count = sum(batch.row_count(EVENTS) for batch in new_batches)
         step.summary = f"{input_batch.summary.rows:,} delivered rows, {new_count:,} new events"
         for input_batch_id in input_batch_records(new_batches):
-            step.summary += f", as the delivery {delivery_name(input_batch_id)}"
+            step.summary += f", as the delivery {input_batch_name(input_batch_id)}"
 
         new_rows = self.folder.read(new_batches, EVENTS)
         if new_rows is None:
@@ -164,6 +166,6 @@ def open_event_store(
         yield EventStore(spark, settings, timer, lease)
 
 
-def delivery_name(input_batch_id: int) -> str:
+def input_batch_name(input_batch_id: int) -> str:
     """Return the name by which users know the input batch with this id, such as 20261229T031502.118204."""
     return f"{to_datetime(input_batch_id):%Y%m%dT%H%M%S.%f}"

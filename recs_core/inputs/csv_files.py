@@ -54,7 +54,7 @@ def _group_by_header(location: Location, source: Source) -> list[list[str]]:
     """Return the files' paths, in groups that have the same title and header. Empty files are left out."""
     has_only_data_rows = source.columns and not source.title_rows
     if has_only_data_rows:  # All files are read alike, so the first stands for the one group.
-        return [[next(location.data_files()).literal]]
+        return [[next(location.data_files()).escaped_uri]]
 
     files = list(location.data_files())
     with ThreadPoolExecutor(16) as pool:  # On an object store, each file takes a request.
@@ -62,7 +62,7 @@ def _group_by_header(location: Location, source: Source) -> list[list[str]]:
     paths_by_header: dict[tuple[bytes, ...], list[str]] = {}
     for file, header in zip(files, headers, strict=True):
         if header:
-            paths_by_header.setdefault(header, []).append(file.literal)
+            paths_by_header.setdefault(header, []).append(file.escaped_uri)
     return list(paths_by_header.values())
 
 

@@ -32,7 +32,7 @@ class Clusters(NamedTuple):
         return similarities >= thresholds
 
 
-def clustered(vectors: np.ndarray, size: int, largest: int) -> Clusters:
+def cluster_vectors(vectors: np.ndarray, size: int, largest: int) -> Clusters:
     """Group the rows of `vectors` by their direction, into clusters of about `size` members.
 
     A cluster with more than `largest` members is split into pieces, which all keep its centre.

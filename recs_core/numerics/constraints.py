@@ -12,7 +12,7 @@ import numpy as np
 from recs_core.numerics import sparse
 from recs_core.numerics.category_cap import NO_RIVAL, rival_under_cap
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.heap import bar_of, drain, key_of, new_heap, reaches, replace_entry
+from recs_core.numerics.heap import any_reaches, key_of, new_heap, replace_entry, sort_heap, threshold_of
 from recs_core.numerics.markets import all_markets
 from recs_core.numerics.sparse import Csr
 
@@ -118,7 +118,9 @@ def permits(constraints: Constraints, row: int, item: int) -> bool:
 
 
 @kernel
-def enter(keys: np.ndarray, best: np.ndarray, score: np.float32, item: int, constraints: Constraints) -> int:
+def offer_item(
+    keys: np.ndarray, best: np.ndarray, score: np.float32, item: int, constraints: Constraints
+) -> int:
     """Offer a permitted item to a list's heap, and return the key that the item had to beat.
 
     The item competes with the heap's worst entry or, if its category is full, with that category's worst.
@@ -136,7 +138,7 @@ def enter(keys: np.ndarray, best: np.ndarray, score: np.float32, item: int, cons
 
 
 @allocating_kernel
-def enter_all(
+def offer_items(
     keys: np.ndarray,
     best: np.ndarray,
     scores: np.ndarray,
@@ -145,14 +147,14 @@ def enter_all(
     row: int,
 ) -> np.float32:
     """Offer the permitted `items` to a list's heap, each with its score. Return the heap's threshold."""
-    threshold = bar_of(keys)
+    threshold = threshold_of(keys)
     # The key that one item had to beat, later items of its category must beat too. A small cache of those
     # keys spares most items of a full category a search of the heap.
     cached_categories = np.full(_CACHED_CATEGORIES, _NOT_CACHED, np.int32)
     keys_to_beat = np.empty(_CACHED_CATEGORIES, np.int64)
     for start in range(0, len(scores), _SCORES_PER_CHECK):
         stop = min(start + _SCORES_PER_CHECK, len(scores))
-        if not reaches(scores[start:stop], threshold):
+        if not any_reaches(scores[start:stop], threshold):
             continue
         for position in range(start, stop):
             score = scores[position]
@@ -165,9 +167,9 @@ def enter_all(
             if is_cached and key_of(score, constraints.tie_rank[item]) < keys_to_beat[slot]:
                 continue
             if permits(constraints, row, item):
-                keys_to_beat[slot] = enter(keys, best, score, item, constraints)
+                keys_to_beat[slot] = offer_item(keys, best, score, item, constraints)
                 cached_categories[slot] = category
-                threshold = bar_of(keys)
+                threshold = threshold_of(keys)
     return threshold
 
 
@@ -177,8 +179,8 @@ def select(
 ) -> None:
     """Fill the list `best` with the best permitted `items`, where `items[n]` has `scores[n]`."""
     keys = new_heap(len(best))
-    enter_all(keys, best, scores, items, constraints, row)
-    drain(keys, best)
+    offer_items(keys, best, scores, items, constraints, row)
+    sort_heap(keys, best)
 
 
 @allocating_kernel
@@ -190,16 +192,16 @@ def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np
     keys = new_heap(len(best))
     for item in constraints.cold_items:
         if scores[item] > 0 and permits(constraints, row, item):
-            enter(keys, best, scores[item], item, constraints)
-    drain(keys, best)
+            offer_item(keys, best, scores[item], item, constraints)
+    sort_heap(keys, best)
 
 
 @allocating_kernel
-def select_per_row(own: Csr, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each list, a row of `best`, from its row of `own`, a sparse matrix of scores of lists × items."""
+def select_per_row(scores: Csr, constraints: Constraints, best: np.ndarray) -> None:
+    """Fill each list, a row of `best`, from its row of `scores`, a sparse matrix of lists × items."""
     for row in range(len(best)):
-        entries = slice(own.indptr[row], own.indptr[row + 1])
-        select(own.values[entries], own.indices[entries], constraints, row, best[row])
+        entries = slice(scores.indptr[row], scores.indptr[row + 1])
+        select(scores.values[entries], scores.indices[entries], constraints, row, best[row])
 
 
 @kernel

@@ -31,10 +31,10 @@ class Terms(NamedTuple):
     coefficients: Csr  # N[u, i], with a column for each row of G. In a sample, fewer and larger.
     user_rows: Csr  # N[u, :]
 
-    def for_items(self, items: slice) -> "Terms":
+    def item_constraints(self, items: slice) -> "Terms":
         """Return the terms of these items' rows of G, without the users who have none of the items."""
         coefficients = self.coefficients.between(items)
-        users = np.flatnonzero(coefficients.filled)
+        users = np.flatnonzero(coefficients.has_entries)
         return Terms(coefficients.take(users), self.user_rows.take(users))
 
 
@@ -79,7 +79,7 @@ def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, 
     parts = []
     max_dense_rows = _MAX_DENSE_CELLS // width
     for items in bounded_ranges(product_counts, _MAX_ENTRIES_IN_MEMORY, max_dense_rows):
-        terms = (block.for_items(items) for block in blocks)
+        terms = (block.item_constraints(items) for block in blocks)
         if product_counts[items].sum() <= _MAX_ENTRIES_IN_MEMORY:
             parts.append(_sum_in_memory(terms, keep))
         else:

@@ -62,7 +62,7 @@ class EventBlock:
     baskets: np.ndarray | None = None  # A hash of each event's `events.basket`, or `NO_BASKET`.
 
     @property
-    def owners(self) -> np.ndarray:
+    def user_rows(self) -> np.ndarray:
         """For each event, the row of its user."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.indptr))
 
@@ -76,7 +76,7 @@ class EventBlock:
         """Each user's count of events with a positive weight, in which older events count less."""
         freshness = _freshness(self.times, self.timeline.latest, _ACTIVITY_HALF_LIFE_DAYS)
         has_weight = self.weights > 0
-        return np.bincount(self.owners, freshness * has_weight, len(self.users)).astype(np.float32)
+        return np.bincount(self.user_rows, freshness * has_weight, len(self.users)).astype(np.float32)
 
     def within(self, days: float | None) -> np.ndarray:
         """Mark the events that are younger than so many days. Without a number, all are marked."""
@@ -226,7 +226,9 @@ def decayed_matrix(
     """Compute W for a block's users. By default, a pair's events combine as `events.repeats` says."""
     decayed_weights = block.weights * time_decay(block.times, block.timeline.period, half_life_days, decay)
     shape = (len(block.users), block.catalogue_size)
-    return pair_weights(block.owners, block.items, decayed_weights, repeats or block.timeline.repeats, shape)
+    return pair_weights(
+        block.user_rows, block.items, decayed_weights, repeats or block.timeline.repeats, shape
+    )
 
 
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
@@ -237,7 +239,7 @@ def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
     has_weight = block.weights > 0
     items = block.items[has_weight]
     times = block.times[has_weight]
-    first_events = run_starts(block.owners[has_weight], items)
+    first_events = run_starts(block.user_rows[has_weight], items)
     last_events = run_stops(first_events, len(items)) - 1
     freshness = _freshness(times[last_events], block.timeline.latest, half_life_days)
     return np.bincount(items[last_events], freshness, block.catalogue_size).astype(float)

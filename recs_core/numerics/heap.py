@@ -38,7 +38,7 @@ def is_vacant(key: np.int64) -> bool:
 
 
 @kernel
-def bar_of(keys: np.ndarray) -> np.float32:
+def threshold_of(keys: np.ndarray) -> np.float32:
     """Return the heap's threshold: the score of its worst entry, or −∞ while an entry is vacant."""
     worst_key = keys[0]
     if is_vacant(worst_key):
@@ -50,12 +50,12 @@ def bar_of(keys: np.ndarray) -> np.float32:
 
 
 @kernel
-def reaches(scores: np.ndarray, bar: np.float32) -> bool:
-    """Say whether any score is at least `bar`, a heap's threshold."""
+def any_reaches(scores: np.ndarray, threshold: np.float32) -> bool:
+    """Say whether any score is at least `threshold`, a heap's threshold."""
     # Most calls find no such score, so an early exit would not pay. A count compiles to vector instructions.
     count = np.int32(0)
     for position in range(len(scores)):
-        count = np.int32(count + np.int32(scores[position] >= bar))
+        count = np.int32(count + np.int32(scores[position] >= threshold))
     return bool(count)
 
 
@@ -80,7 +80,7 @@ def offer(
 
 
 @kernel
-def drain(keys: np.ndarray, indices: np.ndarray) -> int:
+def sort_heap(keys: np.ndarray, indices: np.ndarray) -> int:
     """Sort the heap in place, best first, and return the number of its entries. Vacant indices become −1."""
     # Heapsort: the worst entry moves to the end of the heap, which then shrinks by one.
     for last in range(len(keys) - 1, 0, -1):

@@ -25,7 +25,7 @@ class Labels(NamedTuple):
 
 def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.ndarray:
     """Sample a share of the users, and mark all the events on a random fifth of each sampled user's items."""
-    user_hashes = hash_ids(events.users, seed)[events.owners]
+    user_hashes = hash_ids(events.users, seed)[events.user_rows]
     pair_keys = user_hashes.view(np.uint64) + events.items.astype(np.uint64)
     is_sampled_user = user_hashes < share_of_users
     is_sampled_pair = hash_keys(pair_keys, seed) < _HELD_OUT_SHARE_OF_PAIRS
@@ -37,21 +37,25 @@ def is_label(events: EventBlock) -> np.ndarray:
     return events.is_target & (events.weights > 0)
 
 
-def labels_in(held: EventBlock, seed: int, mapping: ItemMapping, usual: dict[str, str | None]) -> Labels:
+def labels_in(
+    held_out: EventBlock, seed: int, mapping: ItemMapping, default_context: dict[str, str | None]
+) -> Labels:
     """Gather the labels in a block of held-out events. A label's weight is that of the pair's latest event.
 
-    `mapping` leads to the training split's item index. `usual` is the model's default context, with a value
+    `mapping` leads to the training split's item index. `default_context` is the model's, with a value
     for each context column, and is empty if the model uses no contexts.
     """
-    events = held.filter(is_label(held))
+    events = held_out.filter(is_label(held_out))
     contexts = None
-    if usual:
+    if default_context:
         # Another seed keeps this sample independent of the samples of users.
-        events, contexts = _choose_contexts(events, usual, seed + 2)
+        events, contexts = _choose_contexts(events, default_context, seed + 2)
 
     labelled_rows = np.flatnonzero(events.has_events)
     shape = (len(events.users), events.catalogue_size)
-    weights = pair_weights(events.owners, events.items, events.weights, "latest", shape).take(labelled_rows)
+    weights = pair_weights(events.user_rows, events.items, events.weights, "latest", shape).take(
+        labelled_rows
+    )
     weights = weights._replace(indices=mapping.translate(weights.indices), width=mapping.target_size)
     user_ids = events.users.take(labelled_rows)
     return Labels(user_ids, hash_ids(user_ids, seed), weights, contexts)
@@ -66,7 +70,7 @@ def _choose_contexts(
     The others get the default context, and keep all events. A ranker that had met only the default context
     would misjudge the model's scores in any other.
     """
-    event_users = events.owners
+    event_users = events.user_rows
     has_events = events.has_events
     # A doubled hash gives two random numbers: its whole part picks the half, and its fraction the event.
     doubled_hashes = 2 * hash_ids(events.users, seed)

@@ -15,20 +15,20 @@ def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
     return weights.scaled(inverse_root(user_degrees), inverse_root(item_degrees))
 
 
-def mark_heaviest(weights: Csr, most: int) -> np.ndarray:
-    """Return a mask of the entries that marks the `most` largest of each row, or all if `most` is 0.
+def mark_heaviest(weights: Csr, max_entries: int) -> np.ndarray:
+    """Return a mask of the `max_entries` largest entries of each row, or of all if that is 0.
 
     Ties go to the earlier entry, which in a sorted row is the smaller column.
     """
     is_kept = np.ones(len(weights.values), bool)
-    if not most:
+    if not max_entries:
         return is_kept
-    long_rows = np.flatnonzero(np.diff(weights.indptr) > most)
+    long_rows = np.flatnonzero(np.diff(weights.indptr) > max_entries)
     for row in long_rows:
         start = weights.indptr[row]
         stop = weights.indptr[row + 1]
         heaviest_first = start + np.argsort(-weights.values[start:stop], kind="stable")
-        is_kept[heaviest_first[most:]] = False
+        is_kept[heaviest_first[max_entries:]] = False
     return is_kept
 
 

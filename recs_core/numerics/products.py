@@ -133,7 +133,7 @@ def _cut_rows(
             for column in kept_columns:
                 buffers.values[column] = np.rint(buffers.values[column] / cut.grain) * cut.grain
         if passing_count > cut.keep:
-            kept_columns = largest(buffers.values, kept_columns, cut.keep, cut.favoured[row])
+            kept_columns = largest_columns(buffers.values, kept_columns, cut.keep, cut.favoured[row])
         for offset, column in enumerate(kept_columns):
             indices[indptr[row] + offset] = column
             values[indptr[row] + offset] = buffers.values[column]
@@ -196,7 +196,9 @@ def _scale_dense_row(
 
 
 @allocating_kernel
-def largest(cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | np.int64) -> np.ndarray:
+def largest_columns(
+    cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | np.int64
+) -> np.ndarray:
     """Return the `keep` of these `columns` whose `cells` are largest, in any order.
 
     `cells` is a dense float32 row that is positive at the columns, of which there are more than `keep`. Ties

@@ -25,17 +25,17 @@ def chunks(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def bounded_ranges(costs: np.ndarray, most_cost: float, short: int) -> list[slice]:
-    """Cut the positions of `costs` into the fewest ranges that each cost at most `most_cost` in total.
+def bounded_ranges(costs: np.ndarray, max_cost: float, min_length: int) -> list[slice]:
+    """Cut the positions of `costs` into the fewest ranges that each cost at most `max_cost` in total.
 
-    A range may cost more if it has only one position, or no more than `short` positions.
+    A range may cost more if it has only one position, or no more than `min_length` positions.
     """
     cost_before = np.append(0, np.cumsum(costs, dtype=float))
-    min_length = max(short, 1)
+    min_length = max(min_length, 1)
     ranges = []
     start = 0
     while start < len(costs):
-        affordable_stop = int(np.searchsorted(cost_before, cost_before[start] + most_cost, side="right")) - 1
+        affordable_stop = int(np.searchsorted(cost_before, cost_before[start] + max_cost, side="right")) - 1
         stop = min(max(affordable_stop, start + min_length), len(costs))
         ranges.append(slice(start, stop))
         start = stop

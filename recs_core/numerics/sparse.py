@@ -28,7 +28,7 @@ class Csr(NamedTuple):
         return np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.indptr))
 
     @property
-    def filled(self) -> np.ndarray:
+    def has_entries(self) -> np.ndarray:
         """Whether each row has an entry."""
         return np.diff(self.indptr) > 0
 

@@ -40,10 +40,10 @@ class Users:
     own_items: OwnItems | None = None  # The ranker fills this in.
 
     @staticmethod
-    def unknown(ids: pa.Array, items: int, market_words: int = 1) -> "Users":
-        """Make users of whom nothing is known, and who may get anything. `items` is the catalogue's size."""
+    def unknown(ids: pa.Array, item_count: int, market_words: int = 1) -> "Users":
+        """Make users of whom nothing is known, and who may get anything."""
         count = len(ids)
-        no_items = sparse.empty(count, items)
+        no_items = sparse.empty(count, item_count)
         return Users(
             ids=ids,
             profiles=np.full(count, -1, np.int32),
@@ -55,7 +55,7 @@ class Users:
         )
 
     @staticmethod
-    def having(interactions: Csr) -> "Users":
+    def from_interactions(interactions: Csr) -> "Users":
         """Make a user with a null id for each row of `interactions`. Nothing else is known of these users."""
         users = Users.unknown(pa.nulls(interactions.height), interactions.width)
         return replace(users, interactions=interactions)

@@ -15,7 +15,7 @@ def dot(one: np.ndarray, other: np.ndarray) -> np.float32:
 
 
 @kernel
-def add_times(total: np.ndarray, times: np.float32, addend: np.ndarray) -> None:
+def add_scaled(total: np.ndarray, times: np.float32, addend: np.ndarray) -> None:
     """Do `total += times * addend` without a temporary array."""
     for position in range(len(total)):
         total[position] += times * addend[position]

@@ -74,7 +74,7 @@ class FittedModel:
         return replace(self, model=replace(self.model, users=users))
 
     def with_blend(self, settings: Settings, data: Dataset) -> "FittedModel":
-        """Apply the weights of the model's fixed blend, which need no new fit. A ranker has no use for them."""
+        """Apply the fixed blend's weights, which need no new fit. A ranked model is left as it is."""
         if self.ranker:
             return self
         return replace(self, model=self.model.with_blend(settings, data), neighbours_cache={})

@@ -23,7 +23,7 @@ from recs_core.tables.neighbours import item_ranges
 
 
 def recommend(fitted: FittedModel, events: Events | None = None) -> DataFrame:
-    """Make a list for each user in `events`, or by default for each served user that the model was fitted on."""
+    """Make a list for each user in `events`, or by default for each served user of the model's own fit."""
     if events is None:
         users = fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
     else:
@@ -59,7 +59,7 @@ def recommend_for_ids(fitted: FittedModel, user_ids: DataFrame) -> DataFrame:
 
 
 def recommend_in_contexts(fitted: FittedModel, requests: DataFrame) -> DataFrame:
-    """Make a list for each row of `user` and `context`, and one in the default context for each other user."""
+    """Make a list for each row of `user` and `context`, and a default one for each other user."""
     warn_of_unknown_values(requests, fitted.model.contexts)
     default_context = fitted.model.default_context
     blocks = fitted.model.users.with_rows(requests, USER, fitted.no_users)
@@ -122,7 +122,7 @@ def find_users(fitted: FittedModel, user_ids: DataFrame) -> Blocks[Users]:
 
 def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Users, pa.Table]]:
     """Send each row to the model's block for its `user`. Blocks that get no row are never opened."""
-    return fitted.model.users.holding(rows, USER).with_rows(rows, USER, fitted.no_users)
+    return fitted.model.users.only_blocks_of(rows, USER).with_rows(rows, USER, fitted.no_users)
 
 
 def _lists(list_maker: Broadcast[ListMaker], users: Blocks[Users], schema: StructType) -> DataFrame:

@@ -1,6 +1,6 @@
-"""The two tables that every saved model has, `model/items` and `model/users`. docs/output.md has their columns.
+"""The two tables that every saved model has, `model/items` and `model/users`.
 
-The order of the rows in `model/items` is the model's item index.
+docs/output.md has their columns. The order of the rows in `model/items` is the model's item index.
 """
 
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
 
 
 def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
-    """Make a block's rows of `model/users`, with those parts of the users' state that `model_columns` names."""
+    """Make a block's rows of `model/users`, with the parts of the state that `model_columns` names."""
     hidden, _ = csr_lists(users.excluded)
     lists = {"hidden": hidden, "markets": as_lists(users.markets.view(np.int64))}
     if "interactions" in model_columns:

@@ -17,7 +17,7 @@ from recs_core.numerics.arrow import as_vector
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.shared_tables import catalogue_from_table, item_table, user_table, users_from_table
 from recs_core.ranker.storing import load_rankers, ranker_tables
-from recs_core.runs.reading import RUN_FORMAT, latest_run, open_run, pointed_run
+from recs_core.runs.reading import RUN_FORMAT, latest_run, latest_run_path, open_run
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import Blocks
 from recs_core.spark.gateway import spark_schema
@@ -121,7 +121,7 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
 
 def _find_model(model_class: type[Model], spark: SparkSession, path: str | Path) -> Entry:
     folder = Location.of(spark, str(path))
-    if pointed_run(folder):
+    if latest_run_path(folder):
         entry = latest_run(folder)
     elif (folder / MANIFEST).exists():
         entry = open_run(folder)

@@ -50,6 +50,6 @@ def _batch_examples(shortlist: Shortlist, gains: Csr, user_hashes: np.ndarray) -
         signals=signals[:, has_hit[pairs.rows]],
         gains=take_rows(candidate_gains, np.flatnonzero(has_hit)),
         hashes=user_hashes[has_hit],
-        user_count=int(gains.filled.sum()),
+        user_count=int(gains.has_entries.sum()),
         label_count=len(gains.values),
     )

@@ -41,13 +41,13 @@ def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
         extremes = Totals.of(items.item_extremes(own_items, item_count), np.maximum, -np.inf)
         if user_share < 1:
             is_sampled = hash_ids(events.users, seed) < user_share
-            events = events.filter(is_sampled[events.owners])
+            events = events.filter(is_sampled[events.user_rows])
         visit_matrix = visits.visit_matrix(events)
         degrees = np.bincount(visit_matrix.indices, visit_matrix.values**2, item_count).astype(float)
         return sums, extremes, Totals.of(degrees), visit_matrix
 
     events = data.events_in(catalogue.index)
-    sums, extremes, degrees, visit_matrices = events.cache_each("visits", summarise_block, 4)
+    sums, extremes, degrees, visit_matrices = events.cache_parts("visits", summarise_block, 4)
     trends = items.item_signals(
         sums.reduce((item_count, len(items.SUMS))), extremes.reduce((item_count, 2), 4)
     )
@@ -101,7 +101,7 @@ def _visit_graphs(visit_matrices: Blocks[Csr], degrees: np.ndarray) -> tuple[Csr
     rows = visit_matrices.shuffle_by_range(ranges, visits.visits_around, rows_of_range)
     follows = spool.CsrSpool(visit_matrices.backend.local_folder)
     near = spool.CsrSpool(visit_matrices.backend.local_folder)
-    for follows_rows, near_rows in rows.each(max_bytes):
+    for follows_rows, near_rows in rows.iterate(max_bytes):
         follows.append(follows_rows)
         near.append(near_rows)
     return follows.finished(), near.finished()

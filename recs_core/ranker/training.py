@@ -114,7 +114,7 @@ def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labe
         examples = examples_of(scorer, feature_tables, constraints, users, labels)
         return examples, examples.signals.nbytes if examples else 0
 
-    blocks, sizes = cases.cache_each("examples", examples_with_size, 2)
+    blocks, sizes = cases.cache_parts("examples", examples_with_size, 2)
     parts = [part for part in blocks.collect(_HEAP_FACTOR * sum(sizes.collect())) if part]
     users_with_a_hit = sum(len(part.hashes) for part in parts)
     if users_with_a_hit < _MIN_USERS_WITH_A_HIT:

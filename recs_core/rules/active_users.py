@@ -25,6 +25,6 @@ class ActiveUsers(Rule):
         return cls(days) if days else None
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
-        recent_events = np.bincount(events.owners[events.within(self.days)], minlength=len(users))
+        recent_events = np.bincount(events.user_rows[events.within(self.days)], minlength=len(users))
         is_active_or_new = (recent_events > 0) | ~events.has_events
         return replace(users, served=users.served & is_active_or_new)

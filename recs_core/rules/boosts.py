@@ -45,7 +45,7 @@ class Boosts(Rule):
         return replace(catalogue, boosts=boosts.astype(np.float32))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
-        """Promote the most boosted items, since a boost can lift only an item that is among the candidates."""
+        """Promote the most boosted items, since a boost can lift only an item that is a candidate."""
         boosts = catalogue.boosts
         boosted = np.flatnonzero(catalogue.eligible & (boosts > np.median(boosts)))
         most_boosted_first = boosted[np.lexsort((constraints.tie_rank[boosted], -boosts[boosted]))]

@@ -28,7 +28,7 @@ from recs_core.spark.runtimes import to_arrow
 
 @dataclass(frozen=True)
 class Markets(Rule):
-    """A user gets an item only if they share a market. A user or an item without a market is not restricted."""
+    """A user gets an item only if they share a market. Having no market restricts neither of them."""
 
     user_sql: str
     item_sql: str
@@ -40,7 +40,7 @@ class Markets(Rule):
         return None
 
     def columns(self, table: Table) -> dict[str, Column]:
-        """Return the column `market` as an array of names, whether the table has arrays or text such as "UK|FR"."""
+        """Return the column `market` as an array of names, from arrays or from text such as "UK|FR"."""
         if table.section == "users":
             sql = self.user_sql
         elif table.section == "items":

@@ -54,7 +54,7 @@ class Rule(ABC):
         return catalogue
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
-        """Record the rule in a block of users. `listed` has a row per user, which is null for an unlisted one."""
+        """Record the rule in a block of users. `listed` has a row per user, null for an unlisted one."""
         return users
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
@@ -66,4 +66,4 @@ class Rule(ABC):
         return preferences
 
     def on_lists(self, places: np.ndarray, candidates: np.ndarray, constraints: Constraints) -> None:  # noqa: B027
-        """Rearrange finished lists in place. A row of `places` holds column numbers of `candidates`, or −1."""
+        """Rearrange finished lists in place. A row of `places` holds columns of `candidates`, or −1."""

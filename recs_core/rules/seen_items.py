@@ -24,4 +24,4 @@ class SeenItems(Rule):
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
         hides_its_item = events.seen & events.within(self.days)
-        return users.excluding(events.owners[hides_its_item], events.items[hides_its_item])
+        return users.excluding(events.user_rows[hides_its_item], events.items[hides_its_item])

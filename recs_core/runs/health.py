@@ -155,7 +155,7 @@ def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
     allows_repeats = data.settings.allows_repeats
 
     def chosen_pairs(events: EventBlock) -> list[pa.RecordBatch]:
-        user_rows = events.owners
+        user_rows = events.user_rows
         # Events are sorted by user, item and time, so `run_starts` finds each pair's first event.
         candidates = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
         is_later_choice = (events.times > time) & (events.weights > 0) & events.is_target

@@ -49,7 +49,7 @@ def open_latest(spark: SparkSession, path: str | Path) -> Run:
     return Run(latest_run(Location.of(spark, str(path))))
 
 
-def pointed_run(home: Location) -> str | None:
+def latest_run_path(home: Location) -> str | None:
     """Return the latest run's path within a model's folder, as "runs/<name>", or None without a pointer."""
     pointer = read_record(home / POINTER, ["period", "run"], "Move it away, and run the job again.")
     return str(pointer["run"]) if pointer else None
@@ -57,7 +57,7 @@ def pointed_run(home: Location) -> str | None:
 
 def latest_run(home: Location) -> Entry:
     """Open the run that the pointer in a model's folder names."""
-    run_path = pointed_run(home)
+    run_path = latest_run_path(home)
     if not run_path:
         raise InputError(f"{home} has no {POINTER}. Give a model's folder in output.path, after a run.")
     return open_run(home / run_path)

@@ -20,7 +20,7 @@ from recs_core.config.runs import OutputSettings
 from recs_core.console import log
 from recs_core.errors import InputError, suggestion
 from recs_core.rules.rest import NO_REST, RestWindow
-from recs_core.runs.reading import RUN_FORMAT, pointed_run
+from recs_core.runs.reading import RUN_FORMAT, latest_run_path
 from recs_core.storage.entries import Entry, EntryFolder
 from recs_core.storage.layout import POINTER, RUNS
 from recs_core.storage.leases import Lease
@@ -150,7 +150,7 @@ class RunStore:
         runs = [Entry(self.entries.folder / name, manifest) for name, manifest in manifests.items()]
         runs.sort(key=_run_order, reverse=True)
         paths = [_path_in_pointer(run) for run in runs]
-        pointed_path = pointed_run(self.home)
+        pointed_path = latest_run_path(self.home)
         pointed_index = paths.index(pointed_path) if pointed_path in paths else 0
         return _Listing(published=runs[pointed_index:], withdrawn=runs[:pointed_index])
 

@@ -31,7 +31,7 @@ class CatalogTables(Sink):
             )
         trial_table = f"check_{uuid.uuid4().hex[:12]}"
         trial_folder = self.output_folder / self.model_name / f".{trial_table}"
-        has_glob_characters = trial_folder.literal != trial_folder.uri
+        has_glob_characters = trial_folder.escaped_uri != trial_folder.uri
         if has_glob_characters:
             raise InputError(
                 f"Spark reads a table's location as a glob, so for [{self.setting}], output.path cannot hold "

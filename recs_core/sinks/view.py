@@ -39,7 +39,7 @@ class CatalogView(Sink):
 
     def export(self, run: Entry) -> None:
         """Create the view on the run's recommendations, or point the existing view to them."""
-        files = backticked((run.folder / "recommendations").literal)
+        files = backticked((run.folder / "recommendations").escaped_uri)
         # Spark's Hive catalog does CREATE OR REPLACE by dropping the view, so a reader could find none.
         verb = "ALTER" if self.spark.catalog.tableExists(self._sql_name) else "CREATE"
         self.spark.sql(f"{verb} VIEW {self._sql_name} AS SELECT * FROM parquet.{files}")
@@ -48,7 +48,7 @@ class CatalogView(Sink):
         """Say whether the existing table is a view that `export` made, for any model in output.path."""
         details = self.spark.sql(f"DESCRIBE TABLE EXTENDED {self._sql_name}").collect()
         query = next((value for label, value, *_ in details if label == "View Text"), "")
-        quoted_output = backticked(self.output_folder.literal.rstrip("/"))
+        quoted_output = backticked(self.output_folder.escaped_uri.rstrip("/"))
         start_of_path = re.escape(quoted_output.removesuffix("`"))
         exported_query = rf"SELECT \* FROM parquet\.{start_of_path}/\w+/runs/[^/]+/recommendations`"
         return bool(re.fullmatch(exported_query, query))

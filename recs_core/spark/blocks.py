@@ -200,7 +200,7 @@ class Blocks(Generic[T]):
 
         return self.zip_with(Blocks.from_rows(self.backend, frame, key, self.count), fill_missing)
 
-    def holding(self, frame: DataFrame, key: str) -> "Blocks[T]":
+    def only_blocks_of(self, frame: DataFrame, key: str) -> "Blocks[T]":
         """Keep only the blocks that the frame's `key` column hashes to. The others never reach Python."""
         block_of_key = F.pmod(F.hash(key), F.lit(self.count))
         wanted_blocks = frame.select(block_of_key.alias("block")).distinct()
@@ -210,10 +210,12 @@ class Blocks(Generic[T]):
 
     def cache(self, name: str) -> "Blocks[T]":
         """Keep the values on the executors from their first use until `uncache`, here or on the backend."""
-        [cached] = self.cache_each(name, lambda value: (value,), 1)
+        [cached] = self.cache_parts(name, lambda value: (value,), 1)
         return cached
 
-    def cache_each(self, name: str, parts: Callable[[T], tuple[Any, ...]], count: int) -> "list[Blocks[Any]]":
+    def cache_parts(
+        self, name: str, parts: Callable[[T], tuple[Any, ...]], count: int
+    ) -> "list[Blocks[Any]]":
         """Split each value into `count` parts with `parts(value)`, and cache them in one trip to Python.
 
         Returns blocks for each part, which can be read alone. Uncaching any of them uncaches all.
@@ -231,10 +233,10 @@ class Blocks(Generic[T]):
         return [part_with(label) for label in labels]
 
     def collect(self, size: float = 0) -> list[T]:
-        """Return the values in the blocks' order. `size` estimates their total bytes, as for `each`."""
-        return list(self.each(size))
+        """Return the values in the blocks' order. `size` estimates their total bytes, as for `iterate`."""
+        return list(self.iterate(size))
 
-    def each(self, size: float = 0) -> Iterator[T]:
+    def iterate(self, size: float = 0) -> Iterator[T]:
         """Yield the values in the blocks' order.
 
         `size` estimates their total bytes. If that is large, the values wait on the driver's disk.

@@ -72,7 +72,7 @@ def reading_options(spark: SparkSession, timezone: str) -> AbstractContextManage
     return sql_options(spark, options)
 
 
-def narrow_rows(spark: SparkSession) -> AbstractContextManager[None]:
+def batches_bounded_by_rows(spark: SparkSession) -> AbstractContextManager[None]:
     """Bound Arrow batches only by their number of rows inside the `with`, which suits many small rows.
 
     With any bound on bytes below the largest int, Spark 4 measures a batch again after each row that it adds.

@@ -36,7 +36,7 @@ class Entry:
 
     def frame(self, table: str) -> DataFrame:
         """Open the table of this name as a DataFrame."""
-        return self.folder.spark.read.parquet((self.folder / table).literal)
+        return self.folder.spark.read.parquet((self.folder / table).escaped_uri)
 
     def read(self, table: str) -> pa.Table:
         """Bring the table of this name to the driver."""
@@ -146,4 +146,4 @@ def _count_rows(table_folder: Location, schema: StructType) -> int:
     """Count the rows that can be read from a Parquet folder."""
     if not table_folder.exists():  # A client of Spark Connect may not even see a folder that the server sees.
         return 0
-    return table_folder.spark.read.schema(schema).parquet(table_folder.literal).count()
+    return table_folder.spark.read.schema(schema).parquet(table_folder.escaped_uri).count()

@@ -57,14 +57,14 @@ class Location:
         return self.uri.removeprefix("file:")
 
     @property
-    def literal(self) -> str:
+    def escaped_uri(self) -> str:
         """The URI escaped for Spark's readers, which would take a name such as `out [v2]` for a glob."""
         return _GLOB_CHARACTER.sub(r"\\\g<0>", self.uri)
 
     @property
     def address(self) -> str:
         """A user's path for Spark's readers: escaped if exactly that path exists, and otherwise a glob."""
-        return self.literal if self.exists() else self.uri
+        return self.escaped_uri if self.exists() else self.uri
 
     @property
     def name(self) -> str:

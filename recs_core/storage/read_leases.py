@@ -15,7 +15,7 @@ from recs_core.storage.location import Location
 
 
 @contextmanager
-def holding_input(spark: SparkSession, settings: Settings) -> Iterator[None]:
+def leasing_input(spark: SparkSession, settings: Settings) -> Iterator[None]:
     """Lease the history, and the runs of any model whose tables the settings read, inside the `with`."""
     markers = _markers_by_folder(settings)
     with ExitStack() as leases:

@@ -110,7 +110,7 @@ def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
     """
     assert events.baskets is not None
     basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.weights > 0))
-    user_rows = events.owners[basket_events]
+    user_rows = events.user_rows[basket_events]
     basket_ids = events.baskets[basket_events]
     order = np.lexsort((basket_ids, user_rows))
     basket_events = basket_events[order]

@@ -26,12 +26,12 @@ def read_requests(table: Table, ids: IdColumns, settings: Settings) -> DataFrame
     return table.frame.select(USER, F.struct(*context_values).alias(CONTEXT)).distinct()
 
 
-def warn_of_unknown_values(requests: DataFrame, known: dict[str, pa.Array]) -> None:
-    """Warn of requested context values that no event has. `known` has the events' values, by context column.
+def warn_of_unknown_values(requests: DataFrame, known_values: dict[str, pa.Array]) -> None:
+    """Warn of requested context values that no event has. `known_values` has the events' values by context.
 
     A new device must not stop the night's run, yet "09" for 9 must not pass in silence.
     """
-    for name, event_values in known.items():
+    for name, event_values in known_values.items():
         requested = requests.select(F.col(CONTEXT)[name].alias(CONTEXT)).dropna().distinct()
         requested_values = to_arrow(requested.limit(limits.CONTEXT_VALUES.most))[CONTEXT]
         is_unknown = indices_of(requested_values, event_values) < 0
@@ -42,16 +42,16 @@ def warn_of_unknown_values(requests: DataFrame, known: dict[str, pa.Array]) -> N
             )
 
 
-def in_contexts(users: Users, requests: pa.Table, usual: dict[str, str | None]) -> Users:
+def in_contexts(users: Users, requests: pa.Table, default_context: dict[str, str | None]) -> Users:
     """Return a row of `Users` for each of a block's requests, with the request's context.
 
-    Each served user without a request follows, in the model's default context, `usual`.
+    Each served user without a request follows, in the model's default context, `default_context`.
     """
     requested_ids = requests[USER].combine_chunks()
     requested_contexts = requests[CONTEXT].combine_chunks()
     has_no_request = indices_of(users.ids, requested_ids) < 0
     other_ids = users.ids.filter(users.served & has_no_request)
-    other_contexts = pa.repeat(pa.scalar(usual, requested_contexts.type), len(other_ids))
+    other_contexts = pa.repeat(pa.scalar(default_context, requested_contexts.type), len(other_ids))
     all_ids = pa.concat_arrays([requested_ids, other_ids])
     all_contexts = pa.concat_arrays([requested_contexts, other_contexts])
     return replace(users.find(all_ids), contexts=all_contexts)

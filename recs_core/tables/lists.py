@@ -30,32 +30,32 @@ class ListMaker:
     scorer: Scorer
     item_ids: pa.Array
     rules: list[Rule]
-    for_people: Constraints  # The constraints on users' lists and on the fallback lists.
-    for_items: Constraints  # Those on lists of similar items, which have no category cap, for example.
+    user_constraints: Constraints  # The constraints on users' lists and on the fallback lists.
+    item_constraints: Constraints  # Those on lists of similar items, which have no category cap, for example.
     preferences: Preferences | None = None  # None if no rule changes a score.
 
     @staticmethod
     def of(scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int) -> "ListMaker":
         """Ask each rule what it allows in a list, and what it prefers."""
         catalogue = items.catalogue
-        for_items = catalogue.constraints(items.trend, top_n)
-        for_people = for_items
+        item_constraints = catalogue.constraints(items.trend, top_n)
+        user_constraints = item_constraints
         preferences = Preferences.none(len(catalogue))
         for rule in rules:
-            for_people = rule.on_constraints(for_people, catalogue)
+            user_constraints = rule.on_constraints(user_constraints, catalogue)
             preferences = rule.on_preferences(preferences, items)
         return ListMaker(
             scorer=scorer,
             item_ids=catalogue.ids,
             rules=rules,
-            for_people=for_people,
-            for_items=for_items,
+            user_constraints=user_constraints,
+            item_constraints=item_constraints,
             preferences=preferences if preferences.are_set else None,
         )
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
         """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
-        constraints = self.for_people.for_rows(users.excluded, users.markets)
+        constraints = self.user_constraints.for_rows(users.excluded, users.markets)
         length = constraints.length
         for candidates in self._candidates(users, constraints):
             shown_columns = _columns_in_order(candidates.items[:, :length])
@@ -68,7 +68,7 @@ class ListMaker:
 
     def similar_items(self, items: np.ndarray) -> Iterator[pa.RecordBatch]:
         """Yield a list for each of these item indices, as rows of item, similar item, rank and score."""
-        constraints = self.for_items.for_similar_items(items)
+        constraints = self.item_constraints.for_similar_items(items)
         for candidates in self.scorer.similar_items(items, constraints):
             without_details = candidates._replace(details={})
             item_rows, fields = self._output_rows(without_details, _columns_in_order(candidates.items))
@@ -91,7 +91,7 @@ class ListMaker:
         markets_of_visitors: list[list[str]] = [[]] + [[name] for name in names]
         markets = market_bits(pa.chunked_array([markets_of_visitors], pa.list_(pa.string())), market_names)
         nothing_excluded = sparse.empty(visitor_count, len(self.item_ids))
-        constraints = self.for_people.for_rows(nothing_excluded, markets)
+        constraints = self.user_constraints.for_rows(nothing_excluded, markets)
 
         if self.preferences is None:
             candidates = self.scorer.fallback(constraints)
@@ -112,7 +112,7 @@ class ListMaker:
         pair_users = users.find(sorted_unique(pairs[USER]))
         user_rows = indices_of(pairs[USER], pair_users.ids)
         items = indices_of(pairs[ITEM], self.item_ids)
-        constraints = self.for_people.for_rows(pair_users.excluded, pair_users.markets)
+        constraints = self.user_constraints.for_rows(pair_users.excluded, pair_users.markets)
         scores = self.scorer.score_as_listed(pair_users, user_rows, items, constraints)
         if self.preferences is not None:
             factors = np.append(self.preferences.factors, 1)  # The last is for an unknown item, at index −1.

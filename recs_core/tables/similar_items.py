@@ -13,21 +13,23 @@ Search = Callable[[np.ndarray, Constraints], Iterator[Candidates]]
 EXACT_ITEMS = 65_536  # In a catalogue up to this size, the exact search costs little more than the quick one.
 
 
-def similar_by(quick: Search, exact: Search, items: np.ndarray, rules: Constraints) -> Iterator[Candidates]:
+def search_similar(
+    quick: Search, exact: Search, items: np.ndarray, constraints: Constraints
+) -> Iterator[Candidates]:
     """Yield each item's list of similar items, from the approximate search `quick` if the catalogue is large.
 
     The rules may permit too few of that search's candidates. An item whose list is then short gets the
     `exact` search after all.
     """
     has_list = np.zeros(len(items), bool)
-    is_large_catalogue = len(rules.eligible) > EXACT_ITEMS
+    is_large_catalogue = len(constraints.eligible) > EXACT_ITEMS
     if is_large_catalogue:
-        for candidates in quick(items, rules):
+        for candidates in quick(items, constraints):
             is_full = candidates.items[:, -1] >= 0
             has_list[candidates.rows] = is_full
             yield Candidates(candidates.rows[is_full], candidates.items[is_full], candidates.scores[is_full])
 
     remaining_rows = np.flatnonzero(~has_list)
     if len(remaining_rows) > 0:
-        for candidates in exact(items[remaining_rows], rules.take(remaining_rows)):
+        for candidates in exact(items[remaining_rows], constraints.take(remaining_rows)):
             yield candidates._replace(rows=remaining_rows[candidates.rows])

@@ -51,6 +51,6 @@ def events_of(data):
         (block.users[owner].as_py(), ids[item], time / 1e6, float(weight))
         for block in data.events.collect()
         for owner, item, time, weight in zip(
-            block.owners, block.items, block.times, block.weights, strict=True
+            block.user_rows, block.items, block.times, block.weights, strict=True
         )
     )

@@ -226,19 +226,19 @@ class Machine:
         if candidates:
             batch_id = self.random.choice(sorted(candidates))
             self.model.drop_times[batch_id] = self.now
-            self.run_command(commands.drop_delivery, batch_id)
+            self.run_command(commands.drop_input_batch, batch_id)
 
     def restore(self):
         candidates = [batch_id for batch_id in self.model.drop_times if self.model.added[batch_id]]
         if candidates:
             batch_id = self.random.choice(candidates)
             del self.model.drop_times[batch_id]
-            self.run_command(commands.restore_delivery, batch_id)
+            self.run_command(commands.restore_input_batch, batch_id)
 
     def run_command(self, command, batch_id):
         """Run a command that the model has followed already. It must take effect wholly or not at all."""
         with self.interrupted() as copies:
-            command(self.spark, write_input_batch(self.folder, []), event_store.delivery_name(batch_id))
+            command(self.spark, write_input_batch(self.folder, []), event_store.input_batch_name(batch_id))
         states = [self.events_at(copy) for copy in copies]
         assert all(state in (states[0], self.model.events) for state in states)
         assert states[-1] == self.model.events

@@ -34,7 +34,7 @@ _ABANDONED: list[Recommender] = []
 class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsReadable):  # type: ignore[misc, valid-type]
     """A fitted model. Its `recommender` has the calls of docs/python.md."""
 
-    calls: ClassVar[type[Recommender]]  # The class of `recommender`.
+    recommender_class: ClassVar[type[Recommender]]  # The class of `recommender`.
 
     @property
     def recommender(self) -> Recommender:
@@ -164,7 +164,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         return self._set(numUserBlocks=value, numItemBlocks=value)
 
     @abstractmethod
-    def own_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
+    def model_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
         """Return the model's section of the config, from parameters such as `rank` and `maxIter`."""
 
     def _fit(self, dataset: DataFrame) -> RecommenderModel:
@@ -173,7 +173,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         unused = [name for name in UNUSED_PARAMS if self.isSet(name)]
         if unused:
             log.warning(f"These have no effect on {type(self).__name__}: {', '.join(unused)}.")
-        recommender = self.model.calls.fit(dataset, self._config_for(dataset))
+        recommender = self.model.recommender_class.fit(dataset, self._config_for(dataset))
         return self._copyValues(self.model().holding(recommender))
 
     def _config_for(self, dataset: DataFrame) -> dict[str, Any]:
@@ -188,7 +188,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         }
         events = {key: column for key, column in columns.items() if column}
         config = {"seed": abs(self.getSeed()), "events": events}
-        config = _merge_sections(config, self.own_settings(has_ratings="weight" in events))
+        config = _merge_sections(config, self.model_settings(has_ratings="weight" in events))
         return _merge_sections(config, self.getSettings())
 
 
@@ -222,4 +222,4 @@ class _Reader(DefaultParamsReader):
 
     def load(self, path: str) -> RecommenderModel:
         model = super().load(path)
-        return model.holding(model.calls.load(self.sparkSession, f"{path}/data"))
+        return model.holding(model.recommender_class.load(self.sparkSession, f"{path}/data"))

@@ -72,8 +72,8 @@ def baskets_in(
 def _sequences(events: EventBlock, to_model_index: ItemMapping, seed: int) -> _Sequences:
     """Put each user's distinct items in the order of their first events, and shuffle the items of a visit."""
     events = events.filter(events.weights > 0)
-    first_events = run_starts(events.owners, events.items)
-    users = events.owners[first_events]
+    first_events = run_starts(events.user_rows, events.items)
+    users = events.user_rows[first_events]
     items = events.items[first_events]
     times = events.times[first_events]
     user_hash_bits = hash_ids(events.users, seed)[users].view(np.uint64)

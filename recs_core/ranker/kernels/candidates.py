@@ -4,7 +4,7 @@ import numpy as np
 
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.constraints import Constraints, blank_lists, first_permitted, select, select_per_row
-from recs_core.numerics.products import largest
+from recs_core.numerics.products import largest_columns
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.tables import FeatureTables, UserActivity
 
@@ -76,7 +76,7 @@ def _select_largest(
     first_try = 2 * len(best)
     if first_try < len(items):
         no_favoured_item = np.int64(-1)
-        top_items = largest(scores, items, first_try, no_favoured_item)
+        top_items = largest_columns(scores, items, first_try, no_favoured_item)
         select(scores[top_items], top_items, constraints, row, best)
         is_full = best[-1] >= 0
         if is_full:

@@ -26,7 +26,7 @@ _ENTRIES_AT_ONCE = 1_000_000
 def own_items(events: EventBlock) -> OwnItems:
     """Summarise how often and how lately each user had each item. Events without weight are left out."""
     events = events.filter(events.weights > 0)
-    users = events.owners
+    users = events.user_rows
     visits_back = count_later_visits(events.indptr, events.times)
     days_back = ((events.timeline.latest - events.times) / DAY).astype(np.float32)
 
@@ -74,7 +74,7 @@ def visit_matrix(events: EventBlock) -> Csr:
     visit_counts[has_events] = np.maximum.reduceat(visits_back, events.indptr[:-1][has_events]) + 1
 
     first_rows = _MAX_GAP + sparse.offsets(visit_counts + _MAX_GAP)  # Of each user, and then the row count.
-    event_rows = first_rows[events.owners] + visits_back
+    event_rows = first_rows[events.user_rows] + visits_back
     matrix = sparse.from_entries(event_rows, events.items, 1, (first_rows[-1], events.catalogue_size))
     matrix = keep_entries(matrix, mark_heaviest(matrix, _MAX_VISIT_ITEMS))
     visit_sizes = np.diff(matrix.indptr)
@@ -83,7 +83,7 @@ def visit_matrix(events: EventBlock) -> Csr:
 
 def visits_around(visits: Csr, items: slice) -> Csr:
     """Keep the rows of a `visit_matrix` that are within five rows of a visit with any of these items."""
-    has_item = visits.between(items).filled
+    has_item = visits.between(items).has_entries
     window = np.ones(2 * _MAX_GAP + 1, bool)
     is_within_gap = np.convolve(has_item, window)[_MAX_GAP:-_MAX_GAP]
     return visits.take(is_within_gap)

@@ -6,8 +6,8 @@ import pytest
 
 from recs_core import InputError
 from recs_core.history import commands, compaction
-from recs_core.history.event_store import delivery_name
-from recs_core.storage.read_leases import holding_input
+from recs_core.history.event_store import input_batch_name
+from recs_core.storage.read_leases import leasing_input
 from tests.support.crashes import dying
 from tests.support.history import read_by_a_backtest, stored_by_a_job, write_input_batch
 from tests.support.stores import leftovers
@@ -47,10 +47,10 @@ def test_events_backup_rows_and_a_drop_are_stored_and_read_back(spark, run_job, 
     assert stored(tmp_path, "repeated") == [["ax"]]
 
     first_name = names_in(caplog)[0]
-    commands.drop_delivery(spark, run_job.settings, first_name)
+    commands.drop_input_batch(spark, run_job.settings, first_name)
     record = json.loads((tmp_path / "history/_retention.json").read_text())
     [(dropped_id, _grace_end)] = record["dropped"]
-    assert (record["format_version"], record["horizons"], delivery_name(dropped_id)) == (1, [], first_name)
+    assert (record["format_version"], record["horizons"], input_batch_name(dropped_id)) == (1, [], first_name)
     assert run_job(writes=False) == ["ax", "bx"]
 
 
@@ -72,7 +72,7 @@ def test_the_latest_version_of_an_id_wins_until_it_is_dropped(spark, run_job, ca
         compaction, "_names_of_small_batches", lambda batches: {batch.name for batch in batches}
     )
     assert run_job("c,z,2024-03-02,1", id="id") == ["ax", "by", "cz"]
-    commands.drop_delivery(spark, run_job.settings, names_in(caplog)[1])
+    commands.drop_input_batch(spark, run_job.settings, names_in(caplog)[1])
     assert run_job(id="id", writes=False) == ["ax", "ax", "by"]
 
 
@@ -114,16 +114,16 @@ def test_a_dropped_input_batch_leaves_what_its_correction_confirmed_even_after_c
     settings = run_job.settings
     assert "compact history" in caplog.text
 
-    commands.drop_delivery(spark, settings, bad)
-    commands.list_deliveries(spark, settings)
+    commands.drop_input_batch(spark, settings, bad)
+    commands.list_input_batches(spark, settings)
     assert re.search(rf"{bad} +2  2024-03-02  2024-03-02  \S+delivery.csv \(dropped", caplog.text)
     assert run_job(writes=False) == ["ax", "bx", "cx"]
-    commands.restore_delivery(spark, settings, bad)
+    commands.restore_input_batch(spark, settings, bad)
     assert run_job(writes=False) == ["ax", "botx", "bx", "cx"]
-    commands.drop_delivery(spark, settings, bad)
+    commands.drop_input_batch(spark, settings, bad)
     assert [run_job()] == stored(tmp_path) == [["ax", "bx", "cx"]]
     with pytest.raises(InputError, match="has no delivery"):
-        commands.restore_delivery(spark, settings, bad)
+        commands.restore_input_batch(spark, settings, bad)
 
 
 @pytest.mark.slow
@@ -145,7 +145,7 @@ def test_no_batch_is_deleted_while_a_backtest_reads(spark, run_job, tmp_path):
     run_job("a,x,2024-03-01,")
     [read] = tmp_path.glob("history/batches/*/events")
     (tmp_path / "erased.csv").write_text("user\na\n")
-    with holding_input(spark, run_job.settings):
+    with leasing_input(spark, run_job.settings):
         run_job("b,x,2024-03-01,", forget=str(tmp_path / "erased.csv"))
         assert read.exists()
     run_job()

@@ -1,6 +1,6 @@
 import numpy as np
 
-from recs_core.numerics.clusters import clustered
+from recs_core.numerics.clusters import cluster_vectors
 
 
 def test_every_vector_is_in_one_cluster_of_bounded_size_and_near_that_cluster():
@@ -9,7 +9,7 @@ def test_every_vector_is_in_one_cluster_of_bounded_size_and_near_that_cluster():
     vectors = np.float32(np.eye(16)[tastes] + 0.05 * random.standard_normal((2000, 16)))
     vectors[:300] = vectors[0]
 
-    clusters = clustered(vectors, 50, largest=80)
+    clusters = cluster_vectors(vectors, 50, largest=80)
 
     sizes = np.diff(clusters.edges)
     assert sorted(clusters.members) == [*range(2000)]

@@ -8,7 +8,7 @@ from dfm_spark.model import Dfm
 from fire_spark.model import Fire
 from recs_core import InputError, Settings
 from recs_core.dataset import splitting
-from recs_core.dataset.splitting import split_for_learning
+from recs_core.dataset.splitting import HoldOut, split_for_learning, split_whole
 from recs_core.ranker import training
 from recs_core.ranker.training import train_ranker, user_examples, why_not_ranked
 from tests.support.frames import dataset, events_of
@@ -90,6 +90,22 @@ def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
     }
     assert 0.17 < len(chosen) / len(log) < 0.23
     assert {event[:2] for event in events_of(split.training)} == set(map(tuple, log.to_numpy())) - chosen
+
+
+def test_tunings_split_excludes_blocked_and_training_pairs_and_no_held_out_one(data_of, tmp_path):
+    blocked = saved(pd.DataFrame({"user": [0], "item": [25]}), tmp_path / "blocked.parquet")
+    log = two_tastes()[["user", "item"]].query("user != 0 or item != 25")
+    data = data_of(log, output={"exclude": blocked})
+    training = split_whole(data, HoldOut.of(data)).training
+    ids = training.catalogue.ids.to_pylist()
+    excluded = {
+        (users.ids[row].as_py(), ids[item])
+        for users in training.users.collect()
+        for row, item in zip(users.excluded.rows, users.excluded.indices, strict=True)
+    }
+    training_pairs = {event[:2] for event in events_of(training)}
+    assert len(training_pairs) < len(log.drop_duplicates())
+    assert excluded == training_pairs | {(0, 25)}
 
 
 def test_only_the_events_of_ranker_where_are_aimed_for(data_of):

@@ -22,7 +22,7 @@ def test_messages_arrive_at_their_part_in_the_senders_order(spark, backend):
 
 
 def test_zips_nest_and_keep_the_parts_of_a_cache_apart(backend):
-    lower, upper = Blocks.from_values(backend, ["a", "b"]).cache_each("letters", lambda x: (x, x.upper()), 2)
+    lower, upper = Blocks.from_values(backend, ["a", "b"]).cache_parts("letters", lambda x: (x, x.upper()), 2)
     found = upper.zip(lower.zip(upper.map(len)), lower.numbered()).numbered().collect()
     assert found == [(0, ("A", ("a", 1), (0, "a"))), (1, ("B", ("b", 1), (1, "b")))]
 
@@ -32,7 +32,7 @@ def test_no_rows_at_all_meet_no_block(spark, backend):
         Blocks.from_rows(backend, spark.range(9), "id", 3).cache("ids"),
         spark.range(9).where("id > 9"),
     )
-    assert parts.holding(nobody, "id").with_rows(nobody, "id", None).collect() == []
+    assert parts.only_blocks_of(nobody, "id").with_rows(nobody, "id", None).collect() == []
     assert [len(rows) for _, rows in parts.with_rows(nobody, "id", None).collect()] == [0] * 3
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recs_core.scorer import Candidates
-from recs_core.tables.similar_items import EXACT_ITEMS, similar_by
+from recs_core.tables.similar_items import EXACT_ITEMS, search_similar
 from tests.support.rules import no_rules
 
 
@@ -15,5 +15,5 @@ def test_a_small_catalogue_and_a_short_list_get_the_exact_search(size, expected)
 
     quick = search(lambda items: np.where(items == 6, -1, items))
     exact = search(lambda items: items + 100)
-    similar = Candidates.concatenate(similar_by(quick, exact, np.array([5, 6, 7]), no_rules(3, size, 1)))
+    similar = Candidates.concatenate(search_similar(quick, exact, np.array([5, 6, 7]), no_rules(3, size, 1)))
     assert (similar.rows.tolist(), similar.items.ravel().tolist()) == ([0, 1, 2], expected)

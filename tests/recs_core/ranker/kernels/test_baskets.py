@@ -20,7 +20,7 @@ def test_a_basket_holds_the_items_before_a_cut_and_its_labels_the_rest_of_that_v
     chosen = [set(row.indices) for row in labels.weights.scipy()]
     assert (list(map(len, chosen)), chosen[0], chosen[3]) == ([3, 2, 1, 1], {1, 2, 3}, {4})
     for row, wanted in enumerate(chosen):
-        own = baskets.owners == row
+        own = baskets.user_rows == row
         given, back = baskets.items[own], TIMELINE.latest - baskets.times[own]
         assert not wanted & set(given)
         assert back.tolist() == (times[given].max() - times[given]).tolist()
