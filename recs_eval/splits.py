@@ -188,7 +188,7 @@ def _settings_for_test_table(settings: Settings, table: Table) -> Settings:
     evaluation = settings.evaluation
 
     def table_has(expression: str | None) -> bool:
-        return bool(expression and table.can_give(expression))
+        return bool(expression and table.has_column_or_expression(expression))
 
     changes: dict[str, object] = {"id": None, "seen": None}
     if not table_has(events.time):

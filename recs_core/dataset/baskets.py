@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from recs_core.columns import BASKET, FINGERPRINT, ITEM, POSITION, TIME, USER, WEIGHT
 from recs_core.config.settings import Settings
 from recs_core.inputs.entities import merged_columns
-from recs_core.inputs.id_tables import IdColumns, id_name, require_dataframe, with_ids
+from recs_core.inputs.id_tables import IdColumns, id_column_name, require_dataframe, with_ids
 from recs_core.inputs.table import Table, backticked
 from recs_core.numerics.events import BASKET_FADING, DECAY_FLOOR
 from recs_core.rules.registry import rule_columns
@@ -18,7 +18,7 @@ def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int
     The latest item happens at `now`. Each step back is a microsecond earlier, and weighs less.
     """
     table = Table("baskets", require_dataframe("baskets", baskets))
-    table = with_ids(table, USER, id_name(table, BASKET, BASKET, ids.names[USER], USER))
+    table = with_ids(table, USER, id_column_name(table, BASKET, BASKET, ids.names[USER], USER))
     table = ids.select(table, ITEM)
 
     steps_back = _steps_back(table, settings)

@@ -17,7 +17,7 @@ from recs_core.errors import ErrorCollector, InputError, Remedy
 from recs_core.inputs.entities import EntityTable, check_entities
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.features import number_column
-from recs_core.inputs.id_tables import id_name, require_dataframe
+from recs_core.inputs.id_tables import id_column_name, require_dataframe
 from recs_core.inputs.ids import id_column
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.sources import apply_sql_and_where, open_table
@@ -108,8 +108,8 @@ def _open_all(
 
 def _pair_table(table: Table, settings: Settings) -> Table:
     """Check that a table of blocked pairs has a user column and an item column."""
-    id_name(table, USER, settings.events.user)
-    id_name(table, ITEM, settings.events.item)
+    id_column_name(table, USER, settings.events.user)
+    id_column_name(table, ITEM, settings.events.item)
     return replace(table, errors=None)  # From here on, an error is raised at once.
 
 

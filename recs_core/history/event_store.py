@@ -80,7 +80,7 @@ class EventStore:
                 row_counts = input_batch.summary.row_counts
 
         events = snapshot.read_events(new_rows, since=expired_before)
-        return input_log.replaced_by(events.drop(DELIVERED, APPENDED), period, row_counts)
+        return input_log.with_usable_rows(events.drop(DELIVERED, APPENDED), period, row_counts)
 
     def snapshot(self) -> Snapshot:
         """List the batches, and open their rows."""

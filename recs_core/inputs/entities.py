@@ -40,7 +40,7 @@ class EntityTable(NamedTuple):
 
     table: Table
     ids: Column
-    carried: dict[str, Column]  # The columns that the rules and the ranker need, by our names for them.
+    extra_columns: dict[str, Column]  # The columns that the rules and the ranker need, by our names for them.
     checks: list[Check]  # The checks of the carried columns.
     id_type: DataType | None = None  # The type to convert the ids to, so that they match the events' ids.
 
@@ -112,7 +112,7 @@ def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backe
     profile_bytes = _checked_profile_bytes(section, usable_totals, parsed.vector_features)
     usable = by_id.where(F.col(REASON).isNull())
     return Entities(
-        listed=usable.select(ID, LABEL, FINGERPRINT, *entity_table.carried),
+        listed=usable.select(ID, LABEL, FINGERPRINT, *entity_table.extra_columns),
         count=usable_totals["ids"],
         profiles=_collect_profiles(usable, parsed, profile_bytes, backend),
         rejected=rejects.rejected_rows(section, checked) if rejected_counts else None,
@@ -165,7 +165,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
 
     values = {
         LABEL: label.cast("string"),
-        **entity_table.carried,
+        **entity_table.extra_columns,
         **{feature.column: array for feature, array in arrays.items()},
         _CELL_REASON: rejects.first_reason(cell_checks),
     }
@@ -195,9 +195,9 @@ def _merge_rows_by_id(entity_table: EntityTable, parsed: _ParsedRows) -> DataFra
     Of the features, a row keeps only the fingerprint, and each vector's length under the vector's name.
     """
     table = entity_table.table
-    carried = entity_table.carried
+    extra_columns = entity_table.extra_columns
     # An id's rows must agree in their features and single values. A row that lost a cell is not compared.
-    single_valued = [name for name, column in carried.items() if not _is_array(table, column)]
+    single_valued = [name for name, column in extra_columns.items() if not _is_array(table, column)]
     values_hash = F.when(F.col(_CELL_REASON).isNull(), F.xxhash64(FINGERPRINT, *single_valued))
     complete_rows_first = F.struct(_CELL_REASON, FINGERPRINT)  # A null reason sorts first.
     vector_lengths = [F.max(F.size(vector.column)).alias(vector.column) for vector in parsed.vector_features]
@@ -213,7 +213,7 @@ def _merge_rows_by_id(entity_table: EntityTable, parsed: _ParsedRows) -> DataFra
         F.min_by(FINGERPRINT, complete_rows_first).alias(FINGERPRINT),
         *vector_lengths,
         *cell_counts,
-        *merged_columns(table, carried),
+        *merged_columns(table, extra_columns),
     )
 
 

@@ -101,7 +101,7 @@ class EventLog:
             ),
         )
 
-    def replaced_by(self, usable: DataFrame, period: Period | None, row_counts: RowCounts) -> "EventLog":
+    def with_usable_rows(self, usable: DataFrame, period: Period | None, row_counts: RowCounts) -> "EventLog":
         """Return a log of other `usable` events, such as the history's, plus this log's rejected rows.
 
         This log must have passed `validate`, since the result has no checks.

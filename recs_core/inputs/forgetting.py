@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from recs_core.columns import USER
 from recs_core.config.settings import Settings
-from recs_core.inputs.id_tables import id_name, with_ids
+from recs_core.inputs.id_tables import id_column_name, with_ids
 from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import INTERNAL_PREFIX, Table
 
@@ -30,8 +30,8 @@ class ForgottenUsers:
         column_names = [settings.events.user]
         if settings.users:
             column_names.append(settings.users.id)
-        id_column_name = id_name(table, USER, *column_names)
-        return ForgottenUsers(with_ids(table, USER, id_column_name))
+        name = id_column_name(table, USER, *column_names)
+        return ForgottenUsers(with_ids(table, USER, name))
 
     def __bool__(self) -> bool:
         return self.table is not None

@@ -39,7 +39,7 @@ class IdColumns:
     def select(self, table: Table, *roles: str, strict: bool = True) -> Table:
         """Add a column of ids for each role, in the events' type. See `with_ids` for `strict`."""
         for role in roles:
-            column_name = id_name(table, role, self.names[role])
+            column_name = id_column_name(table, role, self.names[role])
             table = with_ids(table, role, column_name, self.types[role], strict)
         return table
 
@@ -63,7 +63,7 @@ def require_dataframe(name: str, given: object) -> DataFrame:
     raise InputError(f"{name} must be a Spark DataFrame, not {type_name}. Use spark.createDataFrame.")
 
 
-def id_name(table: Table, role: str, *others: str) -> str:
+def id_column_name(table: Table, role: str, *others: str) -> str:
     """Return the name of a table's id column: the first of `others` that the table has, or else `role`."""
     candidates = list(dict.fromkeys([*others, role]))
     for name in candidates:

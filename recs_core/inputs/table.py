@@ -114,7 +114,7 @@ class Table:
                 cause += " In SQL, text stands in single quotes."
             return self.report_error(sql, f"{setting} fails: {cause}\n{advice}", advice.remedies)
 
-    def can_give(self, sql: str) -> bool:
+    def has_column_or_expression(self, sql: str) -> bool:
         """Say whether `sql` is a column of this table or a valid expression over it. Reports no error."""
         try:
             replace(self, errors=None).column("", sql)

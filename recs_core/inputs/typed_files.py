@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, LongType, StructField, StructType
 
 from recs_core.config.sources import Source
+from recs_core.inputs.parquet_schemas import is_nanosecond_time, read_parquet_schema, spark_field
 from recs_core.inputs.table import quoted
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
@@ -47,29 +48,31 @@ def with_nanosecond_times(frame: DataFrame, first_file: Location) -> DataFrame:
     long_columns = [field.name for field in frame.schema if field.dataType == LongType()]
     if not long_columns:
         return frame
-    for name, logical_type in first_file.files.parquet_types(first_file.uri).items():
-        if name in long_columns and logical_type.startswith("TIMESTAMP(NANOS"):
+    for field in read_parquet_schema(first_file) or []:
+        if field.name in long_columns and is_nanosecond_time(field.type):
             # A decimal divides exactly, and a double would round.
-            microseconds = F.floor(quoted(name).cast("decimal(20)") / 1000).cast("long")
+            microseconds = F.floor(quoted(field.name).cast("decimal(20)") / 1000).cast("long")
             time = F.timestamp_micros(microseconds)
-            is_local_time = logical_type == "TIMESTAMP(NANOS,false)"
+            is_local_time = field.type.tz is None
             if is_local_time:
                 time = F.to_utc_timestamp(time, F.current_timezone())
-            frame = frame.withColumn(name, time)
+            frame = frame.withColumn(field.name, time)
     return frame
 
 
-def _readable_parquet_schema(file: Location) -> tuple[StructType, UnreadableColumns]:
-    """Return the schema of the file's columns whose types Spark has, and the other columns."""
-    logical_types = file.files.parquet_types(file.uri)
+def _readable_parquet_schema(file: Location) -> tuple[StructType | None, UnreadableColumns]:
+    """Return the schema of the columns whose types Spark has, or None without a footer, and the others."""
+    arrow_schema = read_parquet_schema(file)
+    if arrow_schema is None:
+        return None, {}
     schema = StructType()
     unreadable = {}
-    for name, field in file.files.parquet_fields(file.uri).items():
-        if field is not None:
-            schema.add(field)
+    for arrow_field in arrow_schema:
+        field = spark_field(arrow_field)
+        if field is None:
+            unreadable[arrow_field.name] = f"its Parquet type is {arrow_field.type}. Export it as text."
         else:
-            type_name = "one that it lacks" if logical_types[name] == "None" else logical_types[name]
-            unreadable[name] = f"its Parquet type is {type_name}. Export it as text."
+            schema.add(field)
     return schema, unreadable
 
 

@@ -8,12 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import fs
-from pyspark.sql.types import StructField
 
-from recs_core.spark import gateway
 from recs_core.spark.filesystem import FileSystem, Status
 
 _S3_SCHEMES = ("s3", "s3a", "s3n")
@@ -21,8 +17,6 @@ _REMOTE_URI = re.compile(r"(?!file:)(?P<scheme>\w+)://(?P<authority>[^/]*)(?P<pa
 _FILE_SCHEME = re.compile("^file:(//(?=/))?")  # The start of both file:/a and file:///a, up to /a.
 _ALTERNATIVES = re.compile(r"\{(?P<choices>[^{}]*)\}")  # The innermost {a,b} of a glob.
 _WILDCARD = re.compile(r"[*?[]")
-# Types that convert from Arrow to Spark, but that Spark cannot read from Parquet.
-_UNREADABLE_TYPE = re.compile(r"\b(time|void|interval)\b|decimal256")
 
 
 @dataclass(frozen=True)
@@ -88,6 +82,11 @@ class ArrowFiles(FileSystem):
         with self.files.open_input_stream(self._arrow_path(uri)) as stream:
             return stream.read(size)
 
+    def tail(self, uri: str, size: int) -> bytes:
+        with self.files.open_input_file(self._arrow_path(uri)) as file:
+            file.seek(max(file.size() - size, 0))
+            return file.read()
+
     def read(self, uri: str) -> bytes:
         with self.files.open_input_stream(self._arrow_path(uri), compression=None) as stream:
             return stream.readall()
@@ -118,12 +117,6 @@ class ArrowFiles(FileSystem):
         self._make_parent(uri)
         fs.copy_files(str(local), self._arrow_path(uri), fs.LocalFileSystem(), self.files)
 
-    def parquet_types(self, uri: str) -> dict[str, str]:
-        return {field.name: _logical_type(field.type) for field in self._parquet_schema(uri)}
-
-    def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        return {field.name: _spark_field(field) for field in self._parquet_schema(uri)}
-
     def _matches_of_wildcards(self, glob: str) -> Iterator[Status]:
         """Expand a glob without braces: find the parent folders, and then match the last name in each."""
         parent_glob, _, name_pattern = glob.rpartition("/")
@@ -137,11 +130,6 @@ class ArrowFiles(FileSystem):
                 if fnmatchcase(child.name, name_pattern):
                     yield child
 
-    def _parquet_schema(self, uri: str) -> pa.Schema:
-        with self.files.open_input_file(self._arrow_path(uri)) as file:
-            # Spark's own INT96 times would otherwise pass for nanoseconds.
-            return pq.ParquetFile(file, coerce_int96_timestamp_unit="us").schema_arrow
-
     def _make_parent(self, uri: str) -> None:
         if self.files.type_name == "local":  # An object store needs no folders.
             self.files.create_dir(os.path.dirname(self._arrow_path(uri)))
@@ -153,27 +141,3 @@ class ArrowFiles(FileSystem):
         uri = self.uri_root + info.path.removeprefix(self.arrow_root)
         modified = (info.mtime_ns or 0) / 1e9  # An object store's folders have no time.
         return Status(uri, info.is_file, modified)
-
-
-def _is_in_nanoseconds(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_timestamp(arrow_type) and arrow_type.unit == "ns"
-
-
-def _logical_type(arrow_type: pa.DataType) -> str:
-    """Name a type of times in nanoseconds as Parquet's tools do. Any other type keeps Arrow's name."""
-    if not _is_in_nanoseconds(arrow_type):
-        return str(arrow_type)
-    is_utc = "true" if arrow_type.tz else "false"
-    return f"TIMESTAMP(NANOS,{is_utc})"
-
-
-def _spark_field(field: pa.Field) -> StructField | None:
-    """Return the field that Spark reads a Parquet column as, or None if Spark cannot read the column."""
-    if _is_in_nanoseconds(field.type):
-        field = field.with_type(pa.int64())  # As under spark.sql.legacy.parquet.nanosAsLong.
-    try:
-        [spark_field] = gateway.spark_schema(pa.schema([field]))
-    except gateway.SPARK_ERRORS:
-        return None
-    both_type_names = f"{spark_field.dataType.simpleString()} {field.type}"
-    return None if _UNREADABLE_TYPE.search(both_type_names) else spark_field

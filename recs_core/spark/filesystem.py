@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pyspark.sql.types import StructField
-
 
 class Status(NamedTuple):
     """What a listing says of a file or a folder."""
@@ -40,6 +38,10 @@ class FileSystem(ABC):
         """Read the first `size` bytes of a file, decompressed if its name has an ending such as `.gz`."""
 
     @abstractmethod
+    def tail(self, uri: str, size: int) -> bytes:
+        """Read the last `size` bytes of a file as it is stored, or all of a shorter file."""
+
+    @abstractmethod
     def read(self, uri: str) -> bytes:
         """Read a whole file as it is stored."""
 
@@ -62,11 +64,3 @@ class FileSystem(ABC):
     @abstractmethod
     def upload(self, local: Path, uri: str) -> None:
         """Copy one file from this machine to `uri`, and make its folders."""
-
-    @abstractmethod
-    def parquet_types(self, uri: str) -> dict[str, str]:
-        """Read each column's logical type as Parquet's tools write it, such as `TIMESTAMP(NANOS,true)`."""
-
-    @abstractmethod
-    def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        """Read each column of a Parquet file as Spark's field, or as None if Spark cannot read the column."""

@@ -4,7 +4,6 @@ Each says why no public call does the job, and has a test in tests/recs_core/spa
 A value typed `Any` here is a JVM object, reached through Py4J.
 """
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,6 @@ from pyspark.errors import PySparkException
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
-from pyspark.sql.types import StructField
 
 STORE_ERRORS = (Py4JError, OSError)  # What a failed call to a filesystem raises.
 SPARK_ERRORS = (PySparkException, Py4JJavaError)  # What a failed query raises.
@@ -42,22 +40,6 @@ def java_array(spark: SparkSession, java_class: Any, element: Any) -> Any:
 def hadoop_configuration(spark: SparkSession) -> Any:
     """Return Hadoop's configuration with the session's options, which the SparkContext's copy lacks."""
     return spark._jsparkSession.sessionState().newHadoopConf()
-
-
-def parquet_field(spark: SparkSession, field: Any) -> StructField | None:
-    """Convert one column of a Parquet footer to Spark's type, or return None if Spark cannot read it.
-
-    Spark's public reader converts either all of a file's columns or none.
-    """
-    apache = jvm(spark).org.apache
-    converter_class = apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter
-    one_column_schema = apache.parquet.schema.MessageType("column", [field])
-    try:
-        schema = converter_class(spark._jsparkSession.sessionState().conf()).convert(one_column_schema)
-    except SPARK_ERRORS:
-        return None
-    [field_json] = json.loads(schema.json())["fields"]
-    return StructField.fromJson(field_json)
 
 
 def submitted_conf() -> SparkConf:

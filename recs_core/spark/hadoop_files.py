@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from pyspark.sql import SparkSession
-from pyspark.sql.types import StructField
 
 from recs_core.spark import gateway
 from recs_core.spark.filesystem import FileSystem, Status
@@ -55,6 +54,12 @@ class HadoopFiles(FileSystem):
             stream = file if codec is None else codec.createInputStream(file)
             return self._read_to_end(self._apache.commons.io.input.BoundedInputStream(stream, size))
 
+    def tail(self, uri: str, size: int) -> bytes:
+        path = self.hadoop_path(uri)
+        with closing(self.files.open(path)) as stream:
+            stream.seek(max(self.files.getFileStatus(path).getLen() - size, 0))
+            return self._read_to_end(stream)
+
     def read(self, uri: str) -> bytes:
         with closing(self.files.open(self.hadoop_path(uri))) as stream:
             return self._read_to_end(stream)
@@ -98,14 +103,6 @@ class HadoopFiles(FileSystem):
         overwrite = True
         self.files.copyFromLocalFile(delete_source, overwrite, source, target)
 
-    def parquet_types(self, uri: str) -> dict[str, str]:
-        fields = self._footer_fields(uri)
-        return {field.getName(): str(field.getLogicalTypeAnnotation()) for field in fields}
-
-    def parquet_fields(self, uri: str) -> dict[str, StructField | None]:
-        fields = self._footer_fields(uri)
-        return {field.getName(): gateway.parquet_field(self.spark, field) for field in fields}
-
     @property
     def _apache(self) -> Any:
         """The JVM's package `org.apache`."""
@@ -113,12 +110,6 @@ class HadoopFiles(FileSystem):
 
     def _read_to_end(self, stream: Any) -> bytes:
         return bytes(self._apache.commons.io.IOUtils.toByteArray(stream))  # Java 8 has no readAllBytes.
-
-    def _footer_fields(self, uri: str) -> Any:
-        """Return the columns that a Parquet file's footer lists, as Parquet's own Java objects."""
-        reader_class = self._apache.parquet.hadoop.ParquetFileReader
-        footer = reader_class.readFooter(gateway.hadoop_configuration(self.spark), self.hadoop_path(uri))
-        return footer.getFileMetaData().getSchema().getFields()
 
     def _call_if_exists(self, method: Callable[[Any], Any], uri: str) -> Any:
         """Call a method of Hadoop's filesystem on a path, or return None if the path does not exist."""

@@ -3,7 +3,7 @@ from pyspark.sql.types import LongType
 
 from recs_core import InputError
 from recs_core.config.sources import Source
-from recs_core.inputs.id_tables import id_name, with_ids
+from recs_core.inputs.id_tables import id_column_name, with_ids
 from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import Table
 from recs_core.spark.session import reading_options
@@ -30,4 +30,4 @@ def test_a_row_that_cannot_be_used_is_named(spark, tmp_path, row, message):
 
 def test_a_missing_id_column_is_named_with_its_other_name(spark):
     with pytest.raises(InputError, match=r"\[exclude\] needs a column 'customer' or 'user'"):
-        id_name(Table("exclude", spark.range(1)), "user", "customer")
+        id_column_name(Table("exclude", spark.range(1)), "user", "customer")

@@ -3,13 +3,11 @@
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from pyspark import SparkFiles
 from pyspark.sql import functions as F
 
 from recs_core.spark import gateway
-from recs_core.storage.location import Location
 
 
 def partitions(frame):
@@ -30,13 +28,6 @@ def test_an_errors_trace_holds_the_jvms_causes(spark, tmp_path):
     with pytest.raises(gateway.SPARK_ERRORS) as raised:
         spark.read.schema("id long").parquet(str(tmp_path)).collect()
     assert "is not a Parquet file" in gateway.error_trace(raised.value)
-
-
-def test_each_column_of_a_parquet_footer_is_converted_alone(spark, tmp_path):
-    pq.write_table(pa.table({"good": [1], "bad": pa.nulls(1, pa.decimal256(50))}), tmp_path / "file")
-    file = Location.of(spark, str(tmp_path / "file"))
-    fields = file.files.parquet_fields(file.uri)
-    assert (fields["good"].simpleString(), fields["bad"]) == ("good:bigint", None)
 
 
 def test_a_cached_frame_is_computed_once_until_it_is_uncached(spark):

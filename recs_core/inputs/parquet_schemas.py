@@ -1,0 +1,75 @@
+"""The column types in a Parquet file's footer, as Arrow reads them and as Spark would."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql.types import StructField
+
+from recs_core.spark.gateway import SPARK_ERRORS, spark_schema
+from recs_core.storage.location import Location
+
+_TRAILER_BYTES = 8  # A file ends with its footer, the footer's length in four bytes, and "PAR1".
+# Spark's own INT96 times would otherwise pass for nanoseconds. No other Parquet time is in seconds.
+_INT96_UNIT = "s"
+# Spark has no unsigned integers, and reads each as the next wider type.
+_SIGNED_TYPES = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20, 0),
+}
+
+
+def read_parquet_schema(file: Location) -> pa.Schema | None:
+    """Return a file's schema, reading only its footer, or None if Arrow cannot parse the footer."""
+    trailer = file.files.tail(file.uri, _TRAILER_BYTES)
+    if not trailer.endswith(b"PAR1"):
+        return None
+    footer_length = int.from_bytes(trailer[:4], "little")
+    footer = pa.BufferReader(file.files.tail(file.uri, footer_length + _TRAILER_BYTES))
+    try:
+        return pq.ParquetFile(footer, coerce_int96_timestamp_unit=_INT96_UNIT).schema_arrow
+    except (pa.ArrowException, OSError):
+        return None
+
+
+def is_nanosecond_time(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_timestamp(arrow_type) and arrow_type.unit == "ns"
+
+
+def spark_field(field: pa.Field) -> StructField | None:
+    """Return a column with the type that Spark's Parquet reader gives it, or None if Spark lacks the type."""
+    try:
+        schema = pa.schema([(field.name, _as_spark_reads(field.type))])
+        [converted] = spark_schema(schema, prefer_timestamp_ntz=True)
+    except (TypeError, *SPARK_ERRORS):
+        return None
+    return converted
+
+
+def _as_spark_reads(arrow_type: pa.DataType) -> pa.DataType:
+    """Return the Arrow type of what Spark reads from such a column. Raises `TypeError` if it cannot."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return _as_spark_reads(arrow_type.storage_type)
+    if pa.types.is_dictionary(arrow_type):
+        return _as_spark_reads(arrow_type.value_type)
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([(field.name, _as_spark_reads(field.type)) for field in arrow_type])
+    if pa.types.is_map(arrow_type):
+        return pa.map_(_as_spark_reads(arrow_type.key_type), _as_spark_reads(arrow_type.item_type))
+    if pa.types.is_nested(arrow_type):  # Any kind of list.
+        return pa.list_(_as_spark_reads(arrow_type.value_type))
+    if pa.types.is_time(arrow_type):
+        raise TypeError("Spark reads no times of day.")
+    if pa.types.is_duration(arrow_type) or is_nanosecond_time(arrow_type):
+        return pa.int64()
+    if pa.types.is_timestamp(arrow_type) and arrow_type.unit == _INT96_UNIT:
+        return pa.timestamp("us", "UTC")
+    if pa.types.is_decimal(arrow_type):
+        if arrow_type.precision > 38:
+            raise TypeError("Spark's decimals have at most 38 digits.")
+        return pa.decimal128(arrow_type.precision, arrow_type.scale)
+    if pa.types.is_string_view(arrow_type):
+        return pa.string()
+    if pa.types.is_binary_view(arrow_type):
+        return pa.binary()
+    return _SIGNED_TYPES.get(arrow_type, arrow_type)
