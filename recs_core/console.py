@@ -54,7 +54,11 @@ class StepTimer:
 
     @contextmanager
     def step(self, name: str, quiet: bool = False) -> Iterator[Step]:
-        """Time the `with` block as a step, and log a line on success: at debug level if `quiet`."""
+        """Time the `with` block as a step of a job, and log a line on success: at debug level if `quiet`.
+
+        The block may set the yielded step's `summary`, which ends that line. Meanwhile progress is logged at
+        intervals, and Spark's UI shows the block's jobs under `name`.
+        """
         step = Step()
         started = time.perf_counter()
         with self._showing_progress(name, started), runtime_of(self.spark).naming_jobs(name):
@@ -82,6 +86,7 @@ class StepTimer:
             thread.join()
 
     def _log_progress(self, name: str, elapsed: float) -> None:
+        """Log that the step `name` is still running, with its Spark tasks' progress if that is known."""
         finished_tasks, all_tasks = runtime_of(self.spark).task_progress()
         progress = f"{finished_tasks} of {all_tasks} tasks" if all_tasks > 0 else "working"
         log.log(self.level, f"  … {name:<18}{elapsed:7.0f} s  {progress}")

@@ -23,6 +23,7 @@ class Remedy:
         return f"{self.key}={self._toml_value()}"
 
     def _toml_value(self) -> str:
+        """Write the value as TOML, with text in single quotes where those can hold it."""
         value = self.value
         # TOML's single quotes take a backslash literally, and cannot hold a single quote or a line break.
         if isinstance(value, str) and value and value.isprintable() and "'" not in value:
@@ -65,6 +66,7 @@ class SeveralErrors(InputError):
     """Several errors in one message. `errors` has each, with its own cause and its own remedies."""
 
     def __init__(self, errors: Iterable[InputError]) -> None:
+        """Join the errors' messages under a count of them, and offer the remedies of all."""
         self.errors = list(errors)
         lines = [line for error in self.errors for line in str(error).splitlines()]
         # Errors may share their advice, such as to set the separator. It is shown once, after the last.
@@ -90,6 +92,7 @@ class ErrorCollector:
         return self
 
     def __exit__(self, error_class: object, error: BaseException | None, traceback: object) -> None:
+        """Raise the gathered errors as one, including an `InputError` that ended the block."""
         if isinstance(error, InputError):
             self.add(error)
         elif error is not None:
@@ -101,7 +104,11 @@ class ErrorCollector:
             raise SeveralErrors(errors) from None
 
     def add(self, error: InputError, subject: object = None) -> None:
-        """Keep an error. Of a subject, such as a setting, only the first is kept: the rest follow from it."""
+        """Keep an error, to be raised with the others when the collector's `with` block ends.
+
+        `subject` is what the error is about, such as a setting, and by default its message. Only a subject's
+        first error is kept, since later ones follow from it.
+        """
         for single_error in errors_in(error):
             self._by_subject.setdefault(subject or str(single_error), single_error)
 
@@ -120,9 +127,10 @@ def errors_in(error: InputError) -> list[InputError]:
 
 
 def first_match(signs: Mapping[str, str], trace: str) -> tuple[str, str] | None:
-    """Search a stack trace for each regular expression that is a key of `signs`, in the keys' order.
+    """Find a known cause of failure in a stack trace.
 
-    Returns the first line that matches and that key's value, or None if no key matches.
+    `signs` maps regular expressions, which are tried in order, to what to tell the user. Returns the first
+    line that matches and the text for it, or None if nothing matches.
     """
     lines = trace.splitlines()
     for pattern, text in signs.items():
@@ -134,6 +142,7 @@ def first_match(signs: Mapping[str, str], trace: str) -> tuple[str, str] | None:
 
 def first_line(error: object) -> str:
     """Return the first line of an error from Spark or the JVM, without its SQL state and position."""
+    # A Py4J error keeps the JVM's message in `java_exception`.
     text = str(getattr(error, "java_exception", error)).strip()
     line = re.split(r"\n| SQLSTATE|; line \d", text)[0]
     return line.rstrip(";.") + "."

@@ -13,7 +13,10 @@ class Limit(NamedTuple):
     advice: str
 
     def check(self, size: float, subject: str) -> None:
-        """Raise an `InputError` if the size is too large. `subject` starts the message, as in "The log"."""
+        """Raise an `InputError` if `size` is above this limit, before the driver has to hold that much.
+
+        `subject` names what has that size, and starts the message, as in "The log".
+        """
         if size > self.most:
             raise InputError(
                 f"{subject} has {size:,.0f} {self.unit}, and the limit is {self.most:,}. {self.advice}"

@@ -29,11 +29,11 @@ _NAME_PATTERNS = {
 
 
 def names_for_role(names: Iterable[str], role: str) -> list[str]:
-    """Return the names that suggest a role, the likeliest first.
+    """Return the column names that suggest a role, such as "user", "time" or "price", the likeliest first.
 
     For the user and the item, names that look like ids exclude the others: `product_id` hides `product_name`.
     """
-    patterns = _NAME_PATTERNS[role]
+    patterns = _NAME_PATTERNS[role]  # Regular expressions, with the strongest sign first.
     rank_by_name = {}  # The index of the first pattern that a name matches.
     for name in names:
         matching = [rank for rank, pattern in enumerate(patterns) if re.search(pattern, name, re.IGNORECASE)]
@@ -51,15 +51,17 @@ def names_for_role(names: Iterable[str], role: str) -> list[str]:
 
 
 def likeliest_name(names: Iterable[str], role: str) -> str | None:
-    """Return the name that suggests a role most strongly, or None if no name does."""
+    """Return the column name that most suggests a role, such as "price", or None if no name does."""
     return next(iter(names_for_role(names, role)), None)
 
 
 def suggests_role(name: str, role: str) -> bool:
+    """Say whether the name of a column or a file suggests a role, as `customer_id` does "user"."""
     return bool(names_for_role([name], role))
 
 
 def looks_like_an_id(name: str) -> bool:
+    """Say whether a column's name ends as those of ids and codes do, whose numbers are no quantities."""
     return bool(re.search(r"(id|code|no|nr|key|sku|number|zip)$", name, re.IGNORECASE))
 
 

@@ -25,17 +25,23 @@ class CsvLayout:
     comments: dict[str, str] = field(default_factory=dict)
 
     def set_option(self, name: str, value: str) -> None:
+        """Record an option of Spark's CSV reader, such as `sep`, for the config that is being drafted."""
         self.settings.setdefault("options", {})[name] = value
 
 
 def guess_csv_layout(head: bytes, default_separator: str) -> CsvLayout:
-    """Guess how to read a file that starts with `head`. A job assumes `default_separator` for this file."""
+    """Guess the encoding, separator, title lines and header of a CSV file that starts with `head`.
+
+    Returns the settings that the file needs, with comments on the doubtful ones. A job assumes
+    `default_separator` for this file, so only another separator is set.
+    """
     layout = CsvLayout()
     text = _decode(head, layout)
     if "\r" in text and "\n" not in text:
         layout.set_option("lineSep", "\r")
 
     lines = [line for line in re.split(r"[\r\n]+", text) if line.strip(" \t,;")][:_MAX_LINES]
+    # The right separator splits most lines into the same number of cells.
     separator = max(_SEPARATORS, key=lambda candidate: _share_of_usual_width(_split(lines, candidate)))
     if separator != default_separator:
         layout.set_option("sep", separator)
@@ -70,15 +76,17 @@ def _decode(head: bytes, layout: CsvLayout) -> str:
 
 
 def _split(lines: list[str], separator: str) -> _Rows:
+    """Split CSV lines into rows of cells, as they would be read with this separator."""
     if len(separator) > 1:  # The csv module takes only a single character.
         return [line.split(separator) for line in lines]
     return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
 
 
 def _share_of_usual_width(rows: _Rows) -> float:
-    """Return the share of the rows that have the most common number of cells. Single cells do not count.
+    """Score a guessed CSV separator: the share of its rows that have the most common number of cells.
 
-    The share is rounded to tenths, so that a few odd lines do not decide between two separators.
+    Rows of a single cell never count as having it. The share is rounded to tenths, so that a few odd lines do
+    not decide between two separators.
     """
     widths = pd.Series([len(row) for row in rows if len(row) > 1], dtype=int)
     if widths.empty:
@@ -87,7 +95,11 @@ def _share_of_usual_width(rows: _Rows) -> float:
 
 
 def _count_title_rows(rows: _Rows, usual_width: int) -> int:
-    """Count the rows above the first that has the usual width and is mostly filled. The last is no title."""
+    """Count the lines of a title above a CSV file's table, for the setting `title_rows`.
+
+    The table starts at the first row that has the usual number of cells and is mostly filled, or else at the
+    last row.
+    """
     for index, row in enumerate(rows):
         filled_cells = sum(1 for cell in row if cell)
         if len(row) == usual_width and filled_cells > usual_width / 2:

@@ -29,11 +29,20 @@ class _IdMatch(NamedTuple):
 
     @property
     def is_plausible(self) -> bool:
+        """Whether this column may be the ids of a table of users or items.
+
+        `overlap` is the share of the events' ids that it has. With a fitting name (`is_named`), any is
+        enough.
+        """
         return self.is_named or self.overlap > _MIN_OVERLAP_WITHOUT_A_NAME
 
 
 def draft_entity_section(draft: Draft, sample: Sample, events: Sample) -> None:
-    """Add `[users]` or `[items]` for a file, whichever the draft lacks and the file's ids match best."""
+    """Add `[users]` or `[items]` to the drafted config for the file in `sample`, if it lists either.
+
+    Its id column is the one that best matches the events' users or items: first by having a fitting name
+    (`is_named`), and then by the share of the events' ids that it holds (`overlap`).
+    """
     matches = [match for match in _id_matches(draft, sample, events) if match.is_plausible]
     if not matches:
         draft.findings.append(unsure(f"{sample.path} is left out, since it seems to list no users or items."))
@@ -50,7 +59,11 @@ def draft_entity_section(draft: Draft, sample: Sample, events: Sample) -> None:
 
 
 def _id_matches(draft: Draft, sample: Sample, events: Sample) -> list[_IdMatch]:
-    """Compare each nearly unique column of the file with the events' ids, for each role without a table."""
+    """Rate each nearly unique column of a sampled file as the ids of the users, and as those of the items.
+
+    A role is skipped if the drafted config has its table already. A match has the share of the sampled
+    events' ids that the column holds, and whether the name of the column or the file suggests the role too.
+    """
     cells = sample.cells
     unique_columns = [
         name for name in cells if cells[name].nunique() > _MIN_DISTINCT_SHARE_OF_IDS * len(cells)
@@ -73,7 +86,10 @@ def _id_matches(draft: Draft, sample: Sample, events: Sample) -> list[_IdMatch]:
 
 
 def _draft_features(draft: Draft, section: str, sample: Sample, id_column: str) -> None:
-    """Set the section's label and feature columns, and for items suggest rules and a price."""
+    """Guess the feature columns of a users or items file, and its label for display, and add them to `draft`.
+
+    For items, the settings for stock, boosts and a price are also suggested, which means commented out.
+    """
     is_items = section == "items"
     other_columns = [name for name in sample.cells if name != id_column]
     rule_columns = _suggest_item_rules(draft, id_column, other_columns) if is_items else []
@@ -107,7 +123,11 @@ def _draft_features(draft: Draft, section: str, sample: Sample, id_column: str) 
 
 
 def _feature_kind(name: str, values: pd.Series, allows_text: bool) -> str | None:
-    """Guess the kind of feature from a column's values, which are text without nulls. None is no feature."""
+    """Guess the setting under which a column is a feature, or return None if it would be a useless one.
+
+    `values` are its sampled cells, as text without nulls. "multi" has several values in a cell, as in
+    "Drama|War". Numbers with few distinct values count as categories.
+    """
     distinct_count = values.nunique()
     if values.str.contains(_MULTI_SEPARATOR, regex=False).mean() > 0.1:
         return "multi"
@@ -124,6 +144,10 @@ def _feature_kind(name: str, values: pd.Series, allows_text: bool) -> str | None
 
 
 def _array_feature_kind(element_type: DataType) -> str | None:
+    """Guess the setting under which an array column is a feature, from the type of its elements.
+
+    Floats are an embedding ("vector"), other single values are tags ("multi"), and nested ones no feature.
+    """
     if isinstance(element_type, FloatType | DoubleType):
         return "vector"
     if isinstance(element_type, StructType | ArrayType | MapType):
@@ -132,7 +156,7 @@ def _array_feature_kind(element_type: DataType) -> str | None:
 
 
 def _set_feature_columns(draft: Draft, section: str, kind: str, names: list[str], sample: Sample) -> None:
-    """Set the columns of one kind of feature, with examples of their values as the comment."""
+    """List columns under one kind of feature, such as `items.text`, with example values as the comment."""
     examples = "; ".join(f"{name}: {sample.example_values(name)}" for name in names if name in sample.cells)
     if kind == "multi":  # This setting gives each column its separator, and an array needs none.
         separators = {name: "" if name in sample.array_columns else _MULTI_SEPARATOR for name in names}
@@ -142,7 +166,10 @@ def _set_feature_columns(draft: Draft, section: str, kind: str, names: list[str]
 
 
 def _suggest_item_rules(draft: Draft, id_column: str, other_columns: list[str]) -> list[str]:
-    """Suggest `items.eligible` and `items.boost`. Returns the columns that seem to hold stock or margins."""
+    """Suggest `items.eligible` and `items.boost`, which the drafted config then has commented out.
+
+    Returns the columns whose names suggest stock or margins, so that they are not used as features.
+    """
     names = [name for name in other_columns if not looks_like_an_id(name)]
     stock_columns = names_for_role(names, "eligible")
     if stock_columns:

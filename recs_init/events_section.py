@@ -25,7 +25,10 @@ class _Guess(NamedTuple):
 
 
 def draft_events_section(draft: Draft, sample: Sample) -> None:
-    """Add `[events]` to the draft. In a headerless file, the chosen columns are named for their roles."""
+    """Add `[events]` to the drafted config, guessing the sampled log's user, item and time columns.
+
+    A doubtful guess gets a comment. In a headerless file, the chosen columns are named for their roles.
+    """
     time_columns = [name for name in sample.cells if _holds_times(name, sample.cells[name])]
     guesses = _guess_ids(sample, time_columns)
     time_guess = _guess_time(time_columns, taken=_columns_of(guesses))
@@ -44,7 +47,10 @@ def draft_events_section(draft: Draft, sample: Sample) -> None:
 
 
 def _guess_ids(sample: Sample, time_columns: list[str]) -> dict[str, _Guess]:
-    """Choose the user column and the item column: first by name, and then the missing ones by value."""
+    """Choose the log's user column and its item column: first by name, and then the missing ones by value.
+
+    `time_columns` are those whose values look like times. A guess has a comment if it is doubtful.
+    """
     guesses: dict[str, _Guess] = {}
     named_time_columns = names_for_role(time_columns, "time")  # Such as `user_created_at`, which is no user.
     for role in (USER, ITEM):
@@ -60,7 +66,10 @@ def _guess_ids(sample: Sample, time_columns: list[str]) -> dict[str, _Guess]:
 
 
 def _guess_id_by_values(sample: Sample, role: str, time_columns: list[str], taken: list[str]) -> _Guess:
-    """Choose the first free column, preferring one that holds no times and then one whose values repeat."""
+    """Guess the log's user or item column (`role`) when no name suggests it, with a comment that says so.
+
+    It is the first column that is not `taken`, preferring one without times and then one whose values repeat.
+    """
     cells = sample.cells
     free_columns = [name for name in cells if name not in taken]
     if not free_columns:
@@ -71,7 +80,10 @@ def _guess_id_by_values(sample: Sample, role: str, time_columns: list[str], take
 
 
 def _guess_time(time_columns: list[str], taken: list[str]) -> _Guess | None:
-    """Choose among the columns whose values look like times, preferring those that are named so too."""
+    """Choose the log's time column among those whose values look like times, preferring one named so too.
+
+    The columns in `taken` are ids already. Returns None if none is left. A doubtful guess has a comment.
+    """
     named_time_columns = names_for_role(time_columns, "time")
     candidates = [name for name in named_time_columns or time_columns if name not in taken]
     if not candidates:
@@ -83,7 +95,10 @@ def _guess_time(time_columns: list[str], taken: list[str]) -> _Guess | None:
 
 
 def _holds_times(name: str, values: pd.Series) -> bool:
-    """Say whether nearly all values are dates or epoch times. Under a time's name, a year is enough."""
+    """Say whether nearly all of a column's values, which are text, are dates or plausible epoch times.
+
+    If the column's name suggests a time, it is enough that they hold a year.
+    """
     values = values.dropna()
     numbers = pd.to_numeric(values, errors="coerce")
     tests = [values.str.fullmatch(_DATE)]
@@ -95,7 +110,10 @@ def _holds_times(name: str, values: pd.Series) -> bool:
 
 
 def _draft_optional_settings(draft: Draft, other_cells: pd.DataFrame) -> None:
-    """Look among the remaining columns for orders, returns and ratings."""
+    """Look for orders, returns and ratings among the log's columns other than user, item and time.
+
+    Orders and a filter of returns are set in the drafted config. A weight is only suggested, commented out.
+    """
     basket = likeliest_name(other_cells, "basket")
     if basket:
         draft.set("events.basket", basket, "Orders. This adds the table bought_together.")
@@ -115,4 +133,5 @@ def _columns_of(guesses: dict[str, _Guess]) -> list[str]:
 
 
 def _alternatives_comment(alternatives: list[str]) -> str | None:
+    """Return the config's comment that names the other columns a guess could have taken, or None."""
     return unsure(f"it could also be {' or '.join(alternatives)}.") if alternatives else None

@@ -11,7 +11,10 @@ from recs_init.samples import Sample
 
 
 def draft_config(samples: list[Sample]) -> Draft:
-    """Return a first config for the sampled files. It has not been tried on them yet."""
+    """Return a first config for the sampled files. It has not been tried on them yet.
+
+    One file is taken for the events. Each other one may be a test set, more events, or the users or items.
+    """
     draft = Draft()
     events = max(samples, key=_likeness_to_events)
     event_columns = list(events.cells)  # Taken now, since drafting renames the columns of a headerless file.
@@ -32,12 +35,16 @@ def draft_config(samples: list[Sample]) -> Draft:
 
 
 def _likeness_to_events(sample: Sample) -> tuple[bool, bool, int]:
-    """Return a sort key that prefers a file that is no test set, then one with both ids, then the longest."""
+    """Return a sort key by which the greatest of the user's files is taken for the event log.
+
+    It prefers a file that is no test set, then one with a user and an item column, and then the longest.
+    """
     has_both_ids = all(names_for_role(sample.cells, role) for role in (USER, ITEM))
     return not _is_named_as_a_test(sample), has_both_ids, sample.row_count
 
 
 def _set_test_table(draft: Draft, sample: Sample, events: Sample) -> None:
+    """Make the file in `sample`, which has the columns of `events`, the drafted config's test set."""
     source = dict(sample.source)
     if "columns" in events.source:  # The files have no header, so this one takes the events' column names.
         source["columns"] = events.source["columns"]
@@ -45,6 +52,7 @@ def _set_test_table(draft: Draft, sample: Sample, events: Sample) -> None:
 
 
 def _is_named_as_a_test(sample: Sample) -> bool:
+    """Say whether a file's name, such as `ratings_test.csv`, suggests events held out for a backtest."""
     return bool(re.search(r"(?<![a-z])(test|holdout|valid)", sample.file_name))
 
 

@@ -31,6 +31,7 @@ _MIN_LOG_DAYS_BY_PERIOD_LENGTH = {"month": 120, "week": 28, "day": 0}  # The lon
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run `recs-init`. A config that a job would refuse is still written, and the command then fails."""
     parser = argparse.ArgumentParser(_COMMAND, description="Look at some files, and write a config to check.")
     parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
@@ -58,14 +59,16 @@ def config_for(spark: SparkSession, paths: Sequence[str]) -> tuple[str, bool]:
     heading = (
         f"Written by {_COMMAND}. Check it, above all where it is unsure. docs/settings.md has every setting."
     )
+    # The findings are the comments at the top of the file.
     draft.findings = [heading, "", *draft.findings]
     return draft.as_toml(), is_readable
 
 
 def _apply_remedies_until_readable(spark: SparkSession, draft: Draft) -> bool:
-    """Ingest the files as a job would. After an error, apply its best remedy to the draft, and try again.
+    """Ingest the files with the drafted config. After an error, apply its best remedy, and try again.
 
-    Returns whether an attempt succeeded. If none did, the last error is added to the draft's findings.
+    Returns whether an attempt succeeded. If none did, the last error is added to the draft's findings, which
+    are the comments at the top of the file.
     """
     applied: list[Remedy] = []
     for attempt in range(1, _MAX_ATTEMPTS + 1):
@@ -90,7 +93,11 @@ def _apply_remedies_until_readable(spark: SparkSession, draft: Draft) -> bool:
 
 
 def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
-    """Ingest the files with the draft's settings. Add the counts, the warnings and a period to the draft."""
+    """Ingest the files with the drafted config, and raise an `InputError` if a job would refuse them.
+
+    On success the counts and warnings join the draft's findings, which are the comments at the top of the
+    file, and `period.length` is chosen from the log's span.
+    """
     settings = validate_settings(draft.tree)
     with _recorded_warnings() as warnings, Backend(spark) as backend:
         inputs = open_inputs(spark, settings, None)
@@ -118,7 +125,7 @@ def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
 
 
 def _period_length(log_microseconds: int) -> str:
-    """Choose `period.length` for a log that spans this much time."""
+    """Choose `period.length` for a log of this span: the longest that gives four periods, or "day"."""
     lengths = _MIN_LOG_DAYS_BY_PERIOD_LENGTH.items()
     return next(length for length, min_days in lengths if log_microseconds >= min_days * DAY)
 

@@ -46,7 +46,11 @@ class Sample:
         return name.lower()
 
     def rename_if_headerless(self, column: str, new_name: str) -> str:
-        """Rename a column if the file has no header and the new name is free. Returns the column's name."""
+        """Give a column of a CSV file without a header a name such as "user", if that name is free.
+
+        Such a file's names are made up, and stand in its setting `columns`. Returns the name that the column
+        has afterwards.
+        """
         is_headerless = "columns" in self.source
         if not is_headerless or new_name in self.cells:
             return column
@@ -60,15 +64,19 @@ class Sample:
         return ", ".join(repr(value[:30]) for value in values) + ", …"
 
     def add_source_to(self, draft: Draft, section: str) -> None:
-        """Start a section of the draft with the settings that open this file."""
+        """Start a section of the drafted config with this file's settings, and name the file at the top."""
         draft.findings.append(f"{self.path}: {self.row_count:,} rows, taken for the {section}.")
         for name, value in self.source.items():
             draft.set(f"{section}.{name}", value, self.comments.get(name))
 
 
 def read_sample(spark: SparkSession, path: str) -> Sample:
-    """Guess how to open a file, folder or glob, and read its first rows."""
+    """Guess how to open a file, folder or glob, and read what `recs-init` guesses its columns' roles from.
+
+    That is the first rows as text, the element types of the array columns, and the count of all rows.
+    """
     sample = _guess_source(spark, path)
+    # The file has no config section yet, so messages name it by its path. No period applies.
     table = open_table(spark, path, Source(**sample.source), None)
     single_valued_columns = []
     for name, data_type in _user_column_types(table).items():
@@ -85,7 +93,10 @@ def read_sample(spark: SparkSession, path: str) -> Sample:
 
 
 def _guess_source(spark: SparkSession, path: str) -> Sample:
-    """Return a sample without rows, whose settings follow from the name and the start of the first file."""
+    """Guess the settings that open a path, such as its format and separator, from its first file.
+
+    They are returned as the `source` of a sample whose rows are not read yet.
+    """
     first_file = next(Location.of(spark, path).data_files(), None)
     if first_file is None:
         raise InputError(f"There is no file at {path}.")
@@ -109,6 +120,7 @@ def _guess_source(spark: SparkSession, path: str) -> Sample:
 
 
 def _format_by_content(head: bytes) -> str:
+    """Guess a file's format from its first bytes, for when its name does not say. The fallback is CSV."""
     for first_bytes, file_format in _FORMAT_BY_FIRST_BYTES.items():
         if head.startswith(first_bytes):
             return file_format
@@ -123,7 +135,10 @@ def _user_column_types(table: Table) -> dict[str, DataType]:
 
 
 def _flattened(schema: StructType, prefix: str = "") -> Iterator[tuple[str, DataType]]:
-    """Yield each column's name and type, descending into structs. A field that needs backticks is skipped."""
+    """Yield each column's name and type, with a struct's fields named like `user.id`.
+
+    A nested field whose name needs backticks is skipped, since a setting could not name it plainly.
+    """
     is_top_level = not prefix
     for column in schema:
         is_plain_name = column.name.isidentifier()
@@ -134,7 +149,9 @@ def _flattened(schema: StructType, prefix: str = "") -> Iterator[tuple[str, Data
 
 
 def _first_rows_as_text(table: Table, names: list[str]) -> pd.DataFrame:
-    # Encoding in Spark replaces any bytes that are not UTF-8, which Arrow would refuse as text.
+    """Collect these columns of the first well-formed rows as text, from which their roles are guessed."""
+    # Encoding in Spark replaces any bytes that are not UTF-8, which Arrow would refuse as text. The columns
+    # come from no setting, so the setting's name for messages is "".
     encoded = [F.encode(table.column("", name).cast("string"), "UTF-8") for name in names]
     rows = to_arrow(table.frame.where(~table.malformed).select(*encoded).limit(_SAMPLED_ROWS))
     texts = {

@@ -48,7 +48,10 @@ class DfmSettings(Section):
     """The most rounds of training on the codes."""
 
     def default_context(self, names: Iterable[str]) -> dict[str, str | None]:
-        """Return the value of each named context for a list that no request asks for. Unset ones are None."""
+        """Return the values that `dfm.context` gives the contexts in `names`, as text, with None if unset.
+
+        A user's list is made in this context, unless a request asks for another.
+        """
         values = {name: _as_spark_text(value) for name, value in self.context.items()}
         return {name: values.get(name) for name in names}
 

@@ -43,18 +43,19 @@ class EvaluationSettings(Section):
 
     @property
     def headline_k(self) -> int:
-        """The list length that verdicts and tuning go by."""
+        """The list length in `k` that is nearest to 10. Tuning and the report's verdicts compare at it."""
         return min(sorted(self.k), key=lambda k: abs(k - 10))
 
     @property
     def compared(self) -> list[str]:
-        """The models, with the present system if there is one."""
+        """The names of the models to measure, with the team's present system if its lists are given."""
         if self.recommendations and PRESENT not in self.models:
             return [*self.models, PRESENT]
         return [*self.models]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        """Refuse a backtest with nothing to measure, with repeated values, or without the lists it names."""
         if PRESENT in self.models and not self.recommendations:
             raise ValueError("the model 'present' needs evaluation.recommendations, the table of its lists")
         if not (self.models or self.recommendations):

@@ -23,6 +23,7 @@ def load_settings(path: str | Path, overrides: Iterable[str] = ()) -> Settings:
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
+    """Return a config file as nested dicts, not yet validated. A byte order mark is allowed."""
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -32,7 +33,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 
 
 def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    """Apply `KEY=VALUE` overrides to the tree in place, and return the tree."""
+    """Apply overrides such as `output.top_n=10` in place to `tree`, a config as nested dicts. Returns it."""
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -48,7 +49,7 @@ def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str,
 
 
 def validate_settings(tree: Settings | dict[str, Any]) -> Settings:
-    """Return the settings, or raise one `InputError` that names every invalid key."""
+    """Turn a config's nested dicts into `Settings`, or raise one `InputError` that names each bad key."""
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -57,9 +58,10 @@ def validate_settings(tree: Settings | dict[str, Any]) -> Settings:
 
 
 def without_invalid_keys(tree: dict[str, Any]) -> Settings | None:
-    """Drop the invalid keys, so that a job can still try the valid ones on their tables.
+    """Return the settings of a config's nested dicts, with defaults in place of the invalid keys.
 
-    Returns None if dropping keys cannot make the settings valid.
+    A job can then try the valid keys on their tables, and report all mistakes in one start. Returns None if
+    dropping keys cannot make the settings valid.
     """
     try:
         return Settings.model_validate(tree)
@@ -70,6 +72,7 @@ def without_invalid_keys(tree: dict[str, Any]) -> Settings | None:
     remaining = deepcopy(tree)
     for section, key, *_ in locations:
         remaining[str(section)].pop(key, None)
+    # A missing key cannot be dropped. Dropping one key may make another invalid, hence the recursion.
     return None if remaining == tree else without_invalid_keys(remaining)
 
 
@@ -91,6 +94,7 @@ def _as_input_error(problem: Mapping[str, Any]) -> InputError:
 
     value = problem["input"]
     subject = f"Bad setting {key}" if key else "Bad setting"
+    # A dict is a whole section, which is not quoted. `masked` hides any password in a URL.
     if not isinstance(value, dict):
         subject += masked(f" = {value!r}")
     message = f"{subject}: {problem['msg'].removeprefix('Value error, ')}."

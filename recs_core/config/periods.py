@@ -33,7 +33,7 @@ ALL = Period("all", 0, 1)  # Of a log without time, whose events all carry time 
 
 
 def period_at(time: int, calendar: PeriodSettings) -> Period:
-    """Find the period that holds a moment."""
+    """Return the period that holds `time`, given in microseconds, by the shop's period length and zone."""
     zone = ZoneInfo(calendar.timezone)
     start = _period_start(to_datetime(time).astimezone(zone), calendar.length)
     # Sums of zoned datetimes go by the wall clock, so a day with a clock change has 23 or 25 hours.
@@ -56,7 +56,7 @@ def parse_period(text: str, calendar: PeriodSettings) -> Period:
 
 
 def parse_periods(text: str, calendar: PeriodSettings) -> list[Period]:
-    """Read one period, or all of `FIRST..LAST`."""
+    """Return the one period that the text names, or for `FIRST..LAST` all from the first through the last."""
     first_text, separator, last_text = text.partition("..")
     first = parse_period(first_text.strip(), calendar)
     last = parse_period(last_text.strip(), calendar) if separator else first
@@ -69,7 +69,11 @@ def parse_periods(text: str, calendar: PeriodSettings) -> list[Period]:
 
 
 def requested_periods(text: str | None, settings: Settings) -> list[Period | None]:
-    """Read the text of --period. None stands for the period of the latest event."""
+    """Return the periods that the text of --period asks for.
+
+    Without the flag that is `[None]`, where None stands for the period of the latest event, which is not
+    known yet. A log without times has the single period `ALL`.
+    """
     if text is None:
         return [None]
     if settings.events.time:
@@ -80,7 +84,7 @@ def requested_periods(text: str | None, settings: Settings) -> list[Period | Non
 
 
 def requested_period(text: str | None, settings: Settings) -> Period | None:
-    """Read the text of --period for a command that takes no range."""
+    """Read --period for a command that takes no range. None stands for the period of the latest event."""
     if text and ".." in text:
         raise InputError(f"Give one period here, not the range {text}. Only a model's job takes a range.")
     [period] = requested_periods(text, settings)
@@ -98,15 +102,17 @@ def period_before(period: Period, count: int, calendar: PeriodSettings) -> Perio
 
 
 def to_microseconds(when: datetime) -> int:
+    """Return a datetime that has a zone as microseconds since 1970."""
     return (when - _EPOCH) // timedelta(microseconds=1)
 
 
 def parse_iso_time(text: str) -> int:
-    """Read a time as manifests write it, such as 2011-11-07T13:00:00+00:00."""
+    """Return a time as manifests write it, such as 2011-11-07T13:00:00+00:00, in microseconds since 1970."""
     return to_microseconds(datetime.fromisoformat(text))
 
 
 def to_datetime(time: int) -> datetime:
+    """Return microseconds since 1970 as a datetime in UTC."""
     return _EPOCH + timedelta(microseconds=time)
 
 
@@ -114,6 +120,7 @@ def _parse_moment(text: str, calendar: PeriodSettings) -> datetime:
     """Read a period's label, or an ISO date or time, in the shop's zone unless the text gives its own."""
     if calendar.length != "week" and re.fullmatch(_WEEK_LABEL, text):
         raise ValueError("a week may span two periods")
+    # A label such as 2011-11 is less than a date, and is completed to that of its first day.
     if calendar.length in _PARTIAL_DATES:
         pattern, first_day_suffix = _PARTIAL_DATES[calendar.length]
         if re.fullmatch(pattern, text):

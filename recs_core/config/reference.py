@@ -46,7 +46,7 @@ class _Table(NamedTuple):
 
 
 def as_markdown() -> str:
-    """Return the text of docs/settings.md."""
+    """Return the text of docs/settings.md: a table of keys, defaults and meanings for each config section."""
     lines = [_INTRODUCTION]
     for table in _tables():
         lines += [f"## {table.title}", ""]
@@ -60,7 +60,7 @@ def as_markdown() -> str:
 
 
 def as_help() -> str:
-    """Return the same tables as plain text, for the end of --help."""
+    """Return every setting with its default and its meaning as plain text, for the end of --help."""
     lines = []
     for table in _tables():
         lines += ["", _as_plain_text(f"{table.title}: {table.purpose}", indent="")]
@@ -71,7 +71,11 @@ def as_help() -> str:
 
 
 def _tables() -> Iterator[_Table]:
-    """Yield the top level's table, that of the keys which all input tables share, and each section's."""
+    """Yield the tables of the settings' manual, whose text comes from the settings' docstrings.
+
+    First come the top level's keys, then those that all input tables share, and then each section's.
+    """
+    # The keys that have a row already, so that a section does not repeat the keys that it inherits.
     listed: set[tuple[type, str]] = set()
     yield _Table("Top level", "This stands above the first table.", _rows(Settings, listed))
     yield _Table("Any table", _on_one_line(Source.__doc__), _rows(Source, listed))
@@ -82,9 +86,10 @@ def _tables() -> Iterator[_Table]:
 
 
 def _rows(section: type[Section], listed: set[tuple[type, str]], prefix: str = "") -> list[_Row]:
-    """Return a row for each described key of a section, and for those of its undescribed subsections.
+    """Return the manual's rows for a config section: one for each key that has a docstring.
 
-    `listed` collects each row's key with the class that declares it, so an inherited key gets only one row.
+    A subsection without a docstring gives rows for its own keys, with its name as their `prefix`. `listed`
+    collects each row's key with the class that declares it, so an inherited key gets only one row.
     """
     rows = []
     for name, field in section.model_fields.items():
@@ -101,6 +106,7 @@ def _rows(section: type[Section], listed: set[tuple[type, str]], prefix: str = "
 
 
 def _default_of(field: FieldInfo) -> str:
+    """Return a setting's default as the manual shows it: JSON, or "" if it is required, unset or empty."""
     has_no_default = field.is_required() or field.default in (None, [], {})
     return "" if has_no_default else json.dumps(field.default)
 

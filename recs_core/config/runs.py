@@ -21,6 +21,7 @@ class PeriodSettings(Section):
     @field_validator("timezone")
     @classmethod
     def _is_known(cls, name: str) -> str:
+        """Refuse a `period.timezone` that the time zone database lacks."""
         try:
             ZoneInfo(name)
         except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -66,6 +67,7 @@ class OutputSettings(Section):
     @field_validator("table")
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
+        """Refuse an `output.table` that is no catalog name of up to three parts. It may hold `{model}`."""
         if name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+){0,2}", name.replace("{model}", "x")):
             raise ValueError("use letters, digits and underscores, as in 'shop.{model}_lists'")
         return name

@@ -11,11 +11,12 @@ _SECRET_IN_URL = re.compile(
 
 def masked(text: str) -> str:
     """Write *** for each password that a URL in the text holds."""
+    # Both groups are the text before the secret: `password=` or the like, and `://user:`.
     return _SECRET_IN_URL.sub(lambda found: f"{found['parameter'] or found['user']}***", text)
 
 
 def masked_option(key: str, value: object) -> object:
-    """Return the value of a reader option as others may see it."""
+    """Return the value of an option of Spark's reader, such as for JDBC, with *** in place of secrets."""
     if _SECRET_KEY.search(key):
         return "***"
     return masked(value) if isinstance(value, str) else value

@@ -43,6 +43,7 @@ class Settings(Section):
     @property
     def allows_repeats(self) -> bool:
         """Whether a list can hold an item that its user has had."""
+        # Seen items may be allowed or come back after some days, or only some events may count as seen.
         return not self.output.exclude_seen or bool(self.output.exclude_seen_days or self.events.seen)
 
     def value(self, key: str) -> Any:
@@ -71,18 +72,21 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _history_can_tell_events_apart(self) -> Self:
+        """Refuse a history for events without a time or an id, which tell new events from stored ones."""
         if self.history and not (self.events.time or self.events.id):
             raise ValueError("[history] needs events.time or events.id, to know which events it has")
         return self
 
     @model_validator(mode="after")
     def _seen_items_are_set_one_way(self) -> Self:
+        """Refuse a number of days after which seen items come back, if they are not left out at all."""
         if self.output.exclude_seen_days and not self.output.exclude_seen:
             raise ValueError("output.exclude_seen_days needs exclude_seen = true; remove one of the two")
         return self
 
     @model_validator(mode="after")
     def _durations_have_times(self) -> Self:
+        """Refuse the settings that count days or periods, if the events have no times."""
         for key in (
             "history.keep_periods",
             "output.active_days",
@@ -95,6 +99,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _item_columns_are_named(self) -> Self:
+        """Refuse the ranker's extra signals without an items table, and a half-configured category cap."""
         if self.ranker.signals and not self.items:
             raise ValueError("ranker.signals needs [items], the table that has those columns")
         has_categories = bool(self.items and self.items.category)
@@ -104,6 +109,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _both_sides_have_markets(self) -> Self:
+        """Refuse markets for only the users or only the items, since a user and an item must share one."""
         users_have_markets = bool(self.users and self.users.market)
         items_have_markets = bool(self.items and self.items.market)
         if users_have_markets != items_have_markets:
@@ -112,6 +118,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _new_item_slots_can_be_filled(self) -> Self:
+        """Refuse places reserved for items without events, if too many or if items have no features."""
         if self.output.new_item_slots > self.output.top_n:
             raise ValueError("output.new_item_slots cannot be more than top_n")
         if self.output.new_item_slots and not (self.items and self.items.features):

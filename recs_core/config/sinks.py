@@ -15,6 +15,7 @@ class CatalogDestination(Section):
 
 
 def _variable_name(text: str) -> str:
+    """Validate `url_env`, which names an environment variable so that the config holds no password."""
     if not text.isidentifier():
         raise ValueError("it takes the name of an environment variable, and not the URL that this holds")
     return text

@@ -47,11 +47,13 @@ class Source(Section):
         """All the column names and SQL in this section, a line each, to search for the columns in use."""
         lines: list[str] = []
         for key, value in self:
+            # Keys such as `path` and `options` could hold a column's name only by chance.
             if key in _KEYS_WITHOUT_COLUMNS:
                 continue
             if isinstance(value, str):
                 lines.append(value)
             elif isinstance(value, list | dict):
+                # Of a dict, such as `multi`, this takes the keys, which are the columns.
                 lines.extend(value)
         return "\n".join(lines)
 
@@ -62,22 +64,26 @@ class Source(Section):
 
     @property
     def is_in_catalog(self) -> bool:
+        """Whether the rows come from Spark's catalog: by `table`, or by `sql` with no other source set."""
         return bool(self.table or (self.sql and not (self.path or self.format)))
 
     @field_serializer("options")
     def _without_secrets(self, options: dict[str, Any], info: SerializationInfo) -> dict[str, Any]:
+        """Mask the passwords in the reader's options, if the dump asks for that, as a manifest's does."""
         if info.context != NO_SECRETS:
             return options
         return {key: masked_option(key, value) for key, value in options.items()}
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
+        """Refuse a section that names both files and a catalog table to read."""
         if self.path and self.table:
             raise ValueError("set path or table, not both")
         return self
 
 
 def _path_as_source(value: object) -> object:
+    """Let a setting that takes a table be a bare path: "a.csv" stands for `{ path = "a.csv" }`."""
     return {"path": value} if isinstance(value, str) else value
 
 
@@ -144,6 +150,7 @@ class EventSettings(Source):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        """Refuse two contexts of one name, and a time format without a time column."""
         if len(self.named_contexts) < len(self.context):
             raise ValueError("two contexts have the same name; keep one, or end it with AS and another name")
         if self.time_format and not self.time:
@@ -171,6 +178,7 @@ class EntitySettings(Source):
 
     @property
     def features(self) -> list[str]:
+        """The feature columns of all kinds: categorical, multi, numeric, text and vector, in that order."""
         return [name for kind in FEATURE_KINDS for name in getattr(self, kind)]
 
     @model_validator(mode="after")
@@ -207,5 +215,8 @@ class ItemSettings(EntitySettings):
 
 
 def feature_keys(table: str) -> list[str]:
-    """List the dotted keys of the settings that name the feature columns of "users" or "items"."""
+    """List the settings that name the feature columns of "users" or "items", such as "items.text".
+
+    A model compares these settings with an earlier run's before it makes a warm start.
+    """
     return [f"{table}.{kind}" for kind in FEATURE_KINDS]

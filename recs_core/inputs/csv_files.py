@@ -30,10 +30,11 @@ _Cells = Sequence[str | None]  # The values of one row.
 
 
 def open_csv(location: Location, section: str, source: Source, user_options: dict[str, Any]) -> DataFrame:
-    """Open the CSV files at a location as one DataFrame. The keys of `user_options` are lower-cased.
+    """Open the CSV files at a location as one DataFrame of text columns.
 
-    Spark assigns columns by position, whatever a file's header says. So files with different headers are read
-    separately, and then joined by column name.
+    `source` has the settings of the config section named `section`, and `user_options` the reader's options,
+    with lower-cased keys. Spark assigns columns by position, whatever a file's header says. So files with
+    different headers are read separately, and then joined by column name.
     """
     spark = location.spark
     options = {**_DEFAULT_OPTIONS, "header": source.columns is None, **user_options}
@@ -42,6 +43,7 @@ def open_csv(location: Location, section: str, source: Source, user_options: dic
         raise InputError(f"[{section}] is empty: {location} has no rows.")
     if len(file_groups) == 1:
         [files] = file_groups
+        # All files are alike, so Spark gets the user's own path, and the first file gives the header.
         return _read_files(spark, [location.address], files[0], source, options)
 
     if location.exists():  # The path is no glob. As the base, it lets Spark find the partition columns.
@@ -51,7 +53,11 @@ def open_csv(location: Location, section: str, source: Source, user_options: dic
 
 
 def _group_by_header(location: Location, source: Source) -> list[list[str]]:
-    """Return the files' paths, in groups that have the same title and header. Empty files are left out."""
+    """Return the CSV files' paths, in groups that one reader can open. Empty files are left out.
+
+    A group's files have the same header, and the same title, which is any lines above the header.
+    """
+    # `source.columns` names the columns of files that have no header.
     has_only_data_rows = source.columns and not source.title_rows
     if has_only_data_rows:  # All files are read alike, so the first stands for the one group.
         return [[next(location.data_files()).escaped_uri]]
@@ -67,7 +73,11 @@ def _group_by_header(location: Location, source: Source) -> list[list[str]]:
 
 
 def _union_of_common_columns(section: str, frames: dict[str, DataFrame]) -> DataFrame:
-    """Join frames by column name, keeping the columns that all have. A frame's key is one of its files."""
+    """Stack the rows of CSV files with different headers, keeping the columns that all have.
+
+    `frames` has a frame for each header, under the path of one of its files, which messages name. Losing a
+    column is a warning, and having none of the user's columns in common is an error.
+    """
     names_by_file = {file: {name.lower() for name in frame.columns} for file, frame in frames.items()}
     common_names = set.intersection(*names_by_file.values())
     other_names = set.union(*names_by_file.values()) - common_names
@@ -89,18 +99,24 @@ def _union_of_common_columns(section: str, frames: dict[str, DataFrame]) -> Data
 def _read_files(
     spark: SparkSession, paths: list[str], example_file: str, source: Source, options: dict[str, Any]
 ) -> DataFrame:
-    """Open files that all start with the same title and header as `example_file`."""
+    """Open CSV files that all start like `example_file`, with only their data rows and all cells as text.
+
+    The title, which is any lines above the header, is left out. Spark puts the text of a line that it cannot
+    parse in the added column `MALFORMED_TEXT`.
+    """
     top_rows: list[_Cells] = []
     if source.title_rows:
         # Spark cannot skip a title. So the title and the header are read as data, and filtered out below.
         header_rows = 1 if options["header"] else 0
         options = options | {"header": False}
         top_rows = _first_rows(spark, example_file, source.title_rows + header_rows, options)
+        # Unless the settings name the columns, the last of those rows is the header.
         names = source.columns or _column_names(top_rows[-1] if top_rows else [])
     else:
         names = source.columns or _names_from_spark(spark, example_file, options)
 
     rows = spark.read.options(**options).schema(_text_schema([*names, MALFORMED_TEXT])).csv(paths)
+    # If events have ids, this adds each row's file and position, so that a later row can correct it.
     rows = with_origin(rows, source)
     empty_row = [None] * len(names)  # A spreadsheet saves an empty row as a line of separators.
     repeated_header = names  # Files that were joined end to end repeat the header.
@@ -110,7 +126,10 @@ def _read_files(
 
 
 def _first_rows(spark: SparkSession, file: str, count: int, options: dict[str, Any]) -> list[_Cells]:
-    """Read a file's first rows that are not empty, each padded with None to the largest width."""
+    """Read a CSV file's first `count` rows that are not empty, each padded with None to a fixed width.
+
+    Left alone, Spark would take the width from the first line, and a title above the header is too narrow.
+    """
     wide_schema = _text_schema([f"_c{index}" for index in range(_MAX_COLUMNS_UNDER_A_TITLE)])
     rows = spark.read.options(**options).schema(wide_schema).csv(file).dropna("all").head(count)
     return [list(row[:_MAX_COLUMNS_UNDER_A_TITLE]) for row in rows]
@@ -126,7 +145,10 @@ def _names_from_spark(spark: SparkSession, file: str, options: dict[str, Any]) -
 
 
 def _column_names(header: _Cells) -> list[str]:
-    """Name the columns, up to a header's last filled cell: (a, None, b, b, None) gives a, _c1, _c2, _c3."""
+    """Name a CSV file's columns by its header row. An empty or repeated name is replaced by its position.
+
+    Empty cells at the end are dropped: (a, None, b, b, None) gives a, _c1, _c2, _c3.
+    """
     filled_indices = [index for index, cell in enumerate(header) if cell]
     if not filled_indices:
         return ["_c0"]

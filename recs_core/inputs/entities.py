@@ -68,17 +68,18 @@ class _ParsedRows:
 
     @property
     def vector_features(self) -> list[Feature]:
+        """The features that are embeddings, whose lengths are checked before the driver collects them."""
         return [feature for feature in self.features if feature.kind == "vector"]
 
     @property
     def cell_count_columns(self) -> dict[str, str]:
-        """For each reason to drop a cell, the name of the column that counts such rows."""
+        """For each reason to ignore a bad cell and keep its row, a name for the column that counts it."""
         reasons = [check.reason for check in self.checks if check.drops_only_a_cell]
         return {reason: f"dropped_cells_{index}" for index, reason in enumerate(reasons)}
 
 
 def check_entities(entity_table: EntityTable) -> None:
-    """Report the errors in the table's settings, reading no more than the first rows."""
+    """Report the errors in the settings of a users or items table, reading no more than its first rows."""
     table = entity_table.table
     # Parsing finds the deciles of numeric features, which on the whole table would take a pass each.
     empty_table = replace(table, frame=table.frame.limit(0))
@@ -87,12 +88,18 @@ def check_entities(entity_table: EntityTable) -> None:
 
 
 def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backend) -> Entities:
-    """Read and check the table. `max_rejected` is the share of unusable rows above which the job stops."""
+    """Read and check a users or items table. Returns a row per id, the profiles and the rejected rows.
+
+    A bad row is dropped, but a row with only a bad cell, such as a word in a numeric feature, is used without
+    that cell. Both are listed as rejected. `max_rejected` is the share of unusable rows above which the job
+    stops.
+    """
     table = entity_table.table
     section = table.section
     parsed = _parse(entity_table)
     by_id, uncache = backend.cache(_merge_rows_by_id(entity_table, parsed), section)
 
+    # A row of counts for each reason of rejection, and one with a null reason for all usable rows.
     totals = _totals_by_reason(by_id, parsed)
     row_count = sum(row["rows"] for row in totals)
     usable_totals = next((row for row in totals if row[REASON] is None), None)
@@ -101,6 +108,7 @@ def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backe
     rejected_counts = dict(sorted(dropped_rows.items())) | dropped_cells
 
     checked = parsed.frame.withColumn(REASON, F.coalesce(REASON, _CELL_REASON))
+    # Raises if a bad setting caused rejections, or if there are too many.
     rejects.enforce(parsed.checks, rejected_counts, row_count, max_rejected, section, checked)
     if usable_totals is None:
         raise InputError(f"[{section}] has no rows. Check its path and where, or remove the section.")
@@ -122,9 +130,10 @@ def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backe
 
 
 def merged_columns(table: Table, columns: dict[str, Column]) -> list[Column]:
-    """Return aggregates that merge these columns over the rows of one id.
+    """Return aggregates that merge these columns over the rows of one user or item.
 
-    Arrays are concatenated, so that a table may give each value, such as a market, a row of its own.
+    Arrays are concatenated, so that a table may give each value, such as a market, a row of its own. Of any
+    other column, the smallest value is taken. The grouped frame must have each column under its key.
     """
     aggregates = []
     for name, column in columns.items():
@@ -134,8 +143,12 @@ def merged_columns(table: Table, columns: dict[str, Column]) -> list[Column]:
 
 
 def is_totals_row(entity_table: EntityTable) -> Column:
-    """Say whether a CSV row is a spreadsheet's sum: its id is a word such as "Total", with no other words."""
+    """Say whether a row of a users or items table is the sum that a spreadsheet puts under the data.
+
+    Its id is a word such as "Total", and it has no other words.
+    """
     table = entity_table.table
+    # Only a CSV table has a separator.
     if not table.separator:
         return F.lit(False)
     all_cells = F.concat_ws("", *(quoted(name).cast("string") for name in table.names))
@@ -145,6 +158,12 @@ def is_totals_row(entity_table: EntityTable) -> Column:
 
 
 def _parse(entity_table: EntityTable) -> _ParsedRows:
+    """Put each row of a users or items table under our column names, with the checks that it must pass.
+
+    A row gets its id, its label for display, the extra columns that the rules and the ranker need, an array
+    for each feature, and a hash of those arrays. `REASON` says why the row is unusable, and `_CELL_REASON`
+    why it is used without one of its cells. Both are null in a good row.
+    """
     table = entity_table.table
     ids = entity_table.ids
     settings = table.source
@@ -174,6 +193,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
         F.when(~is_totals, converted_ids).alias(ID),  # "Total" would fail the cast to a numeric id.
         *(F.when(~table.malformed, value).alias(name) for name, value in values.items()),
         rejects.first_reason(row_checks).alias(REASON),
+        # The row as text, in case it has to be listed as rejected.
         *rejects.row_text_columns(table),
     )
     features = list(arrays)
@@ -181,7 +201,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
 
 
 def _fingerprint(features: list[Feature]) -> Column:
-    """Return a hash of a row's features."""
+    """Return a hash of a row's features. Users or items with the same hash share a profile."""
     parts = [F.lit(0)]  # The hash needs an argument even without features.
     for index, feature in enumerate(features):
         # The hash skips nulls, so a number between the columns keeps (a, null) apart from (null, a).
@@ -190,9 +210,11 @@ def _fingerprint(features: list[Feature]) -> Column:
 
 
 def _merge_rows_by_id(entity_table: EntityTable, parsed: _ParsedRows) -> DataFrame:
-    """Return a row for each usable id, and a row for each reason of rejection, so one pass counts both.
+    """Group a users or items table into a row per usable id, and a row per reason of rejection.
 
-    Of the features, a row keeps only the fingerprint, and each vector's length under the vector's name.
+    One pass then counts both. Of the features, a row keeps only their hash, `FINGERPRINT`, and each vector's
+    length under the vector's name. `_CELL_REASON` marks the rows that are used without a bad cell, which are
+    counted too. `rows_conflict` says that an id's rows have different values.
     """
     table = entity_table.table
     extra_columns = entity_table.extra_columns
@@ -218,7 +240,12 @@ def _merge_rows_by_id(entity_table: EntityTable, parsed: _ParsedRows) -> DataFra
 
 
 def _totals_by_reason(by_id: DataFrame, parsed: _ParsedRows) -> list[Row]:
-    """Sum up the result of `_merge_rows_by_id` for each reason. The usable rows' reason is null."""
+    """Collect the counts of a users or items table: a row for each reason of rejection, null for usable.
+
+    `by_id` has a row for each usable id, and one for each reason. Beside the counts of ids and source rows, a
+    result has an id whose rows disagree, if any, the approximate number of profiles, the counts of ignored
+    bad cells, and each vector feature's greatest length.
+    """
     totals = by_id.groupBy(REASON).agg(
         F.count("*").alias("ids"),
         F.sum("rows").alias("rows"),
@@ -231,7 +258,10 @@ def _totals_by_reason(by_id: DataFrame, parsed: _ParsedRows) -> list[Row]:
 
 
 def _dropped_cell_counts(usable_totals: Row | None, parsed: _ParsedRows) -> dict[str, int]:
-    """Return how many usable rows lost a cell, for each reason that occurs."""
+    """Return how many users' or items' rows are used without a bad cell, for each reason that occurs.
+
+    `usable_totals` has the sums over the table's usable rows, and is None if there is no such row.
+    """
     if usable_totals is None:
         return {}
     counts = {reason: usable_totals[name] for reason, name in parsed.cell_count_columns.items()}
@@ -239,7 +269,10 @@ def _dropped_cell_counts(usable_totals: Row | None, parsed: _ParsedRows) -> dict
 
 
 def _checked_profile_bytes(section: str, usable_totals: Row, vector_features: list[Feature]) -> int:
-    """Estimate the bytes that the profiles take on the driver, and refuse profiles that exceed a limit."""
+    """Estimate the bytes that the profiles take on the driver, and refuse profiles that exceed a limit.
+
+    `usable_totals` has the table's number of profiles, and each vector feature's greatest length.
+    """
     profile_count = usable_totals["profiles"]
     limits.PROFILES.check(profile_count, f"[{section}]")
     numbers_per_profile = 0
@@ -255,13 +288,15 @@ def _checked_profile_bytes(section: str, usable_totals: Row, vector_features: li
 def _collect_profiles(
     usable: DataFrame, parsed: _ParsedRows, size_in_bytes: int, backend: Backend
 ) -> Profiles:
-    """Bring the distinct feature rows of the `usable` ids to the driver, and encode them.
+    """Bring the distinct feature rows of the `usable` users or items to the driver, as profiles.
 
-    The features are read from the table again, which is far quicker than keeping long arrays in a cache.
+    `usable` has only a hash of each id's features, `FINGERPRINT`. The features are read from the table again,
+    which is far quicker than keeping long arrays in a cache. `size_in_bytes` estimates the result.
     """
     features = parsed.features
     if not features:
         return NO_PROFILES
+    # Each profile's number of ids, and its smallest id, by which the profiles get a fixed order.
     members = usable.groupBy(FINGERPRINT).agg(F.count("*").alias(MEMBERS), F.min(ID).alias(ID))
     feature_rows = parsed.frame.select(FINGERPRINT, *(feature.column for feature in features))
     distinct_rows = feature_rows.dropDuplicates([FINGERPRINT]).join(members, FINGERPRINT)
@@ -274,9 +309,10 @@ def _collect_profiles(
 
 
 def _conflicting_rows_error(table: Table, example_id: object) -> InputError:
-    """Return the error for an id whose rows differ, with a query that keeps each id's latest row."""
+    """Return the error for a user or item whose rows differ, advising a query that keeps the latest row."""
     settings = table.source
     assert isinstance(settings, EntitySettings)
+    # CHANGED is a placeholder, which the user replaces with a column of their own.
     row_number = f"row_number() OVER (PARTITION BY {table.in_sql(settings.id)} ORDER BY CHANGED DESC)"
     numbered_rows = f"SELECT *, {row_number} AS n FROM source"
     if settings.where:

@@ -44,9 +44,11 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
     """Enforce the log's checks, and return its events up to the end of a period.
 
     That is `period`, or else the log's own period, or else the period of the latest event that is no outlier.
+    Outliers are a few events after a long gap, such as with a mistyped year.
     """
     period = period or log.period
     is_after_period = _is_after(period)
+    # A row of counts for each item with usable events, and one for each reason to leave rows out.
     totals = _totals_by_reason_and_item(log, is_after_period)
     by_item = totals.filter(pc.field(REASON) == _USABLE)
     usable_count = _sum(by_item["rows"])
@@ -69,6 +71,7 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
             "No event is from after 1970. Unless times only count steps, check events.time_format."
         )
 
+    # A log from the history brings its input batch's counts. COPIES counts source rows, with duplicates.
     row_counts = log.row_counts or RowCounts(
         log.unfiltered,
         checked=_sum(totals[COPIES]),
@@ -77,6 +80,7 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
         events=usable_count,
     )
     return Events(
+        # An event's id and its file's time served only to apply corrections.
         usable=through_period.usable.drop(ID, DELIVERED),
         rejected=rejects.rejected_rows(log.section, through_period.rows) if rejected_counts else None,
         rejected_counts=rejected_counts,
@@ -89,7 +93,10 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
 
 
 def _is_after(period: Period | None) -> Column:
-    """Say whether a row is from after the period. A future time is not, since it is to be rejected."""
+    """Say whether an event is from after the period, and so is left out without being rejected.
+
+    This is false for a time more than a day ahead of the clock, so that such a row is still rejected.
+    """
     if period is None:
         return F.lit(False)
     return F.coalesce(F.col(TIME).between(period.end, latest_allowed_time()), F.lit(False))
@@ -98,7 +105,9 @@ def _is_after(period: Period | None) -> Column:
 def _totals_by_reason_and_item(log: EventLog, is_after_period: Column) -> pa.Table:
     """Count the log's rows in one pass. Returns the columns reason, item, rows, copies and latest.
 
-    The result has a row for each item with usable events, and one row with a null item for each other reason.
+    The result has a row for each item with usable events. It has one row with a null item for each reason of
+    rejection, and one for the events after the period. `copies` counts the source's rows, including those
+    that a later row with the same event id replaced.
     """
     reason = F.when(is_after_period, _AFTER_PERIOD).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
     usable_item = F.when(reason == _USABLE, F.col(ITEM))
@@ -111,7 +120,10 @@ def _totals_by_reason_and_item(log: EventLog, is_after_period: Column) -> pa.Tab
 
 
 def _rejected_counts(totals: pa.Table) -> dict[str, int]:
-    """Return the number of rejected rows by reason, in the order of the reasons' names."""
+    """Return the number of rejected events by reason, in the order of the reasons' names.
+
+    `totals` has counts of rows by reason. Two of its reasons are no rejections: usable, and after the period.
+    """
     rejected = totals.filter(~pc.field(REASON).isin([_USABLE, _AFTER_PERIOD]))
     counts = zip(rejected[REASON].to_pylist(), rejected["rows"].to_pylist(), strict=True)
     return dict(sorted(counts))
@@ -122,7 +134,11 @@ def _sum(counts: pa.ChunkedArray) -> int:
 
 
 def _period_of_latest_event(requested: Period | None, latest: int | None, settings: Settings) -> Period:
-    """Return the period of the time `latest`. Raises `EmptyPeriod` if the requested period has no events."""
+    """Return the period of `latest`, the time of the last usable event up to the requested period's end.
+
+    Raises `EmptyPeriod` if there is no such event, or if it is from before the requested period. A log
+    without times is the single period `ALL`.
+    """
     if latest is None:
         raise _no_events_error(requested, settings)
     if not settings.events.time:
@@ -138,6 +154,7 @@ def _period_of_latest_event(requested: Period | None, latest: int | None, settin
 
 
 def _no_events_error(requested: Period | None, settings: Settings) -> EmptyPeriod:
+    """Return the error for a log with no usable event up to the requested period, with what to check."""
     cause = "The log has no events"
     things_to_check = []
     if requested and requested != ALL:

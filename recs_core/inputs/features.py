@@ -18,7 +18,12 @@ _QUANTILE_ACCURACY = 1_000_000  # Spark's approximate quantiles are exact for up
 
 
 def feature_arrays(table: Table, settings: EntitySettings) -> tuple[dict[Feature, Column], list[Check]]:
-    """Return an array column for each feature in the settings, and the checks of the features' cells."""
+    """Return an array column for each feature of a users or items table, and the checks of their cells.
+
+    Categories, columns of several values (`multi`) and numbers' deciles become sets of tokens. Free text
+    becomes its sorted words, and an embedding its floats. Equal features give equal arrays, and so one
+    profile.
+    """
     arrays: dict[Feature, Column] = {}
     checks: list[Check] = []
     for index, name in enumerate(settings.features):
@@ -47,7 +52,11 @@ def feature_arrays(table: Table, settings: EntitySettings) -> tuple[dict[Feature
 
 
 def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check]]:
-    """Return the column `name` of the setting `key` as doubles, with null for other text, and its checks."""
+    """Return a column as doubles, with null for text that is no number, and the checks that report such text.
+
+    `name` is a column or SQL, and `key` is the setting that gave it, for messages. A blank or a text such as
+    "NA" is a missing value, and fails no check.
+    """
     text = table.with_decimal_point(_text_column(table, key, name))
     number = F.when(text.rlike(_NUMBER), text.cast("double"))
     is_unreadable = number.isNull() & ~text.rlike(_MISSING_VALUE)
@@ -81,7 +90,7 @@ def _as_tokens(values: Column) -> Column:
 
 
 def _text_column(table: Table, key: str, name: str) -> Column:
-    """Return a setting's column as text. The column must hold single values, and not arrays or structs."""
+    """Return the feature column `name`, from the setting `key`, as text. Refuses arrays and structs."""
     column = table.column(key, name)
     data_type = table.type_of(column)
     if not isinstance(data_type, AtomicType | NullType):
@@ -90,12 +99,16 @@ def _text_column(table: Table, key: str, name: str) -> Column:
 
 
 def _multi_values(table: Table, name: str, separator: str) -> Column:
-    """Return a `multi` column as an array of text. The column is an array, or text with separators."""
+    """Return a feature with several values per row, such as genres, as an array of text.
+
+    The column is an array already, or text such as "Drama|War" to split at `separator`.
+    """
     column = table.column("multi", name)
     data_type = table.type_of(column)
     if isinstance(data_type, ArrayType):
         return column.cast("array<string>")
     if not separator:
+        # If errors are being collected, the report returns nulls, which stand in for the column.
         return F.array(
             _report_wrong_type(table, "multi", name, data_type, "Give its separator, such as '|'.")
         )
@@ -103,7 +116,11 @@ def _multi_values(table: Table, name: str, separator: str) -> Column:
 
 
 def _vector_column(table: Table, name: str) -> tuple[Column, Column]:
-    """Return a `vector` column as an array of floats, and whether each row's vector is unusable."""
+    """Return an embedding column as an array of floats, and whether each row's vector is unusable.
+
+    The column holds arrays, or text such as "[0.1, -2]". A vector is unusable if it cannot be parsed, or
+    holds a null, a NaN or an infinity. A missing vector is not unusable.
+    """
     column = table.column("vector", name)
     data_type = table.type_of(column)
     if isinstance(data_type, StringType | NullType):
@@ -125,5 +142,9 @@ def _vector_column(table: Table, name: str) -> tuple[Column, Column]:
 
 
 def _report_wrong_type(table: Table, key: str, name: str, data_type: DataType, advice: str) -> Column:
+    """Report that the feature column `name`, which the setting `key` lists, has a type that does not suit.
+
+    This raises, unless the table collects its errors. It then returns nulls to stand in for the column.
+    """
     message = f"{table.section}.{key}: column {name!r} holds {data_type.simpleString()}. {advice}"
     return table.report_error(name, message)

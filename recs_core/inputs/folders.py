@@ -19,7 +19,10 @@ class ManagedTable(NamedTuple):
 
 
 def find_managed_table(file: Location) -> ManagedTable | None:
-    """Return the managed table that a data file belongs to, or None for a plain file."""
+    """Return the Delta, Hudi or Iceberg table that a data file belongs to, or None for a plain file.
+
+    Such a table's files also hold deleted rows, so they must not be read as plain Parquet.
+    """
     folder = file.parent
     while _is_partition_or_hidden(folder):
         folder = folder.parent
@@ -38,14 +41,20 @@ def find_managed_table(file: Location) -> ManagedTable | None:
 
 
 def check_input_files(section: str, location: Location, frame: DataFrame) -> None:
-    """Check which files Spark found for `frame`, which was opened from `location`."""
+    """Check which files Spark found for `frame`, which was opened from `location`.
+
+    It is an error if they mix the user's files with our jobs' output, and a warning if subfolders are unread.
+    """
     paths = {unquote(urlparse(uri).path) for uri in frame.inputFiles()}
     _refuse_mix_with_job_output(section, paths)
     _warn_of_unread_subfolders(section, location, paths)
 
 
 def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
-    """Refuse paths of which only some are in a run or a batch. A job's output alone is a valid input."""
+    """Refuse input files of which only some lie in a run or a history batch that one of our jobs wrote.
+
+    Such a path covers our output by accident. A job's output alone is a valid input.
+    """
     written_by_jobs = sorted(filter(is_in_an_entry, paths))
     if 0 < len(written_by_jobs) < len(paths):
         raise InputError(
@@ -55,6 +64,10 @@ def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
 
 
 def _warn_of_unread_subfolders(section: str, location: Location, read_paths: set[str]) -> None:
+    """Warn once if `location` has data files in a folder from which Spark reads none.
+
+    `read_paths` are the files that Spark found. By default it enters only partition folders, such as `day=5`.
+    """
     read_folders = tuple({path.rpartition("/")[0] for path in read_paths})
     for file in location.data_files(partitions=False):
         # The folders are bare paths, and the URI also has a scheme and a host before its path.
@@ -68,8 +81,10 @@ def _warn_of_unread_subfolders(section: str, location: Location, read_paths: set
 
 
 def _is_partition_or_hidden(folder: Location) -> bool:
+    """Say whether a folder is named like `day=5` or `_delta_log`, and so may lie inside a table's root."""
     return "=" in folder.name or folder.name.startswith(("_", "."))
 
 
 def _names_in(folder: Location) -> list[str]:
+    """List the names in a folder. A missing folder has none."""
     return list(folder.modification_times())

@@ -23,7 +23,10 @@ class ForgottenUsers:
 
     @staticmethod
     def open(spark: SparkSession, settings: Settings) -> "ForgottenUsers":
-        """Open the table of `events.forget`. Its id column may be named as in the events or in `[users]`."""
+        """Open `events.forget`, the table of users to leave out of everything, such as on a request to erase.
+
+        Its id column may be named as in the events or in `[users]`. Without the setting, no one is forgotten.
+        """
         if not settings.events.forget:
             return ForgottenUsers(None)
         table = open_table(spark, "events.forget", settings.events.forget, None)
@@ -34,21 +37,26 @@ class ForgottenUsers:
         return ForgottenUsers(with_ids(table, USER, name))
 
     def __bool__(self) -> bool:
+        """Say whether `events.forget` is set. Its table may still be empty."""
         return self.table is not None
 
     def remove_from(self, rows: DataFrame, user: Column | str = USER) -> DataFrame:
-        """Return the rows whose user is not forgotten. `user` is the column of the rows' user ids."""
+        """Return the rows whose user is not listed in `events.forget`. `user` is the rows' column of ids."""
         return self._join(rows, user, "left_anti") if self else rows
 
     def rows_in(self, rows: DataFrame) -> DataFrame:
-        """Return the forgotten users' rows."""
+        """Return the rows of the users that `events.forget` lists, so that the history can erase them."""
         return self._join(rows, USER, "left_semi") if self else rows.limit(0)
 
     def _join(self, rows: DataFrame, user: Column | str, how: str) -> DataFrame:
-        """Join the rows with the forgotten ids, which are first converted to the type of the rows' ids."""
+        """Keep ("left_semi") or drop ("left_anti") the rows of the users that `events.forget` lists.
+
+        `user` is the rows' column of user ids.
+        """
         assert self.table is not None
         rows_with_user = rows.withColumn(_ROW_USER, F.col(user) if isinstance(user, str) else user)
         id_type = rows_with_user.schema[_ROW_USER].dataType
+        # Converts the listed ids to the rows' type. One that cannot be converted matches no row anyway.
         forgotten = with_ids(self.table, USER, USER, id_type, strict=False).frame
         forgotten = forgotten.select(F.col(USER).alias(_FORGOTTEN_USER))
         return rows_with_user.join(forgotten, F.col(_ROW_USER) == F.col(_FORGOTTEN_USER), how).drop(_ROW_USER)

@@ -32,24 +32,32 @@ class IdColumns:
 
     @staticmethod
     def of(settings: Settings, user_type: DataType, item_type: DataType) -> "IdColumns":
+        """Record the events' user and item columns, by which other tables' ids are found and converted."""
         names = {USER: settings.events.user, ITEM: settings.events.item}
         types = {USER: user_type, ITEM: item_type}
         return IdColumns(names, types)
 
     def select(self, table: Table, *roles: str, strict: bool = True) -> Table:
-        """Add a column of ids for each role, in the events' type. See `with_ids` for `strict`."""
+        """Return the table with a column of ids for each role, `USER` or `ITEM`, in the events' type.
+
+        The table may name such a column as the events do, or by its role. Rows without an id are left out. An
+        id that cannot be converted is an error if `strict`, and otherwise its row is left out too.
+        """
         for role in roles:
             column_name = id_column_name(table, role, self.names[role])
             table = with_ids(table, role, column_name, self.types[role], strict)
         return table
 
     def distinct(self, frame: DataFrame, *roles: str) -> DataFrame:
-        """Return the distinct ids, or pairs of ids, in a caller's DataFrame, with a column for each role."""
+        """Return the distinct ids, or pairs of ids, in a caller's DataFrame, in the events' types.
+
+        Each role is `USER` or `ITEM`, and names a column of the result.
+        """
         table = Table("request", require_dataframe("The argument", frame))
         return self.select(table, *roles).frame.select(*roles).distinct()
 
     def array(self, role: str, ids: list) -> pa.Array:
-        """Return Python ids as an Arrow array of the events' type."""
+        """Return Python ids as an Arrow array of the type that the events have for `role`: user or item."""
         schema = arrow_schema(StructType().add(role, self.types[role]))
         return pa.array(ids, schema.field(role).type)
 
@@ -64,7 +72,10 @@ def require_dataframe(name: str, given: object) -> DataFrame:
 
 
 def id_column_name(table: Table, role: str, *others: str) -> str:
-    """Return the name of a table's id column: the first of `others` that the table has, or else `role`."""
+    """Return the name of a table's column of user or item ids, or raise if it has none.
+
+    That is the first of the names `others` that the table has, or else `role`, which is "user" or "item".
+    """
     candidates = list(dict.fromkeys([*others, role]))
     for name in candidates:
         if table.has(name):
@@ -83,6 +94,7 @@ def with_ids(
     row is left out too.
     """
     ids = id_column(table, name, column)
+    # CSV or JSON, in which a line may be malformed, or an id written as 17850.0.
     if table.is_text:
         _refuse_unusable_rows(table, [*malformed_row_checks(table), *float_id_checks(table, ids)])
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
@@ -104,7 +116,11 @@ def with_ids(
 
 
 def _refuse_unusable_rows(table: Table, checks: list[Check]) -> None:
-    """Raise for the first row that fails a check, since these tables' rows are not listed in `rejected/`."""
+    """Raise for the first row that fails a check, in a table of ids such as `output.exclude`.
+
+    A run lists no rejected rows for such a table, so a skipped row would go unnoticed.
+    """
+    # A row that passes has a null reason, so `dropna` removes it.
     failing_rows = table.frame.select(first_reason(checks).alias(REASON), table.as_json()).dropna()
     with as_input_errors(table.section):
         failing_row = failing_rows.first()

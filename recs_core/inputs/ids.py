@@ -29,9 +29,9 @@ _SQL_CONSTANT = r"""\s*(\d+|'[^']*'|"[^"]*")\s*"""
 
 
 def id_column(table: Table, key: str, name: str) -> Column:
-    """Return the ids that the setting `key` names, with null for an id that is blank or inexact.
+    """Return the ids that the setting `key` names. `name` is the setting's value: a column's name, or SQL.
 
-    `name` is the setting's value: a column's name, or SQL.
+    Floats become integers. An id is null if it is blank, or a float that is no exact integer.
     """
     setting = f"{table.section}.{key} = {name!r}"
     is_sql = not table.has(name)
@@ -54,6 +54,7 @@ def id_column(table: Table, key: str, name: str) -> Column:
         return F.when(is_exact_integer, ids.cast("long"))
     if isinstance(id_type, StringType):
         is_present = F.trim(ids) != ""
+        # With this setting, the text "17850.0" is read as "17850".
         if table.source.float_ids:
             ids = F.regexp_replace(ids, WHOLE_NUMBER_AS_FLOAT, "$1")
         return F.when(is_present, ids)
@@ -61,7 +62,10 @@ def id_column(table: Table, key: str, name: str) -> Column:
 
 
 def event_ids(table: Table, settings: EventSettings) -> tuple[dict[str, Column], list[Check]]:
-    """Return the events' id columns by our names (`USER`, `ITEM`, and `ID` if set), and their checks."""
+    """Return the events' id columns by our names, and the checks that reject a row for a bad id.
+
+    The names are `USER`, `ITEM`, and if `events.id` is set `ID`, the event's own id.
+    """
     names = {USER: settings.user, ITEM: settings.item}
     if settings.id:
         names[ID] = settings.id
@@ -72,15 +76,21 @@ def event_ids(table: Table, settings: EventSettings) -> tuple[dict[str, Column],
         ids_as_written = id_column(table, role, name)
         ids = ids_as_written
         if isinstance(table.type_of(ids), StringType):
+            # Texts such as "NA" stand for no id.
             ids = F.when(~ids.isin(settings.missing_ids), ids)
         columns[role] = ids
+        # The advice takes a Spark job, so it is computed only if a message needs it.
         advice = partial(_missing_id_advice, table, settings, name, ids_as_written)
         checks.append(Check(f"no {role}", ids.isNull(), advice))
     return columns, checks + float_id_checks(table, *columns.values())
 
 
 def float_id_checks(table: Table, *id_columns: Column) -> list[Check]:
-    """Return the checks that refuse ids such as 17850.0 and 1.2E+11 in a CSV or JSON table."""
+    """Return the checks that refuse ids such as 17850.0 and 1.2E+11 in a CSV or JSON table.
+
+    pandas and spreadsheets write integers so, and such ids would not match those of another table. One such
+    row stops the job. `float_ids = false` says that the ids are meant so, and turns the checks off.
+    """
     if not table.is_text or table.source.float_ids is False:
         return []
     texts = [id_text(ids, table.type_of(ids)) for ids in id_columns]
@@ -111,10 +121,10 @@ def id_text(ids: Column, id_type: DataType) -> Column:
 
 
 def shared_type(in_events: DataType, table: Table, listed: Column) -> DataType:
-    """Choose one type for the events' ids, whose type is `in_events`, and the ids `listed` in a table.
+    """Choose one type on which to join the events with a users or items table.
 
-    That is the events' type if all the table's ids convert to it and stay distinct. Otherwise it is a type
-    that holds both kinds of id.
+    `in_events` is the type of the events' ids, and `listed` is the table's id column. The events' type is
+    chosen if all the table's ids convert to it and stay distinct, and otherwise a type that holds both.
     """
     in_table = table.type_of(listed)
     if in_table == in_events or isinstance(in_events, StringType):
@@ -138,7 +148,11 @@ def as_type(ids: Column, table: Table, kind: DataType) -> Column:
 
 
 def _missing_id_advice(table: Table, settings: EventSettings, name: str, ids_as_written: Column) -> Advice:
-    """Advise the `events.where` that leaves out the rows which have no id in the column `name`."""
+    """Advise the `events.where` that leaves out the events which have no id in the column `name`.
+
+    `ids_as_written` still has the texts, such as "NA", that `events.missing_ids` takes for no id. If any
+    occur, the advice also says how to keep them as real ids.
+    """
     texts = table.frame.select(ids_as_written.cast("string").alias(ID))
     placeholder_rows = texts.where(F.col(ID).isin(settings.missing_ids)).head(SAMPLED_ROWS)
     placeholders = sorted({row[ID] for row in placeholder_rows})  # Such as "NA".

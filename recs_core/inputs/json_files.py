@@ -13,7 +13,7 @@ _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 
 
 def json_options(user_options: dict[str, Any]) -> dict[str, Any]:
-    """Return the user's options, whose keys are lower-cased, with our defaults added."""
+    """Return the options for Spark's JSON reader: the user's, with lower-cased keys, over our defaults."""
     defaults = {"columnnameofcorruptrecord": MALFORMED_TEXT}
     if "encoding" in user_options or not _is_multiline(user_options):
         # With a named encoding, a bad byte spoils one character and not its whole line.
@@ -31,6 +31,7 @@ def require_separate_objects(section: str, location: Location, options: dict[str
     without_strings = F.regexp_replace(record, _JSON_STRING, "")
     has_several_objects = F.when(record.rlike(_ADJACENT_OBJECTS), without_strings.rlike(_ADJACENT_OBJECTS))
     bad_records = records.where(has_several_objects)
+    # A carriage return between the objects means that the file has bare CRs as its line ends.
     example = bad_records.select(F.substring(record, 1, 200), record.rlike(r"\}\r\{")).first()
     if example is None:
         return

@@ -28,13 +28,15 @@ class _Defect(NamedTuple):
 
 
 def mark_malformed_rows(table: Table) -> Table:
-    """Set `MALFORMED_REASON` and `MALFORMED_TEXT` in every row that has a defect.
+    """Mark the rows of a CSV or JSON table whose cells cannot be trusted, so that they get rejected.
 
-    On entry, `MALFORMED_TEXT` has only the lines that Spark's reader could not parse.
+    Such a row gets its defect in `MALFORMED_REASON`, and its text in `MALFORMED_TEXT`. Both are null in other
+    rows. On entry, `MALFORMED_TEXT` has only the lines that Spark's reader could not parse.
     """
     options = {key.lower(): str(value).lower() for key, value in table.source.options.items()}
     defects = []
-    # A user who sets multiLine or an encoding has said what is meant, so the matching test is skipped.
+    # Only CSV has a separator. A user who sets multiLine or an encoding has said what is meant, so the
+    # matching test is skipped.
     if table.separator and "multiline" not in options:
         defects.append(_unclosed_quote(table, table.separator))
     defects.append(_unparsed_line(table, allows_short_lines=options.get("mode") == "permissive"))
@@ -50,7 +52,11 @@ def mark_malformed_rows(table: Table) -> Table:
 
 
 def malformed_row_checks(table: Table) -> list[Check]:
-    """Return the checks that reject the rows which `mark_malformed_rows` marked."""
+    """Return the checks that reject a CSV or JSON table's malformed rows. Other formats need none.
+
+    The rows were marked in `MALFORMED_REASON` when the table was opened. A single row that fails a fatal
+    check stops the job, since the cause is a setting of the reader.
+    """
     if not table.is_text:
         return []
     reason = F.col(MALFORMED_REASON)
@@ -62,7 +68,11 @@ def malformed_row_checks(table: Table) -> list[Check]:
 
 
 def _unparsed_line(table: Table, allows_short_lines: bool) -> _Defect:
-    """Find the lines that Spark's reader could not split into the table's columns."""
+    """Find the lines that Spark's reader could not split into the table's columns.
+
+    The reader leaves their text in `MALFORMED_TEXT`. With `allows_short_lines`, a CSV line that only has too
+    few fields is accepted. The result has the reason, the condition and the text to show.
+    """
     line = F.col(MALFORMED_TEXT)
     if table.separator and allows_short_lines:
         line = F.when(_field_count(line, table.separator) >= len(table.names), line)
@@ -70,7 +80,10 @@ def _unparsed_line(table: Table, allows_short_lines: bool) -> _Defect:
 
 
 def _undecoded_bytes(table: Table) -> _Defect:
-    """Find the rows with a byte that is not UTF-8 in a column that the settings use."""
+    """Find the rows with a byte that is not UTF-8 in a column that the settings use.
+
+    The reader has put U+FFFD in its place. The result has the reason, the condition and the text to show.
+    """
     used_text = F.concat_ws("", *(quoted(name).cast("string") for name in table.used_names))
     return _Defect(_NOT_UTF8, used_text.contains(_UNDECODED_BYTE), table.as_json())
 
@@ -86,14 +99,16 @@ def _unclosed_quote(table: Table, separator: str) -> _Defect:
     row_text = F.coalesce(unparsed_line, rejoined_cells)
     # Unlike OR, `greatest` skips nulls.
     has_line_break = F.greatest(F.lit(False), *(text.contains("\n") for text in (unparsed_line, *cells)))
+    # A value with line breaks is valid CSV, so it is a defect only if its lines resemble the table's rows.
     applies = has_line_break & _lines_look_like_rows(row_text, separator, len(cells))
     return _Defect(_UNCLOSED_QUOTE, applies, F.substring(row_text, 1, _MAX_TEXT_LENGTH))
 
 
 def _lines_look_like_rows(row_text: Column, separator: str, column_count: int) -> Column:
-    """Say whether the lines of one parsed row look like rows themselves, and not like prose or an address.
+    """Say whether the lines of one parsed CSV row look like rows themselves, and not like prose.
 
-    With three columns, the first text does and the second does not:
+    If so, a stray quote has joined several rows into one. With three columns, the first text looks like rows
+    and the second does not:
 
         u1,i1,12 inch           u1,i1,Leave it at the door,
         u2,i2,ok                or else, if I am out, next door
@@ -131,10 +146,12 @@ def _field_count(line: Column, separator: str) -> Column:
 
 
 def _literal_pattern(separator: str) -> str:
+    """Return a regular expression that matches exactly this separator, as one group."""
     return f"(?:{re.escape(separator)})"
 
 
 def _unclosed_quote_advice(table: Table) -> Advice:
+    """Advise the reader's options for a CSV file in which a stray quote joins rows into one value."""
     row_per_line = table.option_remedy("multiLine", False)
     no_quotes = table.option_remedy("quote", "")
     backslash = table.option_remedy("escape", "\\")
@@ -148,6 +165,7 @@ def _unclosed_quote_advice(table: Table) -> Advice:
 
 
 def _encoding_advice(table: Table) -> Advice:
+    """Advise naming the encoding of a file that is not UTF-8, with the most common other one."""
     encoding = table.option_remedy("encoding", "windows-1252")
     return Advice(f"Name the file's encoding, such as {encoding}.", [encoding])
 
@@ -159,7 +177,7 @@ def _unparsed_line_advice(table: Table) -> Advice:
     [row] = unparsed_rows.select(MALFORMED_TEXT, table.as_json()).head(1)
     line = row[MALFORMED_TEXT]
 
-    if not table.separator:
+    if not table.separator:  # The table is JSON.
         if _UNDECODED_BYTE in line:
             return _encoding_advice(table)
         multiline = table.option_remedy("multiLine", True)

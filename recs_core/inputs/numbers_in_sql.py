@@ -58,12 +58,17 @@ class NumberRewriter:
     """Rewrites SQL over a table with this schema. `decimal` is the table's decimal mark."""
 
     def __init__(self, schema: StructType, is_csv: bool, decimal: str) -> None:
+        """Note which of a table's columns are text and which numbers. `decimal` is its decimal mark."""
         self._column_kinds = dict(_column_kinds(schema))
         self._is_csv = is_csv
         self._decimal = decimal
 
     def rewrite(self, sql: str) -> str | None:
-        """Return the SQL with its casts, `sql` itself if it needs none, or None if it cannot be parsed."""
+        """Add casts to a user's SQL, so that text columns which hold numbers behave as numbers.
+
+        Spark would sort '9' after '10'. `paid > 0` becomes `CAST(paid AS DOUBLE) > 0`. Returns `sql` itself
+        if it needs no casts, and None if it cannot be parsed.
+        """
         try:
             tree = sqlglot.parse_one(sql, read=_VerbatimSpark)
         except sqlglot.errors.SqlglotError:
@@ -77,6 +82,12 @@ class NumberRewriter:
         return sql if after == before else after
 
     def _rewrite_node(self, node: exp.Expression) -> None:
+        """Rewrite one node of a user's parsed SQL in place, if it uses a text column as a number.
+
+        Text beside a number, or in arithmetic, is cast. In a CSV table all columns are text, so there texts
+        also compare and sort as numbers. An operand's kind is text, number, or None for any other or unknown
+        type.
+        """
         operands = _operands(node)
         kinds = {self._kind(operand) for operand in operands}
         # Arithmetic with an operand of another kind may be on dates.
@@ -85,6 +96,7 @@ class NumberRewriter:
         sorts_by_text = isinstance(node, exp.Ordered) and self._kind(node.this) == _Kind.TEXT
 
         if _Kind.TEXT in kinds and wants_numbers:
+            # A remainder is often taken of a long id, whose last digits a double would lose.
             number_type = _EXACT_TYPE if isinstance(node, exp.Mod) else "DOUBLE"
             for operand in operands:
                 self._cast_if_text(operand, number_type)
@@ -98,17 +110,25 @@ class NumberRewriter:
             self._cast_if_text(node.this, "DOUBLE")  # As in CASE paid WHEN 1.
 
     def _cast_if_text(self, node: exp.Expression, number_type: str) -> None:
+        """Wrap a node of parsed SQL in a cast to `number_type`, in place, if the node gives text."""
         if self._kind(node) == _Kind.TEXT:
             _replace(node, f"CAST({self._with_decimal_point(node)} AS {number_type})", _Kind.NUMBER)
 
     def _sort_as_numbers(self, sort_key: exp.Expression) -> None:
-        """Replace a key of ORDER BY with two in the same direction: its number, and then its text."""
+        """Replace a text key of ORDER BY with two in the same direction: its number, and then its text.
+
+        So '9' sorts before '10' in a CSV column, and texts that are no numbers keep their order.
+        """
         by_number = sort_key.copy()
         _replace(by_number.this, self._as_number(sort_key.this), _Kind.NUMBER)
         _replace(sort_key, f"{_sql(by_number)}, {_sql(sort_key)}", None)
 
     def _compare_as_numbers(self, node: exp.Expression, operands: list[exp.Expression]) -> None:
-        """Rewrite a node whose operands are all text, if the node compares them."""
+        """If a node of parsed SQL compares its operands, which are all text, make it compare them as numbers.
+
+        Every CSV column is text, in which '9' is above '10'. The node is replaced in place, and the last
+        argument of `_replace` says whether the new SQL gives text (`_Kind.TEXT`) or a boolean (None).
+        """
         function = _function_name(node)
         if type(node) in _INEQUALITY_SIGNS:
             left, right = operands
@@ -123,6 +143,7 @@ class NumberRewriter:
             if len(tables) == 1:  # A join on the rewritten condition would become a nested loop.
                 _replace(node, self._equality(node, operands), None)
         elif function in ("greatest", "least"):
+            # Each key is a struct that sorts by the number, and its field `t` is the original text.
             keys = ", ".join(self._comparison_key(operand) for operand in operands)
             _replace(node, f"{function}({keys}).t", _Kind.TEXT)
         elif function in ("max", "min"):
@@ -154,22 +175,27 @@ class NumberRewriter:
         return f"IF({_sql(text)} IS NULL, NULL, {struct})"
 
     def _as_number(self, text: exp.Expression, cast: str = "try_cast") -> str:
+        """Return SQL for a text's value as a decimal. A non-number gives null, or with "CAST" an error."""
         return f"{cast}(CAST({self._with_decimal_point(text)} AS STRING) AS {_EXACT_TYPE})"
 
     def _with_decimal_point(self, text: exp.Expression) -> str:
-        """Return SQL that turns "1.234,5" into "1234.5", if the table has decimal commas."""
+        """Return a text expression's SQL, which turns "1.234,5" into "1234.5" under decimal commas."""
         sql = _sql(text)
         user_converts_it = _function_name(text).endswith("replace")
         if self._decimal == "." or user_converts_it:
             return sql
+        # Points are deleted only where they group thousands. Either way the comma becomes a point.
         is_grouped = f"{sql} RLIKE {_sql(exp.Literal.string(GROUPED_BY_POINTS))}"
         return f"IF({is_grouped}, translate({sql}, ',.', '.'), translate({sql}, ',', '.'))"
 
     def _kind(self, node: exp.Expression | None) -> _Kind | None:
-        """Infer whether an expression gives text or a number. A text literal gets None, and is never cast."""
+        """Infer whether a node of parsed SQL gives text or a number, to decide where a cast is needed.
+
+        None is any other or unknown type. A text literal gets None too, so that it is never cast.
+        """
         if node is None or isinstance(node, exp.Predicate):
             return None
-        if "kind" in node.meta:  # `_replace` made this node.
+        if "kind" in node.meta:  # An earlier rewrite made this node of literal SQL, and recorded its kind.
             return node.meta["kind"]
         if isinstance(node, exp.Column):
             path = ".".join(part.name for part in node.parts).lower()
@@ -198,7 +224,10 @@ class NumberRewriter:
 
 
 def _column_kinds(schema: StructType, prefix: str = "") -> Iterator[tuple[str, _Kind]]:
-    """Yield the lower-cased name and the kind of each text or numeric column. Struct fields are dotted."""
+    """Yield each text or numeric column's lower-cased name, and which of the two it is.
+
+    A struct's fields are named like `user.id`, for which `prefix` is "user.".
+    """
     for column in schema:
         name = prefix + column.name.lower()
         if isinstance(column.dataType, StructType):
@@ -210,7 +239,11 @@ def _column_kinds(schema: StructType, prefix: str = "") -> Iterator[tuple[str, _
 
 
 def _operands(node: exp.Expression) -> list[exp.Expression]:
-    """List the node's children that Spark would convert to one common type."""
+    """List the children of a node of parsed SQL that Spark would convert to one common type.
+
+    Those are the two sides of `a < b`, the results of a CASE, or the arguments of `coalesce` and the like. If
+    one is a number, any text among the others needs a cast.
+    """
     if isinstance(node, (*_ARITHMETIC, *_INEQUALITY_SIGNS, *_EQUALITIES)):
         operands = [node.this, node.expression]
     elif isinstance(node, exp.Neg | exp.Between | exp.In):
@@ -218,6 +251,7 @@ def _operands(node: exp.Expression) -> list[exp.Expression]:
     elif isinstance(node, exp.Case):
         results = [branch.args["true"] for branch in node.args["ifs"]]
         operands = [*results, node.args.get("default")]
+    # sqlglot also parses each WHEN of a CASE as an `If`.
     elif isinstance(node, exp.If) and not isinstance(node.parent, exp.Case):
         operands = [node.args["true"], node.args.get("false")]
     elif _function_name(node) in (*_TYPED_BY_ALL_ARGUMENTS, "max", "min"):
@@ -229,16 +263,21 @@ def _operands(node: exp.Expression) -> list[exp.Expression]:
 
 def _function_name(node: exp.Expression) -> str:
     """Return the lower-cased name of the function that the node calls, or "" if the node is no call."""
+    # Our dialect parses function calls as `Anonymous`, so that they are written back as they were given.
     return node.name.lower() if isinstance(node, exp.Anonymous) else ""
 
 
 def _sql(node: exp.Expression) -> str:
+    """Write a parsed node back as Spark SQL, with its function calls as the user wrote them."""
     return node.sql(dialect=_VerbatimSpark, comments=False)
 
 
 def _replace(node: exp.Expression, sql: str, kind: _Kind | None) -> None:
-    """Replace a node of the tree with literal SQL, and record what kind of value that SQL gives."""
-    replacement = exp.Var(this=sql)
+    """Replace a node of parsed SQL with literal SQL, in place.
+
+    `kind` says whether that SQL gives text, a number or neither (None), for rewriting the node's parents.
+    """
+    replacement = exp.Var(this=sql)  # sqlglot writes a `Var` out unchanged.
     node.replace(replacement)
     replacement.meta["kind"] = kind
 

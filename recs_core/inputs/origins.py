@@ -13,6 +13,7 @@ from recs_core.spark.runtimes import analysed
 def with_origin(frame: DataFrame, source: Source) -> DataFrame:
     """Add the column `ORIGIN`, if `events.id` lets a later row correct an earlier one.
 
+    It is a struct that sorts rows by their file's time and path, and then by their position in the file.
     `frame` must come straight from Spark's reader, whose hidden `_metadata` column a union would lose.
     """
     if not (isinstance(source, EventSettings) and source.id):

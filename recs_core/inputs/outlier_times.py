@@ -18,13 +18,21 @@ _MAX_OUTLIER_SHARE = 0.01
 
 
 def may_have_outliers(latest_time_by_item: np.ndarray) -> bool:
-    """Say whether there is a long gap among the items' latest times. This needs no pass over the events."""
+    """Say whether a few events may follow a long gap in the log, as with a mistyped year.
+
+    This looks only at each item's latest time, and so spares most logs the exact test's pass over the events.
+    """
+    # Outliers are few, so the gap before them lies among this many of the latest times.
     last_times = np.sort(latest_time_by_item)[-(_MAX_OUTLIERS + 1) :]
     return bool((np.diff(last_times) > _LONG_GAP).any())
 
 
 def latest_regular_time(events: DataFrame) -> int | None:
-    """Return the time of the latest event that is no outlier, or None without events. Warns of outliers."""
+    """Return the time of the latest event that is no outlier, or None without events. Warns of outliers.
+
+    Outliers are a few events after a long gap, such as with a mistyped year. They would otherwise set the
+    log's latest period, and make all other events look old.
+    """
     by_day = events.groupBy(F.floor(F.col(TIME) / DAY))
     days = to_arrow(by_day.agg(F.count("*").alias("rows"), F.max(TIME).alias(TIME))).sort_by(TIME)
     if len(days) == 0:

@@ -21,23 +21,26 @@ _SIGNED_TYPES = {
 
 def read_parquet_schema(file: Location) -> pa.Schema | None:
     """Return a file's schema, reading only its footer, or None if Arrow cannot parse the footer."""
+    # A Parquet file ends with its footer, the footer's length in four bytes, and "PAR1".
     trailer = file.files.tail(file.uri, _TRAILER_BYTES)
     if not trailer.endswith(b"PAR1"):
         return None
     footer_length = int.from_bytes(trailer[:4], "little")
     footer = pa.BufferReader(file.files.tail(file.uri, footer_length + _TRAILER_BYTES))
     try:
+        # Spark's own INT96 times get a unit that no other time has, or they would pass for nanoseconds.
         return pq.ParquetFile(footer, coerce_int96_timestamp_unit=_INT96_UNIT).schema_arrow
     except (pa.ArrowException, OSError):
         return None
 
 
 def is_nanosecond_time(arrow_type: pa.DataType) -> bool:
+    """Say whether a type is a timestamp in nanoseconds, which pandas writes and Spark reads as integers."""
     return pa.types.is_timestamp(arrow_type) and arrow_type.unit == "ns"
 
 
 def spark_field(field: pa.Field) -> StructField | None:
-    """Return a column with the type that Spark's Parquet reader gives it, or None if Spark lacks the type."""
+    """Return a Parquet column with the type that Spark's reader gives it, or None if Spark lacks the type."""
     try:
         schema = pa.schema([(field.name, _as_spark_reads(field.type))])
         [converted] = spark_schema(schema, prefer_timestamp_ntz=True)
@@ -47,7 +50,10 @@ def spark_field(field: pa.Field) -> StructField | None:
 
 
 def _as_spark_reads(arrow_type: pa.DataType) -> pa.DataType:
-    """Return the Arrow type of what Spark reads from such a column. Raises `TypeError` if it cannot."""
+    """Map a Parquet column's Arrow type to the Arrow type of what Spark reads from that column.
+
+    Raises `TypeError` if Spark cannot read it, so that the file can be opened without that column.
+    """
     if isinstance(arrow_type, pa.BaseExtensionType):
         return _as_spark_reads(arrow_type.storage_type)
     if pa.types.is_dictionary(arrow_type):
@@ -62,6 +68,7 @@ def _as_spark_reads(arrow_type: pa.DataType) -> pa.DataType:
         raise TypeError("Spark reads no times of day.")
     if pa.types.is_duration(arrow_type) or is_nanosecond_time(arrow_type):
         return pa.int64()
+    # The footer was read so that only Spark's own INT96 times have this unit.
     if pa.types.is_timestamp(arrow_type) and arrow_type.unit == _INT96_UNIT:
         return pa.timestamp("us", "UTC")
     if pa.types.is_decimal(arrow_type):
@@ -72,4 +79,5 @@ def _as_spark_reads(arrow_type: pa.DataType) -> pa.DataType:
         return pa.string()
     if pa.types.is_binary_view(arrow_type):
         return pa.binary()
+    # Spark reads an unsigned integer as the next wider signed type.
     return _SIGNED_TYPES.get(arrow_type, arrow_type)

@@ -10,7 +10,10 @@ from recs_core.spark.gateway import SPARK_ERRORS, error_trace
 
 @contextmanager
 def as_input_errors(section: str) -> Iterator[None]:
-    """Wrap a block that reads a section's table. Spark's errors with no known cause pass unchanged."""
+    """Turn a Spark failure in the `with` block into a short `InputError`, if bad input is its known cause.
+
+    `section` is the config section of the table that the block reads. Other errors pass unchanged.
+    """
     try:
         yield
     except SPARK_ERRORS as error:
@@ -24,7 +27,10 @@ def as_input_errors(section: str) -> Iterator[None]:
 
 
 def _advice_by_pattern(section: str) -> dict[str, Advice]:
-    """Return regular expressions to look for in a stack trace, in order, each with its advice."""
+    """Return the signs of bad input in a Spark stack trace, as regular expressions, each with its advice.
+
+    They are tried in order. `section` is the config section of the table that was being read.
+    """
     decimal_comma = Remedy(f"{section}.decimal", ",")
     return {
         "CAST_INVALID_INPUT": Advice(

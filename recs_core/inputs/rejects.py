@@ -29,16 +29,23 @@ class Check:
     drops_only_a_cell: bool = False  # The row is listed as rejected, and is still used without that value.
 
     def compute_advice(self) -> Advice:
+        """Return what to tell the user about failing rows. Advice given as a function may run Spark jobs."""
         return self.advice if isinstance(self.advice, Advice) else self.advice()
 
 
 def cell_check(reason: str, fails: Column, advice: str) -> Check:
-    """Return a check of one cell, without which its row is still usable."""
+    """Return a check of one cell. A row in which `fails` is true is listed as rejected, and used without it.
+
+    The check is minor: it stops the job only if most of the table fails.
+    """
     return Check(reason, fails, Advice(advice), is_minor=True, drops_only_a_cell=True)
 
 
 def decimal_comma_check(table: Table, text: Column) -> Check:
-    """Return the check that refuses a number such as "1,5", whose comma could also group thousands."""
+    """Return the check that refuses a number such as "1,5", whose comma could also group thousands.
+
+    The check is fatal: a single such row stops the job, since a setting has to say which is meant.
+    """
     remedy = Remedy(f"{table.section}.decimal", ",")
     advice = Advice(f"If that comma is a decimal mark, set {remedy}. Otherwise remove it.", [remedy])
     return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), advice, is_fatal=True)
@@ -51,7 +58,11 @@ def first_reason(checks: list[Check]) -> Column:
 
 
 def row_text_columns(table: Table) -> list[Column]:
-    """Return the columns that `rejected_rows` needs: `ROW`, and for a table with types also `BRIEF_ROW`."""
+    """Return the columns that hold each row as text, to show it in case it is rejected.
+
+    `ROW` is the whole row. A table that is not CSV or JSON also gets `BRIEF_ROW`, with only the columns that
+    the settings use, for when its files disagree on the type of another column.
+    """
     columns = [table.as_json().alias(ROW)]
     if not table.is_text:
         columns.append(table.as_json(table.used_names).alias(BRIEF_ROW))
@@ -59,10 +70,10 @@ def row_text_columns(table: Table) -> list[Column]:
 
 
 def rejected_rows(section: str, checked: DataFrame) -> DataFrame:
-    """Return the rows of `checked` that have a `REASON`, with the columns of the published table.
+    """Return the rows of `checked` that have a `REASON`, as a run's table of rejected rows has them.
 
-    Each row is shown whole, unless a column that the settings do not use cannot be read. That happens when
-    files disagree on the column's type.
+    Each row is shown whole (`ROW`), unless a column that the settings do not use cannot be read, as when
+    files disagree on its type. `BRIEF_ROW`, which has only the used columns, is then shown.
     """
     rows = checked.where(F.col(REASON).isNotNull())
     text_column = ROW
@@ -77,6 +88,7 @@ def rejected_rows(section: str, checked: DataFrame) -> DataFrame:
 def check_first_rows(table: Table, checks: list[Check]) -> None:
     """Report each fatal check that one of the first rows of a CSV or JSON table fails.
 
+    A check is fatal if its cause is a bad setting, which is thus found before a pass over the whole table.
     The checks are tested separately, so a row that fails two shows both bad settings.
     """
     fatal_checks = [check for check in checks if check.is_fatal]
@@ -97,6 +109,7 @@ def check_first_rows(table: Table, checks: list[Check]) -> None:
 
 
 def unusable_row_error(section: str, check: Check, row_text: str) -> InputError:
+    """Return the error for a row of a section's table that fails a check, with the row and the advice."""
     advice = check.compute_advice()
     message = f"[{section}] has an unusable row ({check.reason}): {_as_one_line(row_text)}\n{advice}"
     return InputError(message, advice.remedies)
@@ -111,6 +124,9 @@ def enforce(
     checked: DataFrame,
 ) -> None:
     """Raise an `InputError` if a fatal check failed, too large a share of rows failed, or no row is left.
+
+    A fatal check shows a bad setting, so one row is enough. A minor check loses little, and counts toward the
+    allowed share, `max_rejected`, only if most rows fail it.
 
     `counts` has the number of failing rows by reason, out of `row_count` rows. `checked` has those rows with
     their `REASON`, and is read only for the message's example.
@@ -145,4 +161,5 @@ def enforce(
 
 
 def _as_one_line(row_text: str) -> str:
+    """Return the start of a row's text for an error message, with a visible mark for each line break."""
     return row_text[:_MAX_EXAMPLE_LENGTH].replace("\r", "").replace("\n", "⏎")

@@ -17,10 +17,13 @@ class RowCounts:
     events: int  # The kept rows without their duplicates.
 
     def as_json(self) -> dict[str, int]:
-        """Return the counts for a manifest: read + made_by_sql = events + duplicates + filtered + rejected.
+        """Account for every row of the events' source, for a manifest.
 
-        `made_by_sql` is present only if a query, such as one with `explode`, gave more rows than it read.
+        The counts obey read + made_by_sql = events + duplicates + filtered + rejected. `made_by_sql` is
+        present only if a query, such as one with `explode`, gave more rows than it read. `checked` rows
+        reached the checks, and `kept` rows are the events with their duplicates.
         """
+        # `unfiltered` is the source, and is set only if a filter came before the checks.
         read = self.checked if self.unfiltered is None else self.unfiltered.count()
         made_by_sql = max(self.checked - read, 0)
         counts = {

@@ -44,13 +44,14 @@ def open_table(
     period: Period | None,
     errors: ErrorCollector | None = None,
 ) -> Table:
-    """Open the table that a config section describes, and apply its `sql` and `where`.
+    """Open the table that the config section `section` describes, and apply its `sql` and `where`.
 
-    `period` replaces `{period}` in the settings. `errors` becomes the table's collector of bad settings.
+    `source` has that section's settings, in which `period` replaces `{period}`. With `errors`, the table
+    later adds its bad settings to that collector, and does not raise at the first.
     """
     try:
         table = _open_source(spark, section, source, period)
-        analysed(table.frame)
+        analysed(table.frame)  # Spark Connect would otherwise raise only at the first use.
     except SPARK_ERRORS as error:
         source_name = source.path or source.table or source.format
         cause = first_line(error)
@@ -61,7 +62,7 @@ def open_table(
 
 
 def apply_sql_and_where(table: Table, period: Period | None) -> Table:
-    """Apply the table's `sql`, and then its `where`."""
+    """Apply the table's settings `sql`, a query, and then `where`, with `{period}` filled in."""
     sql = table.source.sql
     where = table.source.where
     if sql:
@@ -79,6 +80,7 @@ def format_of(file_name: str) -> str | None:
 
 
 def _fill_in_period(text: str, period: Period | None) -> str:
+    """Replace `{period}` in a path or in SQL by the period's label, such as 2011-11."""
     if "{period}" not in text:
         return text
     if period is None:
@@ -87,7 +89,12 @@ def _fill_in_period(text: str, period: Period | None) -> str:
 
 
 def _open_source(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
+    """Open a config section's files, catalog table or other Spark source, before its `sql` and `where`.
+
+    If events have ids, `with_origin` adds each row's file and position, so that a later row can correct it.
+    """
     reader = spark.read.options(**source.options)
+    # A format other than CSV, JSON, Parquet and ORC, whose files we check ourselves.
     other_format = source.format if source.format and source.format.lower() not in _FILE_FORMATS else None
     if source.path:
         path = _fill_in_period(source.path, period)
@@ -98,7 +105,7 @@ def _open_source(spark: SparkSession, section: str, source: Source, period: Peri
         return Table(section, with_origin(reader.table(source.table), source), source)
     if other_format:  # Such as JDBC.
         return Table(section, reader.format(other_format).load(), source)
-    if source.is_in_catalog:  # Only `sql` is set. It names its own tables, so `source` has no columns.
+    if source.is_in_catalog:  # Only `sql` is set. It names its own tables, so it starts from an empty frame.
         return Table(section, spark.range(0).select(), source)
     raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
 
@@ -108,6 +115,7 @@ def _open_files(location: Location, section: str, source: Source) -> Table:
     first_file = next(location.data_files(), None)
     if first_file is None:
         raise InputError(f"{section}.path matches no file: {location}")
+    # A Delta, Hudi or Iceberg table needs its own reader, since its files also hold deleted rows.
     managed_table = find_managed_table(first_file)
     if managed_table is not None:
         return _open_managed_table(location, section, source, managed_table)
@@ -128,11 +136,13 @@ def _open_files(location: Location, section: str, source: Source) -> Table:
     if not table.names or header_has_bare_cr:
         advice = table.missing_column_advice("")
         raise InputError(f"[{section}] has no usable header. {advice}", advice.remedies)
+    # Refuses a path that also covers our jobs' output, and warns of subfolders that Spark skips.
     check_input_files(section, location, table.frame)
     return mark_malformed_rows(table) if table.is_text else table
 
 
 def _open_csv_files(location: Location, section: str, source: Source, default_separator: str) -> Table:
+    """Open CSV files as a table that knows its separator: the options' own, or else `default_separator`."""
     options = _lower_cased_options(source)
     separator = str(options.get("sep", options.get("delimiter", default_separator)))
     frame = open_csv(location, section, source, options | {"sep": separator})
@@ -143,7 +153,10 @@ def _open_csv_files(location: Location, section: str, source: Source, default_se
 def _open_typed_files(
     location: Location, section: str, source: Source, file_format: str, first_file: Location
 ) -> Table:
-    """Open Parquet, ORC or JSON files."""
+    """Open Parquet, ORC or JSON files, leaving out any column that Spark cannot read.
+
+    The table records why for each such column, in case a setting asks for it.
+    """
     if source.columns or source.title_rows:
         raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
     options = _lower_cased_options(source)
@@ -155,6 +168,7 @@ def _open_typed_files(
     frame, unreadable_columns = load_readable_columns(
         reader, location.address, file_format, first_file, source
     )
+    # If events have ids, this adds each row's file and position, so that a later row can correct it.
     frame = with_origin(frame, source)
     if file_format == "parquet":
         frame = with_nanosecond_times(frame, first_file)
@@ -165,7 +179,11 @@ def _open_typed_files(
 
 
 def _open_managed_table(location: Location, section: str, source: Source, managed: ManagedTable) -> Table:
-    """Open a managed table with its format's own reader, since its folder also holds deleted rows."""
+    """Open a Delta, Hudi or Iceberg table with its own reader, since its files also hold deleted rows.
+
+    `location` is the user's path. It is refused if it is not the table's root, or if `format` asks for plain
+    files.
+    """
     root = managed.root
     cause = (
         f"{root} is a table in the format {managed.format!r}, "
@@ -188,7 +206,11 @@ def _open_managed_table(location: Location, section: str, source: Source, manage
 
 
 def _apply_query(table: Table, sql: str) -> Table:
-    """Return the result of a query over the table's parsed rows, plus its malformed rows, to be rejected."""
+    """Return the table with its rows replaced by the result of the user's query, the setting `sql`.
+
+    The query sees the well-formed rows as `source`. Malformed rows are added back, to be rejected later. The
+    rows from before the query stay in `unfiltered`, so that a manifest can count them.
+    """
     spark = table.frame.sparkSession
     parsed_rows = table.frame.where(~table.malformed).drop(MALFORMED_TEXT, MALFORMED_REASON)
 

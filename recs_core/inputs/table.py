@@ -56,7 +56,7 @@ class Table:
 
     @property
     def source_names(self) -> list[str]:
-        """The names of the user's columns before `sql` changed them."""
+        """The names of the user's columns as they were read, before a query in the setting `sql`."""
         return self.names if self.unfiltered is None else _user_columns(self.unfiltered)
 
     @property
@@ -76,13 +76,17 @@ class Table:
 
     @property
     def origin(self) -> Column:
-        """The `ORIGIN` of each row. Rows that come from no file count as delivered at this moment."""
+        """A struct that sorts rows by their file's time and their position, so later rows correct earlier.
+
+        Rows that come from no file get the present moment as that time.
+        """
         if ORIGIN in self.frame.columns:
             return F.col(ORIGIN)
         delivered = F.unix_micros(F.current_timestamp()).alias(DELIVERED)
         return F.struct(delivered, F.monotonically_increasing_id())
 
     def has(self, name: str) -> bool:
+        """Say whether the user's table has this column, ignoring case and spaces around `name`."""
         return bool(self._columns_named(name))
 
     def type_of(self, column: Column) -> DataType:
@@ -90,7 +94,11 @@ class Table:
         return selected.dataType
 
     def column(self, key: str, sql: str) -> Column:
-        """Return the column that is named `sql`, or else the value of `sql` as an expression."""
+        """Return the column that is named `sql`, or else the value of `sql` as an expression.
+
+        `sql` is the value of the setting `key`, which messages name. A bad value raises an `InputError`,
+        unless the table collects its errors: the result is then a column of nulls.
+        """
         matches = self._columns_named(sql)
         if len(matches) == 1:
             return quoted(matches[0])
@@ -123,16 +131,19 @@ class Table:
         return True
 
     def condition(self, key: str, sql: str) -> Column:
-        """Return a setting's column as booleans, with false for null."""
+        """Return `sql`, the column or expression in the setting `key`, as booleans with false for null."""
         column = self.column(key, sql)
         try:
-            self.type_of(column.cast("boolean"))
+            self.type_of(column.cast("boolean"))  # Raises if Spark has no such cast.
         except AnalysisException:
             column = self.report_error(sql, f"{self.section}.{key} = {sql!r} must be true or false.")
         return F.coalesce(column.cast("boolean"), F.lit(False))
 
     def numbers(self, key: str, sql: str) -> Column:
-        """Return a setting's column as doubles. Text that is no number fails the Spark job that reads it."""
+        """Return `sql`, the column or expression in the setting `key`, as doubles.
+
+        Text that is no number fails the Spark job that reads it.
+        """
         column = self.with_decimal_point(self.column(key, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
             column = self.report_error(sql, f"{self.section}.{key} = {sql!r} must be a number.")
@@ -154,13 +165,15 @@ class Table:
         keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
         # The condition becomes a column first, since a filter takes no window function.
         rows = self.frame.withColumn(_TEMPORARY, keep).where(_TEMPORARY).drop(_TEMPORARY)
+        # The rows before any filter are kept, so that a manifest can count those left out.
         unfiltered = self.frame if self.unfiltered is None else self.unfiltered
         return replace(self, frame=rows, unfiltered=unfiltered)
 
     def analyse_with_number_casts(self, sql: str, analyse: Callable[[str], T]) -> T:
         """Return `analyse(sql)`, with casts added to the SQL where it uses a text column as a number.
 
-        `analyse` hands SQL to Spark. If Spark refuses the casts, the SQL is used as it was written.
+        Without them, '9' is above '10'. `analyse` hands SQL to Spark, and returns a column or a frame. If the
+        SQL cannot be parsed for rewriting, or Spark refuses the casts, it is used as it was written.
         """
         is_csv = bool(self.separator)
         rewritten = NumberRewriter(self.frame.schema, is_csv, self.source.decimal).rewrite(sql)
@@ -197,7 +210,10 @@ class Table:
         return F.lit(None).cast("string")
 
     def missing_column_advice(self, wanted: str) -> Advice:
-        """Guess from the header why the table lacks a column. `wanted` is the column's name, or SQL."""
+        """Guess from the header why the table lacks a column, and advise the setting that would mend that.
+
+        `wanted` is the column's name, or SQL that uses it.
+        """
         for name, reason in self.unreadable_columns.items():
             if mentions(wanted, name):
                 return Advice(f"Spark cannot read the column {name!r}: {reason}")
@@ -209,7 +225,7 @@ class Table:
         if "\r" in header:
             line_end = self.option_remedy("lineSep", "\r")
             return Advice(f"The lines end in a bare CR: set {line_end}.", [line_end])
-        if self.separator:
+        if self.separator:  # Only CSV has one.
             return self._csv_header_advice(wanted, header)
         if not header:
             multiline = self.option_remedy("multiLine", True)
@@ -221,6 +237,11 @@ class Table:
         return Remedy(f"{self.section}.options.{option}", value)
 
     def _csv_header_advice(self, wanted: str, header: str) -> Advice:
+        """Advise on a CSV table that lacks the column `wanted`: its separator or its header may be wrong.
+
+        `header` is the column names run together, so a separator in it is one that the reader did not split
+        at.
+        """
         other_separator = re.search(r"::|[;\t|,]", header)
         if other_separator:
             separator = self.option_remedy("sep", other_separator.group())
@@ -280,4 +301,5 @@ def sql_error_cause(error: Exception) -> str:
 
 
 def _user_columns(frame: DataFrame) -> list[str]:
+    """List a frame's columns, without those that we added to the user's table."""
     return [name for name in frame.columns if not name.startswith(INTERNAL_PREFIX)]

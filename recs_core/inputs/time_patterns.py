@@ -30,6 +30,7 @@ class _CaseMistake(NamedTuple):
     only_if: str = ""  # A regular expression that the pattern as a whole must match.
 
     def corrected(self, text: str) -> str:
+        """Change the case of this mistake's letters in a part of a date pattern, such as YYYY to yyyy."""
         return re.sub(self.letters, lambda match: self.correct(match.group()), text)
 
 
@@ -46,11 +47,15 @@ _CASE_MISTAKES = [
 
 
 def with_correct_case(pattern: str) -> str:
-    """Correct the case of a date pattern's letters: "DD/mm/YYYY" gives "dd/MM/yyyy". Quoted text stays."""
+    """Correct the case of a date pattern's letters: "DD/mm/YYYY" gives "dd/MM/yyyy". Quoted text stays.
+
+    Spark gives each case its own meaning, so a pattern from a spreadsheet would be misread.
+    """
     has_a_date = re.search("[dy]", pattern, re.IGNORECASE)
     if not has_a_date:
         return pattern
     for mistake in _CASE_MISTAKES:
+        # Some letters are wrong only in some patterns: h, the hour of 12, only without AM or PM.
         if re.search(mistake.only_if, without_quoted_text(pattern)):
             parts = re.split("('[^']*')", pattern)  # The parts at odd indices are quoted text.
             parts[::2] = [mistake.corrected(part) for part in parts[::2]]

@@ -51,7 +51,11 @@ _DATE_AS_DIGITS = r"^\s*(19[89]|20\d)\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])(\d\
 
 
 def parse_time(table: Table, settings: EventSettings) -> tuple[Column, list[Check]]:
-    """Return the table's column `RAW_TIME` in microseconds, and the checks that the times must pass."""
+    """Return the events' times in microseconds, and the checks that the times must pass.
+
+    The table's column `RAW_TIME` has the values of `events.time`: timestamps, text or numbers. A
+    `time_format` that is invalid, or that the first rows show to be wrong, is reported as a bad setting.
+    """
     raw_type = _raw_type(table)
     time_format = settings.time_format
     unit_checks: list[Check] = []
@@ -61,6 +65,7 @@ def parse_time(table: Table, settings: EventSettings) -> tuple[Column, list[Chec
         error = _settings_error(table, raw_type, time_format)
         if error is None:
             time = _parsed_time(raw_type, time_format)
+            # For times counted from 1970, these reject a number whose size shows another unit.
             unit_checks = _unit_checks(time_format)
             error = _first_times_error(table, time_format, time)
         else:
@@ -90,11 +95,15 @@ def latest_allowed_time() -> int:
 
 
 def _raw_type(table: Table) -> DataType:
+    """Return the type of the values of `events.time` before they are parsed."""
     return table.type_of(F.col(RAW_TIME))
 
 
 def _parsed_time(raw_type: DataType, time_format: str | None) -> Column:
-    """Parse `RAW_TIME`, which holds text or numbers. A value that does not match the format gives null."""
+    """Parse `RAW_TIME`, the events' times as text or numbers, into microseconds, with null where that fails.
+
+    `time_format` is a unit since 1970 such as "millis", one of Spark's patterns, or None for ISO text.
+    """
     if time_format in _EPOCH_UNITS:
         microseconds = try_cast(RAW_TIME, "double") * _EPOCH_UNITS[time_format].microseconds
         fits_a_long = F.abs(microseconds) < 10 * _MAX_EPOCH_MICROSECONDS
@@ -107,7 +116,10 @@ def _parsed_time(raw_type: DataType, time_format: str | None) -> Column:
 
 
 def _raw_time_as_text(raw_type: DataType) -> Column:
-    """Return `RAW_TIME` as text. A number has no exponent or trailing zeros: 2.0240301E7 gives "20240301"."""
+    """Return the events' unparsed times as text, for a pattern such as yyyyMMdd to read.
+
+    A number has no exponent or trailing zeros: 2.0240301E7 gives "20240301".
+    """
     if not isinstance(raw_type, NumericType):
         return F.col(RAW_TIME).cast("string")
     with_six_decimals = try_cast(RAW_TIME, "decimal(38, 6)").cast("string")
@@ -115,9 +127,10 @@ def _raw_time_as_text(raw_type: DataType) -> Column:
 
 
 def _unit_checks(time_format: str | None) -> list[Check]:
-    """Return, for an epoch unit, the checks that reject a number whose size shows another unit.
+    """If `time_format` is a unit since 1970, return the checks that reject event times in another unit.
 
-    Numbers below 1e11 are seconds, those from there to 1e14 are milliseconds, and so on.
+    A number's size shows its unit: those below 1e11 are seconds, those from there to 1e14 are milliseconds,
+    and so on.
     """
     if time_format not in _EPOCH_UNITS:
         return []
@@ -137,7 +150,11 @@ def _unit_checks(time_format: str | None) -> list[Check]:
 
 
 def _settings_error(table: Table, raw_type: DataType, time_format: str | None) -> InputError | None:
-    """Return the error, if any, that keeps a column which is no timestamp from being parsed at all."""
+    """Return the error, if any, that keeps `events.time` from being parsed at all.
+
+    `raw_type` is that column's type, and is no timestamp. Numbers need a `time_format`, and one that is no
+    unit since 1970, such as "millis", must be a valid pattern.
+    """
     if not isinstance(raw_type, StringType | NumericType):
         return InputError(f"events.time holds {raw_type.simpleString()}. Use timestamps, text or numbers.")
     if time_format is None and isinstance(raw_type, NumericType):
@@ -149,12 +166,13 @@ def _settings_error(table: Table, raw_type: DataType, time_format: str | None) -
 
 
 def _pattern_error(table: Table, pattern: str) -> InputError | None:
-    """Return the error for a pattern that Spark refuses, or would read differently from how it is meant."""
+    """Return the error for an `events.time_format` that Spark refuses or would misread, or else None."""
     corrected = with_correct_case(pattern)
     cause = None
     if "%" in without_quoted_text(pattern):  # The pattern is for strftime.
         cause = "It has a %."
     try:
+        # Parsing any text makes Spark check the pattern.
         trial = F.try_to_timestamp(F.lit(""), F.lit(corrected))
         table.frame.sparkSession.range(1).select(trial).head()
     except SPARK_ERRORS as error:
@@ -174,7 +192,11 @@ def _pattern_error(table: Table, pattern: str) -> InputError | None:
 
 
 def _first_times_error(table: Table, time_format: str | None, time: Column) -> InputError | None:
-    """Return an error if the format fits none of the table's first times. `time` is the parsed column."""
+    """Return an error if `time_format` fits none of the events' first times, and otherwise None.
+
+    `time` is the parsed column, and `RAW_TIME` has the times as they were written.
+    """
+    # A date such as 20240301 would also parse as seconds since 1970.
     looks_like_a_date = _raw_time_as_text(_raw_type(table)).rlike(_DATE_AS_DIGITS)
     is_a_date_read_as_epoch = looks_like_a_date & F.lit(time_format in _EPOCH_UNITS)
     is_unreadable = time.isNull() | ~time.between(_EARLIEST_ALLOWED, latest_allowed_time())
@@ -196,13 +218,16 @@ def _first_times_error(table: Table, time_format: str | None, time: Column) -> I
 
 
 def _first_times(table: Table, *columns: Column) -> list[Row]:
-    """Collect the first rows that have a time, each with `RAW_TIME` as text and these other columns."""
+    """Collect a sample on which to try time formats: the first events that have a time.
+
+    Each row has its unparsed time as text, in `RAW_TIME`, and these other columns.
+    """
     rows = table.frame.where(F.col(RAW_TIME).isNotNull() & ~table.malformed)
     return rows.select(F.col(RAW_TIME).cast("string").alias(RAW_TIME), *columns).head(SAMPLED_ROWS)
 
 
 def _fitting_formats(table: Table) -> list[str]:
-    """List the usual formats that put nearly all of the table's first times between 1980 and today."""
+    """List the usual values of `time_format` that put nearly all the first events between 1980 and today."""
     raw_type = _raw_type(table)
     tests = [
         _parsed_time(raw_type, time_format)
@@ -220,7 +245,10 @@ def _fitting_formats(table: Table) -> list[str]:
 
 
 def _format_advice(table: Table, current_format: str | None = None) -> Advice:
-    """Advise the other formats that fit the table's first times, or else say what `time_format` takes."""
+    """Advise the values of `events.time_format`, other than the current one, that fit the first events.
+
+    If none fits, the advice says what that setting takes.
+    """
     needs_a_format = isinstance(_raw_type(table), StringType | NumericType)
     formats = _fitting_formats(table) if needs_a_format else []
     remedies = [Remedy("events.time_format", other) for other in formats if other != current_format]

@@ -21,7 +21,11 @@ UnreadableColumns = dict[str, str]  # For each column's name, why Spark cannot r
 def load_readable_columns(
     reader: DataFrameReader, path: str, file_format: str, first_file: Location, source: Source
 ) -> tuple[DataFrame, UnreadableColumns]:
-    """Load the files at `path`. If Spark refuses their schema, load them without the offending columns."""
+    """Load Parquet, ORC or JSON files. If Spark refuses their schema, leave out the offending columns.
+
+    Those have a type that Spark lacks, or a name that differs from another only in case. Returns the frame,
+    and by name the reason for each column that is left out.
+    """
     try:
         frame = analysed(reader.load(path))
     except SPARK_ERRORS:
@@ -34,6 +38,7 @@ def load_readable_columns(
                 schema = _case_sensitive_schema(first_file.spark, reader, path)
         if schema is None:
             raise
+        # Keeps the spelling that the settings use, and adds the others to `unreadable`.
         schema = _without_case_clashes(schema, source.column_expressions, unreadable)
         return reader.schema(schema).load(path), unreadable
 
@@ -61,7 +66,10 @@ def with_nanosecond_times(frame: DataFrame, first_file: Location) -> DataFrame:
 
 
 def _readable_parquet_schema(file: Location) -> tuple[StructType | None, UnreadableColumns]:
-    """Return the schema of the columns whose types Spark has, or None without a footer, and the others."""
+    """Return the schema of a Parquet file's columns that Spark can read, and for each other one the reason.
+
+    The schema is None if the file's footer cannot be parsed.
+    """
     arrow_schema = read_parquet_schema(file)
     if arrow_schema is None:
         return None, {}
@@ -85,9 +93,10 @@ def _case_sensitive_schema(spark: SparkSession, reader: DataFrameReader, path: s
 def _without_case_clashes(
     schema: StructType, settings_text: str, unreadable: UnreadableColumns
 ) -> StructType:
-    """Of fields whose names differ only in case, keep at most one: the first that `settings_text` spells.
+    """Return the schema without names that differ only in case, which Spark refuses, at any depth.
 
-    This applies to nested structs too. The dropped fields are added to `unreadable`.
+    Of such fields at most one stays: the first that is spelled so in `settings_text`, the column names and
+    SQL of the table's settings. The dropped fields are added to `unreadable`, each with the reason.
     """
 
     def cleaned(data_type: DataType) -> DataType:
