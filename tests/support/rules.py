@@ -78,7 +78,7 @@ def is_cold(constraints):
     return np.isin(np.arange(len(constraints.eligible)), constraints.cold_items)
 
 
-def has_entries(items):
+def filled(items):
     """Return a list's items without its unfilled places."""
     return items[items >= 0].tolist()
 
