@@ -33,6 +33,7 @@ class Codes:
     """A DFM run in memory. `path` is the model's folder, such as "out/dfm", or one run's, on a local disk."""
 
     def __init__(self, path: str | Path) -> None:
+        """Read the run's codes, users and items into memory, and sum each item's tower once."""
         run = _find_run(path)
         self._manifest = _read_manifest(run)
         self._settings = self._manifest["settings"]
@@ -47,6 +48,7 @@ class Codes:
         self._items = pq.read_table(run / "model/items")
         self._item_rows = _rows_by_id(self._items["item"])
         self._item_ids = list(self._item_rows)
+        # A bit for each market in which the item is sold.
         self._item_markets = np.array(self._items["markets"].to_pylist())  # items × 64-bit words
 
         # `model/factors` has a row for each item, and then one for each shared feature.
@@ -55,6 +57,7 @@ class Codes:
         self._user_profiles = _read_profiles(run / "model/user_profiles", shared_features)
         item_profiles = _read_profiles(run / "model/item_profiles", shared_features)
         item_towers = [
+            # An item's features are its id, with x = 1, and those of its profile.
             self._tower([_Feature("item", item, 1), *item_profiles.get(profile, [])])
             for item, profile in zip(self._item_ids, self._items["profile"].to_pylist(), strict=True)
         ]
@@ -68,9 +71,10 @@ class Codes:
         top_n: int | None = None,
         market: str | None = None,
     ) -> pa.Table:
-        """Return item, rank, score, by the codes alone. `session` lists items, latest first.
+        """Return one user's list as item, rank, score, by the codes alone. `session` is items, latest first.
 
-        The defaults are the run's: its `dfm.context`, its `output.top_n`, and the user's items and markets.
+        Without a `context`, the run's `dfm.context` holds, and without `top_n` its `output.top_n`. Without a
+        `session` or a `market`, the user's stored ones hold. An unknown user gets a list too.
         """
         if top_n is None:
             top_n = self._settings["output"]["top_n"]
@@ -96,22 +100,30 @@ class Codes:
         return np.array([self._score_row(row) for row in rows], np.float32)
 
     def _score_row(self, row: Mapping[str, Any]) -> np.ndarray:
-        """Compute ŷ for one of the rows of `score`."""
+        """Compute ŷ for a row with an item, and perhaps a user, a session and contexts (flat or nested)."""
         if "item" not in row:
             raise ValueError(f"A row needs the key 'item', and this one has {list(row)}.")
         item_row = self._item_rows.get(_as_text(row["item"]))
+        # An unknown item has no features, and so a tower of zeros.
         item_tower = self._tower([]) if item_row is None else self._item_towers[item_row]
         flat_context = {name: row[name] for name in self._context_names if name in row}
         context = flat_context if flat_context else row.get("context")
         return self._predict(self._query_tower(row.get("user"), context, row.get("session")), item_tower)
 
     def _predict(self, query_tower: np.ndarray, item_towers: np.ndarray) -> np.ndarray:
-        """Return ŷ = w0 + both biases + s ⟨the two vectors⟩, for one item's tower or for a matrix of them."""
+        """Return ŷ = intercept + both biases + scale · ⟨the two vectors⟩, for one item's tower or a matrix.
+
+        A tower is a vector, `[:-1]`, followed by its bias, `[-1]`.
+        """
         products = self._manifest["scale"] * (item_towers[..., :-1] @ query_tower[:-1])
         return self._manifest["intercept"] + query_tower[-1] + item_towers[..., -1] + products
 
     def _tower(self, features: list[_Feature]) -> np.ndarray:
-        """Return Σ x b with the bias Σ x w appended. For ratings, the bias also has the features' pairs."""
+        """Return the features' tower: the vector Σ x b, followed by the bias Σ x w.
+
+        A feature that training never met adds nothing. A model of ratings also scores each pair of features
+        within one tower, and those products are added to the bias.
+        """
         bits = self._settings["dfm"]["bits"]
         tower = np.zeros(bits + 1, np.float32)
         self_pairs = 0.0  # Σ x² ⟨b, b⟩
@@ -120,6 +132,7 @@ class Codes:
             if stored is None:
                 continue
             packed_code, weight = stored
+            # The stored bits 0 and 1 stand for −1 and +1.
             code = 2.0 * np.unpackbits(np.frombuffer(packed_code, np.uint8)) - 1
             tower += feature.x * np.append(code, weight)
             self_pairs += feature.x * feature.x * bits
@@ -132,7 +145,11 @@ class Codes:
     def _query_tower(
         self, user: Any, context: Mapping[str, Any] | None, session: Sequence[Any] | None
     ) -> np.ndarray:
-        """Return the tower of a user in a context and a session. None stands for the default of either."""
+        """Return the tower of a user in a context and a session. An unknown user adds no features.
+
+        A `context` of None is the run's `dfm.context`, and a `session` of None is the user's latest items. An
+        empty one adds no features.
+        """
         stored_user = self._stored_user(user)
         features = []
         if stored_user:
@@ -141,6 +158,7 @@ class Codes:
         if context is None:
             context = self._settings["dfm"]["context"]
         if session is None:
+            # The stored session holds item rows, padded with −1.
             session = [self._item_ids[row] for row in stored_user.get("session", []) if row >= 0]
         return self._tower(features + self._context_features(context) + self._session_features(session))
 
@@ -178,9 +196,13 @@ class Codes:
         return scores + np.abs(scores) * (self._items["boost"].to_numpy() - 1)
 
     def _permitted_items(self, user: Any, session: Sequence[Any], market: str | None) -> np.ndarray:
-        """Mark the items that are eligible, are sold in the market or the user's, and are not excluded."""
+        """Mark the items that are eligible, are sold in the market or the user's, and are not excluded.
+
+        With `output.exclude_seen`, the items of `session` are excluded too.
+        """
         stored_user = self._stored_user(user)
         if market is None:
+            # Markets are bits in 64-bit words. An unknown user is in all of them.
             markets = np.array(stored_user.get("markets", _ALL_MARKETS))
         else:
             markets = self._market_bits(_as_text(market))
@@ -195,7 +217,10 @@ class Codes:
         return is_permitted
 
     def _market_bits(self, market: str) -> np.ndarray:
-        """Return 64-bit words with one bit set: bit n + 1 for the run's nth market, and bit 0 for others."""
+        """Return the market as a bit mask in 64-bit words, to be compared with the items' masks.
+
+        The run's nth market has bit n + 1, and any market that the run does not know has bit 0.
+        """
         names = self._manifest["markets"]
         bit_index = names.index(market) + 1 if market in names else 0
         word, bit = divmod(bit_index, 64)
@@ -204,13 +229,14 @@ class Codes:
         return words
 
     def _apply_category_cap(self, ranked: np.ndarray) -> np.ndarray:
-        """Keep only the first `output.max_per_category` of each category among the ranked items."""
+        """Keep the first `output.max_per_category` of each category in `ranked`: item rows, best first."""
         cap = self._settings["output"].get("max_per_category")
         if not cap:
             return ranked
         categories = self._items["category"].to_numpy()[ranked]
         by_category = np.argsort(categories, kind="stable")
         sorted_categories = categories[by_category]
+        # For each item, where its category begins in the sorted order.
         category_starts = np.searchsorted(sorted_categories, sorted_categories)
         rank_in_category = np.empty(len(ranked), int)
         rank_in_category[by_category] = np.arange(len(ranked)) - category_starts
@@ -238,7 +264,10 @@ def _read_manifest(run: Path) -> dict[str, Any]:
 
 
 def _read_profiles(path: Path, shared_features: list[dict[str, str]]) -> dict[int, list[_Feature]]:
-    """Return each profile's features. The table has their values x, and indices into `shared_features`."""
+    """Read the table of the users' or the items' profiles, and return each profile's features by its number.
+
+    A row has the features' indices into `shared_features`, and their values x.
+    """
     profiles = {}
     for profile, row in enumerate(pq.read_table(path).to_pylist()):
         profiles[profile] = [

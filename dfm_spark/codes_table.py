@@ -16,7 +16,11 @@ _ROWS_PER_BATCH = 20_000
 
 
 def codes_table(users: Blocks[Users], item_ids: pa.Array, space: FeatureSpace, codes: Factors) -> DataFrame:
-    """Make a row for each user, item and shared feature that has a code."""
+    """Make the published table `codes`: field, value, weight and code of each user, item and shared feature.
+
+    `codes` has the items' and shared features' factors, and `space` names the shared features. A feature that
+    training never met has no code, and gets no row.
+    """
     shared_fields, shared_values = space.fields_and_values()
     # The driver holds these two groups. A broadcast takes them to the workers, and a task writes each.
     groups = users.broadcast(
@@ -35,7 +39,11 @@ def codes_table(users: Blocks[Users], item_ids: pa.Array, space: FeatureSpace, c
 
 
 def _code_rows(fields: str | pa.Array, values: pa.Array, factors: np.ndarray) -> list[pa.RecordBatch]:
-    """Make a row for each factor that has a code. `fields` is each factor's field, or one field for all."""
+    """Make the rows (field, value, weight, code) of the factors that have a code, with 8 bits to a byte.
+
+    A field and a value name a feature, such as ("item", "17") or ("user.country", "UK"). `fields` is each
+    factor's field, or one field for all.
+    """
     packed = pack_bytes(factors)
     row_count, code_bytes = packed.shape
     no_nulls = None  # In place of Arrow's validity bitmap.

@@ -17,7 +17,11 @@ class DFMModel(RecommenderModel):
     recommender_class = DfmModel
 
     def as_prediction(self, score: Column) -> Column:
-        """Map a predicted rating back from ±2 · bits onto the ratings' range. Other scores are unchanged."""
+        """Turn the model's score into the column `prediction`. A ranking score stays as it is.
+
+        Training maps the range of the ratings onto −2 · bits to 2 · bits, so a predicted rating is mapped
+        back.
+        """
         rating_range = self._fitted.model.manifest()["ratings"]
         if rating_range is None:
             return score
@@ -32,7 +36,10 @@ class DFM(RecommenderEstimator):
     model = DFMModel
 
     def model_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
-        """Translate ALS's parameters into the section `[dfm]`. The rank is rounded up to whole bytes."""
+        """Translate ALS's parameters into the section `[dfm]`. The rank is rounded up to whole bytes.
+
+        ALS's rank becomes the number of bits in a code.
+        """
         predicts_ratings = has_ratings and not self.getImplicitPrefs()
         section: dict[str, Any] = {"objective": "rating" if predicts_ratings else "ranking"}
         if self.isSet("rank"):

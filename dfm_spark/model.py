@@ -47,12 +47,18 @@ class Dfm(Model):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        """Train the real-valued model and the codes on the dataset, perhaps warm from a `previous` run.
+
+        Each user of the result has their latest items and their factor in both models, as `Users.vectors`.
+        """
         settings = data.settings.dfm
         limits.FACTORS.check(len(data.catalogue) * settings.bits, "items × dfm.bits")
         with data.timer.step("queries") as step:
+            # `space` numbers the shared features.
             space, rating_range = features_and_rating_range(data)
             queries = cache_queries(data, space, rating_range)
             sessions = cache_sessions(data)
+            # x, as items × shared features.
             item_features = space.item_profiles.take(data.catalogue.profiles)
             summary = summarize(queries, item_features, settings.objective == "ranking", data.settings.seed)
             step.sizes(queries=summary.query_count, entries=summary.entry_count, shared_features=len(space))
@@ -61,6 +67,7 @@ class Dfm(Model):
 
         with data.timer.step("gather users", quiet=True):
             queries.uncache()
+            # Keep what the driver holds of each model. The users' factors stay in their blocks.
             codes = Parameters(trained.codes.objective, trained.codes.factors)
             real = Parameters(trained.real.objective, trained.real.factors)
             user_parts = data.users.zip(sessions, trained.codes.user_factors, trained.real.user_factors)
@@ -76,7 +83,11 @@ class Dfm(Model):
             )
 
     def save(self, loadable: bool) -> ModelTables:
-        """Every run keeps all that `Codes` and a warm start read. Only the users' factors are left out."""
+        """Return the tables to store, and the names of the `Users.vectors` to store with each user.
+
+        Every run keeps what `Codes` and a warm start read, which includes the users' sessions. Only a
+        `loadable` run also keeps the users' factors as vectors.
+        """
         space = self.scorer.space
         tables = {
             "codes": self.codes_table(),
@@ -88,16 +99,20 @@ class Dfm(Model):
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
+        """Rebuild the codes, the real-valued model and their scorer from a loadable run."""
         manifest = stored.entry.manifest
         item_count = len(stored.catalogue)
+        # This table has a row for each item, and then one for each shared feature.
         factors = stored.entry.read("model/factors")
         real_factors, code_factors = factors_from_table(factors, manifest, item_count)
         numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
+        # "ratings" is the lowest and the highest rating, or None for a model that ranks.
         objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
         codes = Parameters(objective, code_factors)
+        # `relaxed` is the same loss for real-valued factors, with a ridge on their vectors.
         real = Parameters(objective.relaxed(manifest["ridge"]), real_factors)
         space = _feature_space(stored, shared_features=factors[item_count:])
-        lowest, highest = manifest["ratings"] or (0, 0)
+        lowest, highest = manifest["ratings"] or (0, 0)  # Ranking ignores the range.
         return cls(
             scorer=build_scorer(
                 stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real
@@ -111,6 +126,11 @@ class Dfm(Model):
         )
 
     def manifest(self) -> dict[str, Any]:
+        """Return DFM's part of the run's manifest: the numbers that scoring needs, and training's figures.
+
+        "fields" names the columns of the shared features. "ratings" is the lowest and the highest rating, or
+        None for a model that ranks.
+        """
         objective = self.codes.objective
         return {
             "intercept": self.codes.factors.intercept,
@@ -124,19 +144,23 @@ class Dfm(Model):
         }
 
     def codes_table(self) -> DataFrame:
+        """Return field, value, weight and code for each user, item and shared feature that training met."""
         return codes_table(self.users, self.catalogue.ids, self.scorer.space, self.codes.factors)
 
     @property
     def contexts(self) -> dict[str, pa.Array]:
+        """The values that training met in each context column, such as {"device": ["desk", "phone"]}."""
         space = self.scorer.space
         return {name: space.context_values(name) for name in space.contexts}
 
     @property
     def default_context(self) -> dict[str, str | None]:
+        """Each context's value in a list that no request asks for: that in `dfm.context`, or else None."""
         return self.scorer.settings.default_context(self.scorer.space.contexts)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
+        """Raise an `InputError`, before any work, if `[dfm]` needs a column that `[events]` does not name."""
         dfm = settings.dfm
         events = settings.events
         if dfm.objective == "rating" and not events.weight:
@@ -155,19 +179,25 @@ class Dfm(Model):
 
     @classmethod
     def why_not_ranked(cls, settings: Settings) -> str | None:
+        """Return the reason why the ranker must not replace this model's scores, or None if it may."""
         return "the scores are predicted ratings" if settings.dfm.objective == "rating" else None
 
     @classmethod
     def requests_source(cls, settings: Settings) -> tuple[str, Source] | None:
+        """Return the setting's key and the table of (user, context) rows that ask for lists, if any."""
         return ("dfm.requests", settings.dfm.requests) if settings.dfm.requests else None
 
     @classmethod
     def block_rows(cls, settings: Settings) -> int:
-        """With sessions or contexts, each event may be its own query, for which training holds a tower."""
+        """Return how many events a block of users may hold, for training to fit in a worker's memory.
+
+        With sessions or contexts, each event may be a query with a tower of its own, so blocks are smaller.
+        """
         return SMALL_BLOCK_ROWS if settings.dfm.session or settings.events.context else BLOCK_ROWS
 
 
 def _with_vectors(users: Users, session: np.ndarray, code: np.ndarray, real: np.ndarray) -> Users:
+    """Attach each user's latest items, and the user's factor in the codes and in the real-valued model."""
     return replace(users, vectors={"session": session, "code": code, "real": real})
 
 
@@ -178,7 +208,10 @@ def _profile_table(profiles: Csr) -> pa.Table:
 
 
 def _feature_space(stored: StoredModel, shared_features: pa.Table) -> FeatureSpace:
-    """Restore the numbering of the shared features from their rows of `model/factors`, and the profiles."""
+    """Restore a saved run's numbering of the shared features, and each user and item profile's x over them.
+
+    `shared_features` is their rows of `model/factors`. Each has a field, such as "user.country", and a value.
+    """
 
     def read_profiles(name: str) -> Csr:
         table = stored.entry.read(name)

@@ -42,22 +42,38 @@ class DfmScorer(Scorer):
     details: ClassVar = {"code_score": float}
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield the users' lists in chunks, with each item's score by the codes alone as `code_score`.
+
+        The codes find each user's best `dfm.rerank` items, and the real-valued model orders those. If that
+        setting is 0, the codes order the list.
+        """
         requests = self.requests(users)
         for rows, lists in scoring.recommend(requests, self.models, constraints, self.settings.rerank):
             yield Candidates(rows, lists.items, lists.scores, {"code_score": lists.code_scores})
 
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return ŷ for the user in row `rows[n]` and the item `items[n]`, by the model that orders the lists.
+
+        That is the real-valued model, or the codes if `dfm.rerank` is 0.
+        """
         is_reranked = self.settings.rerank > 0
         return scoring.score_pairs(self.requests(users), self.models, rows, items, real=is_reranked)
 
     def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
-        """Score each item of the users' lists by the codes alone."""
+        """Return the column `code_score` for lists that the ranker has ordered: each item's ŷ by the codes.
+
+        `lists` is users × places of item indices, and the scores have the same shape.
+        """
         rows = np.repeat(np.arange(len(users)), lists.shape[1])
         scores = scoring.score_pairs(self.requests(users), self.models, rows, lists.ravel(), real=False)
         return {"code_score": scores.reshape(lists.shape)}
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite."""
+        """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite.
+
+        In a large catalogue, `search_similar` searches only the nearest clusters of codes, and then all items
+        for any list that is still short. In a small one it searches all items at once.
+        """
 
         def search_clusters(queried: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
             for rows, lists, scores in nearest_in_code(
@@ -72,26 +88,32 @@ class DfmScorer(Scorer):
         return search_similar(search_clusters, search_all, items, constraints)
 
     def fallback_scores(self, item_count: int) -> np.ndarray:
-        """Return each item's bias among the codes, which is its ŷ for a query without features."""
+        """Score every item for a visitor of whom nothing is known: by the bias of its tower in the codes."""
         return self.models.codes.item_towers[:, -1]
 
     def item_factors(self) -> np.ndarray:
-        """Return q, the vector of each item's tower in the real-valued model."""
+        """Return each item's vector in the real-valued model: its tower without the last column, the bias."""
         return self.models.real.item_towers[:, :-1]
 
     def user_factors(self, users: Users) -> np.ndarray:
-        """Return s p, for the vector p of each user's tower in the real-valued model."""
+        """Return each user's vector in the real-valued model: the tower without the bias in its last column.
+
+        It is scaled so that its product with an item's vector is ŷ without the two biases.
+        """
         towers = scoring.query_towers(self.requests(users), self.models, real=True)
         return self.models.real.objective.scale * towers[:, :-1]
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
-        """Fit the users' factors. Each event counts as in the default context, and as a top rating."""
+        """Return the users with their session and their factor in each model, computed from their events.
+
+        Each event counts as in the default context, and for a model of ratings as the highest rating.
+        """
         events = replace(events, contexts=self._default_contexts(len(events.items)))
         if self.settings.objective == "rating":
             _, highest_rating = self.rating_range
             events = replace(events, weights=np.full_like(events.weights, highest_rating))
         queries = build_queries(events, users.profiles, self.space, self.settings, self.rating_range)
-        is_trained_item = self.models.packed_items.scales > 0
+        is_trained_item = self.models.packed_items.scales > 0  # An item without a code has the scale 0.
         vectors = {
             "session": latest_sessions(events, self.settings),
             "code": fit_user_factors(queries, self.models.codes, is_trained_item),
@@ -100,12 +122,14 @@ class DfmScorer(Scorer):
         return replace(users, vectors=vectors)
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
+        """Return DFM's `Users.vectors` for no users, which shows the arrays' widths and types."""
         sessions = np.zeros((0, self.settings.session), np.int32)
-        factors = np.zeros((0, self.settings.bits + 1), np.float32)
+        factors = np.zeros((0, self.settings.bits + 1), np.float32)  # The bits, and then the weight.
         return {"session": sessions, "code": factors, "real": factors}
 
     def requests(self, users: Users) -> Requests:
         """Make each user's query, from their session and their requested or default context."""
+        # One array for each context column, with a value for each user.
         columns = self._default_contexts(len(users)) if users.contexts is None else users.contexts.flatten()
         contexts = context_indices(columns, self.space, len(users))
         return Requests(
@@ -129,8 +153,12 @@ def build_scorer(
     codes: Parameters,
     real: Parameters,
 ) -> DfmScorer:
-    """Prepare the trained parameters for scoring. `item_profiles` has each item's profile, or −1."""
+    """Prepare the trained parameters for scoring: sum the items' towers, and pack their codes into words.
+
+    `space` numbers the shared features, and `item_profiles` has each item's profile, or −1 for none.
+    """
     item_features = space.item_profiles.take(item_profiles)
+    # Σ x b over each item profile's features. The last column, the weights, is left out.
     profile_vectors = space.item_profiles.scipy() @ codes.factors.shared[:, :-1]
     # Kernels take no negative index, so profile −1 becomes the index of the empty last profile.
     profile_rows = item_profiles % len(profile_vectors)
@@ -139,16 +167,20 @@ def build_scorer(
         codes=_tower_model(codes, item_features),
         real=_tower_model(real, item_features),
         user_profiles=space.user_profiles,
+        # With no rows, the search skips the term of the items' features.
         item_profile_vectors=profile_vectors if profile_vectors.any() else profile_vectors[:0],
     )
 
+    # Similar items are compared by code, so an item without events gets one from its features.
     similarity_factors = _with_codes_from_features(codes.factors.items, models.codes.item_towers)
     similarity_codes = pack_items(similarity_factors, scale=1, profiles=profile_rows)
+    # A large catalogue is clustered, so that similar items need not be searched among all.
     clusters = cluster_codes(similarity_codes) if len(item_profiles) > EXACT_ITEMS else None
     return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters)
 
 
 def _tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:
+    """Prepare one model for scoring: sum each item's tower. `item_features` is x as items × features."""
     objective, factors = parameters
     item_towers = factors.item_towers(item_features, objective)
     return TowerModel(objective, factors.shared, item_towers, factors.intercept)
@@ -159,6 +191,6 @@ def _with_codes_from_features(item_codes: np.ndarray, item_towers: np.ndarray) -
 
     An item that has neither events nor a trained feature still has no code.
     """
-    has_vector = item_towers[:, :-1].any(axis=1, keepdims=True)
+    has_vector = item_towers[:, :-1].any(axis=1, keepdims=True)  # The last column is the bias.
     signs = np.where(item_towers > 0, np.float32(1), np.float32(-1)) * has_vector
     return np.where(has_code(item_codes)[:, None], item_codes, signs)

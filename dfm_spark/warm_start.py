@@ -41,7 +41,11 @@ class WarmStart(NamedTuple):
 
 
 def factor_table(real: Factors, codes: Factors, item_ids: pa.Array, space: FeatureSpace) -> pa.Table:
-    """Make the table `model/factors`, with a row for each item and then for each shared feature."""
+    """Make the table `model/factors`, with a row for each item and then for each shared feature.
+
+    A row has the feature's field and value, such as ("item", "17"), and its factor in the real-valued model
+    and in the codes. `load` and a later warm start read it.
+    """
     fields, values = _fields_and_values(item_ids, space)
     return pa.table(
         {
@@ -54,7 +58,10 @@ def factor_table(real: Factors, codes: Factors, item_ids: pa.Array, space: Featu
 
 
 def factors_from_table(table: pa.Table, manifest: dict[str, Any], item_count: int) -> tuple[Factors, Factors]:
-    """Undo `factor_table`, with the manifest's intercepts. Returns the real-valued factors and the codes."""
+    """Return the real-valued factors and the codes from the table `model/factors` and its run's manifest.
+
+    The first `item_count` rows are the items', and the others are the shared features'.
+    """
 
     def read(column: str, intercept: float) -> Factors:
         matrix = as_matrix(table[column])
@@ -71,10 +78,12 @@ def read_warm_start(
     is_trained_feature: np.ndarray,
     entry_count: int,
 ) -> WarmStart | None:
-    """Return the previous run's parameters for the items and shared features that have entries in this run.
+    """Return the previous run's chosen settings and factors, in this run's order of items and features.
 
-    Returns None if there is no such run, or if it is stale: its settings differ, the log's size has changed
-    too much, or it lacks more than half of the items.
+    An item or feature is *trained* if it has entries in this run. Those that are not, or are new, get zeros.
+
+    Returns None if there is no previous run, or if it is stale: its `FACTOR_SETTINGS` differ, the log's size
+    has changed too much, or it lacks more than half of the trained items.
     """
     if previous is None:
         return None
@@ -82,13 +91,14 @@ def read_warm_start(
     if table is None:
         return None
     manifest = previous.run.manifest
+    # "chosen_on" is the number of entries that the log had when the settings were chosen.
     growth = entry_count / manifest["chosen_on"]
     if not 1 / _MAX_GROWTH <= growth <= _MAX_GROWTH:
         return None
 
     keys = _join_keys(*_fields_and_values(item_ids, space))
     stored_keys = _join_keys(table["field"], table["value"]).combine_chunks()
-    stored_rows = indices_of(keys, stored_keys)
+    stored_rows = indices_of(keys, stored_keys)  # −1 for what the previous run lacks.
     is_stored_item, is_stored_feature = np.split(stored_rows >= 0, [len(item_ids)])
     is_reused_item = is_stored_item & is_trained_item
     is_reused_feature = is_stored_feature & is_trained_feature
@@ -104,7 +114,10 @@ def read_warm_start(
 
 
 def _fields_and_values(item_ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:
-    """Return the field and the value of each item, and then of each shared feature."""
+    """Return the field and the value of each item, and then of each shared feature.
+
+    The pair names a feature, such as ("item", "17") or ("user.country", "UK").
+    """
     shared_fields, shared_values = space.fields_and_values()
     fields = pa.concat_arrays([pa.repeat(ITEM, len(item_ids)), shared_fields])
     values = pa.concat_arrays([item_ids.cast(pa.string()), shared_values])

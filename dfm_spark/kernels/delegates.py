@@ -25,7 +25,11 @@ class Delegate(NamedTuple):
 
 
 def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
-    """Return the Gram matrix of the rows (code, noise, 1). The matrices of a group's blocks add up."""
+    """Return the Gram matrix of the factors' rows (code, noise, 1), from which their delegate is found.
+
+    The noise is random by `seed`, and supplies any direction that the codes lack. The matrices of several
+    blocks add up, so the driver finds the users' delegate without holding their codes.
+    """
     extended = _extend_codes(factors, seed)
     size = extended.shape[1]
     moments = np.zeros((size, size))
@@ -36,13 +40,17 @@ def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
 
 
 def best_delegate(moments: np.ndarray) -> Delegate:
-    """Find the D that maximises tr(BᵀD), subject to D1 = 0 and DDᵀ = nI, from the `code_moments` of n codes.
+    """Find the delegate D of n codes B: the matrix with zero-mean, uncorrelated bits that maximises tr(BᵀD).
 
-    If the centred codes, one to a row, have the singular value decomposition U Σ Vᵀ, the rows of D are
-    √n U Vᵀ. Where a singular value is zero, the column of U is made from the noise. A group of n ≤ bits
-    codes cannot meet the constraints, and has no delegate.
+    `moments` is the Gram matrix of the codes' *extended* rows (code, random noise, 1). D is returned as the
+    linear map from such a row to its row of D, with tr(BᵀD) and the mean of |each bit's mean|.
+
+    If the centred codes, one to a row, have the singular value decomposition U Σ Vᵀ, the rows of D are √n U
+    Vᵀ. Where a singular value is zero, the column of U is made from the noise. A group of n ≤ bits codes
+    cannot meet the constraints, and gets a map of zeros.
     """
     bits = len(moments) // 2
+    # The last row of `moments` is the products with the column of ones, and so holds the columns' sums.
     code_count = moments[-1, -1]
     means = moments[-1] / max(code_count, 1)
     imbalance = float(np.abs(means[:bits]).mean())
@@ -69,19 +77,25 @@ def best_delegate(moments: np.ndarray) -> Delegate:
 
 
 def delegate_rows(factors: np.ndarray, seed: int, delegate: Delegate) -> np.ndarray:
-    """Return these features' rows of D, as features × bits. Pass the same `seed` as to `code_moments`."""
+    """Return these factors' rows of the delegate, as features × bits: what each code is pulled toward.
+
+    A row is a linear map of (code, random noise, 1). For the same noise, pass the same `seed` as to
+    `code_moments`.
+    """
     return _extend_codes(factors, seed) @ delegate.mapping
 
 
 def no_delegate_rows(factors: np.ndarray) -> np.ndarray:
-    """Return an empty row for each factor, which pulls the factor nowhere."""
+    """Return a delegate row of length zero for each factor, for an update that pulls toward no delegate."""
     return np.zeros((len(factors), 0), np.float32)
 
 
 def _complete_basis(basis: np.ndarray, noise: np.ndarray, moments: np.ndarray) -> np.ndarray:
     """Make orthonormal columns from the noise, as many as the orthonormal `basis` lacks to have one per bit.
 
-    The arguments and the result are maps of the extended rows, whose Gram matrix is `moments`.
+    A delegate needs a direction for each bit, even if the codes span fewer. With E the matrix of the rows
+    (code, random noise, 1), each of `basis`, `noise` and the result is a matrix M that stands for the columns
+    E M. `moments` is EᵀE, so E itself is not needed.
     """
     bits = noise.shape[1]
     outside_basis = noise - basis @ (basis.T @ moments @ noise)
@@ -91,8 +105,12 @@ def _complete_basis(basis: np.ndarray, noise: np.ndarray, moments: np.ndarray) -
 
 
 def _extend_codes(factors: np.ndarray, seed: int) -> np.ndarray:
-    """Return the row (code, noise, 1) for each factor, or zeros for a factor without a code."""
-    codes = factors[:, :-1]
+    """Return the row (code, noise, 1) for each factor, or zeros for a factor without a code.
+
+    The delegate is a linear map of these rows. The noise supplies directions that the codes do not span, and
+    the 1 lets the map subtract the means.
+    """
+    codes = factors[:, :-1]  # Without the weights.
     noise = np.random.default_rng(seed).random(codes.shape, np.float32) - np.float32(0.5)
-    one_if_coded = np.abs(codes[:, :1])
+    one_if_coded = np.abs(codes[:, :1])  # A bit is ±1, and a factor without a code has zeros.
     return np.hstack([codes, noise * one_if_coded, one_if_coded])

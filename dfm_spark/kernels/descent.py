@@ -41,9 +41,12 @@ def update_ids(
 ) -> None:
     """Update the factor of each user, or of each item, in place. Ids without entries stay as they are.
 
-    Id n has the rows `indptr[n]` to `indptr[n + 1]` of `entries`: a user's queries, or an item's one row. No
-    two ids share a row, so each has a problem of its own. `column_gram` is the `all_pairs_gram` of the
-    columns' towers, and `delegates` has each id's row of the delegate D.
+    `entries` is queries × items for users, and items × queries for items, with a tower for each of its rows
+    and columns. Id n has the rows `indptr[n]` to `indptr[n + 1]`: a user's queries, or an item's one row. No
+    two ids share a row, so the objective is a separate quadratic in each id's factor.
+
+    `column_gram` is a Gram matrix of the columns' towers, which gives the ranking loss of the pairs without
+    an entry. `delegates` has each id's row of the delegate. The weights change only if `fit_weight`.
     """
     size = factors.shape[1]
     gram = column_gram.astype(np.float32)
@@ -56,7 +59,10 @@ def update_ids(
         has_entries = entries.indptr[stop_row] > entries.indptr[first_row]
         if not has_entries:
             continue
+        # Overwrite `hessian` and `gradient` with those of Σ ŷ² over all columns, which is zero for ratings.
         _fill_all_pairs_terms(first_row, stop_row, entries, row_towers, gram, hessian, gradient)
+        # Add the entries' loss. Its Hessian is ZᵀZ, where Z has a row for each entry. The rows that fit in
+        # `buffer` come back as `jacobian`, and only the others are added to `hessian`.
         jacobian = _add_entry_terms(
             first_row,
             stop_row,
@@ -81,15 +87,22 @@ def add_to_quadratics(
     objective: Objective,
     quadratics: Quadratics,
 ) -> None:
-    """Add the loss of one batch of entries, items × queries, to each item's Hessian and gradient."""
+    """Add the loss of some queries' entries, items × queries, to each item's Hessian and gradient in place.
+
+    The loss is quadratic in an item's factor. Summing that quadratic over a few queries at a time lets
+    `update_from_quadratics` update items whose entries do not all fit in memory. `factors` is only read.
+    """
     buffer = np.empty((_MAX_JACOBIAN_ROWS, factors.shape[1]), np.float32)
     for item, factor in enumerate(factors):
         hessian = quadratics.hessians[item]
         gradient = quadratics.gradients[item]
+        # The item's entries are the rows `item` to `item + 1`. This call adds them all to the gradient. Their
+        # Hessian is ZᵀZ, where Z has a row for each entry: it adds the rows that overflow `buffer`, and
+        # returns the others.
         jacobian = _add_entry_terms(
             item, item + 1, entries, factor, item_towers, query_towers, objective, hessian, gradient, buffer
         )
-        _multiply_out(jacobian, hessian)
+        _multiply_out(jacobian, hessian)  # Adds ZᵀZ of the returned rows, so each entry counts once.
 
 
 @allocating_kernel
@@ -100,8 +113,11 @@ def update_from_quadratics(
     delegates: np.ndarray,
     objective: Objective,
 ) -> None:
-    """Update the items' factors in place, once `add_to_quadratics` has seen all of their entries."""
-    empty_jacobian = factors[:0]
+    """Update the items' factors in place, from the loss's Hessian and gradient over all their entries.
+
+    `delegates` has each item's row of the delegate. An item without entries stays as it is.
+    """
+    empty_jacobian = factors[:0]  # No entry is passed apart, since the Hessians include them all.
     fit_weight = True
     for item in range(len(factors)):
         if has_entries[item]:
@@ -122,7 +138,10 @@ def _fill_all_pairs_terms(
     hessian: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Set an id's Hessian and gradient to those of Σ ŷ² over the pairs of its rows with all columns.
+    """Set a user's or an item's Hessian and gradient to those of Σ ŷ², over its rows paired with all columns.
+
+    The ranking loss pulls every pair's ŷ toward 0, and this covers them without visiting them. The id has the
+    rows `first_row` to `stop_row` of `entries`: a user's queries, or an item's one row.
 
     With Y the `column_gram`, a row with the tower h has Σ ŷ² = (h, 1) Y (h, 1)ᵀ. Each row that has entries
     thus adds Y to the Hessian and Y (h, 1)ᵀ to the gradient, both without the coordinate of the 1.
@@ -135,7 +154,7 @@ def _fill_all_pairs_terms(
             add_scaled(tower_sum, np.float32(1), row_towers[row])
             row_count += np.float32(1)
     for coordinate in range(size):
-        total = row_count * column_gram[coordinate, -1]
+        total = row_count * column_gram[coordinate, -1]  # Y's last column multiplies the 1.
         for other in range(size):
             hessian[coordinate, other] = row_count * column_gram[coordinate, other]
             total += column_gram[coordinate, other] * tower_sum[other]
@@ -155,9 +174,12 @@ def _add_entry_terms(
     gradient: np.ndarray,
     buffer: np.ndarray,
 ) -> np.ndarray:
-    """Add the entries of an id's rows to its gradient, and return their Jacobian as a view of `buffer`.
+    """Add the loss of one user's or item's entries to the `gradient` by its factor. Return their Jacobian.
 
-    Whenever the buffer would overflow, its rows are multiplied out into `hessian`, and are not returned.
+    The id has the rows `first_row` to `stop_row` of `entries`: a user's queries, or an item's one row. The
+    Jacobian Z has a row for each entry, such that ZᵀZ is the entries' Hessian, and is a view of `buffer`.
+    Whenever the buffer would overflow, ZᵀZ of its rows is added to `hessian`, and those rows are not
+    returned.
     """
     capacity = len(buffer)
     used = 0
@@ -169,6 +191,8 @@ def _add_entry_terms(
                 _multiply_out(buffer[:used], hessian)
                 used = 0
             new_rows = buffer[used : used + entry_count]
+            # Copy in each entry's column tower. `_differentiate` adds to the gradient, and turns those into
+            # rows of Z.
             _gather_towers(column_towers, entries.indices[start:stop], new_rows)
             _differentiate(new_rows, entries.values[start:stop], factor, row_towers[row], objective, gradient)
             used += entry_count
@@ -196,8 +220,12 @@ def _differentiate(
 ) -> None:
     """Add one row's entries to the gradient, and overwrite each entry's column tower with its Jacobian row.
 
-    For a column's vector q, the derivative of ŷ by the factor is (s q, 1). The gradient gains that times
-    the loss's slope, and the Jacobian row is that times the square root of the loss's curvature.
+    The row is a query or an item, whose tower includes the `factor` that is being updated. Entry n pairs it
+    with `column_towers[n]`, of the other side, and has the weight or rating `values[n]`.
+
+    For a column's vector q, the derivative of ŷ by the factor is (scale · q, 1). The gradient gains that
+    times the loss's slope, and the Jacobian row is that times the square root of the loss's curvature. So for
+    the Jacobian Z, ZᵀZ is the entries' Hessian.
     """
     bits = len(factor) - 1
     scale = np.float32(objective.scale)
@@ -214,13 +242,13 @@ def _differentiate(
         for bit in range(bits):
             gradient[bit] += slope * scale * tower[bit]
             tower[bit] *= root_curvature * scale
-        gradient[bits] += slope
+        gradient[bits] += slope  # The coordinate after the bits is the weight.
         tower[bits] = root_curvature
 
 
 @allocating_kernel
 def _multiply_out(jacobian: np.ndarray, hessian: np.ndarray) -> None:
-    """Add ZᵀZ to the Hessian, where Z is the Jacobian."""
+    """Add ZᵀZ to the Hessian in place: the curvature of the entries that have a row in the Jacobian Z."""
     if len(jacobian) > 0:
         add_scaled(hessian.ravel(), np.float32(1), np.dot(jacobian.T, jacobian).ravel())
 
@@ -235,9 +263,11 @@ def _penalize_and_descend(
     fit_weight: bool,
     objective: Objective,
 ) -> None:
-    """Add ridge · ‖b‖² + α w² − 2β ⟨b, delegate⟩ to the loss's quadratic, and move `factor` to lower it.
+    """Add ridge · ‖b‖² + penalty · w² − 2 balance · ⟨b, delegate⟩ to the loss, and move `factor` to lower it.
 
-    For a real-valued factor, `delegate` is empty.
+    The loss is a quadratic in the factor, with this `gradient` and the Hessian `hessian` + ZᵀZ for the
+    `jacobian` Z, all halved. `factor`, `hessian` and `gradient` change in place, and the weight w only if
+    `fit_weight`. For a real-valued factor, `delegate` is empty.
     """
     bits = len(factor) - 1
     for coordinate in range(len(factor)):

@@ -16,7 +16,10 @@ class Factors(NamedTuple):
     intercept: float  # w0
 
     def item_towers(self, item_features: Csr, objective: Objective) -> np.ndarray:
-        """Return each item's tower, with w0 in its bias. `item_features` is x as items × shared features."""
+        """Return each item's tower, with the model's intercept added to its bias, the last column.
+
+        `item_features` is x as items × shared features.
+        """
         towers = sum_towers(self.items, item_features, self.shared, objective)
         # NumPy would round a plain float, as read from a manifest, to float32 before adding it. It rounds
         # an np.float64, as training gives, after adding it. A loaded model must give the same towers.
@@ -37,5 +40,5 @@ def has_code(code_factors: np.ndarray) -> np.ndarray:
 
 
 def count_flips(before: np.ndarray, after: np.ndarray) -> int:
-    """Count the bits that differ between two versions of the same factors."""
+    """Count the bits that differ between two versions of the same factors. The last column is no bit."""
     return int(np.count_nonzero(before[:, :-1] != after[:, :-1]))

@@ -31,6 +31,7 @@ class FeatureSpace:
     contexts: list[str]  # The names of the context columns, such as "device".
 
     def __len__(self) -> int:
+        """Return the number of shared features, which is the width of either matrix of profiles."""
         return self.user_profiles.width
 
     def context_values(self, name: str) -> pa.Array:
@@ -38,13 +39,16 @@ class FeatureSpace:
         return self.fields[f"context.{name}"]
 
     def first_index(self, field: str) -> int:
-        """Return the index of the field's first feature."""
+        """Return the index of the first shared feature of a field, such as "context.device".
+
+        Each value of a field is a feature, and the features are numbered field by field.
+        """
         names = list(self.fields)
         earlier_fields = names[: names.index(field)]
         return sum(len(self.fields[name]) for name in earlier_fields)
 
     def fields_and_values(self) -> tuple[pa.Array, pa.Array]:
-        """Return the name of each feature's field, and each feature's value."""
+        """Return each shared feature's field and value, such as "user.country" and "UK", in two arrays."""
         field_sizes = np.array([len(values) for values in self.fields.values()], int)
         field_indices = np.repeat(np.arange(len(self.fields)), field_sizes)
         fields = pa.array(list(self.fields), pa.string()).take(field_indices)
@@ -57,6 +61,8 @@ class FeatureSpace:
         `contexts` is queries × context columns, with indices into each column's values. `sessions` is
         queries × `dfm.session`, with item indices. In both, −1 stands for none.
         """
+        # For each column of `value_indices`, the index of its first feature. The session's columns all have
+        # the same features, one for each item.
         column_offsets = [self.first_index(f"context.{name}") for name in self.contexts]
         session_length = sessions.shape[1]
         if session_length > 0:
@@ -67,8 +73,8 @@ class FeatureSpace:
 
         is_context = columns < contexts.shape[1]
         session_sizes = np.sum(sessions >= 0, axis=1)
-        x_values = 1 / np.where(is_context, 1, session_sizes[queries])
-        return sparse.from_entries(queries, features, x_values, (len(value_indices), len(self)))
+        feature_values = 1 / np.where(is_context, 1, session_sizes[queries])
+        return sparse.from_entries(queries, features, feature_values, (len(value_indices), len(self)))
 
 
 def build_feature_space(
@@ -78,10 +84,11 @@ def build_feature_space(
     session_items: pa.Array | None,
     side_weight: float,
 ) -> FeatureSpace:
-    """Number the shared features.
+    """Number the shared features, and give each user and item profile its values x over them.
 
-    `contexts` has the values of each context column, and `session_items` the item ids, if sessions are
-    features. Both are text.
+    A *field* is a column, such as "user.country", and each of its values is a feature. `contexts` has the
+    values of each context column, and `session_items` the item ids, if sessions are features. Both are text.
+    `side_weight` is the sum of x in a profile that has a value in every field.
     """
     user_fields = _side_fields(users)
     item_fields = _side_fields(items)
@@ -93,6 +100,7 @@ def build_feature_space(
     fields |= {f"item.{field.name}": field.vocabulary for field in item_fields}
     feature_count = sum(len(values) for values in fields.values())
 
+    # The users' features are numbered from 0, and the items' come last.
     return FeatureSpace(
         fields,
         user_profiles=side_features(len(users), user_fields, side_weight, 0, feature_count),
@@ -104,9 +112,10 @@ def build_feature_space(
 def side_features(
     profile_count: int, fields: list[SparseField], side_weight: float, first_feature: int, feature_count: int
 ) -> Csr:
-    """Return x as profiles × all shared features, with an extra empty row for profile −1.
+    """Return x as profiles × all shared features, with an extra empty row for profile −1, which is none.
 
-    `side_weight` is split evenly among the fields, whose features are numbered from `first_feature`.
+    `fields` are the columns of the users' or the items' table, each as a matrix of profiles × its values. The
+    total x of `side_weight` is split evenly among them, and their features are numbered from `first_feature`.
     """
     by_field = [_with_row_sums(field.matrix, side_weight / len(fields)) for field in fields]
     joined = sparse.side_by_side(profile_count, by_field)
@@ -115,7 +124,10 @@ def side_features(
 
 
 def _side_fields(profiles: Profiles) -> list[SparseField]:
-    """Return a field for each column of the users' or the items' features."""
+    """Return each column of the users' or the items' features as a field: a matrix of profiles × its values.
+
+    Each value gets a code, so text keeps only its most frequent terms, and a vector column its leading axes.
+    """
     fields = [
         _keep_frequent_terms(field, profiles.members) if field.kind == "text" else field
         for field in profiles.fields
@@ -133,10 +145,11 @@ def _keep_frequent_terms(field: SparseField, member_counts: np.ndarray) -> Spars
 
 
 def _principal_axes_field(name: str, vectors: np.ndarray) -> SparseField:
-    """Turn a vector column into a field with two features for each leading principal axis, such as +1 and -1.
+    """Turn a vector column, profiles × dimensions, into sparse features that can each have a code.
 
-    A profile has the feature of the end that its vector lies toward, with its distance along the axis as
-    the value. A vector of zeros is a missing one.
+    Each leading principal axis gives a feature for either end, named such as "+1" and "-1". A profile has the
+    feature of the end that its vector lies toward, with its distance along the axis as the value. A vector of
+    zeros is a missing one.
     """
     has_vector = np.count_nonzero(vectors, axis=1) > 0
     mean = vectors.sum(axis=0) / max(has_vector.sum(), 1)
@@ -144,6 +157,7 @@ def _principal_axes_field(name: str, vectors: np.ndarray) -> SparseField:
     _, ascending_axes = np.linalg.eigh(centred.T @ centred)
     axes = ascending_axes[:, ::-1][:, :_MAX_VECTOR_AXES]
     # An eigenvector's sign is arbitrary. Fixing it lets "+1" mean the same in the next period.
+    # The sum of cubes changes sign with the axis, and the tiny term keeps the sign from being 0.
     axis_signs = np.sign(np.sum(axes**3, axis=0) + 1e-12)
     coordinates = centred @ (axes * axis_signs)
 

@@ -12,14 +12,22 @@ _UPDATES = 3
 
 
 def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.ndarray) -> np.ndarray:
-    """Return a factor for each user of the queries. A user without entries gets zeros."""
+    """Fold in the users of the queries: repeat training's update of their factors, with the model fixed.
+
+    Returns users × (bits + 1). A user without entries gets zeros. `is_trained_item` marks the items that had
+    entries in training.
+    """
     objective = model.objective
     factors = np.zeros((queries.user_count, model.item_towers.shape[1]), np.float32)
     if objective.binary:
+        # A code must start as ±1, since its update only flips bits. The weight in the last column starts at
+        # 0.
         factors[:, :-1] = _starting_codes(queries, model.item_towers)
+    # This Gram matrix gives the ranking loss of the items that a user did not choose.
     item_gram = all_pairs_gram(model.item_towers[is_trained_item], objective)
     for _ in range(_UPDATES):
         query_towers = sum_towers(factors[queries.user_rows], queries.features, model.shared, objective)
+        # Changes `factors` in place. Unlike in training, no delegate pulls on the codes.
         update_ids(
             factors,
             queries.indptr,
@@ -35,7 +43,10 @@ def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.nd
 
 
 def _starting_codes(queries: Queries, item_towers: np.ndarray) -> np.ndarray:
-    """Return the signs of the weighted sum of each user's items' vectors, or zeros if there are none."""
+    """Return a first code for each user to fold in: the signs of the weighted sum of their items' vectors.
+
+    A user without entries gets zeros.
+    """
     entries = queries.entries_by_user
-    item_sums = entries.scipy() @ item_towers[:, :-1]
+    item_sums = entries.scipy() @ item_towers[:, :-1]  # A tower's last column is its bias.
     return np.where(item_sums < 0, -1, 1) * entries.has_entries[:, None]

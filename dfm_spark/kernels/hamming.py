@@ -39,7 +39,7 @@ class PackedItems(NamedTuple):
     bits: int
 
     def arranged(self, scan_order: np.ndarray) -> "PackedItems":
-        """Return the arrays as `scan` takes them, with the item `scan_order[n]` at *position* n."""
+        """Reorder the items so that a search reads them in sequence: `scan_order[n]` at position n."""
         return PackedItems(
             words=self.words.take(scan_order, axis=1),
             scales=self.scales[scan_order],
@@ -49,7 +49,10 @@ class PackedItems(NamedTuple):
         )
 
     def tile_edges(self) -> np.ndarray:
-        """Return the position where each tile starts, and last the number of items."""
+        """Return the position where each tile starts, and last the number of items.
+
+        A tile is a run of consecutive items that is small enough to stay in the CPU's cache during a search.
+        """
         item_count = len(self.scales)
         return np.append(np.arange(0, item_count, TILE_SIZE), item_count)
 
@@ -85,7 +88,7 @@ class _Lists(NamedTuple):
 
 
 def pack_bytes(factors: np.ndarray) -> np.ndarray:
-    """Pack each factor's code into bits / 8 bytes, in which a set bit stands for +1."""
+    """Pack each factor's code, without the weight in its last column, into bytes. A set bit stands for +1."""
     return np.packbits(factors[:, :-1] > 0, axis=1)
 
 
@@ -97,8 +100,12 @@ def pack_words(factors: np.ndarray) -> np.ndarray:
 
 
 def pack_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> PackedItems:
-    """Pack the items' codes, to be scanned by falling weight."""
-    one_if_coded = np.abs(factors[:, 0])
+    """Pack the codes of the items' factors into words × items, for the search by XOR and popcount.
+
+    `scale` multiplies the product of two codes in a score, and `profiles` has each item's profile. The search
+    visits items by falling weight, so that a list's threshold rises early and more items are skipped.
+    """
+    one_if_coded = np.abs(factors[:, 0])  # A bit is ±1, and an item without a code has zeros.
     weights = factors[:, -1]
     return PackedItems(
         words=np.ascontiguousarray(pack_words(factors).T),
@@ -112,20 +119,32 @@ def pack_items(factors: np.ndarray, scale: float, profiles: np.ndarray) -> Packe
 def best_by_code(
     queries: PackedQueries, items: PackedItems, constraints: Constraints, best: np.ndarray
 ) -> None:
-    """Fill each query's row of `best` with its best permitted items, best first."""
+    """Fill each query's row of `best` with its best permitted items, best first.
+
+    The scores are those of the codes, and the result is exact. The search goes through the items in *tiles*,
+    runs of consecutive items, and skips a tile whose upper bound, or *ceiling*, is too low for the query's
+    list.
+    """
     tile_edges = items.tile_edges()
+    # Put the items in the order of the search, also in the base scores, which are user profiles × items.
     queries = queries._replace(base_scores=queries.base_scores.take(items.scan_order, axis=1))
     items = items.arranged(items.scan_order)
     scan(queries, items, tile_edges, _ceilings(queries, items, tile_edges), constraints, best)
 
 
 def _ceilings(queries: PackedQueries, items: PackedItems, tile_edges: np.ndarray) -> np.ndarray:
-    """Return queries × tiles, with an upper bound on the query's score of any item in the tile."""
+    """Return queries × tiles, with an upper bound on the query's score of any item in the tile.
+
+    A tile is the items between two `tile_edges`, and the search skips it if its bound is too low. The bound
+    adds the largest of each of a score's three terms: the base score, which the queries of one user profile
+    share; the score of the item's profile; and the products of the query's codes with the item's.
+    """
     max_base_scores = np.maximum.reduceat(queries.base_scores, tile_edges[:-1], axis=1)[queries.base_rows]
     cumulative_x = np.append(0, np.cumsum(queries.x_values, dtype=float))
-    x_sums = np.diff(cumulative_x[queries.indptr])
-    max_code_scores = x_sums * items.bits * items.scales.max()
+    x_sums = np.diff(cumulative_x[queries.indptr])  # Each query's Σ x over its codes.
+    max_code_scores = x_sums * items.bits * items.scales.max()  # Equal codes have the product `bits`.
     max_above_base = max_code_scores + queries.item_profile_scores.max(axis=1, initial=0)
+    # The margin keeps a bound above the scores, which round differently.
     base_ceilings = max_base_scores + ROUNDING_MARGIN * np.abs(max_base_scores)
     return (base_ceilings + (1 + ROUNDING_MARGIN) * max_above_base[:, None]).astype(np.float32)
 
@@ -139,13 +158,17 @@ def scan(
     constraints: Constraints,
     best: np.ndarray,
 ) -> None:
-    """Fill each query's row of `best` with its best permitted items, going through the items tile by tile.
+    """Fill each query's row of `best` with its best permitted items by code, best first.
 
-    `items` must be `arranged`, and the columns of `queries.base_scores` must be in the same order.
-    `ceilings` is queries × tiles. A query skips any tile in which its ceiling is −∞.
+    All queries go through one *tile* at a time: the items between two `tile_edges`, which stay in the CPU's
+    cache. `ceilings` is queries × tiles of upper bounds on the scores, and −∞ makes a query skip the tile.
+
+    `items` must be `arranged` in the order of the search, and so must the columns of `queries.base_scores`.
     """
     query_count = len(best)
+    # Each query's heap: its keys, its items, and its threshold.
     lists = _Lists(new_heap(best.size).reshape(best.shape), best, np.full(query_count, -np.inf, np.float32))
+    # Working arrays for one tile: its codes as bytes, a mark for each near code, and the marked offsets.
     near_buffers = _NearBuffers(
         np.zeros((len(items.words), 8, TILE_SIZE), np.uint8),
         np.empty(TILE_SIZE, np.uint8),
@@ -156,6 +179,8 @@ def scan(
     for tile in range(len(tile_edges) - 1):
         start = tile_edges[tile]
         stop = tile_edges[tile + 1]
+        # Each query plans to skip the tile, to score only the codes near its own, or to score every item. The
+        # next two calls each serve the queries with one kind of plan.
         _plan_tile(queries, items, start, stop, ceilings[:, tile], constraints, lists, plans)
         _offer_near_items(queries, items, start, stop, plans, constraints, near_buffers, lists)
         _offer_whole_tile(queries, items, start, stop, plans, constraints, score_buffer, lists)
@@ -178,6 +203,8 @@ def _plan_tile(
 
     A plan is `_SKIP_TILE`, `_SCORE_WHOLE_TILE`, or the most bits in which an item may differ from the
     query's first code and still reach the query's list.
+
+    `ceilings` has each query's upper bound on its scores of these items, which assumes that no bit differs.
     """
     best_tie_rank = constraints.tie_rank[items.scan_order[start]]
     scale = items.scales[start]
@@ -188,12 +215,16 @@ def _plan_tile(
     for query in range(len(plans)):
         ceiling = ceilings[query]
         slack = ceiling - lists.thresholds[query]
+        # `loses_tie`: the bound is 0, and no item here has the tie rank to enter the list with that score.
         if ceiling == -np.inf or slack < 0 or loses_tie(ceiling, best_tie_rank, lists.keys[query]):
             plans[query] = _SKIP_TILE
             continue
         first_code = queries.indptr[query]
         has_code = first_code < queries.indptr[query + 1]
+        # A differing bit lowers the product of two codes by 2, and so the score by this much.
         cost_per_bit = 2 * queries.x_values[first_code] * scale if has_code else 0
+        # Finding the near codes first pays off only if few are near, so only a small share of the bits may
+        # differ.
         if slack < _NEAR_SHARE * items.bits * cost_per_bit:
             plans[query] = int(slack / cost_per_bit)
         else:
@@ -211,18 +242,24 @@ def _offer_near_items(
     buffers: _NearBuffers,
     lists: _Lists,
 ) -> None:
-    """For each query whose plan is a number of bits, score the tile's items within it, and offer them."""
+    """Score only the items whose codes are near a query's, and offer them to the query's heap in `lists`.
+
+    The items are the *tile* at the positions `start` to `stop`. A query's plan is the most bits in which an
+    item may differ from the query's first code and still reach its list. Queries with another kind of plan
+    are left out.
+    """
     tile_size = stop - start
     # The compiler would not vectorise the remainder of a loop, so the marks fill whole registers.
     padded_size = (tile_size + _REGISTER_BYTES - 1) // _REGISTER_BYTES * _REGISTER_BYTES
     is_near = buffers.is_near[:padded_size]
-    has_cut_codes = False
+    has_code_bytes = False
     for query in range(len(plans)):
         if plans[query] in (_SKIP_TILE, _SCORE_WHOLE_TILE):
             continue
-        if not has_cut_codes:
+        # Once for the tile: differing bits are counted faster in bytes than in words.
+        if not has_code_bytes:
             _cut_into_bytes(items.words, start, stop, buffers.code_bytes)
-            has_cut_codes = True
+            has_code_bytes = True
         first_code = queries.words[queries.indptr[query]]
         _mark_near_codes(first_code, buffers.code_bytes, np.uint8(plans[query]), is_near)
         near_count = _list_marked(buffers.is_near, tile_size, buffers.near_offsets)
@@ -246,7 +283,12 @@ def _offer_whole_tile(
     score_buffer: np.ndarray,
     lists: _Lists,
 ) -> None:
-    """For each query whose plan is `_SCORE_WHOLE_TILE`, score all of the tile's items, and offer them."""
+    """Score all items at the positions `start` to `stop` for each query whose plan is `_SCORE_WHOLE_TILE`.
+
+    The items are then offered to the query's heap in `lists`. A score is the base score, which the queries of
+    one user profile share, plus the score of the item's profile, plus x · scale · ⟨code, the item's code⟩ for
+    each of the query's codes: those of its user's id, contexts and session.
+    """
     sums = score_buffer[: stop - start]
     scales = items.scales[start:stop]
     profiles = items.profiles[start:stop]
@@ -267,6 +309,8 @@ def _offer_whole_tile(
                 query_word = queries.words[code, word]
                 item_words = items.words[word][start:stop]
                 word_bits = min(64, items.bits - 64 * word)
+                # Whether any sum reaches the threshold. Only the last call's answer counts, when the sums are
+                # complete.
                 may_enter = _add_word_products(
                     scores, query_word, item_words, word_bits, x_value, scales, threshold, sums
                 )
@@ -279,7 +323,10 @@ def _offer_whole_tile(
 
 @kernel
 def _cut_into_bytes(words: np.ndarray, start: int, stop: int, code_bytes: np.ndarray) -> None:
-    """Copy the codes at the positions `start` to `stop` into `code_bytes`, as words × 8 bytes × items."""
+    """Copy the codes at the positions `start` to `stop` into `code_bytes`, as words × 8 bytes × items.
+
+    Differing bits are counted faster in that layout, since a vector register holds more bytes than words.
+    """
     for word in range(len(words)):
         for byte in range(8):
             for offset in range(stop - start):
@@ -292,9 +339,11 @@ def _cut_into_bytes(words: np.ndarray, start: int, stop: int, code_bytes: np.nda
 def _mark_near_codes(
     query_code: np.ndarray, code_bytes: np.ndarray, max_distance: np.uint8, is_near: np.ndarray
 ) -> None:
-    """Set `is_near` to 1 for each code of a tile that is within `max_distance` bits of the query's.
+    """Set `is_near` to 1 for each item whose code is within `max_distance` bits of the query's, or else to 0.
 
-    The distances are summed in `is_near` itself. A distance of 256 wraps to 0, which only costs a score.
+    `query_code` is 64-bit words, and `code_bytes` has the items' codes as words × 8 bytes × items. Only the
+    marked items are then scored. The distances are summed in `is_near` itself, which holds bytes. A distance
+    of 256 wraps to 0, which only means that one item is scored needlessly.
     """
     is_near[:] = 0
     for word in range(len(code_bytes)):
@@ -312,7 +361,10 @@ def _mark_near_codes(
 
 @kernel
 def _list_marked(marks: np.ndarray, size: int, offsets: np.ndarray) -> int:
-    """Write the indices of the ones in `marks[:size]` to `offsets`, and return how many there are."""
+    """Write the indices of the ones in `marks[:size]` to `offsets`, and return how many there are.
+
+    `marks` has a byte of 0 or 1 for each item, and is read eight bytes at a time.
+    """
     words = marks.view(np.uint64)
     count = 0
     for run in range((size + 31) // 32):
@@ -327,7 +379,13 @@ def _list_marked(marks: np.ndarray, size: int, offsets: np.ndarray) -> int:
 
 @kernel
 def _score_item(queries: PackedQueries, query: int, items: PackedItems, position: int) -> np.float32:
-    """Return a query's score of the item at one position, by the formula in `PackedQueries`."""
+    """Return a query's score by the codes of the item at one position of the search order.
+
+    It is the base score, which the queries of one user profile share, plus the score of the item's profile if
+    items have features, plus x · scale · ⟨code, the item's code⟩ for each of the query's codes: those of its
+    user's id, contexts and session. Codes are packed into 64-bit words, of which the last may be partly
+    filled.
+    """
     score = queries.base_scores[queries.base_rows[query], position]
     if queries.item_profile_scores.shape[1] > 0:
         score += queries.item_profile_scores[query, items.profiles[position]]
@@ -350,7 +408,10 @@ def _add_word_products(
     threshold: np.float32,
     sums: np.ndarray,
 ) -> bool:
-    """Set `sums` to `scores` + x s ⟨query's word, item's word⟩, and say if any reaches the threshold.
+    """Add one 64-bit word of a query's code to each item's score, and say if any sum reaches the threshold.
+
+    `sums` becomes `scores` + x · the item's scale · ⟨query's word, item's word⟩, where x is the value of the
+    query's feature, and the words hold `bits` bits. An item without a code has the scale 0.
 
     `sums` may be `scores` itself. That case has a loop of its own, since the compiler vectorises a loop over
     two arrays only if they do not overlap.
@@ -379,8 +440,9 @@ def code_product(word: np.uint64, other_word: np.uint64, bits: int) -> np.float3
 def _add_profile_scores(
     scores: np.ndarray, profile_scores: np.ndarray, item_profiles: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Set `sums` to each item's score plus the score of the item's profile."""
+    """Set `sums` to each item's score plus `profile_scores` of its profile: what its features add."""
     for item in range(len(sums)):
+        # An unsigned index spares numba's test for a negative index.
         sums[item] = scores[item] + profile_scores[np.uint32(item_profiles[item])]
 
 

@@ -34,7 +34,7 @@ class QuerySplit(NamedTuple):
 
 
 def sample_users(queries: Queries, share: float, seed: int) -> Queries:
-    """Keep all the queries of a random share of the users."""
+    """Keep all the queries of a random share of a block's users, as a sample to choose DFM's settings on."""
     is_sampled_user = np.random.default_rng(seed).random(queries.user_count) < share
     is_sampled_query = is_sampled_user[queries.user_rows]
     indptr = sparse.offsets(np.diff(queries.indptr)[is_sampled_user])
@@ -45,6 +45,9 @@ def hold_out_entries(samples: Sequence[Queries], seed: int) -> QuerySplit:
     """Join the blocks' samples, and hold out the entries of a random share of the (user, item) pairs.
 
     A pair is held out of all of the user's queries. Left in one query, it would favour settings that overfit.
+
+    Returns the queries with their training entries, the held-out entries, and the item index of each column,
+    since only the items that occur in the samples are numbered.
     """
     queries = Queries(
         indptr=sparse.offsets(np.concatenate([np.diff(sample.indptr) for sample in samples])),
@@ -65,7 +68,11 @@ def hold_out_entries(samples: Sequence[Queries], seed: int) -> QuerySplit:
 def held_out_quality(
     held_out: Csr, training: Queries, query_towers: np.ndarray, item_towers: np.ndarray, objective: Objective
 ) -> float:
-    """Measure a model on the held-out entries. Higher is better, so ratings get minus the squared error."""
+    """Measure a model on the held-out entries. Higher is better, so ratings get minus the squared error.
+
+    The measure chooses DFM's settings. Ranking gets a sum of credits, each larger the higher a held-out item
+    ranks.
+    """
     if objective.ranking:
         return _ranking_credit(held_out, training, query_towers, item_towers, objective.scale)
     errors = predict_entries(held_out, query_towers, item_towers, objective.scale) - held_out.values
@@ -75,10 +82,11 @@ def held_out_quality(
 def _ranking_credit(
     held_out: Csr, training: Queries, query_towers: np.ndarray, item_towers: np.ndarray, scale: float
 ) -> float:
-    """Sum W / (1 + rank / 15) over the held-out entries of an evenly spaced sample of the queries.
+    """Measure how high a model ranks the held-out items, on an evenly spaced sample of the queries.
 
-    An item's rank counts from 0, among the items that the user does not have in training. W is divided by
-    the user's number of held-out entries, so that users count alike however many queries they have.
+    A held-out entry with the weight W earns W / (1 + rank / 15). Its rank counts from 0, among the items that
+    the user does not have in training. W is divided by the user's number of held-out entries, so that users
+    count alike however many queries they have.
     """
     user_rows = training.user_rows
     training_by_user = training.entries_by_user

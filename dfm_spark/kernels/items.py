@@ -28,7 +28,10 @@ class QueryBatch(NamedTuple):
     towers: np.ndarray  # queries × (bits + 1)
 
     def item_constraints(self, items: slice) -> "QueryBatch":
-        """Keep the entries of these items, numbered from zero, and the queries that have such entries."""
+        """Cut these queries down to a range of items, as the message for whatever updates that range.
+
+        The items are numbered from zero, and the queries without an entry among them are left out.
+        """
         if items == slice(0, self.entries.width):
             return self
         entries = self.entries.between(items)
@@ -49,11 +52,13 @@ class ItemRange(NamedTuple):
 
 
 def plan_passes(entry_counts: np.ndarray, query_count: int, factor_size: int) -> list[slice]:
-    """Cut the items into ranges whose entries, or else whose Hessians, fit in memory.
+    """Cut the items into ranges that can each be updated in memory, with one pass over the queries.
 
-    Each range takes one pass over the queries.
+    Either a range's entries fit in memory, or else its items' Hessians do, of `factor_size`² numbers each.
+    `entry_counts` has each item's number of entries.
     """
     max_hessians = _MAX_HESSIAN_NUMBERS // factor_size**2
+    # A range may exceed the limit on entries if it has at most `max_hessians` items.
     return bounded_ranges(entry_counts, _max_loaded_entries(query_count), max_hessians)
 
 
@@ -64,13 +69,16 @@ def update_item_range(
     query_gram: np.ndarray,
     objective: Objective,
 ) -> None:
-    """Update `items.factors` in place. `query_batches` is read once for each pass.
+    """Update `items.factors` in place, in passes that each take as many items as fit in memory.
 
-    `query_count` and `query_gram`, an `all_pairs_gram`, are those of all queries of the log.
+    `query_batches` has the entries and towers of the queries that chose these items, and is read once for
+    each pass. `query_count` and `query_gram`, the Gram matrix of their towers, are those of all queries of
+    the log.
     """
     factor_size = items.factors.shape[1]
     for rows in plan_passes(items.entry_counts, query_count, factor_size):
         pass_items = items.view(rows)
+        # `item_constraints` keeps only the entries of this pass's items.
         pass_batches = (batch.item_constraints(rows) for batch in query_batches)
         if pass_items.entry_counts.sum() <= _max_loaded_entries(query_count):
             _update_from_loaded_entries(pass_items, pass_batches, query_gram, objective)
@@ -79,7 +87,11 @@ def update_item_range(
 
 
 def _max_loaded_entries(query_count: int) -> int:
-    """Return how many entries fit in memory. Among many queries, each entry may bring a tower of its own."""
+    """Return how many entries the update of items may load at once, for a log with so many queries.
+
+    The towers of the entries' queries are loaded too. If not all towers fit, each entry may bring its own, so
+    the limit on towers also limits the entries.
+    """
     all_towers_fit = query_count <= _MAX_TOWERS
     return _MAX_ENTRIES if all_towers_fit else _MAX_TOWERS
 
@@ -87,9 +99,13 @@ def _max_loaded_entries(query_count: int) -> int:
 def _update_from_loaded_entries(
     items: ItemRange, query_batches: Iterable[QueryBatch], query_gram: np.ndarray, objective: Objective
 ) -> None:
-    """Load all of the items' entries at once, and update one item after another."""
+    """Load all of the items' entries at once, and update one item's factor after another, in place.
+
+    `query_gram` is the Gram matrix of all queries' towers, which gives the ranking loss of the pairs without
+    an entry.
+    """
     entries, query_towers = _join_by_item(query_batches)
-    one_row_each = np.arange(len(items.factors) + 1)
+    one_row_each = np.arange(len(items.factors) + 1)  # An indptr: item n has only row n of `entries`.
     update_ids(
         items.factors,
         one_row_each,
@@ -106,8 +122,13 @@ def _update_from_loaded_entries(
 def _update_from_streamed_entries(
     items: ItemRange, query_batches: Iterable[QueryBatch], query_gram: np.ndarray, objective: Objective
 ) -> None:
-    """Sum each item's Hessian and gradient over a few batches at a time, and then update the items."""
+    """Update the factors of items whose entries do not fit in memory, in place.
+
+    The loss is quadratic in an item's factor, so its Hessian and gradient are summed over a few batches of
+    queries at a time. They start as those of the ranking loss's Σ ŷ² over all queries, from `query_gram`.
+    """
     quadratics = _all_pairs_quadratics(items.towers, query_gram)
+    # A group ends once it has a quarter of the query towers that memory may hold.
     for group in batches(query_batches, lambda batch: len(batch.towers), _MAX_TOWERS // 4):
         entries, query_towers = _join_by_item(group)
         add_to_quadratics(items.factors, entries, items.towers, query_towers, objective, quadratics)
@@ -115,9 +136,10 @@ def _update_from_streamed_entries(
 
 
 def _all_pairs_quadratics(item_towers: np.ndarray, query_gram: np.ndarray) -> Quadratics:
-    """Return the Hessian and gradient of each item's Σ ŷ² over all queries.
+    """Return the Hessian and gradient, both halved, of each item's Σ ŷ² over all queries, by its factor.
 
-    For the item's tower h and the `query_gram` Y, that sum is (h, 1) Y (h, 1)ᵀ.
+    That sum is a term of the ranking loss. For the item's tower h and the `query_gram` Y, it is (h, 1) Y (h,
+    1)ᵀ. So Y's last row and column belong to the constant 1.
     """
     hessian = query_gram[:-1, :-1].astype(np.float32)
     gradient_at_zero = query_gram[:-1, -1].astype(np.float32)

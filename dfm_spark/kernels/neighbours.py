@@ -15,7 +15,10 @@ _MAX_CHUNK_NUMBERS = 1 << 23  # In any array that is made for a chunk of the que
 
 
 def cluster_codes(items: PackedItems) -> Clusters:
-    """Group the items by their codes, into clusters that each fit in one tile of a scan."""
+    """Group the items by their codes, so that a search for similar items can visit only the nearest groups.
+
+    No cluster has more than `TILE_SIZE` items, which is the most that the search takes at a time.
+    """
     return cluster_vectors(_unpack_codes(items, slice(None)), _MEAN_CLUSTER_SIZE, TILE_SIZE)
 
 
@@ -24,8 +27,10 @@ def nearest_in_code(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Find the permitted items whose codes are nearest to that of each `queried` item.
 
-    Yields chunks of (indices into `queried`, lists of items, their similarities). Without `clusters` the
-    search is exact. With them, each cluster is a tile of the scan, and only the nearest are searched.
+    Yields chunks of (indices into `queried`, lists of items, their similarities). `scan` goes through the
+    items in *tiles*, runs of consecutive items, and skips a tile whose *ceiling*, an upper bound on its
+    scores, is too low. Without `clusters` the search is exact. With them, each cluster is a tile, and only
+    the nearest are searched.
     """
     if clusters is None:
         scan_order = items.scan_order
@@ -35,6 +40,7 @@ def nearest_in_code(
         tile_edges = clusters.edges
     arranged_items = items.arranged(scan_order)
     eligible_counts = np.add.reduceat(constraints.eligible[scan_order], tile_edges[:-1], dtype=int)
+    # `scan` adds a base score of each item to the product of the codes. Here the product alone counts.
     no_base_scores = np.zeros((1, len(scan_order)), np.float32)
     list_length = constraints.length
 
@@ -48,6 +54,7 @@ def nearest_in_code(
             is_searched = clusters.nearest(
                 _unpack_codes(items, chunk_items), eligible_counts, _SEARCHED_ITEMS
             )
+        # No item scores above an equal code. A ceiling of −∞ makes the search skip the tile.
         same_code_scores = items.scales[chunk_items, None] * np.float32(items.bits * (1 + ROUNDING_MARGIN))
         ceilings = np.where(is_searched, same_code_scores, -np.inf)
 
@@ -58,12 +65,16 @@ def nearest_in_code(
 
 
 def _as_queries(items: PackedItems, queried: np.ndarray, no_base_scores: np.ndarray) -> PackedQueries:
-    """Make a query of each queried item's code, whose score of an item is the product of the two codes."""
+    """Make a query of each queried item's code, whose score of an item is the product of the two codes.
+
+    The search for a user's items can then find similar items too. The other terms of a user's score are zero:
+    all queries read the one row of `no_base_scores`, and there are no scores of item profiles.
+    """
     query_count = len(queried)
     return PackedQueries(
-        indptr=np.arange(query_count + 1),
+        indptr=np.arange(query_count + 1),  # One code for each query.
         words=np.ascontiguousarray(items.words[:, queried].T),
-        x_values=items.scales[queried],
+        x_values=items.scales[queried],  # 0 for an item without a code.
         base_scores=no_base_scores,
         base_rows=np.zeros(query_count, np.int64),
         item_profile_scores=np.zeros((query_count, 0), np.float32),
@@ -76,6 +87,7 @@ def _similarities(items: PackedItems, queried: np.ndarray, lists: np.ndarray) ->
     differing_bytes = np.ascontiguousarray(words[lists] ^ words[queried, None]).view(np.uint8)
     distances = np.unpackbits(differing_bytes, axis=2).sum(axis=2, dtype=np.uint16)
     similarities = np.float32(1) - 2 * distances.astype(np.float32) / items.bits
+    # An item without a code has the scale 0.
     both_have_codes = items.scales[queried, None] * items.scales[lists] != 0
     return np.where(both_have_codes, similarities, np.float32(0))
 
@@ -84,5 +96,5 @@ def _unpack_codes(items: PackedItems, indices: np.ndarray | slice) -> np.ndarray
     """Return these items' codes as ±1. An item without a code has zeros, equally near every cluster."""
     packed = np.ascontiguousarray(items.words[:, indices].T).view(np.uint8)
     zeros_and_ones = np.unpackbits(packed, axis=1, count=items.bits).view(np.int8)
-    has_code = items.scales[indices, None] > 0
+    has_code = items.scales[indices, None] > 0  # An item without a code has the scale 0.
     return (2 * zeros_and_ones - 1) * has_code

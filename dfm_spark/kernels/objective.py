@@ -35,11 +35,14 @@ class Objective(NamedTuple):
 
     @property
     def fits_query_weights(self) -> bool:
-        """Whether a query's features have weights. They add to all items alike, and change no ranking."""
+        """Whether a query's features get weights. For ranking they do not: they add to all items alike."""
         return not self.ranking
 
     def relaxed(self, ridge: float) -> "Objective":
-        """Return the objective with the same loss for real-valued factors."""
+        """Return the objective with the same loss for real-valued factors, with a `ridge` on their vectors.
+
+        Such vectors can take any length and have no delegate, so they need neither a scale nor a balance.
+        """
         return self._replace(binary=False, scale=1.0, balance=0.0, ridge=float(ridge))
 
 
@@ -59,7 +62,11 @@ def sum_towers(id_factors: np.ndarray, features: Csr, shared: np.ndarray, object
 def pairs_within_towers(
     towers: np.ndarray, id_factors: np.ndarray, features: Csr, shared: np.ndarray, scale: float
 ) -> np.ndarray:
-    """Return s Σ_{r<q} ⟨b_r, b_q⟩ x_r x_q over each tower's features, as s/2 (‖Σ x b‖² − Σ x² ‖b‖²)."""
+    """Return for each tower the part of a predicted rating that comes from pairs of its own features.
+
+    That is scale · Σ_{r<q} ⟨b_r, b_q⟩ x_r x_q, computed as scale / 2 · (‖Σ x b‖² − Σ x² ‖b‖²). The features
+    are the id, with x = 1, and the shared ones, whose x is in `features` and whose factors are in `shared`.
+    """
     squared_features = features.with_values(features.values**2).scipy()
     self_pairs = _squared_lengths(id_factors) + squared_features @ _squared_lengths(shared)
     return scale / 2 * (_squared_lengths(towers) - self_pairs)
@@ -67,7 +74,8 @@ def pairs_within_towers(
 
 @kernel
 def predict(row_tower: np.ndarray, column_tower: np.ndarray, scale: float) -> float:
-    """Return ŷ = s ⟨p, q⟩ + both biases, for the towers of a query and an item in either order."""
+    """Return ŷ = scale · ⟨the two vectors⟩ + both biases, for a query's and an item's tower in any order."""
+    # A tower's last number is its bias. `dot` stops at the end of its first argument.
     return scale * dot(row_tower[:-1], column_tower) + row_tower[-1] + column_tower[-1]
 
 
@@ -91,7 +99,10 @@ def rating_loss(rating: float, predicted: float) -> float:
 
 @kernel
 def ranking_loss(weight: float, predicted: float, confidence: float) -> float:
-    """Return (1 + c W) (1 − ŷ)² for a query that chose an item, with the time-decayed weight W."""
+    """Return the loss of an item that a query chose, whose target score is 1.
+
+    `weight` is the pair's time-decayed weight, and `confidence` says how much more a heavier pair counts.
+    """
     return (1 + confidence * weight) * (1 - predicted) ** 2
 
 
@@ -99,7 +110,10 @@ def ranking_loss(weight: float, predicted: float, confidence: float) -> float:
 def observed_loss(
     entries: Csr, row_towers: np.ndarray, column_towers: np.ndarray, objective: Objective
 ) -> float:
-    """Sum the loss over the entries. The whole loss is this sum plus `all_pairs_loss`."""
+    """Sum the loss over the entries, given a tower for each of their rows and columns.
+
+    For ratings that is the whole loss. Ranking adds `all_pairs_loss`, which pulls every pair's ŷ toward 0.
+    """
     total = 0.0
     for row in range(len(row_towers)):
         for entry in range(entries.indptr[row], entries.indptr[row + 1]):
@@ -115,7 +129,11 @@ def observed_loss(
 
 @kernel
 def loss_slope(value: float, predicted: float, objective: Objective) -> float:
-    """Return half the derivative by ŷ of the term that an entry with this value has in `observed_loss`."""
+    """Return half the derivative by ŷ of an entry's loss. Its `value` is a weight for ranking, or a rating.
+
+    For ranking that loss is (1 + confidence · value) (1 − ŷ)² − ŷ², where the −ŷ² cancels the entry's share
+    of a separate sum over all pairs. For ratings it is (value − ŷ)².
+    """
     if objective.ranking:
         return objective.confidence * value * (predicted - 1) - 1
     return predicted - value
@@ -123,7 +141,11 @@ def loss_slope(value: float, predicted: float, objective: Objective) -> float:
 
 @kernel
 def loss_curvature(value: float, objective: Objective) -> float:
-    """Return half the second derivative by ŷ of the term that an entry has in `observed_loss`."""
+    """Return half the second derivative by ŷ of an entry's loss. Its `value` is a weight or a rating.
+
+    For ranking that loss is (1 + confidence · value) (1 − ŷ)² − ŷ², where the −ŷ² cancels the entry's share
+    of a separate sum over all pairs. For ratings it is (value − ŷ)².
+    """
     if objective.ranking:
         return value * objective.confidence
     return 1.0
@@ -132,7 +154,7 @@ def loss_curvature(value: float, objective: Objective) -> float:
 def all_pairs_gram(towers: np.ndarray, objective: Objective) -> np.ndarray:
     """Sum up one side's towers in a Gram matrix Y, so that ranking can cover all pairs without visiting them.
 
-    Each tower (q, bias) is extended to z = (s q, 1, bias), and Y = Σ zᵀz has bits + 2 rows and columns. A
+    Each tower (q, bias) is extended to z = (scale · q, 1, bias), and Y = Σ zᵀz has bits + 2 rows. A
     tower h of the other side has ŷ = ⟨(h, 1), z⟩, so its Σ ŷ² over all `towers` is (h, 1) Y (h, 1)ᵀ. The
     loss of ratings has no such sum, and so their Y is zero.
     """
@@ -149,12 +171,13 @@ def all_pairs_gram(towers: np.ndarray, objective: Objective) -> np.ndarray:
 
 
 def all_pairs_loss(towers: np.ndarray, other_side_gram: np.ndarray, objective: Objective) -> float:
-    """Sum ŷ² over all pairs of these towers with the towers in the other side's `all_pairs_gram`.
+    """Sum ŷ² over all pairs of these towers with the other side's, which is a term of the ranking loss.
 
-    The sum is the inner product of that matrix with Σ (h, 1)ᵀ(h, 1) over the `towers` h. It is zero for
-    ratings.
+    `other_side_gram` is the Gram matrix of the other side's rows (scale · vector, 1, bias). The sum is its
+    inner product with Σ (h, 1)ᵀ(h, 1) over the `towers` h. It is zero for ratings.
     """
     bits = towers.shape[1] - 1
+    # The scale is in `other_side_gram` already.
     gram = all_pairs_gram(towers, objective._replace(scale=1.0))
     # `gram` is in the order (vector, 1, bias), and (h, 1) is in the order (vector, bias, 1).
     last_two_swapped = [*range(bits), bits + 1, bits]
@@ -162,18 +185,21 @@ def all_pairs_loss(towers: np.ndarray, other_side_gram: np.ndarray, objective: O
 
 
 def penalty_term(factors: np.ndarray, objective: Objective) -> float:
-    """Return α Σ w² + ridge · Σ ‖b‖² over the factors. Codes have a ridge of zero."""
+    """Return the objective's term penalty · Σ w² + ridge · Σ ‖b‖² over the factors. Codes have no ridge."""
     squared_weights = np.sum(factors[:, -1].astype(float) ** 2)
     squared_vectors = _squared_lengths(factors).sum(dtype=float)
     return float(objective.penalty * squared_weights + objective.ridge * squared_vectors)
 
 
 def balance_term(agreement: float, objective: Objective) -> float:
-    """Return −2β tr(BᵀD), given the `agreement` tr(BᵀD) of codes B with their delegate D."""
+    """Return the objective's reward for balanced bits, given the `agreement` tr(BᵀD) of codes and delegate.
+
+    It is negative, since training minimises the objective.
+    """
     return -2 * objective.balance * agreement
 
 
 def _squared_lengths(factors: np.ndarray) -> np.ndarray:
-    """Return ‖b‖² of each factor's or tower's vector."""
+    """Return ‖b‖² of each factor's or tower's vector, which is all but its last column."""
     vectors = factors[:, :-1]
     return np.einsum("ij,ij->i", vectors, vectors)

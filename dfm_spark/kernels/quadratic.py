@@ -29,7 +29,11 @@ def descend(
     binary: bool,
     fit_weight: bool,
 ) -> None:
-    """Lower 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ by changing `factor` in place. Its weight changes only if `fit_weight`.
+    """Lower the objective by coordinate descent on one `factor`, in place. It is a code if `binary`.
+
+    A change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ, for the `gradient` g, the
+    `hessian` H and the `jacobian` Z. Z has a row for each entry that H does not include. The weight, which is
+    the last coordinate, changes only if `fit_weight`.
 
     `gradient` is overwritten. If `jacobian` has no rows, it ends as the gradient at the new factor.
     """
@@ -40,10 +44,12 @@ def descend(
     if binary:
         sweep_bits(factor, hessian, jacobian, gradient, curvatures)
     else:
+        # Z's columns are padded with zeros to whole vector registers, so that the loops over them are
+        # vectorised.
         padded_length = (len(jacobian) + _VECTOR_LENGTH - 1) // _VECTOR_LENGTH * _VECTOR_LENGTH
         jacobian_columns = np.zeros((len(gradient), padded_length), np.float32)
         _transpose(jacobian, jacobian_columns)
-        entry_changes = np.zeros(padded_length, np.float32)
+        entry_changes = np.zeros(padded_length, np.float32)  # Z Δ, for the change Δ so far.
         _sweep_real_values(factor, hessian, jacobian_columns, gradient, curvatures, entry_changes)
 
 
@@ -57,8 +63,9 @@ def sweep_bits(
 ) -> None:
     """Flip each bit whose flip lowers the objective, then refit the weight, and repeat until no bit flips.
 
-    This is discrete coordinate descent. `curvatures` is the diagonal of A = H + ZᵀZ. Flipping bit t is the
-    change Δ_t = −2 b_t, which lowers the objective by 4 (b_t g_t − A_tt).
+    This is discrete coordinate descent, in place. A change Δ of the factor changes the objective by 2 gᵀΔ +
+    Δᵀ A Δ, where g is the `gradient`, A is `hessian` + ZᵀZ for the `jacobian` Z, and `curvatures` is A's
+    diagonal. Flipping bit t is the change Δ_t = −2 b_t, which lowers the objective by 4 (b_t g_t − A_tt).
     """
     bits = len(factor) - 1
     for sweep in range(_MAX_BIT_SWEEPS):
@@ -69,6 +76,7 @@ def sweep_bits(
                 flips += 1
         if sweep > 0 and flips == 0:  # The first sweep goes on to the weight in any case.
             break
+        # The coordinate after the bits is the weight. A curvature of 0 keeps it fixed.
         if curvatures[bits] > 0:
             weight_change = -gradient[bits] / curvatures[bits]
             _change_coordinate(factor, bits, weight_change, hessian, jacobian, gradient)
@@ -85,8 +93,11 @@ def _sweep_real_values(
 ) -> None:
     """Set each coordinate of a real-valued factor to its best value in turn, for a few sweeps.
 
-    `jacobian_columns` is Zᵀ. For the change Δ so far, `gradient` holds g + H Δ, and `entry_changes`, which
-    starts as zeros, holds Z Δ. The true gradient is thus `gradient` + Zᵀ `entry_changes`.
+    A change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ, where H is the `hessian`, Zᵀ is
+    `jacobian_columns`, and `curvatures` is the diagonal of H + ZᵀZ. A coordinate with a curvature of 0 stays.
+
+    For the change Δ so far, `gradient` holds g + H Δ, and `entry_changes`, which starts as zeros, holds Z Δ.
+    The true gradient is thus `gradient` + Zᵀ `entry_changes`.
     """
     for _ in range(_REAL_SWEEPS):
         for coordinate in range(len(factor)):
@@ -118,7 +129,11 @@ def _change_coordinate(
     jacobian: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Add `change` to a coordinate of the factor, and `change` times that row of H + ZᵀZ to the gradient."""
+    """Add `change` to a coordinate of the factor, and bring the objective's `gradient` up to date.
+
+    The whole Hessian is `hessian` + ZᵀZ for the `jacobian` Z, so the gradient gains `change` times a row of
+    that.
+    """
     factor[coordinate] += change
     add_scaled(gradient, change, hessian[coordinate])
     for entry in range(len(jacobian)):
@@ -127,7 +142,10 @@ def _change_coordinate(
 
 @kernel
 def _fill_curvatures(hessian: np.ndarray, jacobian: np.ndarray, curvatures: np.ndarray) -> None:
-    """Fill `curvatures` with the diagonal of H + ZᵀZ."""
+    """Fill `curvatures` with the diagonal of a factor's whole Hessian: `hessian` + ZᵀZ, for the `jacobian` Z.
+
+    Coordinate descent needs it to size each coordinate's step.
+    """
     for coordinate in range(len(hessian)):
         curvatures[coordinate] = hessian[coordinate, coordinate]
     for entry in range(len(jacobian)):

@@ -48,11 +48,15 @@ def build_queries(
     settings: DfmSettings,
     rating_range: tuple[float, float],
 ) -> Queries:
-    """Group a block's events into queries. `user_profiles` has the profile of each user of the block."""
-    usable = _usable_events(events, settings)
+    """Group a block's events into queries, one for each distinct user, context and session.
+
+    Returns where each user's queries start, their x as queries × shared features, and their entries as
+    queries × items. `user_profiles` has each user's profile, and `space` numbers the shared features.
+    """
+    usable = _usable_events(events, settings)  # Event indices: for ranking, only those of positive weight.
     user_rows = events.user_rows[usable]
     contexts = context_indices(events.contexts, space, len(events.items))[usable]
-    sessions, _ = _find_sessions(events, usable, settings.session)
+    sessions, _ = _find_sessions(events, usable, settings.session)  # The items before each event.
 
     # A session is a set, so its items are sorted before sessions are compared.
     query_keys = [user_rows, *contexts.T, *np.sort(sessions, axis=1).T]
@@ -75,14 +79,20 @@ def latest_sessions(events: EventBlock, settings: DfmSettings) -> np.ndarray:
 
 
 def map_ratings(ratings: np.ndarray, rating_range: tuple[float, float], bits: int) -> np.ndarray:
-    """Map the range of the ratings linearly onto ±2 · bits. If all ratings are equal, they become zero."""
+    """Map the range of the ratings linearly onto ±2 · bits. If all ratings are equal, they become zero.
+
+    That is the range of the targets in the DFM paper, which sums of products of ±1 codes can reach.
+    """
     lowest, highest = rating_range
     stretch = 4 * bits / (highest - lowest) if highest > lowest else 0
     return (ratings - (lowest + highest) / 2) * stretch
 
 
 def context_indices(context_columns: list[pa.Array], space: FeatureSpace, row_count: int) -> np.ndarray:
-    """Return rows × context columns, with each value's index in its field, or −1 if it is null or unknown."""
+    """Return rows × context columns, with each value's index among those that training met in its column.
+
+    A value that is null or unknown gets −1.
+    """
     indices = np.empty((row_count, len(space.contexts)), np.int32)
     for column, name in enumerate(space.contexts):
         indices[:, column] = indices_of(context_columns[column].cast(pa.string()), space.context_values(name))
@@ -102,6 +112,7 @@ def _group_by_keys(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     The events must be sorted by the first key already. The sort is stable, so a run stays sorted by item and
     time.
     """
+    # `lexsort` takes its most significant key last.
     order = np.lexsort(keys[::-1]) if len(keys) > 1 else np.arange(len(keys[0]))
     return order, run_starts(*(key[order] for key in keys))
 
@@ -113,7 +124,7 @@ def _build_entries(
     settings: DfmSettings,
     rating_range: tuple[float, float],
 ) -> Csr:
-    """Return queries × items, with the time-decayed weights W for ranking, or with the mapped ratings.
+    """Return queries × items of time-decayed weights for ranking, or of ratings mapped onto ±2 · bits.
 
     `event_indices` lists the events by query, item and time, and query n has `query_sizes[n]` of them.
     """
@@ -125,13 +136,14 @@ def _build_entries(
 
     if settings.objective == "ranking":
         decayed = weights * time_decay(events.times[event_indices], timeline.period, settings.half_life_days)
+        # Repeated events of a query and an item become one entry, as the setting `events.repeats` says.
         return pair_weights(queries, items, decayed, timeline.repeats, (query_count, events.catalogue_size))
 
     # Each rating is an entry of its own, unless a later rating of the same item replaces it.
     kept: np.ndarray | slice = slice(None)
     if timeline.repeats == "latest":
         pair_stops = np.append(run_starts(queries, items), len(items))[1:]
-        kept = pair_stops - 1
+        kept = pair_stops - 1  # The last event of each query and item.
     indptr = sparse.offsets(np.bincount(queries[kept], minlength=query_count))
     ratings = map_ratings(weights[kept], rating_range, settings.bits)
     return sparse.csr(indptr, items[kept], ratings, events.catalogue_size)
@@ -161,7 +173,12 @@ def _replay_events(
     event_sessions: np.ndarray,
     user_sessions: np.ndarray,
 ) -> None:
-    """Go through each user's events by time. Record the session before each event, and then add its item."""
+    """Go through each user's events by time. Record the session before each event, and then add its item.
+
+    A session is a row of the latest distinct items, latest first. `event_sessions` gets one for each event.
+    `user_sessions` starts as all −1, which is no item, and ends with each user's session after all their
+    events.
+    """
     previous = -1
     for event in time_order:
         session = user_sessions[user_rows[event]]

@@ -10,6 +10,8 @@ def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
     """Find the bits × bits rotation after which the vectors lose least by being replaced with their signs.
 
     This is iterative quantisation (Gong and Lazebnik), on an evenly spaced sample of the vectors.
+
+    Rotating all vectors alike changes no score, so this gives the best codes to start from.
     """
     bits = vectors.shape[1]
     sample = vectors[:: 1 + len(vectors) // _MAX_SAMPLE_ROWS]

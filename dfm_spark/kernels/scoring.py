@@ -48,6 +48,7 @@ class Requests(NamedTuple):
     context_and_session: Csr  # x, as requests × shared features.
 
     def take(self, rows: np.ndarray) -> "Requests":
+        """Return only the requests in these rows."""
         return Requests(
             code_factors=self.code_factors[rows],
             real_factors=self.real_factors[rows],
@@ -75,12 +76,14 @@ def recommend(
     final_model = models.real if rerank else code_model
     list_length = constraints.length
     list_width = constraints.width
+    # `widened` gives the constraints on at least `rerank` candidates. `width` adds places for any cold items.
     candidate_count = constraints.widened(rerank).length
 
     for rows in _chunks_by_profile(requests.profiles, models):
         chunk_requests = requests.take(rows)
         chunk_constraints = constraints.take(rows)
         candidates = blank_lists(len(rows), candidate_count)
+        # Fill `candidates` with each request's best items by code.
         packed_queries = _pack_queries(chunk_requests, models)
         best_by_code(packed_queries, models.packed_items, chunk_constraints.widened(rerank), candidates)
 
@@ -89,13 +92,14 @@ def recommend(
         # A request is known if training met its user or any of its features.
         is_known = np.count_nonzero(np.hstack([code_towers, final_towers]), axis=1) > 0
         items = blank_lists(len(rows), list_width)
+        # Fill `items` with the best candidates by the final model, and then with the best cold items.
         _rerank(
             candidates, final_towers, is_known, final_model, code_model, chunk_constraints, list_length, items
         )
 
         scores = _score_lists(items, final_towers, final_model)
         code_scores = _score_lists(items, code_towers, code_model)
-        scores[~is_known] = code_scores[~is_known]
+        scores[~is_known] = code_scores[~is_known]  # Those lists are in the codes' order.
         yield rows, Lists(items, scores, code_scores)
 
 
@@ -104,7 +108,7 @@ def score_pairs(
 ) -> np.ndarray:
     """Return ŷ for request `rows[n]` and item `items[n]`, by the real-valued model or else by the codes.
 
-    Item −1 is unknown, and gets only w0 and the query's bias.
+    Item −1 is unknown, and gets only the model's intercept and the query's bias, its tower's last column.
     """
     model = models.real if real else models.codes
     towers = query_towers(requests, models, real)
@@ -129,6 +133,8 @@ def _chunks_by_profile(user_profiles: np.ndarray, models: ScoringModels) -> Iter
 
     `_pack_queries` makes arrays of requests × item profiles and of distinct user profiles × items. Each
     chunk is short enough for both to stay small.
+
+    Requests with the same user profile share a row of the second array.
     """
     item_profile_count = max(len(models.item_profile_vectors), 1)
     affordable_requests = _MAX_CHUNK_NUMBERS // item_profile_count
@@ -147,28 +153,41 @@ def _chunks_by_profile(user_profiles: np.ndarray, models: ScoringModels) -> Iter
 
 
 def _pack_queries(requests: Requests, models: ScoringModels) -> PackedQueries:
-    """Split the codes' ŷ into three parts that are each cheap to compute, and leave out the query's bias.
+    """Prepare the requests for the search by code, which adds up three terms of ŷ that are each cheap.
 
-    The *personal* features of a request are its user's id, its contexts and its session. The parts are:
+    The *personal* features of a request are its user's id, its contexts and its session. The terms are:
 
-    1. The user's profile against the item's whole tower, once for each distinct user profile.
-    2. The personal features against the item's profile, once for each item profile.
-    3. The personal features against the item's id, which the scan computes by XOR and popcount.
+    1. `base_scores`, distinct user profiles × items: the item's bias, plus the product of the user profile's
+       vector with the item's. `profile_rows` has each request's row there.
+    2. `item_profile_scores`, requests × item profiles: the product of the personal features' vector with
+       that of the item's profile.
+    3. The product of each personal feature's code with the code of the item's id. The search computes it by
+       XOR and popcount, so these codes are packed into 64-bit words.
+
+    The query's own bias is left out, since it adds to all items alike.
     """
     scale = np.float32(models.codes.objective.scale)
-    distinct_profiles, base_rows = np.unique(requests.profiles, return_inverse=True)
+    distinct_profiles, profile_rows = np.unique(requests.profiles, return_inverse=True)
     base_scores = _user_profile_scores(distinct_profiles, models)
 
+    # `:-1` takes a factor's code without its weight. `code_factors` has the factor of each user's id.
     shared_codes = models.codes.shared[:, :-1]
     personal_vectors = requests.code_factors[:, :-1] + requests.context_and_session.scipy() @ shared_codes
     item_profile_scores = scale * personal_vectors @ models.item_profile_vectors.T
 
-    indptr, factors, x_values = _personal_codes(requests, models.codes.shared)
-    return PackedQueries(indptr, pack_words(factors), x_values, base_scores, base_rows, item_profile_scores)
+    # Request n has the factors `indptr[n]` to `indptr[n + 1]`, each with its feature's value x.
+    indptr, personal_factors, feature_values = _personal_codes(requests, models.codes.shared)
+    return PackedQueries(
+        indptr, pack_words(personal_factors), feature_values, base_scores, profile_rows, item_profile_scores
+    )
 
 
 def _user_profile_scores(profiles: np.ndarray, models: ScoringModels) -> np.ndarray:
-    """Return user profiles × items, with the item's bias + s ⟨the profile's Σ x b, the item's vector⟩."""
+    """Return user profiles × items, with the part of the codes' ŷ that all users of a profile share.
+
+    It is the item's bias + scale · ⟨the profile's Σ x b, the item's vector⟩. The last column of a factor or a
+    tower is its weight or bias, and the other columns are its vector.
+    """
     codes = models.codes
     profile_vectors = models.user_profiles.scipy()[profiles] @ codes.shared[:, :-1]
     scores = np.tile(codes.item_towers[:, -1], (len(profiles), 1))
@@ -182,18 +201,20 @@ def _personal_codes(requests: Requests, shared: np.ndarray) -> tuple[np.ndarray,
 
     Returns (indptr, factors, values x). Request n has the factors `indptr[n]` to `indptr[n + 1]`, with that
     of its user's id first.
+
+    An id has x = 1. `shared` has the factor of each shared feature.
     """
     request_count = len(requests.profiles)
     features = requests.context_and_session
     factors = np.concatenate([requests.code_factors, shared[features.indices]])
     request_rows = np.concatenate([np.arange(request_count), features.rows])
-    one_if_coded = np.abs(factors[:, 0])
-    x_values = np.concatenate([np.ones(request_count, np.float32), features.values]) * one_if_coded
+    one_if_coded = np.abs(factors[:, 0])  # A bit is ±1, and a factor without a code has zeros.
+    feature_values = np.concatenate([np.ones(request_count, np.float32), features.values]) * one_if_coded
 
-    coded = np.flatnonzero(x_values)
+    coded = np.flatnonzero(feature_values)
     by_request = coded[np.argsort(request_rows[coded], kind="stable")]
     indptr = sparse.offsets(np.bincount(request_rows[by_request], minlength=request_count))
-    return indptr, factors[by_request], x_values[by_request]
+    return indptr, factors[by_request], feature_values[by_request]
 
 
 @allocating_kernel
@@ -209,8 +230,9 @@ def _rerank(
 ) -> None:
     """Fill each query's row of `lists` with its best candidates, and past `list_length` its best cold items.
 
-    `towers` has the queries' towers in the final model. A query that is not known has a tower of zeros. It
-    keeps the order of the codes, and gets no cold items.
+    The `candidates` were found by code. `final_model` orders them, and `towers` has the queries' towers in
+    that model. A query is *known* if training met its user or any of its features. Any other has a tower of
+    zeros, is ordered by the items' biases in `code_model`, and gets no cold items.
     """
     wants_cold_items = lists.shape[1] > list_length
     for row, tower in enumerate(towers):
@@ -229,7 +251,10 @@ def _select_best(
     row: int,
     best: np.ndarray,
 ) -> None:
-    """Score the `items` up to the first −1, and fill `best` with the best that this row may hold."""
+    """Score the `items` for one query, and fill `best` with the best that `constraints` permit in list `row`.
+
+    `items` ends at its first −1, if it has one.
+    """
     scores = np.empty(len(items), np.float32)
     count = 0
     while count < len(items) and items[count] >= 0:

@@ -28,8 +28,10 @@ def shared_derivatives(
 ) -> np.ndarray:
     """Return the loss's gradient and curvatures for each shared feature, as features × 2 × (bits + 1).
 
-    `entries` is queries × items for the queries' features, and items × queries for the items'.
-    `row_features` holds x as rows × features, and `column_gram` is the columns' `all_pairs_gram`.
+    The curvatures are the diagonal of the Hessian by the feature's factor in `shared`. `entries` is queries ×
+    items for the queries' features, and items × queries for the items', with a tower for each row and column.
+    `row_features` holds x as rows × features. `column_gram` is the Gram matrix of the columns' towers, which
+    gives the ranking loss of the pairs without an entry.
     """
     if objective.ranking:
         derivatives = _ranking_derivatives(
@@ -48,13 +50,15 @@ def _ranking_derivatives(
     column_gram: np.ndarray,
     objective: Objective,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each feature's gradient and curvatures of the ranking loss.
+    """Return each shared feature's gradient and curvatures (the Hessian's diagonal) of the ranking loss.
 
-    A feature's factor enters a row's tower x times. So the feature gets x times the tower's gradient, and
-    x² times the tower's curvatures.
+    The rows of `entries` are the queries or the items, whichever have these features, and `row_features`
+    holds x as rows × features. A feature's factor enters a row's tower x times. So the feature gets x times
+    the tower's gradient, and x² times the tower's curvatures.
     """
     row_gradients, row_curvatures = _tower_derivatives(entries, row_towers, column_towers, objective)
     # Besides its entries, a tower h has the loss (h, 1) Y (h, 1)ᵀ over all pairs, for the `column_gram` Y.
+    # Y's last row and column belong to the 1, which has no derivative.
     gram = column_gram[:-1].astype(np.float32)
     row_gradients += row_towers @ gram[:, :-1] + gram[:, -1]
     row_curvatures += np.diag(gram)
@@ -71,7 +75,10 @@ def _rating_derivatives(
     shared: np.ndarray,
     objective: Objective,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each feature's gradient and curvatures of the rating loss.
+    """Return each shared feature's gradient and curvatures (the Hessian's diagonal) of the rating loss.
+
+    The rows of `entries` are the queries or the items, whichever have these features. `row_features` holds x
+    as rows × features, `shared` has the features' factors, and s is the objective's scale.
 
     A feature with the vector b pairs with the column's vector q, and also with the rest of its own row's
     vector p. So the derivative of ŷ by b is x s (q + p − x b) = x u − x² s b, where u = s (q + p). With the
@@ -83,12 +90,14 @@ def _rating_derivatives(
     For the weight, the same holds with u = 1 and b = 0.
     """
     scale = np.float32(objective.scale)
+    # The last column is the weight's, to which neither p nor b adds.
     scaled_p = scale * row_towers
     scaled_p[:, -1] = 0
     scaled_b = scale * shared
     scaled_b[:, -1] = 0
 
     # Each of these has a row for each row of `entries`, with a sum over that row's entries.
+    # Here q stands for (s q, 1), so the last columns sum e and 1.
     sum_e_q, sum_q_squared = _tower_derivatives(entries, row_towers, column_towers, objective)
     sum_e = sum_e_q[:, -1:]
     entry_counts = sum_q_squared[:, -1:]
@@ -107,7 +116,10 @@ def _rating_derivatives(
 
 
 def _sum_by_feature(row_features: Csr, row_values: np.ndarray, x_power: int) -> np.ndarray:
-    """Return, for each feature, the sum over the rows of x ** x_power times the row's values."""
+    """Return, for each feature, the sum over the rows of x ** x_power times the row's values.
+
+    `row_features` holds x as rows × shared features, where a row is a query or an item.
+    """
     return row_features.with_values(row_features.values**x_power).scipy().T @ row_values
 
 
@@ -115,10 +127,12 @@ def _sum_by_feature(row_features: Csr, row_values: np.ndarray, x_power: int) -> 
 def _tower_derivatives(
     entries: Csr, row_towers: np.ndarray, column_towers: np.ndarray, objective: Objective
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the gradient and curvatures of `observed_loss` by each row's tower, both shaped like the towers.
+    """Return the gradient and curvatures of the entries' loss by each row's tower, shaped like the towers.
 
-    For a column's vector q, the derivative of ŷ by the row's tower is z = (s q, 1). The gradient sums the
-    loss's slope times z over the row's entries, and the curvatures sum the loss's curvature times z².
+    `entries` is queries × items or items × queries, and the curvatures are the Hessian's diagonal. For a
+    column's vector q, the derivative of ŷ by the row's tower is z = (scale · q, 1), where the 1 is for the
+    bias. The gradient sums the loss's slope times z over the row's entries, and the curvatures sum the loss's
+    curvature times z².
     """
     gradients = np.zeros_like(row_towers)
     curvatures = np.zeros_like(row_towers)
@@ -150,10 +164,14 @@ def propose_shared_factors(
     fit_weight: bool,
     objective: Objective,
 ) -> list[np.ndarray]:
-    """Return candidates for `shared`, from the largest move to the smallest. Only movable rows differ.
+    """Return new versions of the `shared` factors to try, from the largest move to the smallest.
 
-    `derivatives` is the sum of the blocks' `shared_derivatives`. `column_gram` is the `all_pairs_gram` of
-    the side that the movable features are not on, and `delegates` has each feature's row of the delegate D.
+    Each feature that `is_movable` marks is first moved as if no other moved. Features occur together, so all
+    those moves at once may overshoot, and the versions take ever less of them. The caller measures each.
+
+    `derivatives` has each feature's gradient at `[:, 0]`, and its curvatures, the Hessian's diagonal, at
+    `[:, 1]`. `column_gram` is the Gram matrix of the towers of the side that the movable features are not on,
+    and `delegates` has each feature's row of the delegate. The weights change only if `fit_weight`.
     """
     bits = shared.shape[1] - 1
     current = shared[is_movable]
@@ -165,6 +183,7 @@ def propose_shared_factors(
 
     moved = current.copy()
     correlations = _correlations(column_gram)
+    # Changes `moved` in place, and returns how much each feature's own move should lower the objective.
     gains = _descend_separately(
         moved, gradients.copy(), np.sqrt(curvatures), correlations, penalties, objective.binary, fit_weight
     )
@@ -187,7 +206,11 @@ def propose_shared_factors(
 
 
 def _correlations(column_gram: np.ndarray) -> np.ndarray:
-    """Estimate the correlations in any feature's Hessian, as those of all the other side's towers."""
+    """Estimate any shared feature's Hessian, scaled to a diagonal of ones, from the other side's towers.
+
+    The blocks sum only each Hessian's diagonal, so the rest comes from `column_gram`, those towers' Gram
+    matrix. Its last row and column belong to no coordinate of a factor, and are left out.
+    """
     inverse_lengths = inverse_root(np.diag(column_gram)[:-1])
     correlations = (column_gram[:-1, :-1] * inverse_lengths * inverse_lengths[:, None]).astype(np.float32)
     np.fill_diagonal(correlations, 1)
@@ -199,6 +222,8 @@ def _move_best_features(current: np.ndarray, moved: np.ndarray, gains: np.ndarra
 
     A code cannot move part of the way. So each step size moves that share of the features that expect to
     gain, largest gain first, and the last version moves a single feature.
+
+    `gains` is how much each feature's move alone should lower the objective.
     """
     gain_ranks = np.argsort(np.argsort(-gains, kind="stable"))
     gaining_count = np.sum(gains > 0)
@@ -209,7 +234,11 @@ def _move_best_features(current: np.ndarray, moved: np.ndarray, gains: np.ndarra
 def _move_weights_only(
     current: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray, fit_weight: bool
 ) -> np.ndarray:
-    """Return the factors with the same codes, and with each weight moved by a part of its Newton step."""
+    """Return the factors with the same codes, and with each weight moved by a part of its Newton step.
+
+    It is one of the moves that are tried on the shared features. The step is partial since all of them move
+    at once. The weight is the last column of each array, and stays unless `fit_weight`.
+    """
     step_size = _WEIGHTS_ONLY_STEP_SIZE if fit_weight else 0.0
     inverse_curvatures = inverse_root(curvatures[:, -1]) ** 2  # Zero for a weight without curvature.
     factors = current.copy()
@@ -218,10 +247,12 @@ def _move_weights_only(
 
 
 def _flip_best_bit(current: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    """Return the factors with the one bit flipped that gains most, if any bit gains.
+    """Return the shared factors with the one bit flipped that lowers the objective most, if any does.
 
-    Flipping bit t alone gains exactly 4 (b_t g_t − A_tt). So training never stops while one flip would help.
+    Flipping bit b alone gains exactly 4 (b · its gradient − its curvature), whereas larger moves rest on
+    estimates. With this move among those tried, a flip that helps is not missed.
     """
+    # The tolerance keeps rounding error from counting as a gain. The last column is the weight, and no bit.
     gains = (current * gradients - curvatures * (1 + FLIP_TOLERANCE))[:, :-1]
     feature, bit = np.unravel_index(gains.argmax(), gains.shape)
     factors = current.copy()
@@ -240,14 +271,16 @@ def _descend_separately(
     binary: bool,
     fit_weight: bool,
 ) -> np.ndarray:
-    """Move each factor in place as if no other factor moved, and return the gain that each move expects.
+    """Move each shared factor in place as if no other moved, and return the gain that each move expects.
 
-    A feature's Hessian is estimated from its curvatures and the common `correlations`, with the `penalties`
-    added to its diagonal. `gradients` is overwritten.
+    Only the diagonal of a feature's Hessian is known, as its square roots `root_curvatures`. The rest is
+    estimated from `correlations`, which all features share, and the `penalties` are added to the diagonal.
+    The factors are codes if `binary`, and their weights change only if `fit_weight`. `gradients` is
+    overwritten.
     """
     size = len(correlations)
     hessian = np.empty_like(correlations)
-    empty_jacobian = hessian[:0]
+    empty_jacobian = hessian[:0]  # `hessian` is the whole Hessian, so `descend` gets no entries apart.
     gains = np.zeros(len(factors))
     for feature, factor in enumerate(factors):
         roots = root_curvatures[feature]

@@ -41,9 +41,15 @@ class _UpdatedItems(NamedTuple):
 
 
 def update_users(machine: FactorizationMachine) -> FactorizationMachine:
-    """Update the vector and the weight of every user's id, each in the user's own block."""
+    """Update the vector and the weight of every user's id, each in the user's own block.
+
+    This is one step of training, with all other factors fixed. It returns the `machine`, the model in
+    training, with the new factors. Codes are also pulled toward the users' delegate.
+    """
     objective = machine.objective
+    # The moments are a Gram matrix of all users' codes, which is all that the delegate depends on.
     delegate = best_delegate(machine.user_totals.code_moments)
+    # The items' Gram matrix gives the ranking loss of the items that a user did not choose.
     broadcast = machine.users.broadcast((machine.factors.shared, *machine.item_towers_and_gram()))
 
     def update_block(block: UserBlock) -> UserBlock:
@@ -53,6 +59,7 @@ def update_users(machine: FactorizationMachine) -> FactorizationMachine:
             delegates = delegate_rows(factors, block.seed, delegate)
         else:
             delegates = no_delegate_rows(factors)
+        # Changes `factors` in place. User n has the queries `indptr[n]` to `indptr[n + 1]`.
         update_ids(
             factors,
             block.queries.indptr,
@@ -66,15 +73,16 @@ def update_users(machine: FactorizationMachine) -> FactorizationMachine:
         )
         return replace(block, factors=factors, flips=count_flips(block.factors, factors))
 
-    updated = with_new_users(machine, machine.users.map(update_block))
-    machine.user_factors.uncache()
+    updated = with_new_users(machine, machine.users.map(update_block))  # Runs the Spark job.
+    machine.user_factors.uncache()  # The old factors.
     return updated
 
 
 def update_items(machine: FactorizationMachine) -> FactorizationMachine:
-    """Update the vector and the weight of every item's id, and then the intercept w0. Also measure the loss.
+    """Update the factor of every item's id, and then the intercept w0, with all other factors fixed.
 
-    Each task updates a range of items. A query's tower is shuffled once to each range that it has entries in.
+    Returns the `machine`, the model in training, with these and its new loss. Each Spark task updates a range
+    of items. A query's tower is shuffled once to each range that it has entries in.
     """
     factors = machine.factors
     objective = machine.objective
@@ -90,10 +98,11 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
         return _update_and_measure(items, query_batches, inputs.value)
 
     query_batches = machine.users.map(to_query_batch)
+    # `item_constraints` cuts a block's queries down to their entries in one range of items.
     updated_ranges = query_batches.shuffle_by_range(
         _item_ranges(machine), QueryBatch.item_constraints, update_range
     )
-    results = updated_ranges.collect(factors.items.nbytes)
+    results = updated_ranges.collect(factors.items.nbytes)  # The argument estimates the results' bytes.
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.
     entry_count = machine.summary.entry_count
@@ -107,16 +116,22 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
 def _update_and_measure(
     items: slice, query_batches: Iterable[QueryBatch], inputs: _ItemStepInputs
 ) -> _UpdatedItems:
-    """Update a range of items from the queries that have entries in it, and measure the range's new loss."""
+    """Update a range of items from the queries that have entries in it, and measure the range's new loss.
+
+    Returns the range's new factors, its part of the loss, and Σ (ŷ − rating), from which the caller corrects
+    the intercept. That sum is 0 for ranking. `query_batches` is read several times.
+    """
     objective = inputs.objective
     factors = inputs.factors._replace(items=inputs.factors.items[items].copy())
     features = inputs.summary.item_features.take(items)
     entry_counts = inputs.summary.item_entry_counts[items]
     old_towers = factors.item_towers(features, objective)
     item_range = ItemRange(factors.items, old_towers, inputs.delegates[items], entry_counts)
+    # Changes `factors.items` in place.
     update_item_range(item_range, query_batches, inputs.summary.query_count, inputs.query_gram, objective)
 
     new_towers = factors.item_towers(features, objective)
+    # The loss is Σ ŷ² over all pairs of a query and an item (for ranking only), plus a term for each entry.
     loss = all_pairs_loss(new_towers[entry_counts > 0], inputs.query_gram, objective)
     error_sum = 0.0
     for batch in query_batches:
@@ -135,8 +150,10 @@ def _item_ranges(machine: FactorizationMachine) -> list[slice]:
     """
     summary = machine.summary
     item_factors = machine.factors.items
+    # A pass reads the queries once, for as many items as fit in a task's memory.
     passes = plan_passes(summary.item_entry_counts, summary.query_count, item_factors.shape[1])
     tasks_for_passes = len(passes) / _PASSES_PER_TASK
     tasks_for_results = item_factors.nbytes / RESULT_BYTES
+    # Turns the estimate into a whole number of Spark tasks that suits the cluster.
     task_count = machine.users.block_count(max(tasks_for_passes, tasks_for_results), 1)
     return even_ranges(summary.item_entry_counts + _ITEM_COST_IN_ENTRIES, task_count)

@@ -82,31 +82,43 @@ class FactorizationMachine:
     shared_gains: Mapping[Side, float] = field(default_factory=lambda: {"queries": np.inf, "items": np.inf})
 
     def item_towers(self) -> np.ndarray:
+        """Return every item's tower under the current factors, as items × (bits + 1)."""
         return self.factors.item_towers(self.summary.item_features, self.objective)
 
     def item_towers_and_gram(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the towers of all items, and the `all_pairs_gram` of the items that have entries."""
+        """Return the towers of all items, and a Gram matrix of the towers of the items that have entries.
+
+        That matrix gives a query's Σ ŷ² over all those items, which the ranking loss needs, in one product.
+        """
         towers = self.item_towers()
         return towers, all_pairs_gram(towers[self.summary.is_trained_item], self.objective)
 
     def delegate_of(self, factors: np.ndarray) -> Delegate:
-        """Find the delegate of a group that the driver holds: the items, or the shared features."""
+        """Find the delegate of the codes of all items, or of all shared features, from their Gram matrix."""
         return best_delegate(code_moments(factors, self.summary.seed))
 
     def delegate_rows_of(self, factors: np.ndarray) -> np.ndarray:
-        """Return the rows of such a group's delegate D. They are empty for real-valued factors."""
+        """Given the factors of all items, or of all shared features, return each one's row of their delegate.
+
+        Real-valued factors have no delegate, and get rows of length zero.
+        """
         if not self.objective.binary:
             return no_delegate_rows(factors)
         return delegate_rows(factors, self.summary.seed, self.delegate_of(factors))
 
 
 def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock]) -> FactorizationMachine:
-    """Return the machine with the users' factors of `updated`, which one pass both caches and sums up."""
+    """Return the `machine`, the model in training, with the users' factors of the `updated` blocks.
+
+    One Spark job caches those factors, and sums what the other steps need of all users: the Gram matrices of
+    the queries' towers and of the users' codes, the factors' penalty, and the bits that flipped.
+    """
     objective = machine.objective
     shared = updated.broadcast(machine.factors.shared)
 
     def factors_and_totals(block: UserBlock) -> tuple[np.ndarray, UserTotals]:
         towers = block.query_towers(shared.value, objective)[block.queries.entries.has_entries]
+        # Real-valued factors have no codes, so their moments are zeros.
         codes = block.factors if objective.binary else block.factors[:0]
         totals = UserTotals(
             query_gram=all_pairs_gram(towers, objective),
@@ -120,6 +132,7 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
         block, factors = pair
         return replace(block, factors=factors)
 
+    # The two parts of each block's pair become `Blocks` of their own.
     user_factors: Any
     user_factors, block_totals = updated.cache_parts("users' factors", factors_and_totals, 2)
     return replace(
@@ -131,6 +144,6 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
 
 
 def _add_up(block_totals: list[UserTotals]) -> UserTotals:
-    """Sum the blocks' totals, field by field."""
+    """Sum the blocks' Gram matrices, penalties and counts of flipped bits into those of all users."""
     sums: list[Any] = [sum(values) for values in zip(*block_totals, strict=True)]
     return UserTotals(*sums)

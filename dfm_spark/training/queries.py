@@ -34,6 +34,7 @@ def features_and_rating_range(data: Dataset) -> tuple[FeatureSpace, tuple[float,
     needs_event_values = bool(data.settings.events.named_contexts) or settings.objective == "rating"
     values = _collect_event_values(data) if needs_event_values else _EventValues({}, 0.0, 0.0)
     _check_contexts(values.contexts, settings)
+    # With sessions, each item is also a shared feature: "this item is in the session".
     session_items = data.catalogue.ids.cast(pa.string()) if settings.session else None
     space = build_feature_space(
         data.user_profiles, data.item_profiles, values.contexts, session_items, settings.side_weight
@@ -42,7 +43,10 @@ def features_and_rating_range(data: Dataset) -> tuple[FeatureSpace, tuple[float,
 
 
 def cache_queries(data: Dataset, space: FeatureSpace, rating_range: tuple[float, float]) -> Blocks[UserBlock]:
-    """Group each block's events into queries."""
+    """Group each block's events into queries, and cache them, since every step of training reads them.
+
+    `space` numbers the shared features. Each block gets a seed of its own for its random draws.
+    """
     settings = data.settings.dfm
     seed = data.settings.seed
     space_broadcast = data.backend.broadcast(space)
@@ -62,7 +66,10 @@ def cache_sessions(data: Dataset) -> Blocks[np.ndarray]:
 
 
 def _collect_event_values(data: Dataset) -> _EventValues:
-    """Find each context's values and the range of the weights, in one pass over the events."""
+    """Find each context's distinct values, and the lowest and highest event weight, in one pass.
+
+    Each value becomes a shared feature. For a model of ratings, the weights are the ratings.
+    """
     context_names = list(data.settings.events.named_contexts)
 
     def values_in(events: EventBlock) -> _EventValues:

@@ -43,7 +43,11 @@ class RoundReport(NamedTuple):
 
 
 def steps_of_round(min_shared_gain: float = 0) -> list[Step]:
-    """List a round's steps. Shared features go before ids, which would otherwise learn what rows share."""
+    """List the four steps of one round of training. Each takes the model in training and returns a new one.
+
+    Shared features go before ids, which would otherwise each learn what their features have in common. A
+    side's shared features are skipped once their update gains less than `min_shared_gain` of the loss.
+    """
     return [
         partial(update_shared, side="queries", min_gain=min_shared_gain),
         update_users,
@@ -64,6 +68,9 @@ def fit_real_factors(
     """Fit real-valued factors to the objective's loss, by alternating least squares.
 
     The users start at zero. The rest starts from an `earlier` run's factors, or else from random items.
+
+    `objective` is that of the codes. Its real-valued form has a ridge on the vectors, which is
+    `ridge_multiplier` times an estimate from the log's shape.
     """
     # After a warm start a new item starts at zero, since noise would distort the users' first update.
     factors = _random_factors(summary, bits) if earlier is None else earlier
@@ -71,6 +78,7 @@ def fit_real_factors(
     machine = _machine_with_zero_users(queries, factors, summary, real_objective)
     for round_index in range(rounds):
         # The first round's gains are against random items, and so say nothing about convergence.
+        # From the third round on, shared features are skipped once their update gains too little.
         steps = steps_of_round(_MIN_SHARED_GAIN if round_index > 1 else 0)
         if earlier is not None and round_index == 0:
             # With the users still at zero, the first step would undo what the shared features have learnt.
@@ -84,6 +92,8 @@ def noise_ridge(objective: Objective, summary: DataSummary) -> float:
 
     Take a matrix of noise with as many queries, items and entries as the log, and values of the same size σ.
     Its top singular value is about σ (√(entries / queries) + √(entries / items)).
+
+    The ridge, which is the penalty on a vector's squared length, follows it. σ is `summary.typical_value`.
     """
     item_count = max(summary.is_trained_item.sum(), 1)
     entries_per_query = summary.entry_count / summary.query_count
@@ -91,7 +101,7 @@ def noise_ridge(objective: Objective, summary: DataSummary) -> float:
     singular_value = summary.typical_value * (np.sqrt(entries_per_query) + np.sqrt(entries_per_item))
     if not objective.ranking:
         return singular_value
-    # The ranking loss weights an entry by 1 + c W, which is about the larger of c W and 1.
+    # Ranking weights an entry of value σ by 1 + confidence · σ, which is about the larger of the two.
     return singular_value * max(objective.confidence, 1 / summary.typical_value) / 2
 
 
@@ -104,6 +114,7 @@ def take_signs(
     other features to those codes.
     """
     summary = real.summary
+    # `:-1` takes the vectors, without the bias or weight in the last column.
     if earlier is None:
         rotation = best_rotation(real.item_towers()[summary.is_trained_item, :-1], summary.seed)
     else:
@@ -125,6 +136,7 @@ def take_signs(
         is_trained_user = block.queries.entries_by_user.has_entries
         return replace(block, factors=to_codes(block.factors, is_trained_user, rotation))
 
+    # The users are still the real-valued ones here, until `with_new_users` replaces them.
     machine = FactorizationMachine(
         real.queries, real.user_factors, real.users, factors, summary, objective, real.user_totals
     )
@@ -134,8 +146,13 @@ def take_signs(
 def rounds_on_codes(
     machine: FactorizationMachine, max_rounds: int, min_gain: float
 ) -> Iterator[tuple[FactorizationMachine, RoundReport]]:
-    """Yield the machine after each round, until a round gains no more than `min_gain` times the loss."""
-    # Shared features that are left alone never move again, so a finer `min_gain` must keep updating them.
+    """Improve the codes round by round, and yield the model in training with that round's figures.
+
+    A round updates every factor once. The rounds end after `max_rounds`, or once one lowers the objective by
+    no more than `min_gain` times the loss.
+    """
+    # Shared features are skipped for good once their update gains less than `_MIN_SHARED_GAIN` of the loss.
+    # A finer `min_gain` must therefore keep updating them.
     steps = steps_of_round(_MIN_SHARED_GAIN if min_gain >= _MIN_SHARED_GAIN else 0)
     previous_objective = np.inf
     for _ in range(max_rounds):
@@ -149,7 +166,11 @@ def rounds_on_codes(
 
 
 def objective_value(machine: FactorizationMachine, agreement: float) -> float:
-    """Return loss + α Σ w² − 2β tr(BᵀD) at the end of a round. `agreement` is all groups' tr(BᵀD)."""
+    """Return what training minimises, loss + α Σ w² − 2β tr(BᵀD), at the end of a round.
+
+    α is the penalty on the weights w, and β rewards codes B that agree with their delegate D. `agreement` is
+    tr(BᵀD), summed over the users, the items and the shared features.
+    """
     objective = machine.objective
     return (
         machine.loss
@@ -161,12 +182,12 @@ def objective_value(machine: FactorizationMachine, agreement: float) -> float:
 
 
 def _random_factors(summary: DataSummary, bits: int) -> Factors:
-    """Give each item with entries a small random vector. All other numbers are zero."""
+    """Return the factors to start training from: zeros, but a small random vector for items with entries."""
     random = np.random.default_rng(summary.seed)
     items = random.standard_normal((summary.item_features.height, bits + 1), np.float32)
     items *= np.float32(_INITIAL_DEVIATION) * summary.is_trained_item[:, None]
-    items[:, -1] = 0
-    shared = np.zeros((summary.item_features.width, bits + 1), np.float32)
+    items[:, -1] = 0  # The weights.
+    shared = np.zeros((summary.item_features.width, bits + 1), np.float32)  # By shared feature.
     return Factors(items, shared, intercept=0.0)
 
 
@@ -181,6 +202,8 @@ def _machine_with_zero_users(
 
     users = queries.map(with_zero_factors)
     user_factors = users.map(lambda block: block.factors)
+    # Sums over all users, which their first update fills in. The Gram matrix has an extra row and column for
+    # a constant 1.
     zero_totals = UserTotals(
         query_gram=np.zeros((factor_size + 1, factor_size + 1)),
         code_moments=code_moments(np.zeros((0, factor_size), np.float32), seed=0),
@@ -191,17 +214,23 @@ def _machine_with_zero_users(
 
 
 def _run_steps(machine: FactorizationMachine, steps: list[Step]) -> FactorizationMachine:
+    """Apply the training steps in turn, each to the model that the one before returned."""
     for step in steps:
         machine = step(machine)
     return machine
 
 
 def _report_round(machine: FactorizationMachine, factors_before: Factors) -> RoundReport:
-    """Return the figures of the round that has just led from `factors_before` to the machine."""
+    """Return the figures of the round that has just led from `factors_before` to the machine.
+
+    They are the objective, the loss, the number of code bits that flipped, and the imbalance: how far the
+    users' and items' bits are from being +1 half of the time, from 0 to 1.
+    """
     factors = machine.factors
     user_delegate = best_delegate(machine.user_totals.code_moments)
     item_delegate = machine.delegate_of(factors.items)
     shared_delegate = machine.delegate_of(factors.shared)
+    # tr(BᵀD), of the codes B with their delegate D. The objective rewards it.
     agreement = sum(delegate.agreement for delegate in (user_delegate, item_delegate, shared_delegate))
     item_flips = count_flips(factors_before.items, factors.items)
     shared_flips = count_flips(factors_before.shared, factors.shared)

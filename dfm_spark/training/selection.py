@@ -51,7 +51,12 @@ class _Trial(NamedTuple):
 
 
 def choose_settings(queries: Blocks[UserBlock], summary: DataSummary, settings: DfmSettings) -> Choice:
-    """Return the choice that does best on held-out entries of a sample of the users."""
+    """Choose the objective's scale, confidence and penalty if the config does not, and the ridge.
+
+    Each Spark task gets the same sample of the users, and searches on from one of the grid's starting
+    choices. The choice that does best on held-out entries wins. A small log gets the first start, which is
+    the default.
+    """
     grid = _grid(settings)
     has_alternatives = len(grid.starts) > 1 or settings.scale is None or settings.penalty is None
     if not has_alternatives or summary.entry_count < _MIN_ENTRIES:
@@ -75,8 +80,14 @@ def choose_settings(queries: Blocks[UserBlock], summary: DataSummary, settings: 
 
 
 def build_objective(choice: Choice, settings: DfmSettings, summary: DataSummary) -> Objective:
-    """Return the codes' objective. Each coefficient comes from the settings, or if unset from the choice."""
+    """Return the codes' objective. Each coefficient comes from the settings, or if unset from the choice.
+
+    `scale` multiplies the product of two codes, and `confidence` is how much more a chosen item counts in the
+    ranking loss. `penalty` shrinks the weights, and `balance` pulls codes toward their delegate.
+    """
     ranking = settings.objective == "ranking"
+    # A choice is made on a sample, so its numbers are relative: to an entry's typical value, and for ranking
+    # to one query.
     chosen_confidence = choice.confidence / summary.typical_value
     chosen_penalty = choice.penalty * summary.query_count if ranking else choice.penalty
     default_balance = 0.1 if ranking else 10
@@ -91,14 +102,15 @@ def build_objective(choice: Choice, settings: DfmSettings, summary: DataSummary)
         confidence=setting_or(settings.confidence, chosen_confidence),
         penalty=setting_or(settings.penalty, chosen_penalty),
         balance=setting_or(settings.balance, default_balance),
-        ridge=0.0,
+        ridge=0.0,  # Only real-valued factors have a ridge.
     )
 
 
 def interpolate_scale(quality_by_scale: dict[float, float], best_scale: float) -> float:
-    """Return the top of the parabola in log(scale) through the best scale, its half and its double.
+    """Estimate the best `dfm.scale` between those that were tried, given each one's held-out quality.
 
-    If the half or the double was not tried, the best scale is returned as it is.
+    It is the top of the parabola in log(scale) through the best scale, its half and its double. If the half
+    or the double was not tried, the best scale is returned as it is.
     """
     half = best_scale / 2
     double = best_scale * 2
@@ -111,11 +123,17 @@ def interpolate_scale(quality_by_scale: dict[float, float], best_scale: float) -
 
 
 def _grid(settings: DfmSettings) -> _Grid:
-    """List the choices to try. A coefficient that the settings fix gets no alternatives."""
+    """List the objective's coefficients to try on held-out entries. Those in the config are not varied."""
     return _rating_grid(settings) if settings.objective == "rating" else _ranking_grid(settings)
 
 
 def _rating_grid(settings: DfmSettings) -> _Grid:
+    """List the coefficients to try for a model of ratings.
+
+    Each Spark task takes one start, and then tries the smaller `scales`, which multiply the product of two
+    codes. The starts differ in the penalty on the weights, and in a multiplier of the real-valued model's
+    ridge. Ratings have no use for a confidence.
+    """
     if settings.penalty is None:
         starts = [
             Choice(scale=1 / 4, confidence=0, penalty=penalty, ridge=ridge)
@@ -128,9 +146,16 @@ def _rating_grid(settings: DfmSettings) -> _Grid:
 
 
 def _ranking_grid(settings: DfmSettings) -> _Grid:
-    # Each numerator is what two equal codes add to a score, whose target is 1.
+    """List the coefficients to try for a model that ranks.
+
+    Each Spark task takes one start, and then tries the smaller scales and the `penalties` on the weights. The
+    starts differ in the confidence, which is how much more a chosen item counts in the loss.
+    """
+    # The scale multiplies the product of two codes, which is `bits` if they are equal. So each numerator is
+    # what two equal codes add to a score, whose target is 1.
     first_scale = 0.8 / settings.bits
     smaller_scales = [0.4 / settings.bits, 0.2 / settings.bits, 0.1 / settings.bits]
+    # A confidence in the config overrides the choice's, so the 0 is only a placeholder.
     confidences = [6.0, 2.0, 18.0, 50.0] if settings.confidence is None else [0.0]
     starts = [Choice(first_scale, confidence, penalty=0) for confidence in confidences]
     return _Grid(starts, smaller_scales, penalties=[0.5])
@@ -139,11 +164,16 @@ def _ranking_grid(settings: DfmSettings) -> _Grid:
 def _search(
     samples: list[Queries], item_features: Csr, start: Choice, settings: DfmSettings, seed: int
 ) -> _Trial:
-    """In one task, fit real-valued factors with the `start`, and search for their best codes."""
+    """Find the best coefficients near `start`, and their quality on held-out entries. Higher is better.
+
+    This runs in memory, in one Spark task. `samples` has each block's sampled queries. Real-valued factors
+    are fitted once, with `start`, and codes are made from them for each scale and penalty that is tried.
+    """
     split = hold_out_entries(samples, seed)
     if len(split.held_out.values) == 0 or len(split.training.entries.values) == 0:
-        return _Trial(-np.inf, start)
+        return _Trial(-np.inf, start)  # The sample is too small to judge by.
     queries = LocalBlocks([UserBlock(seed, split.training)])
+    # The split numbers only the items that occur in the sample, which are `split.items`.
     summary = summarize(queries, item_features.take(split.items), settings.objective == "ranking", seed)
     objective = build_objective(start, settings, summary)
     real = fit_real_factors(queries, summary, settings.bits, objective, _REAL_ROUNDS, start.ridge)
@@ -161,7 +191,7 @@ def _search(
         return quality_of(codes)
 
     best = _search_scale_and_penalty(start, quality_of_codes, settings)
-    if settings.rerank:  # Both models then shape a list, so both count.
+    if settings.rerank:  # The real-valued model then orders the codes' best items, so both models count.
         return _Trial(best.quality + quality_of(real), best.choice)
     return best
 
@@ -169,7 +199,11 @@ def _search(
 def _search_scale_and_penalty(
     start: Choice, quality_of: Callable[[Choice], float], settings: DfmSettings
 ) -> _Trial:
-    """From the `start`, try the grid's scales until one is no better, and then its penalties likewise."""
+    """From the `start`, try the grid's scales until one is no better, and then its penalties likewise.
+
+    Both are coefficients of the objective, and one that the config sets is not varied. `quality_of` trains
+    codes with a choice and measures them on held-out entries. Returns the best choice and its quality.
+    """
     grid = _grid(settings)
     best = _Trial(quality_of(start), start)
     quality_by_scale = {start.scale: best.quality}
@@ -190,7 +224,8 @@ def _search_scale_and_penalty(
                 break
             best = _Trial(quality, choice)
 
-    # A scale between those of the grid only pays off without re-ranking, which hides what a coarse one loses.
+    # Estimate a scale between those tried. That pays off only if the codes order the lists themselves, with
+    # no re-ranking by the real-valued model.
     if settings.objective == "ranking" and not settings.rerank:
         scale = interpolate_scale(quality_by_scale, best.choice.scale)
         best = _Trial(best.quality, best.choice._replace(scale=scale))

@@ -21,9 +21,10 @@ from recs_core.numerics.sparse import Csr
 
 
 def update_shared(machine: FactorizationMachine, side: Side, min_gain: float) -> FactorizationMachine:
-    """Update the vectors and weights of one side's shared features.
+    """Update the factors of the queries' or the items' shared features, with all other factors fixed.
 
-    Nothing is done if their last update gained a smaller share of the loss than `min_gain`.
+    Returns the `machine`, the model in training, with the new factors. Nothing is done if this side's last
+    update gained a smaller share of the loss than `min_gain`.
     """
     summary = machine.summary
     is_movable = summary.is_item_feature if side == "items" else summary.is_query_feature
@@ -39,13 +40,20 @@ def update_shared(machine: FactorizationMachine, side: Side, min_gain: float) ->
 
 
 def _best_move(machine: FactorizationMachine, side: Side, is_movable: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the shared factors after the best proposed move, and the share of the loss that it gains."""
+    """Return the shared factors after the best proposed move, and the share of the loss that it gains.
+
+    Shared features occur together, so they cannot be updated one by one. One pass over the blocks sums their
+    derivatives, from which the driver proposes a few new versions of all the factors. A second pass measures
+    each version. Only the features that `is_movable` marks, those of this `side`, change.
+    """
     objective = machine.objective
     current = machine.factors.shared
     item_towers, item_gram = machine.item_towers_and_gram()
     derivatives = _sum_derivatives(machine, side, item_towers, item_gram)
     delegates = machine.delegate_rows_of(current)
+    # The Gram matrix of the other side's towers, which estimates how a factor's coordinates interact.
     other_side_gram = machine.user_totals.query_gram if side == "items" else item_gram
+    # A query's weights add to all items alike, so a model that ranks leaves them at zero.
     fit_weight = side == "items" or objective.fits_query_weights
     proposals = propose_shared_factors(
         current, derivatives, is_movable, other_side_gram, delegates, fit_weight, objective
@@ -58,13 +66,15 @@ def _best_move(machine: FactorizationMachine, side: Side, is_movable: np.ndarray
         return current, 0
 
     def regularization(shared: np.ndarray) -> float:
+        # The objective's terms besides the loss: the penalty on the factors, and the pull toward the
+        # delegate.
         codes = shared[:, : delegates.shape[1]]  # Empty for real-valued factors, like their delegates.
         agreement = np.sum(codes * delegates, dtype=float)
         return penalty_term(shared, objective) + balance_term(agreement, objective)
 
     losses = _candidate_losses(machine, candidates, side)
     objectives = losses + [regularization(shared) for shared in candidates]
-    gain = objectives[0] - objectives.min()
+    gain = objectives[0] - objectives.min()  # Candidate 0 is the current factors.
     current_loss = abs(losses[0])
     relative_gain = gain / current_loss if current_loss > 0 else gain
     return candidates[objectives.argmin()], relative_gain
@@ -78,7 +88,12 @@ def _without_duplicates(arrays: list[np.ndarray]) -> list[np.ndarray]:
 def _sum_derivatives(
     machine: FactorizationMachine, side: Side, item_towers: np.ndarray, item_gram: np.ndarray
 ) -> np.ndarray:
-    """Sum `shared_derivatives` for one side's features over all blocks, as features × 2 × (bits + 1)."""
+    """Sum the loss's derivatives by the factors of one side's shared features, over all blocks.
+
+    The result is features × 2 × (bits + 1): each feature's gradient, and the diagonal of its Hessian.
+    `item_gram` is the Gram matrix of the items' towers, which gives the ranking loss of the pairs without an
+    entry.
+    """
     objective = machine.objective
     summary = machine.summary
     shared = machine.factors.shared
@@ -109,14 +124,18 @@ def _sum_derivatives(
 
 
 def _zero_other_rows(features: Csr, has_entries: np.ndarray) -> Csr:
-    """Set x to zero in the rows without entries, since the loss does not cover those queries or items."""
+    """Set x to zero in the rows without entries, since the loss does not cover those queries or items.
+
+    `features` is x as queries × shared features, or as items × shared features.
+    """
     return features.scaled(has_entries, np.ones(features.width))
 
 
 def _candidate_losses(machine: FactorizationMachine, candidates: list[np.ndarray], side: Side) -> np.ndarray:
     """Return the loss with each candidate as the shared factors. Only one side's features differ among them.
 
-    Real-valued candidates must be the current factors, and then one for each of `STEP_SIZES` along a line.
+    Real-valued candidates must lie on a line: the current factors, and then each of the shares `STEP_SIZES`
+    of one move. Along that line the ranking loss is a parabola in the share.
     """
     measure = _losses_varying_items if side == "items" else _losses_varying_queries
     loss_is_parabola = machine.objective.ranking and not machine.objective.binary
@@ -129,7 +148,10 @@ def _candidate_losses(machine: FactorizationMachine, candidates: list[np.ndarray
 
 
 def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.ndarray]) -> np.ndarray:
-    """Measure the loss with each candidate in the queries' towers, and the items' towers as they are."""
+    """Measure the loss with each candidate in the queries' towers, and the items' towers as they are.
+
+    A candidate is a version of all the shared features' factors. The result has one loss for each.
+    """
     objective = machine.objective
     broadcast = machine.users.broadcast((candidates, *machine.item_towers_and_gram()))
 
@@ -139,6 +161,7 @@ def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.n
         losses = []
         for shared in candidates:
             query_towers = block.query_towers(shared, objective)
+            # The loss is a term for each entry, plus for ranking Σ ŷ² over all pairs of a query and an item.
             observed = observed_loss(entries, query_towers, item_towers, objective)
             all_pairs = all_pairs_loss(query_towers[entries.has_entries], item_gram, objective)
             losses.append(observed + all_pairs)
@@ -148,7 +171,11 @@ def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.n
 
 
 def _losses_varying_items(machine: FactorizationMachine, candidates: list[np.ndarray]) -> np.ndarray:
-    """Measure the loss with each candidate in the items' towers, and the queries' towers as they are."""
+    """Measure the loss with each candidate in the items' towers, and the queries' towers as they are.
+
+    A candidate is a version of all the shared features' factors. Its loss is a term for each entry,
+    `observed`, plus for ranking Σ ŷ² over all pairs of a query and an item, `all_pairs`.
+    """
     objective = machine.objective
     summary = machine.summary
     broadcast = machine.users.broadcast((candidates, machine.factors, summary.item_features))

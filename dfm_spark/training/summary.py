@@ -22,6 +22,7 @@ def summarize(queries: AnyBlocks[UserBlock], item_features: Csr, ranking: bool, 
         query_features = block.queries.features.take(entries.has_entries)
         by_item = np.bincount(entries.indices, minlength=item_count)
         by_feature = np.bincount(query_features.indices, minlength=feature_count)
+        # The queries with entries, and the sum and the sum of squares of the entries' values.
         totals = [entries.has_entries.sum(), values.sum(), values @ values]
         return np.concatenate([by_item, by_feature, totals])
 
@@ -30,6 +31,7 @@ def summarize(queries: AnyBlocks[UserBlock], item_features: Csr, ranking: bool, 
     query_count, value_sum, square_sum = totals
 
     entry_count = max(entries_by_item.sum(), 1)
+    # The typical value is the root mean square of the ranking weights, or the ratings' standard deviation.
     centre = 0 if ranking else value_sum / entry_count
     variance = square_sum / entry_count - centre**2
     trained_item_features = item_features.take(entries_by_item > 0)

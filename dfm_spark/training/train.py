@@ -34,7 +34,11 @@ def train(
     summary: DataSummary,
     previous: PreviousRun | None,
 ) -> Trained:
-    """Train both models on the queries. A `previous` run that still fits gives the settings and a start."""
+    """Choose the objective's coefficients, fit real-valued factors, and turn those into codes.
+
+    Returns both models, and a report for the manifest. A `previous` run that is not stale gives the
+    coefficients and the starting factors, so that fewer rounds are needed.
+    """
     settings = data.settings.dfm
     with data.timer.step("choose settings") as step:
         warm = read_warm_start(
@@ -59,6 +63,7 @@ def train(
     codes, round_reports = _train_codes(data, real, objective, warm)
     report = {
         "choice": choice._asdict(),
+        # The log's size when the coefficients were chosen. Warm starts end once it is far from that.
         "chosen_on": warm.chosen_on if warm else summary.entry_count,
         "rounds": round_reports,
     }
