@@ -25,10 +25,12 @@ from recs_eval.verdict import verdict
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
     """Measure the models of `evaluation.models`, and publish the results. `period` is the last trained on."""
+    # `PRESENT` names the lists of the team's present system, which is not a model to fit.
     check_models([name for name in settings.evaluation.models if name != PRESENT], settings)
     if settings.output.rest_periods:
         log.info("A backtest has no earlier runs, so it measures the lists without output.rest_periods.")
     timer = StepTimer(spark)
+    # The lease on the input keeps other jobs from deleting the history's files while they are read.
     with open_runs(spark, settings.output, "backtest") as runs, leasing_input(spark, settings):
         with reading_options(spark, settings.period.timezone), Backend(spark) as backend:
             splits = backtest_splits(backend, settings, period, timer)
@@ -40,19 +42,21 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
             (draft.folder / "comparisons.json").replace_json(comparisons)
             (draft.folder / "report.html").write_text(render_report(results))
             draft.manifest.update(_manifest_entries(results))
-        runs.expire(spare=draft)
+        runs.expire(spare=draft)  # Deletes older reports, but never this one.
     log.info(f"\n{' '.join(verdict(results))}\nThe report is {draft.folder / 'report.html'}")
     return results
 
 
 def _manifest_entries(results: Results) -> dict[str, Any]:
+    """Return what a backtest adds to its run's manifest, for programs that do not read the report."""
     return {
         "input": results.input_counts,
         "rejected": results.rejected_counts,
         "rankers": results.ranker_reports,
         "fixed_blend_ndcg": {name: results.fixed_blend_ndcg(name) for name in results.ranker_reports},
-        "baselines": results.variants,
-        "judged_by": results.judged_by,
+        "baselines": results.variants,  # The variant that was picked for each.
+        "judged_by": results.judged_by,  # The segment that the models are compared on.
+        # NDCG and coverage at each value of output.variety.
         "variety": [point._asdict() for point in results.variety_curve],
         "seconds": results.seconds,
         "settings": results.settings.as_json(),

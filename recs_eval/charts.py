@@ -47,7 +47,10 @@ PointsByModel = Mapping[str, tuple[float | None, float | None]]
 
 
 def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None]], metric: str) -> str:
-    """Draw a line for each model, through its value in each of the periods."""
+    """Draw a line for each model, through its value in each of the periods.
+
+    A value that was not measured is None, and is drawn at zero. The result is an SVG as a `data:` URI.
+    """
     axes = _new_axes("Tested on", metric)
     for model, line in values.items():
         axes.plot(periods, [value or 0 for value in line], "o-", color=COLOURS[model], label=TITLES[model])
@@ -58,7 +61,11 @@ def by_period(periods: Sequence[str], values: Mapping[str, Sequence[float | None
 
 
 def popularity_against_coverage(points: PointsByModel) -> str:
-    """Draw a dot for each model, at its coverage and its share of popular items."""
+    """Draw a dot for each model, and return the chart as a `data:` URI for the report.
+
+    A model's point is the share of the catalogue that its lists reach, and the share of their places that go
+    to the most popular items.
+    """
     axes = _new_axes(_COVERAGE_LABEL, "Places that go to best sellers")
     _add_dots(axes, points, size=70)
     axes.set(xlim=(0, None), ylim=(0, 1))
@@ -71,7 +78,11 @@ def popularity_against_coverage(points: PointsByModel) -> str:
 def accuracy_against_variety(
     model: str, curve: Sequence[VarietyPoint], other_models: PointsByModel, metric: str
 ) -> str:
-    """Draw one model's coverage and NDCG as its variety rises, and a dot for each other model."""
+    """Draw one model's coverage and NDCG as its variety rises, and a dot for each other model.
+
+    The setting `output.variety` trades accuracy for more varied lists, and `curve` has a point for each value
+    tried. The result is an SVG as a `data:` URI.
+    """
     axes = _new_axes(_COVERAGE_LABEL, metric)
     coverages = [point.coverage for point in curve]
     ndcgs = [point.ndcg for point in curve]
@@ -80,7 +91,7 @@ def accuracy_against_variety(
 
     _, right = axes.get_xlim()
     _, top = axes.get_ylim()
-    width = 1.08 * right
+    width = 1.08 * right  # Leaves a margin beyond the last point.
     axes.set(xlim=(0, width), ylim=(0, 1.1 * top))
     _label_varieties(axes, curve, min_gap=_MIN_LABEL_GAP * width)
     _show_percentages(axes.xaxis)
@@ -111,6 +122,7 @@ def training_curve(model: str, objectives: Sequence[float]) -> str:
 
 
 def _new_axes(x_label: str, y_label: str) -> Axes:
+    """Start a chart in the report's size and style."""
     axes = Figure(figsize=(4.6, 3), layout="constrained").subplots()
     axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
@@ -119,6 +131,7 @@ def _new_axes(x_label: str, y_label: str) -> Axes:
 
 
 def _add_dots(axes: Axes, points: PointsByModel, size: int) -> None:
+    """Draw each model's dot at its coverage and one other metric. A metric of None is drawn at zero."""
     for model, (coverage, value) in points.items():
         axes.scatter(
             coverage or 0, value or 0, s=size, color=COLOURS[model], label=TITLES[model], clip_on=False
@@ -126,7 +139,10 @@ def _add_dots(axes: Axes, points: PointsByModel, size: int) -> None:
 
 
 def _label_varieties(axes: Axes, curve: Sequence[VarietyPoint], min_gap: float) -> None:
-    """Write the variety under each point whose coverage is more than `min_gap` past the last label's."""
+    """Write each point's value of `output.variety` under it, on the chart of NDCG against coverage.
+
+    A point within `min_gap` of the last label's coverage gets none, since the two would overlap.
+    """
     last_labelled_coverage = -np.inf
     for point in curve:
         if point.coverage - last_labelled_coverage > min_gap:
@@ -145,6 +161,7 @@ def _add_legend_above(axes: Axes) -> None:
 
 
 def _as_data_uri(axes: Axes) -> str:
+    """Render a chart as an SVG in a `data:` URI, so that the report needs no other file."""
     image = io.BytesIO()
     # With a fixed salt for the SVG's ids and no date, the same chart always has the same bytes.
     with rc_context({"svg.hashsalt": "report"}):

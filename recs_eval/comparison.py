@@ -35,7 +35,8 @@ class Comparison:
 def compare(ndcgs: DataFrame, baseline: str | None = None) -> list[Comparison]:
     """Compare every model with `baseline`, by default the best one. The best model comes first.
 
-    `ndcgs` has a row for each `model`, `period` and `user`, with its `ndcg`.
+    `ndcgs` has a row for each `model`, `period` and `user`, with its `ndcg`. Each result has a model's mean
+    NDCG and its paired difference from the baseline, with 95% intervals.
     """
     means = _mean_by_model(ndcgs)
     best_first = sorted(means, key=lambda model: (-means[model].value, model))
@@ -54,7 +55,11 @@ def _differences_from(baseline: str, ndcgs: DataFrame) -> DataFrame:
 
 
 def _mean_by_model(ndcgs: DataFrame) -> dict[str, Estimate]:
-    """Estimate the mean of each model's `ndcg`. A user may have a row in each period."""
+    """Estimate the mean of each model's `ndcg`, with its 95% interval.
+
+    A user may have a row in each period, and those rows are not independent. So they are summed by user
+    first, and the interval comes from the sums of squares and products of the users' totals and row counts.
+    """
     by_user = ndcgs.groupBy("model", USER).agg(F.sum("ndcg").alias("total"), F.count("*").alias("rows"))
     total = F.col("total")
     rows = F.col("rows")
@@ -75,6 +80,8 @@ def _clustered_estimate(sums: Row) -> Estimate:
     A user's rows are not independent, so errors are summed by user: a user's error is total − mean · rows.
     The sum of their squares is expanded, so that one pass over the data gives both the mean and the interval.
     """
+    # A user's `total` is the sum of their NDCGs, and their `rows` is the count. `sums` adds these, their
+    # squares and their product over the users.
     mean = sums.total / sums.rows
     if sums.users > 1:
         squared_errors = sums.total_squared - 2 * mean * sums.total_times_rows + mean**2 * sums.rows_squared

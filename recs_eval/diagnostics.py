@@ -23,6 +23,7 @@ class Diagnostics:
 
     @property
     def is_last_split(self) -> bool:
+        """Whether the split being measured is the backtest's last, from which the report's details come."""
         return len(self.results.periods) == self.evaluator.evaluation.periods
 
     def add_examples(self, model_name: str, lists: Lists) -> None:
@@ -38,8 +39,12 @@ class Diagnostics:
             results.most_recommended[model_name] = most_recommended(self.evaluator, lists)
 
     def add_for_model(self, fitted: FittedModel) -> None:
-        """Add each diagnostic that suits the model, which holds the test users' state."""
-        rounds = fitted.model.manifest().get("rounds")
+        """Add to the results what the report shows of a model besides its metrics.
+
+        That is its training curve, its NDCG without the ranker and without each part of its score, and what
+        `output.variety` costs. `fitted` must hold only the test users' state.
+        """
+        rounds = fitted.model.manifest().get("rounds")  # Only a model that trains in rounds has these.
         if rounds:
             self.results.objectives[fitted.model.name] = [report["objective"] for report in rounds]
         if self.results.is_session_log:  # The other diagnostics are about users' lists.
@@ -61,7 +66,8 @@ class Diagnostics:
                 ndcg = self.evaluator.mean_ndcg(replace(fitted, ranker=None))
                 step.summary = f"NDCG@{self.evaluator.evaluation.headline_k} {ndcg:.4f}"
         else:
-            ndcg = self._measured(fitted, "ndcg")
+            # No ranker is in use, so the lists that were measured are the fixed blend's.
+            ndcg = self._stored_metric(fitted, "ndcg")
         self.results.fixed_blend_ndcgs.setdefault(model_name, []).append(ndcg)
 
     def _add_ablations(self, fitted: FittedModel) -> None:
@@ -80,7 +86,11 @@ class Diagnostics:
         self.results.ablations[fitted.model.name] = ndcg_without
 
     def _add_variety_curve(self, fitted: FittedModel) -> None:
-        """Measure the first of the main models at each of `evaluation.varieties`."""
+        """Measure NDCG and coverage at each of `evaluation.varieties`, for the first of the main models.
+
+        Those are values of `output.variety`, which trades accuracy for more varied lists. The report draws
+        them.
+        """
         evaluation = self.evaluator.evaluation
         model_name = fitted.model.name
         is_first_main_model = model_name in MAIN_MODELS and model_name == self.results.example_models[0]
@@ -90,8 +100,15 @@ class Diagnostics:
                 self.results.variety_curve = [self._at_variety(fitted, variety) for variety in varieties]
 
     def _at_variety(self, fitted: FittedModel, variety: float) -> VarietyPoint:
+        """Return the NDCG and the coverage of the test users' lists with `output.variety` set to `variety`.
+
+        The setting trades accuracy for more varied lists, and needs no new fit. The config's own value has
+        been measured already.
+        """
         if variety == fitted.settings.output.variety:
-            return VarietyPoint(variety, self._measured(fitted, "ndcg"), self._measured(fitted, "coverage"))
+            return VarietyPoint(
+                variety, self._stored_metric(fitted, "ndcg"), self._stored_metric(fitted, "coverage")
+            )
         lists = model_lists(replace(fitted, settings=fitted.settings.changed({"output.variety": variety})))
         cached_rows, _ = fitted.backend.cache(lists.rows, "varied lists")
         lists = replace(lists, rows=cached_rows)
@@ -99,6 +116,6 @@ class Diagnostics:
         coverage = next(row["value"] for row in metrics if row["metric"] == "coverage")
         return VarietyPoint(variety, self.evaluator.mean_ndcg(lists), coverage)
 
-    def _measured(self, fitted: FittedModel, metric: str) -> float:
-        """Look up a metric that the results hold of the model's lists on this split."""
+    def _stored_metric(self, fitted: FittedModel, metric: str) -> float:
+        """Look up a metric of the model's lists on this split, or 0 if the results do not hold it."""
         return self.results.value(fitted.model.name, metric, period=self.evaluator.training.period.label) or 0

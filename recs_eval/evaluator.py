@@ -42,6 +42,7 @@ class Evaluator:
     @property
     def hit_pairs(self) -> DataFrame:
         """The user and the item of each hit, once."""
+        # A hit has a row in each of its segments, and every hit is in this one.
         return self.hits.where(F.col(SEGMENT) == ALL_USERS).select(USER, ITEM)
 
     def fit(self, model_class: type[Model], settings: Settings) -> FittedModel:
@@ -51,13 +52,13 @@ class Evaluator:
     def fit_for_all_users(
         self, model_class: type[Model], settings: Settings, variant: Variant | None = None
     ) -> FittedModel:
-        """Fit a model, or a baseline's `variant`, for lists as long as the largest k.
+        """Fit a model, or a baseline's `variant`, for lists as long as the largest k that is measured.
 
         The fit has a back end of its own, so that it can be freed while the training data stays.
         """
         top_n = max(self.evaluation.k)
         if settings.output.new_item_slots:
-            # The slots are at the end of a list, so a shorter list would move them up.
+            # The places kept for new items are a list's last, so a shorter list would move them up.
             top_n = max(top_n, settings.output.top_n)
         data = self.training.for_one_fit(settings.changed({"output.top_n": top_n}))
         if variant:
@@ -70,9 +71,11 @@ class Evaluator:
         return fitted.with_users(users.cache("test users' state"))
 
     def metrics(self, measured: FittedModel | Lists, ks: list[int]) -> DataFrame:
-        """Measure a model, or finished lists, for each test user and each k.
+        """Measure a model, or finished lists, and return a row for each segment, test user and k.
 
-        Lists that were cut below a k are refused, since the items that were cut off would count as misses.
+        If only each user's own test items are ordered ("rated"), a model scores just those pairs and makes no
+        lists. Lists that were cut below a k are refused, since the items that were cut off would count as
+        misses.
         """
         orders_rated_items = self.evaluation.candidates == "rated"
         if orders_rated_items and isinstance(measured, FittedModel):
@@ -89,11 +92,12 @@ class Evaluator:
         return list_metrics(lists.rows, self.hits, ks)
 
     def ndcg_by_user(self, measured: FittedModel | Lists) -> DataFrame:
-        """Return each test user's `ndcg`, at the k that verdicts go by."""
+        """Return each test user's `ndcg` for a model or its lists, at the `evaluation.k` nearest 10."""
         metrics = self.metrics(measured, [self.evaluation.headline_k])
         return metrics.where(F.col(SEGMENT) == ALL_USERS).select(USER, "ndcg")
 
     def mean_ndcg(self, measured: FittedModel | Lists) -> float:
+        """Measure a model or finished lists, and return the mean NDCG over the test users."""
         [means] = self.ndcg_by_user(measured).agg(F.avg("ndcg").alias("ndcg")).head(1)
         return means["ndcg"]
 
@@ -107,6 +111,7 @@ def evaluator_of(split: EvaluationSplit, settings: Settings, max_users: int | No
     """Find a split's test users and their hits. With `max_users`, keep a hash sample of that many users."""
     training = split.training
     items, _ = training.backend.cache(item_frame(training), "items")
+    # A row for each test user, with their hits and their count of items in training.
     by_user = hits_by_user(split, settings.evaluation, items)
     if max_users:
         by_user = by_user.orderBy(F.xxhash64(F.lit(settings.seed), USER), USER).limit(max_users)

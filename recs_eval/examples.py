@@ -51,7 +51,11 @@ class RecommendedItem(NamedTuple):
 
 
 def example_users(evaluator: Evaluator) -> list[ExampleUser]:
-    """Pick test users by a hash of their id, and not by how well they were served. Known users come first."""
+    """Pick the few test users whose lists the report shows, each with their latest items in training.
+
+    They are picked by a hash of their id, and not by how well they were served. Known users come first, and a
+    few places are kept for new users, who had no item in training.
+    """
     shuffled = evaluator.test_users.orderBy(F.xxhash64(USER))
     is_known = F.col(ITEM_COUNT) > 0
     known_users = shuffled.where(is_known).head(_USERS_SHOWN)
@@ -71,14 +75,17 @@ def example_users(evaluator: Evaluator) -> list[ExampleUser]:
 def example_lists(
     evaluator: Evaluator, lists: Lists, users: list[ExampleUser]
 ) -> dict[object, list[ListedItem]]:
-    """Return the start of each example user's list, by the user's id. A user without a list gets []."""
+    """Return the start of each example user's list, by the user's id. A user without a list gets [].
+
+    Each item has its label, whether it was a hit, and the model's reason for it, for the report to show.
+    """
     by_user: dict[object, list[ListedItem]] = {user.id: [] for user in users}
     is_example_user = F.col(USER).isin([user.id for user in users])
     hits = {(hit[USER], hit[ITEM]) for hit in evaluator.hit_pairs.where(is_example_user).collect()}
     shown_rows = lists.rows.where(is_example_user & (F.col(RANK) <= _ITEMS_SHOWN)).collect()
     for row in sorted(shown_rows, key=lambda row: row[RANK]):
         columns = row.asDict()
-        reason_item = item_to_show_as_reason(columns)
+        reason_item = item_to_show_as_reason(columns)  # The user's own item that explains this one, or None.
         label, reason_label = evaluator.training.catalogue.labels_of([row[ITEM], reason_item])
         listed = ListedItem(
             label=label,
@@ -91,7 +98,10 @@ def example_lists(
 
 
 def most_recommended(evaluator: Evaluator, lists: Lists) -> list[RecommendedItem]:
-    """Find the items that are in the most lists, within the k that verdicts go by."""
+    """Find the items that are in the most test users' top k, for the report.
+
+    Each has its label, the share of the test users who got it, and the count of those who then chose it.
+    """
     top_k = lists.rows.where(F.col(RANK) <= evaluator.evaluation.headline_k)
     hits = evaluator.hit_pairs.withColumn("is_hit", F.lit(True))
     by_item = (
@@ -123,7 +133,7 @@ def _latest_items(events: EventBlock, users: pa.Array) -> dict[object, list[int]
     """Return the indices of the latest distinct items, newest first, of those users who are in this block."""
     latest = {}
     for user_id, row in zip(users.to_pylist(), indices_of(users, events.users), strict=True):
-        if row < 0:
+        if row < 0:  # The user is not in this block.
             continue
         of_user = slice(events.indptr[row], events.indptr[row + 1])
         newest_first = events.items[of_user][np.argsort(-events.times[of_user], kind="stable")]

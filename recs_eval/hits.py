@@ -19,8 +19,12 @@ POPULAR_SHARE = 0.01  # This share of the catalogue, the items with the most use
 
 
 def item_frame(data: Dataset) -> DataFrame:
-    """Return the catalogue as rows: item, item_index, is_popular, is_new, eligible, and perhaps price."""
+    """Return the catalogue as rows: item, item_index, is_popular, is_new, eligible, and perhaps price.
+
+    A popular item is in the small top share by count of users, and a new item has no events.
+    """
     catalogue = data.catalogue
+    # The trend with no decay is the scaled count of users.
     most_popular_first = np.argsort(-data.trend(np.inf), kind="stable")
     popularity_ranks = np.argsort(most_popular_first)
     columns = {
@@ -38,7 +42,9 @@ def item_frame(data: Dataset) -> DataFrame:
 def hits_by_user(split: EvaluationSplit, evaluation: EvaluationSettings, items: DataFrame) -> DataFrame:
     """Return a row for each user with a hit: user, item_count, and `hits`.
 
-    `hits` is an array of item, weight, item_index and is_new. `items` is the result of `item_frame`.
+    A hit is an item that the user chose in the test. When all items are ranked, one that the rules exclude
+    for the user is no hit. `item_count` counts the user's distinct items in training, and `hits` is an array
+    of item, weight, item_index and is_new. `items` is the training catalogue, as `item_frame` returns it.
     """
     pairs = _test_pairs(split.test_events, evaluation).join(F.broadcast(items), ITEM, "left")
     is_new = F.coalesce("is_new", F.lit(True))  # An item that the catalogue lacks has no training events.
@@ -52,9 +58,10 @@ def hits_by_user(split: EvaluationSplit, evaluation: EvaluationSettings, items: 
 
 
 def hits_by_segment(by_user: DataFrame, items: DataFrame) -> DataFrame:
-    """Turn the result of `hits_by_user` into rows of segment, user, item, weight, and perhaps price.
+    """Turn rows of user, item_count and an array of `hits` into segment, user, item, weight and any price.
 
-    A hit gets a row for each of its segments: "all", "known_users" or "new_users", and perhaps "new_items".
+    A hit gets a row for each of its segments: "all"; "known_users", or "new_users" if the user had no item in
+    training; and "new_items" if the item had no event in training.
     """
     user_segment = F.when(F.col(ITEM_COUNT) > 0, "known_users").otherwise("new_users")
     hits = by_user.select(USER, user_segment.alias("user_segment"), F.explode("hits").alias("hit"))
@@ -67,29 +74,40 @@ def hits_by_segment(by_user: DataFrame, items: DataFrame) -> DataFrame:
 
 
 def _test_pairs(events: DataFrame, evaluation: EvaluationSettings) -> DataFrame:
-    """Return each user and item that has an event of enough weight, with the latest such event's weight."""
+    """Return each user and item that has an event of enough weight, with the latest such event's weight.
+
+    Enough is `evaluation.min_weight`. If that is unset, it is above zero when all items are ranked, and any
+    rating counts when only the rated items are ordered.
+    """
     if evaluation.min_weight is not None:
         events = events.where(F.col(WEIGHT) >= evaluation.min_weight)
     elif evaluation.candidates == "catalogue":
         events = events.where(F.col(WEIGHT) > 0)
-    latest_event = F.max(F.struct(TIME, WEIGHT))
+    latest_event = F.max(F.struct(TIME, WEIGHT))  # Structs compare by their first field.
     return events.groupBy(USER, ITEM).agg(latest_event[WEIGHT].alias(WEIGHT))
 
 
 def _is_not_excluded(hit: Column) -> Column:
-    """Say whether the rules let the user's list hold the hit's item, as they do for a new user or item."""
+    """Say whether the rules let the user's list hold the hit's item, as they do for a new user or item.
+
+    The row's column `excluded` has the indices of the items that its user may not get. It is null for a new
+    user, as is the index of an item that the catalogue lacks.
+    """
     is_excluded = F.array_contains("excluded", hit[ITEM_INDEX])
     return ~F.coalesce(is_excluded, F.lit(False))
 
 
 def _training_users(data: Dataset) -> DataFrame:
-    """Return user, item_count, and `excluded`: the indices of the items that the user's list may not hold."""
+    """Return user, item_count, and `excluded`: the indices of the items that the user's list may not hold.
+
+    `item_count` is the user's number of distinct items in `data`.
+    """
 
     def rows_of(block: tuple[Users, EventBlock]) -> list[pa.RecordBatch]:
         users, events = block
         event_users = events.user_rows
-        pair_starts = run_starts(event_users, events.items)
-        excluded, _ = csr_lists(users.excluded)
+        pair_starts = run_starts(event_users, events.items)  # The first event of each user and item.
+        excluded, _ = csr_lists(users.excluded)  # Each user's indices, as an Arrow list.
         columns = {
             USER: users.ids,
             ITEM_COUNT: np.bincount(event_users[pair_starts], minlength=len(users)),

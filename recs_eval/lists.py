@@ -26,7 +26,10 @@ class Lists:
     top_n: int | None  # None for the present system's lists, which are whole however short they are.
 
     def scores(self) -> DataFrame:
-        """Return user, item and a score that orders each list as its ranks do."""
+        """Return user, item and a score that orders each list as its ranks do.
+
+        The score is the negated rank, so that the first item has the highest.
+        """
         return self.rows.select(USER, ITEM, (-F.col(RANK)).alias(SCORE))
 
 
@@ -36,9 +39,10 @@ def model_lists(fitted: FittedModel) -> Lists:
 
 
 def read_present_lists(source: Source, data: Dataset, users: DataFrame) -> Lists:
-    """Read the present system's lists for these users. No rule is applied to them.
+    """Read these users' lists from the team's present system, to measure them beside the models'.
 
-    The ranks are renumbered from 1, and an item that a list holds twice keeps its earlier rank.
+    No rule is applied to them. The ranks are renumbered from 1, and an item that a list holds twice keeps its
+    earlier rank.
     """
     table = open_table(data.backend.spark, _PRESENT_SECTION, source, data.period)
     for column in (USER, ITEM):
@@ -55,4 +59,5 @@ def read_present_lists(source: Source, data: Dataset, users: DataFrame) -> Lists
     rows = rows.join(users, USER, "left_semi")
     distinct = rows.groupBy(USER, ITEM).agg(F.min("given_rank").alias("given_rank"))
     rank = F.row_number().over(Window.partitionBy(USER).orderBy("given_rank", ITEM))
+    # None: these lists were not cut by us, so they may be measured at any k.
     return Lists(distinct.select(USER, ITEM, rank.alias(RANK)), top_n=None)

@@ -37,11 +37,11 @@ def measure_models(
     have to compute the metrics again.
     """
     results = Results(settings, seconds=timer.seconds)
-    ndcgs: list[DataFrame] = []
+    ndcgs: list[DataFrame] = []  # Each case's NDCG, by model and period, for the 95% intervals.
     for split in splits:
         backtest = _start_split(split, results, backend, timer)
         for model_name in settings.evaluation.compared:
-            if model_name == PRESENT:
+            if model_name == PRESENT:  # The team's present system, whose lists are read from a table.
                 backtest.measure_present_system()
             else:
                 backtest.measure_model(model_name)
@@ -55,7 +55,11 @@ def measure_models(
 def _start_split(
     split: EvaluationSplit, results: Results, backend: Backend, timer: StepTimer
 ) -> "_SplitBacktest":
-    """Find a split's test users and its tasks, and note the split in `results`."""
+    """Find a split's test users and tasks, note the split in `results`, and return what measures on it.
+
+    The first split decides whether this is a session log, whose models are compared on the task of each
+    session's next item.
+    """
     settings = results.settings
     training = split.training
     log.info(f"Trained through {training.period.label}, tested on {split.tested_on}")
@@ -77,7 +81,11 @@ def _start_split(
 
 
 def _add_comparisons(results: Results, ndcgs: DataFrame) -> None:
-    """Compare the models with the best baseline, and with the incumbent if that is another."""
+    """Compare the models with the best baseline, and with the incumbent if that is another.
+
+    `ndcgs` has model, period, segment, user and ndcg. Only the segment `results.judged_by` counts: all test
+    users, or the next items of a session log.
+    """
     judged = ndcgs.where(F.col(SEGMENT) == results.judged_by)
     results.comparisons = compare(judged)
     if results.incumbent in (None, results.best_baseline):
@@ -105,9 +113,11 @@ class _SplitBacktest:
 
     @property
     def diagnostics(self) -> Diagnostics:
+        """What adds the report's extras for this split, such as example lists and the NDCG with no ranker."""
         return Diagnostics(self.evaluator, self.results, self.timer)
 
     def measure_model(self, model_name: str) -> None:
+        """Fit a model on this split, add its metrics for users' lists and each task, and uncache the fit."""
         with self.timer.step(f"fit {model_name}") as step:
             for_all_users = self._fit(model_name)
             for_test_users = self.evaluator.for_test_users(for_all_users)
@@ -115,10 +125,11 @@ class _SplitBacktest:
         self._measure_users_lists(model_name, for_test_users)
         self.diagnostics.add_for_model(for_test_users)
         for task in self.tasks:
-            self._measure_task(task, for_all_users)
+            self._measure_task(task, for_all_users)  # A task may need any user, as an item's audience does.
         for_test_users.backend.uncache()
 
     def measure_present_system(self) -> None:
+        """Measure the lists of the team's present system, from the table `evaluation.recommendations`."""
         source = self.evaluator.evaluation.recommendations
         assert source is not None, "The settings refuse the present system without its table."
         lists = read_present_lists(source, self.evaluator.training, self.evaluator.test_users)
@@ -128,29 +139,37 @@ class _SplitBacktest:
         """Fit a model or a baseline's best variant, with the ranker for baskets if a task needs that."""
         model_class = MODELS[model_name]
         training = self.evaluator.training
+        # Tries a baseline's variants on the last period of training. Other models get None and {}.
         description, variant = pick_variant(model_class, training)
         if description:
             self.results.variants[model_name] = description
         fitted = self.evaluator.fit_for_all_users(model_class, self.results.settings, variant)
         if any(task.needs_basket_ranker for task in self.tasks):
+            # `on` makes the fit's back end own what this caches, so that both are freed together.
             fitted = fit_basket_ranker(fitted, training.on(fitted.backend, fitted.settings))
         return fitted
 
-    def _measure_users_lists(self, model_name: str, measured: FittedModel | Lists) -> None:
-        """Measure the test users' lists, which a fitted model has yet to make."""
+    def _measure_users_lists(self, model_name: str, model_or_lists: FittedModel | Lists) -> None:
+        """Add the metrics of the test users' lists to the results, and keep a few lists for the report.
+
+        `model_or_lists` is a fitted model, whose lists are made here, or the present system's finished lists.
+        """
         evaluation = self.evaluator.evaluation
         with self.timer.step(f"test {model_name}") as step:
-            lists = measured if isinstance(measured, Lists) else model_lists(measured)
+            lists = model_or_lists if isinstance(model_or_lists, Lists) else model_lists(model_or_lists)
             cached_rows, uncache_lists = self.backend.cache(lists.rows, f"lists of {model_name}")
             lists = replace(lists, rows=cached_rows)
+            # Only each user's own test items are ordered. A model scores those pairs itself, since its top-N
+            # lists may lack them, and coverage has no meaning.
             if evaluation.candidates == "rated":
-                self._add_metrics(model_name, self.evaluator.metrics(measured, evaluation.k))
+                self._add_metrics(model_name, self.evaluator.metrics(model_or_lists, evaluation.k))
             else:
                 self._add_metrics(model_name, self.evaluator.metrics(lists, evaluation.k))
                 coverage = self.evaluator.coverage_metrics(lists, evaluation.k)
                 self.results.add_metrics(model_name, self.period, coverage)
 
             ndcg = self.results.value(model_name, "ndcg", period=self.period)
+            # Rated users with no rating above zero are left out, and here that was all of them.
             if ndcg is None:
                 raise InputError(
                     "No test rating is above zero, so there is no order to judge. Check events.weight."
@@ -160,7 +179,11 @@ class _SplitBacktest:
         uncache_lists()
 
     def _measure_task(self, task: Task, fitted: FittedModel) -> None:
-        """Measure a model's lists for a task. The task's own baselines are measured with the first model."""
+        """Measure a model's lists for a task. The task's own baselines are measured with the first model.
+
+        A task is a set of cases other than users' lists, such as baskets to complete. Its name is the segment
+        that its metrics are stored under.
+        """
         with self.timer.step(task.name.replace("_", " ")) as step:
             lists_by_name = task.model_lists(fitted)
             if task.name not in self.tasks_with_baselines_done:
@@ -176,7 +199,11 @@ class _SplitBacktest:
                 step.summary = f"NDCG@{self.results.headline_k(task.name)}: {', '.join(figures)}"
 
     def _add_metrics(self, model_name: str, metrics: DataFrame) -> None:
-        """Add the means of a frame of metrics to the results, and keep each user's NDCG for the intervals."""
+        """Add the means of `metrics` to the results, and keep each case's NDCG for the 95% intervals.
+
+        `metrics` has a row for each segment, case and k, with the case's id as `user` and a column per
+        metric.
+        """
         metrics, _ = self.backend.cache(metrics, f"metrics of {model_name}")
         self.results.add_metrics(model_name, self.period, averages(metrics))
         at_headline_k = metrics.where(F.col("k") == self.evaluator.evaluation.headline_k)

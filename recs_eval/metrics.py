@@ -16,9 +16,10 @@ _MAX_RATING = 500  # 2^rating must stay finite.
 
 
 def list_metrics(lists: DataFrame, hits: DataFrame, ks: list[int]) -> DataFrame:
-    """Return the frame of metrics of every case in `hits`. A user without a list gets zeros.
+    """Return precision, recall, MRR, NDCG and hit rate for each segment and user in `hits`, at each k.
 
-    `lists` has user, item and rank. `hits` has segment, user, item, and a price if revenue is to be measured.
+    `lists` has user, item and rank. `hits` has segment, user, item, and a price if revenue is to be measured:
+    the sum of the prices of the hits in the top k. A user without a list gets zeros.
     """
     has_prices = PRICE in hits.columns
     ranked_hits = hits.join(lists.select(USER, ITEM, RANK), [USER, ITEM], "left")
@@ -54,6 +55,7 @@ def rated_metrics(scores: DataFrame, ratings: DataFrame, ks: list[int]) -> DataF
     `scores` has user, item and score. `ratings` has segment, user, item, and the rating as its weight.
     A case with no rating above zero has no ideal order, and is left out.
     """
+    # The cap keeps 2^rating finite.
     rating = F.least(F.greatest(F.col(WEIGHT), F.lit(0)), F.lit(_MAX_RATING))
     gain = F.pow(2, rating) - 1
     best_score_first = F.coalesce(-F.col(SCORE), F.lit(float("inf")))  # An item without a score comes last.
@@ -69,9 +71,10 @@ def rated_metrics(scores: DataFrame, ratings: DataFrame, ks: list[int]) -> DataF
 
 
 def averages(metrics: DataFrame) -> list[dict[str, Any]]:
-    """Average a frame of metrics over its users, into rows of segment, metric, k and value.
+    """Average each metric over the users, into rows of segment, metric, k and value.
 
-    Two metrics are added: `users` is their count, and `f1` the harmonic mean of mean precision and recall.
+    `metrics` has a row for each segment, user and k, and a column per metric. Two metrics are added: `users`
+    is their count, and `f1` the harmonic mean of mean precision and recall.
     """
     metric_names = [name for name in metrics.columns if name not in (SEGMENT, USER, "k")]
     mean_columns = [F.avg(name).alias(name) for name in metric_names]
@@ -127,6 +130,7 @@ def _dcg_at_k(gains: Column) -> Column:
 
 
 def _discount(rank: Column) -> Column:
+    """Return DCG's discount for a rank that counts from 1."""
     return 1 / F.log2(rank + 1)
 
 

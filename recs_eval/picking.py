@@ -19,17 +19,18 @@ from recs_models.baseline import Baseline, Variant
 
 
 def pick_variant(model_class: type[Model], data: Dataset) -> tuple[str | None, Variant]:
-    """Return the description of the variant with the best NDCG, and its arguments for `fit`.
+    """Return the description of the baseline's variant with the best NDCG, and its arguments for `fit`.
 
-    If the model has no variants, or the log is too small to compare them, the result is None and {}.
+    The variants are compared on the last period of `data`, so the test period stays unseen. If the model has
+    no variants, or the log is too small to compare them, the result is None and {}, which fits the defaults.
     """
     variants = model_class.variants(data.settings) if issubclass(model_class, Baseline) else {}
     if len(variants) < 2:
         return None, {}
-    side_data = data.for_one_fit()
-    with side_data.backend:
+    trial_data = data.for_one_fit()  # The same data on its own back end, which the `with` frees.
+    with trial_data.backend:
         try:
-            split = split_for_learning(side_data)
+            split = split_for_learning(trial_data)
         except NotEnoughData:
             return None, {}
         best = max(variants, key=lambda description: _total_ndcg(model_class, variants[description], split))
@@ -38,7 +39,7 @@ def pick_variant(model_class: type[Model], data: Dataset) -> tuple[str | None, V
 
 def _total_ndcg(model_class: type[Model], variant: Variant, split: Split) -> float:
     """Fit a variant on the training split, and sum its NDCG over the users who have labels."""
-    training = split.training.for_one_fit()
+    training = split.training.for_one_fit()  # The same data on its own back end, which the `with` frees.
     min_weight = training.settings.evaluation.min_weight or 0
     with training.backend:
         model = model_class.fit(training, **variant)
@@ -63,11 +64,13 @@ def _block_ndcg(
     gains = gains_of(users, labels._replace(weights=hits))
 
     user_constraints = constraints.for_rows(users.excluded, users.markets)
+    # `shortlists` also scores any items that a ranker adds. With none, it gives the model's top lists.
     no_added_items = sparse.empty(len(users), gains.width)
     lists = scorer.shortlists(users, user_constraints, no_added_items).pairs  # Each row is best first.
-    lists = keep_entries(lists, lists.indices >= 0)
+    lists = keep_entries(lists, lists.indices >= 0)  # −1 is an unfilled place.
 
-    # A listed item that is no hit has the entry −1, which reads the appended zero.
+    # `entries_in` finds each listed pair's position in `gains.values`. A pair that is no hit gets −1, which
+    # reads the appended zero.
     listed_gains = np.append(gains.values, 0)[entries_in(gains, lists)]
     falling_keys = -np.arange(len(lists.values))  # `dcg` orders a row by its keys, and these keep the order.
     return float(dcg(lists.with_values(listed_gains), falling_keys).sum())

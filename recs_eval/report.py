@@ -11,6 +11,7 @@ from recs_eval.verdict import verdict
 
 
 def render_report(results: Results) -> str:
+    """Return a backtest's report as one HTML page, with its charts embedded."""
     evaluation = results.settings.evaluation
     environment = Environment(
         loader=PackageLoader("recs_eval", "."),
@@ -44,21 +45,24 @@ def _images(results: Results) -> dict[str, str]:
         images["coverage"] = _coverage_chart(results)
     if results.variety_curve:
         images["variety"] = _variety_chart(results, metric)
-    for model, objectives in results.objectives.items():
+    for model, objectives in results.objectives.items():  # The training objective after each round.
         if len(objectives) > 1:
             images[f"{model} training"] = charts.training_curve(model, objectives)
     for model, ranker_report in results.ranker_reports.items():
+        # A ranker that lost its validation is not used. "worth" is the NDCG that each group of signals adds.
         if ranker_report["used"]:
             images[f"{model} signals"] = charts.worth_of_signals(model, ranker_report["worth"])
     return images
 
 
 def _chart_by_period(results: Results, metric: str) -> str:
+    """Draw each model's NDCG in each test period, on the segment that the models are compared on."""
     ndcgs = {model: results.by_period(model, "ndcg", results.judged_by) for model in results.models}
     return charts.by_period([period.tested_on for period in results.periods], ndcgs, metric)
 
 
 def _coverage_chart(results: Results) -> str:
+    """Draw the share of the catalogue that each model recommends, against its share of popular items."""
     points = {
         model: (results.value(model, "coverage"), results.value(model, "popular_share"))
         for model in results.models
@@ -67,8 +71,11 @@ def _coverage_chart(results: Results) -> str:
 
 
 def _variety_chart(results: Results, metric: str) -> str:
-    """Draw the variety curve, which is of the last period, among the other models' points in that period."""
-    curve_model = results.example_models[0]
+    """Draw one model's coverage and NDCG at each value of `output.variety`, among the other models' points.
+
+    The curve was measured only in the last period, so the points are of that period too.
+    """
+    curve_model = results.example_models[0]  # The first of the main models.
     period = results.last_period.trained_through.label
     other_points = {
         model: (results.value(model, "coverage", period=period), results.value(model, "ndcg", period=period))

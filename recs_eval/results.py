@@ -67,13 +67,15 @@ class Results:
 
     @property
     def best_baseline(self) -> str | None:
-        return self.comparisons[0].baseline
+        """The name of the baseline with the best NDCG, or None if no baseline was measured."""
+        return self.comparisons[0].baseline  # Every comparison names the same one.
 
     @property
     def incumbent(self) -> str | None:
         """What a team would replace: its present system, or else ALS. None if neither is compared."""
         compared = self.settings.evaluation.compared
-        if PRESENT in compared and self.judged_by == ALL_USERS:  # The present system takes part in no task.
+        # The present system has only users' lists, so it has no figure if a task decides the comparison.
+        if PRESENT in compared and self.judged_by == ALL_USERS:
             return PRESENT
         return "als" if "als" in compared else None
 
@@ -92,7 +94,10 @@ class Results:
         self.metrics += [{"model": model, "period": period, **row} for row in rows]
 
     def headline_k(self, segment: str) -> int:
-        """Return the list length at which a segment's metrics are reported."""
+        """Return the list length at which a segment's metrics are reported.
+
+        That is the one of `evaluation.k` nearest 10. An audience, an item's list of users, has its own size.
+        """
         if segment == Audiences.name:
             return audience_size(self.settings)
         return self.settings.evaluation.headline_k
@@ -112,12 +117,14 @@ class Results:
     ) -> float | None:
         """Look up a metric of one period, or else its mean over the periods, weighted by their users.
 
-        `period` is the label of the last period of training. What was not measured gives None.
+        `period` is the label of the last period of training. What was not measured gives None. By default,
+        `k` is the length at which the segment is reported.
         """
         key = (model, segment, k or self.headline_k(segment))
         rows = [row for row in self.metrics if (row["model"], row[SEGMENT], row["k"]) == key]
         if period is not None:
             rows = [row for row in rows if row["period"] == period]
+        # The metric "users" is the count of cases that a period's means are over.
         users_by_period = {row["period"]: row["value"] for row in rows if row["metric"] == "users"}
         weighted = [row["value"] * users_by_period[row["period"]] for row in rows if row["metric"] == metric]
         if not weighted:
@@ -131,6 +138,7 @@ class Results:
     def fixed_blend_ndcg(self, model: str) -> float | None:
         """Return a model's mean NDCG without its ranker, or None if no period's lists came from a ranker."""
         ndcgs = self.fixed_blend_ndcgs.get(model)
+        # In a period with no ranker, the fixed blend's NDCG is a copy of the model's own.
         if ndcgs is None or ndcgs == self.by_period(model, "ndcg"):
             return None
         user_counts = [count or 0 for count in self.by_period(model, "users")]
@@ -141,4 +149,5 @@ class Results:
         models = self.models_in(segment)
         if not models:
             return 0
+        # Every model is measured on the same cases, so any one has the count.
         return sum(count or 0 for count in self.by_period(models[0], "users", segment))

@@ -34,7 +34,7 @@ class Trial:
 
     @property
     def ndcg(self) -> float:
-        """The value that the search maximises."""
+        """The value that tuning maximises: the mean NDCG of the half of the users that guides the search."""
         return float(self.search_ndcgs.mean())
 
 
@@ -48,7 +48,9 @@ def run_trials(
     """
     with timer.step("first fit"):
         fits = [evaluator.fit(model_class, settings) for evaluator in evaluators]
+    # `spaces.needs_fit` has the settings that need a new fit, and `spaces.blend` those that do not.
     spaces = _spaces_to_search(model_class.name, fits, settings)
+    # A tuned blend must be served without the ranker, and a ranker that lost its validation only costs time.
     ranker_changes = {"ranker.enabled": False} if _turns_ranker_off(fits, spaces, settings) else {}
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=settings.seed))
@@ -73,6 +75,7 @@ def run_trials(
                 fits = [evaluator.fit(model_class, trial_settings) for evaluator in evaluators]
                 changes_in_fits = {key: value for key, value in changes.items() if key in spaces.needs_fit}
             ndcgs = _ndcg_by_user(fits, evaluators, trial_settings)
+            # The users are in hash order. Half guide the search, and the others later check the best trial.
             trial = Trial(changes, search_ndcgs=ndcgs[0::2], check_ndcgs=ndcgs[1::2])
             study.tell(suggestion, trial.ndcg)
             step.summary = f"{number + 1}: {trial.ndcg:.4f}, best {study.best_value:.4f}"
@@ -87,7 +90,11 @@ def is_beyond_noise(gains: np.ndarray) -> bool:
 
 
 def _spaces_to_search(model_name: str, fits: list[FittedModel], settings: Settings) -> SearchSpaces:
-    """Return the model's search spaces. If the first fits use a ranker, its horizon replaces the blend."""
+    """Return the settings that tuning varies, given the fits with the unchanged settings.
+
+    If those use a ranker, the fixed blend's weights have no effect and are left out. `ranker.horizon_days`,
+    the days that the ranker learns to foresee, is searched instead.
+    """
     spaces = search_spaces(model_name, settings)
     if not any(fitted.ranker for fitted in fits):
         return spaces
@@ -110,11 +117,11 @@ def _turns_ranker_off(fits: list[FittedModel], spaces: SearchSpaces, settings: S
         return False
     # A report counts users only if training got as far as validation.
     lost_validation = any(fitted.ranker_report and fitted.ranker_report["users"] for fitted in fits)
-    return bool(spaces.blend) or lost_validation
+    return bool(spaces.blend) or lost_validation  # `spaces.blend` has the blend's settings that are searched.
 
 
 def _distributions(space: SearchSpace) -> dict[str, BaseDistribution]:
-    """Translate a search space for Optuna."""
+    """Translate each setting's range or list of values into Optuna's distribution, by the setting's key."""
     distributions: dict[str, BaseDistribution] = {}
     for key, values in space.items():
         if isinstance(values, Range):
@@ -127,7 +134,8 @@ def _distributions(space: SearchSpace) -> dict[str, BaseDistribution]:
 def _ndcg_by_user(fits: list[FittedModel], evaluators: list[Evaluator], settings: Settings) -> np.ndarray:
     """Return each user's mean NDCG over the periods, with the blend of `settings`.
 
-    The users are in the order of a hash of their ids, which is the same for every trial.
+    The users are in the order of a hash of their ids, which is the same for every trial. Each period has a
+    fit and an evaluator, at the same position of the two lists.
     """
     by_period = []
     for fitted, evaluator in zip(fits, evaluators, strict=True):

@@ -33,9 +33,13 @@ def search_spaces(model_name: str, settings: Settings) -> SearchSpaces:
 
 
 def ablations(model_name: str, settings: Settings) -> dict[str, dict[str, Any]]:
-    """Return the changes that leave out each part of a model's fixed blend. Only FIRE has such parts."""
+    """Return the changes to the settings that leave out each part of a fixed blend, by the part's name.
+
+    The report shows the NDCG without each part. Only FIRE has such parts.
+    """
     if model_name != "fire":
         return {}
+    # "history" is P3, the items that go with the user's own. "repeats" is the user's own items.
     changes: dict[str, dict[str, Any]] = {"history": {"fire.history_weight": 0}}
     for side in _sides_with_features(settings):
         changes[f"{side} features"] = {f"fire.{side}_side.weight": 0}
@@ -45,18 +49,26 @@ def ablations(model_name: str, settings: Settings) -> dict[str, dict[str, Any]]:
 
 
 def _fire_spaces(settings: Settings) -> SearchSpaces:
+    """Return the values that tuning may try for FIRE's settings, by their dotted keys.
+
+    Those in `needs_fit` change the graphs or the singular vectors. Those in `blend` only weigh the terms of
+    the score, and are applied to a fitted model. A list has choices, and a `Range` is on a log scale by
+    default.
+    """
     needs_fit: SearchSpace = {}
     blend: SearchSpace = {}
     if settings.events.time:
         needs_fit["fire.half_life_days"] = _HALF_LIVES_IN_DAYS
     needs_fit["fire.rank"] = [16, 32, 64, 128, 256]
     for side in _sides_with_features(settings):
+        # The least cosine at which two users' or two items' features count as similar.
         needs_fit[f"fire.{side}_side.threshold"] = [0.3, 0.55, 0.6, 0.9]
         blend[f"fire.{side}_side.weight"] = Range(0.01, 3)
-    blend["fire.low_pass"] = Range(0.01, 3)
+    blend["fire.low_pass"] = Range(0.01, 3)  # The weight of the singular vectors' term.
     blend["fire.trend_weight"] = Range(0.01, 5)
+    # How strongly the trend multiplies the personal score.
     blend["fire.trend_power"] = Range(0, 1, log=False)
-    if settings.allows_repeats:
+    if settings.allows_repeats:  # A list may hold items that its user has had.
         blend["fire.repeat_weight"] = Range(0.01, 30)
     if settings.events.time:
         blend["fire.trend_half_life_days"] = Range(1, 60)
@@ -64,16 +76,23 @@ def _fire_spaces(settings: Settings) -> SearchSpaces:
 
 
 def _dfm_spaces(settings: Settings) -> SearchSpaces:
+    """Return the values that tuning may try for DFM's settings, by their dotted keys.
+
+    Each of them changes training, so all need a new fit, and the `blend`, which would not, is empty. A list
+    has choices, and a `Range` is searched on a log scale.
+    """
     needs_fit: SearchSpace = {}
     if settings.events.time:
         needs_fit["dfm.half_life_days"] = _HALF_LIVES_IN_DAYS
-    if _sides_with_features(settings):
-        needs_fit["dfm.side_weight"] = Range(0.1, 2)
-    if settings.dfm.objective == "rating":
+    if _sides_with_features(settings):  # The users or the items have features.
+        needs_fit["dfm.side_weight"] = Range(0.1, 2)  # How much those count, where an id counts 1.
+    if settings.dfm.objective == "rating":  # `scale` is what one agreeing bit of two codes adds to a score.
         needs_fit["dfm.scale"] = Range(0.01, 1)
-        needs_fit["dfm.penalty"] = Range(0.1, 30)
+        needs_fit["dfm.penalty"] = Range(0.1, 30)  # The ridge on the features' weights.
     else:
+        # Two equal codes add scale · bits, which must be of the order of a chosen item's target, 1.
         needs_fit["dfm.scale"] = Range(0.1 / settings.dfm.bits, 1.5 / settings.dfm.bits)
+        # How much more a chosen item counts than one that was passed over.
         needs_fit["dfm.confidence"] = Range(1, 300)
     return SearchSpaces(needs_fit, blend={})
 

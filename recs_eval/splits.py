@@ -90,6 +90,7 @@ def _splits_by_period(
             raise InputError(
                 f"Cannot train through {trained.label} and test on {tested.label}. {error}"
             ) from None
+        # `events` has all events through the tested period, and only that period's are the test.
         yield EvaluationSplit(training, events.where(F.col(TIME) >= tested.start), tested.label)
 
 
@@ -101,16 +102,21 @@ def _split_with_test_table(
         raise InputError("evaluation.test is one fixed table, so leave evaluation.periods at 1.")
     table = open_table(backend.spark, "evaluation.test", source, period)
     training = _ingest(backend, settings, period, timer)
+    # Without the settings for columns that this table lacks.
     test_settings = _settings_for_test_table(settings, table)
-    test_log = _parse_test_rows(table, test_settings, None)
+    test_log = _parse_test_rows(table, test_settings, None)  # No period limits the test rows.
     return EvaluationSplit(training, _usable_events(test_log, test_settings, training), "the test table")
 
 
 def _split_by_random_pairs(
     backend: Backend, settings: Settings, period: Period | None, timer: StepTimer
 ) -> EvaluationSplit:
-    """Test on a random fifth of the pairs of user and item, and train on the others."""
+    """Test on a random fifth of the pairs of user and item, and train on the others.
+
+    Tuning does this on a log without times, which has no later period to test on.
+    """
     data = _ingest(backend, settings, period, timer)
+    # With the seed itself, this would hold out the very pairs that the ranker holds out next.
     hold_out = replace(HoldOut.of(data), seed=settings.seed + _TUNING_SEED_OFFSET)
     try:
         split = split_whole(data, hold_out)
@@ -124,6 +130,7 @@ def _split_by_random_pairs(
 
 def _ingest(backend: Backend, settings: Settings, period: Period | None, timer: StepTimer) -> Dataset:
     """Ingest the log through a period, in blocks that are small enough for every model that is compared."""
+    # `PRESENT` names the team's present system, which is not fitted.
     models = [MODELS[name] for name in settings.evaluation.models if name != PRESENT]
     block_rows = min((model.block_rows(settings) for model in models), default=BLOCK_ROWS)
     return read_dataset(settings, period, backend.child(), timer, block_rows)
@@ -150,12 +157,13 @@ def _last_whole_period(spark: SparkSession, settings: Settings) -> Period:
 
 
 def _all_events(spark: SparkSession, settings: Settings) -> Events:
+    """Read and check the whole log, to learn the time and the period of its latest event."""
     with reading_options(spark, settings.period.timezone):
         return read_events(open_log(spark, settings, None), settings)
 
 
 def _open_test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:
-    """Open the events through `period` that pass `evaluation.where`."""
+    """Open the events through `period` that pass `evaluation.where`, the SQL for which events may be hits."""
     if not settings.evaluation.where:
         return open_log(spark, settings, period)
     if settings.history:
@@ -183,13 +191,17 @@ def _usable_events(log: EventLog, settings: Settings, training: Dataset) -> Data
 
 
 def _settings_for_test_table(settings: Settings, table: Table) -> Settings:
-    """Drop the settings for columns that a fixed test table lacks, unless the metrics need them."""
+    """Drop the settings for columns that a fixed test table lacks, unless the metrics need them.
+
+    The result is only for parsing that table as events.
+    """
     events = settings.events
     evaluation = settings.evaluation
 
     def table_has(expression: str | None) -> bool:
         return bool(expression and table.has_column_or_expression(expression))
 
+    # An event's id and the SQL for which events make an item seen matter only in training.
     changes: dict[str, object] = {"id": None, "seen": None}
     if not table_has(events.time):
         changes |= {"time": None, "time_format": None}

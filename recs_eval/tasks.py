@@ -40,7 +40,10 @@ class Task:
     needs_basket_ranker: ClassVar[bool] = False
 
     def __init__(self, evaluator: Evaluator, hits: DataFrame, ks: list[int]) -> None:
-        """`hits` has the case's id as `user`, and `item`."""
+        """Cache the task's hits, and keep the list lengths `ks` at which it is measured.
+
+        `hits` has a row for each right answer: the case's id as `user`, and `item`.
+        """
         self.evaluator = evaluator
         self.hits, _ = evaluator.training.backend.cache(hits, self.name)
         self.ks = ks
@@ -56,14 +59,21 @@ class Task:
         return True
 
     def model_lists(self, fitted: FittedModel) -> NamedLists:
-        """Make a model's lists for the cases."""
+        """Make a model's lists for the cases, by the name that they are reported under. By default, none.
+
+        Each frame has the case's id as `user`, with item and rank.
+        """
         return {}
 
     def baseline_lists(self, fitted: FittedModel) -> NamedLists:
-        """Make the lists of the task's own baselines, which are the same whichever model is given."""
+        """Make the lists of the task's own baselines, which are the same whichever model is given.
+
+        They are keyed by the name that they are reported under. By default a task has none.
+        """
         return {}
 
     def metrics(self, lists: DataFrame) -> DataFrame:
+        """Measure lists against the task's hits, for each case and k. The segment is the task's name."""
         return list_metrics(lists, self.hits.withColumn(SEGMENT, F.lit(self.name)), self.ks)
 
 
@@ -74,9 +84,15 @@ class NextItem(Task):
     needs_basket_ranker = True
 
     def __init__(self, evaluator: Evaluator) -> None:
+        """Make a case of each test user with two or more items, whose test events count as one session.
+
+        The items are in the order of their first events. The last is the hit, and the few before it are given
+        to the model as a basket.
+        """
         events = evaluator.test_events.where(F.col(WEIGHT) > 0)
         items = events.groupBy(USER, ITEM).agg(F.min(TIME).alias(TIME))
         session = Window.partitionBy(USER)
+        # The hash orders items of equal times.
         latest_first = session.orderBy(F.desc(TIME), F.xxhash64(USER, ITEM))
         items = items.withColumn("steps_back", F.row_number().over(latest_first) - 1)
         items = items.withColumn("earlier_items", F.max("steps_back").over(session))
@@ -89,13 +105,16 @@ class NextItem(Task):
 
     @staticmethod
     def missing_setting(evaluator: Evaluator) -> str | None:
+        """Name `events.time` if it is unset, since a session's items cannot be ordered without it."""
         return None if evaluator.training.settings.events.time else "events.time"
 
     @staticmethod
     def runs_by_default(settings: Settings, is_session_log: bool) -> bool:
+        """Measure this task unasked only on a session log, where it decides the comparison."""
         return is_session_log
 
     def model_lists(self, fitted: FittedModel) -> NamedLists:
+        """Make the model's list for each session, from the items that are given before its last."""
         return _lists_for_baskets(fitted, self.given)
 
 
@@ -106,18 +125,25 @@ class RestOfBasket(Task):
     needs_basket_ranker = True
 
     def __init__(self, evaluator: Evaluator) -> None:
+        """Make a case of each test basket with several items, for a model to complete.
+
+        A random half of its items, up to a few, is given to the model, and the others are the hits.
+        """
         items = _shuffled_basket_items(evaluator)
         given_count = F.least(F.floor(F.col("basket_size") / 2), F.lit(_MAX_BASKET_ITEMS_GIVEN))
         is_given = F.col("shuffled_rank") <= given_count
         self.given = items.where(is_given).select(BASKET, ITEM)
+        # The metrics take a case's id from the column `user`.
         hits = items.where(~is_given).select(F.col(BASKET).alias(USER), ITEM)
         super().__init__(evaluator, hits, evaluator.evaluation.k)
 
     @staticmethod
     def missing_setting(evaluator: Evaluator) -> str | None:
+        """Name `events.basket` if the test events have no baskets, which this task's cases come from."""
         return None if BASKET in evaluator.test_events.columns else "events.basket"
 
     def model_lists(self, fitted: FittedModel) -> NamedLists:
+        """Make the model's list for each test basket, from the part of its items that is given."""
         return _lists_for_baskets(fitted, self.given)
 
 
@@ -127,6 +153,10 @@ class BoughtTogether(Task):
     name = "bought_together"
 
     def __init__(self, evaluator: Evaluator) -> None:
+        """Make a case of each of a few random items of a test basket. The basket's other items are its hits.
+
+        The case's id goes in the column `user`, where the metrics take it from.
+        """
         items = _shuffled_basket_items(evaluator)
         given = items.where(F.col("shuffled_rank") <= _MAX_BASKET_ITEMS_GIVEN)
         case_id = F.xxhash64(BASKET, ITEM)
@@ -136,15 +166,22 @@ class BoughtTogether(Task):
 
     @staticmethod
     def missing_setting(evaluator: Evaluator) -> str | None:
+        """Name `events.basket` if the test events have no baskets, which this task's cases come from."""
         return None if BASKET in evaluator.test_events.columns else "events.basket"
 
     def baseline_lists(self, fitted: FittedModel) -> NamedLists:
-        """Use the table that a job publishes, and a plain count of recent baskets. Neither needs a model."""
+        """Make the cases' lists from the bought-together table that a job publishes, and from a plain count.
+
+        The count is of the recent baskets that hold both items. Neither needs a model, so `fitted` gives only
+        its settings.
+        """
         data = self.evaluator.training.for_one_fit(fitted.settings)  # These settings have the lists' length.
 
         def count_if_recent(ages_in_days: np.ndarray, _sizes: np.ndarray) -> np.ndarray:
+            """Weigh each basket: 1 if it is recent and 0 if not, whatever its size."""
             return (ages_in_days < _COPURCHASE_DAYS).astype(float)
 
+        # The ones are the items' multipliers, so that no item is favoured or damped.
         copurchase_counts = shares_of_baskets(data, count_if_recent, np.ones(len(data.catalogue)))
         return {
             "bought_together": self._lists_from(bought_together(data), data),
@@ -164,6 +201,11 @@ class Audiences(Task):
     name = "audiences"
 
     def __init__(self, evaluator: Evaluator) -> None:
+        """Make a case of each eligible item, whose list is its audience: the best users for it.
+
+        Its hits are the users who had an item in training and chose this one in the test. User and item are
+        swapped, since the metrics take the case from the column `user`.
+        """
         self.size = audience_size(evaluator.training.settings)
         known_users = evaluator.test_users.where(F.col(ITEM_COUNT) > 0)
         hits = evaluator.hit_pairs.join(known_users, USER, "left_semi")
@@ -172,16 +214,22 @@ class Audiences(Task):
 
     @staticmethod
     def runs_by_default(settings: Settings, is_session_log: bool) -> bool:
+        """Measure this task unasked only if the jobs publish audiences, the best users for each item."""
         return bool(settings.output.audience_size)
 
     def model_lists(self, fitted: FittedModel) -> NamedLists:
+        """Make each item's list of the best users by the model's scores, under the model's name."""
         return {fitted.model.name: self._audiences(fitted, fitted.scorer)}
 
     def baseline_lists(self, fitted: FittedModel) -> NamedLists:
+        """Make the audiences' baseline: each item gets the most active users that the rules allow."""
         return {"most_active": self._audiences(fitted, scorer=None)}
 
     def _audiences(self, fitted: FittedModel, scorer: Scorer | None) -> DataFrame:
-        """Make every item's audience. Without a scorer, users are ordered by their activity alone."""
+        """List the best users for every item, with the item as the case in `user` and the users in `item`.
+
+        Without a scorer, users are ordered by their activity alone.
+        """
         return _swap_user_and_item(audiences(fitted.model, scorer, self.evaluator.training.ids, self.size))
 
 
@@ -191,20 +239,28 @@ class InContext(Task):
     name = "in_context"
 
     def __init__(self, evaluator: Evaluator) -> None:
+        """Make a case of each user and context in which the user has a hit. Its hits are those items."""
         names = evaluator.training.settings.events.named_contexts
+        # The events' context columns are numbered, and a request has them in a struct under their names.
         context = F.struct(*(F.col(f"{CONTEXT}{number}").alias(name) for number, name in enumerate(names)))
         events = evaluator.test_events.join(evaluator.hit_pairs, [USER, ITEM], "left_semi")
         events = events.select(USER, context.alias(CONTEXT), ITEM)
         self.requests = events.select(USER, CONTEXT).distinct()
+        # The metrics take a case's id from the column `user`.
         hits = events.select(self._case_id().alias(USER), ITEM).distinct()
         super().__init__(evaluator, hits, evaluator.evaluation.k)
 
     @staticmethod
     def missing_setting(evaluator: Evaluator) -> str | None:
+        """Name `events.context` if the test events lack the first of the numbered context columns."""
         return None if f"{CONTEXT}0" in evaluator.test_events.columns else "events.context"
 
     def model_lists(self, fitted: FittedModel) -> NamedLists:
-        """A model that uses contexts is also measured with none given, which shows what they add."""
+        """Make the model's list for each case, a user in a context, with the case's id as `user`.
+
+        A model that ignores contexts gives a user the same list in each. One that uses them is also measured
+        with none given, which shows what they add.
+        """
         name = fitted.model.name
         fitted = self.evaluator.for_test_users(fitted)
         without_context = self.requests.join(recommend(fitted), USER, "inner")
@@ -216,6 +272,7 @@ class InContext(Task):
 
     @staticmethod
     def _case_id() -> Column:
+        """Hash a row's user and its struct of contexts into the id of its case."""
         return F.xxhash64(USER, F.to_json(CONTEXT))
 
 
@@ -223,12 +280,17 @@ _TASK_CLASSES = (NextItem, RestOfBasket, BoughtTogether, Audiences, InContext)
 
 
 def tasks_of(evaluator: Evaluator, is_session_log: bool) -> list[Task]:
-    """Make the tasks of `evaluation.tasks`, or else the default ones. Those without a case are left out."""
+    """Make the tasks that a backtest measures on this split besides users' lists, such as basket completion.
+
+    If `evaluation.tasks` names them, one that needs a missing column is an error. If it is unset, each task
+    is made whose columns are there and which suits the settings and the log, but only when all items are
+    ranked. A task with no hits in the test events is left out.
+    """
     settings = evaluator.training.settings
     requested = settings.evaluation.tasks
     tasks: list[Task] = []
     for task_class in _TASK_CLASSES:
-        missing_setting = task_class.missing_setting(evaluator)
+        missing_setting = task_class.missing_setting(evaluator)  # Such as "events.basket", or None.
         if requested is None:
             is_possible = settings.evaluation.candidates == "catalogue" and not missing_setting
             is_wanted = is_possible and task_class.runs_by_default(settings, is_session_log)
@@ -241,18 +303,19 @@ def tasks_of(evaluator: Evaluator, is_session_log: bool) -> list[Task]:
                 f"The task {task_class.name!r} in evaluation.tasks needs {missing_setting}, "
                 "in the test's events too."
             )
-        tasks.append(task_class(evaluator))
+        tasks.append(task_class(evaluator))  # Builds the task's cases and hits from the test events.
     return [task for task in tasks if task.hits.count() > 0]
 
 
 def is_session_log(evaluator: Evaluator) -> bool:
     """Say whether so few test users had an event in training that users' lists cannot judge a model."""
-    is_known = F.col(ITEM_COUNT) > 0
+    is_known = F.col(ITEM_COUNT) > 0  # The count is of the user's items in training.
     [shares] = evaluator.test_users.agg(F.avg(is_known.cast("int")).alias("known")).head(1)
     return evaluator.evaluation.candidates == "catalogue" and shares["known"] < _MIN_KNOWN_USER_SHARE
 
 
 def audience_size(settings: Settings) -> int:
+    """Return how many users a backtest lists for each item: `output.audience_size`, or else the default."""
     return settings.output.audience_size or DEFAULT_AUDIENCE_SIZE
 
 
@@ -277,4 +340,5 @@ def _lists_for_baskets(fitted: FittedModel, baskets: DataFrame) -> NamedLists:
 
 
 def _swap_user_and_item(rows: DataFrame) -> DataFrame:
+    """Swap the two columns, so that the metrics of users' lists of items apply to items' lists of users."""
     return rows.withColumns({USER: F.col(ITEM), ITEM: F.col(USER)})

@@ -30,8 +30,10 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
     model_name = _model_to_tune(settings)
     check_models([model_name], settings)
     timer = StepTimer(spark)
+    # The lease on the input keeps other jobs from deleting the history's files while they are read.
     with open_runs(spark, settings.output, "tune") as runs, leasing_input(spark, settings):
         trials, last_validated = _search(model_name, settings, period, timer)
+        # Empty unless the best trial beats the given settings beyond noise.
         changes = _winning_changes(trials)
         best_settings = settings.changed(changes)
 
@@ -43,7 +45,7 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
             draft.manifest.update(
                 model=model_name, changes=changes, seconds=timer.seconds, settings=settings.as_json()
             )
-        runs.expire(spare=draft)
+        runs.expire(spare=draft)  # Deletes older tuning runs, but never this one.
     log.info(f"The config is {draft.folder / 'best.toml'}")
     return best_settings
 
@@ -61,7 +63,10 @@ def _model_to_tune(settings: Settings) -> str:
 def _search(
     model_name: str, settings: Settings, period: Period | None, timer: StepTimer
 ) -> tuple[list[Trial], Period]:
-    """Return the trials, and the last period that they were validated on."""
+    """Run tuning's trials, and return them with the last period that they were validated on.
+
+    A trial is a set of changes to the settings, with the NDCG that it gives a sample of the test users.
+    """
     with reading_options(timer.spark, settings.period.timezone), Backend(timer.spark) as backend:
         splits = validation_splits(backend, settings, period, timer)
         evaluators = [evaluator_of(split, settings, _MAX_USERS_PER_PERIOD) for split in splits]
@@ -71,11 +76,15 @@ def _search(
     last_trained = evaluators[-1].training.period
     if not settings.events.time:  # The whole log is one period.
         return trials, last_trained
-    return trials, period_at(last_trained.end, settings.period)
+    return trials, period_at(last_trained.end, settings.period)  # The period after the last one trained on.
 
 
 def _winning_changes(trials: list[Trial]) -> dict[str, Any]:
-    """Return the best trial's changes, if they also beat the given settings on the users held for a check."""
+    """Return the best trial's changes to the settings, or {} if its gain is within noise.
+
+    The first trial has the given settings. The best is picked on one half of the users, and must also beat
+    the first on the other half, whose NDCGs are `check_ndcgs`.
+    """
     unchanged = trials[0]
     best = max(trials, key=lambda trial: trial.ndcg)
     gains = best.check_ndcgs - unchanged.check_ndcgs

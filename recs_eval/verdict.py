@@ -7,7 +7,11 @@ from recs_eval.titles import TITLES, title_in_sentence
 
 
 def verdict(results: Results) -> list[str]:
-    """Return the sentences. The first is the headline: the best main model against what it would replace."""
+    """Return a backtest's outcome as a few sentences, for the console and the top of the report.
+
+    The first is the headline: the best main model against what it would replace.
+    """
+    # The task of the next item was not measured, so only users' lists are there to go by.
     if results.is_session_log and results.judged_by == ALL_USERS:
         return [
             "There is no verdict, since hardly a tested user had an event before the test.",
@@ -20,6 +24,7 @@ def verdict(results: Results) -> list[str]:
 
     sentences = []
     if has_main_model and has_other_incumbent:
+        # The last argument is a template for the rival's title.
         sentences.append(_describe_comparison(results.against_incumbent, metric, "{}"))
     sentences.append(_describe_comparison(results.comparisons, metric, "the best baseline, {},"))
     if results.is_session_log:
@@ -38,7 +43,7 @@ def _describe_comparison(best_first: list[Comparison], metric: str, baseline_phr
     baseline = baseline_phrase.format(title_in_sentence(main.baseline))
     baseline_ndcg = next(other.ndcg.value for other in best_first if other.model == main.baseline)
     figures = f"{metric} {main.ndcg.value:.3f} against {baseline_ndcg:.3f}"
-    if main.difference.low <= 0 <= main.difference.high:
+    if main.difference.low <= 0 <= main.difference.high:  # The 95% interval of the difference includes zero.
         return f"{title} and {baseline} are too close to call: {figures}."
 
     verb = "beats" if main.difference.value > 0 else "loses to"

@@ -45,6 +45,11 @@ class AlsScorer(DenseScorer):
     popularity: np.ndarray  # The scores for a user of whom nothing is known.
 
     def scores(self, users: Users) -> np.ndarray:
+        """Return the products of the users' and the items' factors, as users × items.
+
+        A user whose factors are all zero was not in the fit. They are solved from the user's interactions,
+        and a user without any gets the items' popularity.
+        """
         user_factors = users.vectors["vector"].copy()
         is_folded_in = ~user_factors.any(axis=1) & users.interactions.has_entries
         if is_folded_in.any():
@@ -61,6 +66,7 @@ class AlsScorer(DenseScorer):
         return replace(super().fold_in(users, events), vectors={"vector": zero_factors})
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
+        """Return the users' factors with no rows, which shows their width and type."""
         return {"vector": self.factors[:0]}
 
 
@@ -73,10 +79,15 @@ class Als(Baseline):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None, alpha: float = _DEFAULT_ALPHA) -> Self:
+        """Fit MLlib's ALS on the pairs' weights, and wrap its factors so that our rules apply to its lists.
+
+        `alpha` is MLlib's confidence in implicit feedback. `previous` is unused, since a baseline never
+        starts warm.
+        """
         estimator = _estimator(data.settings, alpha)
         rank = estimator.getRank()
         item_count = len(data.catalogue)
-        popularity = data.trend(np.inf)
+        popularity = data.trend(np.inf)  # The trend with no decay.
         if not popularity.any():  # Without a weight above zero, MLlib's equations are singular.
             return cls.from_scorer(AlsScorer(np.zeros((item_count, rank), np.float32), popularity), data)
 
@@ -91,6 +102,10 @@ class Als(Baseline):
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
+        """Return the values of `alpha` that a backtest tries, as arguments of `fit` by their descriptions.
+
+        There are none to try for explicit ratings, or if `evaluation.als` sets alpha.
+        """
         uses_alpha = _estimator(settings).getImplicitPrefs()
         if not uses_alpha or "alpha" in settings.evaluation.als:
             return {}
@@ -98,6 +113,7 @@ class Als(Baseline):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
+        """Raise an `InputError` if MLlib refuses a parameter in `evaluation.als`."""
         _estimator(settings)
 
 
@@ -121,6 +137,7 @@ def _estimator(settings: Settings, alpha: float = _DEFAULT_ALPHA) -> "ALS":
         "seed": settings.seed,
         "numUserBlocks": parallelism,
         "numItemBlocks": parallelism,
+        # Ranking all items is implicit feedback. Ordering a user's rated items is explicit.
         "implicitPrefs": settings.evaluation.candidates == "catalogue",
         "alpha": alpha,
     }
@@ -141,13 +158,18 @@ def _as_bad_setting(*error_types: type[Exception]) -> Iterator[None]:
 
 
 def _ratings(data: Dataset, is_implicit: bool) -> DataFrame:
-    """Return MLlib's input: a row for each pair of user and item, with integer ids and the pair's weight."""
+    """Return MLlib's input: a row for each pair of user and item, with integer ids and the pair's weight.
+
+    MLlib takes only integer ids. An item's is its index, and the user in row r of block b gets r ·
+    block_count + b.
+    """
     block_count = data.events.count
+    # How a pair's events combine. None is as `events.repeats` says.
     repeats: Repeats | None = None if is_implicit else "latest"  # A later rating replaces an earlier one.
 
     def rows_of(numbered_block: tuple[int, EventBlock]) -> list[pa.RecordBatch]:
         block_number, events = numbered_block
-        pairs = decayed_matrix(events, np.inf, repeats=repeats)
+        pairs = decayed_matrix(events, np.inf, repeats=repeats)  # An infinite half-life: no decay.
         columns = {
             "user_number": pairs.rows * block_count + block_number,
             "item_index": pairs.indices,
@@ -159,7 +181,10 @@ def _ratings(data: Dataset, is_implicit: bool) -> DataFrame:
 
 
 def _users_with_factors(data: Dataset, user_factors: DataFrame, rank: int) -> Blocks[Users]:
-    """Send MLlib's rows of `id` and `features` back to their users' blocks, as the users' vectors."""
+    """Send MLlib's rows of `id` and `features` back to their users' blocks, as the users' vectors.
+
+    The user in row r of block b has MLlib's id r · block_count + b. A user whom MLlib did not fit gets zeros.
+    """
     block_count = data.events.count
     no_users = Users.unknown(data.ids.array(USER, []), *data.catalogue.markets.shape)
 
@@ -169,7 +194,7 @@ def _users_with_factors(data: Dataset, user_factors: DataFrame, rank: int) -> Bl
             yield block_number, factors.filter(block_numbers == block_number)
 
     def with_factors(users: Users, received: Iterable[pa.Table]) -> Users:
-        users = users or no_users
+        users = users or no_users  # A block that the log left empty has None.
         matrix = _factor_matrix(pa.concat_tables(received), len(users), rank, ids_per_row=block_count)
         return replace(users, vectors={"vector": matrix})
 
@@ -178,7 +203,11 @@ def _users_with_factors(data: Dataset, user_factors: DataFrame, rank: int) -> Bl
 
 
 def _factor_matrix(factors: pa.Table, row_count: int, rank: int, ids_per_row: int = 1) -> np.ndarray:
-    """Put each of MLlib's `features` in the row `id` // `ids_per_row` of a matrix. Other rows are zero."""
+    """Put each of MLlib's `features` in the row `id` // `ids_per_row` of a matrix. Other rows are zero.
+
+    An item's id is its row. A user's id is row · block count + block, so for users `ids_per_row` is the count
+    of blocks.
+    """
     matrix = np.zeros((row_count, rank), np.float32)
     matrix[factors["id"].to_numpy() // ids_per_row] = as_matrix(factors["features"], rank)
     return matrix

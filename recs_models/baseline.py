@@ -26,7 +26,10 @@ class Baseline(Model):
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
-        """Return the arguments to try, by their descriptions. A backtest picks the best of them."""
+        """Return the sets of keyword arguments to try in `fit`, by their descriptions. By default, none.
+
+        A backtest picks the best of them on the last period of training.
+        """
         return {}
 
     @classmethod
@@ -52,14 +55,23 @@ class Baseline(Model):
         return cls(scorer=scorer, catalogue=data.catalogue, users=users, trend=trend)
 
     def save(self, loadable: bool) -> ModelTables:
+        """Return the tables that `load` needs: one for each of the scorer's arrays, under its field's name.
+
+        A baseline never starts warm, so a run that need not be loadable keeps nothing.
+        """
         if not loadable:
             return ModelTables({})
         tables = {f"model/{name}": matrix_table(matrix) for name, matrix in vars(self.scorer).items()}
+        # What the pipeline stores of each user in `model/users`: their row of weights by item, and any
+        # vectors that the scorer has for them.
         user_columns = ["interactions", *self.scorer.empty_user_vectors()]
+        # {} has the pipeline write `model/items` with no columns of ours. None would leave out that table and
+        # `model/users`.
         return ModelTables(tables, item_columns={}, user_columns=user_columns)
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
+        """Restore a saved baseline. Each field of its scorer is read from the table of that name."""
         tables = [stored.entry.read(f"model/{field.name}") for field in fields(cls.scorer_class)]
         scorer = cls.scorer_class(*map(table_matrix, tables))
         return cls(scorer=scorer, catalogue=stored.catalogue, users=stored.users, trend=stored.trend)

@@ -27,13 +27,18 @@ class Bias(Baseline):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
-        """Fit rating ≈ mean + user's bias + item's bias, by ridge regression on each side in turn."""
+        """Fit rating ≈ mean + user's bias + item's bias, by ridge regression on users and items in turn.
+
+        Only the items' biases are kept, since the other terms do not change the order of a user's items.
+        """
+        # (2,) is the shape of the blocks' arrays.
         rating_sum, rating_count = data.events.map(_rating_sum_and_count).sum((2,))
         mean_rating = rating_sum / rating_count
         item_count = len(data.catalogue)
         item_biases = np.zeros(item_count)
         for _ in range(_PASSES):
             broadcast = data.backend.broadcast(item_biases)
+            # Each block solves for its users' biases, and sums by item what the mean and those leave.
             by_block = data.events.map(
                 partial(_item_residuals, mean_rating=mean_rating, item_biases=broadcast)
             )
@@ -48,6 +53,7 @@ class Bias(Baseline):
 
 
 def _rating_sum_and_count(events: EventBlock) -> np.ndarray:
+    """Return a block's sum and count of ratings, which are its events' weights, for the overall mean."""
     return np.array([events.weights.sum(dtype=float), len(events.weights)])
 
 
@@ -59,6 +65,7 @@ def _item_residuals(events: EventBlock, mean_rating: float, item_biases: Broadca
     event_users = events.user_rows
     centred = events.weights - mean_rating
     user_sums = np.bincount(event_users, centred - item_biases.value[events.items], len(events.users))
+    # A ridge solution: each user's sum over their count of ratings plus the penalty.
     user_biases = user_sums / (np.diff(events.indptr) + _PENALTY)
 
     residuals = centred - user_biases[event_users]

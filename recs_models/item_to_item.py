@@ -43,9 +43,14 @@ class ItemToItem(DenseScorer):
     half_life: np.ndarray  # W's half-life in days, as an array of one element, since only arrays are saved.
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
+        """Set the users' interactions, users × items, to their events' weights at the model's half-life."""
         return replace(users, interactions=decayed_matrix(events, self.half_life.item()))
 
     def scores(self, users: Users) -> np.ndarray:
+        """Return the users' decayed weights times the fitted items × items matrix, as users × items.
+
+        That matrix is sparse for item-kNN, and dense for EASE.
+        """
         user_weights = users.interactions.scipy()
         if isinstance(self.weights, Csr):
             return (user_weights @ self.weights.scipy()).toarray()
@@ -67,12 +72,17 @@ class ItemKnn(Baseline):
         days: float = _NO_DECAY,
         neighbours: int = _DEFAULT_NEIGHBOURS,
     ) -> Self:
+        """Keep each item's `neighbours` most similar items, by the cosine of their columns of √W.
+
+        W is users × items, and has the events' weights at a half-life of `days`.
+        """
         cosines = cooccurrence_graph(_decayed_weights(data, days), neighbours, _roots_with_unit_columns)
         scorer = ItemToItem(cosines, np.array([days], float))
         return cls.from_scorer(scorer, data, trend_half_life_days=days)
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
+        """Return the counts of neighbours and the half-lives that a backtest tries, as arguments of `fit`."""
         return _variants("neighbours", _NEIGHBOUR_COUNTS, settings)
 
 
@@ -91,6 +101,11 @@ class Ease(Baseline):
         days: float = _NO_DECAY,
         penalty: float = _DEFAULT_PENALTY,
     ) -> Self:
+        """Fit EASE (Steck, WWW 2019): B = I − P / diag(P), where P is the inverse of WᵀW + penalty · I.
+
+        W is users × items, and has the events' weights at a half-life of `days`. The scores are W B.
+        """
+        # Refuses a catalogue that is too large for a dense inverse.
         _EASE_ITEMS.check(len(data.catalogue), "The catalogue")
         gram = cooccurrence_graph(_decayed_weights(data, days), _ALL_NEIGHBOURS, _unscaled).scipy().toarray()
         gram[np.diag_indices_from(gram)] += penalty
@@ -103,27 +118,39 @@ class Ease(Baseline):
 
     @classmethod
     def variants(cls, settings: Settings) -> dict[str, Variant]:
+        """Return the ridge penalties and the half-lives that a backtest tries, as arguments of `fit`."""
         return _variants("penalty", _PENALTIES, settings)
 
 
 def _decayed_weights(data: Dataset, half_life_days: float) -> Interactions:
-    """Compute W."""
+    """Compute W, the users × items matrix of time-decayed weights, in blocks and with its items' degrees.
+
+    Only a user's `_MAX_USER_ITEMS` heaviest items will link items in a graph, since that costs their square.
+    """
     return interactions(data, partial(decayed_matrix, half_life_days=half_life_days), _MAX_USER_ITEMS)
 
 
 def _unscaled(weights: Csr, _item_degrees: np.ndarray) -> Csr:
-    """Leave W as it is, so that the graph is WᵀW."""
+    """Leave a block of W as it is, so that `cooccurrence_graph` computes plain WᵀW, which EASE needs."""
     return weights
 
 
 def _roots_with_unit_columns(weights: Csr, item_degrees: np.ndarray) -> Csr:
-    """Scale √W so that each column has length 1. A column's squared length is its item's degree in W."""
+    """Scale √W so that each column has length 1. A column's squared length is its item's degree in W.
+
+    `weights` is a block of W's rows. The products of the scaled columns are the cosines that item-kNN needs.
+    """
     roots = weights.with_values(np.sqrt(weights.values))
+    # Rows by 1, and columns by 1 / √degree.
     return roots.scaled(np.ones(weights.height), sparse.inverse_root(item_degrees))
 
 
 def _variants(parameter: str, values: tuple[int, ...], settings: Settings) -> dict[str, Variant]:
-    """Pair each value of a fit's parameter with each half-life. A log without times has no decay."""
+    """Pair each value of a fit's parameter with each half-life. A log without times has no decay.
+
+    The result has keyword arguments for a baseline's `fit`, by their descriptions, for a backtest to pick
+    from.
+    """
     half_lives = _HALF_LIVES_IN_DAYS if settings.events.time else (_NO_DECAY,)
     variants = {}
     for days in half_lives:

@@ -46,7 +46,11 @@ def run_job(
     arguments: Sequence[str] | None = None,
     model_name: str | None = None,
 ) -> None:
-    """Run a job from the command line. A model's job also takes a range of periods, and repairs."""
+    """Run a job from the command line: check the settings, start Spark, and call `job` for each period.
+
+    `model_name` is given only for a model's job. That job also takes a range of periods, and the flags for
+    repairs, such as --rollback, which act on published runs or the history in place of making a run.
+    """
     flags = flag_parser(command, description, is_model_job=model_name is not None).parse_args(arguments)
     with (
         exiting_on_expected_failure(command),
@@ -61,7 +65,7 @@ def run_job(
         spark = start_spark(command, settings.uses_catalog)
         if model_name and _repair_if_asked(model_name, spark, settings, flags):
             return
-        sample.write_if_needed(spark, settings)
+        sample.write_if_needed(spark, settings)  # Generates the sample shop, if the settings read it.
         with reading_options(spark, settings.period.timezone):
             _run_each_period(job, spark, settings, periods)
 
@@ -83,12 +87,14 @@ class _ConsoleFormatter(logging.Formatter):
     """Prints the bare message, and says if it is a warning."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """Return the record's message, with "Warning: " before a warning or an error."""
         message = super().format(record)
         return f"Warning: {message}" if record.levelno >= logging.WARNING else message
 
 
 @contextmanager
 def _logging_to_console() -> Iterator[None]:
+    """Print our log's messages, from INFO up, to standard output inside the `with`."""
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(_ConsoleFormatter())
     log.addHandler(console)
@@ -100,7 +106,10 @@ def _logging_to_console() -> Iterator[None]:
 
 
 def _unchecked_config(flags: argparse.Namespace) -> dict[str, Any]:
-    """Read --config, and apply --set. If neither names a log, start from the generated shop's config."""
+    """Return the config of --config and --set as a dict of sections, which is not validated yet.
+
+    Without --config, and if --set names no event log, --set is applied to the generated shop's config.
+    """
     config = apply_overrides(read_toml(flags.config) if flags.config else {}, flags.set)
     if flags.config or sample.names_another_log(config):
         return config
@@ -114,9 +123,10 @@ def _checked_settings(command: str, flags: argparse.Namespace) -> Settings:
     """
     config = _unchecked_config(flags)
     with ErrorCollector() as errors:
-        with errors.collecting():
+        with errors.collecting():  # An `InputError` in this block is kept, and the code after the block runs.
             return validate_settings(config)
         valid_part = without_invalid_keys(config)
+        # The tables can be tried if the valid keys name an event log, other than the generated shop's.
         if valid_part and valid_part.events.is_named and not sample.is_read_by(valid_part):
             spark = start_spark(command, valid_part.uses_catalog)
             first_period, *_ = requested_periods(flags.period, valid_part)
@@ -125,7 +135,11 @@ def _checked_settings(command: str, flags: argparse.Namespace) -> Settings:
 
 
 def _start_spark_before_checks(command: str, flags: argparse.Namespace) -> SparkSession:
-    """Start Spark for writing --outcome. An error in the settings is left for later, when it is recorded."""
+    """Start Spark for writing --outcome, before the settings are checked.
+
+    The session must know at its start whether the settings use catalog tables. An error in the settings is
+    ignored here: it is raised again later, when --outcome can record it.
+    """
     try:
         uses_catalog = validate_settings(_unchecked_config(flags)).uses_catalog
     except InputError:
@@ -138,6 +152,7 @@ def _repair_if_asked(
 ) -> bool:
     """Carry out the flag that asks for something else than a run, and say whether there was one."""
     if flags.rollback is not None:
+        # A bare --rollback is "", which means the run before the latest.
         roll_back(model_name, spark, settings, flags.rollback or None)
     elif flags.deliver:
         export_again(model_name, spark, settings)
@@ -153,7 +168,10 @@ def _repair_if_asked(
 
 
 def _run_each_period(job: Job, spark: SparkSession, settings: Settings, periods: list[Period | None]) -> None:
-    """Run the job for each period in turn. A period without events is skipped, unless all are empty."""
+    """Run the job for each period in turn. A period without events is skipped, unless all are empty.
+
+    A period of None stands for the job's default period.
+    """
     keep_runs = settings.output.keep_runs
     if len(periods) > keep_runs:
         log.info(f"Only the last {keep_runs} runs will stay. Raise output.keep_runs to keep more.")

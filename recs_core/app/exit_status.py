@@ -31,7 +31,11 @@ class Failure(NamedTuple):
 
 
 def expected_failure(error: BaseException) -> Failure | None:
-    """Recognise a failed export, an outage or bad input. Any other error needs its traceback."""
+    """Return the exit status and the message for a failed export, an outage or bad input.
+
+    An outage is a full disk or a store that cannot be reached. Any other error gives None, since it needs its
+    traceback.
+    """
     if isinstance(error, ExportError):
         return Failure(OTHER_FAILURE, str(error))
     outage = _describe_outage(error)
@@ -43,10 +47,15 @@ def expected_failure(error: BaseException) -> Failure | None:
 
 
 def _describe_outage(error: BaseException) -> str | None:
-    """Give the remedy and the cause of the outage behind an error, if there is one."""
+    """Give the remedy and the cause of the outage behind an error, if there is one.
+
+    An outage is a full disk or a store that cannot be reached, and is recognised by a line of the stack
+    trace.
+    """
     suspects: list[BaseException | None] = [error]
     if isinstance(error, InputError):
         # Our own message may quote a user's row, so only the errors that led to it count.
+        # One `InputError` may gather several, which `errors_in` lists.
         suspects = [input_error.__context__ for input_error in errors_in(error)]
     match = first_match(_REMEDIES_BY_OUTAGE, "\n".join(map(error_trace, suspects)))
     if match is None:

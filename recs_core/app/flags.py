@@ -32,7 +32,10 @@ The settings, which docs/settings.md also lists:
 
 
 def flag_parser(command: str, description: str, is_model_job: bool) -> argparse.ArgumentParser:
-    """Make a command's parser. A model's job also takes a range of periods, and the flags for repairs."""
+    """Make a command's parser, whose --help also lists every setting.
+
+    A model's job also takes a range of periods, and the flags for repairs, such as --rollback.
+    """
     parser = argparse.ArgumentParser(
         command,
         description=description,

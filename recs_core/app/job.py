@@ -35,7 +35,7 @@ def run_period(
     timer = StepTimer(spark)
     with (
         open_runs(spark, settings.output, model_class.name, RestWindow.of(settings)) as runs,
-        open_event_store(spark, settings, timer) as history,
+        open_event_store(spark, settings, timer) as history,  # None without [history].
         Backend(spark) as backend,
     ):
         data = ingest(
@@ -50,6 +50,7 @@ def run_period(
         )
         if history:
             report_expiry(history, data.period)
+        # Refuses data whose counts fell far below the latest run's, and finds a run to start warm from.
         earlier = check_against_earlier_runs(runs, data)
 
         fitted = fit(model_class, data, earlier.warm_start)
@@ -62,9 +63,10 @@ def run_period(
         run = publish(runs, earlier, data, tables, model_manifest(fitted) | {"warm_start": warm_start})
         show_run(run, data)
 
+        # Yields the latest run, and again if another job moves the pointer during the export.
         for latest in runs.follow_pointer():
             export(sinks, latest)
-        runs.expire(spare=run)
+        runs.expire(spare=run)  # Deletes the runs beyond output.keep_runs, but never this one.
         if history:
             compact(history, data.period)
 

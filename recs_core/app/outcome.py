@@ -18,6 +18,7 @@ def recording_outcome(path: str | None, start_spark: Callable[[], SparkSession])
     """Record in the file at `path` whether the block succeeded or failed. Without a path, do nothing.
 
     The state `running` is written first, so that a job that is killed leaves no earlier job's success there.
+    A scheduler reads the file where spark-submit's own exit status does not tell it how the job ended.
     """
     if path is None:
         yield
@@ -26,6 +27,7 @@ def recording_outcome(path: str | None, start_spark: Callable[[], SparkSession])
     started = _now()
 
     def write(state: str, exit_status: int | None = None, message: str | None = None) -> None:
+        """Replace the file with this state. A job without an exit status has not ended."""
         outcome = {
             "state": state,
             "exit_status": exit_status,

@@ -34,6 +34,7 @@ class Recommender:
     model_class: ClassVar[type[Model]]
 
     def __init__(self, fitted: FittedModel) -> None:
+        """Wrap a fitted model. `_open` holds it until `close`, and is None afterwards."""
         # A program may ask many times, so the first answer leaves the users' state cached.
         self._open: FittedModel | None = fitted.with_users(fitted.model.users.cache("users to serve"))
         self._period = fitted.period.label
@@ -49,7 +50,11 @@ class Recommender:
         exclude: DataFrame | None = None,
         period: str | None = None,
     ) -> Self:
-        """Fit on the events up to the end of `period`, by default that of the latest event."""
+        """Fit on the events up to the end of `period`, by default that of the latest event.
+
+        `users` and `items` are the tables of features, and `exclude` has the pairs of user and item that are
+        never recommended.
+        """
         settings = validate_settings(settings or {})
         spark = require_dataframe("events", events).sparkSession
         runtime_of(spark).require_supported()
@@ -63,7 +68,7 @@ class Recommender:
             fitted = fit(cls.model_class, data)
             fitted = fit_bought_together(fitted, data)
             fitted = fit_basket_ranker(fitted, data)
-            on_failure.pop_all()
+            on_failure.pop_all()  # The fit succeeded, so the model keeps the backend's caches and files.
         return cls(fitted)
 
     @classmethod
@@ -73,7 +78,7 @@ class Recommender:
         with ExitStack() as on_failure:
             backend = on_failure.enter_context(Backend(spark))
             fitted = load_model(cls.model_class, backend, path)
-            on_failure.pop_all()
+            on_failure.pop_all()  # The load succeeded, so the model keeps the backend's caches and files.
         return cls(fitted)
 
     @property
@@ -112,7 +117,7 @@ class Recommender:
         return lists.recommend_for_baskets(self._fitted, baskets)
 
     def bought_together(self) -> DataFrame:
-        """Return item, other_item, rank and score."""
+        """Return item, other_item, rank and score: for each item, those most often in its baskets."""
         table = self._fitted.bought_together
         if table is None:
             raise InputError(
@@ -125,7 +130,7 @@ class Recommender:
         fitted = self._fitted
         if size is None:
             size = fitted.settings.output.audience_size or DEFAULT_AUDIENCE_SIZE
-        validate_settings({"output": {"audience_size": size}})
+        validate_settings({"output": {"audience_size": size}})  # Called only to refuse a bad size.
         item_ids = None if items is None else to_arrow(self._distinct_ids(items, ITEM))[ITEM].combine_chunks()
         return audiences(fitted.model, fitted.scorer, fitted.ids, size, item_ids)
 
@@ -158,12 +163,16 @@ class Recommender:
 
     @property
     def _fitted(self) -> FittedModel:
+        """The fitted model. After `close`, asking for it raises an `InputError`."""
         if self._open is None:
             raise InputError("This model has been closed. Fit or load it again.")
         return self._open
 
     def _distinct_ids(self, frame: DataFrame, *roles: str) -> DataFrame:
-        """Return the frame's distinct users, items or pairs, under our names and in the model's types."""
+        """Return the frame's distinct users, items or pairs, under our names and in the model's types.
+
+        `roles` are "user", "item" or both. A column of contexts is ignored, with a warning.
+        """
         ids = self._fitted.ids.distinct(frame, *roles)
         unused = [name for name in self._fitted.model.contexts if name in frame.columns]
         if unused:

@@ -18,6 +18,7 @@ ListRow = dict[str, Any]  # A row of a table of lists, by column.
 
 
 def show_run(run: Entry, data: Dataset) -> None:
+    """Log where a run was published, its counts of rejected rows, and the start of a few of its lists."""
     if run.manifest["warm_start"]:
         log.info(f"\nStarted warm from the run {run.manifest['warm_start']}")
     log.info(f"\nPublished {data.period.label} in {run.folder}")
@@ -28,13 +29,17 @@ def show_run(run: Entry, data: Dataset) -> None:
     users = _evenly_spaced(list(lists), _USERS_SHOWN)
     for user, label in zip(users, data.user_labels(users), strict=True):
         _show_list(f"User {label}", lists[user], data.catalogue)
+    # The table "fallback" has an unknown visitor's list for each market. The one for no market is shown.
     fallback = [row for row in run.read("fallback").to_pylist() if row.get(MARKET) is None]
     if fallback:
         _show_list("An unknown visitor", fallback, data.catalogue)
 
 
 def item_to_show_as_reason(row: ListRow) -> object | None:
-    """Return the id in a row's `because`, or None if it has none or, as for a repeat, names the same item."""
+    """Return the id in a list row's `because`: the user's own item that explains the recommended one.
+
+    The result is None if the row has no such id, or if it names the recommended item itself, as for a repeat.
+    """
     reason_item = row.get(BECAUSE)
     return None if reason_item == row[ITEM] else reason_item
 
@@ -56,6 +61,10 @@ def _evenly_spaced(users: list[object], count: int) -> list[object]:
 
 
 def _show_list(title: str, rows: list[ListRow], catalogue: Catalogue) -> None:
+    """Log the start of one list: each item's rank, label and score, and why it is there.
+
+    A row's `source` names the part of the score that put the item there, and not every model gives one.
+    """
     has_sources = any(SOURCE in row for row in rows)
     source_heading = SOURCE if has_sources else ""
     log.info(f"\n{title:<45} {SCORE:>7}  {source_heading}".rstrip())
@@ -69,5 +78,6 @@ def _show_list(title: str, rows: list[ListRow], catalogue: Catalogue) -> None:
 
 
 def _one_line_label(item: object, catalogue: Catalogue) -> str:
+    """Return the display label of the item with this id, with its line breaks and extra spaces removed."""
     [label] = catalogue.labels_of([item])
     return " ".join(label.split())

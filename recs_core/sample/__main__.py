@@ -11,6 +11,7 @@ from recs_core.storage.location import Location
 
 
 def main() -> None:
+    """Write a generated shop of the sizes that the flags give, for trying the jobs at any scale."""
     parser = argparse.ArgumentParser(
         description="Write a generated shop's events, users and items as Parquet."
     )

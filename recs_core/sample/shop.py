@@ -75,6 +75,11 @@ class _UserTraits(NamedTuple):
 
 
 def item_table(shop: Shop) -> pa.Table:
+    """Generate the sample shop's table of items, with made-up titles, features, stock and markets.
+
+    Each item has a hidden taste, which is a category in a style, numbered category · styles + style. Users
+    choose items by taste, so the features that show it help a model.
+    """
     random = np.random.default_rng([shop.seed, _Stream.ITEM_TABLE])
     tastes = _item_traits(shop).tastes
     categories, style_indices = np.divmod(tastes, len(_STYLES))
@@ -82,7 +87,7 @@ def item_table(shop: Shop) -> pa.Table:
     colours = _words_at(_COLOURS, random.integers(len(_COLOURS), size=shop.items))
     noun_in_category = random.integers(_NOUNS_PER_CATEGORY, size=shop.items)
     nouns = _words_at(_NOUNS, _NOUNS_PER_CATEGORY * categories + noun_in_category)
-    prices = np.round(random.lognormal(2 + categories / 4, 0.4), 2)
+    prices = np.round(random.lognormal(2 + categories / 4, 0.4), 2)  # Later categories cost more.
     in_stock = random.random(shop.items) > _OUT_OF_STOCK_SHARE
     return pa.table(
         {
@@ -98,7 +103,7 @@ def item_table(shop: Shop) -> pa.Table:
 
 
 def user_table(shop: Shop, users: slice) -> pa.Table:
-    """Generate the rows of this range of user ids."""
+    """Generate the sample shop's table of users for this range of user ids."""
     traits = _user_traits(shop, users)
     return pa.table(
         {
@@ -110,7 +115,11 @@ def user_table(shop: Shop, users: slice) -> pa.Table:
 
 
 def event_table(shop: Shop, users: slice) -> pa.Table:
-    """Generate the events of this range of user ids, which has its share of the shop's events."""
+    """Generate the events of this range of user ids, which has its share of the shop's events.
+
+    A taste is a category in a style. Each item has one, and each user has three that most of their items come
+    from.
+    """
     random = np.random.default_rng([shop.seed, _Stream.EVENTS, users.start])
     item_traits = _item_traits(shop)
     user_tastes = _user_traits(shop, users).tastes
@@ -118,11 +127,13 @@ def event_table(shop: Shop, users: slice) -> pa.Table:
     # Rounded in this way, the counts of all ranges add up to exactly `shop.events`.
     event_count = shop.events * users.stop // shop.users - shop.events * users.start // shop.users
 
+    # Each user's relative number of events. A few users get zero, and so are new users.
     activity = random.lognormal(0, 1.1, user_count) * _draw_has_events(random, user_count)
     joining_days = np.maximum(random.uniform(-2 * _DAYS, _DAYS, user_count), 0)  # Most are there from day 0.
     events_per_user = random.multinomial(event_count, activity / activity.sum())
     event_users = np.repeat(np.arange(user_count), events_per_user)
 
+    # Which of its user's three tastes each event follows.
     taste_columns = random.choice(len(_TASTE_SHARES), event_count, p=_TASTE_SHARES)
     items = _draw_items(random, item_traits, user_tastes[event_users, taste_columns])
     items = _with_repeats(random, items, event_users)
@@ -146,17 +157,28 @@ def blocked_table(shop: Shop) -> pa.Table:
 
 
 def _item_traits(shop: Shop) -> _ItemTraits:
-    """Draw the items' traits, which are the same at every call. Their appeal follows a power law."""
+    """Draw each item's hidden taste, appeal and day of peak sales, which are the same at every call.
+
+    A taste is a category in a style. The appeal is the item's relative chance of being chosen. It follows a
+    power law, and is zero for a few items, which stay new.
+    """
     random = np.random.default_rng([shop.seed, _Stream.ITEM_TRAITS])
     popularity_ranks = random.permutation(shop.items)
+    # Adding 5 keeps the very top items from taking most of the events.
     appeal = (popularity_ranks + 5.0) ** -0.9 * _draw_has_events(random, shop.items)
+    # Sorted, so that the items of one taste are a range.
     tastes = np.sort(random.integers(_TASTE_COUNT, size=shop.items))
     peak_days = random.uniform(0, _DAYS + 20, shop.items)  # Some items are still rising when the log ends.
+    # In the cumulative appeal, item i spans element i to element i + 1.
     return _ItemTraits(tastes, np.append(0, np.cumsum(appeal)), peak_days)
 
 
 def _user_traits(shop: Shop, users: slice) -> _UserTraits:
-    """Draw these users' traits. A typical user's first taste has their age's category and country's style."""
+    """Draw the age, the country and the three tastes, strongest first, of each user in this range of ids.
+
+    A taste is a category in a style, numbered category · styles + style. A typical user's first taste has the
+    category of their age and the style of their country, so that a model can learn from those features.
+    """
     random = np.random.default_rng([shop.seed, _Stream.USER_TRAITS, users.start])
     user_count = users.stop - users.start
     ages = random.integers(_MIN_AGE, _MIN_AGE + _AGE_SPAN, user_count)
@@ -171,7 +193,10 @@ def _user_traits(shop: Shop, users: slice) -> _UserTraits:
 
 
 def _markets(item_tastes: np.ndarray) -> pa.Array:
-    """Limit every fifth item to two countries, as in "France|Germany". The others get null: everywhere."""
+    """Limit every fifth item to two countries, as in "France|Germany". The others get null: everywhere.
+
+    An item's taste, the number of its category and style, picks the two countries.
+    """
     first_country = _words_at(_COUNTRIES, item_tastes % len(_COUNTRIES))
     second_country = _words_at(_COUNTRIES, (item_tastes + 1) % len(_COUNTRIES))
     is_limited = np.arange(len(item_tastes)) % 5 == 0
@@ -179,7 +204,11 @@ def _markets(item_tastes: np.ndarray) -> pa.Array:
 
 
 def _draw_items(random: np.random.Generator, traits: _ItemTraits, tastes: np.ndarray) -> np.ndarray:
-    """Draw an item by its appeal for each of `tastes`: mostly of that taste, or else from the whole shop."""
+    """Draw an item's index for each of `tastes`: mostly an item of that taste, or else any in the shop.
+
+    A taste is a category in a style, and the items are sorted by it. An item's chance is in proportion to its
+    appeal: a random point on the cumulative appeal falls in the span of one item.
+    """
     first_items = np.searchsorted(traits.tastes, np.arange(_TASTE_COUNT + 1))
     bounds = traits.cumulative_appeal[first_items]  # Taste t spans bounds[t] to bounds[t + 1].
     low = bounds[tastes]
@@ -192,7 +221,11 @@ def _draw_items(random: np.random.Generator, traits: _ItemTraits, tastes: np.nda
 
 
 def _with_repeats(random: np.random.Generator, items: np.ndarray, event_users: np.ndarray) -> np.ndarray:
-    """Give some events the item of one of the three events before, if that event is the same user's."""
+    """Give some events the item of one of the three events before, if that event is the same user's.
+
+    This gives the sample shop its repeat purchases. `items` and `event_users` have an element for each event,
+    and are sorted by user.
+    """
     event_count = len(items)
     earlier_events = np.maximum(np.arange(event_count) - random.integers(1, 4, event_count), 0)
     is_same_user = event_users[earlier_events] == event_users
@@ -201,7 +234,11 @@ def _with_repeats(random: np.random.Generator, items: np.ndarray, event_users: n
 
 
 def _draw_times(random: np.random.Generator, peak_days: np.ndarray, joining_days: np.ndarray) -> pa.Array:
-    """Draw each event's time: mostly near its item's peak, or else at any time since its user joined."""
+    """Draw each event's time: mostly near its item's peak, or else at any time since its user joined.
+
+    Both arrays have an element for each event, in days from the log's start: the day on which its item sells
+    best, and the day on which its user joined.
+    """
     days = random.normal(peak_days, _SEASON_DAYS)
     is_impossible = (days < joining_days) | (days >= _DAYS)
     is_off_season = is_impossible | (random.random(len(days)) < _OFF_SEASON_SHARE)
@@ -211,23 +248,35 @@ def _draw_times(random: np.random.Generator, peak_days: np.ndarray, joining_days
 
 
 def _draw_devices(random: np.random.Generator, item_tastes: np.ndarray) -> pa.Array:
-    """Draw each event's device. Half of the tastes sell mostly on a desktop, and the others on a phone."""
+    """Draw each event's device. Half of the tastes sell mostly on a desktop, and the others on a phone.
+
+    `item_tastes` has the number of the category and style of each event's item. The device is thus a context
+    that a model can learn from.
+    """
     phone_chances = np.where(item_tastes < _TASTE_COUNT / 2, 0.25, 0.75)
     is_on_phone = random.random(len(item_tastes)) < phone_chances
     return _words_at(["desktop", "phone"], is_on_phone.astype(int))
 
 
 def _draw_kinds(random: np.random.Generator, suits_user: np.ndarray) -> pa.Array:
-    """Draw each event's kind. An item of one of the user's tastes is more often bought."""
+    """Draw each event's kind: a view, a cart or a purchase.
+
+    `suits_user` says for each event whether its item is of a category and style that its user likes. Such an
+    item is more often bought.
+    """
     interest = random.random(len(suits_user)) + 0.3 * suits_user
     return _words_at(["view", "cart", "purchase"], np.digitize(interest, [0.7, 0.85]))
 
 
 def _draw_has_events(random: np.random.Generator, count: int) -> np.ndarray:
-    """Draw which of so many users or items may have events. The first always may, so that one does."""
+    """Draw a mask of which of `count` users or items may have events. The few others stay new.
+
+    The first always may, so that there is at least one.
+    """
     is_first = np.arange(count) == 0
     return (random.random(count) > _NEW_SHARE) | is_first
 
 
 def _words_at(words: list[str], indices: np.ndarray) -> pa.Array:
+    """Return `words[i]` for each i of `indices`, as a column of text."""
     return pa.array(words).take(indices)

@@ -24,7 +24,10 @@ _EVENTS_PER_TASK = 1_000_000  # Fixed, so that the data does not depend on the c
 
 
 def config(output_path: str) -> dict[str, Any]:
-    """Return the settings of a job that was given none. conf/sample.toml is the same, with comments."""
+    """Return the config of a job that was given none, which reads the generated shop under `output_path`.
+
+    conf/sample.toml is the same, with comments.
+    """
     folder = f"{output_path}/{SAMPLE}"
     return {
         "events": {"path": f"{folder}/events", "time": "time"},
@@ -47,12 +50,14 @@ def names_another_log(unchecked_config: dict[str, Any]) -> bool:
     events = unchecked_config.get("events", {})
     if not isinstance(events, dict):  # Validation will report this.
         return True
-    # A query that reads `source` has no table of its own, and can run on the generated shop.
+    # In events.sql, `source` stands for the section's own table, which can be the generated shop's. A query
+    # without that word reads catalog tables.
     queries_the_catalog = "sql" in events and not mentions(str(events["sql"]), "source")
     return queries_the_catalog or any(key in events for key in ("path", "table", "format"))
 
 
 def output_path_in(unchecked_config: dict[str, Any]) -> str:
+    """Return `output.path` of a config that is not validated yet, or the default if it has none."""
     output = unchecked_config.get("output")
     if not isinstance(output, dict):
         return _DEFAULT_OUTPUT_PATH
@@ -71,7 +76,7 @@ def write_if_needed(spark: SparkSession, settings: Settings) -> None:
     folder = Location.of(spark, settings.output.path, "output.path") / SAMPLE
     with Lease(folder).held("output.path") as lease, lease.turn():  # Two jobs may start at once.
         is_written = (folder / "events" / "_SUCCESS").exists()
-        if is_written or not _may_write_in(folder):
+        if is_written or not _may_write_in(folder):  # A user's own tables in that folder are left alone.
             return
         shop = Shop()
         with StepTimer(spark).step("generate the sample") as step:
@@ -80,9 +85,15 @@ def write_if_needed(spark: SparkSession, settings: Settings) -> None:
 
 
 def write_shop(folder: Location, shop: Shop) -> None:
-    """Write the shop's tables as Parquet. Each task generates a range of the users, with their events."""
+    """Generate a sample shop of these sizes, and write its four tables as Parquet under `folder`.
+
+    They are "events", "users", "items" and "blocked", which has pairs of user and item for `output.exclude`.
+    Each Spark task generates a range of the users, with their events. The driver generates the other two. An
+    earlier generated shop is written over, but any other tables of those names are an error.
+    """
     if not _may_write_in(folder):
         raise InputError(f"{folder} has tables that would be written over. Give a new folder.")
+    # Marks the tables as generated, so that a later call may write over them.
     (folder / _MARKER_FILE).write_text("")
 
     def user_rows(user_range: slice) -> list[pa.RecordBatch]:
@@ -91,6 +102,7 @@ def write_shop(folder: Location, shop: Shop) -> None:
     def event_rows(user_range: slice) -> list[pa.RecordBatch]:
         return event_table(shop, user_range).to_batches()
 
+    # The size of a Spark task is a fixed number of events, so the data does not depend on the cluster.
     users_per_task = shop.users * _EVENTS_PER_TASK // shop.events
     user_ranges = Blocks.from_values(Backend(folder.spark), chunks(shop.users, users_per_task))
     users = user_ranges.to_rows(user_rows, "user long, country string, age long")
@@ -107,5 +119,5 @@ def write_shop(folder: Location, shop: Shop) -> None:
 
 def _may_write_in(folder: Location) -> bool:
     """Say whether the folder has no table that a shop would replace, other than a generated shop's."""
-    is_generated = (folder / _MARKER_FILE).exists()
+    is_generated = (folder / _MARKER_FILE).exists()  # `write_shop` leaves this file.
     return is_generated or not any((folder / table).exists() for table in _TABLES)

@@ -15,11 +15,13 @@ _ROWS_PER_BATCH = 10_000
 
 
 def item_factors(fitted: FittedModel) -> DataFrame:
+    """Return each item's `id` and its vector as `features`, like MLlib's `itemFactors`."""
     table = _factor_table(fitted.model.catalogue.ids, fitted.scorer.item_factors())
     return to_frame(fitted.backend, table)
 
 
 def user_factors(fitted: FittedModel) -> DataFrame:
+    """Return each user's `id` and their vector as `features`, like MLlib's `userFactors`."""
     list_maker = fitted.list_maker  # This broadcast has the scorer, which is then sent only once.
 
     def rows_of(users: Users) -> list[pa.RecordBatch]:

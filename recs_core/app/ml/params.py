@@ -72,10 +72,12 @@ def _params_class(specs: dict[str, _Spec]) -> Any:
 
 
 def _getter(name: str) -> Callable[[Any], Any]:
+    """Make the method, such as `getRank`, that returns the `pyspark.ml` parameter of this name."""
     return lambda self: self.getOrDefault(name)
 
 
 def _setter(name: str) -> Callable[[Any, Any], Any]:
+    """Make the method, such as `setRank`, that sets the `pyspark.ml` parameter of this name."""
     return lambda self, value: self._set(**{name: value})
 
 

@@ -38,56 +38,74 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
 
     @property
     def recommender(self) -> Recommender:
+        """The `Recommender` behind this model and its copies, for the calls that MLlib lacks."""
         return self._holder.recommender
 
     @property
     def rank(self) -> int:
+        """The length of a user's or an item's vector."""
         _, rank = self._fitted.scorer.item_factors().shape
         return rank
 
     @property
     def userFactors(self) -> DataFrame:
+        """Each user's `id` and vector of `features`, as in MLlib's ALS."""
         return user_factors(self._fitted)
 
     @property
     def itemFactors(self) -> DataFrame:
+        """Each item's `id` and vector of `features`, as in MLlib's ALS."""
         return item_factors(self._fitted)
 
     def recommendForAllUsers(self, numItems: int) -> DataFrame:
+        """Return a row for each user, whose `recommendations` has their best items, as in MLlib's ALS."""
         lists = recommend(self._with_top_n(numItems))
         return self._as_mllib_lists(lists, owner=USER, listed=ITEM)
 
     def recommendForUserSubset(self, dataset: DataFrame, numItems: int) -> DataFrame:
+        """Return a row for each distinct user in `dataset`, whose `recommendations` has their best items."""
         users = self._fitted.ids.distinct(self._select_ids(dataset, USER), USER)
         lists = recommend_for_ids(self._with_top_n(numItems), users)
         return self._as_mllib_lists(lists, owner=USER, listed=ITEM)
 
     def recommendForAllItems(self, numUsers: int) -> DataFrame:
+        """Return a row for each item, whose `recommendations` has its audience: the best users for it."""
         audiences = self.recommender.audiences(size=numUsers)
         return self._as_mllib_lists(audiences, owner=ITEM, listed=USER)
 
     def recommendForItemSubset(self, dataset: DataFrame, numUsers: int) -> DataFrame:
+        """Return a row for each distinct item in `dataset`, whose `recommendations` has its best users."""
         audiences = self.recommender.audiences(self._select_ids(dataset, ITEM), numUsers)
         return self._as_mllib_lists(audiences, owner=ITEM, listed=USER)
 
     def write(self) -> DefaultParamsWriter:
+        """Return the `pyspark.ml` writer, which saves the fitted recommender beside the parameters."""
         return _Writer(self)
 
     @classmethod
     def read(cls) -> DefaultParamsReader:
+        """Return the `pyspark.ml` reader, which loads the parameters and the fitted recommender."""
         return _Reader(cls)
 
     def holding(self, recommender: Recommender) -> Self:
         """Give this model the recommender that a fit or a load has made, and return the model."""
+        # Copies of this model share the holder. Once none is left, the next fit frees the cached blocks.
         self._holder = _Holder(recommender)
         return self
 
     def as_prediction(self, score: Column) -> Column:
-        """Turn a user's score for an item into what MLlib's calls return. A model of ratings rescales it."""
+        """Turn a user's score for an item into what MLlib's calls return.
+
+        Here that is the score itself. A subclass that predicts ratings maps it onto the ratings' range.
+        """
         return score
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        """Add each row's prediction. A row without a score gets NaN, unless the strategy is "drop"."""
+        """Add the column `predictionCol`, with the model's score for each row's user and item.
+
+        This is `transform` of `pyspark.ml`. An unknown user or item gets a score too, but a row with a
+        missing id has none. That row gets NaN, or is dropped if `coldStartStrategy` is "drop".
+        """
         strategy = self.getColdStartStrategy().lower()
         if strategy not in ("nan", "drop"):
             raise InputError(f"coldStartStrategy is {strategy!r}. {suggestion(strategy, ['nan', 'drop'])}")
@@ -96,10 +114,12 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         scores = scores.toDF(*(INTERNAL_PREFIX + name for name in scores.columns))
 
         def has_same_id(side: str) -> Column:
+            """Match the dataset's "user" or "item" id, cast to the model's type, with that of a score."""
             return self._id_column(side).cast(self._fitted.ids.types[side]) == F.col(INTERNAL_PREFIX + side)
 
         join_type = "inner" if strategy == "drop" else "left"
         scored = dataset.join(scores, has_same_id(USER) & has_same_id(ITEM), join_type)
+        # A model of ratings maps its score onto the ratings' range here. Other scores are unchanged.
         prediction = self.as_prediction(F.col(INTERNAL_PREFIX + SCORE))
         prediction = F.coalesce(prediction, F.lit(float("nan"))).cast("float")
         return scored.withColumn(self.getPredictionCol(), prediction).drop(*scores.columns)
@@ -119,10 +139,11 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         return self.getOrDefault(f"{side}Col")
 
     def _id_column(self, side: str) -> Column:
+        """Return the caller's column of ids for the side "user" or "item". Its name may hold dots."""
         return quoted(self._id_name(side))
 
     def _select_ids(self, dataset: DataFrame, *sides: str) -> DataFrame:
-        """Select the dataset's ids of these sides, under our names `user` and `item`."""
+        """Select `userCol` as `user` and `itemCol` as `item`, for those of the two that `sides` names."""
         return dataset.select(*(self._id_column(side).alias(side) for side in sides))
 
     def _as_mllib_lists(self, lists: DataFrame, owner: str, listed: str) -> DataFrame:
@@ -130,7 +151,9 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
 
         `owner` is the side that has the lists, "user" or "item", and `listed` is the side that they hold.
         """
+        # A model of ratings maps the scores of users' lists onto the ratings' range. Audiences keep theirs.
         score = self.as_prediction(F.col(SCORE)) if owner == USER else F.col(SCORE)
+        # The rank is first, to sort by.
         ranked_entry = F.struct(RANK, listed, score.cast("float").alias(SCORE))
         by_owner = lists.groupBy(owner).agg(F.sort_array(F.collect_list(ranked_entry)).alias("entries"))
 
@@ -153,6 +176,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Self:
+        """Set parameters by keyword. An unknown name raises a `TypeError` that suggests a valid one."""
         valid_names = [param.name for param in self.params]
         for name in params:
             if name not in valid_names:
@@ -161,6 +185,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         return self._set(**params)
 
     def setNumBlocks(self, value: int) -> Self:
+        """Accept this call of MLlib's ALS. The two parameters that it sets have no effect on a fit."""
         return self._set(numUserBlocks=value, numItemBlocks=value)
 
     @abstractmethod
@@ -168,8 +193,11 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         """Return the model's section of the config, from parameters such as `rank` and `maxIter`."""
 
     def _fit(self, dataset: DataFrame) -> RecommenderModel:
+        """Fit a recommender on the events in `dataset`, and return it as a `pyspark.ml` model."""
+        # Free the cached blocks of models that were garbage collected. CrossValidator itself frees none.
         while _ABANDONED:
             _ABANDONED.pop().unpersist()
+        # Those of ALS's parameters that are accepted only so that code written for ALS runs.
         unused = [name for name in UNUSED_PARAMS if self.isSet(name)]
         if unused:
             log.warning(f"These have no effect on {type(self).__name__}: {', '.join(unused)}.")
@@ -187,6 +215,7 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
             "time": self.getTimeCol(),
         }
         events = {key: column for key, column in columns.items() if column}
+        # MLlib allows a negative seed, and our settings do not.
         config = {"seed": abs(self.getSeed()), "events": events}
         config = _merge_sections(config, self.model_settings(has_ratings="weight" in events))
         return _merge_sections(config, self.getSettings())
@@ -205,6 +234,7 @@ class _Holder:
     """Holds the recommender for a model and its copies. Once none is left, the next fit frees its blocks."""
 
     def __init__(self, recommender: Recommender) -> None:
+        """Hold the recommender. Once the holder is garbage collected, the next fit uncaches it."""
         self.recommender = recommender
         weakref.finalize(self, _ABANDONED.append, recommender)
 
@@ -213,6 +243,7 @@ class _Writer(DefaultParamsWriter):
     """Saves the parameters as Spark does, and the recommender in the folder `data` beside them."""
 
     def saveImpl(self, path: str) -> None:
+        """Save the model's parameters as Spark does, and its fitted recommender in the subfolder `data`."""
         super().saveImpl(path)
         self.instance.recommender.save(f"{path}/data")  # type: ignore[attr-defined]
 
@@ -221,5 +252,6 @@ class _Reader(DefaultParamsReader):
     """Loads what `_Writer` has saved."""
 
     def load(self, path: str) -> RecommenderModel:
+        """Load a model's parameters as Spark does, and its fitted recommender from the subfolder `data`."""
         model = super().load(path)
         return model.holding(model.recommender_class.load(self.sparkSession, f"{path}/data"))
