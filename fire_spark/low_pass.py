@@ -42,11 +42,14 @@ def singular_vectors(
 
     Q has rows only for `frequent_items`, and starts from `earlier_basis` or else from noise. The other items
     get their rows from the `graph` G. V has fewer than `rank` columns if N's own rank is lower.
+
+    `matrix` is W with its degrees. V is the basis of the low-pass term of a score.
     """
     blocks = _normalised_blocks(matrix, frequent_items)
     basis = _initial_basis(len(frequent_items), rank, seed, earlier_basis)
     for _ in range(passes):
         basis = orthonormalise(_summed_gram_times(blocks, basis))
+    # Q has extra columns, which only speed up the convergence. The strongest directions come first.
     basis = np.ascontiguousarray(basis[:, :rank])
 
     item_count = graph.height
@@ -78,6 +81,8 @@ def _normalised_blocks(matrix: Interactions, frequent_items: np.ndarray) -> Bloc
     """Compute N's columns of the frequent items, in few blocks of users.
 
     Blocks are merged because each one sends a whole items × rank matrix in every pass.
+
+    `matrix` is W with its degrees. `frequent_items` are the items on which V is found.
     """
     broadcast = matrix.blocks.broadcast((matrix.degrees, frequent_items))
 
@@ -89,6 +94,7 @@ def _normalised_blocks(matrix: Interactions, frequent_items: np.ndarray) -> Bloc
         return sparse.from_scipy(block.scipy()[:, columns])
 
     blocks = matrix.blocks.map(frequent_columns)
+    # `matrix.rows` counts, for each item, the rows of W that hold it.
     entry_count = matrix.rows[frequent_items].sum()
     merged_count = blocks.block_count(entry_count, _ENTRIES_PER_BLOCK)
     if merged_count >= blocks.count:

@@ -20,7 +20,10 @@ class FIRE(RecommenderEstimator):
     model = FIREModel
 
     def model_settings(self, has_ratings: bool) -> dict[str, dict[str, Any]]:
-        """Translate the ALS params that the caller has set into the section `[fire]`."""
+        """Translate the ALS params that the caller has set into the section `[fire]`.
+
+        `has_ratings` is unused, since FIRE has no separate mode for ratings.
+        """
         setting_of_param = {"rank": "rank", "maxIter": "svd_passes"}
         section = {}
         for param, setting in setting_of_param.items():

@@ -46,9 +46,15 @@ class Fire(Model):
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
+        """Compute W, G, V and both side filters, and renumber the items for the scorer's search.
+
+        The model's *scoring order* sorts the items by the falling length of their low-pass vectors. With
+        `fire.warm_start`, the `previous` run gives the first guess at V and the cosines between profiles.
+        """
         settings = data.settings.fire
         previous = previous if settings.warm_start else None
         item_count = len(data.catalogue)
+        # Raises an `InputError` if V would be too large.
         limits.FACTORS.check(item_count * min(settings.rank, item_count), "items × fire.rank")
 
         matrix, trend = _decayed_matrix_and_trend(data)
@@ -65,6 +71,7 @@ class Fire(Model):
             return cls(
                 scorer=FireScorer(settings, data.backend.broadcast(filters), trend[order]),
                 catalogue=catalogue,
+                # Each block of users gets the sums of W over similar profiles, which P1 needs.
                 users=with_neighbourhoods(users, user_side.filter),
                 trend=trend[order],
                 started_warm=started_warm,
@@ -74,10 +81,16 @@ class Fire(Model):
                     **user_side.warm_start_tables,
                     **item_side.warm_start_tables,
                 },
+                # The share of each side's users or items that changed since all its cosines were computed.
                 drift={USER: user_side.drift, ITEM: item_side.drift},
             )
 
     def save(self, loadable: bool) -> ModelTables:
+        """Return the tables that a warm start reads, and if `loadable` also the filters and W.
+
+        A warm start reads V and the cosines between profiles. `load` reads each side's Ŝ from a table of its
+        own, and each item's degree, low-pass vector and row of G from columns of `model/items`.
+        """
         if not loadable:
             return ModelTables(self.warm_start_tables)
         filters = self.scorer.filters.value
@@ -86,10 +99,12 @@ class Fire(Model):
             "model/item_filter": pa.table(_edge_columns(filters.side.profile_links)),
         }
         item_columns = {"degree": filters.degrees, "vector": as_lists(filters.vectors)}
+        # The last argument has the pipeline store `Users.interactions`, which is W, in `model/users`.
         return ModelTables(tables, item_columns | _edge_columns(filters.graph), ["interactions"])
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
+        """Rebuild the filters and the scorer from the tables that `save` wrote for a loadable run."""
         settings = stored.settings.fire
         user_side = _side_filter(stored.entry.read("model/user_filter"), settings.user_side)
         filters = ItemFilters.of(
@@ -102,6 +117,7 @@ class Fire(Model):
         return cls(
             scorer=FireScorer(settings, stored.users.broadcast(filters), stored.trend),
             catalogue=stored.catalogue,
+            # P1 needs the sums of W over similar profiles. They are not stored, so they are computed again.
             users=with_neighbourhoods(stored.users, user_side),
             trend=stored.trend,
             user_side=user_side,
@@ -110,9 +126,20 @@ class Fire(Model):
         )
 
     def manifest(self) -> dict[str, Any]:
+        """Return the entry `drift` of the run's manifest, by which a later fit judges the stored cosines.
+
+        A side's drift is the share of its users or items that have come or gone since all cosines between its
+        profiles were computed. A warm start reuses those cosines only while the drift is small.
+        """
         return {"drift": self.drift}
 
     def with_blend(self, settings: Settings, data: Dataset) -> Self:
+        """Return the model with the blend's weights and the trend's half-life from `settings`.
+
+        The filters stay as they were fitted on `data`, so a backtest or a search can try blends with no new
+        fit.
+        """
+        # The model numbers its items in another order than the dataset does.
         dataset_indices = data.catalogue.index.find(self.catalogue.ids)
         trend = data.trend(settings.fire.trend_half_life_days)[dataset_indices]
         return replace(self, scorer=replace(self.scorer, settings=settings.fire, trend=trend), trend=trend)
@@ -125,14 +152,20 @@ def _decayed_matrix_and_trend(data: Dataset) -> tuple[Interactions, np.ndarray]:
         matrix = interactions(
             data,
             lambda events: decayed_matrix(events, settings.half_life_days, settings.decay),
+            # Only so many of a user's heaviest items will be linked to each other in G.
             settings.max_user_items,
         )
+        # `matrix.rows` counts, for each item, the rows of W that hold it.
         step.sizes(entries=int(matrix.rows.sum()))
         return matrix, data.trend(settings.trend_half_life_days)
 
 
 def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
-    """Compute G = NᵀN, which links the items that share users."""
+    """Compute G = NᵀN, which links the items that share users.
+
+    Each row keeps its `fire.neighbours` largest entries. On a large log, a popular item's row is summed from
+    a sample of the users, which their hashes decide.
+    """
     # The seed itself samples the users of the ranker's training split. This sample must be independent.
     seed = data.settings.seed + 1
     with data.timer.step("co-occurrence graph") as step:
@@ -148,6 +181,7 @@ def _low_pass_basis(
     """Compute V, the leading right singular vectors of N. Also says whether an earlier V gave the start."""
     settings = data.settings.fire
     with data.timer.step("singular vectors") as step:
+        # The iteration runs only on the items with the largest degrees. The other rows of V follow from G.
         frequent_items = most_frequent_items(matrix)
         start = warm_start.earlier_basis(previous, data.catalogue.ids.take(frequent_items), settings.rank)
         passes = settings.svd_passes
@@ -161,7 +195,7 @@ def _low_pass_basis(
 
 
 def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index: ItemIndex) -> Blocks[Users]:
-    """Give each user their row of W, and renumber their items to the scoring order."""
+    """Give each user their row of W, and renumber their items to `scoring_index`, the model's own index."""
     to_scoring_index = data.backend.broadcast(data.catalogue.index.mapping_to(scoring_index))
 
     def with_interactions(users: Users, weights: Csr) -> Users:
@@ -171,6 +205,7 @@ def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index:
 
 
 def _edge_columns(graph: Csr) -> dict[str, pa.Array]:
+    """Turn a sparse square matrix into two list columns for Parquet: each row's indices and its values."""
     neighbours, weights = csr_lists(graph)
     return {"neighbours": neighbours, "weights": weights}
 
@@ -181,5 +216,8 @@ def _edges_in(table: pa.Table) -> Csr:
 
 
 def _side_filter(table: pa.Table, settings: SideSettings) -> SideFilter:
-    """Read back Ŝ. Its diagonal term is the first coefficient, and so is not stored."""
+    """Read back the side filter Ŝ from the table of its links between profiles.
+
+    Ŝ also links each user or item to itself. That weight is the setting `coefficients[0]`, and is not stored.
+    """
     return SideFilter(float(settings.coefficients[0]), _edges_in(table))

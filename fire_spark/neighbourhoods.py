@@ -28,10 +28,13 @@ class _Request(NamedTuple):
 
 
 def with_neighbourhoods(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users]:
-    """Give each block of users its `Neighbourhood`, unless Ŝ_users links no profiles.
+    """Give each block of users what it needs of other blocks for P1 = Ŝ_users W, where `side` is Ŝ_users.
 
-    That takes two shuffles. Each block sends its partial sums to one task per range of profiles, and says
-    which sums it wants. Each task adds up the partial sums, and replies.
+    That *neighbourhood* has W summed over all users of a profile, for each profile that is similar to one in
+    the block. If Ŝ_users links no profiles, the blocks are returned as they are.
+
+    It takes two shuffles. Each block sends its partial sums to one task per range of profiles, and says which
+    sums it wants. Each task adds up the partial sums, and replies.
     """
     if len(side.profile_links.values) == 0:
         return blocks
@@ -41,13 +44,16 @@ def with_neighbourhoods(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users
     ranges = even_ranges(np.ones(profile_count), blocks.count)
 
     def send_requests(numbered: tuple[int, Users]) -> Iterator[tuple[int, _Request]]:
+        """Address a block's request for the nth range of profiles to task n."""
         number, users = numbered
         return enumerate(_requests(number, users, links.value, ranges))
 
     def send_replies(requests: Iterable[_Request]) -> list[tuple[int, Csr]]:
+        """Add up one range's partial sums of W, and address to each block the sums that it asked for."""
         return _replies(list(requests), profile_count)
 
     def add_neighbourhood(users: Users, replies: Iterable[Csr]) -> Users:
+        """Attach to a block the sums of W over similar profiles that it received, which P1 needs."""
         return replace(users, neighbourhood=_neighbourhood(users, replies, links.value, self_weight))
 
     requests = blocks.numbered().shuffle(len(ranges), send_requests)
@@ -56,7 +62,12 @@ def with_neighbourhoods(blocks: Blocks[Users], side: SideFilter) -> Blocks[Users
 
 
 def _requests(sender: int, users: Users, profile_links: Csr, ranges: list[slice]) -> Iterator[_Request]:
-    """Yield a block's request for each range of profiles."""
+    """Yield the message of block number `sender` to the task of each range of profiles.
+
+    P1 needs W summed over all users of a profile, and those users lie in many blocks. A message brings this
+    block's part of the range's sums, and asks for the whole sums of the profiles that `profile_links`, which
+    is Ŝ_users, links to the block's users.
+    """
     partial_sums = _sum_by_profile(users.interactions, users.profiles, profile_links.height)
     summed_profiles = np.flatnonzero(partial_sums.has_entries)
     wanted_profiles = _linked_profiles(users, profile_links)
@@ -66,7 +77,10 @@ def _requests(sender: int, users: Users, profile_links: Csr, ranges: list[slice]
 
 
 def _replies(requests: list[_Request], profile_count: int) -> list[tuple[int, Csr]]:
-    """Add up the partial sums of all requests, and return each sender with the rows that it wanted."""
+    """Add up the blocks' sums of W by profile, and return each block's number with the rows that it wanted.
+
+    Each request is one block's message about the same range of profiles. P1 is computed from the replies.
+    """
     partial_sums = sparse.stack(request.partial_sums for request in requests)
     profiles = np.concatenate([request.summed_profiles for request in requests])
     sums = _sum_by_profile(partial_sums, profiles, profile_count)
@@ -76,7 +90,11 @@ def _replies(requests: list[_Request], profile_count: int) -> list[tuple[int, Cs
 def _neighbourhood(
     users: Users, replies: Iterable[Csr], profile_links: Csr, self_weight: float
 ) -> Neighbourhood:
-    """Build a block's neighbourhood. Together, the replies have a row for each linked profile, in order."""
+    """Build what a block needs for P1: its profiles' rows of Ŝ_users, and W summed by linked profile.
+
+    Together, the `replies` have a row of those sums for each profile that is linked to one in the block, in
+    order. `self_weight` is the weight with which Ŝ_users links each user to themselves.
+    """
     profile_count = profile_links.height
     received = sparse.stack(replies)
     # Empty rows go between the received rows, so that row p is that of profile p.
@@ -86,6 +104,7 @@ def _neighbourhood(
 
     all_profiles = np.arange(profile_count)
     is_in_block = np.isin(all_profiles, users.profiles)
+    # Row −1 is taken as empty, so only the block's own profiles keep their links.
     links_of_block = profile_links.take_or_empty(np.where(is_in_block, all_profiles, -1))
     return Neighbourhood(self_weight, links_of_block, profile_sums)
 

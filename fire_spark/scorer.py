@@ -37,6 +37,11 @@ class FireScorer(Scorer):
     parts: ClassVar = {"P3": "history", "low_pass": "history", "P1": "user_features", "P2": "item_features"}
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield the users' lists by the fixed blend, for a few hundred users at a time.
+
+        Each listed item comes with its *source*, the term that adds most to its score, and its *reason*, the
+        user's own item that leads to it most. `Candidates.rows` are the users' rows as they were given.
+        """
         order, inputs = _sorted_by_profile(self._score_inputs(users))
         for rows, lists in scoring.best_items(inputs, constraints.take(order), with_reasons=True):
             details = {SOURCE: lists.sources, **lists.reasons.as_details()}
@@ -45,9 +50,11 @@ class FireScorer(Scorer):
     def score_pairs(self, users: Users, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Score the pair of user `rows[n]` and item `items[n]`, for each n. An unknown item scores zero."""
         order, inputs = _sorted_by_profile(self._score_inputs(users))
+        # `argsort` inverts the order, and so gives each pair's row among the sorted users.
         sorted_rows = np.argsort(order)[rows]
         scorable = np.flatnonzero(items >= 0)
         shape = (len(users), len(self.trend))
+        # `pairs` has a matrix entry for each scorable pair, and `pair_of_entry` says for which.
         pairs, pair_of_entry = sparse.group_by_row(sorted_rows[scorable], items[scorable], shape)
         scoring.fill_scores(inputs, pairs)
         scores = np.zeros(len(rows), np.float32)
@@ -55,13 +62,22 @@ class FireScorer(Scorer):
         return scores
 
     def shortlists(self, users: Users, constraints: Constraints, added: Csr) -> Shortlists:
-        """Find each user's best items, and score those and the `added` items in the same pass."""
+        """Give the ranker each user's best items and then the items that it `added`, all scored in one pass.
+
+        `added` is users × items. Each pair also gets the unweighted *parts* of its score, which become the
+        ranker's signals: P3, the low-pass term alone, P1 and P2.
+        """
+        # Each row begins with empty places, which `fill_shortlists` fills with the best and the cold items.
         pairs = sparse.prepend_columns(blank_lists(len(users), constraints.width), added)
         parts = scoring.fill_shortlists(self._score_inputs(users), constraints, pairs)
         return Shortlists(pairs, dict(zip(self.parts, parts, strict=True)))
 
     def details_of(self, users: Users, lists: np.ndarray, constraints: Constraints) -> dict[str, np.ndarray]:
-        """Find the reasons for lists that the ranker has ordered, where the blend's factors do not apply."""
+        """Return the columns `because` and `because_strength` for `lists` that the ranker has ordered.
+
+        A listed item's *reason* is the user's own item that adds most to it through G or through similar
+        features. The blend did not order these lists, so fixed factors weigh those two links in its place.
+        """
         factors = np.zeros(PERSONAL_TERMS, np.float32)
         factors[HISTORY] = 1
         factors[ITEM_FEATURES] = 1e-12  # Similar features are a reason only where no own item shares users.
@@ -71,9 +87,11 @@ class FireScorer(Scorer):
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """For each item, yield the list of a user who has only that item, scored without the trend."""
+        # A large catalogue gets the approximate search, and the exact one only for lists that stay short.
         return search_similar(self._approximate_similar_items, self._exact_similar_items, items, constraints)
 
     def _approximate_similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
+        """Yield each item's similar items, scoring only likely candidates in place of the whole catalogue."""
         filters = self.filters.value
         for rows, lists, scores in approximate_similar_items(items, filters, self.settings, constraints):
             yield Candidates(rows, lists, scores)
@@ -87,14 +105,21 @@ class FireScorer(Scorer):
             yield Candidates(np.arange(rows.start, rows.stop), lists.items, lists.scores)
 
     def fallback_scores(self, item_count: int) -> np.ndarray:
+        """Score every item by its trend alone, for a visitor of whom nothing is known."""
         return self.trend
 
     def item_factors(self) -> np.ndarray:
-        """Return D_I^½ V, items × rank. Its product with `user_factors` is the low-pass term, without α."""
+        """Return each item's low-pass vector, D_I^½ V, as items × rank. D_I holds the items' degrees.
+
+        Its product with `user_factors` is the low-pass term of P3, before the weight `fire.low_pass`.
+        """
         return self.filters.value.vectors
 
     def user_factors(self, users: Users) -> np.ndarray:
-        """Return W D_I^−½ V, users × rank."""
+        """Return each user's low-pass vector, W D_I^−½ V, as users × rank. D_I holds the items' degrees.
+
+        Its product with `item_factors` is the low-pass term of P3, before the weight `fire.low_pass`.
+        """
         return low_pass_queries(users.interactions, self.filters.value, alpha=1)
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
@@ -103,12 +128,16 @@ class FireScorer(Scorer):
         return replace(users, interactions=weights)
 
     def _score_inputs(self, users: Users) -> ScoreInputs:
-        """Gather what these users' scores are computed from, with the users in their given order."""
+        """Gather what these users' scores are computed from, with the users in their given order.
+
+        The block's *neighbourhood* is what P1 needs: the links between profiles, and W summed by profile.
+        """
         neighbourhood = users.neighbourhood
         profiles = users.profiles
         if neighbourhood is None:  # Ŝ_users then links no profiles, and only its diagonal term is left.
             self_weight = self.settings.user_side.coefficients[0]
             neighbourhood = Neighbourhood.without_links(self_weight, len(self.trend))
+            # Profile −1 is no profile, so the kernels look up no links.
             profiles = np.full_like(profiles, -1)
         return ScoreInputs(
             weights=users.interactions,

@@ -19,19 +19,27 @@ _NUMBERS_AT_ONCE = 4_000_000  # The filters are copied to disk in pieces of this
 def in_scoring_order(
     data: Dataset, graph: Csr, basis: np.ndarray, degrees: np.ndarray, item_side: SideFilter
 ) -> tuple[np.ndarray, ItemFilters]:
-    """Return the dataset's item indices in scoring order, and G, D_I^½ V and Ŝ_items in that order."""
+    """Return the dataset's item indices in scoring order, and G, D_I^½ V and Ŝ_items in that order.
+
+    The *scoring order* sorts the items by the falling length of their low-pass vectors, the rows of D_I^½ V.
+    An item's length then bounds the low-pass term of all later items, so the search can skip them. `graph`
+    is G, `basis` is V, and `degrees` is D_I.
+    """
     root_degrees = np.sqrt(degrees).astype(np.float32)
     order = np.argsort(-row_lengths(basis) * root_degrees, kind="stable")
     new_indices = np.argsort(order).astype(np.int32)
     whole_graph = graph.scipy()
 
     def graph_rows(items: np.ndarray) -> Csr:
+        """Take these items' rows of G, and renumber their columns to the model's item index."""
         rows = sparse.from_scipy(whole_graph[items])
         return rows._replace(indices=new_indices[rows.indices])
 
     def vector_rows(items: np.ndarray) -> np.ndarray:
+        """Compute these items' low-pass vectors, which are their rows of D_I^½ V."""
         return basis[items] * root_degrees[items, None]
 
+    # G and V are copied to the driver's disk in pieces, so that memory never holds a second whole copy.
     row_sizes = np.diff(graph.indptr)[order] + basis.shape[1]
     pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, 1)]
     folder = data.backend.local_folder

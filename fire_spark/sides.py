@@ -41,7 +41,11 @@ class FittedSide(NamedTuple):
 
 
 def fit_side(side: str, data: Dataset, fire: FireSettings, previous: PreviousRun | None) -> FittedSide:
-    """Compute Ŝ for the side "user" or "item", reusing the previous run's cosines if they are valid."""
+    """Compute Ŝ for the side "user" or "item", reusing the previous run's cosines if they are valid.
+
+    Also returns the table of the cosines for the next warm start, and their *drift*: the share of users or
+    items that have come or gone since all cosines were last computed.
+    """
     profiles = data.user_profiles if side == USER else data.item_profiles
     settings = fire.user_side if side == USER else fire.item_side
     section = f"fire.{side}_side"
@@ -62,20 +66,24 @@ def fit_side(side: str, data: Dataset, fire: FireSettings, previous: PreviousRun
 def _similarity_matrix(
     backend: Backend, profiles: Profiles, settings: SideSettings, section: str, earlier: EarlierCosines | None
 ) -> Csr:
-    """Compute S, profiles × profiles, on the workers. S is left empty if no coefficient of Ŝ would use it.
+    """Compute S, the largest cosines between the profiles' feature vectors, on the workers.
 
-    Errors name the config `section`.
+    S is profiles × profiles, and is left empty if no coefficient of Ŝ would use it. `earlier` has an earlier
+    run's cosines, so that only those with a new profile are computed. Errors name the config `section`.
     """
     profile_count = len(profiles)
+    # Ŝ = Σ coefficients[k] · S̃^k, for S normalised as S̃. So coefficient 0 needs no cosines.
     if profile_count == 0 or not any(settings.coefficients[1:]):
         return sparse.empty(profile_count, profile_count)
     if earlier is not None and not earlier.is_new.any():
         return earlier.cosines
 
     vectors = FeatureVectors.of(profiles)
+    # With very many profiles that have embeddings, only nearby clusters are compared. None compares all.
     clusters = clusters_for_search(vectors, settings.neighbours) if earlier is None else None
     # A task computes a range of profiles, or else a range of clusters.
     profiles_per_unit = np.ones(profile_count) if clusters is None else np.diff(clusters.edges)
+    # `neighbours` = 0 keeps every cosine.
     entries_per_profile = min(settings.neighbours or profile_count, profile_count)
     ranges, result_bytes = _task_ranges(backend, entries_per_profile * profiles_per_unit, section)
     broadcast = backend.broadcast((vectors, earlier, clusters))
@@ -95,7 +103,11 @@ def _similarity_matrix(
 def side_filter(
     backend: Backend, similarity: Csr, member_counts: np.ndarray, settings: SideSettings, section: str
 ) -> SideFilter:
-    """Compute Ŝ = Σ coefficients[k] · S̃^k from the `similarity` S. Errors name the config `section`."""
+    """Compute Ŝ = Σ coefficients[k] · S̃^k from the `similarity` S. Errors name the config `section`.
+
+    S has the cosines between profiles, and S̃ is S scaled by its row sums. `member_counts` has the number of
+    users or items with each profile. The result has the term k = 0 as one weight, and the rest as a matrix.
+    """
     self_weight = float(settings.coefficients[0])  # S̃^0 is the identity.
     if len(similarity.values) == 0:
         return SideFilter(self_weight, similarity)
@@ -116,7 +128,10 @@ def side_filter(
 
 
 def _max_row_sizes(graph: Csr, power: int) -> np.ndarray:
-    """Bound the entries in each row of graph^power, by counting the paths of that length from the row."""
+    """Bound the entries in each row of graph^power, by counting the paths of that length from the row.
+
+    The bound sizes the tasks that compute the powers of a side filter's similarity matrix.
+    """
     edges = graph.with_values(np.ones(len(graph.values))).scipy()
     path_counts = np.ones(graph.height)
     for _ in range(power):

@@ -19,7 +19,7 @@ _MAX_DRIFT = 0.2
 
 
 def basis_table(item_ids: pa.Array, basis: np.ndarray) -> pa.Table:
-    """Make the table `model/basis`, with each item's row of V."""
+    """Make the table `model/basis`, with each item's row of V, from which a later fit starts warm."""
     return pa.table({ITEM: item_ids, "vector": as_lists(basis)})
 
 
@@ -39,13 +39,18 @@ def earlier_basis(previous: PreviousRun | None, item_ids: pa.Array, rank: int) -
     is_known = earlier_rows >= 0
     if np.mean(is_known) < _MIN_SHARE_OF_KNOWN_ITEMS:
         return None
+    # An item that the earlier V lacked reads row 0 here, and is set to zero below.
     vectors = as_matrix(table["vector"].take(earlier_rows.clip(0)))
     column_count = min(rank, len(item_ids))
     return vectors[:, :column_count] * is_known[:, None]
 
 
 def similarity_table(profiles: Profiles, similarity: Csr) -> pa.Table:
-    """Make a table with each profile's row of S, and a fingerprint by which a later run finds the profile."""
+    """Make the table of S, the cosines between profiles, for a later run to reuse in a warm start.
+
+    Each profile has a row, with its number of users or items and a *fingerprint*: a hash of its features
+    before encoding, by which the later run finds the profile.
+    """
     # A profile may have several fingerprints, of which one is enough.
     _, first_fingerprints = np.unique(profiles.index.profiles, return_index=True)
     neighbours, cosines = csr_lists(similarity)
@@ -71,9 +76,13 @@ def earlier_cosines(
 
     The drift is the share of members that have come or gone since all cosines were last computed. If S cannot
     be reused, the result is None and a drift of 0.
+
+    S has the cosines between profiles, and a profile's *members* are the users or items that have it. A
+    *fingerprint* is a hash of a profile's features, which is the same in every run.
     """
     if previous is None:
         return None, 0
+    # This is also None if a setting that the cosines depend on has changed.
     table = previous.table(f"model/{side}_similarity", similarity_settings(side))
     if table is None:
         return None, 0
@@ -85,6 +94,7 @@ def earlier_cosines(
     earlier_members = np.bincount(current_profiles[still_exists], stored_members[still_exists], len(profiles))
     changed_members = np.abs(profiles.members - earlier_members).sum() + stored_members[~still_exists].sum()
     drift = previous.run.manifest["drift"][side] + changed_members / profiles.members.sum()
+    # Two stored profiles that are one in this fit would give it two rows of S.
     have_profiles_merged = np.bincount(current_profiles[still_exists]).max(initial=0) > 1
     if drift > _MAX_DRIFT or have_profiles_merged:
         return None, 0
@@ -94,7 +104,11 @@ def earlier_cosines(
 
 
 def _renumbered_cosines(table: pa.Table, current_profiles: np.ndarray, profile_count: int) -> Csr:
-    """Read S from a `similarity_table`. Row r becomes profile `current_profiles[r]`, and −1 drops it."""
+    """Read S, an earlier run's cosines between profiles, from its `similarity_table`.
+
+    Stored profile r becomes this fit's profile `current_profiles[r]`, in rows and in columns, and −1 drops
+    it.
+    """
     stored_rows, stored_columns = flatten(table["neighbours"])
     _, cosines = flatten(table["cosines"])
     rows = current_profiles[stored_rows]

@@ -56,7 +56,12 @@ class _Candidates(NamedTuple):
 def approximate_similar_items(
     items: np.ndarray, filters: ItemFilters, settings: FireSettings, constraints: Constraints
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield, for some of `items` at a time: their rows in `items`, their lists, and the lists' scores."""
+    """Yield, for some of `items` at a time: their rows in `items`, their lists, and the lists' scores.
+
+    An item's list is that of a user who has only that item, scored by P3 and P2. Only likely candidates are
+    scored: the item's neighbours in G, the items of similar profiles, and a *head* that all items share,
+    which is mostly the items with the longest low-pass vectors.
+    """
     search = _prepare_search(filters, settings, constraints)
     head_vectors = filters.vectors[search.head].T
     length = constraints.length
@@ -74,6 +79,12 @@ def approximate_similar_items(
 
 
 def _prepare_search(filters: ItemFilters, settings: FireSettings, constraints: Constraints) -> _Search:
+    """Gather what the approximate searches for all items' similar items share, and their scratch space.
+
+    The `head` is the items that are candidates for every list, and `members` has each profile's eligible
+    items. `positions` has each item's position among the current candidates, or −1. `side_by_profile` will
+    hold the P2 of profile p in cell p + 1, so that cell 0 stays zero for items without a profile.
+    """
     head = _head_items(constraints)
     positions = np.full(len(filters.lengths), -1, np.int32)
     positions[head] = np.arange(len(head))
@@ -92,7 +103,11 @@ def _prepare_search(filters: ItemFilters, settings: FireSettings, constraints: C
 
 
 def _head_items(constraints: Constraints) -> np.ndarray:
-    """Return the sorted items that are candidates for every list. A smaller index has a longer vector."""
+    """Return the sorted items that are candidates for every item's list of similar items.
+
+    They are the items with the longest low-pass vectors, which that term favours and which have the smallest
+    indices, and the items with the best tie ranks, which fill a list where scores are equal.
+    """
     eligible = np.flatnonzero(constraints.eligible)
     tie_winners = eligible[np.argsort(constraints.tie_rank[eligible])[:_TIE_WINNERS]]
     # An item that is not eligible can still have the largest P3, by which the others are scaled.
@@ -111,9 +126,14 @@ def _fill_lists(
     lists: np.ndarray,
     list_scores: np.ndarray,
 ) -> None:
-    """Fill a row of `lists` and of `list_scores` for each of `items`.
+    """Fill a row of `lists` and of `list_scores` with the items most similar to each of `items`.
 
-    `queries` has each item's q, and `head_low_pass`, items × head, has its ⟨q, v⟩ with each item of the head.
+    The score is the weighted P3 and P2 of a user who has only that item. The candidates are the *head*, which
+    all items share, the item's neighbours in G, and the items of similar profiles.
+
+    `queries` has each such user's query q, whose dot product ⟨q, v⟩ with a candidate's vector is the low-pass
+    term. `head_low_pass`, items × head, has that term for the head. `search.positions` has each item's
+    position among the candidates, and `side_by_profile` has the P2 of profile p in cell p + 1.
     """
     head_size = len(search.head)
     side_by_profile = search.side_by_profile
@@ -141,6 +161,7 @@ def _fill_lists(
         best = lists[row]
         heap = new_heap(len(best))
         offer_items(heap, best, candidates.scores[:head_size], search.head, constraints, row)
+        # This offers the other candidates to the same heap, and records their scores in `candidates`.
         _enter_after_head(
             search, queries[row], candidates, count, history_factor, side_factor, constraints, row, heap, best
         )
@@ -156,9 +177,14 @@ def _fill_lists(
 
 @allocating_kernel
 def _new_candidates(search: _Search, items: np.ndarray) -> _Candidates:
-    """Allocate room for the candidates of any one of `items`, and put the head in."""
+    """Allocate room for the candidates of any one of `items`, and put the head in.
+
+    The candidates for an item's similar items are the *head*, which all items share, the item itself, its
+    neighbours in G, and *members*: the items of similar profiles. `history` will hold each candidate's P3.
+    """
     graph = search.filters.graph
     max_neighbours = (graph.indptr[items + 1] - graph.indptr[items]).max()
+    # Profiles are added until there are enough members, so the last one may overshoot by its own limit.
     max_members = _MEMBER_CANDIDATES + _MAX_MEMBERS_PER_PROFILE
     capacity = len(search.head) + 1 + max_neighbours + max_members  # The 1 is for the item itself.
     candidates = _Candidates(
@@ -183,7 +209,12 @@ def _similar_profiles(filters: ItemFilters, item: int) -> tuple[np.ndarray, np.n
 def _add_graph_neighbours(
     search: _Search, item: int, head_low_pass: np.ndarray, candidates: _Candidates
 ) -> int:
-    """Start an item's candidates: the head, the item itself and its row of G. Returns their number."""
+    """Start the candidates for an item's similar items, with their P3, and return their number.
+
+    The *head*, which all items share, is in place, and gets its low-pass term from `head_low_pass`. The
+    item's neighbours in G are appended, and their entries of G are added to `candidates.history`, which is
+    P3. The item itself is a candidate since it may have the largest P3, by which the others are scaled.
+    """
     graph = search.filters.graph
     head_size = len(search.head)
     for position in range(head_size):
@@ -196,7 +227,11 @@ def _add_graph_neighbours(
 
 @kernel
 def _add_members(search: _Search, profiles: np.ndarray, candidates: _Candidates, count: int) -> int:
-    """Add the first items of one profile after another to the `count` candidates. Returns the new count."""
+    """Add the first items of one profile after another to the `count` candidates. Returns the new count.
+
+    `profiles` are those like the profile of the item whose similar items are sought, the most similar first.
+    `search.members` has each profile's eligible items, longest low-pass vector first. They get no P3 from G.
+    """
     members = search.members
     enough = count + _MEMBER_CANDIDATES
     for profile in profiles:
@@ -216,6 +251,9 @@ def _add_candidate(
     """Append an item to the `count` candidates unless it is among them, and add `history` to its P3.
 
     Returns the new count.
+
+    The candidates are those for one item's similar items. `positions` has each item's position among them, or
+    −1, and is kept up to date.
     """
     if positions[item] < 0:
         positions[item] = count
@@ -228,9 +266,10 @@ def _add_candidate(
 
 @kernel
 def _max_history_term(search: _Search, query: np.ndarray, candidates: _Candidates, count: int) -> np.float32:
-    """Return the largest P3 of the `count` candidates.
+    """Return the largest P3 of the `count` candidates for an item's similar items, by which P3 is scaled.
 
-    After the head, the stored P3 lacks ⟨q, v⟩, which is computed only where its bound |q| |v| could matter.
+    The first candidates, the *head*, have their whole P3. The others lack the low-pass term ⟨q, v⟩ of the
+    `query` and their vector, which is computed only where its bound |q| |v| could matter.
     """
     filters = search.filters
     history = candidates.history
@@ -258,9 +297,12 @@ def _enter_after_head(
     heap: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    """Offer the candidates after the head to the list `best`, whose keys are in `heap`.
+    """Score the remaining candidates for one item's similar items, and offer them to the list `best`.
 
-    A candidate's low-pass term ⟨q, v⟩ is computed only if its bound |q| |v| would let the candidate enter.
+    The first of the `count` candidates, the *head*, are in already. The list's keys are in `heap`, and `row`
+    is its row of the constraints. A score is `history_factor` · P3 + `side_factor` · P2, and is also written
+    to `candidates.scores`. The stored P3 lacks the low-pass term ⟨q, v⟩ of the `query` and the candidate's
+    vector, which is computed only if its bound |q| |v| would let the candidate enter.
     """
     filters = search.filters
     length = query_length(query)
@@ -268,6 +310,7 @@ def _enter_after_head(
     for position in range(len(search.head), count):
         item = candidates.items[position]
         weighted_history = history_factor * candidates.history[position]
+        # The P2 of profile p is in cell p + 1, and cell 0 is zero for items without a profile.
         weighted_side = side_factor * search.side_by_profile[filters.profiles[item] + 1]
         without_low_pass = weighted_history + weighted_side
         if without_low_pass + history_factor * length * filters.lengths[item] >= min_score:

@@ -38,7 +38,7 @@ class UserScores(NamedTuple):
 
 
 def term_weights(settings: FireSettings) -> np.ndarray:
-    """Return δ3, δ1, δ2 and δ5: the weights of P3, P1, P2 and W."""
+    """Return the blend's weights of P3, P1, P2 and the user's own items, in the order of the terms' rows."""
     return np.array(
         [
             settings.history_weight,
@@ -51,7 +51,11 @@ def term_weights(settings: FireSettings) -> np.ndarray:
 
 
 def trend_terms(trend: np.ndarray, settings: FireSettings) -> TrendTerms:
-    """Compute (t + 0.001)^γ and δ4 t from each item's trend t."""
+    """Compute how each item's trend t enters its score, which is personal terms · multiplier + addend.
+
+    The multiplier is (t + 0.001)^`trend_power`, whose offset leaves some personal score to an item without
+    recent events. The addend is `trend_weight` · t. Their maxima by segment let the search bound a segment.
+    """
     multipliers = np.array((trend + _TREND_OFFSET) ** settings.trend_power, np.float32)
     addends = np.array(settings.trend_weight * trend, np.float32)
     segment_starts = np.arange(0, len(trend), SEGMENT_SIZE)
@@ -65,7 +69,11 @@ def trend_terms(trend: np.ndarray, settings: FireSettings) -> TrendTerms:
 
 @kernel
 def blend_factor(weight: np.float32, maximum: np.float32, is_scaled: bool) -> np.float32:
-    """Return the factor that turns a term P into δ n(P), given its weight δ and the user's largest P."""
+    """Return what one term of a user's scores, such as P3, is multiplied by in the blend.
+
+    That is the term's `weight`. If `is_scaled`, it is divided by the user's `maximum` of the term, so that
+    terms of different sizes are comparable. A term with no positive value then counts for nothing.
+    """
     if not is_scaled:
         return weight
     return np.float32(weight / maximum if maximum > 1e-30 else 0)
@@ -73,7 +81,11 @@ def blend_factor(weight: np.float32, maximum: np.float32, is_scaled: bool) -> np
 
 @kernel
 def blended_score(scores: UserScores, item: int) -> np.float32:
-    """Compute (δ3 n(P3) + δ1 n(P1) + δ2 n(P2) + δ5 n(W)) · (t + 0.001)^γ + δ4 t for one item."""
+    """Compute one user's score for an item by the fixed blend.
+
+    The weighted P3, P1, P2 and own weight in W are added up. The sum is multiplied by a power of the item's
+    trend, and a multiple of the trend is added.
+    """
     history, similar_users, similar_items, repeat = _weighted_terms(scores, item)
     personal = history + similar_users + similar_items + repeat
     return personal * scores.trend.multipliers[item] + scores.trend.addends[item]
@@ -81,7 +93,11 @@ def blended_score(scores: UserScores, item: int) -> np.float32:
 
 @kernel
 def largest_source(scores: UserScores, item: int) -> int:
-    """Return the index in `SOURCES` of the term that adds most to a score. The trend wins ties."""
+    """Find the term that adds most to one user's score for an item, for the lists' column `source`.
+
+    Returns an index into `SOURCES`: 0 to 3 for P3, P1, P2 and the user's own items, or else `TREND`, which
+    also wins ties.
+    """
     source = TREND
     largest = max(scores.trend.addends[item], np.float32(0))
     for term, weighted in enumerate(_weighted_terms(scores, item)):
@@ -97,13 +113,14 @@ def unweighted_parts(scores: UserScores, item: int) -> tuple[np.float32, np.floa
     """Return an item's P3, the low-pass term alone, P1 and P2. The ranker learns its own weights for them."""
     low_pass = _low_pass_term(scores, item)
     terms = scores.terms
+    # The stored P3 includes the low-pass term only for the items of the head.
     history = terms[HISTORY, item] + (low_pass if item >= scores.head_size else np.float32(0))
     return history, low_pass, terms[USER_FEATURES, item], terms[ITEM_FEATURES, item]
 
 
 @kernel
 def _weighted_terms(scores: UserScores, item: int) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    """Return an item's δ3 n(P3), δ1 n(P1), δ2 n(P2) and δ5 n(W)."""
+    """Return one user's P3, P1, P2 and own weight in W for an item, each times its factor in the blend."""
     terms = scores.terms
     factors = scores.factors
     return (
@@ -123,5 +140,9 @@ def whole_history_term(scores: UserScores, item: int) -> np.float32:
 
 @kernel
 def _low_pass_term(scores: UserScores, item: int) -> np.float32:
-    """Compute ⟨q, v⟩, the user's and the item's entry of α W D_I^−½ V Vᵀ D_I^½."""
+    """Compute the part of P3 that goes through V, for one user and item.
+
+    It is the dot product of the user's *query*, their row of `fire.low_pass` · W D_I^−½ V, with the item's
+    row of D_I^½ V. D_I holds the items' degrees.
+    """
     return dot(scores.query, scores.vectors[np.uint64(item)])

@@ -37,7 +37,12 @@ class ItemFilters(NamedTuple):
     def of(
         graph: Csr, vectors: np.ndarray, degrees: np.ndarray, side: SideFilter, profiles: np.ndarray
     ) -> "ItemFilters":
-        """Derive the other fields from those that a saved model stores."""
+        """Build the item filters from what a saved model stores, and derive what the search and reasons need.
+
+        `graph` is G, `vectors` has the items' low-pass vectors, and `side` is Ŝ_items. The vectors' lengths
+        bound the low-pass term. The *scales* turn an entry of G or Ŝ into a cosine, which is the strength of
+        a reason, and `strongest_links` has each item's largest such cosine in G.
+        """
         graph_scales = _cosine_scales(graph)
         strongest_links = np.zeros(graph.height)
         _fill_strongest_links(graph, graph_scales, strongest_links)
@@ -49,6 +54,7 @@ class ItemFilters(NamedTuple):
             side=side,
             profiles=profiles,
             graph_scales=graph_scales,
+            # An item without features has profile −1, and so reads the appended zero.
             side_scales=np.append(_cosine_scales(side.profile_links), 0),
             strongest_links=strongest_links,
         )
@@ -67,6 +73,7 @@ class Neighbourhood(NamedTuple):
 
     @staticmethod
     def without_links(self_weight: float, item_count: int) -> "Neighbourhood":
+        """Return the inputs of P1 when no profiles are similar, so that P1 is `self_weight` times W."""
         return Neighbourhood(float(self_weight), sparse.empty(0, 0), sparse.empty(0, item_count))
 
 
@@ -80,6 +87,8 @@ def _cosine_scales(graph: Csr) -> np.ndarray:
 
     The exact scale is 1 / √graph[i, i], but a row that was cut may lack its diagonal entry. The row's largest
     entry, which is usually the diagonal's, is used instead.
+
+    `graph` is G or the links of Ŝ_items. The cosine is the strength that a list shows with a reason.
     """
     row_maxima = np.zeros(graph.height)
     row_starts = graph.indptr[:-1]
@@ -89,7 +98,11 @@ def _cosine_scales(graph: Csr) -> np.ndarray:
 
 @kernel
 def _fill_strongest_links(graph: Csr, scales: np.ndarray, strongest_links: np.ndarray) -> None:
-    """Set each item's cell of `strongest_links`, which starts at zero, to its largest cosine with another."""
+    """Set each item's cell of `strongest_links`, which starts at zero, to its largest cosine with another.
+
+    An entry of `graph`, which is G, times both items' `scales` is a cosine. The search for a list's reasons
+    skips the row of G of an item whose strongest link is too weak to be shown.
+    """
     for item in range(len(strongest_links)):
         for entry in range(graph.indptr[item], graph.indptr[item + 1]):
             neighbour = graph.indices[entry]

@@ -25,6 +25,10 @@ class ListPositions(NamedTuple):
 
 @allocating_kernel
 def empty_positions(filters: ItemFilters) -> ListPositions:
+    """Make the scratch space in which `find_reasons` looks up where an item or a profile is in a list.
+
+    −1 means that it is not in the list. The extra last cell is for profile −1, of items without features.
+    """
     profile_count = filters.side.profile_links.width
     return ListPositions(
         of_items=np.full(len(filters.profiles), -1, np.int32),
@@ -41,7 +45,11 @@ def fill_reasons(
     constraints: Constraints,
     reasons: Reasons,
 ) -> None:
-    """Fill `reasons` for all `lists`, users × positions, with the same blend `factors` for every user."""
+    """Fill `reasons` for all `lists`, users × positions, with the same blend `factors` for every user.
+
+    A listed item's *reason* is the user's own item that adds most to its score. `weights` is W, and `factors`
+    weighs the terms of the score, of which P3 and P2 count here.
+    """
     positions = empty_positions(filters)
     for user in range(len(lists)):
         find_reasons(weights, user, lists[user], filters, factors, constraints, positions, reasons)
@@ -63,6 +71,10 @@ def find_reasons(
     The user's own item j contributes W[user, j] · (f3 G[j, i] + f2 Ŝ_items[j, i]) to the listed item i, where
     f3 and f2 are the blend `factors` of P3 and P2. A link that is too weak counts as zero. The own item with
     the largest contribution is the reason.
+
+    `weights` is W. A link's strength is its cosine: its entry times the *scales* of both its ends.
+    `positions` is scratch space that maps items and profiles to their places in the list, and holds only −1
+    before and after the call.
     """
     profiles = filters.profiles
     graph_scales = filters.graph_scales
@@ -78,16 +90,20 @@ def find_reasons(
     for entry in range(weights.indptr[user], weights.indptr[user + 1]):
         own_item = weights.indices[entry]
         is_listed = positions.of_items[own_item] >= 0
+        # An own item's row of G is skipped if even its strongest link is too weak, unless the item is listed.
         uses_graph = is_listed or is_strong_enough(filters.strongest_links[own_item], min_strength)
         own_profile = profiles[own_item] if factors[ITEM_FEATURES] != 0 else -1
         has_links = uses_graph or own_profile >= 0
+        # Only an eligible item may be a reason.
         if not (has_links and may_be_reason(own_item, constraints)):
             continue
+        # Copy the own item's links to the listed items into `graph_links` and `side_links`. Row −1 is empty.
         _gather_row(filters.graph, own_item if uses_graph else -1, positions.of_items, graph_links)
         _gather_row(filters.side.profile_links, own_profile, positions.of_profiles, side_links)
 
         for position, item in enumerate(listed_items):
             graph_link = graph_links[position]
+            # Listed items of one profile share one place in `side_links`.
             side_link = side_links[positions.of_profiles[profiles[item]]]
             is_linked = graph_link != 0 or side_link != 0 or item == own_item
             if item < 0 or not is_linked:
@@ -114,7 +130,10 @@ def find_reasons(
 
 @allocating_kernel
 def _three_zero_rows(length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Make three arrays of zeros with a single allocation, since this happens for every user."""
+    """Make three arrays of zeros with a single allocation, since this happens for every user.
+
+    `find_reasons` uses them as scratch space, with a cell for each place of the user's list.
+    """
     rows = np.zeros((3, length), np.float32)
     return rows[0], rows[1], rows[2]
 
@@ -124,6 +143,9 @@ def _gather_row(matrix: Csr, row: int, positions: np.ndarray, gathered: np.ndarr
     """Set gathered[positions[c]] = matrix[row, c] for each column c with a position, and the rest to zero.
 
     Row −1 is taken to be empty.
+
+    `positions` has each column's place in a list, or −1. So this reads the links from one of a user's own
+    items, or from its profile, to the listed items, among which the reasons are found.
     """
     gathered[:] = 0
     if row >= 0:

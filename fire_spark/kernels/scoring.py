@@ -104,7 +104,12 @@ class _Buffers(NamedTuple):
 def best_items(
     inputs: ScoreInputs, constraints: Constraints, with_reasons: bool
 ) -> Iterator[tuple[slice, Lists]]:
-    """Yield the rows of a few hundred users at a time, and their lists."""
+    """Yield the rows of a few hundred users at a time, and their lists.
+
+    A list has `constraints.length` places for the best items by the fixed blend, and then places up to
+    `constraints.width` for cold items. Each item has its score and its *source*, the term that adds most to
+    it. With `with_reasons`, it also has its *reason*, the user's own item that leads to it most.
+    """
     length = constraints.length
     width = constraints.width
     segment_tie_ranks = best_tie_rank_by_segment(constraints)
@@ -123,6 +128,7 @@ def best_items(
 def fill_scores(inputs: ScoreInputs, pairs: Csr) -> None:
     """Overwrite the value of each entry of `pairs`, users × items, with its score."""
     for rows, chunk in _chunks(inputs, wants_cold_items=False):
+        # A view shares its arrays with `pairs`, so the kernel writes into `pairs`.
         _fill_scores(chunk, pairs.view(rows))
 
 
@@ -130,12 +136,16 @@ def fill_shortlists(inputs: ScoreInputs, constraints: Constraints, pairs: Csr) -
     """Write each user's list into the first `constraints.width` entries of their row, and score all entries.
 
     `pairs` is users × items. Returns a 4 × entries array of each entry's P3, low-pass term, P1 and P2.
+
+    The list is the best items by the fixed blend, followed by any cold items. A row's later entries are the
+    ranker's own candidates. The returned parts are unweighted, and become the ranker's signals.
     """
     length = constraints.length
     width = constraints.width
     segment_tie_ranks = best_tie_rank_by_segment(constraints)
     parts = np.zeros((_RANKER_PARTS, len(pairs.values)), np.float32)
     for rows, chunk in _chunks(inputs, wants_cold_items=width > length):
+        # A view shares its arrays and its entry numbers with `pairs`, so the kernel gets all of `parts`.
         _fill_shortlists(
             chunk, constraints.view(rows), segment_tie_ranks, length, width, pairs.view(rows), parts
         )
@@ -143,15 +153,18 @@ def fill_shortlists(inputs: ScoreInputs, constraints: Constraints, pairs: Csr) -
 
 
 def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice, _Chunk]]:
-    """Yield the rows of a few hundred users at a time, and their chunk.
+    """Yield the rows of a few hundred users at a time, and their *chunk*: all that a kernel scores them from.
 
-    The caller scores each chunk before it asks for the next, whose head is sized by the chunk's `dot_counts`.
+    One matrix product gives a chunk's low-pass term for the head. The kernel counts in `dot_counts` the
+    single dot products that each user needed after the head, and that count sizes the next chunk's head. So
+    the caller must score each chunk before it asks for the next.
     """
     settings = inputs.settings
     filters = inputs.filters
     weights_of_terms = term_weights(settings)
     trend = trend_terms(inputs.trend, settings)
     queries = low_pass_queries(inputs.weights, filters, settings.low_pass)
+    # Ŝ_items is all zeros if it links no profiles, and no item to itself.
     has_item_side = len(filters.side.profile_links.values) > 0 or filters.side.self_weight != 0
     # Cold items are found by P2, whatever its weight.
     needs_similar_items = has_item_side and (weights_of_terms[ITEM_FEATURES] != 0 or wants_cold_items)
@@ -181,7 +194,11 @@ def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice
 
 
 def _next_head_size(head_size: int, dots_per_user: float) -> int:
-    """Double the head if the dot products after it cost more than the head did, or halve it if far less."""
+    """Size the head for the next users, from the single dot products that the last users needed after it.
+
+    The head is doubled if those cost more than its matrix product did, and halved if they cost far less. A
+    cost is counted in items of the head, and a single dot product costs as much as several.
+    """
     cost_after_head = _SINGLE_DOT_COST * dots_per_user
     if cost_after_head > head_size:
         return 2 * head_size
@@ -204,8 +221,14 @@ def _fill_lists(
     with_reasons: bool,
     lists: Lists,
 ) -> None:
-    """Fill each user's row of `lists`: the best `length` items, and cold items in any further positions."""
+    """Fill each user's row of `lists`: the best `length` items, and cold items in any further positions.
+
+    `chunk` has all that a few hundred users are scored from. Each item gets its score and its *source*, the
+    term that adds most to it. With `with_reasons`, it also gets its *reason*, the user's own item that leads
+    to it most. `segment_tie_ranks` has each segment's best tie rank.
+    """
     buffers = _new_buffers(chunk)
+    # Scratch space for `find_reasons`.
     positions = empty_positions(chunk.filters)
     for user, best in enumerate(lists.items):
         scores = _score_user(chunk, user, buffers)
@@ -232,7 +255,10 @@ def _fill_lists(
 
 @allocating_kernel
 def _fill_scores(chunk: _Chunk, pairs: Csr) -> None:
-    """Overwrite the value of each entry of `pairs`, the chunk's users × items, with its score."""
+    """Overwrite the value of each entry of `pairs`, the chunk's users × items, with its score.
+
+    `chunk` has all that a few hundred users are scored from. The score is the fixed blend's.
+    """
     buffers = _new_buffers(chunk)
     for user in range(len(chunk.profiles)):
         scores = _score_user(chunk, user, buffers)
@@ -254,6 +280,9 @@ def _fill_shortlists(
 
     A row's first `length` entries get the best items, and those up to `width` the best cold items. The later
     entries have their items already. Every entry with an item then gets its score.
+
+    `chunk` has all that a few hundred users are scored from, and `segment_tie_ranks` has each segment's best
+    tie rank. Cold items are chosen by P2 alone. The parts become the ranker's signals.
     """
     buffers = _new_buffers(chunk)
     for user in range(len(chunk.profiles)):
@@ -276,7 +305,12 @@ def _fill_shortlists(
 
 @allocating_kernel
 def _new_buffers(chunk: _Chunk) -> _Buffers:
-    """Allocate the buffers, all zero. The rows of `terms` are padded to a whole number of segments."""
+    """Allocate the zeroed arrays that hold the score terms of one user of the chunk after another.
+
+    `terms` has a row for each of P3, P1, P2 and the user's own items, padded to a whole number of segments.
+    `factors` has each term's multiplier in the blend. `profile_row` is scratch space for P1, and
+    `by_item_profile` for P2, with one more cell for the items without a profile.
+    """
     segment_count = len(chunk.trend.max_multipliers)
     return _Buffers(
         terms=np.zeros((PERSONAL_TERMS, segment_count * SEGMENT_SIZE), np.float32),
@@ -293,6 +327,10 @@ def _score_user(chunk: _Chunk, user: int, buffers: _Buffers) -> UserScores:
 
     Users must come in order, since the buffers keep what the previous user has in common with this user.
     The result points into the buffers, and is valid until the next call.
+
+    `user` is a row of `chunk`, which has all that a few hundred users are scored from. A term's *blend
+    factor* is its weight, divided by the user's largest value of it if `chunk.is_scaled`. Each term also gets
+    its maximum in each segment, by which the search bounds the scores.
     """
     filters = chunk.filters
     terms = buffers.terms
@@ -315,6 +353,7 @@ def _score_user(chunk: _Chunk, user: int, buffers: _Buffers) -> UserScores:
     update_segment_maxima(terms[HISTORY], history_maxima)
     max_history, dot_count = max_history_term(scores)
     scores.factors[HISTORY] = blend_factor(chunk.term_weights[HISTORY], max_history, chunk.is_scaled)
+    # The count of dot products after the head sizes the next chunk's head.
     chunk.dot_counts[user] += dot_count
 
     profile = chunk.profiles[user]
@@ -339,7 +378,11 @@ def _score_user(chunk: _Chunk, user: int, buffers: _Buffers) -> UserScores:
 
 @kernel
 def _update_maxima_and_factor(scores: UserScores, term: int, weights: np.ndarray, is_scaled: bool) -> None:
-    """Derive the segment maxima and the blend factor of a term whose row has just been filled."""
+    """Derive the segment maxima and the blend factor of a term whose row has just been filled.
+
+    `term` is the row of P1, P2 or the user's own items. Its *blend factor* is its cell of `weights`, divided
+    by the user's largest value of the term if `is_scaled`. The search bounds scores by the maxima.
+    """
     scores.segment_maxima[term] = 1  # Any segment may have entries, so none is to be skipped as empty.
     maximum = update_segment_maxima(scores.terms[term], scores.segment_maxima[term])
     scores.factors[term] = blend_factor(weights[term], maximum, is_scaled)

@@ -25,6 +25,10 @@ def find_best(
 
     An upper bound on the score rules out whole segments of items, and then single items. Only the rest are
     scored. `segment_tie_ranks` has each segment's best tie rank. Returns how many ⟨q, v⟩ were computed.
+
+    ⟨q, v⟩ is the low-pass term: the dot product of the user's query and the item's vector. It is at most |q|
+    |v|, and `scores.lengths` has each |v|, in falling order. `scores.factors` weigh the rows of
+    `scores.terms`, and the trend then multiplies and adds to their sum.
     """
     terms = scores.terms
     maxima = scores.segment_maxima
@@ -42,6 +46,7 @@ def find_best(
         slack = weighted_query_length if start >= scores.head_size else np.float32(0)
         personal_bound = _weighted_sum(maxima, factors, np.uint64(segment)) + slack * scores.lengths[start]
         segment_bound = personal_bound * trend.max_multipliers[segment] + trend.max_addends[segment]
+        # Many items can tie at a score of zero. `loses_tie` skips those whose tie rank cannot enter the heap.
         if segment_bound < min_score or loses_tie(segment_bound, segment_tie_ranks[segment], heap):
             continue
 
@@ -65,6 +70,7 @@ def find_best(
                 dot_count += int(slack > 0)
                 if score >= min_score and permits(constraints, row, item):
                     offer_item(heap, best, score, item, constraints)
+                    # The margin allows for a bound that is rounded to just below its score.
                     min_score = threshold_of(heap) - _ROUNDING_MARGIN * abs(threshold_of(heap))
     sort_heap(heap, best)
     return dot_count
@@ -82,6 +88,8 @@ def update_segment_maxima(row: np.ndarray, maxima: np.ndarray) -> np.float32:
 
     A maximum is at least 0. A segment whose cell of `maxima` is zero on entry is taken to be empty, and
     skipped.
+
+    `row` is one term of a user's scores, such as P3. The search bounds a segment's scores by these maxima.
     """
     # Positive floats order as their bits do, and a maximum of integers compiles to vector instructions.
     row_bits = row.view(np.int32)
@@ -99,10 +107,11 @@ def update_segment_maxima(row: np.ndarray, maxima: np.ndarray) -> np.float32:
 
 @kernel
 def max_history_term(scores: UserScores) -> tuple[np.float32, int]:
-    """Return the user's largest P3, and how many dot products ⟨q, v⟩ were computed to find it.
+    """Return the user's largest P3, by which the blend scales P3, and how many dot products it took.
 
-    After the head, the stored P3 lacks ⟨q, v⟩. An item there is looked at only if |q| |v| could make it
-    largest.
+    After the head, the stored P3 lacks the low-pass term ⟨q, v⟩ of the user's query q and the item's vector
+    v. That is computed only if its bound |q| |v| could make the item the largest. `scores.lengths` has each
+    |v|, in falling order, so a segment's first item bounds the rest.
     """
     history = scores.terms[HISTORY]
     maxima = scores.segment_maxima[HISTORY]
@@ -123,13 +132,20 @@ def max_history_term(scores: UserScores) -> tuple[np.float32, int]:
 
 @kernel
 def query_length(query: np.ndarray) -> np.float32:
-    """Return |q|, made a little larger so that |q| |v| bounds ⟨q, v⟩ in spite of rounding."""
+    """Return |q|, made a little larger so that |q| |v| bounds ⟨q, v⟩ in spite of rounding.
+
+    ⟨q, v⟩ is the low-pass term: the dot product of a user's `query` q and an item's vector v.
+    """
     return np.sqrt(dot(query, query)) * (np.float32(1) + _ROUNDING_MARGIN)
 
 
 @kernel
 def _weighted_sum(terms: np.ndarray, factors: np.ndarray, column: np.uint64) -> np.float32:
-    """Sum one column of an array with a row for each personal term, weighting each row by its factor."""
+    """Sum one column of an array with a row for each personal term, weighting each row by its factor.
+
+    The rows are P3, P1, P2 and the user's own items. A column is an item, or a segment if `terms` holds the
+    segments' maxima. The search builds its upper bounds on scores from this sum.
+    """
     return (
         factors[HISTORY] * terms[HISTORY, column]
         + factors[USER_FEATURES] * terms[USER_FEATURES, column]

@@ -38,6 +38,10 @@ class FeatureVectors(NamedTuple):
 
     @staticmethod
     def of(profiles: Profiles) -> "FeatureVectors":
+        """Lay out the profiles' features for computing cosines, with 1 / the length of each whole vector.
+
+        `tokens` is the sparse part, of categories and words, and `dense` has the embeddings.
+        """
         tokens, dense = profiles.joined()
         token_squares = np.bincount(tokens.rows, tokens.values.astype(float) ** 2, tokens.height)
         dense_squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
@@ -45,6 +49,7 @@ class FeatureVectors(NamedTuple):
         return FeatureVectors(tokens, tokens.transposed(), dense, inverse_lengths)
 
     def take(self, rows: np.ndarray) -> "FeatureVectors":
+        """Return the feature vectors of the profiles in these rows."""
         tokens = self.tokens.take(rows)
         return FeatureVectors(tokens, tokens.transposed(), self.dense[rows], self.inverse_lengths[rows])
 
@@ -67,6 +72,9 @@ def cosine_similarity(
 
     A profile is among its own neighbours. With `earlier`, only cosines that involve a new profile are
     computed.
+
+    S is profiles × profiles, and a side filter is made from it. `earlier` has an earlier run's S, and marks
+    the profiles that it lacked.
     """
     profiles = np.arange(rows.start, rows.stop)
     if earlier is None:
@@ -87,14 +95,20 @@ def _updated_rows(
     threshold: float,
     neighbours: int,
 ) -> Csr:
-    """Return the earlier rows of S of `old_profiles`, with all new profiles added and each row cut again."""
+    """Bring an earlier run's cosines of `old_profiles` up to date, for a warm start.
+
+    Their cosines with the profiles that the earlier run lacked are added if they reach `threshold`, and each
+    row is cut again to its `neighbours` largest. A profile always stays in its own row.
+    """
     earlier_rows = earlier.cosines.take(old_profiles)
     new_profiles = np.flatnonzero(earlier.is_new)
     if len(new_profiles) == 0:
         return earlier_rows
+    # None, since no row's own profile is among the new profiles.
     added = _largest_cosines(
         vectors.take(old_profiles), vectors.take(new_profiles), None, threshold, neighbours
     )
+    # The columns count only the new profiles so far. They get the numbers of all profiles.
     added = sparse.csr(added.indptr, new_profiles[added.indices], added.values, earlier_rows.width)
     merged = sparse.from_scipy(earlier_rows.scipy() + added.scipy())
     # A product with the identity matrix changes nothing, so this only cuts the rows.
@@ -106,6 +120,8 @@ def clusters_for_search(vectors: FeatureVectors, neighbours: int) -> Clusters | 
     """Cluster the profiles by their embeddings, or return None if all pairs of profiles are to be compared.
 
     Clusters are used only for many profiles, and only if the embeddings largely decide the cosines.
+
+    The search is for each profile's `neighbours` largest cosines, from which a side filter is made.
     """
     profile_count, embedding_width = vectors.dense.shape
     wants_few_neighbours = 0 < 4 * neighbours <= _SEARCHED_PER_PROFILE  # 0 asks for all neighbours.
@@ -115,6 +131,7 @@ def clusters_for_search(vectors: FeatureVectors, neighbours: int) -> Clusters | 
         or not wants_few_neighbours
     ):
         return None
+    # The share of each feature vector's squared length that lies in its embeddings.
     dense_shares = np.einsum("ij,ij->i", vectors.dense, vectors.dense) * vectors.inverse_lengths**2
     if np.mean(dense_shares >= _MIN_DENSE_SHARE) <= _MIN_SHARE_OF_DENSE_PROFILES:
         return None
@@ -128,6 +145,9 @@ def clustered_cosine_similarity(
     """Approximate the rows of S of a range of clusters, by comparing their members only with nearby clusters.
 
     The rows come in the order of `clusters.members`.
+
+    A profile's row of S has its `neighbours` largest cosines with other profiles that reach `threshold`.
+    Cluster c holds the profiles `members[edges[c]:edges[c + 1]]`.
     """
     profile_count = len(vectors.dense)
     parts = []
@@ -148,7 +168,9 @@ def _profiles_near_cluster(clusters: Clusters, cluster: int, member_embeddings: 
     Each member votes for its nearest clusters. Clusters are taken by their votes until there are enough
     profiles.
     """
+    # Cluster c holds the profiles `members[edges[c]:edges[c + 1]]`.
     sizes = np.diff(clusters.edges)
+    # `nearest` marks, for each member, enough of its nearest clusters to hold about so many profiles.
     votes = clusters.nearest(member_embeddings, sizes, _SEARCHED_PER_PROFILE).sum(axis=0)
     votes[cluster] = len(member_embeddings) + 1  # The cluster itself always comes first.
     by_votes = np.argsort(-votes, kind="stable")
@@ -167,6 +189,9 @@ def _largest_cosines(
     """Compute the cosines between two sets of profiles, and keep each row's largest that reach `threshold`.
 
     `own_columns` has the column of each row's own profile, which no tie can then push out of the row.
+
+    A row keeps at most `neighbours` cosines, or all for 0. A vector is sparse `tokens` and `dense`
+    embeddings.
     """
 
     def dense_products(rows: slice) -> np.ndarray:
@@ -181,12 +206,17 @@ def _largest_cosines(
         scales=(row_vectors.inverse_lengths, column_vectors.inverse_lengths),
         dense=dense_products if has_embeddings else None,
         favoured=own_columns,
+        # Cosines are rounded to this, so that those which differ only by float32 rounding tie.
         grain=_COSINE_PRECISION,
     )
 
 
 def normalised_similarity(similarity: Csr, member_counts: np.ndarray) -> Csr:
-    """Compute S̃ = D^−½ S D^−½, where a row sum in D counts every member of the similar profiles."""
+    """Compute S̃ = D^−½ S D^−½, where a row sum in D counts every member of the similar profiles.
+
+    S = `similarity` has the cosines between profiles, and `member_counts` has the number of users or items
+    with each profile. The side filter Ŝ is a polynomial in S̃.
+    """
     scales = sparse.inverse_root(similarity.scipy() @ member_counts)
     return similarity.scaled(scales, scales)
 
@@ -197,6 +227,9 @@ def similarity_polynomial(
     """Compute these rows of Σ coefficients[k] · S̃^k from k = 1, where S̃ is `normalised`.
 
     A path through a profile stands for a path through each of its members, and is weighted by their number.
+
+    That is the side filter Ŝ without its diagonal term. S̃ has the normalised cosines between profiles, and a
+    profile's *members* are the users or items that have it.
     """
     power = normalised.take(rows)
     total = coefficients[1] * power.scipy()

@@ -18,7 +18,10 @@ _NOISE_RATIO = 1e-5  # A direction this much weaker than the first is float32 ro
 
 @allocating_kernel
 def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
-    """Compute Nᵀ(N Q) for N = `matrix` and Q = `basis`. Only one row of N Q exists at a time."""
+    """Compute Nᵀ(N Q) for N = `matrix` and Q = `basis`. Only one row of N Q exists at a time.
+
+    This is one block of users' part of a pass of subspace iteration, in which Q, items × columns, nears V.
+    """
     rank = basis.shape[1]
     product = np.zeros_like(basis)
     projection = np.empty(rank, np.float32)  # One row of N Q.
@@ -68,6 +71,8 @@ def extend_to_all_items(
 
     V = G V / σ², where σ² are the `eigenvalues`. So a rare item's row follows from the rows of its frequent
     neighbours in G. A rare item has few neighbours, so the cut of G has left its row nearly whole.
+
+    The iteration that found `basis` left out the *rare* items, those with the smallest degrees.
     """
     basis_rows = np.full(graph.height, -1)  # Each item's row of `basis`, or −1 for a rare item.
     basis_rows[frequent_items] = np.arange(len(frequent_items))

@@ -28,6 +28,8 @@ def low_pass_queries(weights: Csr, filters: ItemFilters, alpha: float) -> np.nda
     """Compute α W D_I^−½ V, users × rank. A user's row is their *query* q.
 
     The low-pass term of P3 for that user and an item is then ⟨q, v⟩, where v is the item's row of D_I^½ V.
+
+    `weights` is W, D_I holds the items' degrees, and α = `alpha` is the weight of the low-pass term.
     """
     item_scales = alpha * sparse.inverse_root(filters.degrees) ** 2  # α / D_I, as the vectors hold a D_I^½.
     scaled_weights = weights.with_values(weights.values * item_scales[weights.indices])
@@ -48,6 +50,8 @@ def history_term(
     The second, low-pass term is added only for the *head*: the first items, for which `head_low_pass` has it.
     `row` still holds the previous user's P3. Both before and after the call, `segment_in_use` is zero only
     where a segment of `row` is all zeros. In a large catalogue most segments are, and need no clearing.
+
+    `items` and `weights` are the entries of the user's row of W, and `graph` is G.
     """
     head_size = len(head_low_pass)
     for segment in range(len(segment_in_use)):
@@ -66,7 +70,11 @@ def history_term(
 
 @kernel
 def _mark_segments_in_use(graph: Csr, items: np.ndarray, segment_in_use: np.ndarray) -> None:
-    """Mark the segments where these items' rows of G have entries. With many entries, just mark them all."""
+    """Mark the segments where these items' rows of G have entries. With many entries, just mark them all.
+
+    A segment is a fixed number of consecutive items. One that stays unmarked gets nothing from G for a user
+    with these `items`, and so needs no scan for its maximum and no clearing for the next user.
+    """
     entry_count = 0
     for item in items:
         entry_count += graph.indptr[item + 1] - graph.indptr[item]
@@ -92,6 +100,9 @@ def similar_users_term(
 
     All users of a profile have the same P1, apart from their own items. That common part stays in
     `profile_row` between calls, and is computed again only if `is_new_profile`.
+
+    `items` and `weights` are the entries of the user's row of W. `neighbourhood` has the links of Ŝ_users
+    between profiles, W summed over each profile's users, and the weight of a user's link to themselves.
     """
     if is_new_profile:
         profile_row[:] = 0
@@ -119,6 +130,9 @@ def similar_items_term(
 
     `by_profile` is scratch space. Profile p has cell p + 1, and cell 0 stays zero for items without a
     profile.
+
+    `items` and `weights` are the entries of the user's row of W. `side` is Ŝ_items: its links between
+    profiles, and the weight of an item's link to itself.
     """
     by_profile[:] = 0
     for entry in range(len(items)):
@@ -132,7 +146,10 @@ def similar_items_term(
 
 @kernel
 def repeat_term(items: np.ndarray, weights: np.ndarray, row: np.ndarray) -> None:
-    """Fill `row` with one user's own row of W."""
+    """Fill the dense `row` with one user's own row of W, whose entries are `items` and `weights`.
+
+    This term of the blend favours the items that the user has had before.
+    """
     row[:] = 0
     _add_own_weights(items, weights, 1.0, row)
 

@@ -30,9 +30,13 @@ _MAX_BASKETS_PER_USER = 5
 
 
 def train_basket_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
-    """Cut baskets from the log's latest events, and learn to rank what came next in each."""
+    """Cut baskets from the log's latest events, and learn to rank what came next in each.
+
+    The result has no ranking model if the log is too small, or if the fixed blend validates better.
+    """
     if data.counts["users"] < MIN_LABELLED_USERS:  # The split would find the same, after two Spark jobs.
         return RankerTraining(None, f"not done, since it takes {MIN_LABELLED_USERS} users")
+    # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
         with side_data.backend:
@@ -49,18 +53,28 @@ def train_basket_ranker(model_class: type[Model], data: Dataset) -> RankerTraini
 
 
 def _horizon_days(data: Dataset) -> float:
-    """Return the users' ranker's horizon, or a shorter one if that would hold out too much of the log."""
+    """Return how many of the log's last days to hold out, for cutting the basket ranker's examples from.
+
+    That is as many as the ranker for users holds out: `ranker.horizon_days`, or else one period. It is fewer
+    if those days would have too large a share of the events, as in a short log of sessions.
+    """
     stride = data.counts["events"] // _SAMPLED_TIMES + 1
     times = np.concatenate(data.events.map(lambda events: events.times[::stride]).collect())
+    # Times are in microseconds. The 1 keeps the horizon above zero.
     longest = (data.latest - np.quantile(times, 1 - _MAX_HELD_OUT_SHARE) + 1) / DAY
     for_users = data.settings.ranker.horizon_days or (data.period.end - data.period.start) / DAY
     return min(for_users, longest)
 
 
 def _labelled_baskets(model: Model, split: Split) -> Blocks[tuple[Users, Labels]]:
-    """Cut the held-out events into baskets, and fold each basket into the model as a new user."""
+    """Cut the held-out events into baskets, and fold each basket into the model as a new user.
+
+    A basket is a few consecutive items of one user, and its labels are the items that came next. The result
+    has a row per basket, from which the basket ranker's examples are made.
+    """
     training = split.training
     baskets_per_user = min(MAX_LABELLED_USERS / split.labelled_users, _MAX_BASKETS_PER_USER)
+    # The baskets' events are weighed as of the end of the training split.
     timeline = Timeline(
         training.period, training.latest, training.settings.events.repeats, merges_equal_rows=True
     )
@@ -70,9 +84,11 @@ def _labelled_baskets(model: Model, split: Split) -> Blocks[tuple[Users, Labels]
     broadcast = training.backend.broadcast((to_model_index, model.scorer, model.catalogue))
 
     def baskets_as_users(held_out: EventBlock) -> tuple[Users, Labels]:
+        """Cut a block's baskets, and make each a new user under the rules, with its next items as labels."""
         to_model_index, scorer, catalogue = broadcast.value
         events, labels = baskets_in(held_out, to_model_index, timeline, baskets_per_user, seed)
         users = apply_to_users(rules, catalogue.unknown_users(events.users), events, catalogue)
+        # `own_items` says how often and how lately the basket had each item, for the ranker's signals.
         return replace(scorer.fold_in(users, events), own_items=own_items(events)), labels
 
     return split.held_out.map(baskets_as_users)

@@ -29,7 +29,10 @@ def gains_of(users: Users, labels: Labels) -> Csr:
 def examples_of(
     model: Scorer, feature_tables: FeatureTables, constraints: Constraints, users: Users, labels: Labels
 ) -> Examples | None:
-    """Make the examples of a block of users, whose rows are those of `labels`. An empty block gives None."""
+    """Make the ranker's training examples for a block of users: their candidates, with signals and gains.
+
+    The users' rows are those of `labels`. Only users with a hit are kept, and an empty block gives None.
+    """
     gains = gains_of(users, labels)
     constraints = constraints.for_rows(users.excluded, users.markets)
     parts = [
@@ -40,8 +43,14 @@ def examples_of(
 
 
 def _batch_examples(shortlist: Shortlist, gains: Csr, user_hashes: np.ndarray) -> Examples:
-    """Give each candidate its gain, or zero, and keep the users who have a *hit*: a candidate with a gain."""
+    """Give each candidate its gain, or zero, and keep the users who have a *hit*: a candidate with a gain.
+
+    `gains`, users × items, has the labels of the shortlist's users, and `user_hashes` later decide their
+    folds in cross-validation. The two counts include the users without a hit, who count in the validation's
+    means.
+    """
     pairs = shortlist.pairs
+    # `entries_in` finds each candidate's entry of `gains`, or −1, for which `take_or` gives 0.
     candidate_gains = pairs.with_values(take_or(gains.values, entries_in(gains, pairs), 0))
     has_hit = candidate_gains.row_sums() > 0
     signals = np.stack(list(shortlist.signals.values()))

@@ -37,10 +37,15 @@ def leading_groups(
     Returns users × positions of indices into `_GROUPS`, with −1 at an empty position. A group is named only
     if it does lift the item, and a personal group only if the item has one of its signals above zero. The
     trend can always be named.
+
+    The group, such as "history" or "repeat", is the start of a signal's name, and decides the column
+    `source`. A *personal* group's signals differ between users. `entries` is the lists, as users × positions
+    of entries of `shortlist.pairs`, or −1. `inputs` has the standardised signals of every entry.
     """
     is_filled = entries >= 0
     listed_entries = entries[is_filled]
     users, _ = np.nonzero(is_filled)
+    # Listed entries × signals: about how much each signal raises the logit above the user's mean.
     lifts = _signal_lifts(ranking_model, shortlist, inputs, listed_entries, users)
 
     group_lifts = np.full((len(_GROUPS), len(listed_entries)), -np.inf)
@@ -73,6 +78,8 @@ def _signal_lifts(
 
     A *lift* is the network's slope for the signal, times the signal's distance from its mean over the user's
     shortlist. `inputs` is all entries × signals, and the result is the given entries × signals.
+
+    The entries are those of `shortlist.pairs`, users × items. The lifts decide a listed item's `source`.
     """
     indptr = shortlist.pairs.indptr
     by_signal = inputs.T  # This is how the inputs lie in memory.
@@ -88,6 +95,9 @@ def sources_of(groups: np.ndarray, source_names: list[str], cold_count: int) -> 
     """Translate the `leading_groups` into the column `source`, as indices into the model's `source_names`.
 
     The last `cold_count` positions of each list hold cold items, which only their features can have found.
+
+    `groups` is users × positions, with the number of the group of signals that lifts each listed item most,
+    or −1 at an empty position. `_SOURCE_OF_GROUP` has the groups in that order.
     """
     source_by_group = np.array([source_names.index(source) for source in _SOURCE_OF_GROUP.values()])
     sources = take_or(source_by_group, groups, -1)
@@ -107,7 +117,12 @@ def add_sequence_reasons(
 
     That is done where "sequence" is the item's leading group in `groups`, or where the model gave no reason.
     The link's strength is its larger weight in the two graphs of visits.
+
+    A *reason* is the user's own item that the column `because` names. `entries` is the lists, as users ×
+    positions of entries of `shortlist.pairs`, or −1. `groups` has the group of signals that lifts each listed
+    item most, and "sequence" is the signals from the graphs of visits.
     """
+    # This shares its arrays with `details`, so `details` changes in place.
     reasons = Reasons.from_details(details)
     wants_sequence_reason = (groups == _GROUPS.index("sequence")) | (reasons.items < 0)
     wanted_entries = np.where(wants_sequence_reason, entries, -1)
@@ -118,4 +133,5 @@ def add_sequence_reasons(
         edge_weights(feature_tables.near, own_items.ravel(), listed_items.ravel()),
     )
     proposed = Reasons(own_items, strengths.reshape(entries.shape))
+    # A proposed reason is taken only if its item is eligible and its link is strong enough.
     replace_reasons(reasons, proposed, shortlist.constraints)

@@ -29,13 +29,22 @@ _BYTES_PER_EDGE = 8
 
 
 def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
-    """Compute the items' signals and the graphs of visits, numbered by the model's item index."""
+    """Compute the items' signals and the graphs of visits, numbered by the model's item index.
+
+    The graph `follows` links an item to those in later visits, and `near` to those in the same or earlier
+    visits. The tables also have each item's feature vector, for its likeness to a user's items.
+    """
     catalogue = model.catalogue
     item_count = len(catalogue)
     user_share = _sampled_user_share(data, item_count)
     seed = data.settings.seed
 
     def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
+        """Return a block's part of the items' sums, extreme ages and degrees, and its visits × items.
+
+        The first three combine across blocks, and `Totals` leaves out their blank rows. The last two are for
+        the graphs of visits, and come from only a sample of the users on a large log.
+        """
         own_items = visits.own_items(events)
         sums = Totals.of(items.item_sums(own_items, events))
         extremes = Totals.of(items.item_extremes(own_items, item_count), np.maximum, -np.inf)
@@ -47,10 +56,13 @@ def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
         return sums, extremes, Totals.of(degrees), visit_matrix
 
     events = data.events_in(catalogue.index)
+    # Each of the 4 results of `summarise_block` becomes blocks of its own.
     sums, extremes, degrees, visit_matrices = events.cache_parts("visits", summarise_block, 4)
+    # `reduce` combines the blocks into one array of this shape. The extremes have 4 bytes an element.
     trends = items.item_signals(
         sums.reduce((item_count, len(items.SUMS))), extremes.reduce((item_count, 2), 4)
     )
+    # The share is 0 for a log without times, which has no visits.
     if user_share:
         follows, near = _visit_graphs(visit_matrices, degrees.reduce((item_count,)))
     else:
@@ -58,6 +70,7 @@ def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
     visit_matrices.uncache()
 
     signals = {f"trend.{name}": values for name, values in trends.items()}
+    # `catalogue.numbers` has the items table's columns that `ranker.signals` names.
     for name, values in zip(data.settings.ranker.signals, catalogue.numbers.T, strict=True):
         signals[f"columns.{name}"] = items.as_quantiles(values)
     return FeatureTables.of(
@@ -75,7 +88,11 @@ def with_own_items(data: Dataset, model: Model) -> Blocks[Users]:
 
 
 def _sampled_user_share(data: Dataset, item_count: int) -> float:
-    """Return the share of the users that the graphs of visits use. A log without times has no visits."""
+    """Return the share of the users from whom the ranker's graphs of visits are computed.
+
+    It aims at enough events to fill each item's row, and few enough for a task to hold. A share of 1 or more
+    means all users. A log without times has no visits, and gets 0.
+    """
     if not data.settings.events.time:
         return 0
     wanted_events = np.clip(_SAMPLED_EVENTS_PER_ITEM * item_count, _MIN_SAMPLED_EVENTS, _MAX_SAMPLED_EVENTS)
@@ -86,6 +103,9 @@ def _visit_graphs(visit_matrices: Blocks[Csr], degrees: np.ndarray) -> tuple[Csr
     """Compute the graph of what follows an item, and the graph of what comes with it or before it.
 
     Each range of items gets the visits around its own, and so can compute its rows of both graphs whole.
+
+    `visit_matrices` has each block's visits × items. `degrees` has each item's sum of squares in those
+    matrices, by which the edges are scaled. The graphs' rows are collected on the driver's disk.
     """
     max_edges = 2 * visits.NEIGHBOURS * int(np.count_nonzero(degrees))
     limits.RANKER_ENTRIES.check(max_edges, "The ranker's graph of visits")

@@ -56,12 +56,15 @@ def shortlists(
 
     `requested`, users × items, has pairs that need signals whether or not they are candidates.
     """
+    # `excluded` is users × items.
     item_count = users.excluded.width
     if requested is None:
         requested = sparse.empty(len(users), item_count)
     order = np.argsort(users.profiles, kind="stable")  # The users of one profile share work in the model.
+    # An estimate of each user's pairs, which only sizes the batches of users.
     candidates_per_user = constraints.widened(_MODEL_CANDIDATES).width + _TYPICAL_EXTRA_CANDIDATES
     pair_counts = np.diff(requested.indptr)[order] + candidates_per_user
+    # Each batch makes some passes over the catalogue, so a larger catalogue gets larger batches.
     batch_pairs = int(np.clip(_BATCH_PAIRS_PER_ITEM * item_count, _MIN_BATCH_PAIRS, _MAX_BATCH_PAIRS))
     for batch in bounded_ranges(pair_counts, batch_pairs, 1):
         rows = order[batch]
@@ -78,12 +81,19 @@ def _shortlist(
     constraints: Constraints,
     requested: Csr,
 ) -> Shortlist:
-    """Gather one batch's items from the model and the ranker, remove repeats, and compute the signals."""
+    """Gather some users' items from the model and the ranker, remove repeats, and compute the signals.
+
+    `rows` has these users' rows in their block. `requested`, users × items, has pairs that a caller wants
+    scored. Those and the cold items get signals, but are no candidates for the ranked list.
+    """
+    # Each user's own items and latest visits. Unknown users have none.
     activity = UserActivity.of(users.own_items or OwnItems.none(len(users)), requested.width)
     extra_items = extra_candidates(activity, feature_tables, constraints)
+    # A row of `added` is the ranker's extra candidates, without their gaps of −1, and then the requested.
     added = sparse.prepend_columns(extra_items, requested)
     added = keep_entries(added, added.indices >= 0)
     model_constraints = constraints.widened(_MODEL_CANDIDATES)
+    # `score_parts` has the separate terms of the model's score, such as FIRE's P1, or is empty.
     scored, score_parts = model.shortlists(users, model_constraints, added)
 
     # A row of `scored` is: the model's candidates | its cold items | extra candidates | requested items.
@@ -102,6 +112,7 @@ def _shortlist(
     pairs = keep_entries(scored, is_kept)
     entry_in_pairs = take_or(np.cumsum(is_kept) - 1, first_entries, -1)  # For each entry of `scored`.
 
+    # A signal is named `group.name`, and `model.parts` has the group of each term.
     model_scores = {f"{model.parts[name]}.{name}": values[is_kept] for name, values in score_parts.items()}
     if not model_scores:
         model_scores = {"model.score": pairs.values}

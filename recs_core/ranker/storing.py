@@ -17,7 +17,11 @@ _BASKET_RANKER = "model/basket_ranker"
 
 
 def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | None) -> dict[str, pa.Table]:
-    """Return the tables of whichever rankers there are, by their folders in the run."""
+    """Return the tables of whichever rankers there are, by their folders in the run.
+
+    `ranker` orders users' lists, and `basket_ranker` those of baskets. They share their feature tables, which
+    are stored once.
+    """
     tables: dict[str, pa.Table] = {}
     if either := ranker or basket_ranker:
         tables |= _save_feature_tables(either.feature_tables.value)
@@ -30,11 +34,13 @@ def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | Non
 
 def load_rankers(entry: Entry, model: Model) -> tuple[RankedScorer | None, RankedScorer | None]:
     """Return the ranker for users and the ranker for baskets, with None for one that was not saved."""
+    # The manifest's `rows` has a key for each table. This one is saved with either ranker.
     if f"{_USER_RANKER}_items" not in entry.manifest["rows"]:
         return None, None
     feature_tables = model.users.broadcast(_load_feature_tables(entry))
 
     def load(prefix: str) -> RankedScorer | None:
+        """Read the ranker whose tables' names begin with `prefix`, or return None if the run has none."""
         if f"{prefix}_signals" not in entry.manifest["rows"]:
             return None
         return RankedScorer(model.scorer, feature_tables, _load_ranking_model(entry, prefix))
@@ -43,6 +49,11 @@ def load_rankers(entry: Entry, model: Model) -> tuple[RankedScorer | None, Ranke
 
 
 def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
+    """Turn the feature tables, which both rankers share, into Arrow tables by their folders in the run.
+
+    `items` has each item's signals, and `features` its feature vector. `follows` links an item to those in
+    later visits, and `near` to those in the same or earlier visits.
+    """
     return {
         f"{_USER_RANKER}_items": pa.table(tables.items),
         f"{_USER_RANKER}_follows": matrix_table(tables.follows),
@@ -52,6 +63,12 @@ def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
 
 
 def _load_feature_tables(entry: Entry) -> FeatureTables:
+    """Read a saved run's feature tables: the items' signals, the two graphs of visits and the features.
+
+    The graph `follows` links an item to those in later visits, and `near` to those in the same or earlier
+    visits. The rankers for users and for baskets share these tables.
+    """
+
     def read_matrix(name: str) -> Csr:
         matrix = table_matrix(entry.read(f"{_USER_RANKER}_{name}"))
         assert isinstance(matrix, Csr)
@@ -63,7 +80,11 @@ def _load_feature_tables(entry: Entry) -> FeatureTables:
 
 
 def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, pa.Table]:
-    """Make a table with a row per signal, and one with a row per hidden unit."""
+    """Turn a ranker's network into a table with a row per signal, and one with a row per hidden unit.
+
+    A signal is standardised as (signal − mean) · factor. `linear` is its direct weight in the logit, and
+    `hidden` has its weights into the hidden units. `prefix` tells the users' ranker from the baskets'.
+    """
     network = ranking_model.network
     signals = {
         "signal": ranking_model.names,
@@ -77,6 +98,11 @@ def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, p
 
 
 def _load_ranking_model(entry: Entry, prefix: str) -> RankingModel:
+    """Read a ranker's network from a saved run. `prefix` tells the users' ranker from the baskets'.
+
+    One table has a row per signal, which is standardised as (signal − mean) · factor, with its direct weight
+    in the logit and its weights into the hidden units. The other has a row per hidden unit.
+    """
     signals = entry.read(f"{prefix}_signals")
     units = entry.read(f"{prefix}_units")
     scaling = Scaling(means=as_vector(signals["mean"]), factors=as_vector(signals["factor"]))

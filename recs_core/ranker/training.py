@@ -34,15 +34,23 @@ class RankerTraining(NamedTuple):
     scores: ValidationScores | None = None  # None if training did not get as far as validation.
 
     def as_json(self) -> dict[str, Any]:
-        """Return the manifest's entry `ranker`."""
+        """Return the manifest's entry `ranker`.
+
+        It says whether the ranker is used and why, with the validation's scores, or nulls if there was none.
+        """
         scores = self.scores._asdict() if self.scores else dict.fromkeys(ValidationScores._fields)
         return {"used": self.ranking_model is not None, "reason": self.reason, **scores}
 
 
 def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
-    """Learn to rank users' lists from the log's last period, and keep the result if it passes validation."""
+    """Learn to rank users' lists from the log's last period, and keep the result if it passes validation.
+
+    It passes if its NDCG is at least the fixed blend's. Otherwise, or if the settings or a small log rule a
+    ranker out, the result has no ranking model. It always has the reason.
+    """
     if reason := why_not_ranked(model_class, data.settings):
         return RankerTraining(None, reason)
+    # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
         with data.timer.step("fit the training split") as step, side_data.backend:
@@ -53,6 +61,8 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
         return RankerTraining(None, str(error))
 
     with data.timer.step("learn the ranker") as step:
+        # The last argument says whether the log has times, without which the latest trend gets no extra
+        # weight.
         ranking_model, scores = learn(examples, data.settings.seed, bool(data.settings.events.time))
         step.sizes(signals=len(ranking_model.names))
     reason = (
@@ -79,6 +89,7 @@ def describe_ranker(report: dict[str, Any]) -> str:
 def user_examples(model_class: type[Model], split: Split) -> Examples:
     """Make the examples for users' lists: each sampled user's candidates as of the split, with labels."""
     model = fit_training_split(model_class, split)
+    # The signals need to know how often and how lately each user had each of their items.
     model = replace(model, users=with_own_items(split.training, model))
     return collect_examples(model, split, labelled_users(model, split))
 
@@ -96,6 +107,7 @@ def labelled_users(model: Model, split: Split) -> Blocks[tuple[Users, Labels]]:
     """Look up each user who has labels in a model of the training split. A new user has an empty state."""
 
     def look_up(block: tuple[Users, Labels]) -> tuple[Users, Labels]:
+        """Give a block a row for each labelled user, in the labels' order and with the labels' contexts."""
         known_users, labels = block
         return replace(known_users.find(labels.users), contexts=labels.contexts), labels
 
@@ -103,19 +115,26 @@ def labelled_users(model: Model, split: Split) -> Blocks[tuple[Users, Labels]]:
 
 
 def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labels]]) -> Examples:
-    """Compute the candidates and signals of these users on the workers, and bring them to the driver."""
+    """Compute the ranker's training examples on the workers, and bring them to the driver.
+
+    `cases` has users, or baskets as users, with their labels, and `model` was fitted on the training split.
+    An example is a candidate with its signals and gain. Raises `NotEnoughData` if too few users have a hit.
+    """
     feature_tables = compute_feature_tables(split.training, model)
     constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
     broadcast = cases.broadcast((model.scorer, feature_tables, constraints))
 
     def examples_with_size(block: tuple[Users, Labels]) -> tuple[Examples | None, int]:
+        """Return a block's training examples, or None if it has no users, and the bytes of their signals."""
         scorer, feature_tables, constraints = broadcast.value
         users, labels = block
         examples = examples_of(scorer, feature_tables, constraints, users, labels)
         return examples, examples.signals.nbytes if examples else 0
 
+    # The 2 results are cached apart, so that the sizes can be read first. Large examples go through disk.
     blocks, sizes = cases.cache_parts("examples", examples_with_size, 2)
     parts = [part for part in blocks.collect(_HEAP_FACTOR * sum(sizes.collect())) if part]
+    # The examples keep only the users with a hit, and have one hash for each.
     users_with_a_hit = sum(len(part.hashes) for part in parts)
     if users_with_a_hit < _MIN_USERS_WITH_A_HIT:
         raise NotEnoughData(

@@ -36,7 +36,12 @@ class _Sequences(NamedTuple):
 def baskets_in(
     held_out: EventBlock, to_model_index: ItemMapping, timeline: Timeline, baskets_per_user: float, seed: int
 ) -> tuple[EventBlock, Labels]:
-    """Cut about `baskets_per_user` baskets from each user's events. Both results have a row per basket."""
+    """Cut about `baskets_per_user` baskets from each user's events. Both results have a row per basket.
+
+    They are the basket ranker's training data. A user's distinct items are put in the order of time, and a
+    *cut* falls before one of them. The basket is a few items before the cut, as the events of a new user. Its
+    labels are the item at the cut and the rest of that item's visit.
+    """
     sequences = _sequences(held_out, to_model_index, seed)
     cuts, basket_sizes = _choose_cuts(sequences, baskets_per_user, seed)
     event_count = len(sequences.users)
@@ -58,6 +63,7 @@ def baskets_in(
             WEIGHT: BASKET_FADING**visits_back,
         }
     )
+    # Item −1 is one that the model lacks. It is dropped from a basket, but stays as a label.
     baskets = pack_events(basket_events.filter(basket_items >= 0), basket_ids, item_count, timeline)
 
     label_stops = visit_stops[visit_of_event[cuts]]
@@ -66,16 +72,23 @@ def baskets_in(
     weights = sparse.csr(
         sparse.offsets(label_stops - cuts), label_items, np.ones(len(label_items)), item_count
     )
+    # A basket's hash decides its fold in cross-validation.
     return baskets, Labels(basket_ids, sequences.hashes[cuts], weights)
 
 
 def _sequences(events: EventBlock, to_model_index: ItemMapping, seed: int) -> _Sequences:
-    """Put each user's distinct items in the order of their first events, and shuffle the items of a visit."""
+    """Put each user's distinct items in the order of their first events, and shuffle the items of a visit.
+
+    The basket ranker's training baskets are cut from these sequences. A visit's events have one time, so a
+    hash of the user and the item orders them. `is_target` marks the events that `ranker.where` lets be
+    labels.
+    """
     events = events.filter(events.weights > 0)
     first_events = run_starts(events.user_rows, events.items)
     users = events.user_rows[first_events]
     items = events.items[first_events]
     times = events.times[first_events]
+    # The hash is a float. Its bits, plus the item, make an integer key for the pair.
     user_hash_bits = hash_ids(events.users, seed)[users].view(np.uint64)
     hashes = hash_keys(user_hash_bits + items.astype(np.uint64), seed)
     order = np.lexsort((hashes, times, users))
@@ -89,7 +102,12 @@ def _sequences(events: EventBlock, to_model_index: ItemMapping, seed: int) -> _S
 
 
 def _choose_cuts(sequences: _Sequences, cuts_per_user: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pick the events to cut before, by their hashes. Returns their indices, and the size of each basket."""
+    """Pick the events to cut before, by their hashes. Returns their indices, and the size of each basket.
+
+    `sequences` has each user's distinct items in the order of time. At a *cut*, the items just before it
+    become a training basket, and the event itself is its first label. So it must not be the user's first
+    event, and must be a *target*, which `ranker.where` lets be a label.
+    """
     users = sequences.users
     events_per_user = np.bincount(users, minlength=1)
     earlier_event_counts = np.arange(len(users)) - sparse.offsets(events_per_user)[users]
@@ -98,6 +116,7 @@ def _choose_cuts(sequences: _Sequences, cuts_per_user: float, seed: int) -> tupl
     size_hashes = hash_keys(sequences.hashes.view(np.uint64), seed + 2)
 
     possible_cuts = events_per_user[users] - 1
+    # Each event is picked with the chance cuts_per_user / possible_cuts.
     is_sampled = cut_hashes * possible_cuts < cuts_per_user
     cuts = np.flatnonzero(is_sampled & (earlier_event_counts > 0) & sequences.is_target)
     max_sizes = _BASKET_SIZES[(size_hashes[cuts] * len(_BASKET_SIZES)).astype(int)]

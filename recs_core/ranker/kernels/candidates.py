@@ -17,13 +17,15 @@ _PROMOTED_CANDIDATES = 30
 def extra_candidates(
     activity: UserActivity, feature_tables: FeatureTables, constraints: Constraints
 ) -> np.ndarray:
-    """Return a row of permitted items for each user, which may have repeats, and gaps of −1.
+    """Return the candidates that the ranker adds to the model's own, as a row of items for each user.
 
-    The items come from the graphs of visits, the trends, the user's own items, and the promoted items.
+    They come from the graphs of visits, the trends, the user's own items, and the items that boosts promote.
+    All are permitted. A row may have repeats, and gaps of −1.
     """
     user_count = activity.recent.height
     item_count = activity.recent.width
     parts = []
+    # What comes after the items of the user's recent visits, and what comes with or before them.
     for graph in (feature_tables.follows, feature_tables.near):
         linked = blank_lists(user_count, _CANDIDATES_PER_GRAPH)
         fill_best_linked(activity.recent, graph, constraints, linked)
@@ -35,6 +37,7 @@ def extra_candidates(
         parts.append(trending)
 
     repeated = blank_lists(user_count, _OWN_ITEM_CANDIDATES)
+    # The user's own items, by the sum of their events' weights, in which older events count less.
     select_per_row(activity.own_items.matrix("recent_weight", item_count), constraints, repeated)
 
     promoted = blank_lists(user_count, min(len(constraints.promoted), _PROMOTED_CANDIDATES))
@@ -71,7 +74,11 @@ def fill_best_linked(weights: Csr, graph: Csr, constraints: Constraints, lists: 
 def _select_largest(
     scores: np.ndarray, items: np.ndarray, constraints: Constraints, row: int, best: np.ndarray
 ) -> None:
-    """Fill `best` with the top-scoring `items` that `row` permits. `scores` covers the whole catalogue."""
+    """Fill `best` with the top-scoring `items` that `row` permits. `scores` covers the whole catalogue.
+
+    The items are those that a graph of visits links to one user's, and `row` is that user's row of the
+    constraints. `best` comes filled with −1, which stays at any place that finds no item.
+    """
     # Twice as many items as the list holds are nearly always enough to fill it, so those are tried first.
     first_try = 2 * len(best)
     if first_try < len(items):
@@ -89,6 +96,9 @@ def first_occurrences(pairs: Csr, is_preferred: np.ndarray) -> np.ndarray:
     """For each entry, find the first entry with the same row and item. Preferred entries count as earlier.
 
     items [3, 4, 3, −1, 3]   is_preferred [no, no, yes, yes, yes]   →   [2, 1, 2, −1, 2]
+
+    `pairs` is users × items, and item −1 is a gap, which gives −1. A shortlist so keeps one entry for an item
+    that several sources proposed.
     """
     first_entries = np.full(len(pairs.indices), -1)
     # Never cleared: an entry before the row's start is an earlier row's.

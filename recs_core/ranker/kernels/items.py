@@ -23,7 +23,15 @@ _MAX_FEATURE_ENTRIES = 32  # Of an item's tokens, and again of its embedding.
 
 
 def item_sums(own_items: OwnItems, events: EventBlock) -> np.ndarray:
-    """Return one block's part of the items' totals, as items × `SUMS`. The blocks' parts add up."""
+    """Return one block's part of the items' totals, as items × `SUMS`. The blocks' parts add up.
+
+    The ranker's item signals are made from them. The columns count an item's users at several half-lives, and
+    likewise its *newcomers*, who had it within a day of their very first event. The last three are the users
+    who had it more than once, its events, and their weight.
+
+    `own_items` has *facts* for each pair of a user and an item, such as the ages of its first and latest
+    event.
+    """
     item_count = events.catalogue_size
     facts = dict(zip(FACTS, own_items.facts.T, strict=True))
     # Like all facts, these have a value for each pair of a user and an item.
@@ -53,6 +61,8 @@ def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
     """Return items × 2: the days since each item's first event, and minus the days since its latest.
 
     With that sign, both columns combine across blocks by a maximum. An item without events has −∞ in both.
+
+    This is one block's part. The ranker's signals of an item's age and idle time are made from the result.
     """
     ages = np.full(item_count, -np.inf, np.float32)
     np.maximum.at(ages, own_items.items, own_items.matrix("first_days", item_count).values)
@@ -62,7 +72,15 @@ def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
 
 
 def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray]:
-    """Compute each item's signals from the `item_sums` and the `item_extremes` of the whole log.
+    """Compute the ranker's signals that depend only on the item, from its totals over the whole log.
+
+    `sums` is items × `SUMS`. Its *trends* count an item's users, and are named after the half-life of that
+    count, where "ever" has no decay. Those named "newcomers" count only the users who had the item within a
+    day of their very first event. "repeaters" counts the users who had it more than once, and "events" and
+    "weight" are its events' number and total weight.
+
+    `extremes` is items × 2: the days since the item's first event, and minus the days since its latest. Both
+    are −∞ for an item without events.
 
     A trend becomes the logarithm of the item's share of all items, so that it means the same in a busier
     month.
@@ -70,6 +88,7 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
     totals = dict(zip(SUMS, sums.T, strict=True))
     log_shares = {}
     for name in _TRENDS:
+        # Every item is credited with a fraction of a user, so that its logarithm is finite.
         smoothed = totals[name] + _PRIOR_USERS
         log_shares[name] = np.log(smoothed / np.sum(smoothed))
 
@@ -81,12 +100,14 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
     idle_days = np.where(has_events, np.abs(negated_idle_days), max_age)
     signals = {
         **log_shares,
+        # A difference of logarithms compares the item's shares in two trends.
         "rising": log_shares["3_days"] - log_shares["month"],
         "in_season": log_shares["week"] - log_shares["ever"],
         "for_newcomers": log_shares["newcomers_month"] - log_shares["month"],
         "age": np.log1p(ages),
         "relative_age": ages / (max_age or 1),
         "idle": np.log1p(idle_days),
+        # These two are relative to the mean over all items, and are pulled toward it for a rare item.
         "mean_weight": np.log(_relative_mean(totals["weight"], totals["events"])),
         "repeat_rate": _relative_mean(totals["repeaters"], totals["ever"]),
     }
@@ -94,7 +115,11 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
 
 
 def _relative_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Compute each item's sum / count relative to the overall mean, pulled toward 1 for a rare item."""
+    """Compute each item's sum / count relative to the overall mean, pulled toward 1 for a rare item.
+
+    The ranker's signals of mean weight and of repeats use it. Each item is credited with a few observations
+    at the overall mean, so that a rare item's signal is not extreme.
+    """
     if not sums.any():
         return np.ones(len(sums))
     relative_sums = sums * counts.sum() / sums.sum()
@@ -102,7 +127,11 @@ def _relative_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def as_quantiles(values: np.ndarray) -> np.ndarray:
-    """Replace each number by the share of numbers below it, where equal numbers count half. NaN gets 0.5."""
+    """Replace each number by the share of numbers below it, where equal numbers count half. NaN gets 0.5.
+
+    A column of `ranker.signals` becomes a signal in this way, so that its unit and its outliers do not
+    matter.
+    """
     is_missing = np.isnan(values)
     sorted_values = np.sort(values[~is_missing])
     smaller_counts = np.searchsorted(sorted_values, values, "left")
@@ -115,8 +144,12 @@ def feature_rows(profiles: Profiles, item_profiles: np.ndarray) -> Csr:
     """Make items × features, in rows of length 1 with few entries. An item of profile −1 gets an empty row.
 
     A row has the item's rarest tokens and a short form of its embedding, with equal weight for the two parts.
+
+    *Tokens* are categories and words. The product of two rows is the items' likeness, for the ranker's
+    signals.
     """
     tokens, embeddings = profiles.joined()
+    # `profiles.members` has the number of items with each profile.
     items_with_token = np.bincount(tokens.indices, profiles.members[tokens.rows], tokens.width)
     inverse_frequencies = np.log((1 + profiles.members.sum()) / (1 + items_with_token))
     tokens = tokens.scaled(np.ones(tokens.height), inverse_frequencies)

@@ -44,7 +44,7 @@ class RankingModel(NamedTuple):
     network: Network
 
     def inputs(self, signals: Signals) -> np.ndarray:
-        """Make the network's inputs, pairs × standardised signals."""
+        """Make the network's inputs, pairs × standardised signals, where a pair is a user and an item."""
         by_signal = np.stack([signals[name] for name in self.names])
         return self.scaling.apply(by_signal).T
 
@@ -101,11 +101,16 @@ def learn(examples: Examples, seed: int, has_times: bool = False) -> tuple[Ranki
     """Train a network for each fold of the users, and return their average with its validation scores.
 
     To save memory, `examples.signals` is standardised in place.
+
+    A user's fold goes by their random hash, and each network is validated on the fold that it did not learn
+    from. If the log `has_times`, the day's trend gets a fixed extra weight in every network.
     """
     scaling = Scaling.of(examples.signals)
     inputs = np.ascontiguousarray(scaling.apply(examples.signals).T)
     gains = examples.gains
+    # The softmax's targets: the gains, scaled so that a user's add up to 1 on average.
     targets = gains.values / np.float32(gains.row_sums().mean())
+    # Training adds noise to these signals, so that the network does not memorise single items.
     is_item_signal = np.array([group_of(name) == "trend" for name in examples.names])
 
     shuffled_users = np.argsort(examples.hashes, kind="stable")
@@ -131,6 +136,7 @@ def _favour_latest_trend(network: Network, scaling: Scaling, names: list[str]) -
     One period shows only a few items rise and fall, which is too little to learn this weight from.
     """
     signal = names.index(_LATEST_TREND)
+    # The network sees (signal − mean) · factor. The factor is zero for a signal that never varied.
     if scaling.factors[signal] != 0:
         network.linear[signal] += _LATEST_TREND_WEIGHT / scaling.factors[signal]
 
@@ -142,8 +148,14 @@ def _validate(
     inputs: np.ndarray,
     scaling: Scaling,
 ) -> ValidationScores:
-    """Measure each network on its own validation users, and average over all sampled users."""
+    """Measure each network on its own validation users, and average over all sampled users.
+
+    The result has the NDCG of the ranker and of the fixed blend, and the share of the labels that were among
+    the candidates. A group of signals, such as "trend", has as its `worth` the NDCG that is lost without it.
+    `inputs` has the examples' standardised signals, as pairs × signals.
+    """
     signal_groups = np.array([group_of(name) for name in examples.names])
+    # A signal that never varied has a scaling factor of zero.
     varying_groups = set(signal_groups[scaling.factors > 0].tolist())
     groups = sorted(varying_groups - {"user"})  # A user's own signals are the same for all their candidates.
     masks = [signal_groups == group for group in groups]
@@ -153,6 +165,7 @@ def _validate(
         ndcg_sums += _ndcg_sums(network, inputs, examples.gains, users, masks)
     ndcg, *ndcgs_without_group = (ndcg_sums / examples.user_count).tolist()
 
+    # A user's candidates begin with the model's own, best first. So falling scores give the fixed blend.
     in_model_order = -np.arange(len(examples.gains.values))
     return ValidationScores(
         users=examples.user_count,
@@ -170,6 +183,9 @@ def _ndcg_sums(
 
     A signal is taken out by setting it to its mean over the user's candidates. The gains are scaled such that
     a DCG is an NDCG.
+
+    `gains` is users × items, with an entry for each candidate, and `inputs` has a row of signals for each
+    entry. A mask marks one group of signals, whose worth the validation reports.
     """
     indptr, entries = sparse.entries_of(gains.indptr, users)
     gains = sparse.csr(indptr, gains.indices[entries], gains.values[entries], gains.width)

@@ -34,14 +34,22 @@ class Scaling(NamedTuple):
 
     @staticmethod
     def of(signals: np.ndarray) -> "Scaling":
-        """Measure a matrix of signals × pairs."""
+        """Find each signal's mean and factor in a matrix of signals × pairs of a user and a candidate.
+
+        The ranker's network gets (signal − mean) · factor. The factor is 1 / the standard deviation, or zero
+        for a signal that never varied.
+        """
         means = signals.mean(axis=1, dtype=float)
         deviations = np.array([signal.std(dtype=float) for signal in signals])
         factors = np.divide(1, deviations, out=np.zeros(len(deviations)), where=deviations > 1e-5)
         return Scaling(means.astype(np.float32), factors.astype(np.float32))
 
     def apply(self, signals: np.ndarray) -> np.ndarray:
-        """Standardise a matrix of signals × pairs in place, and return it."""
+        """Standardise a matrix of signals × pairs in place, and return it.
+
+        The factors are 1 / the standard deviations. Outliers are clipped, so that no signal can swamp a
+        logit.
+        """
         signals -= self.means[:, None]
         signals *= self.factors[:, None]
         return np.clip(signals, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=signals)
@@ -56,20 +64,31 @@ class Network(NamedTuple):
     output: np.ndarray  # v, by hidden unit.
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """Compute each pair's logit, w·z + v·max(U z + b, 0)."""
+        """Compute the logit of each pair of a user and an item, by which the ranker orders candidates.
+
+        It is w·z + v·max(U z + b, 0), where z is the pair's row of `inputs`, its standardised signals. w, U,
+        b and v are `linear`, `hidden`, `biases` and `output`.
+        """
         logits = inputs @ self.linear
         for pairs in chunks(len(inputs), _PAIRS_IN_CACHE):
             _add_hidden_term(inputs[pairs] @ self.hidden, self.biases, self.output, logits[pairs])
         return logits
 
     def activations(self, inputs: np.ndarray) -> np.ndarray:
-        """Compute max(U z + b, 0), as pairs × hidden units."""
+        """Compute the ranker's hidden layer, a ReLU, from `inputs`: pairs of a user and an item × signals.
+
+        The result is pairs × hidden units.
+        """
         units = inputs @ self.hidden
         units += self.biases
         return np.maximum(units, 0, out=units)
 
     def slopes(self, inputs: np.ndarray) -> np.ndarray:
-        """Compute the derivative of each pair's logit by each of its inputs, as pairs × signals."""
+        """Compute the derivative of each pair's logit by each of its inputs, as pairs × signals.
+
+        A pair is a user and an item, and its inputs are its standardised signals. The slopes show which
+        signals lift a listed item, for the column `source`.
+        """
         is_active = self.activations(inputs) > 0
         return self.linear + (is_active * self.output) @ self.hidden.T
 
@@ -78,7 +97,11 @@ class Network(NamedTuple):
 def _add_hidden_term(
     products: np.ndarray, biases: np.ndarray, output: np.ndarray, logits: np.ndarray
 ) -> None:
-    """Add v·max(U z + b, 0) to each pair's logit, given the `products` U z. NumPy would take three passes."""
+    """Add v·max(U z + b, 0) to each pair's logit, given the `products` U z. NumPy would take three passes.
+
+    This is the hidden layer of the ranker's network. z is the signals of a pair of a user and an item, U is
+    the layer's weights, b is `biases`, and v is `output`.
+    """
     for pair in range(len(logits)):
         total = np.float32(0)
         for unit in range(len(output)):
@@ -110,6 +133,9 @@ def train_network(
 
     `inputs` is pairs × signals, and `indptr` delimits each user's pairs. `targets` has a value for each pair,
     and a user's targets add up to about 1. The signals that `is_item_signal` marks get noise.
+
+    A pair is a user and one of their candidates, and its target is its scaled gain. The marked signals are
+    the same for all users, so without noise the network would memorise the few items that one period shows.
     """
     signal_count = inputs.shape[1]
     network = _initial_network(signal_count, random)
@@ -136,7 +162,10 @@ def train_network(
 
 
 def _initial_network(signal_count: int, random: np.random.Generator) -> Network:
-    """Make a network whose logits are all zero. Only U is random, so that the hidden units differ."""
+    """Make the ranker's network before training, with logits that are all zero.
+
+    Only the weights into the hidden units are random, so that those units differ.
+    """
     hidden = random.standard_normal((signal_count, _HIDDEN_UNITS), np.float32)
     return Network(
         linear=np.zeros(signal_count, np.float32),
@@ -158,6 +187,10 @@ def loss_gradient(network: Network, inputs: np.ndarray, targets: np.ndarray, ind
     """Compute the gradient of the loss, in the shape of a network. `indptr` delimits each user's pairs.
 
     The loss is the mean over users of −Σ target · log softmax(logit), plus weight decay on w, U and v.
+
+    A pair is a user and a candidate, with its signals in `inputs` and its scaled gain in `targets`. The logit
+    is w·z + v·max(U z + b, 0) for signals z, where w, U, b and v are `linear`, `hidden`, `biases` and
+    `output`.
     """
     user_starts = indptr[:-1]
     pairs_per_user = np.diff(indptr)

@@ -23,7 +23,10 @@ def reduce_rows(combine: np.ufunc, values: np.ndarray, indptr: np.ndarray) -> np
 
 
 def take_rows(matrix: Csr, rows: np.ndarray) -> Csr:
-    """Take some rows of a matrix that may hold the item −1, which `Csr.take` does not allow."""
+    """Take some rows of a matrix that may hold the item −1, which `Csr.take` does not allow.
+
+    In a matrix of labels, item −1 is any item that the training split lacks.
+    """
     indptr, entries = sparse.entries_of(matrix.indptr, rows)
     return sparse.csr(indptr, matrix.indices[entries], matrix.values[entries], matrix.width)
 
@@ -33,6 +36,9 @@ def graph_scores(weights: Csr, graph: Csr, pairs: Csr) -> tuple[np.ndarray, np.n
     """Compute weights · graph at each entry of `pairs`, where `weights` is users × items.
 
     Also returns, for each entry, the user's item that contributed most, or −1 if none did.
+
+    `pairs` is the users' shortlists, and `graph` is a graph of visits, items × items. The scores become
+    signals, and the contributing item may become the reason that a list shows.
     """
     # Entry e is summed in slot e + 1, so that slot 0 can mean "not among this user's pairs".
     slot_of_item = np.zeros(graph.width, np.uint32)
@@ -86,7 +92,10 @@ def feature_scores(weights: Csr, features: Csr, pairs: Csr) -> np.ndarray:
 
 @allocating_kernel
 def edge_weights(graph: Csr, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Look up graph[sources[n], targets[n]] for each n. A missing edge, or a source of −1, gives zero."""
+    """Look up graph[sources[n], targets[n]] for each n. A missing edge, or a source of −1, gives zero.
+
+    `graph` is a graph of visits. The weight of its edge is the strength that a list shows with a reason.
+    """
     weights = np.zeros(len(sources), np.float32)
     for pair, source in enumerate(sources):
         if source >= 0:

@@ -34,6 +34,11 @@ def compute_signals(
     """Compute every signal for each entry of `pairs`, whose rows must have no repeats.
 
     Also returns, for each entry, the user's item that leads to it most in the graphs of visits, or −1.
+
+    `pairs` is the shortlists, users × items, and `is_candidate` marks the entries that may be listed. Each of
+    `model_scores` and of the scores from the user's visits gives two signals: its share of the user's best
+    candidate's score, and a logarithm of that share. The rest describe the user, the item, and the user's
+    earlier events on the item.
     """
     visit_scores, preceding_items = _visit_scores(pairs, activity, feature_tables)
     signals: Signals = {}
@@ -47,6 +52,7 @@ def compute_signals(
     for name, by_item in feature_tables.items.items():
         signals[name] = by_item.take(pairs.indices)
 
+    # That signal is log(1 + visits), so this recovers the count.
     visit_counts = np.expm1(signals["user.visits"])
     signals |= _repeat_signals(pairs, activity.own_items, visit_counts)
     return signals, preceding_items
@@ -59,6 +65,10 @@ def _visit_scores(
 
     Also returns, for each entry, the recent item that contributed most through `follows`, or failing that
     through `near`, or −1.
+
+    `pairs` is the shortlists, users × items. The graph `follows` links an item to those in later visits, and
+    `near` to those in the same or earlier visits. `activity.latest` has the items of each user's last visit,
+    and `activity.recent` those of the last few, with less weight for an earlier visit.
     """
     scores = {}
     preceding_items = {}
@@ -75,14 +85,23 @@ def _visit_scores(
 
 
 def _share_of_best_candidate(scores: np.ndarray, pairs: Csr, is_candidate: np.ndarray) -> np.ndarray:
-    """Divide each entry's score by the largest among its user's candidates, so that users are comparable."""
+    """Divide each entry's score by the largest among its user's candidates, so that users are comparable.
+
+    `pairs` is users × items. A negative score counts as zero. An entry that is no candidate, such as a cold
+    item, can score above the best candidate, so the share is capped.
+    """
     best_scores = reduce_rows(np.maximum, scores * is_candidate, pairs.indptr)
     divisors = np.repeat(np.maximum(best_scores, np.float32(1e-20)), np.diff(pairs.indptr))
     return np.minimum(np.maximum(scores, 0) / divisors, _MAX_SHARE)
 
 
 def _user_signals(own_items: OwnItems, item_signals: Signals) -> Signals:
-    """Compute the signals that depend only on the user, with a value for each user."""
+    """Compute the signals that depend only on the user, with a value for each user.
+
+    `own_items` has *facts* for each pair of a user and an item: its number of "events", the "days" since the
+    latest of them, and the age of the first in days and in visits. `item_signals` has a value for each item:
+    "trend.ever" is its popularity with no decay, and "trend.in_season" compares the week's with that.
+    """
     facts = dict(zip(FACTS, own_items.facts.T, strict=True))
     indptr = own_items.indptr
     item_counts = np.diff(indptr)
@@ -113,6 +132,10 @@ def _repeat_signals(pairs: Csr, own_items: OwnItems, visit_counts: np.ndarray) -
     """Compute how often and how lately the user had each entry's item. All are zero if the user never had it.
 
     `visit_counts` has, for each entry, the number of its user's visits.
+
+    `pairs` is the shortlists, users × items. `own_items` has *facts* for each item that a user had: the
+    number of events, their ages in days and in visits, and two decayed sums. Each fact's logarithm is a
+    signal.
     """
     own_entries = entries_in(own_items.matrix("events", pairs.width), pairs)
     repeats = np.flatnonzero(own_entries >= 0)

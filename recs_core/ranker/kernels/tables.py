@@ -26,7 +26,12 @@ class FeatureTables(NamedTuple):
 
     @staticmethod
     def of(items: Signals, follows: Csr, near: Csr, features: Csr) -> "FeatureTables":
-        """Derive `trending` from the fields that a saved model stores."""
+        """Build the feature tables from what a saved model stores, and list the top items of a few trends.
+
+        `items` has each item's signals, and `features` its feature vector. The graph `follows` links an item
+        to those in later visits, and `near` to those in the same or earlier visits. The ranker adds each
+        trend's top items to a user's candidates.
+        """
         trending = []
         for name in _CANDIDATE_TRENDS:
             by_falling_trend = np.argsort(-items[name], kind="stable")
@@ -43,6 +48,11 @@ class UserActivity(NamedTuple):
 
     @staticmethod
     def of(own_items: OwnItems, item_count: int) -> "UserActivity":
+        """Gather what the ranker's candidates and signals need to know of some users.
+
+        `own_items` says how often and how lately each user had each item. `latest` and `recent` are users ×
+        items, for the last visit and for the last few, with less weight for an earlier visit.
+        """
         return UserActivity(
             own_items=own_items,
             latest=latest_visits(own_items, item_count, 1),

@@ -24,7 +24,11 @@ _ENTRIES_AT_ONCE = 1_000_000
 
 
 def own_items(events: EventBlock) -> OwnItems:
-    """Summarise how often and how lately each user had each item. Events without weight are left out."""
+    """Summarise how often and how lately each user had each item. Events without weight are left out.
+
+    The result has a row of *facts* for each pair of a user and an item, from which the ranker makes signals.
+    Ages are in days before the log's latest time, or in *visits back*, where the user's latest visit is 0.
+    """
     events = events.filter(events.weights > 0)
     users = events.user_rows
     visits_back = count_later_visits(events.indptr, events.times)
@@ -41,7 +45,9 @@ def own_items(events: EventBlock) -> OwnItems:
         "visits_back": visits_back[latest_events],
         "first_days": days_back[first_events],
         "first_visits_back": visits_back[first_events],
+        # The number of events, in which those of earlier visits count less.
         "habit": np.add.reduceat(decayed_by_visits, first_events),
+        # The sum of the events' weights, in which those of earlier days count less.
         "recent_weight": np.add.reduceat(decayed_by_days, first_events),
     }
     items_per_user = np.bincount(users[first_events], minlength=len(events.users))
@@ -53,7 +59,11 @@ def own_items(events: EventBlock) -> OwnItems:
 
 
 def latest_visits(own_items: OwnItems, item_count: int, visit_count: int) -> Csr:
-    """Return users × items for each user's latest `visit_count` visits, weighted by 0.7^(visits back)."""
+    """Return users × items for each user's latest `visit_count` visits, weighted by 0.7^(visits back).
+
+    An item's *visits back* is the number of the user's visits since they last had it. A user keeps only a
+    bounded number of items, the latest. The ranker follows the graphs of visits from these items.
+    """
     visits_back = own_items.matrix("visits_back", item_count)
     weights = visits_back.with_values(_DECAY_PER_VISIT**visits_back.values)
     weights = keep_entries(weights, visits_back.values < visit_count)
@@ -66,6 +76,9 @@ def visit_matrix(events: EventBlock) -> Csr:
     Five empty rows lie before and after each user's visits, so that no gap reaches another user's visits:
 
         5 empty rows | al's latest visit, al's visit before | 5 empty rows | bo's only visit | 5 empty rows
+
+    A *gap* is the distance between two visits. The graphs of visits link items over gaps of up to five rows
+    of A. A very large visit keeps only some of its items, since it costs their square.
     """
     events = events.filter(events.weights > 0)
     visits_back = count_later_visits(events.indptr, events.times)
@@ -82,9 +95,15 @@ def visit_matrix(events: EventBlock) -> Csr:
 
 
 def visits_around(visits: Csr, items: slice) -> Csr:
-    """Keep the rows of a `visit_matrix` that are within five rows of a visit with any of these items."""
+    """Keep the rows of a `visit_matrix` that are within five rows of a visit with any of these items.
+
+    That matrix is visits × items, with a user's visits in consecutive rows. The graphs of visits link items
+    up to five visits apart, so a task needs only these rows to compute the graphs' rows of this range of
+    `items`.
+    """
     has_item = visits.between(items).has_entries
     window = np.ones(2 * _MAX_GAP + 1, bool)
+    # The convolution spreads each mark over five rows on either side. The slice drops its overhang.
     is_within_gap = np.convolve(has_item, window)[_MAX_GAP:-_MAX_GAP]
     return visits.take(is_within_gap)
 
@@ -94,6 +113,9 @@ def graph_rows(visit_matrices: Iterable[Csr], items: slice, degrees: np.ndarray)
 
     `visit_matrices` must have all visits around these items. `degrees` has the column sums of A², for all
     items.
+
+    A is those matrices stacked: visits × items, with a user's visits in consecutive rows. A *gap* is how many
+    visits later the linked item comes. Each edge is divided by the roots of both its items' degrees.
     """
     visits = sparse.stack(visit_matrices)
     visits_by_item = visits.between(items).transposed()
@@ -112,6 +134,9 @@ def _rows_for_gaps(
 
     `visits` is A, and `visits_by_item` is those items' rows of Aᵀ. The result is scaled, and each row is cut
     to its largest entries.
+
+    These are rows of a graph of visits. A is visits × items, and a *gap* is how many visits later the linked
+    item comes. Empty rows lie between two users' visits in A, so no gap reaches another user.
     """
     gap_weights = (_DECAY_PER_VISIT ** np.abs(gaps)).astype(np.float32)
     parts = []
