@@ -28,15 +28,23 @@ class AppendResult(NamedTuple):
 def append(
     folder: BatchFolder, snapshot: Snapshot, input_batch: InputBatch, deletable_before: int
 ) -> AppendResult:
-    """Store what the snapshot lacks of an input batch, except the events from before `deletable_before`."""
+    """Store what the snapshot lacks of an input batch, except the events from before `deletable_before`.
+
+    Older events have expired and are past their grace period. Repeated events are not stored again, except as
+    backup rows. Commits one new batch, or none if there is nothing to store.
+    """
     summary = input_batch.summary
     too_old_count = _report_too_old(input_batch, deletable_before)
+    # What the manifest will say of this input batch. The fingerprint is a hash of its rows, so stored input
+    # batches with the same fingerprint were identical to it.
     records = {input_batch.id: {"source": input_batch.describe_source(), "fingerprint": summary.fingerprint}}
     identical_ids = ids_with_fingerprint(snapshot.batches, summary.fingerprint)
+    # The input batches that a user has taken out with --drop-delivery.
     dropped_ids = set(Retention.read(folder.home).drops)
     new_rows = snapshot.new_rows(input_batch, deletable_before)
 
     with folder.draft() as draft, as_input_errors("events"):
+        # `summary.rows`, the input batch's number of rows, only sets the number of files.
         new_count = draft.write_rows(EVENTS, new_rows, summary.rows, records)
 
         # The first run on the same input has stored the backup rows that a rerun would.
@@ -49,8 +57,10 @@ def append(
 
         batch = None
         if draft.total_rows > 0:
+            # If another job has just stored an identical input batch, this gives that job's batch.
             batch = folder.commit_unless_raced(draft, summary.fingerprint, snapshot.batches)
 
+    # Storing a copy of a dropped input batch brings its events back, which the caller warns of.
     undone_drops = identical_ids & dropped_ids if new_count > 0 else set()
     return AppendResult(batch, too_old_count, undone_drops)
 
@@ -58,7 +68,12 @@ def append(
 def _backup_rows(
     snapshot: Snapshot, input_batch: InputBatch, draft: Batch, deletable_before: int
 ) -> DataFrame | None:
-    """Return the input batch's rows to keep as backups, or None. `draft` has its new events already."""
+    """Return the input batch's rows to keep as backups, or None if it needs none.
+
+    They replace an earlier input batch's events if that one is dropped. `draft` is the batch being written,
+    which has the new events already. Rows from before `deletable_before` have expired for good, and get no
+    backup.
+    """
     earliest_time = input_batch.summary.first
     if snapshot.rows is None or not deduplication.may_overlap(snapshot.rows, earliest_time):
         return None
@@ -68,8 +83,12 @@ def _backup_rows(
 
 
 def _report_too_old(input_batch: InputBatch, deletable_before: int) -> int:
-    """Return how many of the input batch's rows are from before `deletable_before`, and log any."""
+    """Return how many of the input batch's rows are from before `deletable_before`, and log any.
+
+    Those rows have expired and are past their grace period, so the history does not store them.
+    """
     summary = input_batch.summary
+    # `first` is the earliest time in the input batch.
     if summary.first >= deletable_before:
         return 0
     count = input_batch.rows.where(F.col(TIME) < deletable_before).count()

@@ -43,48 +43,63 @@ class Batch(Entry):
     """A batch of the event store, or the draft of one."""
 
     def row_count(self, table: str) -> int:
-        """Return the number of rows in `EVENTS` or in `BACKUPS`."""
+        """Return the number of rows in one of the two tables: `EVENTS`, or `BACKUPS` for the backup rows."""
         return self.manifest["rows"].get(table, 0)
 
     @property
     def total_rows(self) -> int:
+        """The number of events and backup rows together."""
         return self.row_count(EVENTS) + self.row_count(BACKUPS)
 
     @property
     def earliest_time(self) -> int:
-        """The time of the batch's earliest event, or the cutoff of its compaction if that is later."""
+        """The time of the batch's earliest row, by which a compaction sees whether it has rows to delete.
+
+        If a compaction wrote the batch, this is at least the time before which that compaction deleted
+        events.
+        """
         return self.manifest["earliest"]
 
     def write_rows(self, table: str, rows: DataFrame, max_rows: int, records: InputBatchRecords) -> int:
         """Write `rows` without duplicates as a table of this draft, and return how many were written.
 
-        `max_rows` is an upper bound of their number, and sets the number of files. The manifest gets the
-        table's schema, the earliest time, and the `records` of the input batches that occur in the rows.
+        `table` is `EVENTS`, or `BACKUPS` for backup rows. `max_rows` is an upper bound of the number of rows,
+        and sets the number of files. `records` maps the id of an input batch to its source and the hash of
+        its rows.
+
+        The manifest gets the table's schema, the earliest time, and the records of the input batches that
+        occur in the rows. Later jobs then know those without reading the rows.
         """
         rows = rows.repartition(self._file_count(max_rows), USER)
         if table == BACKUPS:
+            # An event's backup rows are stored as one row, which lists all input batches that had the event.
             rows = deduplication.group_backups(rows)
-            ids_of_row = deduplication.grouped_input_batch_ids()
+            input_batch_ids = deduplication.grouped_input_batch_ids()  # An array for each row.
         else:
             rows = rows.distinct()
-            ids_of_row = F.array(APPENDED)
-        distinct_ids = F.array_distinct(F.flatten(F.collect_set(ids_of_row)))
+            input_batch_ids = F.array(APPENDED)  # This column has the id of the row's one input batch.
+        distinct_ids = F.array_distinct(F.flatten(F.collect_set(input_batch_ids)))
         # The ids go as JSON, since Spark 3.5 hands an observed array over as a Java object.
-        measures = self.write_measured(table, rows, earliest=F.min(TIME), ids=F.to_json(distinct_ids))
+        aggregates = self.write_measured(table, rows, earliest=F.min(TIME), ids=F.to_json(distinct_ids))
 
         self.manifest[_SCHEMA_KEYS[table]] = rows.schema.jsonValue()
-        times = [time for time in (self.manifest["earliest"], measures["earliest"]) if time is not None]
+        # The draft's other table may have set an earliest time. A table without rows has None.
+        times = [time for time in (self.manifest["earliest"], aggregates["earliest"]) if time is not None]
         self.manifest["earliest"] = min(times, default=None)
-        self._list_input_batches(json.loads(measures["ids"]), records)
-        return measures["rows"]
+        self._list_input_batches(json.loads(aggregates["ids"]), records)
+        return aggregates["rows"]
 
     def _file_count(self, row_count: int) -> int:
         """Return a number of files that keeps all cores busy, unless the files would then be small."""
+        # The smallest multiple of the cores at which no file has more than the maximum of rows.
         for_all_cores = Backend(self.folder.spark).block_count(row_count, _MAX_ROWS_PER_FILE)
         return min(for_all_cores, 1 + row_count // _MIN_ROWS_PER_FILE)
 
     def _list_input_batches(self, ids: list[int], records: InputBatchRecords) -> None:
-        """Add the input batches with these ids to the manifest's list, which is in the order of the ids."""
+        """Add the input batches with these ids to the manifest's list, which is in the order of the ids.
+
+        Each is listed as its id under the key `appended`, with its source and its rows' hash from `records`.
+        """
         listed = input_batch_records([self])
         for input_batch_id in ids:
             listed[input_batch_id] = {APPENDED: input_batch_id} | records.get(input_batch_id, {})
@@ -108,11 +123,15 @@ class BatchFolder:
         else:
             batches = self._list_until_stable()
         for batch in batches:
+            # This raises if a setting such as `events.user` has changed since the batch was stored.
             self._require_same_column_settings(batch)
         return batches
 
     def read(self, batches: list[Batch], table: str) -> DataFrame | None:
-        """Read `EVENTS` or `BACKUPS` of these batches as one frame. Returns None if there are no rows."""
+        """Read one table of these batches as one frame, or return None if it has no rows.
+
+        `table` is `EVENTS`, or `BACKUPS` for the backup rows.
+        """
         # Batches may differ in schema, such as in the width of integer ids. Each schema gets one scan.
         paths_by_schema: dict[StructType, list[str]] = defaultdict(list)
         for batch in batches:
@@ -124,12 +143,14 @@ class BatchFolder:
         spark = self.home.spark
         scans = [spark.read.schema(schema).parquet(*paths) for schema, paths in paths_by_schema.items()]
         rows = reduce(DataFrame.unionByName, scans)
+        # A stored backup row lists several input batches. Callers get a row for each of those.
         return deduplication.ungroup_backups(rows) if table == BACKUPS else rows
 
     def read_without(self, batches: list[Batch], dropped_ids: Iterable[int]) -> DataFrame | None:
         """Read the batches' events, with backup rows in place of the rows of the dropped input batches.
 
-        All versions of an event are included. Returns None if the batches have no events.
+        `dropped_ids` are the input batches that a user has taken out. With `events.id`, the result has both a
+        corrected event and its corrections. Returns None if the batches have no events.
         """
         events = self.read(batches, EVENTS)
         if events is None:
@@ -142,6 +163,8 @@ class BatchFolder:
         """Begin a batch, of which nothing is left unless the block commits it."""
         assert self.lease is not None
         with self._entries.draft(self.lease, "batch") as entry:
+            # "settings" are those that say what the stored columns mean. Writing rows fills in the other two:
+            # the earliest event's time, and the list of input batches.
             entry.manifest.update(
                 {"settings": self.column_settings, "earliest": None, _INPUT_BATCHES_KEY: []}
             )
@@ -156,8 +179,9 @@ class BatchFolder:
     def commit_unless_raced(self, draft: Batch, fingerprint: str, batches_before: list[Batch]) -> Batch:
         """Commit the draft of an input batch, and return the draft.
 
-        If another job has stored an input batch with the same `fingerprint` since `batches_before` were
-        listed, return that job's batch instead, and commit nothing.
+        If another job has stored an identical input batch since `batches_before` were listed, return that
+        job's batch instead, and commit nothing. `fingerprint` is the hash of the input batch's rows, by which
+        identical ones are found.
         """
         assert self.lease is not None
         ids_before = ids_with_fingerprint(batches_before, fingerprint)
@@ -183,9 +207,11 @@ class BatchFolder:
 
     @property
     def _entries(self) -> EntryFolder:
+        """The batches as plain entries, with the format's version and the keys that their manifests need."""
         return EntryFolder(self.home / BATCHES, _FORMAT, ("earliest", "settings"))
 
     def _committed_batches(self) -> list[Batch]:
+        """List the batches that have a manifest at this moment, without holding them."""
         manifests = self._entries.manifests()
         return [Batch(self.home / BATCHES / name, manifest) for name, manifest in manifests.items()]
 
@@ -202,7 +228,10 @@ class BatchFolder:
             previous = current
 
     def _require_same_column_settings(self, batch: Batch) -> None:
-        """Refuse a batch whose columns mean something other than today's settings say."""
+        """Refuse a batch that was stored under other `column_settings`, such as another `events.user`.
+
+        Those settings say what the stored columns mean, so its rows could not be mixed with new ones.
+        """
         for key, value in self.column_settings.items():
             stored_value = batch.manifest["settings"].get(key)
             if stored_value != value:
@@ -214,7 +243,11 @@ class BatchFolder:
 
 
 def input_batch_records(batches: list[Batch]) -> InputBatchRecords:
-    """Return what the batches' manifests say of the input batches in them."""
+    """Map the id of each input batch in `batches` to what a manifest says of it.
+
+    Such a record has the id under the key `appended`, and perhaps a "source" and a "fingerprint", which is a
+    hash of the input batch's rows.
+    """
     return {
         record[APPENDED]: record for batch in batches for record in batch.manifest.get(_INPUT_BATCHES_KEY, [])
     }
@@ -239,8 +272,10 @@ def ids_present_in(batches: list[Batch], input_batch_ids: Iterable[int]) -> set[
 
 
 def _manifests_by_name(batches: list[Batch]) -> dict[str, dict[str, Any]]:
+    """Turn a listing of batches into plain data, so that two listings can be compared."""
     return {batch.name: batch.manifest for batch in batches}
 
 
 def _shown(setting_value: Any) -> str:
+    """Format a setting's value for an error message."""
     return repr(setting_value) if setting_value else "unset"

@@ -29,13 +29,16 @@ class _StoredInputBatch(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name by which flags and messages know the input batch: its id, written as a date and time."""
         return input_batch_name(self.id)
 
 
 def list_input_batches(spark: SparkSession, settings: Settings) -> None:
     """Log a line for each input batch in the history, oldest first."""
     with _open_history(spark, settings) as (store, batches):
+        # The id of each dropped input batch -> the end of its grace period.
         drops = Retention.read(store.folder.home).drops
+        # The id of each input batch -> what a manifest says of it.
         records = input_batch_records(batches)
         log.info(f"{'Delivery':<24}{'New events':>12}  {'From':<12}{'To':<12}Source")
         for input_batch in _stored_input_batches(store, batches):
@@ -88,15 +91,16 @@ def _open_history(spark: SparkSession, settings: Settings) -> Iterator[tuple[Eve
 
 
 def _stored_input_batches(store: EventStore, batches: list[Batch]) -> list[_StoredInputBatch]:
-    """Measure each input batch that has rows in `batches`. The oldest comes first."""
+    """Return the id, the number of new events and the range of times of each input batch, oldest first."""
     by_id = {}
     # Events come second, so backup rows describe only an input batch that brought no new event.
     for table in (BACKUPS, EVENTS):
         rows = store.folder.read(batches, table)
         if rows is None:
             continue
-        measures = rows.groupBy(APPENDED).agg(F.count("*"), F.min(TIME), F.max(TIME))
-        for input_batch_id, row_count, earliest_time, latest_time in measures.collect():
+        # The column `APPENDED` has the id of the row's input batch.
+        totals = rows.groupBy(APPENDED).agg(F.count("*"), F.min(TIME), F.max(TIME))
+        for input_batch_id, row_count, earliest_time, latest_time in totals.collect():
             event_count = row_count if table == EVENTS else 0
             by_id[input_batch_id] = _StoredInputBatch(input_batch_id, event_count, earliest_time, latest_time)
     return [by_id[input_batch_id] for input_batch_id in sorted(by_id)]
@@ -113,4 +117,5 @@ def _find_input_batch(store: EventStore, batches: list[Batch], name: str) -> _St
 
 
 def _day(time: int) -> str:
+    """Format a time in microseconds as its date in UTC."""
     return f"{to_datetime(time):%Y-%m-%d}"

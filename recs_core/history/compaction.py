@@ -30,8 +30,13 @@ class _Deletions(NamedTuple):
 
 
 def compact(store: EventStore, period: Period) -> None:
-    """After a run of `period`, merge small batches, and delete forgotten users and rows past their grace."""
+    """After a run of `period`, merge small batches, and delete forgotten users and rows past their grace.
+
+    Forgotten users are those that `events.forget` lists. The rows with a grace period are expired events, and
+    those of input batches that a user has dropped.
+    """
     expired_before = store.expired_before(period)
+    # The retention record says when the grace period of each expiry and each drop ends.
     with store.editing_retention() as retention:
         # Only earlier runs decide what is deletable, so that one run with a wrong setting deletes nothing.
         deletable_before = retention.deletable_before(expired_before)
@@ -42,13 +47,15 @@ def compact(store: EventStore, period: Period) -> None:
     dropped_ids = ids_present_in(batches, drops_past_grace)
     names_to_clean = {batch.name for batch in batches if batch.earliest_time < deletable_before}
     names_to_clean |= _names_with_forgotten_users(store, batches)
+    # With no batch to clean, no events are deleted by their time, and no forgotten users are looked for.
     deletions = _Deletions(
         events_before=deletable_before if names_to_clean else BEFORE_ALL_EVENTS,
         input_batch_ids=dropped_ids,
         forgotten_users=bool(names_to_clean),
     )
 
-    # The backup of a dropped row, and the other versions of a deleted event, may be in any batch.
+    # With `events.id`, a correction is stored as a further version of its event. The other versions of a
+    # deleted event, and the backup of a dropped row, may be in any batch.
     deletes_versions = bool(names_to_clean and store.settings.events.id)
     if dropped_ids or deletes_versions:
         to_rewrite = batches
@@ -64,6 +71,7 @@ def compact(store: EventStore, period: Period) -> None:
 def report_expiry(store: EventStore, period: Period) -> None:
     """Log how many stored events have expired for a run of `period`, and until when they can come back."""
     expired_before = store.expired_before(period)
+    # Without `history.keep_periods`, nothing expires.
     if expired_before == BEFORE_ALL_EVENTS:
         return
     snapshot = store.snapshot()
@@ -71,6 +79,8 @@ def report_expiry(store: EventStore, period: Period) -> None:
     if snapshot.rows is None or not has_expired_rows:
         return
 
+    # Events before this time are past their grace period and cannot come back, so they are not counted. A
+    # corrected event counts once, in its latest version.
     deletable_before = snapshot.retention.deletable_before(expired_before)
     events = deduplication.current_versions(snapshot.rows).where(F.col(TIME) >= deletable_before)
     is_expired = F.col(TIME) < expired_before
@@ -78,6 +88,7 @@ def report_expiry(store: EventStore, period: Period) -> None:
     if expired_count == 0:
         return
 
+    # Each earlier run's cutoff time -> the end of the grace period of the events before that cutoff.
     expiries = snapshot.retention.expiries
     pending_grace_ends = [grace_end for cutoff, grace_end in expiries.items() if cutoff > deletable_before]
     first_deletion = min([store.end_of_grace(), *pending_grace_ends])
@@ -109,7 +120,7 @@ def _names_of_small_batches(batches: list[Batch]) -> set[str]:
 
 
 def _names_with_forgotten_users(store: EventStore, batches: list[Batch]) -> set[str]:
-    """Return the names of the batches that have an event or a backup row of a forgotten user."""
+    """Return the names of the batches that have an event or a backup row of a user in `events.forget`."""
     if not store.forgotten:
         return set()
     batch_name = F.element_at(F.split(F.input_file_name(), "/"), -3)  # A path ends in <batch>/<table>/<file>.
@@ -123,8 +134,13 @@ def _names_with_forgotten_users(store: EventStore, batches: list[Batch]) -> set[
 
 
 def _replace_batches(store: EventStore, batches: list[Batch], deletions: _Deletions) -> None:
-    """Replace `batches` by one batch with their remaining rows, or by none if no row remains."""
+    """Replace `batches` by one batch with their remaining rows, or by none if no row remains.
+
+    `deletions` say which rows go: events before a time, dropped input batches, and users in `events.forget`.
+    The new batch is committed before the old ones are retired, so a crash loses nothing.
+    """
     max_rows = sum(batch.total_rows for batch in batches)
+    # The manifests' notes on each input batch, such as its source, pass to the new batch.
     records = input_batch_records(batches)
     with store.timer.step("compact history") as step:
         tables = _remaining_rows(store, batches, deletions)
@@ -132,7 +148,8 @@ def _replace_batches(store: EventStore, batches: list[Batch], deletions: _Deleti
             for table, rows in tables.items():
                 draft.write_rows(table, rows, max_rows, records)
             if draft.total_rows > 0:
-                # An old version of a recent event may stay. It must not make every run rewrite the batch.
+                # A row from before the cutoff stays if a correction moved its event after the cutoff. With
+                # that row's time as "earliest", every later run would rewrite the batch to delete the row.
                 draft.manifest["earliest"] = max(draft.earliest_time, deletions.events_before)
                 store.folder.commit(draft)
         store.folder.retire(batches)
@@ -143,7 +160,11 @@ def _replace_batches(store: EventStore, batches: list[Batch], deletions: _Deleti
 
 
 def _remaining_rows(store: EventStore, batches: list[Batch], deletions: _Deletions) -> dict[str, DataFrame]:
-    """Return the rows that survive the `deletions`, for each table that the batches have rows in."""
+    """Return the rows that survive the `deletions`, for each table that the batches have rows in.
+
+    The tables are `EVENTS` and `BACKUPS`. What goes is the dropped input batches, whose backup rows from
+    other input batches become events; the users in `events.forget`; and the events before a time.
+    """
     tables = {}
     events = store.folder.read_without(batches, deletions.input_batch_ids)
     if events is not None:
@@ -153,7 +174,8 @@ def _remaining_rows(store: EventStore, batches: list[Batch], deletions: _Deletio
         tables[BACKUPS] = backups.where(~F.col(APPENDED).isin(list(deletions.input_batch_ids)))
 
     if deletions.forgotten_users:
-        # A dropped input batch has no say in which version is current, even while its rows stay on disk.
+        # A correction is a new version of an event, and the latest version says whose event it is. No
+        # dropped input batch has a say in that, even while its grace period keeps its rows on disk.
         versions = store.folder.read_without(batches, Retention.read(store.folder.home).drops)
         tables = {
             table: _without_forgotten_users(rows, versions, store.forgotten) for table, rows in tables.items()
@@ -167,10 +189,11 @@ def _remaining_rows(store: EventStore, batches: list[Batch], deletions: _Deletio
 def _without_forgotten_users(
     rows: DataFrame, versions: DataFrame | None, forgotten: ForgottenUsers
 ) -> DataFrame:
-    """Remove the forgotten users' rows, and all versions of an event whose current version is such a user's.
+    """Remove the rows of the users in `events.forget`, and all versions of those users' events.
 
-    The version before that correction would otherwise come back. `versions` are the stored rows that decide
-    which version is current. Without any, `rows` decide.
+    With `events.id`, a correction is a new version of an event, and may change its user. If only a forgotten
+    user's correction were removed, the version before would come back. `versions` are the stored rows that
+    decide which version is current. If that is None, `rows` decide.
     """
     if forgotten and ID in rows.columns:
         current_events = deduplication.current_versions(rows if versions is None else versions)

@@ -27,7 +27,11 @@ _HOLDERS = "holders"  # In stored backup rows: an array with a struct for each i
 
 
 def current_versions(rows: DataFrame) -> DataFrame:
-    """Keep the latest version of each event. Without ids, events have no versions, so all rows stay."""
+    """Keep the latest version of each event. Without ids, events have no versions, so all rows stay.
+
+    A correction is a row with the `events.id` of an earlier row. The latest version is that whose file was
+    written last (`DELIVERED`), and among those that of the last input batch (`APPENDED`).
+    """
     if ID not in rows.columns:
         return rows
     return latest_versions(rows, DELIVERED, APPENDED)
@@ -39,14 +43,17 @@ def new_rows(incoming: DataFrame, stored: DataFrame, earliest_time: int, deletab
     `earliest_time` is that of the incoming rows. New events from before `deletable_before` are left out,
     since the next compaction would delete them.
     """
+    # Without `events.id` there are no corrections, and an event is new unless an equal row is stored.
     if ID not in incoming.columns:
         storable = incoming.where(F.col(TIME) >= deletable_before)
         possible_matches = stored.where(F.col(TIME) >= max(earliest_time, deletable_before))
         return _rows_not_in(storable, possible_matches, _content_columns(incoming))
 
+    # Each incoming row is paired with the latest stored row of the same event id, if there is one.
     pairs = incoming.alias("new").join(current_versions(stored).alias("old"), _equal_in([ID]), "left")
     is_new_event = F.col(f"old.{ID}").isNull() & (F.col(f"new.{TIME}") >= deletable_before)
     is_changed = ~_equal_in(_content_columns(incoming))
+    # `DELIVERED` is when the row's file was written. An old file that is read again corrects nothing.
     is_not_older = F.col(f"new.{DELIVERED}") >= F.col(f"old.{DELIVERED}")
     return pairs.where(is_new_event | (is_changed & is_not_older)).select("new.*")
 
@@ -59,15 +66,19 @@ def may_overlap(stored: DataFrame, earliest_time: int) -> bool:
 
 
 def backup_rows(incoming: DataFrame, stored: DataFrame, earliest_time: int) -> DataFrame | None:
-    """Return the incoming rows to keep as backups: those stored by an input batch that they repeat in part.
+    """Return the incoming rows to keep as backups, which replace the originals if those are dropped.
 
-    `stored` includes the incoming rows that were new, and `earliest_time` is that of the incoming rows. For
-    incoming `a c d` and stored `a₁ b₁ c₂ d₃`, only input batch 1 has a row that is not repeated, so the
-    result is `a`. It is None if every stored row is repeated.
+    An input batch that repeats all of an earlier one repeats its mistakes too, so those rows get no backup.
+    One that repeats only a part may be its correction, so those rows do.
+
+    `stored` includes the incoming rows that were new, and `earliest_time` is that of the incoming rows. Take
+    incoming `a c d` and stored `a₁ b₁ c₂ d₃`, where a subscript is the input batch. Only input batch 1 has a
+    row that is not repeated, so the result is `a`. It is None if every stored row is repeated.
     """
     content = _content_columns(incoming)
     recent = stored.where(F.col(TIME) >= earliest_time)
     older = stored.where(F.col(TIME) < earliest_time)  # These cannot be repeated, so they need no join.
+    # The column `APPENDED` has the id of the input batch that brought the row.
     unrepeated = _rows_not_in(recent, incoming, content).select(APPENDED).union(older.select(APPENDED))
     ids_with_unrepeated_rows = [row[APPENDED] for row in unrepeated.distinct().collect()]
     if not ids_with_unrepeated_rows:
@@ -82,10 +93,12 @@ def without_input_batches(
     """Remove the dropped input batches' rows, and add the other input batches' backups of those events."""
     if not dropped_ids:
         return events
+    # The column `APPENDED` has the id of the row's input batch.
     is_dropped = F.col(APPENDED).isin(*dropped_ids)
     remaining = events.where(~is_dropped)
     if backups is None:
         return remaining
+    # An event is known by its `events.id`, or else by all columns but those on how it arrived.
     event_key = [ID] if ID in events.columns else _content_columns(events)
     replacements = _rows_in(backups.where(~is_dropped), events.where(is_dropped), event_key)
     return remaining.unionByName(replacements)
@@ -94,7 +107,8 @@ def without_input_batches(
 def without_events_before(rows: DataFrame, cutoff: int) -> DataFrame:
     """Remove the events from before `cutoff`.
 
-    An event's versions stay or go together, since dropping an input batch brings back the version before.
+    With `events.id`, an event and its corrections share an id, and go only once all are before the cutoff.
+    Dropping the input batch of a correction must be able to bring back the row that it corrected.
     """
     if ID not in rows.columns:
         return rows.where(F.col(TIME) >= cutoff)
@@ -103,14 +117,16 @@ def without_events_before(rows: DataFrame, cutoff: int) -> DataFrame:
 
 
 def without_any_version_of(rows: DataFrame, events: DataFrame) -> DataFrame:
-    """Remove every row that has the id of one of `events`."""
+    """Remove every row that has the `events.id` of one of `events`: the original and all corrections."""
     return _rows_not_in(rows, events, [ID])
 
 
 def group_backups(backups: DataFrame) -> DataFrame:
     """Merge each event's backup rows into one, so that overlapping input batches do not multiply the store.
 
-    The rows `a₂` and `a₃` become the row `a` with `holders = [{appended: 2}, {appended: 3}]`.
+    The rows of event `a` from the input batches 2 and 3 become one row with
+    `holders = [{appended: 2}, {appended: 3}]`. With `events.id`, each struct also has `delivered`, the time
+    at which the row's file was written.
     """
     input_batch_columns = [name for name in (APPENDED, DELIVERED) if name in backups.columns]
     holders = F.collect_set(F.struct(*input_batch_columns))
@@ -118,17 +134,24 @@ def group_backups(backups: DataFrame) -> DataFrame:
 
 
 def ungroup_backups(grouped: DataFrame) -> DataFrame:
-    """Undo `group_backups`: return a row for each event and each input batch that had the event."""
+    """Undo `group_backups`: return a row for each event and each input batch that had the event.
+
+    A stored backup row has an array `holders`, with a struct for each of those input batches. The struct's
+    fields, such as the input batch's id, become columns.
+    """
     return grouped.select("*", F.inline(_HOLDERS)).drop(_HOLDERS)
 
 
 def grouped_input_batch_ids() -> Column:
-    """Return the array of the ids of the input batches that had a row of `group_backups`."""
+    """Return a column for stored backup rows: the array of the ids of the input batches with the event.
+
+    Such a row has an array `holders` with a struct for each input batch, whose field `appended` is the id.
+    """
     return F.col(f"{_HOLDERS}.{APPENDED}")
 
 
 def _content_columns(rows: DataFrame) -> list[str]:
-    """Return the columns that describe the event itself, and not how it arrived."""
+    """Return the columns that describe the event itself: all but its file's time and its input batch."""
     return [name for name in rows.columns if name not in (DELIVERED, APPENDED)]
 
 

@@ -54,22 +54,31 @@ class EventStore:
 
     @cached_property
     def folder(self) -> BatchFolder:
+        """The store's batches in `history.path`.
+
+        The folder gets the settings that say what the stored columns mean, such as `events.user`, and refuses
+        batches that were stored under others.
+        """
         home = Location.of(self.spark, self._history_settings.path, "history.path")
         column_settings = {key: self.settings.value(key) for key in _COLUMN_SETTINGS}
         return BatchFolder(home, column_settings, self.lease)
 
     @cached_property
     def forgotten(self) -> ForgottenUsers:
+        """The users that `events.forget` lists, whose events are left out. Falsy without that setting."""
         return ForgottenUsers.open(self.spark, self.settings)
 
     def joined(self, input_log: EventLog) -> EventLog:
         """Return the stored events together with those of `input_log`. A writable store appends the new ones.
 
-        The result leaves out expired events, dropped input batches and forgotten users.
+        A store is writable if it has a lease. The result leaves out expired events, the input batches that a
+        user has dropped, and the users in `events.forget`.
         """
         snapshot = self.snapshot()
         with self.timer.step("append to history" if self.lease else "read history") as step:
+            # This raises if too many rows are rejected, and gives the rest the stored rows' types of ids.
             input_batch = InputBatch.checked(input_log, self.settings.events, snapshot.rows)
+            # Expiry counts back from the period that was asked for, or else from that of the latest event.
             period = input_log.period or self._period_for_expiry(snapshot.rows_with(input_batch.rows))
             expired_before = self.expired_before(period)
             deletable_before = snapshot.retention.deletable_before(expired_before)
@@ -80,17 +89,21 @@ class EventStore:
                 row_counts = input_batch.summary.row_counts
 
         events = snapshot.read_events(new_rows, since=expired_before)
+        # The two columns are the history's own: the time of the row's file, and its input batch.
         return input_log.with_usable_rows(events.drop(DELIVERED, APPENDED), period, row_counts)
 
     def snapshot(self) -> Snapshot:
-        """List the batches, and open their rows."""
+        """List the batches, and open their events without those of the input batches that a user dropped."""
         batches = self.folder.list_batches()
-        retention = Retention.read(self.folder.home)
+        retention = Retention.read(self.folder.home)  # The record of what is dropped or has expired.
         rows = self.folder.read_without(batches, retention.drops)
         return Snapshot(batches, retention, rows, self.forgotten)
 
     def expired_before(self, period: Period | None) -> int:
-        """Return the time before which `history.keep_periods` expires events, for a run of `period`."""
+        """Return the time before which `history.keep_periods` expires events, for a run of `period`.
+
+        Without that setting or without a period, the time is so early that nothing expires.
+        """
         keep_periods = self._history_settings.keep_periods
         if keep_periods is None or period is None:
             return BEFORE_ALL_EVENTS
@@ -98,12 +111,19 @@ class EventStore:
         return earliest_kept_period.start
 
     def end_of_grace(self) -> int:
-        """Return the time at which a grace period that begins at this moment ends."""
+        """Return the time at which a grace period that begins at this moment ends.
+
+        Until then, the events that expire or are dropped at this moment stay on disk, and can be restored.
+        """
         return now() + int(self._history_settings.grace_days * DAY)
 
     @contextmanager
     def editing_retention(self) -> Iterator[Retention]:
-        """Yield the retention record, and save the block's changes to it. Other jobs wait meanwhile."""
+        """Yield the retention record, and save the block's changes to it. Other jobs wait meanwhile.
+
+        The record lists the dropped input batches and the cutoffs of expiry, each with the end of its grace
+        period.
+        """
         assert self.lease is not None
         with self.lease.turn():
             original = Retention.read(self.folder.home)
@@ -114,6 +134,7 @@ class EventStore:
 
     @property
     def _history_settings(self) -> HistorySettings:
+        """The config's `[history]`. A store is made only if the config has that section."""
         assert self.settings.history is not None
         return self.settings.history
 
@@ -122,14 +143,17 @@ class EventStore:
     ) -> tuple[DataFrame, RowCounts]:
         """Append an input batch, and describe the result in the console's `step`.
 
-        Returns the new events, read back from disk, and the counts of what became of the source's rows.
+        Events from before `deletable_before` have expired for good, and are not stored. Returns the new
+        events, read back from disk, and the counts of what became of the source's rows.
         """
         result = append(self.folder, snapshot, input_batch, deletable_before)
+        # These are input batches that a user has dropped, and that this one repeats exactly.
         for dropped_id in result.undone_drops:
             log.warning(
                 f"This delivery is the dropped {input_batch_name(dropped_id)}, and is now stored again."
             )
 
+        # There is no batch if nothing had to be stored.
         new_batches = [result.batch] if result.batch else []
         new_count = sum(batch.row_count(EVENTS) for batch in new_batches)
         step.summary = f"{input_batch.summary.rows:,} delivered rows, {new_count:,} new events"
@@ -140,6 +164,7 @@ class EventStore:
         if new_rows is None:
             new_rows = input_batch.rows.limit(0)
         row_counts = input_batch.summary.row_counts
+        # `kept` counts the rows that were neither rejected nor filtered out. Too old rows count as filtered.
         return new_rows, replace(row_counts, kept=row_counts.kept - result.too_old_count, events=new_count)
 
     def _period_for_expiry(self, rows: DataFrame) -> Period | None:
@@ -149,6 +174,7 @@ class EventStore:
         """
         if self._history_settings.keep_periods is None:
             return None
+        # This ignores a few outliers far after the other events, which could make all others expire.
         latest_time = latest_regular_time(rows)
         return None if latest_time is None else period_at(latest_time, self.settings.period)
 

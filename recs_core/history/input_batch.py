@@ -29,7 +29,11 @@ class InputBatch:
 
     @staticmethod
     def checked(event_log: EventLog, settings: EventSettings, stored_rows: DataFrame | None) -> "InputBatch":
-        """Enforce the log's checks, and give its usable rows an id and the id types of the `stored_rows`."""
+        """Make an input batch of the log's usable rows, or raise if the log has too many rejected rows.
+
+        The input batch's id is the present time. Its users and items get the types that they have in
+        `stored_rows`, the history's events, which are None while the history is empty.
+        """
         summary = event_log.validate(settings.max_rejected)
         input_batch_id = now()
         rows = event_log.usable.withColumn(APPENDED, F.lit(input_batch_id))
@@ -43,10 +47,12 @@ class InputBatch:
         A folder or a glob holds other files every night, so its last files are named too.
         """
         path = self.settings.path
+        # `unfiltered` is the source before any SQL or filter, and None if there was no such step.
         source_rows = self.event_log.unfiltered or self.event_log.rows
         file_names = sorted(unquote(uri.rpartition("/")[2]) for uri in source_rows.inputFiles())
         if not path:
             return self.settings.table
+        # A path that names one file says it all.
         if not file_names or path.endswith(f"/{file_names[0]}"):
             return path
         last_names = ", ".join(file_names[-_MAX_FILES_NAMED:])
@@ -63,5 +69,6 @@ def _with_stored_id_types(rows: DataFrame, stored_rows: DataFrame) -> DataFrame:
         incoming_type = rows.schema[column].dataType
         both_are_integers = isinstance(stored_type, IntegralType) and isinstance(incoming_type, IntegralType)
         if not both_are_integers:  # A union widens integers by itself.
+            # This converts the column in place, and raises if an id does not fit the stored type.
             rows = with_ids(Table("events", rows), column, column, stored_type).frame
     return rows

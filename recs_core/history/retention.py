@@ -28,7 +28,11 @@ class Retention:
 
     @staticmethod
     def read(home: Location) -> "Retention":
-        """Read the record of the store in `home`. Without the file, no deletion is pending."""
+        """Read the record of pending deletions of the history in `home`. Without the file, there are none.
+
+        "horizons" are cutoff times before which events have expired, and "dropped" are ids of input batches.
+        Each is paired with the time at which its grace period ends.
+        """
         remedy = "Restore it. Without it nothing is lost, but dropped deliveries may count again."
         record = read_record(home / _FILE, ["horizons", "dropped"], remedy, _FORMAT)
         if not record:
@@ -36,7 +40,11 @@ class Retention:
         return Retention(expiries=dict(record["horizons"]), drops=dict(record["dropped"]))
 
     def write(self, home: Location) -> None:
-        """Replace the record of the store in `home`. Maps become pairs, since JSON's keys are text."""
+        """Replace the record of pending deletions of the history in `home`.
+
+        "horizons" are cutoff times before which events have expired, and "dropped" are ids of input batches.
+        Each is stored as a pair with the end of its grace period, since JSON's keys would be text.
+        """
         record = {
             "format_version": _FORMAT,
             "horizons": sorted(self.expiries.items()),
@@ -49,6 +57,7 @@ class Retention:
 
         An event is deletable if its grace period has ended, and the run still counts the event as expired.
         """
+        # Each cutoff is a time before which an earlier run counted the events as expired.
         cutoffs_past_grace = [cutoff for cutoff, grace_end in self.expiries.items() if grace_end <= now()]
         return min(expired_before, max(cutoffs_past_grace, default=BEFORE_ALL_EVENTS))
 
@@ -59,6 +68,7 @@ class Retention:
     def record_expiry(self, expired_before: int, grace_end: int) -> None:
         """Record that a run counted the events before `expired_before` as expired.
 
+        They may be deleted from `grace_end` on. `expiries` maps each such cutoff time to its end of grace.
         The run used all later events, so any later cutoff on record is lowered to the run's. Cutoffs that
         become equal keep the earliest end of grace. With no grace period over yet:
 
@@ -69,12 +79,16 @@ class Retention:
         for cutoff, cutoff_grace_end in [*self.expiries.items(), (expired_before, grace_end)]:
             lowered = min(cutoff, expired_before)
             is_superseded = lowered < deletable_before  # A later cutoff is past its grace already.
+            # `BEFORE_ALL_EVENTS` is the cutoff of a run in which nothing expires, and needs no record.
             if not is_superseded and lowered != BEFORE_ALL_EVENTS:
                 expiries[lowered] = min(expiries.get(lowered, cutoff_grace_end), cutoff_grace_end)
         self.expiries = expiries
 
     def drop(self, input_batch_id: int, grace_end: int) -> None:
-        """Mark an input batch as dropped. A second drop does not extend the grace period."""
+        """Mark an input batch as dropped: runs leave it out, and from `grace_end` on may delete its rows.
+
+        A second drop does not extend the grace period.
+        """
         self.drops.setdefault(input_batch_id, grace_end)
 
     def cancel_drop(self, input_batch_id: int) -> None:

@@ -24,21 +24,27 @@ class Snapshot:
     forgotten: ForgottenUsers
 
     def new_rows(self, input_batch: InputBatch, deletable_before: int) -> DataFrame:
-        """Return the input batch's corrections, and its new events from `deletable_before` on."""
+        """Return the input batch's rows that the history lacks: new events, and corrections of stored ones.
+
+        New events from before `deletable_before` are left out, since the next compaction would delete them.
+        """
+        # An empty history has None as its rows.
         stored_rows = input_batch.rows.limit(0) if self.rows is None else self.rows
+        # `first` is the input batch's earliest time, which bounds the stored rows to compare with.
         return deduplication.new_rows(
             input_batch.rows, stored_rows, input_batch.summary.first, deletable_before
         )
 
     def rows_with(self, added_rows: DataFrame) -> DataFrame:
-        """Return the stored rows and `added_rows` as one frame."""
+        """Return the stored events and `added_rows` as one frame. An empty history has None as its `rows`."""
         return added_rows if self.rows is None else self.rows.unionByName(added_rows)
 
     def read_events(self, added_rows: DataFrame, since: int) -> DataFrame:
         """Return the events that count, of the stored rows and `added_rows`, from the time `since` on.
 
-        Each event is in its latest version. Forgotten users' rows stay on disk until a compaction, so they
-        are left out here. That comes last, or the version before such a user's correction would come back.
+        Of an event and its corrections, only the latest counts. The users in `events.forget` stay on disk
+        until a compaction, so they are left out here. That comes last, or an event whose correction names
+        such a user would come back uncorrected.
         """
         events = deduplication.current_versions(self.rows_with(added_rows))
         return self.forgotten.remove_from(events.where(F.col(TIME) >= since))

@@ -24,8 +24,9 @@ def refuse_large_falls(
 ) -> None:
     """Raise an error if the recent events or the users to serve have fallen far since the `previous` run.
 
-    `counts` are the new dataset's `guard_counts`. With a history, the error also says how to drop the input
-    batch.
+    This is the guard, which keeps a broken input from replacing good lists. `counts` has those two numbers
+    for the new dataset, and `settings` the share of its previous value that each must reach. With a history,
+    the error also says how to drop the input batch.
     """
     if previous is None:
         return

@@ -45,19 +45,30 @@ class _Comparison(NamedTuple):
 
 
 def find_earlier_health(runs: RunStore, latest: Entry | None, data: Dataset) -> EarlierHealth:
-    """For a new run on `data`, find the run to measure, and take the health history from `latest`."""
+    """Find what the health figures of a new run on `data` build on: a run to measure, and past figures.
+
+    The run to measure is the latest that knew fewer events, since its lists can be checked against the events
+    since. The past figures, one set for each run, come from the manifest of `latest`, which is the last run
+    of this period or an earlier one.
+    """
     if latest is None:
         return EarlierHealth()
     history = latest.manifest.get("health_history", [])
+    # Without times, nothing tells which events are new, so the run that readers see is measured.
     if not data.settings.events.time:
         return EarlierHealth(runs.latest(), tuple(history))
-    # A rerun on the same events replaces the first run's point in the history.
+    # `data.latest` is the time of the latest event. A rerun on the same events replaces the first run's
+    # figures.
     earlier_history = [health for health in history if parse_iso_time(health["latest_event"]) < data.latest]
     return EarlierHealth(runs.latest_with_events_before(data.latest), tuple(earlier_history))
 
 
 def add_health(run: Entry, data: Dataset, earlier: EarlierHealth) -> None:
-    """Measure a draft run whose lists are written. Add `health`, `health_history` and health.html."""
+    """Add the health figures to a draft run whose lists are written, so that a shop can watch for decay.
+
+    The figures are the previous lists' hit rate, and the new lists' coverage and churn. They go into the
+    manifest, alone and appended to those of the `earlier` runs, and health.html charts them.
+    """
     with data.timer.step("health") as step:
         health = _measure(run, earlier.previous_run, data)
         step.summary = _summary(health)
@@ -67,7 +78,11 @@ def add_health(run: Entry, data: Dataset, earlier: EarlierHealth) -> None:
 
 
 def _measure(run: Entry, previous_run: Entry | None, data: Dataset) -> dict[str, Any]:
-    """Return the "health" of a run's manifest."""
+    """Return the "health" of a run's manifest, by which a shop watches its lists from run to run.
+
+    Coverage is the share of the eligible items that are in some list. The comparison adds the hit rate of the
+    previous run's lists and the churn since, which are None without a previous run.
+    """
     lists = run.frame("recommendations")
     comparison = _compare(previous_run, lists, data) if previous_run else _Comparison()
     listed_item_count = lists.select(ITEM).distinct().count()
@@ -87,15 +102,21 @@ def _measure(run: Entry, previous_run: Entry | None, data: Dataset) -> dict[str,
 
 def _summary(health: dict[str, Any]) -> str:
     """Return the console's line, such as "hit rate 12.0%, coverage 45.1%". Null measures are left out."""
-    measured = [key for key in ("hit_rate", "coverage", "churn") if health[key] is not None]
-    return ", ".join(f"{key.replace('_', ' ')} {health[key]:.1%}" for key in measured)
+    known_keys = [key for key in ("hit_rate", "coverage", "churn") if health[key] is not None]
+    return ", ".join(f"{key.replace('_', ' ')} {health[key]:.1%}" for key in known_keys)
 
 
 def _compare(previous_run: Entry, new_lists: DataFrame, data: Dataset) -> _Comparison:
-    """Compare the previous run's lists with the events since and with the new lists."""
+    """Compare the previous run's lists with the events since and with the new lists.
+
+    The hit rate is the share of users whose old list held an item that they have chosen since, among those
+    who had a list and have chosen anything. Churn is the share of new list items that the same user's old
+    list lacked, among users who had a list. Both come from a sample of the users.
+    """
     pairs_by_flag = {_IN_OLD_LIST: previous_run.frame("recommendations"), _IN_NEW_LIST: new_lists}
     if data.settings.events.time:
         pairs_by_flag[_CHOSEN_SINCE] = _pairs_chosen_after(latest_event_time(previous_run), data)
+    # A row for each user and item, with a bit for each of the frames that has the pair.
     pairs = _sampled_pairs_with_flags(pairs_by_flag, data.counts["users"])
 
     item_counts = pairs.groupBy(USER).agg(
@@ -126,8 +147,9 @@ def _compare(previous_run: Entry, new_lists: DataFrame, data: Dataset) -> _Compa
 def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: int) -> DataFrame:
     """Return `user`, `item` and `flags` for each distinct pair in the frames, for a hash sample of the users.
 
-    `flags` has the bit of every frame that holds the pair. Ids become text, since runs may differ in their
-    types.
+    Each frame has users and items, such as a run's lists, and its key is a single bit. `flags` has the bit of
+    every frame that holds the pair. `user_count`, the number of all users, sets the share that is sampled.
+    Ids become text, since runs may differ in their types.
     """
     ids_as_text = [F.col(name).cast("string").alias(name) for name in (USER, ITEM)]
     flagged = [
@@ -141,25 +163,30 @@ def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: i
 
 
 def _count_with(flags: int) -> Column:
-    """Return the aggregate that counts the rows whose `flags` column has all these bits."""
+    """Return the aggregate that counts the rows whose `flags` column has all these bits.
+
+    A row is a user and an item. Its bits say whether the pair is in the old list, is in the new list, and was
+    chosen since the old list was made.
+    """
     return F.count_if(F.col("flags").bitwiseAND(flags) == flags)
 
 
 def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
     """Return the user and the item, as text, of each event after `time` that a list should have predicted.
 
-    Such an event has a positive weight, and passes `ranker.where`. If lists cannot hold seen items, only a
-    user's first event with an item counts.
+    Such an event has a positive weight, and passes `ranker.where`, the SQL condition whose result is
+    `is_target`. If lists cannot hold seen items, only a user's first event with an item counts.
     """
     item_ids = data.backend.broadcast(data.catalogue.ids.cast(pa.string()))
     allows_repeats = data.settings.allows_repeats
 
     def chosen_pairs(events: EventBlock) -> list[pa.RecordBatch]:
-        user_rows = events.user_rows
+        """Return the ids of the user and the item of each such event in one block of users."""
+        user_rows = events.user_rows  # For each event, its user's row in the block.
         # Events are sorted by user, item and time, so `run_starts` finds each pair's first event.
-        candidates = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
+        event_indices = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
         is_later_choice = (events.times > time) & (events.weights > 0) & events.is_target
-        chosen = candidates[is_later_choice[candidates]]
+        chosen = event_indices[is_later_choice[event_indices]]
         users = events.users.take(user_rows[chosen]).cast(pa.string())
         items = item_ids.value.take(events.items[chosen])
         return pa.table([users, items], [USER, ITEM]).to_batches(_ROWS_PER_RECORD_BATCH)

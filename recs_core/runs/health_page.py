@@ -45,12 +45,16 @@ class Chart(NamedTuple):
 
 
 def render_health_page(history: list[dict[str, Any]]) -> str:
-    """Return the page's HTML. `history` has the manifest's "health" of each run, oldest first."""
+    """Return the HTML of health.html, which charts hit rate, coverage and churn from run to run.
+
+    `history` has the manifest's "health" of each run, oldest first.
+    """
     charts = []
     for measure in _MEASURES:
         points = _points(history, measure)
         if points:
             largest_value = max(point.value for point in points)
+            # The chart's upper edge: the largest share, rounded up to a whole step of the axis.
             top = max(ceil(_AXIS_STEPS * largest_value), 1) / _AXIS_STEPS
             charts.append(Chart(measure, top, points))
     templates = Environment(
@@ -60,7 +64,11 @@ def render_health_page(history: list[dict[str, Any]]) -> str:
 
 
 def _points(history: list[dict[str, Any]], measure: Measure) -> list[Point]:
-    """Return a point for each run that has the measure, placed by the time of the run's latest event."""
+    """Return a chart's point for each run that has a value of the measure, such as the hit rate.
+
+    `history` has each run's health figures, oldest first. A point's position is the time of the run's latest
+    event, from 0 at the left edge to 1 at the right. If all times are equal, it is the middle.
+    """
     times = [datetime.fromisoformat(health["latest_event"]) for health in history]
     span = times[-1] - times[0]
     points = []

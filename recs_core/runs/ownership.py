@@ -37,14 +37,17 @@ class _ChangedSetting(NamedTuple):
 def replaces_another_shop(latest: Entry | None, data: Dataset) -> bool:
     """Say whether a run on `data` replaces the runs of another shop, of which `latest` is the newest.
 
-    Another shop is one with another source that shares no id with `data`. Unless that is the generated shop,
-    or `guard.same_shop` is off, this raises an error instead. A doubtful case gets a warning, and False.
+    This keeps two configs with the same `output.path` from overwriting each other's lists. The runs are
+    another shop's if they read other sources and share no user or item with `data`. That is an error, unless
+    `guard.same_shop` is off. The generated sample shop is replaced with no error. If only the sources or only
+    the ids differ, the result is False, perhaps with a warning.
     """
     if latest is None:
         return False
     old_settings = latest.manifest["settings"]
     new_settings = data.settings.as_json()
     if _is_generated_shop(old_settings) and not _is_generated_shop(new_settings):
+        # A run's folder is <model>/runs/<name>.
         model_folder = latest.folder.parent.parent
         log.info(f"This run replaces those of the generated shop in {model_folder}.")
         return True
@@ -67,7 +70,11 @@ def replaces_another_shop(latest: Entry | None, data: Dataset) -> bool:
 
 
 def _changed_settings(old_settings: dict[str, Any], new_settings: dict[str, Any]) -> list[_ChangedSetting]:
-    """Return the differences in the settings that tell one shop from another."""
+    """Return the differences in the settings that tell one shop from another.
+
+    Those are the paths and tables of the input and the history, and the user and item columns. Both arguments
+    are settings as JSON: the latest run's, and this run's.
+    """
     changes = []
     for key in (*_SHOP_KEYS, *_EVENT_SOURCE_KEYS):
         old = _setting(old_settings, key)
@@ -78,7 +85,11 @@ def _changed_settings(old_settings: dict[str, Any], new_settings: dict[str, Any]
 
 
 def _warn_of_changed_source(changes: list[_ChangedSetting], has_history: bool) -> None:
-    """Warn of the first of the changes that one shop would not make from night to night."""
+    """Warn of the first of the changes that one shop would not make from night to night.
+
+    `changes` are the settings of the sources that differ from the latest run's. They may mean that two shops
+    share an output folder. A new date in a path is normal, and so is any new source of events with a history.
+    """
     for change in changes:
         is_next_input_batch = has_history and change.key in _EVENT_SOURCE_KEYS
         if not is_next_input_batch and not change.is_only_another_date:
@@ -89,7 +100,11 @@ def _warn_of_changed_source(changes: list[_ChangedSetting], has_history: bool) -
 
 
 def _shares_ids(run: Entry, data: Dataset) -> bool:
-    """Say whether `data` has one of the run's fallback items, or one of a sample of the run's users."""
+    """Say whether `data` has an item or a user of the run, as a sign that both are of the same shop.
+
+    Only some are tried: the items of the run's fallback, its list for unknown visitors, and the users in the
+    first rows of its recommendations.
+    """
     fallback_items = run.read("fallback")[ITEM].combine_chunks()
     if _overlap(fallback_items, data.catalogue.ids):
         return True
@@ -101,6 +116,7 @@ def _shares_ids(run: Entry, data: Dataset) -> bool:
 
 def _overlap(ids: pa.Array, other_ids: pa.Array) -> bool:
     """Say whether two arrays share an id. Ids are compared as text, since their types may differ."""
+    # An id that `other_ids` lacks gets the index −1.
     indices = indices_of(ids.cast(pa.string()), other_ids.cast(pa.string()))
     return bool((indices >= 0).any())
 

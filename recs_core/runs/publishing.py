@@ -29,9 +29,14 @@ class EarlierRuns(NamedTuple):
 
 
 def check_against_earlier_runs(runs: RunStore, data: Dataset) -> EarlierRuns:
-    """Refuse a dataset that looks broken beside the published runs, and find the runs to build on."""
+    """Refuse a dataset that looks broken beside the published runs, and find the runs to build on.
+
+    It looks broken if its recent events or its users to serve have fallen far. If the folder has another
+    shop's runs, this either raises or lets the new run replace them, with nothing to build on.
+    """
     if replaces_another_shop(runs.latest(), data):
         return EarlierRuns(is_another_shop=True, latest=None, warm_start=None)
+    # The last run of this period or an earlier one, and the last run of a strictly earlier period.
     latest, of_earlier_period = runs.predecessors(data.period)
     refuse_large_falls(
         data.guard_counts, latest, data.settings.guard, has_history=bool(data.settings.history)
@@ -49,11 +54,14 @@ def publish(
 ) -> Entry:
     """Write the tables, the rejected rows, the health figures and the manifest, and then move the pointer.
 
-    `model_manifest` has the model's own keys for the manifest. Returns the new run.
+    The health figures are the previous lists' hit rate, and the new lists' coverage and churn. `earlier` has
+    the run whose figures they continue, and says whether the folder's runs are another shop's, and so are all
+    replaced. `model_manifest` has the model's own keys for the manifest. Returns the new run.
     """
     earlier_health = find_earlier_health(runs, earlier.latest, data)
     with runs.publishing(data.period, replaces_all=earlier.is_another_shop) as run:
         _write_tables(run, tables, data.timer)
+        # `guard.users = 0` turns off the checks on users, and so allows a run without any list.
         if data.settings.guard.users > 0:
             _require_a_list(run)
         run.write("rejected", _NO_REJECTED_ROWS if data.rejected is None else data.rejected)
@@ -63,14 +71,17 @@ def publish(
             input=data.counts,
             event_rows=data.row_counts.as_json(),
             rejected=data.rejected_counts,
-            guard=data.guard_counts,
+            guard=data.guard_counts,  # The next run is refused if its counts fall far below these.
             seconds=data.timer.seconds,
         )
     return run
 
 
 def _write_tables(run: Entry, tables: Mapping[str, DataFrame | pa.Table], timer: StepTimer) -> None:
-    """Write each table as a timed step. One such as "model/items" counts toward "model", and is quiet."""
+    """Write each table into the draft run, as a timed step of the console.
+
+    A table in a subfolder, such as "model/items", is timed under "model" and prints no line of its own.
+    """
     for name, table in tables.items():
         top_folder, _, subfolder = name.partition("/")
         with timer.step(top_folder, quiet=bool(subfolder)) as step:

@@ -50,7 +50,7 @@ def open_latest(spark: SparkSession, path: str | Path) -> Run:
 
 
 def latest_run_path(home: Location) -> str | None:
-    """Return the latest run's path within a model's folder, as "runs/<name>", or None without a pointer."""
+    """Return the path "runs/<name>" that the pointer in the model's folder `home` has, or None."""
     pointer = read_record(home / POINTER, ["period", "run"], "Move it away, and run the job again.")
     return str(pointer["run"]) if pointer else None
 

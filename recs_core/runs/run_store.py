@@ -52,17 +52,22 @@ class RunStore:
 
     @property
     def entries(self) -> EntryFolder:
+        """The runs as plain entries, with the format's version and the keys that their manifests need."""
         return EntryFolder(self.home / RUNS, RUN_FORMAT, ("period", "period_end"))
 
     def latest(self) -> Entry | None:
         """Return the run that readers see, if there is one, and hold it."""
         with self.lease.turn():
+            # The published runs come newest first, from the one that the pointer names.
             run = next(iter(self._list_runs().published), None)
             self._hold(run)
         return run
 
     def latest_with_events_before(self, time: int) -> Entry | None:
-        """Return the latest published run whose events were all before `time`, if any, and hold it."""
+        """Return the latest published run whose events were all before `time`, if any, and hold it.
+
+        A new run's health figures check that run's lists against the events that came after it.
+        """
         with self.lease.turn():
             published = self._list_runs().published
             run = next((run for run in published if latest_event_time(run) < time), None)
@@ -70,7 +75,11 @@ class RunStore:
         return run
 
     def predecessors(self, period: Period) -> Predecessors:
-        """Find the runs before a new run of `period`. The earlier period's run is held, for a warm start."""
+        """Find two published runs for a new run of `period`. Either is None if there is no such run.
+
+        The first is the latest of this period or an earlier one, with which the new run's counts are
+        compared. The second is the latest of an earlier period, and is held for a warm start.
+        """
         period_end = _iso_time(period.end)
         with self.lease.turn():
             published = self._list_runs().published
@@ -100,6 +109,7 @@ class RunStore:
         with self.entries.draft(self.lease, period.label) as run:
             run.manifest.update(period=period.label, period_end=_iso_time(period.end))
             yield run
+            # The pointer does not move to a backfill: a run of an earlier period than the latest run's.
             latest = self._commit(run, replaces_all)
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
@@ -118,7 +128,11 @@ class RunStore:
             run = latest
 
     def expire(self, spare: Entry) -> None:
-        """Delete the runs beyond `keep_runs`, except `spare` and those that warm starts and reruns need."""
+        """Delete the published runs beyond the newest `output.keep_runs`, except those that are still needed.
+
+        Needed are `spare`, the run that this job has just published, which may be of an old period, and the
+        runs that a rerun would read for its warm start or its rest window.
+        """
         with self.lease.turn():
             published = self._list_runs().published
             names_to_keep = self._names_to_keep(published, spare)
@@ -133,8 +147,13 @@ class RunStore:
         return run
 
     def _commit(self, run: Entry, replaces_all: bool) -> Entry:
-        """Commit a draft run and move the pointer. Returns the run that the pointer then names."""
+        """Commit a draft run and move the pointer. Returns the run that the pointer then names.
+
+        That is the run of the latest period, so it is not `run` after a backfill. With `replaces_all`, as
+        when the folder held another shop's runs, it is always `run`, and all others are retired.
+        """
         with self.lease.turn():
+            # Withdrawn runs are newer than the one that the pointer names: a rollback or a crash left them.
             published, withdrawn = self._list_runs()
             self._retire(withdrawn)  # These go first, or the new pointer would publish them again.
             run.commit()
@@ -145,7 +164,11 @@ class RunStore:
         return latest
 
     def _list_runs(self) -> _Listing:
-        """List the runs. If the pointer is missing or names none of them, all count as published."""
+        """List the runs, newest first, split at the one that the pointer names.
+
+        That run and the older ones are published. Newer ones are withdrawn: a rollback or a crash left them.
+        If the pointer is missing or names none of the runs, all count as published.
+        """
         manifests = self.entries.manifests()
         runs = [Entry(self.entries.folder / name, manifest) for name, manifest in manifests.items()]
         runs.sort(key=_run_order, reverse=True)
@@ -155,7 +178,12 @@ class RunStore:
         return _Listing(published=runs[pointed_index:], withdrawn=runs[:pointed_index])
 
     def _names_to_keep(self, published: list[Entry], spare: Entry) -> set[str]:
-        """Name `spare`, the newest `keep_runs` runs, and the earlier runs that a rerun would read."""
+        """Name the runs that must not be deleted, of the `published` runs, which come newest first.
+
+        Those are `spare`, which this job has just published, and the newest `keep_runs`. With them stay the
+        runs in their rest windows, and the runs from which a rerun of `spare` or of the newest would start
+        warm.
+        """
         kept_runs = [spare, *published[: self.keep_runs]]
         names = {run.name for run in kept_runs}
         for run in kept_runs:
@@ -168,22 +196,33 @@ class RunStore:
         return names
 
     def _runs_in_rest_window(self, newest_first: list[Entry], period_end: str) -> list[Entry]:
-        """Return the last run of each period whose lists are excluded from a run with this `period_end`."""
+        """Return the runs whose lists a run of the period that ends at `period_end` must not show again.
+
+        The rest window is the `output.rest_periods` periods before that period. Of several runs of one
+        period, only the newest counts. Ends of periods are ISO texts in UTC, which compare as their times do.
+        """
+        # The end of the window's first period. With no rest it equals `period_end`, and no run qualifies.
         earliest_end = _iso_time(self.rest.earliest_end(parse_iso_time(period_end)))
         last_run_by_period = {}
+        # Oldest first, so that a period's newer run overwrites its older one.
         for run in reversed(newest_first):
             if earliest_end <= _period_end(run) < period_end:
                 last_run_by_period[_period_end(run)] = run
         return list(last_run_by_period.values())
 
     def _run_before_latest(self) -> Entry:
+        """Return the run just before the one that the pointer names, to which a plain rollback goes."""
         published = self._list_runs().published
         if len(published) < 2:
             raise InputError(f"{self.home} has no run before the latest one.")
         return published[1]
 
     def _run_named(self, name_or_path: str) -> Entry:
-        """Return the published or withdrawn run with this name. Of a path, only the last part counts."""
+        """Return the run with this name, for a rollback. Of a path, only the last part counts.
+
+        The run may be withdrawn, which is newer than the one that the pointer names, so a rollback can be
+        undone.
+        """
         published, withdrawn = self._list_runs()
         by_name = {run.name: run for run in withdrawn + published}
         name = name_or_path.rstrip("/").rpartition("/")[2]
@@ -202,6 +241,7 @@ class RunStore:
             self.entries.retire(run.name)
 
     def _point_to(self, run: Entry) -> None:
+        """Rewrite the pointer, so that readers get this run."""
         (self.home / POINTER).replace_json({"period": run.manifest["period"], "run": _path_in_pointer(run)})
 
 
@@ -209,17 +249,26 @@ class RunStore:
 def open_runs(
     spark: SparkSession, output: OutputSettings, name: str, rest: RestWindow = NO_REST
 ) -> Iterator[RunStore]:
-    """Yield the runs in the folder `name` of `output.path`, with a lease on that folder."""
+    """Yield the store of the runs in the folder `name` of `output.path`, with a lease on that folder.
+
+    `name` is a model's name, or a command's such as "backtest". `rest` is the rest window: for how many
+    periods a run's lists are not shown again, by default none. The store needs it to find those earlier runs,
+    and to keep them even beyond the `output.keep_runs` newest.
+    """
     home = Location.of(spark, output.path, "output.path") / name
     with Lease(home).held("output.path") as lease:
         runs = RunStore(home, lease, output.keep_runs, rest)
         runs.latest()  # This reads every manifest, so a damaged one or a newer format fails before any work.
-        runs.entries.sweep(lease)  # A disk that a dead job has filled must not stop this job.
+        # Delete the drafts that dead jobs have left, so that a disk which they filled does not stop this job.
+        runs.entries.sweep(lease)
         yield runs
 
 
 def latest_event_time(run: Entry) -> int:
-    """Return the time of the latest event that a run knew, or an upper bound if it has no `health`."""
+    """Return the time of the latest event that a run knew, from the health figures in its manifest.
+
+    Without those figures, return an upper bound: no event is after the run's period, or after its making.
+    """
     health = run.manifest.get("health")
     if health:
         return parse_iso_time(health["latest_event"])
@@ -233,6 +282,7 @@ def _iso_time(time: int) -> str:
 
 
 def _period_end(run: Entry) -> str:
+    """Return the end of the run's period as ISO text in UTC, by which runs are ordered."""
     return run.manifest["period_end"]
 
 
@@ -247,4 +297,5 @@ def _latest_ending_before(newest_first: list[Entry], period_end: str) -> Entry |
 
 
 def _path_in_pointer(run: Entry) -> str:
+    """Return the run's path as the pointer holds it, which is relative to the model's folder."""
     return f"{RUNS}/{run.name}"

@@ -20,7 +20,11 @@ class PreviousRun:
     settings: Settings
 
     def table(self, name: str, depends_on: Iterable[str] = ()) -> pa.Table | None:
-        """Read the earlier run's table, or return None if it is missing or a `depends_on` setting differs."""
+        """Read a table of the earlier run for a warm start, or return None if it is missing or unfit.
+
+        `depends_on` has the keys of the settings that shaped the table. It is unfit if one of those differs
+        between that run and the new fit. None, [] and {} all count as unset, and so as equal.
+        """
         if name not in self.run.manifest["rows"]:
             return None
         earlier_settings = Settings.model_validate(self.run.manifest["settings"])

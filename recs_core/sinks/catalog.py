@@ -23,7 +23,11 @@ class CatalogTables(Sink):
     setting = "deliver.catalog"
 
     def check(self) -> None:
-        """Check the prefix, the output path and the existing tables, and try a table of one row."""
+        """Raise an `InputError` before the fit if an export to the catalog could not work.
+
+        This checks the `prefix` of the tables' names, the output path and the existing tables, and then
+        creates and drops a table of one row.
+        """
         if not _PREFIX.fullmatch(self.prefix):
             raise InputError(
                 f"{self.setting}.prefix takes letters, digits and underscores, after any database: such as "
@@ -47,7 +51,11 @@ class CatalogTables(Sink):
             ) from None
 
     def export(self, run: Entry) -> None:
-        """Point the tables whose columns are unchanged to the run's files. Drop and create the others."""
+        """Make the catalog's external tables show this run, with no copying of rows.
+
+        A table whose columns are unchanged is pointed to the run's files, in one step. The other tables are
+        dropped, and created anew if the run has them.
+        """
         existing = self._existing_tables()
         frames = {table: run.frame(table) for table in tables_to_export(run)}
         movable = [
@@ -66,6 +74,7 @@ class CatalogTables(Sink):
 
     def _require_database(self) -> None:
         """Refuse a prefix that names a database which does not exist."""
+        # The prefix may be `database.start_`. Any table's full name shows that part, if there is one.
         database, _, _ = self._sql_name("any_table").rpartition(".")
         if database and not self.spark.catalog.databaseExists(database):
             raise InputError(
@@ -73,7 +82,7 @@ class CatalogTables(Sink):
             )
 
     def _try_a_table(self, table: str, folder: Location) -> None:
-        """Create a table in `folder` and set its location, as an export does. Then remove both."""
+        """Try what an export does: create a table in `folder` and set its location. Then remove both."""
         try:
             folder.write_table(pa.table({"id": [0]}))
             self._create(table, folder, StructType().add("id", "long"))
@@ -83,7 +92,10 @@ class CatalogTables(Sink):
             folder.delete()
 
     def _create(self, table: str, folder: Location, schema: StructType) -> None:
-        """Create an external table on the Parquet files in `folder`. Its description is the owner mark."""
+        """Create an external table on the Parquet files in `folder`.
+
+        Its description is the owner mark, a text by which later exports know that they may replace the table.
+        """
         created = self.spark.catalog.createTable(
             self._sql_name(table),
             path=folder.uri,
@@ -91,7 +103,7 @@ class CatalogTables(Sink):
             schema=schema,
             description=self.owner_mark,
         )
-        analysed(created)
+        analysed(created)  # This asks for the table's schema, so an unreadable table raises here.
 
     def _set_location(self, table: str, folder: Location) -> None:
         """Point an existing table to the files in `folder`."""
@@ -99,7 +111,11 @@ class CatalogTables(Sink):
         self.spark.catalog.refreshTable(self._sql_name(table))
 
     def _existing_tables(self) -> list[str]:
-        """List the exported tables that the catalog has, without their prefix. Refuse another owner's."""
+        """List the exported tables that the catalog has, without their prefix. Refuse another owner's.
+
+        `LOOKUP_COLUMNS` names all tables that a sink may get. This job's own have its mark, a text with its
+        output folder, as their description.
+        """
         catalog = self.spark.catalog
         existing = [table for table in LOOKUP_COLUMNS if catalog.tableExists(self._sql_name(table))]
         for table in existing:

@@ -56,10 +56,14 @@ class Postgres(ServerSink):
 
     @staticmethod
     def ping(url: str) -> None:
+        """Connect to Postgres and disconnect, to show that this machine can. Raises if it cannot."""
         _connect(url).close()
 
     def check_permissions(self) -> None:
-        """Check the prefix. Then try to delete rows and to create a table, and roll that back."""
+        """Before the fit, check the prefix of the tables' names, and the database user's rights.
+
+        This tries to delete rows and to create a table, and rolls that back.
+        """
         if not _PREFIX.fullmatch(self.prefix):
             raise InputError(
                 f"{self.setting}.prefix takes up to {_MAX_PREFIX_LENGTH} letters, digits and underscores, "
@@ -77,6 +81,7 @@ class Postgres(ServerSink):
         with _connect(self.url) as database:
             # One job at a time exports under a prefix. The lock lasts until the connection closes.
             database.execute("SELECT pg_advisory_lock(hashtext(%s))", [self.prefix])
+            # A job that died may have left some.
             self._drop_staging_tables(database)
             try:
                 staged_tables = self._stage(database, run, frames)
@@ -87,7 +92,11 @@ class Postgres(ServerSink):
             database.execute(f"ANALYZE {', '.join(self._sql_name(table) for table in frames)}")
 
     def _stage(self, database: Connection, run: Entry, frames: dict[str, DataFrame]) -> list[_StagedTable]:
-        """Have the workers copy each of the run's `frames` into a staging table of its own."""
+        """Have the workers copy each of the run's `frames` into a staging table of its own.
+
+        A staging table is a temporary copy that readers never see. `frames` are by the name of the run's
+        table.
+        """
         _, _, run_suffix = run.name.rpartition("-")  # The random end of the run's name.
         # This table records which partitions are loaded, so that a task that runs twice loads its rows once.
         progress_table = self._sql_name(f"parts_{run_suffix}")
@@ -106,7 +115,11 @@ class Postgres(ServerSink):
         return staged_tables
 
     def _switch(self, database: Connection, staged_tables: list[_StagedTable]) -> None:
-        """In one transaction, empty all of this job's tables, and fill those that the run has."""
+        """Make readers see the new run, whose rows wait in staging tables.
+
+        One transaction empties all of this job's tables, and fills those that the run has. A new table gets
+        the owner mark as its comment, by which later exports know that they may replace its rows.
+        """
         with database.transaction():
             existing = self._existing_tables(database)
             for table in existing:
@@ -127,8 +140,10 @@ class Postgres(ServerSink):
         insert = f"INSERT INTO {sql_name} ({column_names}) SELECT * FROM {staged.staging_table}"
         inserted_count = database.execute(insert).rowcount
 
+        # The column by which a shop looks a list up, such as the user.
         lookup_column = LOOKUP_COLUMNS[staged.name]
-        if lookup_column in staged.columns:  # Without markets, the fallback is one list.
+        # The fallback, the list for unknown visitors, has its lookup column only if there are markets.
+        if lookup_column in staged.columns:
             _, _, index_name = self._sql_name(f"{staged.name}_lookup").rpartition(".")  # It takes no schema.
             database.execute(f'CREATE INDEX IF NOT EXISTS {index_name} ON {sql_name} ("{lookup_column}")')
 
@@ -138,7 +153,11 @@ class Postgres(ServerSink):
             )
 
     def _existing_tables(self, database: Connection) -> list[str]:
-        """List the exported tables that the database has, without their prefix. Refuse another owner's."""
+        """List the exported tables that the database has, without their prefix. Refuse another owner's.
+
+        `LOOKUP_COLUMNS` names all tables that a sink may get. This job's own have its mark, a text with its
+        output folder, as their comment.
+        """
         comment_query = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
         existing = []
         for table in LOOKUP_COLUMNS:
@@ -150,7 +169,11 @@ class Postgres(ServerSink):
         return existing
 
     def _create_staging_table(self, database: Connection, sql_name: str, definitions: str) -> None:
-        """Create a table together with the comment by which `_drop_staging_tables` finds it."""
+        """Create a table that workers load before readers get its rows. `definitions` are its columns in SQL.
+
+        The same transaction gives it the comment by which it is found and dropped, even after a crash. It is
+        short-lived, so it needs neither the write-ahead log nor vacuuming.
+        """
         with database.transaction():
             database.execute(
                 f"CREATE UNLOGGED TABLE {sql_name} ({definitions}) WITH (autovacuum_enabled = false)"
@@ -158,14 +181,17 @@ class Postgres(ServerSink):
             _set_comment(database, sql_name, self._staging_mark)
 
     def _drop_staging_tables(self, database: Connection) -> None:
-        """Drop the staging tables of this export, and those that a dead job has left."""
+        """Drop the staging tables of this export, and those that a dead job has left.
+
+        Those are the temporary tables that workers load. Each has this job's `_staging_mark` as its comment.
+        """
         query = "SELECT oid::regclass::text FROM pg_class WHERE obj_description(oid, 'pg_class') = %s"
         for (sql_name,) in database.execute(query, [self._staging_mark]).fetchall():
             database.execute(f"DROP TABLE {sql_name}")
 
     @property
     def _staging_mark(self) -> str:
-        """The comment on this job's staging tables."""
+        """The comment on the temporary tables that this job's workers load, by which it finds them."""
         return f"{self.owner_mark}, on its way to {self.prefix}"
 
     def _sql_name(self, table: str) -> str:
@@ -175,6 +201,7 @@ class Postgres(ServerSink):
 
 
 def _connect(url: str) -> Connection:
+    """Open a connection to Postgres. Outside a `transaction()`, each statement commits at once."""
     import psycopg  # The package is an optional extra.
 
     return psycopg.connect(url, autocommit=True, connect_timeout=20, client_encoding="UTF8")
@@ -189,6 +216,8 @@ def _copy_partition(url: str, staging_table: str, progress_table: str, partition
     assert task is not None
     csv_options = pyarrow.csv.WriteOptions(include_header=False)
     with _connect(url) as database, database.transaction():
+        # `progress_table` has a unique row for each loaded partition. The row commits together with the copy,
+        # so a retried or speculative task inserts nothing here and skips the copy.
         claim = f"INSERT INTO {progress_table} VALUES (%s, %s) ON CONFLICT DO NOTHING"
         is_first_attempt = database.execute(claim, [staging_table, task.partitionId()]).rowcount > 0
         if is_first_attempt:
@@ -201,6 +230,7 @@ def _copy_partition(url: str, staging_table: str, progress_table: str, partition
 
 
 def _postgres_type(spark_type: DataType) -> str:
+    """Return the type in Postgres of an exported column. Any type without a counterpart becomes text."""
     if isinstance(spark_type, StructType):
         return "jsonb"
     if isinstance(spark_type, DecimalType):
@@ -209,7 +239,7 @@ def _postgres_type(spark_type: DataType) -> str:
 
 
 def _with_csv_types(frame: DataFrame) -> DataFrame:
-    """Turn the columns that CSV cannot hold into text: structs as JSON, and binary ids as hexadecimal."""
+    """Prepare a frame for COPY, which gets CSV: structs become JSON, and binary ids hexadecimal text."""
     for field in frame.schema:
         if isinstance(field.dataType, StructType):
             frame = frame.withColumn(field.name, F.to_json(field.name))

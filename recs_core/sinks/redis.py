@@ -41,11 +41,12 @@ class Redis(ServerSink):
 
     @staticmethod
     def ping(url: str) -> None:
+        """Connect to Redis and ping it, to show that this machine can. Raises if it cannot."""
         with _connect(url) as client:
             client.ping()
 
     def check_permissions(self) -> None:
-        """Check the owner of the existing keys, and try an export's commands on a key of no importance."""
+        """Before the fit, refuse another owner's keys, and try an export's commands on a trial key."""
         trial_key = f"{self.prefix}check:{uuid.uuid4().hex}"
         renamed_key = f"{trial_key}:renamed"
         with _connect(self.url) as client:
@@ -59,7 +60,11 @@ class Redis(ServerSink):
             trial.execute()
 
     def export(self, run: Entry) -> None:
-        """Load each of the run's tables into a staging hash, and switch readers to those hashes."""
+        """Load each of the run's tables into a staging hash, and switch readers to those hashes.
+
+        A table becomes one Redis hash, with each list as JSON under the id that it is looked up by, such as
+        its user. A staging hash has a temporary key, which readers never see.
+        """
         staging_keys = {
             table: f"{self.prefix}loading:{run.name}:{uuid.uuid4().hex[:8]}:{table}"
             for table in tables_to_export(run)
@@ -78,7 +83,11 @@ class Redis(ServerSink):
                     client.unlink(*staging_keys.values())
 
     def _switch(self, client: Client, run: Entry, staged_tables: list[_StagedTable]) -> None:
-        """In one transaction, replace the readers' hashes by the staging hashes, if those are complete."""
+        """In one transaction, replace the readers' hashes by the staging hashes, if those are complete.
+
+        The workers have loaded each table's lists into a staging hash, whose key is temporary and expires. A
+        further hash, at `run_key`, records which job owns the keys and which run they show.
+        """
         self._require_own_keys(client)
         run_key = self.prefix + _RUN_HASH
         with client.pipeline() as transaction:
@@ -96,13 +105,17 @@ class Redis(ServerSink):
             transaction.unlink(*(self.prefix + name for name in LOOKUP_COLUMNS))
             for table in staged_tables:
                 transaction.rename(table.staging_key, self.prefix + table.name)
-                transaction.persist(self.prefix + table.name)
+                transaction.persist(self.prefix + table.name)  # A rename keeps the key's expiry.
             run_fields = {"owner": self.owner_mark, "run": run.name, "period": run.manifest["period"]}
             transaction.hset(run_key, mapping=run_fields)
             transaction.execute()
 
     def _require_own_keys(self, client: Client) -> None:
-        """Raise if a key that an export replaces exists, and the run hash does not name this job."""
+        """Raise if a key that an export replaces exists, and was not made by this job.
+
+        There is a key for each table of lists, and one for the hash "run". That hash's field "owner" has the
+        mark of the job that exported last: a text with its output folder.
+        """
         run_key = self.prefix + _RUN_HASH
         mark = client.hget(run_key, "owner") if client.type(run_key) == "hash" else None
         for name in (*LOOKUP_COLUMNS, _RUN_HASH):
@@ -111,6 +124,7 @@ class Redis(ServerSink):
 
 
 def _connect(url: str) -> Client:
+    """Make a client for Redis that returns text and not bytes, and gives up on a silent server."""
     import redis  # The package is an optional extra.
 
     return redis.Redis.from_url(url, decode_responses=True, socket_connect_timeout=20, socket_timeout=120)
@@ -119,8 +133,8 @@ def _connect(url: str) -> Client:
 def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
     """Return a row for each list: its `id`, from `lookup_column`, and its rows as a `json` array.
 
-    For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback for no market has the
-    id "".
+    For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback, the list for unknown
+    visitors, is looked up by market. Where it has no market, its id is "".
     """
     sort_columns = [name for name in (CONTEXT, RANK) if name in rows.columns]
     other_columns = [name for name in rows.columns if name not in (lookup_column, *sort_columns)]
@@ -132,7 +146,11 @@ def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
 
 
 def _store_lists(url: str, staging_key: str, partition: Partition) -> int:
-    """On a worker, put a partition of `id` and `json` rows into the staging hash, and count them."""
+    """On a worker, put a partition of `id` and `json` rows into the staging hash, and count them.
+
+    Each row is one list. The staging hash is the one that readers get once it is complete. It expires, so
+    that what a dead job has loaded goes by itself.
+    """
     list_count = 0
     with _connect(url) as client:
         for record_batch in partition:

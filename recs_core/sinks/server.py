@@ -52,7 +52,10 @@ class ServerSink(Sink):
             self._ping_from_an_executor()
 
     def describe_error(self, error: BaseException) -> str:
-        """Also mask the URL's password, which a client may quote in its escaped or its plain form."""
+        """Return the cause of an error as one sentence, with secrets and the server's password masked.
+
+        A client may quote the URL's password in its escaped or its plain form, so both are masked.
+        """
         cause = super().describe_error(error)
         for password in _PASSWORD.findall(self.url):
             cause = cause.replace(password, "***").replace(unquote(password), "***")
@@ -60,9 +63,11 @@ class ServerSink(Sink):
 
     @property
     def _url_variable(self) -> str:
+        """The name of the environment variable with the server's URL: the sink's setting `url_env`."""
         return self.settings.value(f"{self.setting}.url_env")
 
     def _require_client_package(self) -> None:
+        """Refuse the sink if the optional Python package that talks to its server is not installed."""
         if not find_spec(self.client_package):
             extra = self.setting.removeprefix("deliver.")  # Each sink's pip extra has the sink's name.
             raise InputError(f"[{self.setting}] needs {self.client_package}. Run: pip install '.[{extra}]'")
@@ -95,11 +100,13 @@ class ServerSink(Sink):
             raise InputError(f"[{self.setting}] does not work from {machine}: {cause}") from None
 
     def _ping_from_an_executor(self) -> None:
+        """Connect to the server from one Spark task, since executors load the rows and may lack access."""
         # The task must not capture `self`, whose Spark session cannot be pickled.
         url = self.url
         ping = self.ping
 
         def ping_and_load_nothing(_: Partition) -> int:
+            """Connect to the server, and return 0 as the number of rows that this task has loaded."""
             ping(url)
             return 0
 
@@ -107,9 +114,13 @@ class ServerSink(Sink):
 
 
 def load_partitions(rows: DataFrame, load: Callable[[Partition], int]) -> int:
-    """Call `load` on each partition of `rows`, on the workers, and add up the counts that it returns."""
+    """Call `load` on each partition of `rows`, on the workers, and add up the counts that it returns.
+
+    `load` writes a partition's Arrow batches to a sink's server, and returns a count of what it wrote.
+    """
 
     def load_and_count(partition: Partition) -> Iterator[pa.RecordBatch]:
+        """Load one partition into the sink's server, and yield one row with the count that `load` gives."""
         count = load(partition)
         for _ in partition:  # Spark takes a task that leaves rows unread for one that has failed.
             pass

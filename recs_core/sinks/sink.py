@@ -53,6 +53,7 @@ class Sink(ABC):
 
     @property
     def output_folder(self) -> Location:
+        """The folder `output.path`, which has a subfolder with the runs of each model."""
         return Location.of(self.spark, self.settings.output.path, "output.path")
 
     @property
@@ -62,7 +63,11 @@ class Sink(ABC):
         return f"Delivered by fire-spark from {masked(model_folder.uri)}"
 
     def require_owner_mark(self, name: str, mark: str | None) -> None:
-        """Refuse to replace the existing table or key `name`, unless the `mark` found on it is this job's."""
+        """Refuse to replace the existing table or key `name`, unless the `mark` found on it is this job's.
+
+        A mark is a text that names the output folder of the job that made the table or key, and None if there
+        is no such text. It keeps an export from overwriting a shop's own data, or another job's.
+        """
         if mark == self.owner_mark:
             return
         is_another_jobs = mark is not None and "fire-spark" in mark
@@ -101,4 +106,5 @@ def export(sinks: list[Sink], run: Entry) -> None:
 
 def tables_to_export(run: Entry) -> list[str]:
     """Return the names of the run's tables that sinks take."""
+    # `LOOKUP_COLUMNS` has the tables of lists, such as "recommendations". "rows" has those of the run.
     return [table for table in LOOKUP_COLUMNS if table in run.manifest["rows"]]

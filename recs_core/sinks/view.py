@@ -20,6 +20,7 @@ class CatalogView(Sink):
     def check(self) -> None:
         """Check the view's name, that its database exists, and that nothing else has that name."""
         name = str(self.settings.output.table)
+        # The name may have {model}, which stands for the model's name.
         if not _VIEW_NAME.fullmatch(name.replace("{model}", "model")):
             valid_name = re.sub(r"[^\w.{}]", "_", name, flags=re.ASCII)
             raise InputError(
@@ -29,6 +30,7 @@ class CatalogView(Sink):
         try:
             if database and not self.spark.catalog.databaseExists(database):
                 raise InputError(f"output.table = {name!r}: create the database {database} first.")
+            # A view that an earlier export made is fine, since the next export only points it elsewhere.
             if self.spark.catalog.tableExists(self._sql_name) and not self._is_view_of_a_run():
                 raise InputError(
                     f"output.table: {self._sql_name} exists, and is no view of the runs "

@@ -32,7 +32,12 @@ class ArrowFiles(FileSystem):
 
     @staticmethod
     def of(path_or_uri: str) -> tuple["ArrowFiles", str]:
-        """Return the filesystem that a path lies on, and the path as a full URI."""
+        """Return the filesystem that a path lies on, and the path as a full URI.
+
+        A client of Spark Connect has no Hadoop, so it reaches files through Arrow. Arrow takes paths and not
+        URIs, so the filesystem keeps both roots: the URI's, such as s3a://shop, and Arrow's own, such as
+        shop.
+        """
         remote = _REMOTE_URI.fullmatch(path_or_uri)
         if not remote:
             local_path = os.path.abspath(_FILE_SCHEME.sub("", path_or_uri))
@@ -50,12 +55,14 @@ class ArrowFiles(FileSystem):
         return ArrowFiles(files, uri_root, arrow_root.rstrip("/")), uri
 
     def status(self, uri: str) -> Status | None:
+        """Describe a file or a folder, or return None if it does not exist."""
         info = self.files.get_file_info(self._arrow_path(uri))
         if info.type == fs.FileType.NotFound:
             return None
         return self._to_status(info)
 
     def children(self, uri: str) -> Iterator[Status]:
+        """List what lies directly in a folder. A missing folder is empty, and a file lists itself."""
         status = self.status(uri)
         if status is None:
             return iter([])
@@ -66,7 +73,10 @@ class ArrowFiles(FileSystem):
         return iter(sorted(children))
 
     def matches(self, glob: str) -> Iterator[Status]:
-        """Expand a glob as Hadoop would, since Arrow has no globs."""
+        """List the files and folders that match a glob in Hadoop's syntax, since Arrow has no globs.
+
+        Braces such as `{a,b}` are expanded first, and then the wildcards `*`, `?` and `[a-c]`.
+        """
         alternatives = _ALTERNATIVES.search(glob)
         if alternatives:
             before = glob[: alternatives.start()]
@@ -79,27 +89,33 @@ class ArrowFiles(FileSystem):
             yield status
 
     def head(self, uri: str, size: int) -> bytes:
+        """Read the first `size` bytes of a file, decompressed if its name has an ending such as `.gz`."""
         with self.files.open_input_stream(self._arrow_path(uri)) as stream:
             return stream.read(size)
 
     def tail(self, uri: str, size: int) -> bytes:
+        """Read the last `size` bytes of a file as it is stored, such as a Parquet file's footer."""
         with self.files.open_input_file(self._arrow_path(uri)) as file:
             file.seek(max(file.size() - size, 0))
             return file.read()
 
     def read(self, uri: str) -> bytes:
+        """Read a whole file as it is stored, with no decompression."""
         with self.files.open_input_stream(self._arrow_path(uri), compression=None) as stream:
             return stream.readall()
 
     def write(self, uri: str, content: bytes) -> None:
+        """Create or overwrite a file, and make its folders."""
         self._make_parent(uri)
         with self.files.open_output_stream(self._arrow_path(uri), compression=None) as stream:
             stream.write(content)
 
     def rename_over(self, draft: str, uri: str) -> None:
+        """Rename the file `draft` to `uri`, replacing any file there, in one step if the store can."""
         self.files.move(self._arrow_path(draft), self._arrow_path(uri))
 
     def delete(self, uri: str) -> None:
+        """Delete a file or a whole folder, if it exists."""
         with suppress(FileNotFoundError):  # Another job may be deleting the same path.
             status = self.status(uri)
             if status is None:
@@ -110,10 +126,12 @@ class ArrowFiles(FileSystem):
                 self.files.delete_dir(self._arrow_path(uri))
 
     def download(self, folder: str, local: Path) -> None:
+        """Copy a stored folder to the path `local` on this machine, which must not exist yet."""
         local.mkdir()
         fs.copy_files(self._arrow_path(folder), str(local), self.files, fs.LocalFileSystem())
 
     def upload(self, local: Path, uri: str) -> None:
+        """Copy one file from this machine to `uri`, and make its folders."""
         self._make_parent(uri)
         fs.copy_files(str(local), self._arrow_path(uri), fs.LocalFileSystem(), self.files)
 
@@ -131,13 +149,16 @@ class ArrowFiles(FileSystem):
                     yield child
 
     def _make_parent(self, uri: str) -> None:
+        """On a local disk, create the folder in which the file `uri` is about to be written."""
         if self.files.type_name == "local":  # An object store needs no folders.
             self.files.create_dir(os.path.dirname(self._arrow_path(uri)))
 
     def _arrow_path(self, uri: str) -> str:
+        """Turn a URI into the path that Arrow takes, such as s3a://shop/out/a into shop/out/a."""
         return self.arrow_root + uri.removeprefix(self.uri_root)
 
     def _to_status(self, info: fs.FileInfo) -> Status:
+        """Turn Arrow's description of a file into ours, which has a full URI and a time in seconds."""
         uri = self.uri_root + info.path.removeprefix(self.arrow_root)
         modified = (info.mtime_ns or 0) / 1e9  # An object store's folders have no time.
         return Status(uri, info.is_file, modified)

@@ -35,7 +35,10 @@ class Backend:
 
     @cached_property
     def cell_bytes(self) -> int:
-        """The largest piece of a pickle that one row may hold in this session."""
+        """The size of a cell: the largest piece of a pickled block that one row may hold in this session.
+
+        It keeps the Arrow batches between the JVM and Python small, which Spark 3.5 bounds only by rows.
+        """
         records_per_batch = int(self.spark.conf.get(RECORDS_PER_BATCH) or 0)
         return cell_bytes(self.spark.version, records_per_batch)
 
@@ -47,13 +50,16 @@ class Backend:
 
     @cached_property
     def local_folder(self) -> str:
-        """Spark's own scratch folder on the driver."""
+        """The driver's scratch folder, which holds the broadcast files, and takes spools too."""
+        # Only the folder of this path matters, so any file name would do.
         return os.path.dirname(self.runtime.local_path(self.file_prefix))
 
     def block_count(self, size: float, block_size: float) -> int:
         """Return how many blocks to cut work of `size` into, so that no block is above `block_size`.
 
         The count is a multiple of `parallelism`, so that no core idles in the last wave of tasks.
+
+        Both sizes are in the same unit, such as rows or bytes.
         """
         waves = max(1, ceil(size / block_size / self.parallelism))
         return waves * self.parallelism

@@ -59,6 +59,7 @@ _unused_labels = itertools.count()
 
 
 def _do_nothing() -> None:
+    """Serve as the `uncache` of blocks that are not cached."""
     pass
 
 
@@ -77,7 +78,10 @@ class Blocks(Generic[T]):
 
     @staticmethod
     def from_rows(backend: Backend, frame: DataFrame, key: str, count: int) -> "Blocks[pa.Table]":
-        """Hash the rows into `count` tables by their `key` column. A null list arrives as an empty list."""
+        """Hash the rows into `count` blocks by their `key` column. Each block's value is one Arrow table.
+
+        A null list arrives as an empty list.
+        """
         # Spark takes quadratic time to write a run of null lists as Arrow.
         list_columns = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
         for name in list_columns:
@@ -94,23 +98,36 @@ class Blocks(Generic[T]):
         block_numbers = backend.spark.range(count, numPartitions=count)
 
         def unpack(rows: Batches) -> U:
+            """Return a block's value. Its partition has one row, whose `id` is the block's number."""
             return values[_first_value(next(rows), "id")]
 
         return Blocks(backend, block_numbers, count, unpack)
 
     def broadcast(self, value: U) -> Broadcast[U]:
-        """Call `Backend.broadcast`, for code that also runs on `LocalBlocks`, which have no backend."""
+        """Send a value to the workers as a file, and return a handle for tasks to read it with.
+
+        The same call exists on `LocalBlocks`, a plain list within one process, so code can run on either.
+        """
         return self.backend.broadcast(value)
 
     def block_count(self, size: float, block_size: float) -> int:
-        """Call `Backend.block_count`, for code that also runs on `LocalBlocks`, which have no backend."""
+        """Return into how many blocks to cut work of `size`: none above `block_size`, and all cores busy.
+
+        The same call exists on `LocalBlocks`, a plain list within one process, so code can run on either.
+        """
         return self.backend.block_count(size, block_size)
 
     def map(self, function: Callable[[T], U]) -> "Blocks[U]":
-        """Apply a function to each block's value, in whichever task next reads the block."""
+        """Apply a function to each block's value, in whichever task next reads the block.
+
+        Nothing runs yet. `unpack` makes a block's value from its partition's rows, and the new blocks only
+        get a longer `unpack`. So consecutive maps share one trip to Python, and the frame and its labels
+        stay.
+        """
         unpack = self.unpack  # A task's closure must not hold `self`, whose frame cannot be pickled.
 
         def unpack_and_apply(rows: Batches) -> U:
+            """Make the block's value from its partition's rows, and apply the function to it."""
             return function(unpack(rows))
 
         return Blocks(
@@ -122,6 +139,7 @@ class Blocks(Generic[T]):
         unpack = self.unpack
 
         def unpack_with_number(rows: Batches) -> tuple[int, T]:
+            """Read the block's number from the added column, and make the block's value from the others."""
             first_batch = next(rows)
             without_number = (batch.drop_columns("number") for batch in chain([first_batch], rows))
             return _first_value(first_batch, "number"), unpack(without_number)
@@ -135,7 +153,9 @@ class Blocks(Generic[T]):
 
         `send(value)` gives a block's messages, as pairs (number of the receiving block, message).
         """
+        # A cell's address is an integer that Spark's hash sends to exactly the receiving block's partition.
         cells = self._message_cells(partition_addresses(count), send)
+        # An `Inbox` keeps a partition's cells on local disk, and unpickles the messages as it is iterated.
         return Blocks(self.backend, cells.repartition(count, "address"), count, Inbox)
 
     def shuffle_by_range(
@@ -147,10 +167,12 @@ class Blocks(Generic[T]):
         """
 
         def cut_into_ranges(value: T) -> Iterator[tuple[int, U]]:
+            """Yield a block's message for each range of items, with the number of the range's block."""
             for number, item_range in enumerate(ranges):
                 yield number, cut(value, item_range)
 
         def combine_range(numbered: tuple[int, Iterable[U]]) -> V:
+            """Combine the messages that all blocks sent for one range of items."""
             number, messages = numbered
             return combine(ranges[number], messages)
 
@@ -161,18 +183,22 @@ class Blocks(Generic[T]):
 
         The cells of all inputs go into one partition, and the task tells them apart by their labels.
         """
+        # Each input becomes cells whose `address` column has a label that no other blocks have.
         inputs = [blocks.labelled() for blocks in (self, *others)]
         readers = [(set(blocks.labels), blocks.unpack) for blocks in inputs]
 
         def unpack_each_input(rows: Batches) -> tuple[Any, ...]:
-            runs = [run for batch in rows for run in split_by_address(batch)]
+            """Sort one partition's cells by their labels, and make each input's value from its own cells."""
+            # Each slice is a stretch of consecutive cells with the same label in their `address` column.
+            slices = [cells for batch in rows for cells in split_by_address(batch)]
             values = []
             for input_labels, unpack in readers:
-                input_runs = [run for run in runs if _first_value(run, "address") in input_labels]
-                values.append(unpack(iter(input_runs)) if input_runs else None)
+                input_slices = [cells for cells in slices if _first_value(cells, "address") in input_labels]
+                values.append(unpack(iter(input_slices)) if input_slices else None)
             return tuple(values)
 
         labels = tuple(label for blocks in inputs for label in blocks.labels)
+        # The frames that hold the cells. Inputs that were cached together share one, which is read once.
         sources = _distinct_sources(inputs)
         is_wanted = F.col("address").isin(*labels)  # A source may also have parts that no input reads.
         partition_count = max(blocks.count for blocks in inputs)
@@ -192,6 +218,7 @@ class Blocks(Generic[T]):
         no_rows = gateway.arrow_schema(frame.schema).empty_table()
 
         def fill_missing(value: T | None, rows: pa.Table | None) -> tuple[T, pa.Table]:
+            """Replace a block's missing value by `absent`, and its missing rows by an empty table."""
             if value is None:
                 value = absent
             if rows is None:
@@ -201,15 +228,24 @@ class Blocks(Generic[T]):
         return self.zip_with(Blocks.from_rows(self.backend, frame, key, self.count), fill_missing)
 
     def only_blocks_of(self, frame: DataFrame, key: str) -> "Blocks[T]":
-        """Keep only the blocks that the frame's `key` column hashes to. The others never reach Python."""
+        """Keep only the blocks that the frame's `key` column hashes to. The others never reach Python.
+
+        This makes a request for a few users cheap. The key must have the type that the blocks were hashed by.
+        """
+        # This is the partition that Spark's `repartition(count, key)` gives a row.
         block_of_key = F.pmod(F.hash(key), F.lit(self.count))
         wanted_blocks = frame.select(block_of_key.alias("block")).distinct()
         numbered = self.frame.withColumn("block", F.spark_partition_id())
         kept = numbered.join(F.broadcast(wanted_blocks), "block", "left_semi").drop("block")
+        # With `sources`, a later zip would read the unfiltered frames that this one was made from.
         return replace(self, frame=kept, sources=())
 
     def cache(self, name: str) -> "Blocks[T]":
-        """Keep the values on the executors from their first use until `uncache`, here or on the backend."""
+        """Keep the values on the executors from their first use until `uncache`, here or on the backend.
+
+        `name` is what Spark's UI calls the cached data.
+        """
+        # The whole value is cached as the only part.
         [cached] = self.cache_parts(name, lambda value: (value,), 1)
         return cached
 
@@ -220,11 +256,13 @@ class Blocks(Generic[T]):
 
         Returns blocks for each part, which can be read alone. Uncaching any of them uncaches all.
         """
+        # Each part's cells get a label of their own in the `address` column, and stay in their partition.
         labels = [next(_unused_labels) for _ in range(count)]
         cells = self._message_cells(labels, lambda value: enumerate(parts(value)))
         cached, uncache = self.backend.cache(cells, name)
 
         def part_with(label: int) -> Blocks[Any]:
+            """Return the blocks of one part: the cached cells that have this label, each block one pickle."""
             frame = cached.where(F.col("address") == label)
             return Blocks(
                 self.backend, frame, self.count, _unpack_pickle, uncache, labels=(label,), sources=(cached,)
@@ -233,7 +271,10 @@ class Blocks(Generic[T]):
         return [part_with(label) for label in labels]
 
     def collect(self, size: float = 0) -> list[T]:
-        """Return the values in the blocks' order. `size` estimates their total bytes, as for `iterate`."""
+        """Bring the values to the driver, in the blocks' order.
+
+        `size` estimates their total bytes. If that is large, they come in several Spark jobs. 0 means small.
+        """
         return list(self.iterate(size))
 
     def iterate(self, size: float = 0) -> Iterator[T]:
@@ -242,6 +283,7 @@ class Blocks(Generic[T]):
         `size` estimates their total bytes. If that is large, the values wait on the driver's disk.
         """
         cells = self._value_cells()
+        # The driver's heap bounds both a whole Spark job's result, and that of each block's task.
         fits_in_one_job = size <= min(_JOB_BYTES, RESULT_BYTES * self.count)
         if fits_in_one_job:
             yield from from_cells(self.backend.runtime.to_arrow(cells).to_batches())
@@ -250,12 +292,15 @@ class Blocks(Generic[T]):
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Add up the blocks' arrays, which all have this `shape` and `itemsize` bytes an element."""
+        # `Totals` keep only an array's rows that are not all zero, so that less is sent.
         return self.map(Totals.of).reduce(shape, itemsize)
 
     def reduce(self: "Blocks[Totals]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Combine the blocks' totals into one array of this `shape`, with `itemsize` bytes an element.
 
-        Small totals are combined on the driver. Large ones are combined on the executors, by range of rows.
+        A block's `Totals` are the rows of such an array that it has anything for, with the operation that
+        combines them, such as a sum or a maximum. Small totals are combined on the driver. Large ones are
+        combined on the executors, by range of rows.
         """
         array_bytes = int(np.prod(shape)) * itemsize
         fits_on_the_driver = array_bytes * self.count <= 2 * RESULT_BYTES
@@ -265,18 +310,23 @@ class Blocks(Generic[T]):
         row_count = shape[0]
         range_count = self.block_count(array_bytes, _RANGE_BYTES)
         ranges = chunks(row_count, ceil(row_count / range_count))
+        # Each block sends the part of its totals within range n to the new block n.
         by_range = self.shuffle(len(ranges), lambda totals: enumerate(map(totals.between, ranges)))
         return np.concatenate(by_range.map(combine_totals).collect(array_bytes))
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
     ) -> DataFrame:
-        """Return a DataFrame of the rows that `batches(value)` makes of each block. All tasks start here."""
+        """Return a DataFrame of the rows that `batches(value)` makes of each block, as Arrow batches.
+
+        Every Spark task that computes blocks runs through this function, so it also sets up the worker.
+        """
         unpack = self.unpack
 
         def run_task(partition: Iterable[pa.RecordBatch]) -> Batches:
-            silence_closed_connections()
-            _freeze_imports(len(sys.modules))
+            """Make a block's value from its partition, and yield its rows. An empty one has no value."""
+            silence_closed_connections()  # A reader that stops early, as `show` does, is no error.
+            _freeze_imports(len(sys.modules))  # This shortens the garbage collection after each task.
             rows = (batch for batch in partition if len(batch) > 0)
             first_batch = next(rows, None)
             if first_batch is not None:
@@ -285,10 +335,15 @@ class Blocks(Generic[T]):
         return self.frame.mapInArrow(run_task, schema)
 
     def labelled(self) -> "Blocks[T]":
-        """Return the same blocks as cells with a label, ready to be zipped."""
+        """Return the same blocks as cells with a label, ready to be zipped.
+
+        The label is a number that no other blocks have, and goes in the cells' `address` column. Blocks that
+        are cached or zipped have labels already.
+        """
         if self.labels:
             return self
         label = next(_unused_labels)
+        # A shuffle's result is cells, and keeps its own `unpack`. Plain rows are first pickled into cells.
         is_cells_already = self.frame.columns == CELL_SCHEMA.names
         cells = self.frame if is_cells_already else self._value_cells()
         unpack = self.unpack if is_cells_already else _unpack_pickle
@@ -299,15 +354,22 @@ class Blocks(Generic[T]):
         """Return each block's pickled value, as cells in the block's own partition."""
         if self.unpack is _unpack_pickle:  # Cached blocks are such cells, and need no trip to Python.
             return self.frame
+        # One message for each block, the value itself. Nothing is shuffled, so the address 0 means nothing.
         return self._message_cells([0], lambda value: [(0, value)])
 
     def _message_cells(
         self, addresses: list[int], send: Callable[[T], Iterable[tuple[int, Any]]]
     ) -> DataFrame:
-        """Return all messages as cells. `send(value)` gives pairs (index in `addresses`, message)."""
+        """Pickle each block's messages into cells, which are rows (address, sender, payload).
+
+        `send(value)` gives pairs (index in `addresses`, message). An address is either a key for a later
+        shuffle, or a label. The cells are still in the sending block's partition, whose number is their
+        sender.
+        """
         cell_bytes = self.backend.cell_bytes
 
         def cells(value: T) -> Batches:
+            """Yield the cells of one block's messages, with this task's partition as their sender."""
             task = TaskContext.get()
             assert task is not None
             sender = task.partitionId()
@@ -319,12 +381,17 @@ class Blocks(Generic[T]):
 
 def to_frame(backend: Backend, table: pa.Table) -> DataFrame:
     """Make a DataFrame of a table that the driver holds."""
+    # The table goes as a broadcast file, and not through the JVM's heap. One task turns it into rows.
     blocks = Blocks.from_values(backend, [backend.broadcast(table)])
     return blocks.to_rows(lambda broadcast: broadcast.value.to_batches(), gateway.spark_schema(table.schema))
 
 
 def _distinct_sources(inputs: list[Blocks[Any]]) -> tuple[DataFrame, ...]:
-    """Return the frames that hold the inputs' cells. A frame that several inputs share comes only once."""
+    """Return the frames that hold the inputs' cells. A frame that several inputs share comes only once.
+
+    These are the frames that a zip reads. Blocks that only filter or zip other frames name those as their
+    `sources`, and other blocks have none.
+    """
     frames_by_identity = {}
     for blocks in inputs:
         for frame in blocks.sources or [blocks.frame]:
@@ -343,10 +410,12 @@ def _freeze_imports(module_count: int) -> None:
 
 
 def _first_value(batch: pa.RecordBatch, column: str) -> Any:
+    """Return the column's value in the first row of an Arrow batch, as a Python value."""
     return batch[column][0].as_py()
 
 
 def _unpack_table(rows: Batches) -> pa.Table:
+    """Make the value of a block of plain rows: its partition's Arrow batches as one table."""
     return pa.Table.from_batches(rows)
 
 

@@ -36,12 +36,17 @@ class Broadcast(Generic[T]):
             # Copy-on-write: workers share the pages, yet the arrays count as writable. For read-only arrays,
             # numba would compile each kernel a second time.
             memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        # The file has the value's pickle without its arrays, and then each array. `spans` say where.
         pickled, *arrays = (memory[start:stop] for start, stop in self.spans)
         return pickle.loads(pickled, buffers=arrays)
 
 
 def write_broadcast(path: str, value: T) -> Broadcast[T]:
-    """Write a value to a file on the driver, and return its handle."""
+    """Write a value to a file on the driver, and return its handle.
+
+    The file has the value's pickle without its arrays, and then each array's raw bytes at an aligned offset,
+    so that workers can map the arrays with no copy. The handle has each piece's start and stop.
+    """
     arrays: list[pickle.PickleBuffer] = []
     pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=arrays.append)
     pieces = [memoryview(pickled), *(array.raw() for array in arrays)]

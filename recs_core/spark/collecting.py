@@ -34,7 +34,10 @@ def collect_through_disk(backend: Backend, cells: DataFrame, piece_count: int) -
     spool = Spool(backend.local_folder)
     spooled_cells = []
     for cell in backend.runtime.each_binary(_in_even_pieces(cells, piece_count)):
+        # A header comes before the payload: the cell's position in the frame, and the number of the block
+        # whose pickle it is a piece of.
         position, sender = _HEADER.unpack_from(cell)
+        # Each row of this spool is one byte.
         start = spool.row_count
         spool.append(np.frombuffer(cell, np.uint8, offset=_HEADER.size))
         spooled_cells.append(_SpooledCell(position, sender, slice(start, spool.row_count)))
@@ -46,7 +49,11 @@ def collect_through_disk(backend: Backend, cells: DataFrame, piece_count: int) -
 
 
 def _in_even_pieces(cells: DataFrame, piece_count: int) -> DataFrame:
-    """Shuffle the cells into partitions of equal size, and make each cell one binary value with a header."""
+    """Shuffle the cells into partitions of equal size, and make each cell one binary value with a header.
+
+    The driver then collects one partition at a time. The header has the cell's position before the shuffle (8
+    bytes) and its sending block (4 bytes), from which the driver restores the order.
+    """
     # Whole blocks will not do as pieces: they differ in size, and the JVM holds each result several times.
     with_positions = cells.withColumn("position", F.monotonically_increasing_id())
     pieces = with_positions.repartition(piece_count, "position")

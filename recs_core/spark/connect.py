@@ -23,44 +23,63 @@ class Connect(Runtime):
     """The runtime that pays a shuffle for each zip, and where a lost executor fails the job."""
 
     def require_supported(self) -> None:
+        """Raise an `InputError` unless both the Spark Connect server and this client have Spark 4."""
         versions.require_a_working_server(self.spark.version)
 
     def cores(self) -> int:
+        """Count the tasks that can run at once on the server."""
         # A client cannot ask for the cores. But the server cuts a range into a partition for each core.
         return self.spark.range(_MAX_CORES).select(F.spark_partition_id()).distinct().count()
 
     def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
-        """Take a checkpoint. The server frees it once no frame refers to it, so uncaching does nothing.
+        """Cache a frame on first use, as a checkpoint. Returns the new frame, and a call to uncache it.
 
-        With `persist`, each round of a loop would send and analyse the plans of all earlier rounds.
+        That call does nothing, since the server frees a checkpoint once no frame refers to it. A checkpoint
+        takes no `name`. With `persist`, each round of a loop would send and analyse the plans of all earlier
+        rounds.
         """
         return frame.localCheckpoint(eager=False), lambda: None
 
     def zip_partitions(self, frames: Sequence[DataFrame], condition: Column, count: int) -> DataFrame:
-        """Shuffle each row to the partition of the same number as the partition that it comes from."""
+        """Return a frame whose partition n has the rows of every frame's partition n that meet `condition`.
+
+        This joins blocks. Spark Connect has no RDDs, so it takes a shuffle into `count` partitions.
+        """
+        # Element n of this array is an integer that Spark's hash sends to partition n.
         destination = F.lit(partition_addresses(count))[F.spark_partition_id()]
         addressed = [frame.where(condition).withColumn("destination", destination) for frame in frames]
         return reduce(DataFrame.union, addressed).repartition(count, "destination").drop("destination")
 
     def to_arrow(self, frame: DataFrame) -> pa.Table:
+        """Collect a frame that is known to be small, as an Arrow table."""
         return frame.toArrow()
 
     def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
+        """Yield the values of a large frame with one binary column, collecting a partition at a time."""
         return (bytes(value) for (value,) in frame.toLocalIterator())
 
     def local_path(self, name: str) -> str:
+        """Return the path at which to write a broadcast file of this name: in the client's scratch folder."""
         return os.path.join(_client_folder().name, name)
 
     def send_file(self, path: str) -> None:
+        """Send a broadcast file of the client to the workers, which find it by name in `SparkFiles`."""
         self.spark.addArtifact(path, file=True)
 
     def delete_files(self, prefix: str) -> None:
-        """Delete the client's copies of the sent files. The server keeps its own until the session ends."""
+        """Delete the client's broadcast files whose names start with `prefix`.
+
+        The server keeps its own copies until the session ends.
+        """
         for file in Path(_client_folder().name).iterdir():
             if file.name.startswith(prefix):
                 file.unlink()
 
     def filesystem(self, path: str) -> tuple[FileSystem, str]:
+        """Return the filesystem that a path lies on, and the path as a full URI.
+
+        The client has no Hadoop, so the filesystem is Arrow's.
+        """
         return ArrowFiles.of(path)
 
 

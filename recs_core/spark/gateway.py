@@ -93,6 +93,7 @@ def withdraw_files(spark: SparkSession, prefix: str) -> list[str]:
     """
     urls = [url for url in spark.sparkContext.listFiles if url.rpartition("/")[2].startswith(prefix)]
     copy_prefixes = []
+    # The SparkContext has a map of added files for each session. Removing a URL there undoes `addFile`.
     sessions = spark.sparkContext._jsc.sc().addedFiles().valuesIterator()
     while sessions.hasNext():
         added_time_by_url = sessions.next()
@@ -113,8 +114,9 @@ def cache(frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
     level = jvm(frame.sparkSession).org.apache.spark.storage.StorageLevel.MEMORY_AND_DISK()
     rdd = frame._jdf.rdd().setName(name).persist(level)
     cached = _frame_of(rdd, like=frame)
+    # A later zip takes the RDD from this attribute, which keeps its lineage short.
     vars(cached)[_CACHED_RDD] = rdd
-    return cached, lambda: rdd.unpersist(False)
+    return cached, lambda: rdd.unpersist(False)  # False: do not wait for the executors.
 
 
 def zip_partitions(frames: Sequence[DataFrame]) -> DataFrame:
@@ -176,8 +178,11 @@ def _second_argument_function(spark: SparkSession) -> Any:
 
     The package has no jar to define a function in, so this one is put together from Scala's standard library:
     `Function.uncurried(Map.empty.withDefaultValue(identity))`. That map acts as `first => identity`.
+
+    Zipping blocks with no shuffle passes it to `RDD.zipPartitions`, to keep only the second RDD's rows.
     """
     scala = jvm(spark).scala
+    # `Predef.$conforms` is Scala's own serializable identity function.
     identity = getattr(_scala_object(scala, "Predef"), "$conforms")()
     curried = _scala_object(scala.collection.immutable, "Map").empty().withDefaultValue(identity)
 
@@ -199,6 +204,7 @@ def _scala_object(package: Any, name: str) -> Any:
 def _rdd_of(frame: DataFrame) -> Any:
     """Return the JVM's RDD of a frame's rows."""
     # Going through a cached frame's plan would double a loop's lineage, and overflow the JVM's stack.
+    # So `cache` leaves the persisted RDD in this attribute of the frame.
     return vars(frame).get(_CACHED_RDD) or frame._jdf.rdd()
 
 

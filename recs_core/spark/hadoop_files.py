@@ -35,18 +35,22 @@ class HadoopFiles(FileSystem):
         return HadoopFiles(spark, files, hadoop_path), files.makeQualified(path).toString()
 
     def status(self, uri: str) -> Status | None:
+        """Describe a file or a folder, or return None if it does not exist."""
         hadoop_status = self._call_if_exists(self.files.getFileStatus, uri)
         return None if hadoop_status is None else _to_status(hadoop_status)
 
     def children(self, uri: str) -> Iterator[Status]:
+        """List what lies directly in a folder. A missing folder is empty, and a file lists itself."""
         hadoop_statuses = self._call_if_exists(self.files.listStatus, uri)
         return map(_to_status, hadoop_statuses or [])
 
     def matches(self, glob: str) -> Iterator[Status]:
+        """List the files and folders that match a glob. Hadoop gives null for a missing plain path."""
         hadoop_statuses = self.files.globStatus(self.hadoop_path(glob))
         return map(_to_status, hadoop_statuses or [])
 
     def head(self, uri: str, size: int) -> bytes:
+        """Read the first `size` bytes of a file, decompressed if its name has an ending such as `.gz`."""
         path = self.hadoop_path(uri)
         codecs = self._apache.hadoop.io.compress.CompressionCodecFactory(self.files.getConf())
         codec = codecs.getCodec(path)
@@ -55,21 +59,25 @@ class HadoopFiles(FileSystem):
             return self._read_to_end(self._apache.commons.io.input.BoundedInputStream(stream, size))
 
     def tail(self, uri: str, size: int) -> bytes:
+        """Read the last `size` bytes of a file as it is stored, such as a Parquet file's footer."""
         path = self.hadoop_path(uri)
         with closing(self.files.open(path)) as stream:
             stream.seek(max(self.files.getFileStatus(path).getLen() - size, 0))
             return self._read_to_end(stream)
 
     def read(self, uri: str) -> bytes:
+        """Read a whole file as it is stored, with no decompression."""
         with closing(self.files.open(self.hadoop_path(uri))) as stream:
             return self._read_to_end(stream)
 
     def write(self, uri: str, content: bytes) -> None:
+        """Create or overwrite a file, and make its folders."""
         overwrite = True
         with closing(self.files.create(self.hadoop_path(uri), overwrite)) as stream:
             stream.write(content)
 
     def rename_over(self, draft: str, uri: str) -> None:
+        """Rename the file `draft` to `uri`, replacing any file there, in one step if the store can."""
         source = self.hadoop_path(draft)
         target = self.hadoop_path(uri)
         if uri.startswith("file:"):
@@ -85,10 +93,12 @@ class HadoopFiles(FileSystem):
         context.rename(source, target, gateway.java_array(self.spark, option_class, option_class.OVERWRITE))
 
     def delete(self, uri: str) -> None:
+        """Delete a file or a whole folder, if it exists."""
         recursive = True
         self.files.delete(self.hadoop_path(uri), recursive)
 
     def download(self, folder: str, local: Path) -> None:
+        """Copy a stored folder to the path `local` on this machine, which must not exist yet."""
         source = self.hadoop_path(folder)
         target = self.hadoop_path(f"file:{local}")
         delete_source = False
@@ -96,6 +106,7 @@ class HadoopFiles(FileSystem):
         self.files.copyToLocalFile(delete_source, source, target, without_crc_files)
 
     def upload(self, local: Path, uri: str) -> None:
+        """Copy one file from this machine to `uri`, and make its folders."""
         source = self.hadoop_path(f"file:{local}")
         target = self.hadoop_path(uri)
         self.files.mkdirs(target.getParent())
@@ -109,6 +120,7 @@ class HadoopFiles(FileSystem):
         return gateway.jvm(self.spark).org.apache
 
     def _read_to_end(self, stream: Any) -> bytes:
+        """Read the rest of a Java input stream into Python."""
         return bytes(self._apache.commons.io.IOUtils.toByteArray(stream))  # Java 8 has no readAllBytes.
 
     def _call_if_exists(self, method: Callable[[Any], Any], uri: str) -> Any:
@@ -119,13 +131,13 @@ class HadoopFiles(FileSystem):
         try:
             return method(path)
         except gateway.SPARK_ERRORS as error:
-            if "FileNotFoundException" in gateway.error_trace(
-                error
-            ):  # Another job has just deleted the path.
+            # Another job may just have deleted the path.
+            if "FileNotFoundException" in gateway.error_trace(error):
                 return None
             raise
 
 
 def _to_status(hadoop_status: Any) -> Status:
+    """Turn Hadoop's FileStatus into our description of a file, whose time is in seconds."""
     uri = hadoop_status.getPath().toString()
     return Status(uri, hadoop_status.isFile(), hadoop_status.getModificationTime() / 1000)

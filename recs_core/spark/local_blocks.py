@@ -30,6 +30,7 @@ class LocalBlocks(Generic[T]):
     values: list[T]
 
     def broadcast(self, value: U) -> LocalBroadcast[U]:
+        """Wrap a value so that it is read as `.value`, like a real broadcast. One process sends nothing."""
         return LocalBroadcast(value)
 
     def block_count(self, size: float, block_size: float) -> int:
@@ -37,9 +38,11 @@ class LocalBlocks(Generic[T]):
         return len(self.values)
 
     def map(self, function: Callable[[T], U]) -> "LocalBlocks[U]":
+        """Apply a function to each block's value, at once and in this process."""
         return LocalBlocks([function(value) for value in self.values])
 
     def numbered(self) -> "LocalBlocks[tuple[int, T]]":
+        """Turn each value into the pair (block number, value)."""
         return LocalBlocks(list(enumerate(self.values)))
 
     def shuffle(self, count: int, send: Callable[[T], Iterable[tuple[int, U]]]) -> "LocalBlocks[Iterable[U]]":
@@ -61,11 +64,16 @@ class LocalBlocks(Generic[T]):
         return LocalBlocks(combined)
 
     def zip(self, *others: Any) -> "LocalBlocks[tuple[Any, ...]]":
+        """Join the blocks of the same number, of these and the `others`, into a tuple of their values."""
         other_values = [other.values for other in others]
         return LocalBlocks(list(zip(self.values, *other_values, strict=True)))
 
     def cache_parts(self, name: str, parts: Callable[[T], tuple], count: int) -> "list[LocalBlocks[Any]]":
-        """Split each value into parts with `parts(value)`, and return blocks for each part."""
+        """Split each value into parts with `parts(value)`, and return blocks for each part.
+
+        The values are in memory already. `name` and `count`, the number of parts, are taken only so that the
+        same code runs on Spark's `Blocks`.
+        """
         parts_by_block = [parts(value) for value in self.values]
         return [LocalBlocks(list(values)) for values in zip(*parts_by_block, strict=True)]
 
@@ -73,9 +81,11 @@ class LocalBlocks(Generic[T]):
         """Do nothing: the values are freed with this object."""
 
     def collect(self, size: float = 0) -> list[T]:
+        """Return the blocks' values. `size`, an estimate of their bytes, matters only to Spark's `Blocks`."""
         return self.values
 
     def sum(self: "LocalBlocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
+        """Add up the blocks' arrays. `shape` and `itemsize` matter only to Spark's `Blocks`."""
         return np.sum(self.values, axis=0)
 
 

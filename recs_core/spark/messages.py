@@ -45,7 +45,12 @@ def cell_bytes(spark_version: str, records_per_batch: int) -> int:
 def to_cells(
     value: object, address: int, sender: int, cell_size: int = _MAX_CELL_BYTES
 ) -> Iterator[pa.RecordBatch]:
-    """Pickle a value into cells of up to `cell_size` bytes. Small cells share a batch."""
+    """Pickle a value into cells, which are rows (address, sender, payload) of up to `cell_size` bytes.
+
+    `address` is the key that a shuffle sends the cells by, or their label. `sender` is the number of the
+    block that they come from. Each Arrow batch has up to `_MAX_CELL_BYTES` of the pickle, so small cells
+    share one.
+    """
     pickled = pickle.dumps(value, protocol=5)
     for batch_span in chunks(len(pickled), _MAX_CELL_BYTES):
         # These slices are copies. pyarrow would never free a memoryview of the pickle.
@@ -59,7 +64,10 @@ def to_cells(
 
 
 def from_cells(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
-    """Yield the values that batches of cells hold, in the senders' order."""
+    """Yield the values that Arrow batches of cells hold, in the order of the blocks that sent them.
+
+    A cell's payload is a piece of a pickle. One sender's cells must come in their original order.
+    """
     payloads_by_sender = defaultdict(list)
     for sender, payload in _senders_and_payloads(batches):
         payloads_by_sender[sender].append(payload)
@@ -68,7 +76,11 @@ def from_cells(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
 
 
 def unpickle_cells(payloads: Iterable[bytes | memoryview]) -> Iterator[Any]:
-    """Yield the values in one sender's payloads. A pickle marks its own end, so they can be joined."""
+    """Yield the values that one block has sent, given its cells' payloads in order.
+
+    The payloads are consecutive pieces of one or more pickles. A pickle marks its own end, so they can be
+    joined.
+    """
     joined = b"".join(payloads)
     stream = io.BytesIO(joined)
     while stream.tell() < len(joined):
@@ -76,7 +88,10 @@ def unpickle_cells(payloads: Iterable[bytes | memoryview]) -> Iterator[Any]:
 
 
 def split_by_address(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Cut a batch of cells into runs, wherever the address changes."""
+    """Cut an Arrow batch of cells into slices, wherever the value of the `address` column changes.
+
+    In a zip the address is a label, so each slice belongs to one input of the zip.
+    """
     starts = run_starts(batch["address"].to_numpy()).tolist()
     return [batch[start:stop] for start, stop in pairwise([*starts, len(batch)])]
 
@@ -88,6 +103,10 @@ class Inbox:
     """
 
     def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Write the cells that a shuffle has brought this task to a nameless file on Spark's local disk.
+
+        A cell's payload is a piece of a pickled message, and its sender is the block that it came from.
+        """
         task_folder = os.environ["SPARK_LOCAL_DIRS"].split(",")[0]
         self._descriptor, path = tempfile.mkstemp(dir=task_folder)
         os.unlink(path)  # The file then lasts only until its descriptor is closed.
@@ -101,6 +120,7 @@ class Inbox:
                 file.write(payload)
 
     def __iter__(self) -> Iterator[Any]:
+        """Read the messages back from the file and unpickle them, one sending block at a time, in order."""
         for sender in sorted(self._spans):
             payloads = (os.pread(self._descriptor, length, offset) for offset, length in self._spans[sender])
             yield from unpickle_cells(payloads)
@@ -122,13 +142,17 @@ def partition_addresses(partition_count: int) -> list[int]:
 
 
 def _senders_and_payloads(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Buffer]]:
+    """Yield for each cell the number of the block that sent it, and its piece of a pickle, with no copy."""
     for batch in batches:
         for sender, payload in zip(batch["sender"].to_pylist(), batch["payload"], strict=True):
             yield sender, payload.as_buffer()
 
 
 def _spark_hash(numbers: np.ndarray) -> np.ndarray:
-    """Compute Spark's `hash` of an int column: 32-bit MurmurHash3, with that algorithm's constants."""
+    """Compute Spark's `hash` of an int column: 32-bit MurmurHash3, with that algorithm's constants.
+
+    With it, the driver can tell to which partition `repartition` will send an integer.
+    """
     seed = np.uint32(42)
     input_bytes = np.uint32(4)
     scrambled = _rotate_left(numbers * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593)
@@ -142,4 +166,5 @@ def _spark_hash(numbers: np.ndarray) -> np.ndarray:
 
 
 def _rotate_left(words: np.ndarray, bits: int) -> np.ndarray:
+    """Rotate each unsigned 32-bit word left by `bits`, as a step of Spark's MurmurHash3."""
     return (words << bits) | (words >> (32 - bits))

@@ -46,7 +46,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def local_path(self, name: str) -> str:
-        """Return the path on the driver at which to write a file of this name for `send_file`."""
+        """Return the path on the driver at which to write a broadcast file of this name, for `send_file`."""
 
     @abstractmethod
     def send_file(self, path: str) -> None:
@@ -54,7 +54,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def delete_files(self, prefix: str) -> None:
-        """Delete the sent files whose names start with `prefix`, as far as this kind of session can."""
+        """Delete the broadcast files whose names start with `prefix`, as far as this kind of session can."""
 
     @abstractmethod
     def filesystem(self, path: str) -> tuple[FileSystem, str]:

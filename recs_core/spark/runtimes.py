@@ -9,6 +9,7 @@ from recs_core.spark.runtime import Runtime, is_remote
 
 
 def runtime_of(spark: SparkSession) -> Runtime:
+    """Return the object with the calls that differ between Spark Connect and classic Spark."""
     return Connect(spark) if is_remote(spark) else Classic(spark)
 
 

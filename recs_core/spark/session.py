@@ -130,6 +130,7 @@ def _launch(name: str, uses_catalog: bool) -> SparkSession:
 
 
 def _require_java() -> None:
+    """Raise an error with advice if there is no `java` where Spark will look for it."""
     java_home = os.environ.get("JAVA_HOME")
     search_path = os.path.join(java_home, "bin") if java_home else None  # None stands for PATH.
     if not shutil.which("java", path=search_path):
@@ -152,6 +153,12 @@ def _start_jvm() -> SparkConf:
 
 
 def _default_options(spark_version: str, is_local: bool, uses_catalog: bool) -> dict[str, str]:
+    """Return the options for a Spark that a job starts for itself. A --conf overrides each.
+
+    They silence Spark's log and size the Arrow batches that go to Python, which Spark 3.5 can bound only by
+    rows. Local mode also goes without the UI and the wait for locality. `uses_catalog` says that the job
+    reads or writes catalog tables.
+    """
     batch_options = _BATCH_OPTIONS_OF_SPARK_3 if spark_version.startswith("3.") else _BATCH_OPTIONS
     options = _DEFAULT_OPTIONS | batch_options
     if is_local:

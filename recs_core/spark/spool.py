@@ -14,6 +14,7 @@ class Spool:
     """An array on disk that grows by rows. Its nameless file is freed with the last view of the array."""
 
     def __init__(self, folder: str) -> None:
+        """Begin an empty array in a nameless file in `folder`. The appended rows set its shape and dtype."""
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  `finished` closes the file.
         self._row_shape: tuple[int, ...] = ()
         self._dtype: np.dtype = np.dtype(np.float64)
@@ -41,12 +42,14 @@ class CsrSpool:
     """A sparse matrix that grows by rows, with its entries on disk."""
 
     def __init__(self, folder: str) -> None:
+        """Begin an empty sparse matrix, whose indices and values go to files in `folder` to save memory."""
         self._indices = Spool(folder)
         self._values = Spool(folder)
         self._row_lengths: list[np.ndarray] = []
         self._width = 0
 
     def append(self, rows: Csr) -> None:
+        """Add the rows of a sparse matrix below those so far. Only the rows' lengths stay in memory."""
         self._indices.append(rows.indices)
         self._values.append(rows.values)
         self._row_lengths.append(np.diff(rows.indptr))
@@ -54,6 +57,7 @@ class CsrSpool:
 
     def finished(self) -> Csr:
         """Close the spool, and return all its rows as one matrix."""
+        # `offsets` is the running sum of the rows' lengths, from 0.
         indptr = sparse.offsets(np.concatenate(self._row_lengths))
         return sparse.csr(indptr, self._indices.finished(), self._values.finished(), self._width)
 

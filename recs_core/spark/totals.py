@@ -23,13 +23,21 @@ class Totals(NamedTuple):
 
     @staticmethod
     def of(array: np.ndarray, combine: np.ufunc = np.add, blank: float = 0) -> "Totals":
-        """Keep the rows of an array that have any value other than `blank`."""
+        """Keep the rows of one block's array that have any value other than `blank`, so that less is sent.
+
+        The array typically has a row for every item, and a block of users has only some items. `combine` will
+        merge the arrays of all blocks, and `blank` is its identity: 0 for np.add, and −∞ for np.maximum.
+        """
         axes_within_a_row = tuple(range(1, array.ndim))
         rows = np.flatnonzero(np.any(array != blank, axis=axes_within_a_row))
         return Totals(rows.astype(np.int32), array[rows], len(array), combine, blank)
 
     def between(self, rows: slice) -> "Totals":
-        """Return the totals of a range of the whole array's rows, which are then numbered from zero."""
+        """Return the totals of a range of the whole array's rows, which are then numbered from zero.
+
+        Totals are one block's array without its blank rows: `self.rows` are the ascending indices of the kept
+        rows, and `height` is the whole array's length. A large sum is cut this way, for a task to a range.
+        """
         start, stop = np.searchsorted(self.rows, [rows.start, rows.stop])
         return self._replace(
             rows=self.rows[start:stop] - rows.start,
@@ -39,7 +47,11 @@ class Totals(NamedTuple):
 
 
 def combine_totals(parts: Iterable[Totals]) -> np.ndarray:
-    """Combine the totals of one or more blocks, in order, into the whole array. Reads one part at a time."""
+    """Combine the totals of one or more blocks, in order, into the whole array. Reads one part at a time.
+
+    A part is one block's array without its blank rows: it has the `values` at the indices `rows`, of `height`
+    rows in all. `combine` is an operation such as np.add, and `blank` is its identity.
+    """
     remaining = iter(parts)
     first = next(remaining)
     shape = (first.height, *first.values.shape[1:])

@@ -60,9 +60,10 @@ class Entry:
         row_count = F.count(F.lit(1)).alias("rows")
         aggregates = [measure.alias(key) for key, measure in measures.items()]
         table.observe(observation, row_count, *aggregates).write.parquet(table_folder.uri)
-        measured = observation.get
+        aggregate_values = observation.get
 
-        written_rows = measured["rows"]
+        written_rows = aggregate_values["rows"]
+        # Fewer rows are found if the executors wrote to disks of their own, which the others cannot see.
         readable_rows = _count_rows(table_folder, table.schema)
         if readable_rows != written_rows:
             raise InputError(
@@ -71,7 +72,7 @@ class Entry:
                 "Use a path that all machines share, such as one on hdfs:// or s3a://."
             )
         self.manifest["rows"][name] = written_rows
-        return measured
+        return aggregate_values
 
     def commit(self) -> None:
         """Write the manifest, which makes the entry exist."""
@@ -90,13 +91,17 @@ class EntryFolder:
         """Return the manifest of each committed entry, by the entry's name, in the order of the names."""
         manifests = {}
         for name in self._entry_names():
+            # This raises if the format is newer than `version`, or if one of the required `keys` is missing.
             manifest = read_manifest(self.folder / name, self.version, *self.keys)
             if manifest is not None:
                 manifests[name] = manifest
         return manifests
 
     def draft(self, lease: Lease, prefix: str) -> AbstractContextManager[Entry]:
-        """Begin an entry whose name starts with `prefix`. The lease keeps other jobs from deleting it."""
+        """Begin an entry whose name starts with `prefix`. The lease keeps other jobs from deleting it.
+
+        The result is for a `with` block. The entry's folder is deleted unless that block commits the entry.
+        """
         name = new_entry_name(prefix)
         lease.use([name])
         return new_entry(self.folder / name, self.version)
@@ -112,6 +117,7 @@ class EntryFolder:
             # a folder before making it and commits before its claim ends, so its new entry is never missed.
             names = self._entry_names()
             names_in_use = lease.used_by_others()
+            # A job that only reads claims this special name, since it may open any entry.
             if EVERYTHING in names_in_use:
                 return
             unused = [self.folder / name for name in names if name not in names_in_use]
@@ -129,6 +135,7 @@ def new_entry(folder: Location, version: int) -> Iterator[Entry]:
     """Begin an entry in format `version`. Its folder is deleted unless the `with` block commits the entry."""
     created = datetime.now(UTC).isoformat(timespec="microseconds")
     try:
+        # The manifest's "rows" will map each written table to its number of rows.
         yield Entry(folder, {"format_version": version, "created": created, "rows": {}})
     finally:
         with suppress(*STORE_ERRORS):  # If the store fails here, the next sweep deletes the folder.
@@ -137,7 +144,10 @@ def new_entry(folder: Location, version: int) -> Iterator[Entry]:
 
 
 def read_manifest(folder: Location, version: int, *keys: str) -> dict[str, Any] | None:
-    """Read an entry's manifest, if any. It must have `keys`, and no format above `version`."""
+    """Read the manifest of the entry in `folder`, or return None if the entry has none.
+
+    Raises if the manifest lacks one of `keys`, or has a format newer than `version`.
+    """
     remedy = "Restore it, or move its folder away."
     return read_record(folder / MANIFEST, ["created", "rows", *keys], remedy, version)
 

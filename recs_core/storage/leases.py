@@ -47,15 +47,18 @@ class Lease:
 
     @contextmanager
     def held(self, setting: str) -> Iterator["Lease"]:
-        """Hold the lease inside the `with`. `setting` is what error messages call the shared folder.
+        """Hold the lease inside the `with`, by keeping a heartbeat file fresh in the shared folder.
 
-        A job takes its lease first, so that a path that cannot be written fails early.
+        `setting` is what error messages call that folder, such as "output.path". A job takes its lease first,
+        so that a path that cannot be written fails early.
         """
         if is_in_an_entry(self._shared_folder.uri):
             raise InputError(
                 f"{setting} lies in a run or a batch, and would be deleted with it: {self._shared_folder}"
             )
         with _lock_file(self._id).open("w") as lock_file:
+            # The system frees this local lock if the process dies. Other jobs on this machine then know of
+            # the death at once, and need not wait for the heartbeat to age.
             fcntl.flock(lock_file, fcntl.LOCK_EX)
             try:
                 with self._renewing_heartbeat():
@@ -71,7 +74,10 @@ class Lease:
             self._claim_file(_USES + name).write_text("")
 
     def used_by_others(self) -> set[str]:
-        """Return the names of the entries that other living jobs have claimed, perhaps with `EVERYTHING`."""
+        """Return the names of the entries that other living jobs have claimed, perhaps with `EVERYTHING`.
+
+        A claim is a file `<lease id>.uses.<name>`. The name `EVERYTHING` stands for all entries.
+        """
         return {claim.removeprefix(_USES) for claim in self._claims_of_others() if claim.startswith(_USES)}
 
     @contextmanager
@@ -99,11 +105,17 @@ class Lease:
             claim_file.delete()
 
     def _claim_file(self, claim: str) -> Location:
+        """Return the file whose existence tells other jobs of a claim: "turn", or "uses.<entry name>"."""
         return self._lease_folder / f"{self._id}.{claim}"
 
     def _claims_of_others(self) -> set[str]:
-        """Return the claims of other living jobs, such as "turn". Also deletes the files of dead jobs."""
+        """Return the claims of other living jobs. Also deletes the files of dead jobs.
+
+        A lease has a heartbeat file `<id>`, and a file `<id>.<claim>` for each claim: "turn" while its job is
+        in the critical section, and "uses.<name>" for each entry that it holds.
+        """
         file_times = self._file_times()
+        # Another job has taken this one for dead, and deleted its heartbeat.
         if self._id not in file_times:
             raise RuntimeError(
                 f"This job was silent for too long, and lost its lease on {self._lease_folder}."
@@ -124,7 +136,11 @@ class Lease:
         return living_claims
 
     def _is_dead(self, lease_id: str, file_times: dict[str, float]) -> bool:
-        """Return whether another lease's job has ended, given a listing from `_file_times`."""
+        """Return whether another lease's job has ended, so that its claims no longer count.
+
+        `file_times` says when each lease file was last written. A heartbeat's file is named by its lease's
+        id.
+        """
         if lease_id not in file_times:
             # A listing may miss a file that is created during it, so look for the heartbeat once more.
             return not (self._lease_folder / lease_id).exists()
@@ -139,6 +155,7 @@ class Lease:
 
     def _delete_files_of(self, lease_id: str) -> None:
         """Delete a lease's heartbeat, then its claims, and its lock file if that is on this machine."""
+        # The heartbeat's name is the bare id, so it sorts before the claims `<id>.<claim>`.
         for name in sorted(self._file_times()):
             if name.startswith(lease_id):
                 (self._lease_folder / name).delete()
@@ -146,6 +163,7 @@ class Lease:
             _lock_file(lease_id).unlink()
 
     def _write_first_heartbeat(self, setting: str) -> None:
+        """Create the heartbeat file. On a failure, name the config's key for the shared folder, `setting`."""
         try:
             self._heartbeat_file.write_text("")
         except STORE_ERRORS as error:

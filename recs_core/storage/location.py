@@ -51,9 +51,11 @@ class Location:
         return Location(spark, files, full_uri)
 
     def __truediv__(self, name: str) -> "Location":
+        """Return the location of `name` inside this folder, as in `folder / "name"`."""
         return replace(self, uri=f"{self.uri.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
+        """Return the location as messages show it: a local file as a plain path, and any other as its URI."""
         return self.uri.removeprefix("file:")
 
     @property
@@ -68,12 +70,14 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last part of the path, such as b for s3a://shop/a/b."""
         _, path = self._root_and_path()
         _, _, name = path.rpartition("/")
         return name
 
     @property
     def parent(self) -> "Location":
+        """The folder that holds this location. The root of a filesystem is its own parent."""
         root, path = self._root_and_path()
         parent_path, _, _ = path.rpartition("/")
         return replace(self, uri=root + (parent_path or "/"))
@@ -100,7 +104,10 @@ class Location:
         return self.files.head(self.uri, _HEAD_BYTES)
 
     def first_lines(self, count: int) -> tuple[bytes, ...]:
-        """Read up to `count` of this file's first lines, skipping those of only blanks and separators."""
+        """Read up to `count` of this file's first lines, skipping those of only blanks and separators.
+
+        Callers look for a CSV file's header in them. Only the first 64 kB are read, decompressed.
+        """
         lines = [line for line in self.head().splitlines() if line.strip(b"\0 \t,;")]
         return tuple(lines[:count])
 
@@ -114,12 +121,11 @@ class Location:
     def read_json(self) -> Any:
         """Read what `replace_json` wrote, even while it is being replaced. A missing file gives None."""
         for _ in range(_READ_RETRIES):
-            with suppress(
-                *STORE_ERRORS
-            ):  # S3A, for one, refuses a file that has changed since it was opened.
+            # S3A, for one, refuses a file that has changed since it was opened.
+            with suppress(*STORE_ERRORS):
                 return self._read_json_once()
             time.sleep(_RETRY_PAUSE_SECONDS)
-        return self._read_json_once()
+        return self._read_json_once()  # The last try lets its error through.
 
     def replace_json(self, value: Any) -> None:
         """Write JSON so that a reader finds the old file or the new, whole. Writers must not overlap."""
@@ -127,9 +133,11 @@ class Location:
         if self._scheme in _ATOMIC_RENAME_SCHEMES:
             self._write_by_rename(text, self)
         elif self._scheme in _TWO_STEP_RENAME_SCHEMES:
+            # Here a rename first deletes its target, so readers need a spare copy for that moment.
             for copy in self._copies_in_writing_order():
                 self._write_by_rename(text, copy)
         else:
+            # An object store shows a new object only once it is whole.
             self.write_text(text)
 
     def read_table(self) -> pa.Table:
@@ -141,6 +149,7 @@ class Location:
 
     def write_table(self, table: pa.Table) -> None:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
+        # The bytes of a row group, divided by the bytes of a row. The + 1 is for an empty table.
         rows_per_group = max(len(table) * _ROW_GROUP_BYTES // (table.nbytes + 1), 1)
         with tempfile.TemporaryDirectory() as scratch:
             local_file = Path(scratch, "part-00000.parquet")
@@ -149,6 +158,7 @@ class Location:
 
     @property
     def _scheme(self) -> str:
+        """The start of the URI, which names the kind of store: such as "file", "hdfs" or "s3a"."""
         scheme, _, _ = self.uri.partition(":")
         return scheme
 
@@ -163,6 +173,11 @@ class Location:
         return root, path
 
     def _read_json_once(self) -> Any:
+        """Parse this JSON file with no retry, or return None if it is missing.
+
+        On stores where a rename first deletes its target, the file is missing while a writer replaces it. Its
+        hidden spare copy is then read instead.
+        """
         copies = [self]
         if self._scheme in _TWO_STEP_RENAME_SCHEMES:
             # A writer may restore the file and move on to the spare between two looks, hence the third.
@@ -173,7 +188,10 @@ class Location:
         return None
 
     def _copies_in_writing_order(self) -> list["Location"]:
-        """Order this file and its spare so that one of the two exists while the other is being replaced."""
+        """Order this file and its spare so that one of the two exists while the other is being replaced.
+
+        The spare is a hidden second copy, for readers on stores where a rename first deletes its target.
+        """
         if self.exists():
             return [self._spare, self]
         if self._spare.exists():  # An earlier writer died while it was replacing the file.
@@ -181,13 +199,17 @@ class Location:
         return [self]  # A new file has no old content to keep readable.
 
     def _write_by_rename(self, text: str, target: "Location") -> None:
-        """Write a hidden draft beside this file, and rename the draft to `target`."""
+        """Write `text` to a temporary file and rename that to `target`, so no reader sees it half written."""
         draft = self.parent / f".{self.name}.draft"
         draft.write_text(text)
         self.files.rename_over(draft.uri, target.uri)
 
     def _data_files_among(self, statuses: Iterable[Status], partitions: bool) -> Iterator["Location"]:
-        """Yield the data files in a listing, and then those in its folders, as `data_files` describes."""
+        """Yield the data files in a listing, and then those in its folders, at any depth.
+
+        Leaves out hidden files, and the runs, batches and pointers that our jobs write, which are no input.
+        If `partitions` is false, it also leaves out folders such as `day=5`.
+        """
         folders = []
         for status in statuses:
             location = replace(self, uri=status.uri)

@@ -16,7 +16,11 @@ from recs_core.storage.location import Location
 
 @contextmanager
 def leasing_input(spark: SparkSession, settings: Settings) -> Iterator[None]:
-    """Lease the history, and the runs of any model whose tables the settings read, inside the `with`."""
+    """Lease the history, and the runs of any model whose tables the settings read, inside the `with`.
+
+    This is for jobs that only read, such as a backtest. No other job deletes their input meanwhile.
+    """
+    # A folder's marker is a name inside it, such as latest.json, which shows that our jobs write there.
     markers = _markers_by_folder(settings)
     with ExitStack() as leases:
         for path, marker in markers.items():
@@ -24,14 +28,15 @@ def leasing_input(spark: SparkSession, settings: Settings) -> Iterator[None]:
                 folder = Location.of(spark, path)
                 if (folder / marker).exists():
                     lease = leases.enter_context(Lease(folder).held(path))
-                    lease.use([EVERYTHING])
+                    lease.use([EVERYTHING])  # This name holds every entry in the folder.
         yield
 
 
 def _markers_by_folder(settings: Settings) -> dict[str, str]:
-    """Return the input folders that jobs may be changing, each with the name inside it that would prove so.
+    """Map each input folder that our jobs may be changing to a name whose presence there proves so.
 
-    A table at out/fire/runs/<run>/recommendations gives {"out/fire": "latest.json"}.
+    An input table at out/fire/runs/<run>/recommendations gives {"out/fire": "latest.json"}. The history's
+    folder maps to "batches".
     """
     markers = {}
     for section in sections_in(settings):

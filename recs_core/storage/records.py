@@ -32,4 +32,5 @@ def read_record(file: Location, keys: list[str], remedy: str, version: int = 0) 
 
 
 def _damage_error(file: Location, remedy: str) -> InputError:
+    """Make the error for a JSON file that cannot be used. `remedy` tells the user what to do."""
     return InputError(f"{file} is damaged, or is another program's. {remedy}")
