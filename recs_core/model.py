@@ -64,19 +64,30 @@ class Model(ABC):
 
     @abstractmethod
     def save(self, loadable: bool) -> ModelTables:
-        """Return the tables that every run keeps, and if `loadable` also the rest of what `load` reads."""
+        """Return the tables that every run keeps, and if `loadable` also the rest of what `load` reads.
+
+        Nothing is written here. The result has the model's own tables, and the columns that it adds to
+        `model/items` and `model/users`, which the pipeline writes for any model.
+        """
 
     @classmethod
     @abstractmethod
     def load(cls, stored: StoredModel) -> Self:
-        """Restore the model from the tables of `save`."""
+        """Restore the model from the tables of `save`.
+
+        `stored` has the saved folder, and the settings, catalogue, users and trend, which are read already.
+        """
 
     def manifest(self) -> dict[str, Any]:
-        """Return the entries that the model adds to its run's manifest."""
+        """Return the keys and values that the model adds to its run's manifest. By default there are none."""
         return {}
 
     def with_blend(self, settings: Settings, data: Dataset) -> Self:
-        """Apply those of the model's settings that need no new fit. `data` is what it was fitted on."""
+        """Apply those of the model's settings that need no new fit. `data` is what it was fitted on.
+
+        Those are the weights of the score's terms, which tuning can thus try cheaply. By default a model has
+        none, and is returned as it is.
+        """
         return self
 
     @property
@@ -86,7 +97,10 @@ class Model(ABC):
 
     @property
     def default_context(self) -> dict[str, str | None]:
-        """The value of each of `contexts` in a list that no request asks for."""
+        """The value of each context column, such as the device, in a list that no request asks for.
+
+        It is empty if the model ignores contexts.
+        """
         return {}
 
     @classmethod  # noqa: B027  Most models accept any valid settings.
@@ -95,12 +109,18 @@ class Model(ABC):
 
     @classmethod
     def why_not_ranked(cls, settings: Settings) -> str | None:
-        """Give the reason, if these settings give the scores a meaning that the ranker's would not have."""
+        """Say why no ranker may be put over the model with these settings, or return None if one may.
+
+        A model objects if its scores have a meaning, such as predicted ratings, that the ranker's would lack.
+        """
         return None
 
     @classmethod
     def requests_source(cls, settings: Settings) -> tuple[str, Source] | None:
-        """Return the setting's key and the table of users and contexts that a job makes lists for, if any."""
+        """Return the setting's key and the table of users and contexts that a job makes lists for, if any.
+
+        The key names the table in messages. By default there is none, and each user gets one list.
+        """
         return None
 
     @classmethod

@@ -13,12 +13,16 @@ from recs_core.rules.registry import rule_columns
 
 
 def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int) -> DataFrame:
-    """Return an event for each item and a listed user for each basket, with the basket's id as the user.
+    """Turn baskets into rows for `Packer.pack`, as if each basket were a new user with the basket's id.
 
-    The latest item happens at `now`. Each step back is a microsecond earlier, and weighs less.
+    Each item gives an event. The latest happens at `now`, and each step back is a microsecond earlier and
+    weighs less. Each basket also gets a row without an item, like one of the users table, which carries the
+    rules' columns, such as the basket's market.
     """
     table = Table("baskets", require_dataframe("baskets", baskets))
+    # The basket's id is in the column `basket`, or else in a column of user ids.
     table = with_ids(table, USER, id_column_name(table, BASKET, BASKET, ids.names[USER], USER))
+    # Convert the item ids to the model's type.
     table = ids.select(table, ITEM)
 
     steps_back = _steps_back(table, settings)
@@ -27,17 +31,22 @@ def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int
     events = table.frame.select(USER, ITEM, time.alias(TIME), weight.alias(WEIGHT))
 
     columns = rule_columns(table, settings)
+    # A fingerprint is a hash of a user's features. This one stands for none.
     no_features = F.lit(0).cast("long")
-    listed = (
+    users_table_rows = (
         table.frame.withColumns(columns | {FINGERPRINT: no_features})
         .groupBy(USER)
         .agg(F.max(FINGERPRINT).alias(FINGERPRINT), *merged_columns(table, columns))
     )
-    return events.unionByName(listed, allowMissingColumns=True)
+    return events.unionByName(users_table_rows, allowMissingColumns=True)
 
 
 def _steps_back(table: Table, settings: Settings) -> Column:
-    """Count the steps of each item's basket that came after it. Without an order column, that is zero."""
+    """Count the steps of each item's basket that came after it, so that the latest item has 0.
+
+    The user column holds the basket's id. The order is that of the column `position`, or else of a time
+    column, and items with equal values are one step. Without such a column, every item has 0.
+    """
     order_columns = [name for name in (POSITION, settings.events.time or TIME, TIME) if table.has(name)]
     if not order_columns:
         return F.lit(0)

@@ -51,6 +51,8 @@ def build_dataset(
     rows = Blocks.from_rows(backend, _all_rows(tables), USER, backend.block_count(row_count, block_rows))
     packed = rows.map(lambda block: packer.value.pack(block))
     with batches_bounded_by_rows(backend.spark):
+        # One pass caches three parts of each block: its events, its users, and a summary. A summary has the
+        # block's counts, and a few user ids for warnings to name.
         event_blocks, user_blocks, summaries = packed.cache_parts("events by user", _parts_to_cache, 3)
         block_summaries = summaries.collect()
     totals: Counter[str] = sum((counts for counts, _ in block_summaries), Counter())
@@ -73,8 +75,10 @@ def build_dataset(
         user_profiles=user_profiles,
         item_profiles=tables.items.profiles if tables.items else NO_PROFILES,
         requests=tables.requests,
+        # The users table's rows, if they have names to display. These are not the ranker's labels.
         labelled_users=tables.users.listed if tables.users and has_user_labels else None,
         counts=counts,
+        # The guard compares the last week's events and the users who get a list with an earlier run's.
         guard_counts={"last_week": totals["last_week"], "served": totals["served"]},
         rejected=rejected,
         rejected_counts=rejected_counts,
@@ -83,7 +87,11 @@ def build_dataset(
 
 
 def _all_rows(tables: CheckedTables) -> DataFrame:
-    """Union the three kinds of row that `Packer.pack` takes. Each has nulls in the columns of the others."""
+    """Union the three kinds of row that `Packer.pack` takes. Each has nulls in the columns of the others.
+
+    They are the events, the rows of the users table, and the excluded pairs of user and item. A row of the
+    users table has a fingerprint, a hash of its features. The user's label, a name to display, stays out.
+    """
     rows = tables.events.usable.withColumn(FINGERPRINT, F.lit(None).cast("long"))
     if tables.users:
         listed = tables.users.listed.withColumnRenamed(ID, USER).drop(LABEL)
@@ -94,12 +102,19 @@ def _all_rows(tables: CheckedTables) -> DataFrame:
 
 
 def _parts_to_cache(block: PackedBlock) -> tuple:
-    """Divide a block, so that a later step can read its events, its users or its summary alone."""
+    """Divide a block, so that a later step can read its events, its users or its summary alone.
+
+    The summary is the block's counts, and the few user ids that a warning may name.
+    """
     return block.events, block.users, (block.counts, block.sample)
 
 
 def _check_user_ids(tables: CheckedTables, totals: Counter[str], samples: list[UserSample]) -> None:
-    """Refuse a users table that matches no event, and warn of ids that are probably not what they seem."""
+    """Refuse a users table that matches no event, and warn of ids that are probably not what they seem.
+
+    `totals` counts the events, the users `with_events`, and those of them that the users table has,
+    `listed_with_events`. `samples` has a few ids from each block for the warnings to name.
+    """
     if tables.users and not totals["listed_with_events"]:
         id_in_table = tables.users.listed.head(1)[0][ID]
         id_in_events = tables.events.usable.head(1)[0][USER]

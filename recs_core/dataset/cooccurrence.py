@@ -38,11 +38,17 @@ class Interactions:
 
 
 def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_row: int) -> Interactions:
-    """Cache W, of which `matrix_of` makes each block from its events, and sum W's totals by item."""
+    """Cache W, of which `matrix_of` makes each block from its events, and sum W's totals by item.
+
+    An item's totals are its degree, the number of W's rows that hold it, and its product count: the
+    multiplications that its row of G = NᵀN takes. Only the `longest_row` heaviest items of a row of W will
+    link to each other in G, or all for 0.
+    """
     item_count = len(data.catalogue)
     max_row_length = longest_row or item_count
 
     def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
+        """Make a block of W, and its share of the totals as items × (degree, row count, product count)."""
         weights = matrix_of(events)
         row_lengths = np.diff(weights.indptr)
         products_per_entry = np.repeat(row_lengths.clip(max=max_row_length), row_lengths)
@@ -82,6 +88,8 @@ def cooccurrence_graph(
     item_count = len(matrix.degrees)
     if not matrix.product_counts.any():
         return sparse.empty(item_count, item_count)
+    # An item's product count is the number of multiplications that its exact row of G takes. Its budget,
+    # below, is the number that will be spent on that row.
     max_neighbours = min(neighbours or item_count, item_count)
     max_row_lengths = np.minimum(matrix.product_counts, max_neighbours)
     limits.GRAPH_ENTRIES.check(
@@ -96,6 +104,10 @@ def cooccurrence_graph(
     longest_row = matrix.longest_row  # Workers get the functions below, so those must not refer to `matrix`.
 
     def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
+        """Turn a block of W into its *terms* of G: N[u, i] · N[u, :] for each row u and item i.
+
+        Only a row's `longest_row` heaviest items take part. With `row_hashes`, the terms are sampled.
+        """
         is_kept = mark_heaviest(weights, longest_row)
         rows = keep_entries(normalise(weights, plan.value.degrees), is_kept)
         if row_hashes is None:
@@ -103,6 +115,7 @@ def cooccurrence_graph(
         return sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
 
     def sum_range(items: slice, received: Iterable[Terms]) -> Csr:
+        """Sum and cut this range of G's rows, from the parts of N that all blocks have sent for it."""
         return graph_rows(received, plan.value.budgets[items], item_count, neighbours)
 
     if is_sampled:
@@ -110,6 +123,7 @@ def cooccurrence_graph(
         terms = matrix.blocks.zip_with(hashes, terms_of_block)
     else:
         terms = matrix.blocks.map(terms_of_block)
+    # `Terms.item_constraints` takes from a block what one range of items needs.
     graph_blocks = terms.shuffle_by_range(item_ranges, Terms.item_constraints, sum_range)
     parts = graph_blocks.iterate(_BYTES_PER_ENTRY * max_row_lengths.sum())
     return spool.stacked(terms.backend.local_folder, parts)
@@ -120,16 +134,25 @@ def _item_ranges(matrix: Interactions, budgets: np.ndarray, max_row_lengths: np.
 
     An item's *load* is the share of one task's capacity that its input and its result take. The total load
     decides the number of tasks, and the ranges balance products and load alike.
+
+    `budgets` has the products, or multiplications, to spend on each item's row, and `product_counts` those of
+    the exact row. `matrix.rows` counts the rows of W that hold each item.
     """
     sampled_entries = matrix.rows * budgets / np.maximum(matrix.product_counts, 1)
     input_loads = sampled_entries / _ENTRIES_PER_ITEM_BLOCK
     result_loads = _BYTES_PER_ENTRY * max_row_lengths / RESULT_BYTES
     loads = input_loads + result_loads
     costs = budgets / budgets.sum() + loads / loads.sum()
+    # A load of 1 fills a task, so there are at least as many tasks as the total load asks for.
     return even_ranges(costs, matrix.blocks.block_count(loads.sum(), block_size=1))
 
 
 def _sampling_rates(matrix: Interactions, budgets: np.ndarray) -> np.ndarray:
-    """Return each item's budget over its degree, or infinity if the budget pays for all of its products."""
+    """Return each item's budget over its degree, or infinity if the budget pays for all of its products.
+
+    A budget is the number of products, or multiplications, to spend on the item's row of G. A user u is
+    sampled for item i with the probability rate · W[u, i] / the length of u's row, which on average spends
+    about the budget. Infinity keeps every user.
+    """
     needs_sample = budgets < matrix.product_counts
     return np.where(needs_sample, budgets / np.maximum(matrix.degrees, 1e-30), np.inf)

@@ -52,9 +52,10 @@ class Dataset:
         return self.events.backend
 
     def for_one_fit(self, settings: Settings | None = None) -> "Dataset":
-        """Return the same data for a side fit, which prints no steps and has a back end of its own.
+        """Return the same data for a temporary fit, such as the ranker's on a training split or a backtest's.
 
-        Releasing that back end frees the side fit, and keeps the data.
+        That fit prints no steps, and has a backend of its own. Releasing that backend frees what the fit has
+        cached, and keeps the data.
         """
         return self.on(self.backend.child(), settings or self.settings)
 
@@ -80,13 +81,14 @@ class Dataset:
         and early in a long period nothing underflows.
         """
         if half_life_days not in self.trend_cache:
+            # Each block counts each item's users, weighted by the age of their latest event on the item.
             by_block = self.events.map(lambda events: recent_users(events, half_life_days))
             sums = by_block.sum((len(self.catalogue),))
             self.trend_cache[half_life_days] = (sums / (sums.max() or 1)).astype(np.float32)
         return self.trend_cache[half_life_days]
 
     def user_labels(self, users: list) -> list[str]:
-        """Look up the `users.label` of a few ids. A user without a label is shown by their id."""
+        """Look up the `users.label` of a few ids: names to display. A user without one is shown by id."""
         labels = {}
         if self.labelled_users is not None:
             rows = self.labelled_users.where(F.col(ID).isin(users)).collect()

@@ -39,7 +39,11 @@ class UserSample(NamedTuple):
 
     @staticmethod
     def of(events: EventBlock, is_listed: np.ndarray) -> "UserSample":
-        """Pick the examples from a block. `is_listed` says of each user whether the users table has them."""
+        """Pick the users of a block whom a warning about suspicious ids may name.
+
+        They are the user with the most events, a few whom only the events have, and a few whom only the users
+        table has. `is_listed` says of each user whether the users table has them.
+        """
         event_counts = np.diff(events.indptr)
         heaviest_id = events.users[event_counts.argmax()].as_py()
         has_events = events.has_events
@@ -59,7 +63,10 @@ def no_shared_ids(section: str, id_in_table: object, id_in_events: object) -> In
 
 
 def warn_of_a_heavy_user(samples: list[UserSample], events: int, users: int) -> None:
-    """Warn if one user has far more events than the others, in a log with so many `events` and `users`."""
+    """Warn if one user has far more events than the others, in a log with so many `events` and `users`.
+
+    `samples` has each block's heaviest user, the one with the most events.
+    """
     if users <= 1:
         return
     heaviest = max(sample.heaviest for sample in samples)
@@ -77,7 +84,11 @@ def warn_of_a_heavy_user(samples: list[UserSample], events: int, users: int) -> 
 
 
 def warn_of_unlisted_users(samples: list[UserSample], unlisted: int, in_events: int) -> None:
-    """Warn if the number of `unlisted` users is a large share of the number of users `in_events`."""
+    """Warn if the number of `unlisted` users is a large share of the number of users `in_events`.
+
+    A user is unlisted if the events have them and the users table does not. `samples` has, for each block, a
+    few such ids and a few that only the table has, which the warning shows side by side.
+    """
     if unlisted > _MAX_UNLISTED_SHARE * in_events:
         event_examples = [user_id for sample in samples for user_id in sample.unlisted_ids]
         table_examples = [user_id for sample in samples for user_id in sample.ids_without_events]
@@ -89,7 +100,8 @@ def warn_of_unlisted_users(samples: list[UserSample], unlisted: int, in_events: 
 def warn_of_unlisted_items(in_events: pa.Array, in_table: pa.Array) -> None:
     """Compare the distinct item ids in the events with those in the items table.
 
-    Warn if many ids are unlisted, or if any differs from a listed id only in leading zeros, case or spaces.
+    An id is *unlisted* if only the events have it. Warn if many are, or if any unlisted id differs from one
+    in the table only in leading zeros, case or spaces.
     """
     unlisted = in_events.filter(indices_of(in_events, in_table) < 0).sort()
     near_matches = indices_of(_normalised_ids(unlisted), _normalised_ids(in_table))
@@ -109,7 +121,7 @@ def warn_of_unlisted_items(in_events: pa.Array, in_table: pa.Array) -> None:
 def _warn_of_unlisted(
     table: str, unlisted_count: int, count_in_events: int, event_examples: list, table_examples: list
 ) -> None:
-    """Log the warning for the users or items table, with ids from both sides for the reader to compare."""
+    """Warn that the users or items table lacks ids of the events, with examples from both to compare."""
     event_ids = ", ".join(map(repr, event_examples))
     table_ids = ", ".join(map(repr, table_examples))
     what_the_table_has = f" It has {table_ids}." if table_examples else ""
@@ -126,7 +138,10 @@ def _examples(ids: pa.Array, is_chosen: np.ndarray) -> list:
 
 
 def _normalised_ids(ids: pa.Array) -> pa.Array:
-    """Return text ids in lower case, without surrounding spaces or leading zeros. Other ids are unchanged."""
+    """Return text ids in lower case, without surrounding spaces or leading zeros. Other ids are unchanged.
+
+    Ids that become equal in this way are probably one id that two tables write differently.
+    """
     is_text = pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type)
     if not is_text:
         return ids

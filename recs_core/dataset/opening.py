@@ -66,6 +66,7 @@ def given_inputs(
     if items is not None:
         sources["items"] = settings.items or ItemSettings()
     if exclude is not None:
+        # A source's key names the table in messages: the argument `exclude`, or the setting `output.exclude`.
         sources["exclude"] = Source()
     else:
         sources["output.exclude"] = settings.output.exclude
@@ -80,11 +81,18 @@ def _open_all(
     sources: Mapping[str, Source | None],
     frames: Mapping[str, DataFrame | None],
 ) -> Inputs:
-    """Open each section's source, or take its frame, and raise the errors of all the sections together."""
+    """Open each section's source, or take its frame, and raise the errors of all the sections together.
+
+    Both mappings go by the name of a config section, such as "events". A source is the section's settings,
+    and a frame is a DataFrame that a program gave in place of the section's path.
+    """
     errors = ErrorCollector()
 
     def open_section(section: str, prepare: Callable[[Table, Settings], Any]) -> Any:
-        """Return None for a section that is not set, or whose error has been collected."""
+        """Open one section's table, apply its `sql` and `where`, and return what `prepare` makes of it.
+
+        Return None for a section that is not set, or whose error has been collected.
+        """
         source = sources.get(section)
         if source is None:
             return None
@@ -108,17 +116,23 @@ def _open_all(
 
 def _pair_table(table: Table, settings: Settings) -> Table:
     """Check that a table of blocked pairs has a user column and an item column."""
+    # Each call raises an error unless the table has the column, under the events' name for it or under ours.
     id_column_name(table, USER, settings.events.user)
     id_column_name(table, ITEM, settings.events.item)
     return replace(table, errors=None)  # From here on, an error is raised at once.
 
 
 def _entity_table(table: Table, settings: Settings) -> EntityTable:
-    """Check the users or the items table, and pick its ids and the columns that later steps need."""
+    """Check the users or the items table, and pick its ids and the columns that later steps need.
+
+    Those are the rules' columns, and for items the price and the ranker's signals. `checks` are conditions
+    under which a row is rejected.
+    """
     assert isinstance(table.source, EntitySettings)
     section = table.section
     id_setting = table.source.id
     name_in_events = settings.events.user if section == "users" else settings.events.item
+    # The id setting has its default, yet the table names its ids as the events do: advise that name.
     if id_setting in (USER, ITEM) and not table.has(id_setting) and table.has(name_in_events):
         remedy = Remedy(f"{section}.id", name_in_events)
         table.report_error(id_setting, f"[{section}] has no column {id_setting!r}. Set {remedy}.", [remedy])
@@ -129,6 +143,7 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
         numbers, checks = _item_numbers(table, settings)
         columns |= numbers
     check_entities(EntityTable(table, ids, columns, checks))
+    # Without the collector of errors, any later error is raised at once.
     return EntityTable(replace(table, errors=None), ids, columns, checks)
 
 
@@ -137,6 +152,7 @@ def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], 
     columns = {}
     checks = []
     for number, sql in enumerate(settings.ranker.signals):
+        # The section is changed so that an error names the setting `ranker.signals`.
         column, column_checks = number_column(replace(table, section="ranker"), "signals", sql)
         columns[f"{SIGNAL}{number}"] = column
         checks += column_checks

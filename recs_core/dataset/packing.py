@@ -53,16 +53,27 @@ class Packer:
         settings: Settings,
         user_profiles: ProfileIndex = NO_PROFILES.index,
     ) -> "Packer":
+        """Gather what a worker needs to turn a block's rows into arrays and to apply the rules to its users.
+
+        `timeline` has the times that events are weighed against. `user_profiles` leads from a hash of a
+        user's features to their profile, and by default is empty. The items' titles stay on the driver.
+        """
         return Packer(catalogue.without_labels(), timeline, rules_of(settings), user_profiles)
 
     def pack(self, rows: pa.Table) -> PackedBlock:
-        """Pack rows of all three kinds, and apply the rules to their users."""
+        """Turn a block's rows into arrays of its events and its users, and apply the rules to those users.
+
+        A row is an event, an excluded pair, which has no time, or a row of the users table, which has no
+        item. Rows of items that the catalogue lacks, index −1, are left out. The result also has counts for
+        the driver, and a few user ids for warnings to name.
+        """
         ids = sorted_unique(rows[USER])
         user_rows = indices_of(rows[USER], ids)
         items = self.catalogue.index.find(rows[ITEM])
         events = self._events(rows, ids, user_rows, items)
 
         is_from_users_table = np.array(pc.is_null(rows[ITEM]))
+        # `listed` gets each user's row of the users table, or nulls for a user whom that table lacks.
         listed_row = np.full(len(ids), -1)
         listed_row[user_rows[is_from_users_table]] = np.arange(is_from_users_table.sum())
         listed = take_or_null(rows.filter(is_from_users_table), listed_row)
@@ -72,6 +83,7 @@ class Packer:
         is_user = is_listed | events.has_events  # An excluded pair alone gives nobody a list.
         users = replace(
             self.catalogue.unknown_users(ids),
+            # A fingerprint is a hash of a user's features, and leads to their profile.
             profiles=self.user_profiles.find(listed[FINGERPRINT]),
             served=is_user,
             activity=events.activity,
@@ -81,6 +93,7 @@ class Packer:
 
         counts = Counter(
             events=len(events.items),
+            # The events of the log's last 7 days, which the guard compares with an earlier run's.
             last_week=int(events.within(7).sum()),
             users=int(is_user.sum()),
             served=int(users.served.sum()),
@@ -91,14 +104,21 @@ class Packer:
         return PackedBlock(events, users, counts, UserSample.of(events, is_listed))
 
     def pack_events_of(self, known_users: Users, rows: pa.Table) -> tuple[Users, EventBlock]:
-        """Pack rows of events. Any of the `known_users` keeps their features, markets and exclusions."""
+        """Turn rows of events into a block, and return their users, with the rules applied, and that block.
+
+        This prepares users to be folded in. Any of the `known_users`, whom the model was fitted on, keeps
+        their features, markets and exclusions.
+        """
         ids = sorted_unique(rows[USER])
         events = self._events(rows, ids, indices_of(rows[USER], ids), self.catalogue.index.find(rows[ITEM]))
         users = replace(known_users.find(ids), activity=events.activity)
         return apply_to_users(self.rules, users, events, self.catalogue), events
 
     def _events(self, rows: pa.Table, ids: pa.Array, user_rows: np.ndarray, items: np.ndarray) -> EventBlock:
-        """Pack those rows that are events. `user_rows` and `items` are the rows' ids as indices."""
+        """Pack the rows that are events: those with a time, and with an item that the catalogue has.
+
+        For each row, `user_rows` has its user's index in `ids`, and `items` its item's index or −1.
+        """
         is_event = (items >= 0) & np.array(pc.is_valid(rows[TIME]))
         indexed = (
             rows.drop_columns([USER, ITEM]).append_column(USER, [user_rows]).append_column(ITEM, [items])

@@ -49,23 +49,32 @@ class HoldOut:
 
     @staticmethod
     def of(data: Dataset, horizon_days: float | None = None) -> "HoldOut":
-        """Hold out so many days, by default one period's."""
+        """Choose the events to hold out: the log's last `horizon_days`, by default one period's length.
+
+        A log without times gets the horizon 0, which means that random pairs of user and item are held out.
+        """
         if not data.settings.events.time:
             horizon = 0
         elif horizon_days:
             horizon = ceil(min(horizon_days, _MAX_HORIZON_DAYS) * DAY)
         else:
             horizon = data.period.end - data.period.start
+        # The third value is the share of the users who give up random pairs. Above 1, all do.
         return HoldOut(horizon, data.latest, MAX_LABELLED_USERS / data.counts["users"], data.settings.seed)
 
     @property
     def description(self) -> str:
+        """The held-out events in words, for messages. A horizon of 0 means random pairs of user and item."""
         if self.horizon:
             return f"the events after {to_datetime(self.latest - self.horizon):%Y-%m-%d %H:%M} UTC"
         return "a fifth of the sampled users' items"
 
     def mark(self, events: EventBlock) -> np.ndarray:
-        """Say which of the events are held out."""
+        """Mark the held-out events: those in the log's last `horizon` microseconds.
+
+        A log without times has the horizon 0. A share of its users then give up a random fifth of their
+        items.
+        """
         if self.horizon:
             return events.times > self.latest - self.horizon
         return random_pairs(events, self.user_share, self.seed)
@@ -83,7 +92,11 @@ class Split(NamedTuple):
     labelled_users: int  # About how many users have a label among them.
 
     def labels(self, index: ItemIndex, default_context: dict[str, str | None]) -> Blocks[Labels]:
-        """Gather what each sampled user chose in the held-out events, with the items numbered by `index`."""
+        """Gather what each sampled user chose in the held-out events, with the items numbered by `index`.
+
+        `default_context` has the model's default value for each context column, and is empty if the model
+        uses no contexts.
+        """
         mapping = self.held_out.broadcast(self.held_out_index.mapping_to(index))
         seed = self.training.settings.seed
         return self.held_out.map(lambda events: labels_in(events, seed, mapping.value, default_context))
@@ -98,8 +111,13 @@ class _Survey(NamedTuple):
 
 
 def split_for_learning(data: Dataset, horizon_days: float | None = None) -> Split:
-    """Split a dataset for a side fit. A large log is sampled, and a small one raises `NotEnoughData`."""
+    """Split a dataset into a training split and held-out events, to train a ranker or pick a variant.
+
+    The last `horizon_days` are held out, by default one period. A large log keeps only a sample of its users,
+    and a small one raises `NotEnoughData`. Every item counts as eligible, and no pair as blocked.
+    """
     hold_out = HoldOut.of(data, horizon_days)
+    # A first pass counts the training events and the users with labels.
     survey = _survey(data, hold_out)
     _require_enough(survey, hold_out, data.counts["events"])
     training_share = max(_MAX_TRAINING_EVENTS / survey.training_events, _MIN_USER_SHARE)
@@ -111,7 +129,10 @@ def split_for_learning(data: Dataset, horizon_days: float | None = None) -> Spli
 
 
 def split_whole(data: Dataset, hold_out: HoldOut) -> Split:
-    """Split a dataset of any size, and keep all of its users, eligible items and blocked pairs."""
+    """Split a dataset of any size, and keep all of its users, eligible items and blocked pairs.
+
+    `hold_out` says which events are held out. Tuning uses this split, to judge lists under the shop's rules.
+    """
     survey = _survey(data, hold_out)
     if not (survey.training_events and survey.labelled_users):
         raise NotEnoughData(f"the log is too small to hold out {hold_out.description}")
@@ -119,12 +140,20 @@ def split_whole(data: Dataset, hold_out: HoldOut) -> Split:
 
 
 def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
+    """Find, in one pass and before any events are copied, what a hold-out would leave for training.
+
+    That is the time of each item's last training event, or `_NEVER` if it has none, the number of training
+    events, and the number of users who have a label among the held-out events.
+    """
+
     def survey_block(events: EventBlock) -> tuple[Totals, Totals]:
+        """Return a block's last training times, and its counts of training events and labelled users."""
         is_held_out = hold_out.mark(events)
         last_times = np.full(events.catalogue_size, _NEVER)
         np.maximum.at(last_times, events.items[~is_held_out], events.times[~is_held_out])
         labels_per_user = np.bincount(events.user_rows[is_held_out & is_label(events)])
         counts = np.array([np.sum(~is_held_out), np.count_nonzero(labels_per_user)])
+        # Across blocks, the times combine by their maximum, and the counts by their sum.
         return Totals.of(last_times, np.maximum, _NEVER), Totals.of(counts)
 
     last_times, counts = data.events.cache_parts("survey of the split", survey_block, 2)
@@ -133,6 +162,11 @@ def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
 
 
 def _require_enough(survey: _Survey, hold_out: HoldOut, event_count: int) -> None:
+    """Raise `NotEnoughData` if the hold-out leaves too few training events or users with labels.
+
+    `survey` has both counts, and `event_count` is that of the whole log. A horizon of 0 means that random
+    pairs are held out, which no number of days would change.
+    """
     if survey.training_events < _MIN_TRAINING_SHARE * event_count:
         held_out_share = 1 - survey.training_events / event_count
         raise NotEnoughData(
@@ -150,7 +184,13 @@ def _require_enough(survey: _Survey, hold_out: HoldOut, event_count: int) -> Non
 def _split(
     data: Dataset, hold_out: HoldOut, survey: _Survey, training_share: float, keeps_exclusions: bool
 ) -> Split:
-    """Build the training split from a share of the users, and keep the held-out events of some of those."""
+    """Build the training split from a share of the users, and keep the held-out events of some of those.
+
+    `survey` has the counts of training events and of users with labels, and each item's last training time. A
+    share of 1 or more keeps all users. `keeps_exclusions` says whether blocked pairs stay excluded.
+    """
+    # The training split has only the items with a training event, and its period is earlier by the held-out
+    # time.
     catalogue = data.catalogue.take(np.flatnonzero(survey.last_times > _NEVER))
     period = Period(
         data.period.label, data.period.start - hold_out.horizon, data.period.end - hold_out.horizon
@@ -171,6 +211,7 @@ def _split(
         rules=rules_of(data.settings),
     )
     broadcast = data.backend.broadcast(divider)
+    # One pass caches three parts of each block.
     users, events, held_out = data.users.zip(data.events).cache_parts(
         "training split", lambda block: broadcast.value.divide(*block), 3
     )
@@ -213,6 +254,8 @@ class _BlockDivider:
 
     def divide(self, users: Users, events: EventBlock) -> tuple[Users, EventBlock, EventBlock]:
         """Return the training split's users and events, and the held-out events of the labelled sample."""
+        # One random number for each user decides both samples, so the users with labels are among those
+        # trained on.
         hashes = hash_ids(events.users, self.hold_out.seed)
         is_sampled = hashes < self.training_share
         events = events.filter(is_sampled[events.user_rows])
@@ -221,6 +264,7 @@ class _BlockDivider:
         held_out = events.filter(is_held_out & is_labelled[events.user_rows])
 
         training = events.filter(~is_held_out)
+        # A sampled user stays if they have training events or a profile.
         has_features = is_sampled & (users.profiles >= 0)
         rows = np.flatnonzero(training.has_events | has_features)
         training = replace(
@@ -234,15 +278,21 @@ class _BlockDivider:
             profiles=users.profiles[rows],
             markets=users.markets[rows],
         )
+        # Blocked pairs may carry over. The rules, below, exclude the items seen in the training events.
         if self.keeps_exclusions:
             kept = self._exclusions_in_training(users, held_out).take(rows)
             training_users = training_users.excluding(kept.rows, kept.indices)
         return apply_to_users(self.rules, training_users, training, self.catalogue), training, held_out
 
     def _exclusions_in_training(self, users: Users, held_out: EventBlock) -> Csr:
-        """Return the users' excluded items in the training split's index, without the held-out pairs."""
+        """Return the users' excluded items in the training split's index, without the held-out pairs.
+
+        The exclusions come from the whole log, in which a held-out item counts as seen. If it stayed
+        excluded, no list could have it as a hit.
+        """
         excluded = users.excluded
         item_count = excluded.width
+        # Each pair of user and item becomes one integer, so that `isin` can compare pairs.
         excluded_pairs = excluded.rows.astype(np.int64) * item_count + excluded.indices
         held_out_pairs = held_out.user_rows.astype(np.int64) * item_count + held_out.items
         items = self.to_training_index.translate(excluded.indices)

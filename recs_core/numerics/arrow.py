@@ -34,6 +34,7 @@ def take_or_null(values: Any, rows: np.ndarray) -> Any:
 
 def take_or(values: np.ndarray, rows: np.ndarray, absent: float) -> np.ndarray:
     """Take these rows of a NumPy array. Row −1 gives a row that is filled with `absent`."""
+    # NumPy reads row −1 as the last row, so the filler goes there.
     last_row = np.full((1, *values.shape[1:]), absent, values.dtype)
     return np.concatenate([values, last_row])[rows]
 
@@ -67,7 +68,10 @@ def csr_lists(matrix: Csr) -> tuple[pa.Array, pa.Array]:
 
 
 def as_csr(indices: pa.ChunkedArray, values: pa.ChunkedArray | None, width: int) -> Csr:
-    """Undo `csr_lists`. Without `values`, the entries are ones."""
+    """Make a sparse matrix with `width` columns from Arrow lists, which have each row's columns and values.
+
+    This undoes `csr_lists`. Without `values`, the entries are ones.
+    """
     indptr = offsets(np.array(pc.list_value_length(indices)))
     flat_indices = np.array(pc.list_flatten(indices))
     flat_values = np.ones(len(flat_indices)) if values is None else np.array(pc.list_flatten(values))
@@ -88,7 +92,10 @@ def matrix_table(matrix: np.ndarray | Csr) -> pa.Table:
 
 
 def table_matrix(table: pa.Table) -> np.ndarray | Csr:
-    """Undo `matrix_table`."""
+    """Restore a sparse matrix, a dense matrix or a vector from the table that `matrix_table` made of it.
+
+    The names of the table's columns tell the three apart.
+    """
     if "indices" in table.column_names:
         return as_csr(table["indices"], table["values"], width=table["width"][0].as_py())
     if "values" in table.column_names:

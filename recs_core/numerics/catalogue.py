@@ -36,7 +36,11 @@ class Catalogue:
 
     @staticmethod
     def of(ids: pa.Array) -> "Catalogue":
-        """Make a catalogue of items that have events, no features and no restrictions."""
+        """Make a catalogue of items that have events, no features and no restrictions.
+
+        A profile or a category of −1 is none, and a boost of 1 leaves a score as it is. `numbers` has no
+        columns until the items table supplies those of `ranker.signals`.
+        """
         count = len(ids)
         return Catalogue(
             index=ItemIndex(ids),
@@ -71,22 +75,28 @@ class Catalogue:
         return replace(self, index=self.index.take(order), labels=self.labels.take(order), **arrays)
 
     def without_labels(self) -> "Catalogue":
-        """Return the catalogue as workers get it. Only the driver shows labels, and they can be large."""
+        """Return the catalogue as workers get it, without the labels: the items' titles for display.
+
+        Only the driver shows labels, and they can be large.
+        """
         return replace(self, labels=pa.nulls(0))
 
     def unknown_users(self, ids: pa.Array) -> Users:
         """Make users of whom nothing is known, and who may get any of these items."""
+        # A user's market bits must take as many 64-bit words as an item's.
         return Users.unknown(ids, len(self), market_words=self.markets.shape[1])
 
     def constraints(self, trend: np.ndarray, top_n: int) -> Constraints:
-        """Return the constraints that the items set, as yet for no rows and with no category cap.
+        """Return the constraints that the items set on lists of `top_n` places, with no category cap.
 
-        Of two items with equal scores, the one with the higher `trend` wins, and then the smaller id.
+        Of two items with equal scores, the one with the higher `trend` wins, and then the smaller id. The
+        caller adds each list's excluded items and markets with `for_rows`.
         """
         tie_breakers = pa.table({"trend": trend, ID: self.ids})
         winners_first = pc.sort_indices(tie_breakers, [("trend", "descending"), (ID, "ascending")])
         return Constraints(
             top_n=top_n,
+            # Sorting an order inverts it, which gives each item's position in `winners_first`.
             tie_rank=np.argsort(winners_first).astype(np.int32),
             eligible=self.eligible,
             item_markets=self.markets,
@@ -94,7 +104,7 @@ class Catalogue:
         )
 
     def labels_of(self, ids: list) -> list[str]:
-        """Return the label of each item id, or the id as text if the item is unknown or has no label."""
+        """Return each item id's title for display, or the id as text if the item is unknown or has none."""
         indices = self.index.find(pa.array(ids, self.ids.type))
         labels = take_or_null(self.labels, indices).to_pylist()
         return [label or str(item_id) for item_id, label in zip(ids, labels, strict=True)]

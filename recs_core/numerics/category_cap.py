@@ -19,6 +19,9 @@ def rival_under_cap(
 
     That is the worst listed item of the same category, or `NO_RIVAL` if the category has room. `listed` holds
     the items of a heap that has these `heap_keys`. Without keys, it holds the items of a list, best first.
+
+    A `cap` of 0 is no cap, and an item whose category is −1 is never capped. A heap's key grows with its
+    item's score, and a vacant key marks a heap slot that has no item yet.
     """
     category = categories[item]
     if cap == 0 or category < 0:

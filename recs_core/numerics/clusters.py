@@ -24,10 +24,13 @@ class Clusters(NamedTuple):
 
         `sizes` counts the members of each cluster that the search may return. A vector gets as many clusters
         as hold `enough` such members on average, and a cluster with none counts as the farthest.
+
+        An approximate search for a vector's neighbours reads only the marked clusters.
         """
         clusters_needed = np.ceil(enough * len(sizes) / max(sizes.sum(), 1))
         count = int(np.clip(clusters_needed, 1, len(sizes)))
         similarities = np.where(sizes > 0, vectors @ self.centres.T, np.float32(-np.inf))
+        # Each vector's `count`-th highest similarity, as a column.
         thresholds = np.partition(similarities, -count, axis=1)[:, -count, None]
         return similarities >= thresholds
 
@@ -36,6 +39,9 @@ def cluster_vectors(vectors: np.ndarray, size: int, largest: int) -> Clusters:
     """Group the rows of `vectors` by their direction, into clusters of about `size` members.
 
     A cluster with more than `largest` members is split into pieces, which all keep its centre.
+
+    An approximate search for neighbours can then skip the clusters whose centres are far away. In the result,
+    piece p holds the rows `members[edges[p]:edges[p + 1]]`.
     """
     cluster_count = max(len(vectors) // size, 1)
     centres = _k_means_centres(vectors, cluster_count)
@@ -60,6 +66,7 @@ def _k_means_centres(vectors: np.ndarray, cluster_count: int) -> np.ndarray:
     centres = sample[:cluster_count]
     for _ in range(_K_MEANS_ROUNDS):
         membership = sparse.one_hot(_nearest_centres(sample, centres), cluster_count)
+        # A cluster's next centre is the direction of the sum of its members.
         centres = _unit_rows(membership.scipy().T @ sample)
     return centres
 

@@ -29,17 +29,23 @@ _NUMBA_OPTIONS = {
 
 
 def kernel(function: F) -> F:
-    """Compile a function that allocates no arrays. It counts no references, which can outweigh its work."""
+    """Compile a function that allocates no arrays, with numba and a cache on disk.
+
+    numba's counting of references to arrays is turned off, since it can cost more than the function's work.
+    """
     return _compile(function, counts_references=False)
 
 
 def allocating_kernel(function: F) -> F:
-    """Compile a function that may allocate arrays."""
+    """Compile a function that may allocate arrays, which numba frees by counting references to them."""
     return _compile(function, counts_references=True)
 
 
 def _compile(function: F, counts_references: bool) -> F:
-    """Wrap a function so that its first call loads it from our cache, or else compiles and saves it."""
+    """Wrap a function so that its first call loads it from our cache, or else compiles and saves it.
+
+    `counts_references` turns on numba's runtime, `_nrt`, without which compiled code cannot allocate arrays.
+    """
     compiled = numba.njit(function, **_NUMBA_OPTIONS, _nrt=counts_references)
     # numba raises this if no cache folder is writable, as in some containers. Each process then compiles.
     with suppress(RuntimeError):
@@ -54,15 +60,23 @@ class _HomeLocator(caching.InTreeCacheLocator):
     """
 
     def get_cache_path(self) -> str:
+        """Tell numba the folder for a kernel's compiled code, which is named after a hash of the source.
+
+        The source's path would not do, since it changes each time that Spark unpacks the code.
+        """
         kernel_folder = Path(self._py_file).parent
         return os.path.join(self.cache_root(), _source_hash(kernel_folder))
 
     def cache_root(self) -> str:
+        """Return the folder for all compiled kernels, under `NUMBA_CACHE_DIR` if set, or else ~/.cache."""
         user_cache = numba.config.CACHE_DIR or os.path.expanduser("~/.cache")
         return os.path.join(user_cache, "fire-spark")
 
     def get_source_stamp(self) -> int:
-        """Return a constant in place of the file's time, since a changed source gets another folder."""
+        """Return a constant in place of the file's time, since a changed source gets another folder.
+
+        numba discards cached code whose stamp differs, and the time changes whenever Spark unpacks the code.
+        """
         return 0
 
 
@@ -70,7 +84,10 @@ class _TemporaryLocator(_HomeLocator):
     """Finds the cache in the temporary folder, for a worker whose home cannot be written, as on YARN."""
 
     def cache_root(self) -> str:
-        """Create a folder that only this user can access, and refuse an existing one that is not so."""
+        """Create a folder that only this user can access, and refuse an existing one that is not so.
+
+        It holds the compiled kernels of a worker whose home cannot be written, as on YARN.
+        """
         root = Path(tempfile.gettempdir(), f"fire-spark-{os.getuid()}")
         root.mkdir(mode=0o700, exist_ok=True)
         status = root.lstat()
@@ -105,7 +122,10 @@ class _FunctionCache(caching.FunctionCache):
 
 @cache
 def _source_hash(kernel_folder: Path) -> str:
-    """Hash the sources in a kernel's folder and in this one, since a kernel embeds those that it calls."""
+    """Hash the sources in a kernel's folder and in this one, since a kernel embeds those that it calls.
+
+    The hash names the folder of compiled code, so that an edit to any of these files compiles afresh.
+    """
     numerics_folder = Path(__file__).parent
     sources = sorted(kernel_folder.glob("*.py")) + sorted(numerics_folder.glob("*.py"))
     content = b"".join(path.read_bytes() for path in sources)

@@ -52,19 +52,27 @@ class Constraints(NamedTuple):
 
         A heap that never fills has no threshold, and its scorer would have to check every item.
         """
+        # The eligible items by category. Adding 1 puts those without a category, −1, in the first count.
         counts = np.bincount(self.categories[self.eligible] + 1, minlength=1)
         uncategorised_count = counts[0]
+        # A cap of 0 is no cap.
         capped_counts = np.minimum(counts[1:], self.category_cap or self.top_n)
         fillable = int(uncategorised_count + capped_counts.sum())
         return max(1, min(self.top_n, fillable))
 
     @property
     def width(self) -> int:
-        """The columns of a row of candidates: `length` for the best items, and as many for any cold items."""
+        """The number of candidates that a scorer returns for each list.
+
+        The best items take `length` columns. If there are cold items, the best of them take as many more.
+        """
         return 2 * self.length if len(self.cold_items) else self.length
 
     def for_rows(self, excluded: Csr, markets: np.ndarray) -> "Constraints":
-        """Return the constraints on some lists, given each list's excluded items and markets."""
+        """Return the constraints on some lists, given each list's excluded items and markets.
+
+        `excluded` is lists × items, and `markets` has a row of market bits for each list.
+        """
         return self._replace(excluded=excluded, row_markets=markets)
 
     def for_similar_items(self, items: np.ndarray) -> "Constraints":
@@ -84,6 +92,8 @@ class Constraints(NamedTuple):
         """Return the constraints on `size` candidates for each list, from which a later stage chooses.
 
         The category cap grows no faster than the length, so the candidates always include a full list.
+
+        That stage is the ranker, or boosts and variety. The result is never shorter than `top_n`.
         """
         growth = max(size // self.top_n, 1)
         return self._replace(top_n=max(size, self.top_n), category_cap=self.category_cap * growth)
@@ -96,7 +106,8 @@ def blank_lists(count: int, length: int) -> np.ndarray:
 
 @kernel
 def permits(constraints: Constraints, row: int, item: int) -> bool:
-    """Say whether the item is eligible, shares a market with the list, and is not excluded from it."""
+    """Say whether the item is eligible, shares a market with the list `row`, and is not excluded from it."""
+    # A set of markets is a row of bits, in one or more 64-bit words.
     shared_markets = np.uint64(0)
     for word in range(constraints.row_markets.shape[1]):
         shared_markets |= constraints.row_markets[row, word] & constraints.item_markets[item, word]
@@ -113,6 +124,7 @@ def permits(constraints: Constraints, row: int, item: int) -> bool:
             low = middle
         else:
             high = middle
+    # Unless the row is empty, `low` ends at the only position that can hold the item.
     excludes_nothing = low == high
     return bool(excludes_nothing or excluded.indices[low] != item)
 
@@ -124,6 +136,9 @@ def offer_item(
     """Offer a permitted item to a list's heap, and return the key that the item had to beat.
 
     The item competes with the heap's worst entry or, if its category is full, with that category's worst.
+
+    The heap is two arrays, which change in place: `best` has its items, and `keys` has an integer for each
+    that orders them by score and then by tie rank.
     """
     key = key_of(score, constraints.tie_rank[item])
     rival = 0  # The position of the heap's worst entry.
@@ -146,7 +161,11 @@ def offer_items(
     constraints: Constraints,
     row: int,
 ) -> np.float32:
-    """Offer the permitted `items` to a list's heap, each with its score. Return the heap's threshold."""
+    """Offer the permitted `items` to a list's heap, each with its score. Return the heap's threshold.
+
+    The heap is two arrays, which change in place: `best` has its items, and `keys` has an integer for each
+    that orders them by score and then by tie rank. `row` is the list's row in the constraints.
+    """
     threshold = threshold_of(keys)
     # The key that one item had to beat, later items of its category must beat too. A small cache of those
     # keys spares most items of a full category a search of the heap.
@@ -154,6 +173,7 @@ def offer_items(
     keys_to_beat = np.empty(_CACHED_CATEGORIES, np.int64)
     for start in range(0, len(scores), _SCORES_PER_CHECK):
         stop = min(start + _SCORES_PER_CHECK, len(scores))
+        # Most stretches of scores lie wholly below the threshold, and one vectorised check skips them.
         if not any_reaches(scores[start:stop], threshold):
             continue
         for position in range(start, stop):
@@ -162,13 +182,13 @@ def offer_items(
                 continue
             item = items[position]
             category = constraints.categories[item]
-            slot = category % _CACHED_CATEGORIES
-            is_cached = cached_categories[slot] == category
-            if is_cached and key_of(score, constraints.tie_rank[item]) < keys_to_beat[slot]:
+            cache_slot = category % _CACHED_CATEGORIES
+            is_cached = cached_categories[cache_slot] == category
+            if is_cached and key_of(score, constraints.tie_rank[item]) < keys_to_beat[cache_slot]:
                 continue
             if permits(constraints, row, item):
-                keys_to_beat[slot] = offer_item(keys, best, score, item, constraints)
-                cached_categories[slot] = category
+                keys_to_beat[cache_slot] = offer_item(keys, best, score, item, constraints)
+                cached_categories[cache_slot] = category
                 threshold = threshold_of(keys)
     return threshold
 
@@ -177,7 +197,10 @@ def offer_items(
 def select(
     scores: np.ndarray, items: np.ndarray, constraints: Constraints, row: int, best: np.ndarray
 ) -> None:
-    """Fill the list `best` with the best permitted `items`, where `items[n]` has `scores[n]`."""
+    """Fill the list `best` with the best permitted `items`, where `items[n]` has `scores[n]`.
+
+    `row` is the list's row in the constraints. The best item comes first, and an unfilled place gets −1.
+    """
     keys = new_heap(len(best))
     offer_items(keys, best, scores, items, constraints, row)
     sort_heap(keys, best)
@@ -187,7 +210,9 @@ def select(
 def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np.ndarray) -> None:
     """Fill the list `best` with the best permitted cold items that score above zero.
 
-    `scores` has a score for every item of the catalogue.
+    `scores` has a score for every item of the catalogue, and `row` is the list's row in the constraints.
+
+    Cold items have features and no events, and a list's places for new items are filled from this result.
     """
     keys = new_heap(len(best))
     for item in constraints.cold_items:
@@ -198,7 +223,10 @@ def select_cold(scores: np.ndarray, constraints: Constraints, row: int, best: np
 
 @allocating_kernel
 def select_per_row(scores: Csr, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each list, a row of `best`, from its row of `scores`, a sparse matrix of lists × items."""
+    """Fill each list, a row of `best`, from its row of `scores`, a sparse matrix of lists × items.
+
+    A list gets the permitted items with the highest stored scores, best first, and then −1.
+    """
     for row in range(len(best)):
         entries = slice(scores.indptr[row], scores.indptr[row + 1])
         select(scores.values[entries], scores.indices[entries], constraints, row, best[row])
@@ -206,7 +234,11 @@ def select_per_row(scores: Csr, constraints: Constraints, best: np.ndarray) -> N
 
 @kernel
 def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarray) -> None:
-    """Fill each list, a row of `best`, with the first `items` that it permits. The cap is not applied."""
+    """Fill each list, a row of `best`, with the first `items` that it permits, with no category cap.
+
+    The ranker takes candidates in this way from items that are in order already, such as the trending ones.
+    Places that are left over keep their values.
+    """
     for row in range(len(best)):
         count = 0
         for item in items:
@@ -219,7 +251,11 @@ def first_permitted(items: np.ndarray, constraints: Constraints, best: np.ndarra
 
 @kernel
 def first_permitting_rows(items: np.ndarray, constraints: Constraints, rows: np.ndarray) -> None:
-    """Fill `rows[n]` with the first rows of the constraints that permit `items[n]`, for each n."""
+    """Fill `rows[n]` with the first rows of the constraints that permit `items[n]`, for each n.
+
+    A row of the constraints is a user, so this finds the first users who may get each item, for the item's
+    audience. Places that are left over keep their values.
+    """
     for position, item in enumerate(items):
         count = 0
         for row in range(len(constraints.row_markets)):

@@ -32,7 +32,11 @@ class Terms(NamedTuple):
     user_rows: Csr  # N[u, :]
 
     def item_constraints(self, items: slice) -> "Terms":
-        """Return the terms of these items' rows of G, without the users who have none of the items."""
+        """Return the terms of these items' rows of G, without the users who have none of the items.
+
+        A term is one user's share of item i's row: `coefficients[u, i]` · `user_rows[u]`. The result is all
+        that a task needs to sum this range of G's rows. It has nothing to do with a list's `Constraints`.
+        """
         coefficients = self.coefficients.between(items)
         users = np.flatnonzero(coefficients.has_entries)
         return Terms(coefficients.take(users), self.user_rows.take(users))
@@ -43,6 +47,9 @@ def sampling_budgets(product_counts: np.ndarray, user_counts: np.ndarray) -> np.
 
     A budget grows with the square root of the exact count, but pays for at least `_MIN_SAMPLED_USERS` of the
     item's users.
+
+    A product is one multiplication, and `user_counts` has each item's number of users. A row with at most
+    `_ENOUGH_ENTRIES` products gets them all. Any row with a smaller budget is summed from a sample of users.
     """
     by_square_root = np.sqrt(_ENOUGH_ENTRIES * product_counts)
     for_min_users = _MIN_SAMPLED_USERS * product_counts / np.maximum(user_counts, 1)
@@ -50,13 +57,16 @@ def sampling_budgets(product_counts: np.ndarray, user_counts: np.ndarray) -> np.
 
 
 def sample_terms(user_rows: Csr, weights: np.ndarray, rates: np.ndarray, hashes: np.ndarray) -> Terms:
-    """Return a sample of the terms of these rows of N, weighted so that G is unbiased.
+    """Return a sample of the terms of these rows of N, weighted so that G = NᵀN is unbiased.
 
-    The term of user u and item i is kept with the probability rates[i] · W[u, i] / the length of u's row, and
-    is divided by that probability. This favours the users who add much and cost little.
+    The *term* of user u and item i is N[u, i] · N[u, :], the user's share of the item's row of G. It is kept
+    with the probability rates[i] · W[u, i] / the length of u's row, and is divided by that probability. This
+    favours the users who add much and cost little. The result has the kept and divided N[u, i], and N whole.
 
     weights: W at each entry of `user_rows`.
-    rates: For each item, its budget over its degree, or infinity to keep all of its terms.
+
+    rates: For each item, the multiplications to spend on its row over its degree, or infinity for all terms.
+
     hashes: A random number in [0, 1) for each user.
     """
     entry_users = user_rows.rows
@@ -70,15 +80,20 @@ def sample_terms(user_rows: Csr, weights: np.ndarray, rates: np.ndarray, hashes:
 
 
 def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, keep: int) -> Csr:
-    """Sum the terms into rows of G that are `width` wide, and keep the `keep` largest entries of each.
+    """Sum some items' rows of G = NᵀN, which are `width` wide, and keep the `keep` largest entries of each.
 
-    `product_counts` has the cost of each of those rows. `blocks` is iterated many times.
+    A *term* is N[u, i] · N[u, :], one user's share of one row. Each of `blocks` has some users' terms, and
+    `blocks` is iterated many times. `product_counts` has the multiplications that each row takes, which also
+    bound the entries of N that the row needs in memory. A `keep` of 0 keeps all entries.
     """
     if sum(_entry_count(block) for block in blocks) <= _MAX_ENTRIES_IN_MEMORY:
         return _sum_in_memory(blocks, keep)
     parts = []
+    # The terms are too many to hold at once. Take the items in ranges whose terms fit in memory, or else
+    # whose rows of G fit in a dense matrix.
     max_dense_rows = _MAX_DENSE_CELLS // width
     for items in bounded_ranges(product_counts, _MAX_ENTRIES_IN_MEMORY, max_dense_rows):
+        # Only the terms of this range's rows.
         terms = (block.item_constraints(items) for block in blocks)
         if product_counts[items].sum() <= _MAX_ENTRIES_IN_MEMORY:
             parts.append(_sum_in_memory(terms, keep))
@@ -88,13 +103,20 @@ def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, 
 
 
 def _sum_in_memory(blocks: Iterable[Terms], keep: int) -> Csr:
-    """Compute cut rows of G with all of their terms in memory."""
+    """Compute rows of G = NᵀN as one sparse product, and keep the `keep` largest entries of each.
+
+    Each of `blocks` has some users' rows of N, and their entries for the wanted items. All are held at once.
+    """
     left, right = _operands(blocks)
     return cut_product(left, right, keep)
 
 
 def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int) -> Csr:
-    """Compute cut rows of G in a dense matrix of `height` × `width`, with one batch of terms in memory."""
+    """Compute `height` rows of G = NᵀN in a dense matrix, and keep the `keep` largest entries of each.
+
+    Each of `blocks` has some users' rows of N, and their entries for the wanted items. Only a few blocks are
+    in memory at a time, so this suits items with very many users.
+    """
     total = np.zeros((height, width), np.float32)
     for batch in batches(blocks, _entry_count, _MAX_ENTRIES_IN_MEMORY // 2):
         # The operands get no names, so that they are freed before the next batch is read.
@@ -104,7 +126,10 @@ def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int)
 
 
 def _operands(blocks: Iterable[Terms]) -> tuple[Csr, Csr]:
-    """Return the two matrices whose product is the sum of all the blocks' terms."""
+    """Stack the blocks' users, and return the two matrices whose product is some items' rows of G = NᵀN.
+
+    The left is those items × users, from N's columns for them. The right is users × all items, from N's rows.
+    """
     coefficient_blocks, user_row_blocks = zip(*blocks, strict=True)
     coefficients = sparse.stack(coefficient_blocks)
     user_rows = sparse.stack(user_row_blocks)
@@ -113,4 +138,5 @@ def _operands(blocks: Iterable[Terms]) -> tuple[Csr, Csr]:
 
 
 def _entry_count(terms: Terms) -> int:
+    """Count the entries in these users' rows of N, as a measure of the memory that they take."""
     return len(terms.user_rows.values)

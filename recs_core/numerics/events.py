@@ -37,6 +37,7 @@ class Timeline(NamedTuple):
 
     @staticmethod
     def of(period: Period, latest: int, events: EventSettings) -> "Timeline":
+        """Gather what weighs events: the lists' period, the latest time, and the rules for repeats."""
         # Merging makes it harmless to receive a file twice. But if events have ids, or have no times, then
         # equal rows are true repeats.
         merges_equal_rows = bool(events.time) and not events.id
@@ -79,7 +80,7 @@ class EventBlock:
         return np.bincount(self.user_rows, freshness * has_weight, len(self.users)).astype(np.float32)
 
     def within(self, days: float | None) -> np.ndarray:
-        """Mark the events that are younger than so many days. Without a number, all are marked."""
+        """Mark the events less than so many days older than the log's latest event. None or 0 marks all."""
         ages = self.timeline.latest - self.times
         return ages < (days or np.inf) * DAY
 
@@ -91,6 +92,7 @@ class EventBlock:
         """Return a block with the events that the mask `kept` marks, and with all the users."""
         if kept.all():
             return self
+        # A user's events start, in the result, at the number of kept events that come before them.
         kept_before_each_event = offsets(kept)
         # Encoding a context again drops the values that no kept event has from its dictionary.
         contexts = [values.filter(kept).dictionary_decode().dictionary_encode() for values in self.contexts]
@@ -108,13 +110,15 @@ class EventBlock:
 
 
 def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline: Timeline) -> EventBlock:
-    """Sort a table of events into a block. Its user column holds indices into `users`, and its item column
-    holds item indices.
+    """Sort a table of events into a block, and merge duplicate rows if the `timeline` asks for that.
+
+    The table's user column holds indices into the ids `users`, and its item column holds item indices.
     """
     user_rows = events[USER].to_numpy()
     items = events[ITEM].to_numpy()
     times = events[TIME].to_numpy()
     weights = events[WEIGHT].to_numpy()
+    # Whether each event makes its item count as seen, and whether it is of a kind that lists are to predict.
     seen = _flags_or_true(events, SEEN)
     is_target = _flags_or_true(events, IS_TARGET)
     contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
@@ -128,6 +132,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         tie_breakers.append(baskets)
     order = _sort_order(pair_keys, tie_breakers)
     if timeline.merges_equal_rows:
+        # Keep the first of each stretch of rows with the same user, item, time and weight.
         order = order[run_starts(pair_keys[order], times[order], weights[order])]
 
     return EventBlock(
@@ -153,7 +158,7 @@ def _flags_or_true(events: pa.Table, column: str) -> np.ndarray:
 
 
 def _sort_order(pair_keys: np.ndarray, tie_breakers: list[np.ndarray | pa.ChunkedArray]) -> np.ndarray:
-    """Return the order that sorts events by their pair, and then by each of the tie breakers.
+    """Return the order that sorts events by their pair of user and item, and then by each tie breaker.
 
     Most pairs have one event, so only the events of repeated pairs go through the slower sort by all columns.
     """
@@ -162,9 +167,11 @@ def _sort_order(pair_keys: np.ndarray, tie_breakers: list[np.ndarray | pa.Chunke
     is_repeated = np.repeat(events_per_pair > 1, events_per_pair)
     repeated_events = order[is_repeated]
 
+    # Arrow sorts a table by named columns, so each gets its number as a name.
     columns = {str(number): column for number, column in enumerate([pair_keys, *tie_breakers])}
     sort_keys = [(name, "ascending") for name in columns]
     order_of_repeated = pc.sort_indices(pa.table(columns).take(repeated_events), sort_keys)
+    # The pair is the first sort key, so each event stays among the positions of its own pair.
     order[is_repeated] = repeated_events[order_of_repeated.to_numpy()]
     return order
 
@@ -182,7 +189,10 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
 
 
 def run_stops(starts: np.ndarray, length: int) -> np.ndarray:
-    """Return the position after the last of each run, given the `run_starts` of arrays of this length."""
+    """Return the position after the end of each stretch of equal values, given where each starts.
+
+    With the starts [0, 2, 3] in arrays of `length` 4, that is [2, 3, 4].
+    """
     return np.append(starts, length)[1:]
 
 
@@ -192,6 +202,8 @@ def time_decay(
     """Return the share of each event's weight that is left at the period's start. A later event keeps all.
 
     The `shape` is exponential or linear, and either leaves a half after one half-life.
+
+    No share falls below `DECAY_FLOOR`, so that a dormant user's list stays personal.
     """
     half_lives = np.maximum(period.start - times, 0) / DAY / half_life_days
     shares = np.exp2(-half_lives) if shape == "exponential" else 1 - half_lives / 2
@@ -201,10 +213,11 @@ def time_decay(
 def pair_weights(
     rows: np.ndarray, items: np.ndarray, weights: np.ndarray, repeats: Repeats, shape: tuple[int, int]
 ) -> Csr:
-    """Combine each pair's events into one entry of a matrix of this `shape`, as `repeats` says.
+    """Combine each user's events on each item into one entry of a users × items matrix of this `shape`.
 
-    The arrays have a value for each event, and are sorted by row, item and time. A negative weight counts as
-    zero, and a pair whose item is only seen is stored as a zero.
+    The arrays have a value for each event, and are sorted by the user's row, the item and the time. By
+    `repeats`, an entry is the "latest" event's weight, the "sum" of the weights, or for "log" ln(1 + sum). A
+    negative weight counts as zero, and a pair without a positive weight is stored as a zero.
     """
     height, width = shape
     first_events = run_starts(rows, items)
@@ -223,7 +236,11 @@ def pair_weights(
 def decayed_matrix(
     block: EventBlock, half_life_days: float, decay: str = "exponential", repeats: Repeats | None = None
 ) -> Csr:
-    """Compute W for a block's users. By default, a pair's events combine as `events.repeats` says."""
+    """Compute W for a block's users: users × items of event weights, decayed to the period's start.
+
+    `decay` is "exponential" or "linear". `repeats` says how a user's events on one item combine: as their
+    sum, its logarithm or the latest. By default that is the setting `events.repeats`.
+    """
     decayed_weights = block.weights * time_decay(block.times, block.timeline.period, half_life_days, decay)
     shape = (len(block.users), block.catalogue_size)
     return pair_weights(
@@ -234,7 +251,9 @@ def decayed_matrix(
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
     """Count each item's users in the block. A user counts by the freshness of their latest event on the item.
 
-    Only events with a positive weight are considered.
+    Freshness halves with each half-life of age. Only events with a positive weight are considered.
+
+    Summed over all blocks and scaled, these counts are the trend.
     """
     has_weight = block.weights > 0
     items = block.items[has_weight]

@@ -19,13 +19,20 @@ _MAX_TIE_RANK = (1 << _TIE_RANK_BITS) - 1
 
 @allocating_kernel
 def new_heap(size: int) -> np.ndarray:
-    """Return the keys of an empty heap that keeps the best `size` entries."""
+    """Return the keys of an empty heap that keeps the best `size` entries.
+
+    A key is an integer that orders entries by score. Each starts vacant, a value that loses to any score.
+    """
     return np.full(size, _VACANT, np.int64)
 
 
 @kernel
 def key_of(score: float | np.float32, tie_rank: int) -> np.int64:
-    """Return a key that grows with the score. Of equal scores, the smaller tie rank has the larger key."""
+    """Return a key that grows with the score. Of equal scores, the smaller tie rank has the larger key.
+
+    The score's bits go in the upper half of an int64 and the tie rank is subtracted, so that a heap orders
+    its entries by both with one comparison.
+    """
     bits = np.int64(np.float32(score).view(np.int32))
     # A float's bits grow with its magnitude, so a negative score needs them negated to sort as an integer.
     ordered_bits = bits if bits >= 0 else -(bits & _MAGNITUDE_MASK)
@@ -34,12 +41,14 @@ def key_of(score: float | np.float32, tie_rank: int) -> np.int64:
 
 @kernel
 def is_vacant(key: np.int64) -> bool:
+    """Say whether a heap slot with this key is still empty, with the initial key that loses to any score."""
     return bool(key == _VACANT)
 
 
 @kernel
 def threshold_of(keys: np.ndarray) -> np.float32:
     """Return the heap's threshold: the score of its worst entry, or −∞ while an entry is vacant."""
+    # A min-heap has its worst entry first. A key is (the score's bits << 32) − the tie rank.
     worst_key = keys[0]
     if is_vacant(worst_key):
         return np.float32(-np.inf)
@@ -65,6 +74,8 @@ def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> boo
 
     Whole catalogues can tie at zero, and a search would visit them all if it compared scores alone. Only a
     bound of zero can be trusted in a tie, since any other has rounding in it.
+
+    `keys[0]` is the key of the heap's worst entry, which orders by score and then by tie rank.
     """
     return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
 
@@ -73,7 +84,11 @@ def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> boo
 def offer(
     keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
 ) -> None:
-    """Put `index` into the heap in place of the worst entry, if its score beats that entry."""
+    """Put `index` into the heap in place of the worst entry, if its score beats that entry.
+
+    The heap is two arrays, which change in place. `indices` has its items or columns, and `keys` orders them
+    by score and then by the smaller tie rank. The worst entry is at position 0.
+    """
     key = key_of(score, tie_rank)
     if key > keys[0]:
         replace_entry(keys, indices, len(keys), 0, key, index)
@@ -81,13 +96,17 @@ def offer(
 
 @kernel
 def sort_heap(keys: np.ndarray, indices: np.ndarray) -> int:
-    """Sort the heap in place, best first, and return the number of its entries. Vacant indices become −1."""
+    """Sort the heap in place, best first, and return the number of its entries. Vacant indices become −1.
+
+    `indices` has the heap's items or columns, and `keys` their order. A vacant slot was never filled.
+    """
     # Heapsort: the worst entry moves to the end of the heap, which then shrinks by one.
     for last in range(len(keys) - 1, 0, -1):
         last_key = keys[last]
         last_index = indices[last]
         keys[last] = keys[0]
         indices[last] = indices[0]
+        # Put the entry that was last at the root, position 0, and sift it down the first `last` entries.
         replace_entry(keys, indices, last, 0, last_key, last_index)
     entry_count = 0
     for key in keys:
@@ -100,7 +119,11 @@ def sort_heap(keys: np.ndarray, indices: np.ndarray) -> int:
 def replace_entry(
     keys: np.ndarray, indices: np.ndarray, size: int, position: int, key: np.int64, index: int
 ) -> None:
-    """Replace the entry at `position` with one of a larger key. Sift it down the first `size` entries."""
+    """Replace a min-heap's entry at `position` with (`key`, `index`), whose key is no smaller.
+
+    The entry is sifted down until no child has a smaller key. The heap is the first `size` slots of `keys`,
+    which order the entries, and of `indices`, which has their items or columns.
+    """
     child = 2 * position + 1
     while child < size:
         if child + 1 < size:

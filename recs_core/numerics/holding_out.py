@@ -24,8 +24,12 @@ class Labels(NamedTuple):
 
 
 def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.ndarray:
-    """Sample a share of the users, and mark all the events on a random fifth of each sampled user's items."""
+    """Sample a share of the users, and mark all the events on a random fifth of each sampled user's items.
+
+    The marked events are the ones to hold out from a log that has no times.
+    """
     user_hashes = hash_ids(events.users, seed)[events.user_rows]
+    # The bits of the user's hash plus the item's index give all events of one user and item the same key.
     pair_keys = user_hashes.view(np.uint64) + events.items.astype(np.uint64)
     is_sampled_user = user_hashes < share_of_users
     is_sampled_pair = hash_keys(pair_keys, seed) < _HELD_OUT_SHARE_OF_PAIRS
@@ -33,7 +37,10 @@ def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.nda
 
 
 def is_label(events: EventBlock) -> np.ndarray:
-    """Mark the events that would count as labels: those of a target kind that have a positive weight."""
+    """Mark the events that would count as labels: those of a target kind that have a positive weight.
+
+    A target kind is one that the lists are to predict, such as a purchase and not a view.
+    """
     return events.is_target & (events.weights > 0)
 
 
@@ -44,6 +51,10 @@ def labels_in(
 
     `mapping` leads to the training split's item index. `default_context` is the model's, with a value
     for each context column, and is empty if the model uses no contexts.
+
+    The result has a row for each user with a label: the id, a random number to sample users by, the labels'
+    weights by item, and any context to score the user in. An item that the training split lacks has column
+    −1.
     """
     events = held_out.filter(is_label(held_out))
     contexts = None
@@ -76,11 +87,13 @@ def _choose_contexts(
     doubled_hashes = 2 * hash_ids(events.users, seed)
     gets_event_context = doubled_hashes < 1
     fractions = doubled_hashes % 1
+    # For each user, the position of their first event plus a random offset among their events.
     picked_events = events.indptr[:-1] + (fractions * np.diff(events.indptr)).astype(int)
 
     is_in_picked_context = np.ones(len(event_users), bool)
     context_columns = []
     for values, default_value in zip(events.contexts, default_context.values(), strict=True):
+        # Each event's value as a number, with −1 for null, so that two nulls count as equal.
         codes = values.indices.fill_null(-1).to_numpy()
         is_in_picked_context &= codes == codes[picked_events[event_users]]
         picked_values = values.take(picked_events[has_events]).cast(pa.string())

@@ -24,6 +24,7 @@ class ItemMapping:
     target_size: int
 
     def translate(self, source_indices: np.ndarray) -> np.ndarray:
+        """Return each item's index in the target numbering, or −1 if the target lacks the item."""
         return self.target_indices[source_indices]
 
 
@@ -45,4 +46,5 @@ class ItemIndex:
         return ItemIndex(self.ids.take(indices))
 
     def mapping_to(self, target: "ItemIndex") -> ItemMapping:
+        """Return the translation of this numbering's indices into `target`'s, with −1 for items it lacks."""
         return ItemMapping(target.find(self.ids), len(target))

@@ -18,13 +18,21 @@ _BITS_PER_WORD = 64
 
 
 def all_markets(count: int, words: int = 1) -> np.ndarray:
-    """Return the bits of `count` rows that are in every market."""
+    """Return the bits of `count` rows that are in every market.
+
+    A row has a bit for each market, in `words` 64-bit integers. Such a user or item is not restricted.
+    """
     return np.full((count, words), ALL_BITS, np.uint64)
 
 
 def market_bits(lists: pa.ChunkedArray, names: pa.Array) -> np.ndarray:
-    """Return a row of bits for each list of markets. `names` has the markets that get a bit of their own."""
+    """Return a row of bits for each list of markets. `names` has the markets that get a bit of their own.
+
+    Bit n + 1 stands for `names[n]`, and bit 0 for any other market. An empty list gets every bit, so that it
+    restricts nothing. A row is as many 64-bit words as its bits need.
+    """
     rows, markets = flatten(lists)
+    # A market that is not in `names` has index −1, and so bit 0.
     bit_numbers = indices_of(markets, names) + 1
     words, bits_in_word = np.divmod(bit_numbers, _BITS_PER_WORD)
     bits = np.zeros((len(lists), len(names) // _BITS_PER_WORD + 1), np.uint64)

@@ -36,6 +36,7 @@ def keep_entries(matrix: Csr, kept: np.ndarray) -> Csr:
     """Return a matrix of the same shape, with only the entries that the mask `kept` marks."""
     if kept.all():
         return matrix
+    # A row starts, in the result, at the number of kept entries that come before it.
     kept_before_each_entry = sparse.offsets(kept)
     indptr = kept_before_each_entry[matrix.indptr]
     return sparse.csr(indptr, matrix.indices[kept], matrix.values[kept], matrix.width)

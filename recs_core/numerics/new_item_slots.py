@@ -27,6 +27,7 @@ def fill_slots(places: np.ndarray, candidates: np.ndarray, slots: int, constrain
         candidates [a, b, c, d, x, −1, −1, −1]     2 slots     places [0, 1, 2, 3] → [0, 1, 2, 4]
     """
     cold_columns = np.arange(places.shape[1], candidates.shape[1]).astype(np.int32)
+    # Scratch space for one list's columns and their items, which all the lists use in turn.
     buffers = _Draft(np.empty(places.shape[1], np.int32), np.empty(places.shape[1], np.int32))
     for row in range(len(places)):
         _fill_slots_of_list(places[row], candidates[row], cold_columns, slots, constraints, buffers)
@@ -41,7 +42,13 @@ def _fill_slots_of_list(
     constraints: Constraints,
     buffers: _Draft,
 ) -> None:
-    """Rewrite one list, which shows these `columns` of its `candidates`. `buffers` is scratch space."""
+    """Give the last `slots` places of one list to cold items, as far as any fit under the category cap.
+
+    `candidates` has item indices, with the cold items at `cold_columns`, best first. `columns` is the list,
+    and is changed in place: for each place the column of `candidates` that it shows, or −1 if it is unfilled.
+    Places that no cold item takes go back to the displaced items. `buffers` is scratch space for the *draft*,
+    the list while it is rebuilt.
+    """
     length = 0
     for column in columns:
         length += column >= 0
@@ -53,6 +60,7 @@ def _fill_slots_of_list(
         draft.items[place] = candidates[columns[place]]
 
     # Cold items are drafted before the items that they displace, so the category cap favours them.
+    # `_extend` writes from the given place on, skips repeats and full categories, and returns where it ended.
     end_of_cold = _extend(draft, first_slot, cold_columns, candidates, constraints)
     _extend(draft, end_of_cold, columns[first_slot:length], candidates, constraints)
 
@@ -68,9 +76,11 @@ def _fill_slots_of_list(
 def _extend(
     draft: _Draft, count: int, offered_columns: np.ndarray, candidates: np.ndarray, constraints: Constraints
 ) -> int:
-    """Append offered candidates to the draft's first `count` places until it is full. Return the new count.
+    """Append candidates to a list that is being rebuilt, until it is full. Return its new count of items.
 
-    A candidate is skipped if its item is listed already, or if its category is full.
+    `draft` has that list's columns of `candidates` and their items, and its first `count` places are taken.
+    `offered_columns` are tried in order, up to the first that holds no item, −1. A candidate is skipped if
+    its item is listed already, or if its category is full.
     """
     for column in offered_columns:
         item = candidates[column]

@@ -35,7 +35,10 @@ class OwnItems(NamedTuple):
 
     @staticmethod
     def none(users: int) -> "OwnItems":
-        """Return rows for this many users, none of whom has an item."""
+        """Return rows for this many users, none of whom has an item.
+
+        A row would have the items that the user has had, each with `FACTS` on how often and how recently.
+        """
         return OwnItems(
             indptr=np.zeros(users + 1, np.int64),
             items=np.zeros(0, np.int32),
@@ -43,7 +46,10 @@ class OwnItems(NamedTuple):
         )
 
     def matrix(self, fact: str, width: int) -> Csr:
-        """Return one of the `FACTS` as a matrix of users × items, for a catalogue of `width` items."""
+        """Return one of the `FACTS` as a matrix of users × items, for a catalogue of `width` items.
+
+        A fact says how often or how recently a user had an item, such as "events" or "days".
+        """
         return csr(self.indptr, self.items, self.facts[:, FACTS.index(fact)], width)
 
     def take(self, rows: np.ndarray) -> "OwnItems":

@@ -37,6 +37,8 @@ def scale_scores(scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Add (factor − 1) · |score| to each score, so that a factor above 1 lifts a negative score too.
 
     A factor of 1.5 turns 2 into 3, and −2 into −1.
+
+    The factors are the multipliers that boosts and variety give the scored items.
     """
     return scores * np.where(scores < 0, 2 - factors, factors)
 
@@ -65,6 +67,7 @@ def select_greedily(
     listed = np.empty(chosen.shape[1], np.int32)
     for row in range(len(pools)):
         pool = _Pool(pools[row], scores[row], is_available, column_of_item)
+        # Fill `column_of_item` and `is_available`, which leaves out the pool's gaps of −1 and its repeats.
         _index_candidates(pool)
         for place in range(chosen.shape[1]):
             column = _best_available(pool, constraints.tie_rank)
@@ -84,7 +87,10 @@ def select_greedily(
 
 @kernel
 def _index_candidates(pool: _Pool) -> None:
-    """Record each item's first column, and make only those columns available. Gaps and repeats are not."""
+    """Prepare one list's pool for choosing: record each item's first column, and make only those available.
+
+    A pool may have gaps of −1, and an item more than once. `column_of_item` must be all `_NO_COLUMN` before.
+    """
     for column, item in enumerate(pool.items):
         is_first = item >= 0 and pool.column_of_item[item] == _NO_COLUMN
         pool.is_available[column] = is_first
@@ -94,7 +100,10 @@ def _index_candidates(pool: _Pool) -> None:
 
 @kernel
 def _best_available(pool: _Pool, tie_rank: np.ndarray) -> int:
-    """Return the available column with the highest score, or `_NO_COLUMN`. Ties go by the tie rank."""
+    """Return the available column with the highest score, or `_NO_COLUMN`. Ties go by the tie rank.
+
+    A column is one candidate in a list's pool. It is available until it is listed or its category is full.
+    """
     best = _NO_COLUMN
     for column, item in enumerate(pool.items):
         if not pool.is_available[column]:
@@ -111,7 +120,10 @@ def _best_available(pool: _Pool, tie_rank: np.ndarray) -> int:
 
 @kernel
 def _lower_crowded_scores(pool: _Pool, listed_item: int, crowding: Csr) -> None:
-    """Take from each available candidate the share of its score that `crowding[listed_item]` gives."""
+    """Lower, in place, the scores of the pool's available candidates that are similar to a listed item.
+
+    Item j loses the share `crowding[listed_item, j]` of its score's size, so a negative score falls too.
+    """
     for entry in range(crowding.indptr[listed_item], crowding.indptr[listed_item + 1]):
         column = pool.column_of_item[crowding.indices[entry]]
         if column != _NO_COLUMN and pool.is_available[column]:
@@ -120,6 +132,6 @@ def _lower_crowded_scores(pool: _Pool, listed_item: int, crowding: Csr) -> None:
 
 @kernel
 def _withdraw_category(pool: _Pool, category: int, categories: np.ndarray) -> None:
-    """Make all candidates of a category unavailable."""
+    """Make a category's candidates in the pool unavailable, once the list has reached the cap on it."""
     for column in range(len(pool.items)):
         pool.is_available[column] &= categories[pool.items[column]] != category

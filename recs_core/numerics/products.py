@@ -63,7 +63,7 @@ def cut_product(
     scales: A factor for each row and a factor for each column, which apply before the floor and the cut.
     dense: Given a range of rows, returns a dense matrix to add to those rows.
     favoured: For each row, a column that is always kept if it passes the floor, or −1.
-    grain: If not zero, entries are rounded to multiples of it before the cut.
+    grain: If not zero, entries are rounded to multiples of it before the cut, so that near ties are ties.
     """
     width = right.width
     keep = min(keep or width, width)
@@ -73,10 +73,12 @@ def cut_product(
     row_scales, column_scales = scales
     if favoured is None:
         favoured = np.full(left.height, -1)
+    # The product is made a few rows at a time, which bounds the memory of the kept entries or the dense rows.
     rows_at_once = _KEPT_ENTRIES_AT_ONCE // keep if dense is None else _DENSE_CELLS_AT_ONCE // width
 
     parts = [sparse.empty(0, width)]
     for rows in chunks(left.height, rows_at_once):
+        # To the kernel, a matrix without columns means that there is nothing to add.
         no_addend = np.zeros((rows.stop - rows.start, 0), np.float32)
         addend = no_addend if dense is None else dense(rows)
         cut = _Cut(keep, floor, favoured[rows], float(grain))
@@ -89,7 +91,10 @@ def cut_product(
 
 @allocating_kernel
 def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
-    """Add left · right to the dense matrix `total`. Each row is summed in float64 first."""
+    """Add left · right to the dense matrix `total`. Each row is summed in float64 first.
+
+    The unsigned casts spare each access numba's check for a negative index.
+    """
     sums = np.zeros(right.width)
     for row in range(len(total)):
         for left_entry in range(left.indptr[row], left.indptr[row + 1]):
@@ -108,7 +113,13 @@ def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
 def _cut_rows(
     left: Csr, right: Csr, addend: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, cut: _Cut
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the `indptr`, `indices` and `values` of the cut product. An `addend` without columns is none."""
+    """Compute left · right + addend, scale it, and return the `Csr` arrays of its largest entries.
+
+    Entry (r, c) is multiplied by `row_scales[r]` and `column_scales[c]`, and dropped if below `cut.floor`.
+    The others are rounded to multiples of any `cut.grain`. A row then keeps the `cut.keep` largest, among
+    which its column `cut.favoured[r]` always counts. `addend` is dense, and has no columns if there is
+    nothing to add.
+    """
     height = len(left.indptr) - 1
     has_addend = addend.shape[1] > 0
     indptr = np.zeros(height + 1, np.int64)
@@ -121,6 +132,8 @@ def _cut_rows(
         columns=np.empty(right.width + 1, np.int32),  # `_sum_row` writes one past the last touched column.
     )
     for row in range(height):
+        # `_sum_row` fills `buffers.sums`. Either scaling moves the sums to `buffers.values`, and puts the
+        # columns that reach the floor at the start of `buffers.columns`.
         touched_count = _sum_row(left, right, row, buffers)
         if has_addend:
             passing_count = _scale_dense_row(buffers, addend[row], row_scales[row], column_scales, cut.floor)
@@ -144,7 +157,11 @@ def _cut_rows(
 
 @kernel
 def _sum_row(left: Csr, right: Csr, row: int, buffers: _RowBuffers) -> int:
-    """Sum a row of left · right into the buffers, and list the touched columns. Return their count."""
+    """Sum one row of left · right into `buffers.sums`, and return how many columns got a contribution.
+
+    Those *touched* columns are listed at the start of `buffers.columns`, so that later steps skip the others.
+    The unsigned casts spare each access numba's check for a negative index.
+    """
     touched_count = 0
     for left_entry in range(left.indptr[row], left.indptr[row + 1]):
         right_row = left.indices[left_entry]
@@ -165,13 +182,18 @@ def _sum_row(left: Csr, right: Csr, row: int, buffers: _RowBuffers) -> int:
 def _scale_sparse_row(
     buffers: _RowBuffers, touched_count: int, row_scale: float, column_scales: np.ndarray, floor: float
 ) -> int:
-    """Move the touched sums to `buffers.values`, scaled. List and count the columns that pass the floor."""
+    """Scale one summed row of a sparse product into `buffers.values`, and count the entries ≥ `floor`.
+
+    The row's columns are the first `touched_count` of `buffers.columns`, which afterwards begins with the
+    counted ones. `buffers.sums` and `buffers.is_touched` are cleared for the next row.
+    """
     passing_count = 0
     for position in range(touched_count):
         column = buffers.columns[position]
         buffers.values[column] = buffers.sums[column] * row_scale * column_scales[column]
         buffers.sums[column] = 0
         buffers.is_touched[column] = False
+        # Every column is written, and the next overwrites one that failed. This avoids a branch.
         buffers.columns[passing_count] = column
         passing_count += buffers.values[column] >= floor
     return passing_count
@@ -181,7 +203,11 @@ def _scale_sparse_row(
 def _scale_dense_row(
     buffers: _RowBuffers, addend: np.ndarray, row_scale: float, column_scales: np.ndarray, floor: float
 ) -> int:
-    """Move sums + addend to `buffers.values`, scaled. List and count the columns that pass the floor."""
+    """Scale a product's summed row plus `addend` into `buffers.values`, and count the entries ≥ `floor`.
+
+    `buffers.columns` afterwards begins with the counted columns. `buffers.sums` and `buffers.is_touched` are
+    cleared for the next row.
+    """
     width = len(buffers.values)
     # The floor has a loop of its own, so that this one compiles to vector instructions.
     for column in range(width):
@@ -190,6 +216,7 @@ def _scale_dense_row(
     buffers.is_touched[:] = False
     passing_count = 0
     for column in range(width):
+        # Every column is written, and the next overwrites one that failed. This avoids a branch.
         buffers.columns[np.uint32(passing_count)] = column
         passing_count += buffers.values[column] >= floor
     return passing_count
@@ -222,6 +249,7 @@ def largest_columns(
         border -= 1
 
     kept = np.zeros(keep, np.int32)
+    # A view: the heap writes its columns straight into the end of `kept`.
     kept_from_border = kept[count_above_border:]
     border_keys = new_heap(keep - count_above_border)
     count = 0
@@ -238,7 +266,11 @@ def largest_columns(
 
 @kernel
 def _bin_of(bits: np.uint32, is_favoured: bool) -> int:
-    """Return the bin of a positive float32, given its bits. The last bin is kept for the favoured column."""
+    """Return the bin of a positive float32, given its bits. The last bin is kept for the favoured column.
+
+    A bin is a float's leading 12 bits, so larger values never have lower bins. Cutting a row counts its
+    entries by bin, and the favoured column is one that the cut must keep.
+    """
     if is_favoured:
         return _BIN_COUNT - 1
     return int(np.int64(bits)) >> _BIN_SHIFT

@@ -44,8 +44,12 @@ class ProfileIndex:
     profiles: np.ndarray
 
     def find(self, fingerprints: pa.ChunkedArray) -> np.ndarray:
-        """Return the profile of each fingerprint, or −1 for an unknown fingerprint."""
+        """Return the profile of each fingerprint, or −1 for an unknown fingerprint.
+
+        A fingerprint is a hash of a user's or an item's features before they are encoded.
+        """
         positions = indices_of(fingerprints, self.fingerprints)
+        # An unknown fingerprint has position −1, which reads the appended last value.
         profiles_then_unknown = np.append(self.profiles, np.int32(-1))
         return profiles_then_unknown[positions]
 
@@ -63,7 +67,11 @@ class Profiles:
         return len(self.members)
 
     def joined(self) -> tuple[Csr, np.ndarray]:
-        """Return two matrices with a row per profile: the sparse fields side by side, and the vectors."""
+        """Return two matrices with a row per profile: the sparse fields side by side, and the vectors.
+
+        A sparse field is an encoded feature of tokens or text. The vectors are the dense features, such as
+        embeddings.
+        """
         sparse_part = sparse.side_by_side(len(self), [field.matrix for field in self.fields])
         no_columns = np.zeros((len(self), 0), np.float32)
         dense_part = np.hstack([no_columns, *self.vectors.values()])
@@ -79,9 +87,11 @@ NO_PROFILES = Profiles(
 
 
 def encode_profiles(distinct: pa.Table, features: list[Feature]) -> Profiles:
-    """Encode a table of distinct rows of features.
+    """Encode the distinct rows of features of the users, or of the items, as profiles.
 
-    Besides its features, a row has its fingerprint, its number of members and the smallest of their ids.
+    Besides its features, a row has its fingerprint, which is a hash of them, the number of its members, the
+    users or items that have them, and the smallest of those ids. Sorting by that id fixes the profiles'
+    numbers.
     """
     distinct = distinct.sort_by(ID)
     members = distinct[MEMBERS].to_numpy().astype(float)
@@ -100,7 +110,11 @@ def encode_profiles(distinct: pa.Table, features: list[Feature]) -> Profiles:
 
 
 def _sparse_field(feature: Feature, lists: pa.ChunkedArray, members: np.ndarray) -> SparseField:
-    """Encode a feature that has a list of tokens or words for each profile."""
+    """Encode a feature that has a list of tokens or words for each profile.
+
+    The result has the vocabulary and a matrix of profiles × vocabulary: counts for tokens, and TF-IDF for
+    text. `members` says how many users or items have each profile.
+    """
     rows, values = flatten(lists)
     values = pc.utf8_normalize(values, "NFC")  # An é is one character or two, by the program that saved it.
     vocabulary = sorted_unique(values)
@@ -115,7 +129,7 @@ def _sparse_field(feature: Feature, lists: pa.ChunkedArray, members: np.ndarray)
 def _tf_idf(counts: Csr, members: np.ndarray) -> Csr:
     """Weigh word counts of profiles × words by TF-IDF, and scale each row to length 1.
 
-    Each member of a profile counts as one document.
+    `members` says how many users or items have each profile, and each of them counts as one document.
     """
     document_count = members.sum()
     documents_with_word = np.bincount(counts.indices, members[counts.rows], counts.width)
@@ -146,7 +160,11 @@ def _unit_vectors(name: str, lists: pa.ChunkedArray) -> np.ndarray:
 
 
 def _merge_equal(profiles: Profiles) -> Profiles:
-    """Merge profiles whose features differ yet give one vector, as the texts "red" and "red red" do."""
+    """Merge profiles whose features differ yet give one vector, as the texts "red" and "red red" do.
+
+    The first of equal profiles is kept, in the same order. It gets the others' `members`, their counts of
+    users or items, and the index leads their fingerprints, the hashes of their raw features, to it.
+    """
     _, first_with_hash, hash_numbers = np.unique(
         _vector_hashes(profiles), return_index=True, return_inverse=True
     )
@@ -162,7 +180,10 @@ def _merge_equal(profiles: Profiles) -> Profiles:
 
 
 def _vector_hashes(profiles: Profiles) -> np.ndarray:
-    """Hash each profile's vector: the sum of each value's bits times its column's random salt, modulo 2⁶⁴."""
+    """Hash each profile's vector: the sum of each value's bits times its column's random salt, modulo 2⁶⁴.
+
+    Equal vectors get equal hashes, by which duplicate profiles are found.
+    """
     sparse_part, dense_part = profiles.joined()
     column_count = sparse_part.width + dense_part.shape[1]
     salts = np.random.default_rng(0).integers(2**63, size=column_count, dtype=np.uint64)

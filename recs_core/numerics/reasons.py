@@ -22,15 +22,26 @@ class Reasons(NamedTuple):
 
     @staticmethod
     def none(shape: tuple[int, ...]) -> "Reasons":
+        """Make reasons for lists × places of this `shape`, in which no listed item has a reason yet.
+
+        A reason is the user's own item that a list names in `because`, with the strength of its link.
+        """
         return Reasons(items=np.full(shape, -1, np.int32), strengths=np.full(shape, np.nan, np.float32))
 
     @staticmethod
     def from_details(details: Mapping[str, np.ndarray]) -> "Reasons":
-        """Read the two columns that `as_details` made. The arrays are shared, and not copied."""
+        """Read the columns `because` and `because_strength` from `details`, some lists' extra columns.
+
+        The arrays are shared, and not copied.
+        """
         return Reasons(items=details[BECAUSE], strengths=details[STRENGTH])
 
     def as_details(self) -> dict[str, np.ndarray]:
-        """Return the columns `because` and `because_strength`, for `Candidates.details`."""
+        """Return the columns `because` and `because_strength`, for `Candidates.details`.
+
+        Those are the extra columns of lists. These two name the user's own item that explains a listed item,
+        and the strength of the link between the two.
+        """
         return {BECAUSE: self.items, STRENGTH: self.strengths}
 
 
@@ -40,19 +51,28 @@ REASON_DETAILS: dict[str, type | list[str]] = {BECAUSE: int, STRENGTH: float}
 
 @kernel
 def may_be_reason(item: int, constraints: Constraints) -> bool:
-    """Say whether an item may be named as a reason. Postage, say, is in every order and explains nothing."""
+    """Say whether an item may be named as a reason. Postage, say, is in every order and explains nothing.
+
+    A reason is the user's own item in a line such as "because you bought …". Item −1 is no item.
+    """
     return bool(item >= 0 and constraints.eligible[item])
 
 
 @kernel
 def is_strong_enough(strength: float | np.float32, min_strength: float | np.float32) -> bool:
-    """Say whether a link can carry a reason. A side filter's negative link goes by its absolute value."""
+    """Say whether a link can carry a reason. A side filter's negative link goes by its absolute value.
+
+    The link is the cosine between a listed item and the user's own item that `because` would name.
+    """
     return bool(np.abs(strength) >= min_strength)
 
 
 @kernel
 def set_reason(reasons: Reasons, row: int, position: int, item: int, strength: float) -> None:
-    """Name `item` as the reason at one position of one list."""
+    """Name the user's own `item` as the reason for the item at one position of the list `row`.
+
+    `strength` is the cosine between the two items. The lists show both as `because` and `because_strength`.
+    """
     reasons.items[row, position] = item
     # The graphs' cosines are estimates, and can exceed 1.
     reasons.strengths[row, position] = min(strength, 1)
@@ -60,7 +80,12 @@ def set_reason(reasons: Reasons, row: int, position: int, item: int, strength: f
 
 @kernel
 def replace_reasons(reasons: Reasons, proposed: Reasons, constraints: Constraints) -> None:
-    """Overwrite `reasons` at each position where the proposed item and its link qualify as a reason."""
+    """Overwrite `reasons` at each position where the proposed item and its link qualify as a reason.
+
+    A reason is the user's own item that explains a listed item. It qualifies if it is eligible, and if the
+    size of its cosine with the listed item reaches `constraints.min_reason_strength`. The arrays are lists ×
+    places.
+    """
     # The minimum is rounded as the strengths are, so that a link of exactly 0.7 reaches a minimum of 0.7.
     min_strength = np.float32(constraints.min_reason_strength)
     list_count, width = proposed.items.shape

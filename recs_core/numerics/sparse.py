@@ -42,6 +42,7 @@ class Csr(NamedTuple):
 
     def take_or_empty(self, rows: np.ndarray) -> "Csr":
         """Return a matrix of these rows, in this order. Row −1 gives an empty row."""
+        # Row −1 is read as the last row, so an empty one is put there.
         with_empty_last_row = self._replace(indptr=np.append(self.indptr, self.indptr[-1]))
         return with_empty_last_row.take(rows)
 
@@ -130,9 +131,12 @@ def prepend_columns(columns: np.ndarray, matrix: Csr) -> Csr:
     """Return a matrix whose row r has entries at `columns[r]`, and then where `matrix` has. All values are 0.
 
     columns [[4, 2], [1, 0]]     the matrix's columns by row [[7], []]     →     [[4, 2, 7], [1, 0]]
+
+    This puts each user's list before their other candidates, as pairs that are still to be scored.
     """
     height, added_per_row = columns.shape
     indptr = matrix.indptr + added_per_row * np.arange(height + 1)
+    # The positions in the result of the added entries, at each row's start, and of the matrix's own entries.
     added_entries = indptr[:-1, None] + np.arange(added_per_row)
     moved_entries = np.arange(len(matrix.indices)) + added_per_row * (matrix.rows + 1)
     indices = np.empty(indptr[-1], np.int32)
@@ -145,6 +149,8 @@ def group_by_row(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) 
     """Return a matrix with a stored zero for each pair (`rows[n]`, `columns[n]`), and the n of each entry.
 
     A repeated pair gets an entry each time, and the pairs of one row keep their order.
+
+    Kernels score pairs of user and item row by row, and the n's put the scores back in the caller's order.
     """
     height, width = shape
     order = np.argsort(rows, kind="stable")
@@ -153,9 +159,10 @@ def group_by_row(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) 
 
 
 def entries_of(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `indptr` of a matrix of these rows, and the old position of each of its entries.
+    """Select `rows` of a sparse matrix that has this `indptr`, for any arrays with a value for each entry.
 
-    Row −1 gives an empty row. With indptr [0, 1, 1, 3], the rows [2, −1, 0] give [0, 2, 2, 3] and [1, 2, 0].
+    Return the selection's `indptr`, and the position in the whole matrix of each of its entries. Row −1 gives
+    an empty row. With indptr [0, 1, 1, 3], the rows [2, −1, 0] give [0, 2, 2, 3] and [1, 2, 0].
     """
     row_lengths = np.where(rows >= 0, indptr[rows + 1] - indptr[rows], 0)
     new_indptr = offsets(row_lengths)

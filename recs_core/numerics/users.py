@@ -41,7 +41,11 @@ class Users:
 
     @staticmethod
     def unknown(ids: pa.Array, item_count: int, market_words: int = 1) -> "Users":
-        """Make users of whom nothing is known, and who may get anything."""
+        """Make users of whom nothing is known, and who may get anything.
+
+        They have no profile, −1, and are served, which means that they get a list. `market_words` is the
+        number of 64-bit integers in a row of market bits, and must be that of the items.
+        """
         count = len(ids)
         no_items = sparse.empty(count, item_count)
         return Users(
@@ -65,6 +69,7 @@ class Users:
 
     def take(self, rows: np.ndarray) -> "Users":
         """Return the users in these rows. Row −1 gives an unknown user with a null id."""
+        # The model's per-user arrays hold floats, or item indices in which −1 is no item.
         vectors = {}
         for name, array in self.vectors.items():
             holds_item_indices = array.dtype.kind == "i"
@@ -78,13 +83,17 @@ class Users:
             markets=take_or(self.markets, rows, absent=ALL_BITS),
             interactions=self.interactions.take_or_empty(rows),
             vectors=vectors,
+            # What the model needs of other blocks' users belongs to the whole block, and not to a row.
             neighbourhood=self.neighbourhood,
             contexts=None if self.contexts is None else take_or_null(self.contexts, rows),
             own_items=None if self.own_items is None else self.own_items.take(rows),
         )
 
     def find(self, ids: pa.Array) -> "Users":
-        """Return a served user for each of these ids. An id that the block lacks gives an unknown user."""
+        """Return a served user for each of these ids. An id that the block lacks gives an unknown user.
+
+        To be served is to get a list. A user who is asked for by id gets one even if they are dormant.
+        """
         users = self.take(indices_of(ids, self.ids))
         return replace(users, ids=ids, served=np.ones(len(ids), bool))
 
@@ -96,7 +105,10 @@ class Users:
         return replace(self, excluded=excluded)
 
     def reindexed(self, mapping: ItemMapping) -> "Users":
-        """Renumber the excluded items and the interactions, for a new order of the same catalogue."""
+        """Renumber the excluded items and the interactions, for a new order of the same catalogue.
+
+        `interactions` is users × items, with the model's weights.
+        """
         excluded = self.excluded._replace(indices=mapping.translate(self.excluded.indices))
         # `permits` does a binary search in a user's excluded items.
         excluded = sparse.from_scipy(excluded.scipy().sorted_indices())

@@ -15,7 +15,10 @@ from recs_core.tables.bought_together import bought_together
 
 
 def fit(model_class: type[Model], data: Dataset, previous: PreviousRun | None = None) -> FittedModel:
-    """Fit a model, and put a ranker over it if that beats the model's fixed blend on held-out events."""
+    """Fit a model, and put a ranker over it if that beats the model's fixed blend on held-out events.
+
+    `previous` is an earlier run to start warm from. A baseline never gets a ranker.
+    """
     if not model_class.uses_ranker:
         return FittedModel.of(model_class.fit(data, previous), data)
 
@@ -23,11 +26,14 @@ def fit(model_class: type[Model], data: Dataset, previous: PreviousRun | None = 
     training = train_ranker(model_class, data)
     model = model_class.fit(data, previous)
     fitted = replace(FittedModel.of(model, data), ranker_report=training.as_json())
+    # There is a ranking model only if it won. Its signals are then computed from the whole log.
     if training.ranking_model:
         with data.timer.step("ranker's signals") as step:
             tables = compute_feature_tables(data, model)
             ranker = RankedScorer(model.scorer, data.backend.broadcast(tables), training.ranking_model)
+            # The ranker also needs to know how often and how recently each user had each of their items.
             fitted = replace(fitted, ranker=ranker).with_users(with_own_items(data, model))
+            # For the console: the links in the two graphs of visits.
             step.sizes(edges=len(tables.follows.values) + len(tables.near.values))
     log.log(data.timer.level, f"  {describe_ranker(training.as_json())}")
     return fitted
@@ -44,6 +50,7 @@ def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
         step.summary = training.reason
         if training.ranking_model is None:
             return fitted
+        # The feature tables are the same for both rankers, so those of the users' ranker are shared.
         if fitted.ranker:
             tables = fitted.ranker.feature_tables
         else:
@@ -52,7 +59,10 @@ def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
 
 
 def fit_bought_together(fitted: FittedModel, data: Dataset) -> FittedModel:
-    """Add the table `bought_together`, if the events have baskets."""
+    """Add the table `bought_together`, if the events have baskets.
+
+    It lists, for each item, the other items that are most often in the same order.
+    """
     if not data.settings.events.basket:
         return fitted
     with data.timer.step("count baskets"):

@@ -56,7 +56,10 @@ class FittedModel:
 
     @property
     def no_users(self) -> Users:
-        """A block without users, which stands in for a block that the log left empty."""
+        """A block without users, which stands in for a block that the log left empty.
+
+        It has the model's types of ids and of per-user arrays, so it also shows the schema of `model/users`.
+        """
         users = self.model.catalogue.unknown_users(self.ids.array(USER, []))
         return replace(users, vectors=self.scorer.empty_user_vectors())
 
@@ -67,19 +70,26 @@ class FittedModel:
 
     @cached_property
     def basket_list_maker(self) -> Broadcast[ListMaker]:
-        """The same for baskets. Without a ranker of their own, they are ranked as new users are."""
+        """The scorer for baskets under the shop's rules, sent to the workers on first use.
+
+        Without a ranker of their own, baskets are ranked as new users are.
+        """
         return self._broadcast_list_maker(self.basket_ranker) if self.basket_ranker else self.list_maker
 
     def with_users(self, users: Blocks[Users]) -> "FittedModel":
+        """Return a copy whose model holds this state of its users."""
         return replace(self, model=replace(self.model, users=users))
 
     def with_blend(self, settings: Settings, data: Dataset) -> "FittedModel":
         """Apply the fixed blend's weights, which need no new fit. A ranked model is left as it is."""
         if self.ranker:
             return self
+        # Other weights give other similar items, so the cached ones are dropped.
         return replace(self, model=self.model.with_blend(settings, data), neighbours_cache={})
 
     def _broadcast_list_maker(self, scorer: Scorer) -> Broadcast[ListMaker]:
+        """Put a scorer together with the shop's rules, and send both to the workers, which make the lists."""
+        # What the rules may ask of the model: its catalogue, its trend and each item's similar items.
         items = ModelItems(self.model, self.neighbours_cache)
         list_maker = ListMaker.of(scorer, items, rules_of(self.settings), self.settings.output.top_n)
         return self.backend.broadcast(list_maker)

@@ -42,10 +42,11 @@ def ingest(
     runs: RunStore | None = None,
     requests: tuple[str, Source] | None = None,
 ) -> Dataset:
-    """Check the input, and pack it into blocks of users.
+    """Check the input, and pack it into blocks of users, of about `block_rows` rows each.
 
     With a `history`, the dataset has the stored events too, and a writable history stores the new ones.
-    `runs` has the earlier lists that `output.rest_periods` excludes. `requests` is a setting's key and table.
+    `runs` has the earlier lists that `output.rest_periods` excludes. `requests` is the table of users and
+    contexts to make lists for, with the key of the setting that names it.
     """
     with reading_options(backend.spark, settings.period.timezone):
         if history:
@@ -80,7 +81,10 @@ def open_log(spark: SparkSession, settings: Settings, period: Period | None) -> 
 
 
 def check_events(events: DataFrame, settings: Settings) -> Events:
-    """Check a DataFrame of events alone, for `recommend` to pack with a fitted model's item index."""
+    """Check a DataFrame of events alone, for `recommend` to pack with a fitted model's item index.
+
+    The section `[events]` applies, with its `sql` and `where`. No period is given, hence each None.
+    """
     events = require_dataframe("events", events)
     with reading_options(events.sparkSession, settings.period.timezone):
         table = apply_sql_and_where(Table("events", events, settings.events), None)
@@ -95,7 +99,12 @@ def _read_tables(
     runs: RunStore | None,
     requests: tuple[str, Source] | None,
 ) -> CheckedTables:
-    """Read every table, and leave the forgotten users out of each. The events come without them already."""
+    """Read and check every table, with ids of one type, and gather the pairs that no list may hold.
+
+    Forgotten users, whose data is to be erased, are left out of each table. The events come without them
+    already. `runs` has the earlier lists that rest excludes. `requests` is the table of users and contexts to
+    make lists for, with the key of the setting that names it.
+    """
     forgotten = ForgottenUsers.open(backend.spark, settings)
     user_table = inputs.users
     if user_table:
@@ -133,6 +142,7 @@ def _with_shared_id_type(
     """Give the ids one type in the log's `column` and in the users or items table, so that they can match."""
     if entities is None:
         return log, None
+    # A spreadsheet's row of totals has a word such as "Total" for its id, which must not decide the type.
     listed_ids = F.when(~is_totals_row(entities), entities.ids)
     with as_input_errors(entities.table.section):
         id_type = shared_type(log.rows.schema[column].dataType, entities.table, listed_ids)
@@ -143,7 +153,11 @@ def _with_shared_id_type(
 def _read_entities(
     table: EntityTable | None, settings: Settings, backend: Backend, timer: StepTimer
 ) -> Entities | None:
-    """Read the users or the items table, if there is one, as a step of its own."""
+    """Read the users or the items table, if there is one, as a step of its own.
+
+    Its rows are checked, and its features are encoded as profiles. The step is timed and shown on the
+    console.
+    """
     if table is None:
         return None
     section = table.table.section
@@ -157,7 +171,11 @@ def _read_entities(
 def _excluded_pairs(
     blocked: Table | None, earlier_lists: list[DataFrame], ids: IdColumns
 ) -> DataFrame | None:
-    """Union the pairs of user and item that no list may hold, or return None if there is no such table."""
+    """Union the pairs of user and item that no list may hold, or return None if there is no such table.
+
+    They are those of `output.exclude`, `blocked`, and those that the runs of the rest window showed,
+    `earlier_lists`. `ids.select` finds a table's id columns, and converts them to the events' types.
+    """
     tables = [ids.select(blocked, USER, ITEM)] if blocked else []
     for lists in earlier_lists:
         # Not strict, since an earlier run may have ids of another type than today's.

@@ -23,7 +23,11 @@ from recs_core.tables.neighbours import item_ranges
 
 
 def recommend(fitted: FittedModel, events: Events | None = None) -> DataFrame:
-    """Make a list for each user in `events`, or by default for each served user of the model's own fit."""
+    """Make a list for each user in `events`, or by default for each served user of the model's own fit.
+
+    Users in `events` are folded in from those events alone. A served user is one whom no rule, such as
+    `output.active_days`, has left without a list.
+    """
     if events is None:
         users = fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
     else:
@@ -36,15 +40,18 @@ def fold_in(fitted: FittedModel, events: Events) -> Blocks[Users]:
 
     A user whom the model knows keeps their features, their markets and the items that are excluded for them.
     """
+    # The events' ages count back from the latest event, whether the fit saw it or it is one of these.
     timeline = Timeline.of(fitted.period, max(fitted.latest, events.latest), fitted.settings.events)
     packer = fitted.backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
     list_maker = fitted.list_maker
 
     def fold_in_block(block: tuple[Users, pa.Table]) -> Users:
+        """Pack one block's rows of events, and compute their users' state with the model held fixed."""
         known_users, rows = block
         users, packed_events = packer.value.pack_events_of(known_users, rows)
         return list_maker.value.scorer.fold_in(users, packed_events)
 
+    # Convert the user ids to the model's type, so that each hashes to the block that has that user.
     table = with_ids(Table("events", events.usable), USER, USER, fitted.ids.types[USER])
     # An item whose id cannot have the model's type is unknown to the model, and so is left out.
     table = with_ids(table, ITEM, ITEM, fitted.ids.types[ITEM], strict=False)
@@ -52,7 +59,10 @@ def fold_in(fitted: FittedModel, events: Events) -> Blocks[Users]:
 
 
 def recommend_for_ids(fitted: FittedModel, user_ids: DataFrame) -> DataFrame:
-    """Make a list for each `user`, from the state that the model holds. An unknown user gets the fallback."""
+    """Make a list for each `user`, from the state that the model holds. An unknown user gets the fallback.
+
+    The fallback is the list for a visitor of whom nothing is known.
+    """
     return _lists(
         fitted.list_maker, find_users(fitted, user_ids), list_schema(fitted.scorer, fitted.ids.types)
     )
@@ -62,7 +72,9 @@ def recommend_in_contexts(fitted: FittedModel, requests: DataFrame) -> DataFrame
     """Make a list for each row of `user` and `context`, and a default one for each other user."""
     warn_of_unknown_values(requests, fitted.model.contexts)
     default_context = fitted.model.default_context
+    # Pair each block of users with its requests. `no_users` stands in for a block that the log left empty.
     blocks = fitted.model.users.with_rows(requests, USER, fitted.no_users)
+    # A row for each request, and one in the default context for each served user who has no request.
     users = blocks.map(lambda block: in_contexts(*block, default_context))
     schema = list_schema(fitted.scorer, fitted.ids.types).add(CONTEXT, requests.schema[CONTEXT].dataType)
     return _lists(fitted.list_maker, users, schema)
@@ -72,12 +84,14 @@ def recommend_for_baskets(fitted: FittedModel, baskets: DataFrame) -> DataFrame:
     """Make a list for each basket, as for a new user who has just chosen its items."""
     backend = fitted.backend
     now = fitted.period.start  # Nothing decays from this time on.
+    # Each basket becomes a user with the basket's id, whose events are its items.
     rows = basket_rows(baskets, fitted.ids, fitted.settings, now)
     timeline = Timeline(fitted.period, now, fitted.settings.events.repeats, merges_equal_rows=True)
     packer = backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
     list_maker = fitted.basket_list_maker
 
     def fold_in_block(block: pa.Table) -> Users:
+        """Pack one block of baskets as users, and compute their state with the model held fixed."""
         packed = packer.value.pack(block)
         return list_maker.value.scorer.fold_in(packed.users, packed.events)
 
@@ -97,10 +111,12 @@ def score_pairs(fitted: FittedModel, pairs: DataFrame) -> DataFrame:
 
 
 def similar_items(fitted: FittedModel) -> DataFrame:
+    """List each item's most similar items by the model, as rows of item, similar item, rank and score."""
     list_maker = fitted.list_maker
     item_type = fitted.ids.types[ITEM]
     schema = StructType().add(ITEM, item_type).add(SIMILAR_ITEM, item_type)
     schema = schema.add(RANK, IntegerType()).add(SCORE, FloatType())
+    # Blocks of item indices, which share the catalogue among Spark's tasks.
     items = item_ranges(fitted.backend, len(fitted.model.catalogue))
     return items.to_rows(lambda indices: list_maker.value.similar_items(indices), schema)
 
@@ -114,6 +130,7 @@ def find_users(fitted: FittedModel, user_ids: DataFrame) -> Blocks[Users]:
     """Look up the model's state of each `user`. An unknown user gets an empty state."""
 
     def look_up(block: tuple[Users, pa.Table]) -> Users:
+        """Return the model's state of each distinct user in the rows that were sent to this block."""
         known_users, rows = block
         return known_users.find(sorted_unique(rows[USER]))
 
@@ -121,9 +138,13 @@ def find_users(fitted: FittedModel, user_ids: DataFrame) -> Blocks[Users]:
 
 
 def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Users, pa.Table]]:
-    """Send each row to the model's block for its `user`. Blocks that get no row are never opened."""
+    """Send each row to the model's block for its `user`. Blocks that get no row are never opened.
+
+    Each resulting block is a pair: the model's users there, or `no_users` if it has none, and the rows.
+    """
     return fitted.model.users.only_blocks_of(rows, USER).with_rows(rows, USER, fitted.no_users)
 
 
 def _lists(list_maker: Broadcast[ListMaker], users: Blocks[Users], schema: StructType) -> DataFrame:
+    """Make each block's lists on the workers, under the shop's rules, as a DataFrame with this `schema`."""
     return users.to_rows(lambda block: list_maker.value.recommendations(block), schema)

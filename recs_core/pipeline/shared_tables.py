@@ -35,6 +35,10 @@ _USER_COLUMNS = {
 def item_table(
     catalogue: Catalogue, trend: np.ndarray, model_columns: Mapping[str, pa.Array | np.ndarray]
 ) -> pa.Table:
+    """Make `model/items`: a row for each item, with what any model saves and then this model's own columns.
+
+    The order of the rows is the model's item index. `is_new` marks an item without events.
+    """
     columns = {
         ITEM: catalogue.ids,
         "profile": catalogue.profiles,
@@ -49,6 +53,11 @@ def item_table(
 
 
 def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
+    """Restore a saved model's catalogue from `model/items`, whose order of rows is the item index.
+
+    `market_names` says which market each bit stands for. The bits are stored as signed integers, since Spark
+    has no unsigned type. Titles and prices are not saved, and stay empty.
+    """
     catalogue = replace(
         Catalogue.of(items[ITEM].combine_chunks()),
         is_new=as_vector(items["is_new"]),
@@ -64,7 +73,12 @@ def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
 
 
 def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
-    """Make a block's rows of `model/users`, with the parts of the state that `model_columns` names."""
+    """Make a block's rows of `model/users`, with the parts of the state that `model_columns` names.
+
+    Those may be "interactions", the model's weights by item; "own_items", how often and how recently the user
+    had each item, for the ranker; and keys of `users.vectors`. The column `hidden` has the user's excluded
+    items.
+    """
     hidden, _ = csr_lists(users.excluded)
     lists = {"hidden": hidden, "markets": as_lists(users.markets.view(np.int64))}
     if "interactions" in model_columns:
@@ -72,6 +86,7 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
     if "own_items" in model_columns:
         own = users.own_items or OwnItems.none(len(users))
         lists["own_items"] = pa.LargeListArray.from_arrays(own.indptr, own.items)
+        # Each own item has a row of numbers, `FACTS`, and a user's rows are stored as one flat list.
         lists["own_facts"] = pa.LargeListArray.from_arrays(own.indptr * len(FACTS), own.facts.ravel())
     for name, vectors in users.vectors.items():
         if name in model_columns:
@@ -86,7 +101,12 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
 
 
 def users_from_table(table: pa.Table, item_count: int) -> Users:
-    """Restore a block of users from its rows of `model/users`."""
+    """Restore a block of users from its rows of `model/users`.
+
+    `hidden` has a user's excluded items, and `items` with `weights` the model's interactions. `own_items` and
+    `own_facts` say how often and how recently the user had each item, for the ranker. Any column that is not
+    common to all models is one of the model's per-user vectors.
+    """
     names = table.column_names
     interactions = sparse.empty(len(table), item_count)
     if "items" in names:

@@ -41,10 +41,13 @@ def model_tables(fitted: FittedModel, loadable: bool) -> dict[str, DataFrame | p
     if loadable:
         tables |= ranker_tables(fitted.ranker, fitted.basket_ranker)
         if fitted.ranker:
+            # The ranker needs to know how often and how recently each user had each of their items.
             user_columns.append("own_items")
     if fitted.bought_together is not None:
         tables[_BOUGHT_TOGETHER] = fitted.bought_together
+    # None means that the model wants neither `model/items` nor `model/users` saved.
     if saved.item_columns is not None:
+        # A block without users gives the schema with no Spark job.
         schema = spark_schema(user_table(fitted.no_users, user_columns).schema)
         tables[_USERS] = model.users.to_rows(
             lambda users: user_table(users, user_columns).to_batches(_USERS_PER_BATCH), schema
@@ -54,7 +57,7 @@ def model_tables(fitted: FittedModel, loadable: bool) -> dict[str, DataFrame | p
 
 
 def model_manifest(fitted: FittedModel) -> dict[str, Any]:
-    """Return the entries of a manifest that describe the model."""
+    """Return the keys and values of a manifest that describe the model."""
     manifest = {
         "model": fitted.model.name,
         "period": fitted.period.label,
@@ -71,8 +74,10 @@ def model_manifest(fitted: FittedModel) -> dict[str, Any]:
 def save_model(fitted: FittedModel, path: str | Path) -> None:
     """Write a loadable model to a new folder. It writes what has been fitted, and fits nothing."""
     folder = Location.of(fitted.backend.spark, str(path))
+    # There is a time for each name in the folder, so this asks whether it holds anything.
     if folder.modification_times():
         raise InputError(f"{folder} is not empty. Save the model in a new folder.")
+    # Loading refuses a model whose stored settings lack `output.save_model`.
     loadable = replace(fitted, settings=fitted.settings.changed({"output.save_model": True}))
     with new_entry(folder, RUN_FORMAT) as entry:
         for name, table in model_tables(loadable, loadable=True).items():
@@ -86,6 +91,7 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
     entry = _find_model(model_class, backend.spark, path)
     manifest = entry.manifest
     settings = validate_settings(manifest["settings"])
+    # The manifest has the period's label, from which the calendar gives its start and end.
     period = requested_period(manifest["period"], settings)
     assert period is not None
 
@@ -120,6 +126,10 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
 
 
 def _find_model(model_class: type[Model], spark: SparkSession, path: str | Path) -> Entry:
+    """Open the saved model at `path`: the latest run in a job's folder, or a folder with its own manifest.
+
+    Raise an `InputError` if there is none, if it is of another kind of model, or if it is not loadable.
+    """
     folder = Location.of(spark, str(path))
     if latest_run_path(folder):
         entry = latest_run(folder)

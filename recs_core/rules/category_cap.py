@@ -23,18 +23,25 @@ class CategoryCap(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule that caps a list's items of one category, or None unless both settings are set."""
         if settings.items and settings.items.category and settings.output.max_per_category:
             return cls(settings.items.category, settings.output.max_per_category)
         return None
 
     def columns(self, table: Table) -> dict[str, Column]:
+        """Ask the items table for the column `category`, as trimmed text. Other tables give none."""
         if table.section != "items":
             return {}
         return {"category": value_text(table.column("category", self.column))}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
+        """Number the categories, and record each item's number, or −1 if it has no category.
+
+        `items` has a row for each item of the catalogue.
+        """
         names = items["category"]
         return replace(catalogue, categories=indices_of(names, sorted_unique(names)))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
+        """Let a list hold at most `cap` items of one category."""
         return constraints._replace(category_cap=self.cap)

@@ -21,12 +21,19 @@ class EligibleItems(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule that lists only items that meet the SQL `items.eligible`, or None if unset."""
         return cls(settings.items.eligible) if settings.items and settings.items.eligible else None
 
     def columns(self, table: Table) -> dict[str, Column]:
+        """Ask the items table whether each row meets `items.eligible`. Other tables give no column."""
         return {"eligible": table.condition("eligible", self.condition)} if table.section == "items" else {}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
+        """Leave eligible only the items that meet the condition, and raise an error if none does.
+
+        `items` has a row for each item of the catalogue. The condition is null for an item that the items
+        table lacks, and null counts as false.
+        """
         eligible = catalogue.eligible & items["eligible"].fill_null(False).to_numpy()
         if not eligible.any():
             raise InputError("No item meets items.eligible, so every list would be empty. Check the rule.")

@@ -35,12 +35,16 @@ class Markets(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule that a user and an item must share a market, or None unless both set `market`."""
         if settings.users and settings.users.market and settings.items and settings.items.market:
             return cls(settings.users.market, settings.items.market)
         return None
 
     def columns(self, table: Table) -> dict[str, Column]:
-        """Return the column `market` as an array of names, from arrays or from text such as "UK|FR"."""
+        """Return the column `market` as an array of names, from arrays or from text such as "UK|FR".
+
+        `table` has users, items or baskets. A table of baskets without such a column gives none.
+        """
         if table.section == "users":
             sql = self.user_sql
         elif table.section == "items":
@@ -51,11 +55,17 @@ class Markets(Rule):
             return {}
         markets = table.column("market", sql)
         if not isinstance(table.type_of(markets), ArrayType):
+            # The setting `multi` gives the separators of a table's columns that hold several values.
             separators = table.source.multi if isinstance(table.source, EntitySettings) else {}
             markets = split_at(markets.cast("string"), separators.get(sql) or "|")
         return {MARKET: F.array_compact(F.transform(markets, value_text))}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
+        """Give each market of the users and the items a bit, and record each item's markets as bits.
+
+        `items` has a row for each item of the catalogue, which is null if the items table lacks the item. An
+        item without a market gets every bit. Without a users table, nothing is restricted.
+        """
         if users is None:
             return catalogue
         is_listed = pc.is_valid(items[ID])
@@ -63,13 +73,22 @@ class Markets(Rule):
         return replace(catalogue, markets=market_bits(items[MARKET], names), market_names=names)
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
+        """Record each user's markets as bits, numbered as the items' are. A user with none gets every bit.
+
+        `listed` has each user's row of the users table. If it has no such column, the users keep their
+        markets.
+        """
         if MARKET not in listed.column_names:
             return users
         return replace(users, markets=market_bits(listed[MARKET], catalogue.market_names))
 
 
 def _market_names(users: DataFrame, sold_in: pa.ChunkedArray) -> pa.Array:
-    """Collect the sorted markets of both tables, and refuse tables that write them differently."""
+    """Collect the sorted markets of both tables, and refuse tables that write them differently.
+
+    `sold_in` has a list of markets for each item of the items table. If no user shares a market with an item,
+    that is an error, or only a warning if some item has no market and so may go to anyone.
+    """
     distinct = users.select(F.explode(MARKET)).distinct().limit(limits.MARKETS.most + 1)
     user_markets = set(to_arrow(distinct)[0].to_pylist())
     item_markets = set(pc.unique(pc.list_flatten(sold_in)).to_pylist())

@@ -20,11 +20,18 @@ class NewItemSlots(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule that gives each list's last places to items without events, or None if unset."""
         return cls(settings.output.new_item_slots) if settings.output.new_item_slots else None
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
+        """Have scorers also find each user's best cold items: eligible items with features and no events."""
         return constraints._replace(cold_items=catalogue.cold_items)
 
     def on_lists(self, places: np.ndarray, candidates: np.ndarray, constraints: Constraints) -> None:
+        """Give each finished list's last `slots` places to the best cold items that fit, in place.
+
+        A row of `candidates` has a user's best items and then their best cold items. A row of `places` has
+        the column of `candidates` that each place shows, or −1.
+        """
         if len(constraints.cold_items):
             fill_slots(places, candidates, self.slots, constraints)

@@ -17,7 +17,9 @@ class StrongReasons(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule, which is always on, that `because` names only a strongly enough linked item."""
         return cls(float(settings.output.min_because_strength))
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
+        """Set the least cosine between a listed item and the user's own item that `because` may name."""
         return constraints._replace(min_reason_strength=self.min_strength)

@@ -49,7 +49,10 @@ def rule_columns(table: Table, settings: Settings) -> dict[str, Column]:
 def apply_to_users(
     rules: list[Rule], users: Users, events: EventBlock, catalogue: Catalogue, listed: pa.Table | None = None
 ) -> Users:
-    """Pass a block of users through every rule. Without `listed`, the users keep their markets."""
+    """Pass a block of users through every rule, which decides their exclusions, markets and who gets a list.
+
+    `listed` has each user's row of the users table. Without it, the users keep their markets.
+    """
     for rule in rules:
         users = rule.on_users(users, events, pa.table({}) if listed is None else listed, catalogue)
     return users

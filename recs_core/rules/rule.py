@@ -31,7 +31,10 @@ class FittedItems(Protocol):
         """Each item's recent popularity, with 1 for the most popular."""
 
     def neighbours(self, count: int) -> Csr:
-        """Find each item's `count` most similar items, best first. This runs a Spark job."""
+        """Find each item's `count` most similar items, best first. This runs a Spark job.
+
+        The result is items × items, with the model's similarity scores.
+        """
 
 
 class Rule(ABC):
@@ -50,11 +53,19 @@ class Rule(ABC):
         return {}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
-        """Record the rule in the catalogue. `items` has a row per item, which is null for an unlisted one."""
+        """Return the catalogue with what the rule decides of each item at ingest. By default that is nothing.
+
+        `items` has a row for each item of the catalogue, with the rule's `columns`. The row is null for an
+        item that the items table lacks. `users` is the users table, if there is one.
+        """
         return catalogue
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
-        """Record the rule in a block of users. `listed` has a row per user, null for an unlisted one."""
+        """Return a block's users with what the rule decides of each, such as exclusions. By default nothing.
+
+        `listed` has each user's row of the users table, with the rule's `columns`. The row is null for a user
+        whom that table lacks, and `listed` has no columns where that table is not at hand.
+        """
         return users
 
     def on_constraints(self, constraints: Constraints, catalogue: Catalogue) -> Constraints:
@@ -66,4 +77,8 @@ class Rule(ABC):
         return preferences
 
     def on_lists(self, places: np.ndarray, candidates: np.ndarray, constraints: Constraints) -> None:  # noqa: B027
-        """Rearrange finished lists in place. A row of `places` holds columns of `candidates`, or −1."""
+        """Rearrange finished lists in place, as the slots for new items do. By default they stay as they are.
+
+        `candidates` is lists × item indices. A row of `places` has the column of `candidates` that each place
+        of the list shows, or −1 if the place is unfilled.
+        """

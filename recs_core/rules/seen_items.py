@@ -20,8 +20,16 @@ class SeenItems(Rule):
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self | None:
+        """Return the rule that leaves out what a user has had, or None if `output.exclude_seen` is off.
+
+        An item stays out for `output.exclude_seen_days`, or for good if that is None.
+        """
         return cls(settings.output.exclude_seen_days) if settings.output.exclude_seen else None
 
     def on_users(self, users: Users, events: EventBlock, listed: pa.Table, catalogue: Catalogue) -> Users:
+        """Exclude from each user's list the items that they have seen in the last `days`, or ever for None.
+
+        `events.seen` marks the events that count as seeing an item, such as purchases and not views.
+        """
         hides_its_item = events.seen & events.within(self.days)
         return users.excluding(events.user_rows[hides_its_item], events.items[hides_its_item])

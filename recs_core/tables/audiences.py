@@ -59,6 +59,11 @@ def audiences(
     """Return the `size` best users for each eligible item, or only for those among `item_ids`.
 
     The columns are item, user, rank and score. Without a scorer nobody is ranked, and activity alone counts.
+
+    A user scores higher for an item the more active they are, and the earlier the item comes in their own
+    ranking. Workers make *offers*, rows of item, user and score, and Spark keeps each item's best. The most
+    active users, the *leaders*, are ranked more deeply than others. They are also offered with a low score to
+    items that their rankings lack, so that every item gets an audience.
     """
     catalogue = model.catalogue
     backend = model.users.backend
@@ -74,9 +79,11 @@ def audiences(
     leaders = backend.broadcast(_collect_leaders(model, leader_threshold, leader_count))
 
     def unranked_offers(items: np.ndarray) -> Iterator[pa.RecordBatch]:
+        """Offer these items the most active users who may get them, whatever those users' rankings."""
         return offer_maker.value.unranked_offers(leaders.value, items)
 
     def ranked_offers(users: Users) -> Iterator[pa.RecordBatch]:
+        """Offer a block's served users to the items in their rankings, which are longer for the leaders."""
         is_leader = _activity_keys(users) >= leader_threshold
         leader_rows = np.flatnonzero(is_leader)
         other_rows = np.flatnonzero(users.served & ~is_leader)
@@ -91,7 +98,11 @@ def audiences(
 
 
 def _best_offers(offers: DataFrame, size: int) -> DataFrame:
-    """Rank each item's users by their best offer, and keep the first `size`. Ties go to the smaller id."""
+    """Rank each item's users by their best offer, and keep the first `size`. Ties go to the smaller id.
+
+    An offer is a row of item, user and score that proposes the user for the item's audience. One pair may
+    have two: one from the user's ranking, and one from their activity alone.
+    """
     # Partitioned by item, the grouping and the window share one shuffle.
     best_of_pair = offers.repartition(ITEM).groupBy(ITEM, USER).agg(F.max(SCORE).alias(SCORE))
     rank = F.row_number().over(Window.partitionBy(ITEM).orderBy(F.desc(SCORE), USER))
@@ -109,7 +120,11 @@ class _OfferMaker:
     audience_size: int
 
     def ranked_offers(self, users: Users, depth: int) -> Iterator[pa.RecordBatch]:
-        """Rank `depth` items for each user. For each chunk of the users, yield every item's best offers."""
+        """Rank `depth` items for each user. For each chunk of the users, yield every item's best offers.
+
+        An offer is a row of item, user and score that proposes the user for the item's audience. The score
+        grows with the user's activity, and falls with the item's place in the user's ranking.
+        """
         for chunk in chunks(len(users), _OFFERS_AT_ONCE // depth):
             chunk_users = users.take(np.arange(chunk.start, chunk.stop))
             user_rows, items, places = self._rank_items(chunk_users, depth)
@@ -118,11 +133,18 @@ class _OfferMaker:
             yield self._offers(items[kept], chunk_users.ids.take(user_rows[kept]), scores[kept])
 
     def unranked_offers(self, leaders: Users, items: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Offer each wanted item the first leaders who may get it, scored at `_UNRANKED_PLACE`."""
+        """Offer each wanted item the first leaders who may get it, scored at `_UNRANKED_PLACE`.
+
+        An offer is a row of item, user and score that proposes the user for the item's audience, and a wanted
+        item is one that gets an audience. `leaders` are the most active users, most active first. They are
+        scored as if the item came far below the end of their rankings, so these offers fill what better ones
+        leave open.
+        """
         constraints = self.constraints.for_rows(leaders.excluded, leaders.markets)
         wanted_items = items[self.is_wanted[items]]
         for chunk in chunks(len(wanted_items), _OFFERS_AT_ONCE // self.audience_size):
             chunk_items = wanted_items[chunk]
+            # For each item, the rows of its leaders, and −1 where too few may get it.
             leaders_by_item = blank_lists(len(chunk_items), self.audience_size)
             first_permitting_rows(chunk_items, constraints, leaders_by_item)
             item_positions, columns = np.nonzero(leaders_by_item >= 0)
@@ -131,7 +153,11 @@ class _OfferMaker:
             yield self._offers(chunk_items[item_positions], leaders.ids.take(leader_rows), scores)
 
     def _rank_items(self, users: Users, depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the user's row, the item and its place, for every wanted item in the users' rankings."""
+        """Return the user's row, the item and its place, for every wanted item in the users' rankings.
+
+        A ranking is a user's `depth` best permitted items, and places count from 0. A wanted item is one that
+        gets an audience.
+        """
         constraints = self.constraints._replace(top_n=depth).for_rows(users.excluded, users.markets)
         user_rows = []
         items = []
@@ -146,11 +172,17 @@ class _OfferMaker:
         return np.concatenate(user_rows), np.concatenate(items), np.concatenate(places)
 
     def _offers(self, items: np.ndarray, user_ids: pa.Array, scores: np.ndarray) -> pa.RecordBatch:
+        """Make rows of item id, user id and score, each of which proposes a user for an item's audience."""
         return pa.RecordBatch.from_pydict({ITEM: self.item_ids.take(items), USER: user_ids, SCORE: scores})
 
 
 def _audience_scores(activity: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-    """Score users for an item's audience, by their activity and the item's place in their rankings."""
+    """Score users for an item's audience, by their activity and the item's place in their rankings.
+
+    The place stands in for the model's score, which is on each user's own scale. Activity is a count of
+    events in which older ones count less. The offsets keep a user without events above zero, and the first
+    few places from outweighing all others.
+    """
     scores = (activity + _ACTIVITY_OFFSET) ** _ACTIVITY_POWER / (places + _PLACE_OFFSET)
     return scores.astype(np.float32)
 
@@ -160,6 +192,7 @@ def _best_per_item(items: np.ndarray, scores: np.ndarray, count: int) -> np.ndar
 
     Ties stay, since only the users' ids can settle them alike in every block.
     """
+    # By item, and within an item by falling score. `starts` and `stops` bound each item's stretch.
     order = np.lexsort((-scores, items))
     starts = run_starts(items[order])
     stops = run_stops(starts, len(order))
@@ -169,18 +202,28 @@ def _best_per_item(items: np.ndarray, scores: np.ndarray, count: int) -> np.ndar
 
 
 def _activity_keys(users: Users) -> np.ndarray:
-    """Return positive keys that sort the users by activity without ties. A user who is not served has −1."""
+    """Return positive keys that sort the users by activity without ties. A user who is not served has −1.
+
+    Activity is a count of events in which older ones count less, and a served user is one who gets a list.
+    The offset makes zero activity positive, so that a tiny multiplier from the id's hash separates equal
+    users.
+    """
     tie_breakers = 1 + 1e-8 * hash_ids(users.ids, seed=0)
     return np.where(users.served, (users.activity + _ACTIVITY_OFFSET) * tie_breakers, -1)
 
 
 def _leader_threshold(model: Model, leader_count: int) -> float:
-    """Return the lowest activity key of the `leader_count` most active served users, in a Spark job."""
+    """Return the lowest activity key of the `leader_count` most active served users, in a Spark job.
+
+    Those users are the *leaders*, who fill most items' audiences. A key is a positive number that sorts users
+    by their recent events without ties, and is −1 for a user who gets no list.
+    """
 
     def highest(keys: np.ndarray) -> np.ndarray:
         return np.sort(keys)[-leader_count:]
 
     highest_by_block = model.users.map(lambda users: highest(_activity_keys(users)))
+    # The size of what the driver collects, at 8 bytes a key.
     byte_count = 8 * leader_count * highest_by_block.count
     leader_keys = highest(np.concatenate(highest_by_block.collect(byte_count)))
     # With few served users, the lowest key is the −1 of a user who must not become a leader.
@@ -197,9 +240,14 @@ class _BlockLeaders(NamedTuple):
 
 
 def _collect_leaders(model: Model, threshold: float, expected_count: int) -> Users:
-    """Collect the users whose activity key reaches the threshold, most active first, without model state."""
+    """Collect the users whose activity key reaches the threshold, most active first, without model state.
+
+    Those users are the *leaders*, who are offered to every item's audience. A key sorts users by their recent
+    events without ties. `expected_count` serves only to estimate the bytes that the driver receives.
+    """
 
     def leaders_of_block(users: Users) -> _BlockLeaders:
+        """Return a block's most active users, with only their ids, activity, exclusions and markets."""
         leaders = users.take(np.flatnonzero(_activity_keys(users) >= threshold))
         return _BlockLeaders(leaders.ids, leaders.activity, leaders.excluded, leaders.markets)
 

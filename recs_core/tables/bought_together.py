@@ -26,14 +26,23 @@ _NEIGHBOURS_PER_PLACE = 10  # The graph keeps more items than a list shows, sinc
 
 
 def bought_together(data: Dataset) -> pa.Table:
-    """List, for each item, the other items that are most often in its recent baskets. Rising items gain."""
+    """List, for each item, the other items that are most often in its recent baskets.
+
+    Old and large baskets count less. A listed item's score is multiplied by the root of its *rise*: its
+    recent share of all baskets over its long-run share.
+    """
     return shares_of_baskets(data, _decaying_weights(_HALF_LIFE_DAYS), factors=np.sqrt(_rise(data)))
 
 
 def _decaying_weights(half_life_days: float) -> BasketWeights:
-    """Return a weighting under which old baskets and large baskets count less."""
+    """Return a weighting under which old baskets and large baskets count less.
+
+    The weighting takes the baskets' ages in days and their numbers of items. Two items say less about each
+    other in a large basket.
+    """
 
     def weigh(age_days: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Weigh baskets by their ages and their numbers of items. No age takes a weight down to zero."""
         decay = np.maximum(np.exp2(-age_days / half_life_days), DECAY_FLOOR)
         return decay / sizes**_SIZE_POWER
 
@@ -41,7 +50,10 @@ def _decaying_weights(half_life_days: float) -> BasketWeights:
 
 
 def _rise(data: Dataset) -> np.ndarray:
-    """Return each item's recent share of the baskets over its long-run share. A steady item has 1."""
+    """Return each item's recent share of the baskets over its long-run share. A steady item has 1.
+
+    The two shares differ in the half-life by which baskets fade. The prior keeps a rare item near 1.
+    """
     long_run = _basket_weight_by_item(data, _decaying_weights(_HALF_LIFE_DAYS))
     recent = _basket_weight_by_item(data, _decaying_weights(_RECENT_HALF_LIFE_DAYS))
     # The two fallbacks to 1 are for a log without any basket.
@@ -51,7 +63,10 @@ def _rise(data: Dataset) -> np.ndarray:
 
 
 def _basket_weight_by_item(data: Dataset, weigh: BasketWeights) -> np.ndarray:
-    """Sum, for each item, the weights of the baskets that hold it. This runs a Spark job."""
+    """Sum, for each item, the weights of the baskets that hold it. This runs a Spark job.
+
+    `weigh` gives each basket a weight from its age in days and its number of items.
+    """
 
     def sum_block(events: EventBlock) -> np.ndarray:
         baskets = _basket_matrix(events, weigh)
@@ -64,21 +79,27 @@ def shares_of_baskets(data: Dataset, weigh: BasketWeights, factors: np.ndarray) 
     """List the best other items for each item, as rows of item, other item, rank and score.
 
     The score of j in i's list is factors[j] · the weight of the baskets with i and j / that of all with i.
+
+    `weigh` gives each basket a weight from its age in days and its number of items. `factors` has a
+    multiplier for each item, by which a caller favours some.
     """
     top_n = data.settings.output.top_n
     item_count = len(data.catalogue)
     item_factors = data.backend.broadcast(factors)
+    # W, with a row for each basket in place of each user.
     baskets = interactions(data, lambda events: _basket_matrix(events, weigh), _MAX_BASKET_ITEMS)
 
     def normalise(weights: Csr, _degrees: np.ndarray) -> Csr:
         """Return an N for which G[i, j] is factors[i] · factors[j] · the weight of the baskets with both."""
         return weights.with_values(np.sqrt(weights.values) * item_factors.value[weights.indices])
 
+    # The graph keeps more items than a list shows, since the rules remove some.
     graph = cooccurrence_graph(baskets, _NEIGHBOURS_PER_PLACE * top_n, normalise)
     baskets.blocks.uncache()
     # Divide row i by factors[i], and by i's degree, which is the weight of its baskets. A zero gives zero.
     row_scales = sparse.inverse_root(baskets.degrees * factors) ** 2
     scores = graph.scaled(by_row=row_scales, by_column=np.ones(item_count))
+    # A list has other eligible items that share a market with its item. Ties go to the higher degree.
     constraints = data.catalogue.constraints(baskets.degrees, top_n).for_similar_items(np.arange(item_count))
     return _best_per_item(scores, constraints, data.catalogue.ids)
 
@@ -107,6 +128,8 @@ def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
 
     A basket is one user's events that have the same basket id and a positive weight. Its age is that of its
     latest event.
+
+    `weigh` gives each basket its weight, from its age in days and its number of distinct items.
     """
     assert events.baskets is not None
     basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.weights > 0))

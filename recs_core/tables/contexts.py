@@ -46,6 +46,9 @@ def in_contexts(users: Users, requests: pa.Table, default_context: dict[str, str
     """Return a row of `Users` for each of a block's requests, with the request's context.
 
     Each served user without a request follows, in the model's default context, `default_context`.
+
+    A served user is one who gets a list without being asked for. A request's user may be unknown to the
+    model.
     """
     requested_ids = requests[USER].combine_chunks()
     requested_contexts = requests[CONTEXT].combine_chunks()

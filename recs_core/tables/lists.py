@@ -36,7 +36,12 @@ class ListMaker:
 
     @staticmethod
     def of(scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int) -> "ListMaker":
-        """Ask each rule what it allows in a list, and what it prefers."""
+        """Gather what a worker needs to make lists: ask each rule what it allows, and what it prefers.
+
+        `items` has the fitted model's catalogue, trend and similar items. The rules' further constraints
+        apply to users' lists, and not to lists of similar items. Preferences that change no score become
+        None.
+        """
         catalogue = items.catalogue
         item_constraints = catalogue.constraints(items.trend, top_n)
         user_constraints = item_constraints
@@ -58,6 +63,8 @@ class ListMaker:
         constraints = self.user_constraints.for_rows(users.excluded, users.markets)
         length = constraints.length
         for candidates in self._candidates(users, constraints):
+            # For each place, the column of the candidates that it shows, or −1. A list starts as its first
+            # `length` candidates, and a rule may put in the cold items, which come after those.
             shown_columns = _columns_in_order(candidates.items[:, :length])
             for rule in self.rules:
                 rule.on_lists(shown_columns, candidates.items, constraints)
@@ -70,6 +77,7 @@ class ListMaker:
         """Yield a list for each of these item indices, as rows of item, similar item, rank and score."""
         constraints = self.item_constraints.for_similar_items(items)
         for candidates in self.scorer.similar_items(items, constraints):
+            # Details are the extra columns of users' lists, such as `because`, which this table lacks.
             without_details = candidates._replace(details={})
             item_rows, fields = self._output_rows(without_details, _columns_in_order(candidates.items))
             yield pa.RecordBatch.from_pydict(
@@ -88,6 +96,7 @@ class ListMaker:
         """
         names = market_names.to_pylist()
         visitor_count = 1 + len(names)
+        # The first visitor has no market, which permits the items of every market.
         markets_of_visitors: list[list[str]] = [[]] + [[name] for name in names]
         markets = market_bits(pa.chunked_array([markets_of_visitors], pa.list_(pa.string())), market_names)
         nothing_excluded = sparse.empty(visitor_count, len(self.item_ids))
@@ -100,6 +109,7 @@ class ListMaker:
             visitors = self.scorer.unknown_users(visitor_count, len(self.item_ids))
             without_cold_items = constraints._replace(cold_items=constraints.cold_items[:0])
             candidates = Candidates.concatenate(self._candidates(visitors, without_cold_items))
+            # The fallback has none of the extra columns of users' lists, such as `because`.
             candidates = candidates._replace(details={})
 
         visitor_rows, fields = self._output_rows(candidates, _columns_in_order(candidates.items))
@@ -108,7 +118,10 @@ class ListMaker:
         return pa.table(fields)
 
     def pair_scores(self, users: Users, pairs: pa.Table) -> list[pa.RecordBatch]:
-        """Add a score to each of a block's pairs of user id and item id. Boosts apply, but not variety."""
+        """Add a score to each of a block's pairs of user id and item id, as the user's list would score it.
+
+        Each item's multiplier from boosts and variety applies. Crowding does not, since it needs a list.
+        """
         pair_users = users.find(sorted_unique(pairs[USER]))
         user_rows = indices_of(pairs[USER], pair_users.ids)
         items = indices_of(pairs[ITEM], self.item_ids)
@@ -120,7 +133,10 @@ class ListMaker:
         return pairs.append_column(SCORE, pa.array(scores, pa.float32())).to_batches()
 
     def _candidates(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
-        """Yield each user's best items and then their best cold items, under any preferences."""
+        """Yield each user's best items and then their best cold items, under any preferences.
+
+        With preferences, which are boosts and variety, each list is chosen from a wider pool of candidates.
+        """
         if self.preferences is None:
             yield from self.scorer.recommend(users, constraints)
         else:
@@ -134,6 +150,9 @@ class ListMaker:
 
         Return each output row's value of `candidates.rows`, which says whose list it is in, and the output's
         fields by name: the item id, the rank, the score and the details.
+
+        `shown_columns` is lists × places, with the column of the candidates that each place shows, or −1.
+        Details are the scorer's extra columns, such as `because`.
         """
         lists, places = np.nonzero(shown_columns >= 0)
         flat_positions = lists * candidates.items.shape[1] + shown_columns[lists, places]
@@ -147,7 +166,11 @@ class ListMaker:
         return candidates.rows[lists], fields
 
     def _detail_field(self, name: str, values: np.ndarray) -> pa.Array:
-        """Convert a detail's values to the declared type: float, item id or text. NaN and −1 are null."""
+        """Convert a detail's values to the declared type: float, item id or text. NaN and −1 are null.
+
+        A detail is an extra column of the lists, such as `because`. The scorer declares it as `float` for
+        numbers, as `int` for item indices, or as a list of texts into which the values are indices.
+        """
         detail_type = self.scorer.details[name]
         if detail_type is float:
             return pa.array(values, pa.float32(), from_pandas=True)
@@ -158,7 +181,11 @@ class ListMaker:
 
 
 def list_schema(scorer: Scorer, id_types: dict[str, DataType]) -> StructType:
-    """Return the schema of `ListMaker.recommendations`, given the types of the user's and the item's ids."""
+    """Return the schema of `ListMaker.recommendations`, given the types of the user's and the item's ids.
+
+    The scorer's `details` are its extra columns, such as `because`. Each is declared as `float` for a number,
+    as `int` for an item, or as a list of the texts that it may hold.
+    """
     schema = StructType().add(USER, id_types[USER]).add(ITEM, id_types[ITEM])
     schema = schema.add(RANK, IntegerType()).add(SCORE, FloatType())
     for name, detail_type in scorer.details.items():
@@ -180,12 +207,15 @@ def _choose_from_pools(pools: Candidates, preferences: Preferences, constraints:
     length = constraints.length
     cold_count = constraints.width - length
     pool_size = pools.items.shape[1] - cold_count
+    # A factor is an item's multiplier from boosts and variety.
     scores = scale_scores(pools.scores, preferences.factors[pools.items])
 
     # The kernel takes contiguous copies, and lowers the scores of crowded items in place.
     pool_items = pools.items[:, :pool_size].copy()
     pool_scores = scores[:, :pool_size].copy()
     list_columns = blank_lists(len(pool_items), length)
+    # Fill each place of `list_columns` with the column of the best remaining candidate, under the category
+    # cap.
     select_greedily(pool_items, pool_scores, preferences.crowding, constraints, list_columns)
     scores[:, :pool_size] = pool_scores
 
@@ -210,5 +240,9 @@ def _take_columns(candidates: Candidates, columns: np.ndarray) -> Candidates:
 
 
 def _columns_in_order(items: np.ndarray) -> np.ndarray:
-    """Return the shown columns of lists that show these items as they stand: [[7, 3, −1]] → [[0, 1, −1]]."""
+    """Return, for lists that show these items as they stand, the column that each place shows.
+
+    An unfilled place has −1: [[7, 3, −1]] → [[0, 1, −1]]. A rule can reorder a list by changing these
+    columns, without moving the candidates' scores.
+    """
     return np.where(items >= 0, np.arange(items.shape[1], dtype=np.int32), np.int32(-1))

@@ -40,7 +40,7 @@ class ModelItems:
         return self.neighbours_cache[count]
 
     def _search_neighbours(self, count: int) -> Csr:
-        """Search for every item's neighbours in a Spark job, and collect the matrix."""
+        """Find each item's `count` most similar items in a Spark job, and collect items × items of scores."""
         backend = self.model.users.backend
         item_count = len(self.catalogue)
         broadcast = backend.broadcast((self.model.scorer, self.catalogue.constraints(self.trend, count)))

@@ -25,6 +25,7 @@ def search_similar(
     is_large_catalogue = len(constraints.eligible) > EXACT_ITEMS
     if is_large_catalogue:
         for candidates in quick(items, constraints):
+            # An unfilled place holds −1, so a list is full if its last place has an item.
             is_full = candidates.items[:, -1] >= 0
             has_list[candidates.rows] = is_full
             yield Candidates(candidates.rows[is_full], candidates.items[is_full], candidates.scores[is_full])
@@ -32,4 +33,6 @@ def search_similar(
     remaining_rows = np.flatnonzero(~has_list)
     if len(remaining_rows) > 0:
         for candidates in exact(items[remaining_rows], constraints.take(remaining_rows)):
+            # The exact search numbers only the items that it was given. Number its lists among all of
+            # `items`.
             yield candidates._replace(rows=remaining_rows[candidates.rows])
