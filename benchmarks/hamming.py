@@ -28,9 +28,9 @@ def plain_queries(user_codes: np.ndarray) -> PackedQueries:
     return PackedQueries(
         indptr=np.arange(USERS + 1),
         words=pack_words(user_codes),
-        x_values=np.ones(USERS, np.float32),
+        feature_values=np.ones(USERS, np.float32),
         base_scores=np.zeros((1, ITEMS), np.float32),
-        base_rows=np.zeros(USERS, np.int64),
+        base_score_rows=np.zeros(USERS, np.int64),
         item_profile_scores=np.zeros((USERS, 0), np.float32),
     )
 

@@ -82,3 +82,17 @@ def test_it_has_each_parameter_and_call_of_als_and_saves_them(spark, tmp_path, e
     )
     with pytest.raises(TypeError, match="Did you mean 'rank'"):
         estimator(rnak=3)
+
+
+@pytest.mark.slow
+def test_ids_that_became_floats_or_decimals_get_the_predictions_of_their_text(ratings):
+    as_text = ratings.selectExpr("string(userId) AS userId", "movieId", "stars")
+    model = FIRE(**COLUMNS, rank=2).fit(as_text)
+
+    def predictions(user_type):
+        pairs = ratings.selectExpr(f"CAST(userId AS {user_type}) AS userId", "movieId")
+        return {(int(row.userId), row.movieId): row.prediction for row in model.transform(pairs).collect()}
+
+    expected = predictions("string")
+    assert np.isfinite(list(expected.values())).all()
+    assert predictions("double") == predictions("decimal(38, 9)") == expected

@@ -65,9 +65,9 @@ class PackedQueries(NamedTuple):
 
     indptr: np.ndarray  # Query n has the codes `indptr[n]` to `indptr[n + 1]`.
     words: np.ndarray  # codes × words
-    x_values: np.ndarray  # For each code, the value x of its feature.
+    feature_values: np.ndarray  # For each code, the value x of its feature.
     base_scores: np.ndarray  # user profiles × items: the part of ŷ that the queries of one profile share.
-    base_rows: np.ndarray  # For each query, its row of `base_scores`.
+    base_score_rows: np.ndarray  # For each query, its row of `base_scores`.
     item_profile_scores: np.ndarray  # queries × item profiles. It has no columns if items have no features.
 
 
@@ -139,8 +139,10 @@ def _ceilings(queries: PackedQueries, items: PackedItems, tile_edges: np.ndarray
     adds the largest of each of a score's three terms: the base score, which the queries of one user profile
     share; the score of the item's profile; and the products of the query's codes with the item's.
     """
-    max_base_scores = np.maximum.reduceat(queries.base_scores, tile_edges[:-1], axis=1)[queries.base_rows]
-    cumulative_x = np.append(0, np.cumsum(queries.x_values, dtype=float))
+    max_base_scores = np.maximum.reduceat(queries.base_scores, tile_edges[:-1], axis=1)[
+        queries.base_score_rows
+    ]
+    cumulative_x = np.append(0, np.cumsum(queries.feature_values, dtype=float))
     x_sums = np.diff(cumulative_x[queries.indptr])  # Each query's Σ x over its codes.
     max_code_scores = x_sums * items.bits * items.scales.max()  # Equal codes have the product `bits`.
     max_above_base = max_code_scores + queries.item_profile_scores.max(axis=1, initial=0)
@@ -222,7 +224,7 @@ def _plan_tile(
         first_code = queries.indptr[query]
         has_code = first_code < queries.indptr[query + 1]
         # A differing bit lowers the product of two codes by 2, and so the score by this much.
-        cost_per_bit = 2 * queries.x_values[first_code] * scale if has_code else 0
+        cost_per_bit = 2 * queries.feature_values[first_code] * scale if has_code else 0
         # Finding the near codes first pays off only if few are near, so only a small share of the bits may
         # differ.
         if slack < _NEAR_SHARE * items.bits * cost_per_bit:
@@ -297,14 +299,14 @@ def _offer_whole_tile(
         if plans[query] != _SCORE_WHOLE_TILE:
             continue
         # To save a copy, `scores` is a view of the base scores until a first term is added into `sums`.
-        scores = queries.base_scores[queries.base_rows[query]][start:stop]
+        scores = queries.base_scores[queries.base_score_rows[query]][start:stop]
         threshold = lists.thresholds[query]
         may_enter = True
         if queries.item_profile_scores.shape[1] > 0:
             _add_profile_scores(scores, queries.item_profile_scores[query], profiles, sums)
             scores = sums
         for code in range(queries.indptr[query], queries.indptr[query + 1]):
-            x_value = queries.x_values[code]
+            x_value = queries.feature_values[code]
             for word in range(len(items.words)):
                 query_word = queries.words[code, word]
                 item_words = items.words[word][start:stop]
@@ -386,14 +388,14 @@ def _score_item(queries: PackedQueries, query: int, items: PackedItems, position
     user's id, contexts and session. Codes are packed into 64-bit words, of which the last may be partly
     filled.
     """
-    score = queries.base_scores[queries.base_rows[query], position]
+    score = queries.base_scores[queries.base_score_rows[query], position]
     if queries.item_profile_scores.shape[1] > 0:
         score += queries.item_profile_scores[query, items.profiles[position]]
     for code in range(queries.indptr[query], queries.indptr[query + 1]):
         for word in range(len(items.words)):
             word_bits = min(64, items.bits - 64 * word)
             product = code_product(queries.words[code, word], items.words[word, position], word_bits)
-            score += queries.x_values[code] * items.scales[position] * product
+            score += queries.feature_values[code] * items.scales[position] * product
     return score
 
 

@@ -27,7 +27,7 @@ class QueryBatch(NamedTuple):
     entries: Csr  # queries × items
     towers: np.ndarray  # queries × (bits + 1)
 
-    def item_constraints(self, items: slice) -> "QueryBatch":
+    def for_items(self, items: slice) -> "QueryBatch":
         """Cut these queries down to a range of items, as the message for whatever updates that range.
 
         The items are numbered from zero, and the queries without an entry among them are left out.
@@ -78,8 +78,7 @@ def update_item_range(
     factor_size = items.factors.shape[1]
     for rows in plan_passes(items.entry_counts, query_count, factor_size):
         pass_items = items.view(rows)
-        # `item_constraints` keeps only the entries of this pass's items.
-        pass_batches = (batch.item_constraints(rows) for batch in query_batches)
+        pass_batches = (batch.for_items(rows) for batch in query_batches)
         if pass_items.entry_counts.sum() <= _max_loaded_entries(query_count):
             _update_from_loaded_entries(pass_items, pass_batches, query_gram, objective)
         else:

@@ -74,9 +74,9 @@ def _as_queries(items: PackedItems, queried: np.ndarray, no_base_scores: np.ndar
     return PackedQueries(
         indptr=np.arange(query_count + 1),  # One code for each query.
         words=np.ascontiguousarray(items.words[:, queried].T),
-        x_values=items.scales[queried],  # 0 for an item without a code.
+        feature_values=items.scales[queried],  # 0 for an item without a code.
         base_scores=no_base_scores,
-        base_rows=np.zeros(query_count, np.int64),
+        base_score_rows=np.zeros(query_count, np.int64),
         item_profile_scores=np.zeros((query_count, 0), np.float32),
     )
 

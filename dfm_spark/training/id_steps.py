@@ -98,10 +98,7 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
         return _update_and_measure(items, query_batches, inputs.value)
 
     query_batches = machine.users.map(to_query_batch)
-    # `item_constraints` cuts a block's queries down to their entries in one range of items.
-    updated_ranges = query_batches.shuffle_by_range(
-        _item_ranges(machine), QueryBatch.item_constraints, update_range
-    )
+    updated_ranges = query_batches.shuffle_by_range(_item_ranges(machine), QueryBatch.for_items, update_range)
     results = updated_ranges.collect(factors.items.nbytes)  # The argument estimates the results' bytes.
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.

@@ -123,8 +123,7 @@ def cooccurrence_graph(
         terms = matrix.blocks.zip_with(hashes, terms_of_block)
     else:
         terms = matrix.blocks.map(terms_of_block)
-    # `Terms.item_constraints` takes from a block what one range of items needs.
-    graph_blocks = terms.shuffle_by_range(item_ranges, Terms.item_constraints, sum_range)
+    graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)
     parts = graph_blocks.iterate(_BYTES_PER_ENTRY * max_row_lengths.sum())
     return spool.stacked(terms.backend.local_folder, parts)
 

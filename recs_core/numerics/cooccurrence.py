@@ -31,11 +31,11 @@ class Terms(NamedTuple):
     coefficients: Csr  # N[u, i], with a column for each row of G. In a sample, fewer and larger.
     user_rows: Csr  # N[u, :]
 
-    def item_constraints(self, items: slice) -> "Terms":
+    def for_items(self, items: slice) -> "Terms":
         """Return the terms of these items' rows of G, without the users who have none of the items.
 
         A term is one user's share of item i's row: `coefficients[u, i]` · `user_rows[u]`. The result is all
-        that a task needs to sum this range of G's rows. It has nothing to do with a list's `Constraints`.
+        that a task needs to sum this range of G's rows.
         """
         coefficients = self.coefficients.between(items)
         users = np.flatnonzero(coefficients.has_entries)
@@ -94,7 +94,7 @@ def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, 
     max_dense_rows = _MAX_DENSE_CELLS // width
     for items in bounded_ranges(product_counts, _MAX_ENTRIES_IN_MEMORY, max_dense_rows):
         # Only the terms of this range's rows.
-        terms = (block.item_constraints(items) for block in blocks)
+        terms = (block.for_items(items) for block in blocks)
         if product_counts[items].sum() <= _MAX_ENTRIES_IN_MEMORY:
             parts.append(_sum_in_memory(terms, keep))
         else:

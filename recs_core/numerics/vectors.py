@@ -7,7 +7,7 @@ from recs_core.numerics.compiled import kernel
 
 @kernel
 def dot(one: np.ndarray, other: np.ndarray) -> np.float32:
-    """Return the dot product of two equally long vectors, summed in float32."""
+    """Return the dot product, summed in float32. The second vector may be longer, and its rest is ignored."""
     total = np.float32(0)
     for position in range(len(one)):
         total += one[position] * other[position]

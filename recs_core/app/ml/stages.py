@@ -22,7 +22,8 @@ from recs_core.columns import ITEM, RANK, SCORE, USER
 from recs_core.config.loading import validate_settings
 from recs_core.console import log
 from recs_core.errors import InputError, suggestion
-from recs_core.inputs.table import INTERNAL_PREFIX, quoted
+from recs_core.inputs.ids import id_column, id_text
+from recs_core.inputs.table import INTERNAL_PREFIX, Table, quoted
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.recommend import recommend, recommend_for_ids
 
@@ -114,8 +115,13 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         scores = scores.toDF(*(INTERNAL_PREFIX + name for name in scores.columns))
 
         def has_same_id(side: str) -> Column:
-            """Match the dataset's "user" or "item" id, cast to the model's type, with that of a score."""
-            return self._id_column(side).cast(self._fitted.ids.types[side]) == F.col(INTERNAL_PREFIX + side)
+            """Match the dataset's "user" or "item" id with a score's, converted as `score` converted it."""
+            table = Table("The argument", dataset)
+            ids = id_column(table, side, self.getOrDefault(f"{side}Col"))
+            model_type = self._fitted.ids.types[side]
+            if table.type_of(ids) != model_type:
+                ids = id_text(ids, table.type_of(ids)).cast(model_type)
+            return ids == F.col(INTERNAL_PREFIX + side)
 
         join_type = "inner" if strategy == "drop" else "left"
         scored = dataset.join(scores, has_same_id(USER) & has_same_id(ITEM), join_type)

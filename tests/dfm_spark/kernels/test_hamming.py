@@ -30,9 +30,9 @@ def test_skipping_the_light_items_loses_none_that_belongs(steepness):
     queries = PackedQueries(
         indptr=np.append(0, np.cumsum(code_counts)),
         words=pack_words(codes),
-        x_values=np.full(len(codes), 0.5, np.float32),
+        feature_values=np.full(len(codes), 0.5, np.float32),
         base_scores=np.stack([items[:, -1], -items[:, -1]]),
-        base_rows=np.arange(QUERIES) // 10,
+        base_score_rows=np.arange(QUERIES) // 10,
         item_profile_scores=profile_scores,
     )
     rules = random_rules(random, QUERIES, ITEMS, TOP_N)
@@ -42,7 +42,7 @@ def test_skipping_the_light_items_loses_none_that_belongs(steepness):
 
     for row, found in enumerate(best):
         tower = 0.5 * codes[queries.indptr[row] : queries.indptr[row + 1], :-1].sum(axis=0)
-        base_scores = queries.base_scores[queries.base_rows[row]]
+        base_scores = queries.base_scores[queries.base_score_rows[row]]
         scores = base_scores + profile_scores[row, profiles] + SCALE * items[:, :-1] @ tower
         assert filled(found) == best_of(scores, rules, row)
 
@@ -62,9 +62,9 @@ def test_counting_in_bytes_loses_no_near_code(bits):
     queries = PackedQueries(
         indptr=indptr,
         words=pack_words(codes),
-        x_values=np.where(is_first_code, np.float32(1), np.float32(1 / 32)),
+        feature_values=np.where(is_first_code, np.float32(1), np.float32(1 / 32)),
         base_scores=items[None, :, -1].copy(),
-        base_rows=np.zeros(QUERIES, int),
+        base_score_rows=np.zeros(QUERIES, int),
         item_profile_scores=np.zeros((QUERIES, 0), np.float32),
     )
     rules = random_rules(random, QUERIES, ITEMS, 5)
@@ -72,6 +72,6 @@ def test_counting_in_bytes_loses_no_near_code(bits):
 
     best_by_code(queries, pack_items(items, SCALE, np.zeros(ITEMS)), rules, best)
 
-    towers = np.add.reduceat(queries.x_values[:, None] * codes[:, :-1], indptr[:-1])
+    towers = np.add.reduceat(queries.feature_values[:, None] * codes[:, :-1], indptr[:-1])
     for row, scores in enumerate(items[:, -1] + SCALE * towers @ items[:, :-1].T):
         assert filled(best[row]) == best_of(scores, rules, row)

@@ -18,9 +18,7 @@ def test_rows_of_the_graph_do_not_depend_on_what_memory_holds(monkeypatch, entri
     monkeypatch.setattr(cooccurrence, "_MAX_ENTRIES_IN_MEMORY", entries)
     monkeypatch.setattr(cooccurrence, "_MAX_DENSE_CELLS", cells)
     items = slice(2, 27)
-    blocks = [
-        Terms(rows, rows).item_constraints(items) for rows in map(from_scipy, np.split(USERS, [0, 10, 45]))
-    ]
+    blocks = [Terms(rows, rows).for_items(items) for rows in map(from_scipy, np.split(USERS, [0, 10, 45]))]
 
     graph = graph_rows(blocks, PRODUCT_COUNTS[items], 30, keep=5)
 
