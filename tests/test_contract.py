@@ -190,6 +190,7 @@ def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tabl
     ],
     ids=["one event", "no shared items", "no positive weight"],
 )
+@pytest.mark.parametrize("name", every_model("fire", "affinity"), indirect=True)
 def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
     model = fit(frame(spark, events), Settings(events={"weight": "weight", "seen": "true"}, **QUICK))
     found = rows(model.recommendations())

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import fire_spark
@@ -59,9 +60,12 @@ def test_a_model_with_both_rankers_gives_the_lists_that_it_gave_when_it_was_save
     users, baskets = (pd.read_parquet(folder / f"{name}.parquet") for name in ("user_lists", "basket_lists"))
     starts = baskets.basket.unique()
 
-    pd.testing.assert_frame_equal(
-        rows(model.recommendations(frame(spark, user=users.user))), users, atol=1e-5
-    )
-    found = rows(model.basket_recommendations(frame(spark, basket=starts, item=starts)))
-    pd.testing.assert_frame_equal(found, baskets, atol=1e-5)
+    def to_pandas(table):
+        """Pass the table through Arrow as the stored ones were, so that null reasons have the same type."""
+        return pa.Table.from_pandas(rows(table)).to_pandas()
+
+    found = model.recommendations(frame(spark, user=users.user))
+    pd.testing.assert_frame_equal(to_pandas(found), users, atol=1e-5)
+    found = model.basket_recommendations(frame(spark, basket=starts, item=starts))
+    pd.testing.assert_frame_equal(to_pandas(found), baskets, atol=1e-5)
     model.close()

@@ -331,6 +331,9 @@ class Blocks(Generic[T]):
             first_batch = next(rows, None)
             if first_batch is not None:
                 yield from batches(unpack(chain([first_batch], rows)))
+            # Spark reuses a worker only if it has read its input to the end, and a new one takes seconds.
+            for _ in rows:
+                pass
 
         return self.frame.mapInArrow(run_task, schema)
 

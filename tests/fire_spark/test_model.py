@@ -62,8 +62,12 @@ def random_shop(seed):
 
 @pytest.mark.parametrize(
     ("count", "fire", "repeats"),
-    [(1, CUT, "log"), (7, CUT, "log"), (2, POLYNOMIAL, "sum"), (1, PUBLISHED, "latest")],
-    ids=["cut-1", "cut-7", "polynomial-2", "published-1"],
+    [
+        pytest.param(1, CUT, "log", id="cut-1", marks=pytest.mark.slow),
+        pytest.param(7, CUT, "log", id="cut-7"),
+        pytest.param(2, POLYNOMIAL, "sum", id="polynomial-2", marks=pytest.mark.slow),
+        pytest.param(1, PUBLISHED, "latest", id="published-1"),
+    ],
 )
 def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire, repeats):
     events, users, items = random_shop(seed=len(repeats))
@@ -82,7 +86,7 @@ def test_tables_equal_the_dense_formulas(spark, blocks, monkeypatch, count, fire
     found = rows(model.recommendations())
     similar = rows(model.similar_items())
     fallback = rows(model.fallback())
-    model.unpersist()
+    model.close()
 
     allowed = np.tile(items.in_stock, (USERS, 1))
     allowed[events.user, events.item] = False

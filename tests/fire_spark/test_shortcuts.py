@@ -21,30 +21,43 @@ SHORTCUTS = {
 }
 
 
-@pytest.mark.parametrize("shortcut", SHORTCUTS)
-def test_scores_stay_near_the_exact_ones_with_any_number_of_blocks(spark, blocks, monkeypatch, shortcut):
-    random = np.random.default_rng(0)
-    items = pd.DataFrame({"item": range(40), "embedding": [*random.random((40, 16))]})
+def similar_items(spark):
+    items = pd.DataFrame({"item": range(40), "embedding": [*np.random.default_rng(0).random((40, 16))]})
     settings = {
         "items": {"vector": ["embedding"]},
         "fire": {"rank": 2, "low_pass": 1},
         "output": {"top_n": 5},
         "ranker": {"enabled": False},
     }
+    model = fire_spark.fit(frame(spark, two_tastes(users=2000)), settings, items=frame(spark, items))
+    found = rows(model.similar_items())
+    model.close()
+    return found
 
-    def similar(count):
-        blocks(count)
-        model = fire_spark.fit(frame(spark, two_tastes(users=2000)), settings, items=frame(spark, items))
-        found = rows(model.similar_items())
-        model.unpersist()
-        return found
 
-    exact = similar(2)
-    for name, value in SHORTCUTS[shortcut].items():
+@pytest.fixture(scope="module")
+def exact(spark):
+    return similar_items(spark)
+
+
+@pytest.fixture(params=SHORTCUTS)
+def shortcut(request, exact, monkeypatch):
+    """Lowers the sizes from which one shortcut is taken, once the exact scores are known."""
+    for name, value in SHORTCUTS[request.param].items():
         monkeypatch.setattr(name, value)
-    found, again = similar(2), similar(3)
+    return request.param
 
-    np.testing.assert_allclose(found.score, again.score, atol=1e-3)
+
+@pytest.mark.slow
+def test_a_shortcut_gives_the_same_scores_with_any_number_of_blocks(spark, blocks, shortcut):
+    blocks(2)
+    in_two_blocks = similar_items(spark)
+    blocks(3)
+    np.testing.assert_allclose(in_two_blocks.score, similar_items(spark).score, atol=1e-3)
+
+
+def test_scores_stay_near_the_exact_ones(spark, exact, shortcut):
+    found = similar_items(spark)
     np.testing.assert_allclose(found.score, exact.score, atol=0.12)
     assert np.allclose(found.score, exact.score, atol=1e-4) == (shortcut == "clustered embeddings")
     assert (found.item // 20 == found.similar_item // 20).all()

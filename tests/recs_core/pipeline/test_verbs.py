@@ -90,6 +90,7 @@ def test_any_users_events_give_lists_that_follow_them_and_obey_the_rules(spark, 
         model.recommendations(frame(spark, user=[0]), events=frame(spark, events))
 
 
+@pytest.mark.slow
 def test_dfm_folds_in_a_user_whom_it_never_met(spark, tmp_path, backend):
     settings = Settings(
         events=saved(two_tastes(), tmp_path / "log.parquet"),

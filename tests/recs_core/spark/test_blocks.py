@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from pyspark.sql import functions as F
@@ -109,3 +111,16 @@ def test_more_than_the_heap_holds_can_be_collected_in_turns(backend):
         lambda seed: np.random.default_rng(seed).bytes(heap // 12)
     )
     assert sum(len(half) for _ in range(6) for half in halves.collect(heap)) == heap // 12 * 12
+
+
+@pytest.mark.classic
+def test_a_worker_serves_the_next_task_even_if_a_block_needs_only_its_first_row(backend):
+    process_ids = Blocks.from_values(backend, [None]).map(lambda _: os.getpid())
+    # Idle workers take turns, so a worker comes back once all the others have had a task.
+    seen = set()
+    for _ in range(20):
+        [process_id] = process_ids.collect()
+        if process_id in seen:
+            return
+        seen.add(process_id)
+    pytest.fail("Every task had a new worker.")
