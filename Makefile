@@ -35,7 +35,7 @@ bench: dist servers
 	$(IN_VENV) python benchmarks/delivery.py
 
 test: setup
-	$(IN_VENV) pytest -q -m "not slow" $(ARGS)
+	$(IN_VENV) pytest -q -m "not slow" --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-slow: setup
 	$(IN_VENV) pytest -q -m slow $(ARGS)

@@ -10,6 +10,22 @@ from recs_core.spark.backend import Backend
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+NEED_NO_KERNELS = tuple(
+    f"tests/recs_core/{name}/" for name in ("inputs", "history", "runs", "sinks", "spark", "storage")
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give all tests on Spark to one of `make test`'s two processes.
+
+    The other process compiles the kernels as it tests them, so the tests on Spark that need none go first.
+    """
+    items.sort(key=lambda item: not item.nodeid.startswith(NEED_NO_KERNELS))
+    for item in items:
+        if "spark" in item.fixturenames or item.nodeid.startswith("tests/recs_core/spark/"):
+            item.add_marker(pytest.mark.xdist_group("spark"))
+
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):

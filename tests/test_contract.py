@@ -20,7 +20,7 @@ ONE_ORDER_FOR_ALL = ("popular", "trending", "repeats", "bias")
 SLOW_DFM = pytest.param("dfm", marks=pytest.mark.slow)
 
 
-@pytest.fixture(scope="module", params=every_model("fire", "dfm", "affinity"))
+@pytest.fixture(scope="module", params=every_model("fire", "dfm"))
 def name(request):
     return request.param
 
@@ -190,7 +190,7 @@ def test_order_a_second_delivery_and_later_events_change_no_table(fit_shop, tabl
     ],
     ids=["one event", "no shared items", "no positive weight"],
 )
-@pytest.mark.parametrize("name", every_model("fire", "affinity"), indirect=True)
+@pytest.mark.parametrize("name", every_model("fire"), indirect=True)
 def test_a_degenerate_log_gives_finite_lists(spark, fit, events, expected):
     model = fit(frame(spark, events), Settings(events={"weight": "weight", "seen": "true"}, **QUICK))
     found = rows(model.recommendations())

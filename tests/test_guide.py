@@ -8,7 +8,7 @@ A fenced block's language says what this test does with it:
 
 To write the current output into the page, and then read `git diff`:
 
-    REWRITE_GUIDE=1 make test ARGS=tests/test_guide.py
+    REWRITE_GUIDE=1 make test-slow ARGS=tests/test_guide.py
 """
 
 import io
@@ -148,6 +148,7 @@ def in_empty_folder(spark, tmp_path, monkeypatch):
     local_files.setWorkingDirectory(previous_folder)
 
 
+@pytest.mark.slow
 @pytest.mark.classic
 @pytest.mark.usefixtures("in_empty_folder")
 def test_the_commands_print_what_the_page_shows():

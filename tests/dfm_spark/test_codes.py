@@ -20,6 +20,7 @@ TOP_N = 8
 CAP = 2
 
 
+@pytest.mark.slow
 def test_lists_equal_the_jobs_under_a_category_cap_markets_and_boosts(spark, tmp_path):
     random = np.random.default_rng(0)
     users = pd.DataFrame({"user": range(USERS), "country": random.choice(["UK", "FR", None], USERS)})
