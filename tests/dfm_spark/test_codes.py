@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from dfm_spark import Codes, codes
 from dfm_spark.model import Dfm
