@@ -58,7 +58,7 @@ class Codes:
         item_profiles = _read_profiles(run / "model/item_profiles", shared_features)
         item_towers = [
             # An item's features are its id, with x = 1, and those of its profile.
-            self._tower([_Feature("item", item, 1), *item_profiles.get(profile, [])])
+            self._tower([_Feature("item", item, x=1), *item_profiles.get(profile, [])])
             for item, profile in zip(self._item_ids, self._items["profile"].to_pylist(), strict=True)
         ]
         self._item_towers = np.array(item_towers, np.float32)
@@ -153,7 +153,7 @@ class Codes:
         stored_user = self._stored_user(user)
         features = []
         if stored_user:
-            features.append(_Feature("user", _as_text(user), 1))
+            features.append(_Feature("user", _as_text(user), x=1))
             features += self._user_profiles.get(stored_user["profile"], [])
         if context is None:
             context = self._settings["dfm"]["context"]
@@ -168,7 +168,7 @@ class Codes:
             if name not in self._context_names:
                 raise ValueError(f"{name!r} is no context of this run. There are: {self._context_names}.")
         return [
-            _Feature(f"context.{name}", _as_text(value), 1)
+            _Feature(f"context.{name}", _as_text(value), x=1)
             for name, value in context.items()
             if value is not None
         ]

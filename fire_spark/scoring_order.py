@@ -41,7 +41,7 @@ def in_scoring_order(
 
     # G and V are copied to the driver's disk in pieces, so that memory never holds a second whole copy.
     row_sizes = np.diff(graph.indptr)[order] + basis.shape[1]
-    pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, 1)]
+    pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, min_length=1)]
     folder = data.backend.local_folder
     filters = ItemFilters.of(
         graph=spool.stacked(folder, map(graph_rows, pieces)),

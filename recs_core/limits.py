@@ -23,19 +23,39 @@ class Limit(NamedTuple):
             )
 
 
-ITEMS = Limit(20_000_000, "items", "Check events.item, or leave rare items out with events.where.")
-FACTORS = Limit(2_000_000_000, "numbers", "Lower that setting, or leave rare items out with events.where.")
+ITEMS = Limit(
+    most=20_000_000, unit="items", advice="Check events.item, or leave rare items out with events.where."
+)
+FACTORS = Limit(
+    most=2_000_000_000,
+    unit="numbers",
+    advice="Lower that setting, or leave rare items out with events.where.",
+)
 PROFILES = Limit(
-    5_000_000, "distinct rows of features", "Leave out the columns that differ for almost every row."
+    most=5_000_000,
+    unit="distinct rows of features",
+    advice="Leave out the columns that differ for almost every row.",
 )
-FEATURE_VALUES = Limit(1_000_000, "distinct values", "Make it coarser, or leave it out of the features.")
-VECTOR_LENGTH = Limit(8192, "numbers in a vector", "Use a smaller embedding.")
-VECTOR_NUMBERS = Limit(2_000_000_000, "numbers in its distinct vectors", "Use a smaller embedding.")
+FEATURE_VALUES = Limit(
+    most=1_000_000, unit="distinct values", advice="Make it coarser, or leave it out of the features."
+)
+VECTOR_LENGTH = Limit(most=8192, unit="numbers in a vector", advice="Use a smaller embedding.")
+VECTOR_NUMBERS = Limit(
+    most=2_000_000_000, unit="numbers in its distinct vectors", advice="Use a smaller embedding."
+)
 CONTEXT_VALUES = Limit(
-    100_000, "values or more", "Make it coarser in events.context, as hour(time) does for a time."
+    most=100_000,
+    unit="values or more",
+    advice="Make it coarser in events.context, as hour(time) does for a time.",
 )
-GRAPH_ENTRIES = Limit(2_000_000_000, "entries at most", "Give it fewer neighbours; 0 keeps all.")
+GRAPH_ENTRIES = Limit(
+    most=2_000_000_000, unit="entries at most", advice="Give it fewer neighbours; 0 keeps all."
+)
 RANKER_ENTRIES = Limit(
-    2_000_000_000, "entries at most", "Leave rare items out with events.where, or set ranker.enabled = false."
+    most=2_000_000_000,
+    unit="entries at most",
+    advice="Leave rare items out with events.where, or set ranker.enabled = false.",
 )
-MARKETS = Limit(4000, "markets or more", "Group them, or block single pairs with output.exclude.")
+MARKETS = Limit(
+    most=4000, unit="markets or more", advice="Group them, or block single pairs with output.exclude."
+)

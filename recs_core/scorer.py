@@ -174,7 +174,7 @@ class Scorer(ABC):
     ) -> np.ndarray:
         """Score pairs as `recommend` would. Only the ranker's scores depend on the constraints.
 
-        Pair n is the user in `rows[n]` and the item `items[n]`. The ranker overrides this method.
+        Pair n is the user in `rows[n]` and the item `items[n]`.
         """
         return self.score_pairs(users, rows, items)
 

@@ -47,7 +47,7 @@ def read_present_lists(source: Source, data: Dataset, users: DataFrame) -> Lists
     table = open_table(data.backend.spark, _PRESENT_SECTION, source, data.period)
     for column in (USER, ITEM):
         table = with_ids(table, column, column, data.ids.types[column])
-    rows = table.frame.select(USER, ITEM, table.column(RANK, RANK).alias(RANK))
+    rows = table.frame.select(USER, ITEM, table.column(setting=RANK, sql=RANK).alias(RANK))
     rows = rows.withColumn("given_rank", try_cast(RANK, "double"))
     bad_row = rows.where(F.col("given_rank").isNull()).first()
     if bad_row is not None:

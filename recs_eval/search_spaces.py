@@ -63,15 +63,15 @@ def _fire_spaces(settings: Settings) -> SearchSpaces:
     for side in _sides_with_features(settings):
         # The least cosine at which two users' or two items' features count as similar.
         needs_fit[f"fire.{side}_side.threshold"] = [0.3, 0.55, 0.6, 0.9]
-        blend[f"fire.{side}_side.weight"] = Range(0.01, 3)
-    blend["fire.low_pass"] = Range(0.01, 3)  # The weight of the singular vectors' term.
-    blend["fire.trend_weight"] = Range(0.01, 5)
+        blend[f"fire.{side}_side.weight"] = Range(low=0.01, high=3)
+    blend["fire.low_pass"] = Range(low=0.01, high=3)  # The weight of the singular vectors' term.
+    blend["fire.trend_weight"] = Range(low=0.01, high=5)
     # How strongly the trend multiplies the personal score.
-    blend["fire.trend_power"] = Range(0, 1, log=False)
+    blend["fire.trend_power"] = Range(low=0, high=1, log=False)
     if settings.allows_repeats:  # A list may hold items that its user has had.
-        blend["fire.repeat_weight"] = Range(0.01, 30)
+        blend["fire.repeat_weight"] = Range(low=0.01, high=30)
     if settings.events.time:
-        blend["fire.trend_half_life_days"] = Range(1, 60)
+        blend["fire.trend_half_life_days"] = Range(low=1, high=60)
     return SearchSpaces(needs_fit, blend)
 
 
@@ -85,15 +85,15 @@ def _dfm_spaces(settings: Settings) -> SearchSpaces:
     if settings.events.time:
         needs_fit["dfm.half_life_days"] = _HALF_LIVES_IN_DAYS
     if _sides_with_features(settings):  # The users or the items have features.
-        needs_fit["dfm.side_weight"] = Range(0.1, 2)  # How much those count, where an id counts 1.
+        needs_fit["dfm.side_weight"] = Range(low=0.1, high=2)  # How much those count, where an id counts 1.
     if settings.dfm.objective == "rating":  # `scale` is what one agreeing bit of two codes adds to a score.
-        needs_fit["dfm.scale"] = Range(0.01, 1)
-        needs_fit["dfm.penalty"] = Range(0.1, 30)  # The ridge on the features' weights.
+        needs_fit["dfm.scale"] = Range(low=0.01, high=1)
+        needs_fit["dfm.penalty"] = Range(low=0.1, high=30)  # The ridge on the features' weights.
     else:
         # Two equal codes add scale · bits, which must be of the order of a chosen item's target, 1.
         needs_fit["dfm.scale"] = Range(0.1 / settings.dfm.bits, 1.5 / settings.dfm.bits)
         # How much more a chosen item counts than one that was passed over.
-        needs_fit["dfm.confidence"] = Range(1, 300)
+        needs_fit["dfm.confidence"] = Range(low=1, high=300)
     return SearchSpaces(needs_fit, blend={})
 
 

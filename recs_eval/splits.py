@@ -20,7 +20,7 @@ from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.dataset.splitting import HoldOut, NotEnoughData, split_whole
 from recs_core.errors import InputError
 from recs_core.inputs.event_log import EventLog, parse_log
-from recs_core.inputs.events import Events, read_events
+from recs_core.inputs.events import CheckedEvents, read_events
 from recs_core.inputs.id_tables import with_ids
 from recs_core.inputs.sources import open_table
 from recs_core.inputs.table import Table
@@ -57,7 +57,7 @@ def backtest_splits(
     if not settings.events.time:
         raise InputError("A backtest needs events.time, or else a fixed test table in evaluation.test.")
     if period is None:
-        period = period_before(_last_whole_period(backend.spark, settings), 1, settings.period)
+        period = period_before(_last_whole_period(backend.spark, settings), count=1, calendar=settings.period)
     yield from _splits_by_period(backend, settings, period, timer)
 
 
@@ -72,7 +72,7 @@ def validation_splits(
         yield _split_by_random_pairs(backend, settings, period, timer)
         return
     last_tested = period or _all_events(backend.spark, settings).period
-    last_trained = period_before(last_tested, 1, settings.period)
+    last_trained = period_before(last_tested, count=1, calendar=settings.period)
     yield from _splits_by_period(backend, settings, last_trained, timer)
 
 
@@ -104,7 +104,7 @@ def _split_with_test_table(
     training = _ingest(backend, settings, period, timer)
     # Without the settings for columns that this table lacks.
     test_settings = _settings_for_test_table(settings, table)
-    test_log = _parse_test_rows(table, test_settings, None)  # No period limits the test rows.
+    test_log = _parse_test_rows(table, test_settings, period=None)  # No period limits the test rows.
     return EvaluationSplit(training, _usable_events(test_log, test_settings, training), "the test table")
 
 
@@ -153,13 +153,13 @@ def _last_whole_period(spark: SparkSession, settings: Settings) -> Period:
     events = _all_events(spark, settings)
     period = events.period
     is_whole = events.latest >= period.start + _WHOLE_PERIOD_SHARE * (period.end - period.start)
-    return period if is_whole else period_before(period, 1, settings.period)
+    return period if is_whole else period_before(period, count=1, calendar=settings.period)
 
 
-def _all_events(spark: SparkSession, settings: Settings) -> Events:
+def _all_events(spark: SparkSession, settings: Settings) -> CheckedEvents:
     """Read and check the whole log, to learn the time and the period of its latest event."""
     with reading_options(spark, settings.period.timezone):
-        return read_events(open_log(spark, settings, None), settings)
+        return read_events(open_log(spark, settings, period=None), settings)
 
 
 def _open_test_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:

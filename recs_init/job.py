@@ -100,7 +100,7 @@ def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
     """
     settings = validate_settings(draft.tree)
     with _recorded_warnings() as warnings, Backend(spark) as backend:
-        inputs = open_inputs(spark, settings, None)
+        inputs = open_inputs(spark, settings, period=None)
         data = ingest(inputs, settings, backend, StepTimer(spark, logging.DEBUG))
         [times] = inputs.events.usable.agg(F.min(TIME).alias("earliest")).head(1)
         row_counts = data.row_counts.as_json()

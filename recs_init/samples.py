@@ -77,7 +77,7 @@ def read_sample(spark: SparkSession, path: str) -> Sample:
     """
     sample = _guess_source(spark, path)
     # The file has no config section yet, so messages name it by its path. No period applies.
-    table = open_table(spark, path, Source(**sample.source), None)
+    table = open_table(spark, path, Source(**sample.source), period=None)
     single_valued_columns = []
     for name, data_type in _user_column_types(table).items():
         if isinstance(data_type, ArrayType):
@@ -152,7 +152,7 @@ def _first_rows_as_text(table: Table, names: list[str]) -> pd.DataFrame:
     """Collect these columns of the first well-formed rows as text, from which their roles are guessed."""
     # Encoding in Spark replaces any bytes that are not UTF-8, which Arrow would refuse as text. The columns
     # come from no setting, so the setting's name for messages is "".
-    encoded = [F.encode(table.column("", name).cast("string"), "UTF-8") for name in names]
+    encoded = [F.encode(table.column(setting="", sql=name).cast("string"), "UTF-8") for name in names]
     rows = to_arrow(table.frame.where(~table.malformed).select(*encoded).limit(_SAMPLED_ROWS))
     texts = {
         name: column.cast("string").to_pandas() for name, column in zip(names, rows.columns, strict=True)

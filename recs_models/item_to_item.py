@@ -31,7 +31,9 @@ _NEIGHBOUR_COUNTS = (_DEFAULT_NEIGHBOURS, 20)
 _PENALTIES = (_DEFAULT_PENALTY, 50)
 
 _ALL_NEIGHBOURS = 0  # Makes `cooccurrence_graph` keep every entry.
-_EASE_ITEMS = Limit(15_000, "items", "EASE inverts items × items, so take 'ease' out of evaluation.models.")
+_EASE_ITEMS = Limit(
+    most=15_000, unit="items", advice="EASE inverts items × items, so take 'ease' out of evaluation.models."
+)
 _MAX_USER_ITEMS = 5000  # The work for a user is the square of their items, so only the heaviest are linked.
 
 

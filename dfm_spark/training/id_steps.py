@@ -50,7 +50,7 @@ def update_users(machine: FactorizationMachine) -> FactorizationMachine:
     # The moments are a Gram matrix of all users' codes, which is all that the delegate depends on.
     delegate = best_delegate(machine.user_totals.code_moments)
     # The items' Gram matrix gives the ranking loss of the items that a user did not choose.
-    broadcast = machine.users.broadcast((machine.factors.shared, *machine.item_towers_and_gram()))
+    broadcast = machine.user_blocks.broadcast((machine.factors.shared, *machine.item_towers_and_gram()))
 
     def update_block(block: UserBlock) -> UserBlock:
         shared, item_towers, item_gram = broadcast.value
@@ -73,7 +73,7 @@ def update_users(machine: FactorizationMachine) -> FactorizationMachine:
         )
         return replace(block, factors=factors, flips=count_flips(block.factors, factors))
 
-    updated = with_new_users(machine, machine.users.map(update_block))  # Runs the Spark job.
+    updated = with_new_users(machine, machine.user_blocks.map(update_block))  # Runs the Spark job.
     machine.user_factors.uncache()  # The old factors.
     return updated
 
@@ -87,7 +87,7 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
     factors = machine.factors
     objective = machine.objective
     delegates = machine.delegate_rows_of(factors.items)
-    inputs = machine.users.broadcast(
+    inputs = machine.user_blocks.broadcast(
         _ItemStepInputs(factors, delegates, machine.summary, machine.user_totals.query_gram, objective)
     )
 
@@ -97,7 +97,7 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
     def update_range(items: slice, query_batches: Iterable[QueryBatch]) -> _UpdatedItems:
         return _update_and_measure(items, query_batches, inputs.value)
 
-    query_batches = machine.users.map(to_query_batch)
+    query_batches = machine.user_blocks.map(to_query_batch)
     updated_ranges = query_batches.shuffle_by_range(_item_ranges(machine), QueryBatch.for_items, update_range)
     results = updated_ranges.collect(factors.items.nbytes)  # The argument estimates the results' bytes.
 
@@ -152,5 +152,5 @@ def _item_ranges(machine: FactorizationMachine) -> list[slice]:
     tasks_for_passes = len(passes) / _PASSES_PER_TASK
     tasks_for_results = item_factors.nbytes / RESULT_BYTES
     # Turns the estimate into a whole number of Spark tasks that suits the cluster.
-    task_count = machine.users.block_count(max(tasks_for_passes, tasks_for_results), 1)
+    task_count = machine.user_blocks.block_count(max(tasks_for_passes, tasks_for_results), 1)
     return even_ranges(summary.item_entry_counts + _ITEM_COST_IN_ENTRIES, task_count)

@@ -72,7 +72,7 @@ class FactorizationMachine:
 
     queries: AnyBlocks[UserBlock]  # Cached once, without factors.
     user_factors: Any  # Blocks of arrays, local if `queries` are. Each update of the users caches new ones.
-    users: AnyBlocks[UserBlock]  # The queries joined with the factors.
+    user_blocks: AnyBlocks[UserBlock]  # The queries joined with the factors.
     factors: Factors
     summary: DataSummary
     objective: Objective
@@ -134,11 +134,11 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
 
     # The two parts of each block's pair become `Blocks` of their own.
     user_factors: Any
-    user_factors, block_totals = updated.cache_parts("users' factors", factors_and_totals, 2)
+    user_factors, block_totals = updated.cache_parts("users' factors", factors_and_totals, part_count=2)
     return replace(
         machine,
         user_factors=user_factors,
-        users=machine.queries.zip(user_factors).map(with_factors),
+        user_blocks=machine.queries.zip(user_factors).map(with_factors),
         user_totals=_add_up(block_totals.collect()),
     )
 

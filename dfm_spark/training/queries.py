@@ -32,7 +32,11 @@ def features_and_rating_range(data: Dataset) -> tuple[FeatureSpace, tuple[float,
     """Number the shared features, and find the lowest and the highest rating. Ranking ignores the latter."""
     settings = data.settings.dfm
     needs_event_values = bool(data.settings.events.named_contexts) or settings.objective == "rating"
-    values = _collect_event_values(data) if needs_event_values else _EventValues({}, 0.0, 0.0)
+    values = (
+        _collect_event_values(data)
+        if needs_event_values
+        else _EventValues({}, lowest_weight=0.0, highest_weight=0.0)
+    )
     _check_contexts(values.contexts, settings)
     # With sessions, each item is also a shared feature: "this item is in the session".
     session_items = data.catalogue.ids.cast(pa.string()) if settings.session else None
@@ -46,6 +50,7 @@ def cache_queries(data: Dataset, space: FeatureSpace, rating_range: tuple[float,
     """Group each block's events into queries, and cache them, since every step of training reads them.
 
     `space` numbers the shared features. Each block gets a seed of its own for its random draws.
+    `rating_range` is the lowest and the highest rating, which the ranking objective ignores.
     """
     settings = data.settings.dfm
     seed = data.settings.seed

@@ -138,9 +138,9 @@ def take_signs(
 
     # The users are still the real-valued ones here, until `with_new_users` replaces them.
     machine = FactorizationMachine(
-        real.queries, real.user_factors, real.users, factors, summary, objective, real.user_totals
+        real.queries, real.user_factors, real.user_blocks, factors, summary, objective, real.user_totals
     )
-    return with_new_users(machine, real.users.map(with_user_codes))
+    return with_new_users(machine, real.user_blocks.map(with_user_codes))
 
 
 def rounds_on_codes(

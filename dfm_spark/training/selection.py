@@ -179,7 +179,7 @@ def _search(
     real = fit_real_factors(queries, summary, settings.bits, objective, _REAL_ROUNDS, start.ridge)
 
     def quality_of(machine: FactorizationMachine) -> float:
-        [block] = machine.users.collect()
+        [block] = machine.user_blocks.collect()
         query_towers = block.query_towers(machine.factors.shared, machine.objective)
         item_towers = machine.item_towers()
         return held_out_quality(split.held_out, split.training, query_towers, item_towers, machine.objective)

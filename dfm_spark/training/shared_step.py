@@ -97,7 +97,7 @@ def _sum_derivatives(
     objective = machine.objective
     summary = machine.summary
     shared = machine.factors.shared
-    broadcast = machine.users.broadcast(
+    broadcast = machine.user_blocks.broadcast(
         (shared, item_towers, item_gram, summary.item_features, summary.is_trained_item)
     )
 
@@ -118,7 +118,7 @@ def _sum_derivatives(
             entries.transposed(), features, item_towers, query_towers, query_gram, shared, objective
         )
 
-    by_block = machine.users.map(for_item_features if side == "items" else for_query_features)
+    by_block = machine.user_blocks.map(for_item_features if side == "items" else for_query_features)
     feature_count, factor_size = shared.shape
     return by_block.sum((feature_count, 2, factor_size), shared.itemsize)
 
@@ -153,7 +153,7 @@ def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.n
     A candidate is a version of all the shared features' factors. The result has one loss for each.
     """
     objective = machine.objective
-    broadcast = machine.users.broadcast((candidates, *machine.item_towers_and_gram()))
+    broadcast = machine.user_blocks.broadcast((candidates, *machine.item_towers_and_gram()))
 
     def block_losses(block: UserBlock) -> np.ndarray:
         candidates, item_towers, item_gram = broadcast.value
@@ -167,7 +167,7 @@ def _losses_varying_queries(machine: FactorizationMachine, candidates: list[np.n
             losses.append(observed + all_pairs)
         return np.array(losses)
 
-    return machine.users.map(block_losses).sum((len(candidates),))
+    return machine.user_blocks.map(block_losses).sum((len(candidates),))
 
 
 def _losses_varying_items(machine: FactorizationMachine, candidates: list[np.ndarray]) -> np.ndarray:
@@ -178,7 +178,7 @@ def _losses_varying_items(machine: FactorizationMachine, candidates: list[np.nda
     """
     objective = machine.objective
     summary = machine.summary
-    broadcast = machine.users.broadcast((candidates, machine.factors, summary.item_features))
+    broadcast = machine.user_blocks.broadcast((candidates, machine.factors, summary.item_features))
 
     def block_losses(block: UserBlock) -> np.ndarray:
         candidates, factors, item_features = broadcast.value
@@ -189,7 +189,7 @@ def _losses_varying_items(machine: FactorizationMachine, candidates: list[np.nda
             losses.append(observed_loss(block.queries.entries, query_towers, item_towers, objective))
         return np.array(losses)
 
-    observed = machine.users.map(block_losses).sum((len(candidates),))
+    observed = machine.user_blocks.map(block_losses).sum((len(candidates),))
     # The driver has the queries' Gram matrix, and so needs no blocks for the rest of the loss.
     all_pairs = []
     for shared in candidates:

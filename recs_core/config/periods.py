@@ -29,7 +29,7 @@ class Period:
     end: int  # The first moment of the next period.
 
 
-ALL = Period("all", 0, 1)  # Of a log without time, whose events all carry time 0.
+ALL = Period("all", start=0, end=1)  # Of a log without time, whose events all carry time 0.
 
 
 def period_at(time: int, calendar: PeriodSettings) -> Period:

@@ -21,7 +21,8 @@ def basket_rows(baskets: DataFrame, ids: IdColumns, settings: Settings, now: int
     """
     table = Table("baskets", require_dataframe("baskets", baskets))
     # The basket's id is in the column `basket`, or else in a column of user ids.
-    table = with_ids(table, USER, id_column_name(table, BASKET, BASKET, ids.names[USER], USER))
+    basket_column = id_column_name(table, [BASKET, ids.names[USER], USER])
+    table = with_ids(table, name=USER, column=basket_column)
     # Convert the item ids to the model's type.
     table = ids.select(table, ITEM)
 
@@ -50,7 +51,7 @@ def _steps_back(table: Table, settings: Settings) -> Column:
     order_columns = [name for name in (POSITION, settings.events.time or TIME, TIME) if table.has(name)]
     if not order_columns:
         return F.lit(0)
-    order = table.column(POSITION, order_columns[0])
+    order = table.column(setting=POSITION, sql=order_columns[0])
     # Numbers are compared as numbers first, since as text 9 would come after 10.
     as_number = F.expr(f"try_cast(CAST({backticked(order_columns[0])} AS string) AS double)")
     latest_first = Window.partitionBy(USER).orderBy(as_number.desc(), order.desc())

@@ -16,7 +16,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.id_warnings import UserSample
 from recs_core.dataset.packing import PackedBlock, Packer
 from recs_core.inputs.entities import Entities
-from recs_core.inputs.events import Events
+from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.numerics.events import Timeline
 from recs_core.numerics.profiles import NO_PROFILES
@@ -30,7 +30,7 @@ class CheckedTables:
     """The input once it has been read: usable rows, with ids of the same types in every table."""
 
     ids: IdColumns
-    events: Events
+    events: CheckedEvents
     users: Entities | None
     items: Entities | None
     excluded_pairs: DataFrame | None  # user and item
@@ -53,7 +53,9 @@ def build_dataset(
     with batches_bounded_by_rows(backend.spark):
         # One pass caches three parts of each block: its events, its users, and a summary. A summary has the
         # block's counts, and a few user ids for warnings to name.
-        event_blocks, user_blocks, summaries = packed.cache_parts("events by user", _parts_to_cache, 3)
+        event_blocks, user_blocks, summaries = packed.cache_parts(
+            "events by user", _parts_to_cache, part_count=3
+        )
         block_summaries = summaries.collect()
     totals: Counter[str] = sum((counts for counts, _ in block_summaries), Counter())
     _check_user_ids(tables, totals, [sample for _, sample in block_summaries])
@@ -127,7 +129,7 @@ def _check_user_ids(tables: CheckedTables, totals: Counter[str], samples: list[U
 
 def _rejected_rows(tables: CheckedTables) -> tuple[DataFrame | None, dict[str, int]]:
     """Return the rejected rows of all tables, and their counts under keys such as "events: no user"."""
-    sections: dict[str, Events | Entities | None] = {
+    sections: dict[str, CheckedEvents | Entities | None] = {
         "events": tables.events,
         "users": tables.users,
         "items": tables.items,

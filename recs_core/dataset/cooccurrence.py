@@ -57,7 +57,7 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
         product_counts = np.bincount(weights.indices, products_per_entry, weights.width)
         return weights, Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
 
-    blocks, totals = data.events.cache_parts("W by row", with_item_totals, 2)
+    blocks, totals = data.events.cache_parts("W by row", with_item_totals, part_count=2)
     degrees, row_counts, product_counts = totals.reduce((item_count, 3)).T.copy()
     return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
 

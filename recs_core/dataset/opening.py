@@ -117,8 +117,8 @@ def _open_all(
 def _pair_table(table: Table, settings: Settings) -> Table:
     """Check that a table of blocked pairs has a user column and an item column."""
     # Each call raises an error unless the table has the column, under the events' name for it or under ours.
-    id_column_name(table, USER, settings.events.user)
-    id_column_name(table, ITEM, settings.events.item)
+    id_column_name(table, [settings.events.user, USER])
+    id_column_name(table, [settings.events.item, ITEM])
     return replace(table, errors=None)  # From here on, an error is raised at once.
 
 

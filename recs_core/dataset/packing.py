@@ -82,7 +82,7 @@ class Packer:
         is_excluded_pair = (items >= 0) & np.array(pc.is_null(rows[TIME]))
         is_user = is_listed | events.has_events  # An excluded pair alone gives nobody a list.
         users = replace(
-            self.catalogue.unknown_users(ids),
+            self.catalogue.blank_users(ids),
             # A fingerprint is a hash of a user's features, and leads to their profile.
             profiles=self.user_profiles.find(listed[FINGERPRINT]),
             served=is_user,

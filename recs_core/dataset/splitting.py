@@ -147,16 +147,16 @@ def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
     """
 
     def survey_block(events: EventBlock) -> tuple[Totals, Totals]:
-        """Return a block's last training times, and its counts of training events and labelled users."""
+        """Return each item's last training time in a block, and the block's two counts for `_Survey`."""
         is_held_out = hold_out.mark(events)
         last_times = np.full(events.catalogue_size, _NEVER)
         np.maximum.at(last_times, events.items[~is_held_out], events.times[~is_held_out])
         labels_per_user = np.bincount(events.user_rows[is_held_out & is_label(events)])
         counts = np.array([np.sum(~is_held_out), np.count_nonzero(labels_per_user)])
         # Across blocks, the times combine by their maximum, and the counts by their sum.
-        return Totals.of(last_times, np.maximum, _NEVER), Totals.of(counts)
+        return Totals.of(last_times, combine=np.maximum, blank=_NEVER), Totals.of(counts)
 
-    last_times, counts = data.events.cache_parts("survey of the split", survey_block, 2)
+    last_times, counts = data.events.cache_parts("survey of the split", survey_block, part_count=2)
     training_events, labelled_users = counts.reduce((2,)).tolist()
     return _Survey(last_times.reduce((len(data.catalogue),)), training_events, labelled_users)
 
@@ -213,7 +213,7 @@ def _split(
     broadcast = data.backend.broadcast(divider)
     # One pass caches three parts of each block.
     users, events, held_out = data.users.zip(data.events).cache_parts(
-        "training split", lambda block: broadcast.value.divide(*block), 3
+        "training split", lambda block: broadcast.value.divide(*block), part_count=3
     )
 
     kept_share = min(training_share, 1)
@@ -267,6 +267,7 @@ class _BlockDivider:
         # A sampled user stays if they have training events or a profile.
         has_features = is_sampled & (users.profiles >= 0)
         rows = np.flatnonzero(training.has_events | has_features)
+        # Only `rows` stay, so from here on the users are numbered anew. `EventBlock.users` holds their ids.
         training = replace(
             training.reindexed(self.to_training_index),
             users=training.users.take(rows),
@@ -274,7 +275,7 @@ class _BlockDivider:
             timeline=training.timeline._replace(period=self.period, latest=self.latest),
         )
         training_users = replace(
-            self.catalogue.unknown_users(training.users),
+            self.catalogue.blank_users(training.users),
             profiles=users.profiles[rows],
             markets=users.markets[rows],
         )

@@ -132,6 +132,7 @@ def _first_rows(spark: SparkSession, file: str, count: int, options: dict[str, A
     """
     wide_schema = _text_schema([f"_c{index}" for index in range(_MAX_COLUMNS_UNDER_A_TITLE)])
     rows = spark.read.options(**options).schema(wide_schema).csv(file).dropna("all").head(count)
+    # The slice drops the columns that Spark adds for partition folders, such as year=2024.
     return [list(row[:_MAX_COLUMNS_UNDER_A_TITLE]) for row in rows]
 
 

@@ -169,7 +169,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
     settings = table.source
     assert isinstance(settings, EntitySettings)
     arrays, feature_checks = feature_arrays(table, settings)
-    label = table.column("label", settings.label) if settings.label else F.lit(None)
+    label = table.column(setting="label", sql=settings.label) if settings.label else F.lit(None)
     is_totals = is_totals_row(entity_table)
     checks = [
         *malformed_row_checks(table),

@@ -171,7 +171,7 @@ def _parse_rows(
     SQL that picks the events which may be the ranker's labels.
     """
     ids, id_checks = event_ids(table, settings)
-    raw_time = table.column("time", settings.time) if settings.time else F.lit(None)
+    raw_time = table.column(setting="time", sql=settings.time) if settings.time else F.lit(None)
     raw_weight = _raw_weight(table, settings)
     optional_columns = _optional_columns(table, settings, ranker_where)
     if settings.id:
@@ -213,7 +213,7 @@ def _raw_weight(table: Table, settings: EventSettings) -> Column:
     """Return the column of `events.weight`, which may still be text, or 1 without that setting."""
     if not settings.weight:
         return F.lit(1)
-    weight = table.with_decimal_point(table.column("weight", settings.weight))
+    weight = table.with_decimal_point(table.column(setting="weight", sql=settings.weight))
     if not isinstance(table.type_of(weight), NumericType | StringType | BooleanType):
         return table.report_error("weight", f"events.weight = {settings.weight!r} must be a number.")
     return weight
@@ -241,13 +241,13 @@ def _optional_columns(table: Table, settings: EventSettings, ranker_where: str |
     """
     columns = {}
     for index, sql in enumerate(settings.named_contexts.values()):
-        columns[f"{CONTEXT}{index}"] = value_text(table.column("context", sql))
+        columns[f"{CONTEXT}{index}"] = value_text(table.column(setting="context", sql=sql))
     if settings.basket:
-        basket = value_text(table.column("basket", settings.basket))
+        basket = value_text(table.column(setting="basket", sql=settings.basket))
         # `missing_ids` are texts such as "NA", which stand for no order.
         columns[BASKET] = F.when(~basket.isin(settings.missing_ids), F.xxhash64(basket))
     if settings.seen:
-        columns[SEEN] = table.condition("seen", settings.seen)
+        columns[SEEN] = table.condition(setting="seen", sql=settings.seen)
     if ranker_where:
         # Under this section's name, an error names the setting as `ranker.where`.
         columns[IS_TARGET] = replace(table, section="ranker").condition("where", ranker_where)

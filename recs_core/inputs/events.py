@@ -27,7 +27,7 @@ _AFTER_PERIOD = "later"
 
 
 @dataclass(frozen=True)
-class Events:
+class CheckedEvents:
     """The usable events up to a period's end, and the rows that were rejected."""
 
     usable: DataFrame  # user, item, time and weight; and if set: basket, seen, `IS_TARGET` and the contexts
@@ -40,7 +40,7 @@ class Events:
     row_counts: RowCounts
 
 
-def read_events(log: EventLog, settings: Settings, period: Period | None = None) -> Events:
+def read_events(log: EventLog, settings: Settings, period: Period | None = None) -> CheckedEvents:
     """Enforce the log's checks, and return its events up to the end of a period.
 
     That is `period`, or else the log's own period, or else the period of the latest event that is no outlier.
@@ -79,7 +79,7 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
         rejected=rejected_count,
         events=usable_count,
     )
-    return Events(
+    return CheckedEvents(
         # An event's id and its file's time served only to apply corrections.
         usable=through_period.usable.drop(ID, DELIVERED),
         rejected=rejects.rejected_rows(log.section, through_period.rows) if rejected_counts else None,

@@ -91,7 +91,7 @@ def _as_tokens(values: Column) -> Column:
 
 def _text_column(table: Table, key: str, name: str) -> Column:
     """Return the feature column `name`, from the setting `key`, as text. Refuses arrays and structs."""
-    column = table.column(key, name)
+    column = table.column(setting=key, sql=name)
     data_type = table.type_of(column)
     if not isinstance(data_type, AtomicType | NullType):
         return _report_wrong_type(table, key, name, data_type, "List an array under multi or vector.")
@@ -103,7 +103,7 @@ def _multi_values(table: Table, name: str, separator: str) -> Column:
 
     The column is an array already, or text such as "Drama|War" to split at `separator`.
     """
-    column = table.column("multi", name)
+    column = table.column(setting="multi", sql=name)
     data_type = table.type_of(column)
     if isinstance(data_type, ArrayType):
         return column.cast("array<string>")
@@ -121,7 +121,7 @@ def _vector_column(table: Table, name: str) -> tuple[Column, Column]:
     The column holds arrays, or text such as "[0.1, -2]". A vector is unusable if it cannot be parsed, or
     holds a null, a NaN or an infinity. A missing vector is not unusable.
     """
-    column = table.column("vector", name)
+    column = table.column(setting="vector", sql=name)
     data_type = table.type_of(column)
     if isinstance(data_type, StringType | NullType):
         text = column.cast("string")

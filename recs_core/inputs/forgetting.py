@@ -28,12 +28,12 @@ class ForgottenUsers:
         Its id column may be named as in the events or in `[users]`. Without the setting, no one is forgotten.
         """
         if not settings.events.forget:
-            return ForgottenUsers(None)
-        table = open_table(spark, "events.forget", settings.events.forget, None)
+            return ForgottenUsers(table=None)
+        table = open_table(spark, "events.forget", settings.events.forget, period=None)
         column_names = [settings.events.user]
         if settings.users:
             column_names.append(settings.users.id)
-        name = id_column_name(table, USER, *column_names)
+        name = id_column_name(table, [*column_names, USER])
         return ForgottenUsers(with_ids(table, USER, name))
 
     def __bool__(self) -> bool:

@@ -3,6 +3,7 @@
 A `role` is `USER` or `ITEM`. It is also our name for the column of those ids.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -44,7 +45,7 @@ class IdColumns:
         id that cannot be converted is an error if `strict`, and otherwise its row is left out too.
         """
         for role in roles:
-            column_name = id_column_name(table, role, self.names[role])
+            column_name = id_column_name(table, [self.names[role], role])
             table = with_ids(table, role, column_name, self.types[role], strict)
         return table
 
@@ -71,12 +72,9 @@ def require_dataframe(name: str, given: object) -> DataFrame:
     raise InputError(f"{name} must be a Spark DataFrame, not {type_name}. Use spark.createDataFrame.")
 
 
-def id_column_name(table: Table, role: str, *others: str) -> str:
-    """Return the name of a table's column of user or item ids, or raise if it has none.
-
-    That is the first of the names `others` that the table has, or else `role`, which is "user" or "item".
-    """
-    candidates = list(dict.fromkeys([*others, role]))
+def id_column_name(table: Table, names: Sequence[str]) -> str:
+    """Return the first of these names for an id column that the table has, or raise if it has none."""
+    candidates = list(dict.fromkeys(names))
     for name in candidates:
         if table.has(name):
             return name

@@ -39,7 +39,7 @@ def id_column(table: Table, key: str, name: str) -> Column:
         advice = table.missing_column_advice(name)
         return table.report_error(name, f"{setting} names no column.\n{advice}", advice.remedies)
 
-    ids = table.column(key, name)
+    ids = table.column(setting=key, sql=name)
     if is_sql:
         ids = F.when(~table.malformed, ids)  # The SQL could fail on the cells of a malformed row.
     id_type = table.type_of(ids)
@@ -99,8 +99,8 @@ def float_id_checks(table: Table, *id_columns: Column) -> list[Check]:
         # The cheap test comes first, since few ids hold a point.
         return reduce(Column.__or__, [text.contains(".") & text.rlike(pattern) for text in texts])
 
-    convert = Remedy(f"{table.section}.float_ids", True)
-    keep = Remedy(f"{table.section}.float_ids", False)
+    convert = Remedy(f"{table.section}.float_ids", value=True)
+    keep = Remedy(f"{table.section}.float_ids", value=False)
     how_to_keep = f"If the ids are meant so, set {keep}."
     float_advice = Advice(
         f"To read an id such as 17850.0 as 17850, set {convert}. {how_to_keep}", [convert, keep]

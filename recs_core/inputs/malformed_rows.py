@@ -71,7 +71,7 @@ def _unparsed_line(table: Table, allows_short_lines: bool) -> _Defect:
     """Find the lines that Spark's reader could not split into the table's columns.
 
     The reader leaves their text in `MALFORMED_TEXT`. With `allows_short_lines`, a CSV line that only has too
-    few fields is accepted. The result has the reason, the condition and the text to show.
+    few fields is accepted.
     """
     line = F.col(MALFORMED_TEXT)
     if table.separator and allows_short_lines:
@@ -82,7 +82,7 @@ def _unparsed_line(table: Table, allows_short_lines: bool) -> _Defect:
 def _undecoded_bytes(table: Table) -> _Defect:
     """Find the rows with a byte that is not UTF-8 in a column that the settings use.
 
-    The reader has put U+FFFD in its place. The result has the reason, the condition and the text to show.
+    The reader has put U+FFFD in its place.
     """
     used_text = F.concat_ws("", *(quoted(name).cast("string") for name in table.used_names))
     return _Defect(_NOT_UTF8, used_text.contains(_UNDECODED_BYTE), table.as_json())

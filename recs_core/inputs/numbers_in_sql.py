@@ -121,7 +121,7 @@ class NumberRewriter:
         """
         by_number = sort_key.copy()
         _replace(by_number.this, self._as_number(sort_key.this), _Kind.NUMBER)
-        _replace(sort_key, f"{_sql(by_number)}, {_sql(sort_key)}", None)
+        _replace(sort_key, f"{_sql(by_number)}, {_sql(sort_key)}", kind=None)
 
     def _compare_as_numbers(self, node: exp.Expression, operands: list[exp.Expression]) -> None:
         """If a node of parsed SQL compares its operands, which are all text, make it compare them as numbers.
@@ -132,16 +132,16 @@ class NumberRewriter:
         function = _function_name(node)
         if type(node) in _INEQUALITY_SIGNS:
             left, right = operands
-            _replace(node, self._inequality(left, _INEQUALITY_SIGNS[type(node)], right), None)
+            _replace(node, self._inequality(left, _INEQUALITY_SIGNS[type(node)], right), kind=None)
         elif isinstance(node, exp.Between):
             value, low, high = operands
             above_low = self._inequality(value, ">=", low)
             below_high = self._inequality(value, "<=", high)
-            _replace(node, f"({above_low} AND {below_high})", None)
+            _replace(node, f"({above_low} AND {below_high})", kind=None)
         elif type(node) in _EQUALITIES:
             tables = {column.table for column in node.find_all(exp.Column)}
             if len(tables) == 1:  # A join on the rewritten condition would become a nested loop.
-                _replace(node, self._equality(node, operands), None)
+                _replace(node, self._equality(node, operands), kind=None)
         elif function in ("greatest", "least"):
             # Each key is a struct that sorts by the number, and its field `t` is the original text.
             keys = ", ".join(self._comparison_key(operand) for operand in operands)

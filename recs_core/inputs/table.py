@@ -93,17 +93,17 @@ class Table:
         [selected] = self.frame.select(column).schema
         return selected.dataType
 
-    def column(self, key: str, sql: str) -> Column:
+    def column(self, setting: str, sql: str) -> Column:
         """Return the column that is named `sql`, or else the value of `sql` as an expression.
 
-        `sql` is the value of the setting `key`, which messages name. A bad value raises an `InputError`,
-        unless the table collects its errors: the result is then a column of nulls.
+        `sql` is the value of the config key `setting`, which messages name. A bad value raises an
+        `InputError`, unless the table collects its errors: the result is then a column of nulls.
         """
         matches = self._columns_named(sql)
         if len(matches) == 1:
             return quoted(matches[0])
 
-        setting = f"{self.section}.{key} = {sql!r}"
+        setting = f"{self.section}.{setting} = {sql!r}"
         is_meant_as_a_name = matches or _IDENTIFIER.fullmatch(sql)
         if is_meant_as_a_name:
             advice = self.missing_column_advice(sql)
@@ -130,23 +130,23 @@ class Table:
             return False
         return True
 
-    def condition(self, key: str, sql: str) -> Column:
-        """Return `sql`, the column or expression in the setting `key`, as booleans with false for null."""
-        column = self.column(key, sql)
+    def condition(self, setting: str, sql: str) -> Column:
+        """Return `sql`, the column or expression in the key `setting`, as booleans with false for null."""
+        column = self.column(setting, sql)
         try:
             self.type_of(column.cast("boolean"))  # Raises if Spark has no such cast.
         except AnalysisException:
-            column = self.report_error(sql, f"{self.section}.{key} = {sql!r} must be true or false.")
+            column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be true or false.")
         return F.coalesce(column.cast("boolean"), F.lit(False))
 
-    def numbers(self, key: str, sql: str) -> Column:
-        """Return `sql`, the column or expression in the setting `key`, as doubles.
+    def numbers(self, setting: str, sql: str) -> Column:
+        """Return `sql`, the column or expression in the config key `setting`, as doubles.
 
         Text that is no number fails the Spark job that reads it.
         """
-        column = self.with_decimal_point(self.column(key, sql))
+        column = self.with_decimal_point(self.column(setting, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
-            column = self.report_error(sql, f"{self.section}.{key} = {sql!r} must be a number.")
+            column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be a number.")
         return column.cast("double")
 
     def with_decimal_point(self, column: Column) -> Column:
@@ -248,7 +248,7 @@ class Table:
             return Advice(
                 f"If the header {header[:100]!r} has several columns, set {separator}.", [separator]
             )
-        title = Remedy(f"{self.section}.title_rows", 1)
+        title = Remedy(f"{self.section}.title_rows", value=1)
         return Advice(
             f"{suggestion(wanted, self.names)}\nIf a title stands above the header, count its lines, as in "
             f"{title}. If there is no header, set {self.section}.columns.",
@@ -263,7 +263,7 @@ class Table:
         return column
 
     def _columns_named(self, name: str) -> list[str]:
-        """List the columns with exactly this name, or else those that differ only in case and spaces."""
+        """List the columns with exactly this name, or else those that match the trimmed name in any case."""
         exact_matches = [column for column in self.names if column == name]
         if exact_matches:
             return exact_matches

@@ -35,10 +35,10 @@ class _EpochUnit(NamedTuple):
 
 
 _EPOCH_UNITS = {
-    "seconds": _EpochUnit("seconds", 1e6),
-    "millis": _EpochUnit("milliseconds", 1e3),
-    "micros": _EpochUnit("microseconds", 1.0),
-    "nanos": _EpochUnit("nanoseconds", 1e-3),
+    "seconds": _EpochUnit("seconds", microseconds=1e6),
+    "millis": _EpochUnit("milliseconds", microseconds=1e3),
+    "micros": _EpochUnit("microseconds", microseconds=1.0),
+    "nanos": _EpochUnit("nanoseconds", microseconds=1e-3),
 }
 _USUAL_FORMATS = [*DIGIT_PATTERNS, *_EPOCH_UNITS, *TEXT_PATTERNS]
 # A number that gives more microseconds than this, the year 5138, is in a finer unit. There it is after 1973.

@@ -81,7 +81,7 @@ class Catalogue:
         """
         return replace(self, labels=pa.nulls(0))
 
-    def unknown_users(self, ids: pa.Array) -> Users:
+    def blank_users(self, ids: pa.Array) -> Users:
         """Make users of whom nothing is known, and who may get any of these items."""
         # A user's market bits must take as many 64-bit words as an item's.
         return Users.unknown(ids, len(self), market_words=self.markets.shape[1])

@@ -132,7 +132,7 @@ def prepend_columns(columns: np.ndarray, matrix: Csr) -> Csr:
 
     columns [[4, 2], [1, 0]]     the matrix's columns by row [[7], []]     →     [[4, 2, 7], [1, 0]]
 
-    This puts each user's list before their other candidates, as pairs that are still to be scored.
+    A −1 in `columns`, which is an unfilled place of a list, becomes an entry with the index −1.
     """
     height, added_per_row = columns.shape
     indptr = matrix.indptr + added_per_row * np.arange(height + 1)

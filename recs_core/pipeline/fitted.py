@@ -60,7 +60,7 @@ class FittedModel:
 
         It has the model's types of ids and of per-user arrays, so it also shows the schema of `model/users`.
         """
-        users = self.model.catalogue.unknown_users(self.ids.array(USER, []))
+        users = self.model.catalogue.blank_users(self.ids.array(USER, []))
         return replace(users, vectors=self.scorer.empty_user_vectors())
 
     @cached_property

@@ -18,7 +18,7 @@ from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.history.event_store import EventStore
 from recs_core.inputs.entities import Entities, EntityTable, is_totals_row, read_entities
 from recs_core.inputs.event_log import EventLog, parse_log
-from recs_core.inputs.events import Events, read_events
+from recs_core.inputs.events import CheckedEvents, read_events
 from recs_core.inputs.forgetting import ForgottenUsers
 from recs_core.inputs.id_tables import IdColumns, require_dataframe
 from recs_core.inputs.ids import as_type, shared_type
@@ -80,15 +80,15 @@ def open_log(spark: SparkSession, settings: Settings, period: Period | None) -> 
         return EventStore(spark, settings, StepTimer(spark)).joined(log) if settings.history else log
 
 
-def check_events(events: DataFrame, settings: Settings) -> Events:
+def check_events(events: DataFrame, settings: Settings) -> CheckedEvents:
     """Check a DataFrame of events alone, for `recommend` to pack with a fitted model's item index.
 
-    The section `[events]` applies, with its `sql` and `where`. No period is given, hence each None.
+    The section `[events]` applies, with its `sql` and `where`.
     """
     events = require_dataframe("events", events)
     with reading_options(events.sparkSession, settings.period.timezone):
-        table = apply_sql_and_where(Table("events", events, settings.events), None)
-        return read_events(parse_log(table, settings, None), settings)
+        table = apply_sql_and_where(Table("events", events, settings.events), period=None)
+        return read_events(parse_log(table, settings, period=None), settings)
 
 
 def _read_tables(

@@ -8,7 +8,7 @@ from pyspark.sql.types import FloatType, IntegerType, StructType
 from recs_core.columns import BASKET, CONTEXT, ITEM, RANK, SCORE, SIMILAR_ITEM, USER
 from recs_core.dataset.baskets import basket_rows
 from recs_core.dataset.packing import SMALL_BLOCK_ROWS, Packer
-from recs_core.inputs.events import Events
+from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.id_tables import with_ids
 from recs_core.inputs.table import Table
 from recs_core.numerics.arrow import sorted_unique
@@ -22,7 +22,7 @@ from recs_core.tables.lists import ListMaker, list_schema
 from recs_core.tables.neighbours import item_ranges
 
 
-def recommend(fitted: FittedModel, events: Events | None = None) -> DataFrame:
+def recommend(fitted: FittedModel, events: CheckedEvents | None = None) -> DataFrame:
     """Make a list for each user in `events`, or by default for each served user of the model's own fit.
 
     Users in `events` are folded in from those events alone. A served user is one whom no rule, such as
@@ -35,7 +35,7 @@ def recommend(fitted: FittedModel, events: Events | None = None) -> DataFrame:
     return _lists(fitted.list_maker, users, list_schema(fitted.scorer, fitted.ids.types))
 
 
-def fold_in(fitted: FittedModel, events: Events) -> Blocks[Users]:
+def fold_in(fitted: FittedModel, events: CheckedEvents) -> Blocks[Users]:
     """Compute the model's state of any users from these events alone, numbered by the model's item index.
 
     A user whom the model knows keeps their features, their markets and the items that are excluded for them.

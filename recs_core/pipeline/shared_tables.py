@@ -113,7 +113,7 @@ def users_from_table(table: pa.Table, item_count: int) -> Users:
         interactions = as_csr(table["items"], table["weights"], item_count)
     own_items = None
     if "own_items" in names:
-        own = as_csr(table["own_items"], None, item_count)
+        own = as_csr(table["own_items"], values=None, width=item_count)
         facts = as_vector(pc.list_flatten(table["own_facts"])).reshape(-1, len(FACTS))
         own_items = OwnItems(own.indptr, own.indices, facts)
     # Format 1 allows a table without `activity`. The number of hidden items is the nearest thing to it.
@@ -123,7 +123,7 @@ def users_from_table(table: pa.Table, item_count: int) -> Users:
         profiles=as_vector(table["profile"]),
         activity=as_vector(activity).astype(np.float32),
         served=as_vector(table["served"]),
-        excluded=as_csr(table["hidden"], None, item_count),
+        excluded=as_csr(table["hidden"], values=None, width=item_count),
         markets=as_matrix(table["markets"]).view(np.uint64),
         interactions=interactions,
         vectors={name: as_matrix(table[name]) for name in names if name not in _USER_COLUMNS},

@@ -35,7 +35,9 @@ def train_basket_ranker(model_class: type[Model], data: Dataset) -> RankerTraini
     The result has no ranking model if the log is too small, or if the fixed blend validates better.
     """
     if data.counts["users"] < MIN_LABELLED_USERS:  # The split would find the same, after two Spark jobs.
-        return RankerTraining(None, f"not done, since it takes {MIN_LABELLED_USERS} users")
+        return RankerTraining(
+            ranking_model=None, reason=f"not done, since it takes {MIN_LABELLED_USERS} users"
+        )
     # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
@@ -44,7 +46,7 @@ def train_basket_ranker(model_class: type[Model], data: Dataset) -> RankerTraini
             model = fit_training_split(model_class, split)
             examples = collect_examples(model, split, _labelled_baskets(model, split))
     except NotEnoughData as error:
-        return RankerTraining(None, f"not done, since {error}")
+        return RankerTraining(ranking_model=None, reason=f"not done, since {error}")
     ranking_model, scores = learn(examples, data.settings.seed)
     reason = (
         f"NDCG {scores.ndcg:.4f} on {scores.users:,} baskets, and the fixed blend's {scores.fixed_ndcg:.4f}"
@@ -87,7 +89,7 @@ def _labelled_baskets(model: Model, split: Split) -> Blocks[tuple[Users, Labels]
         """Cut a block's baskets, and make each a new user under the rules, with its next items as labels."""
         to_model_index, scorer, catalogue = broadcast.value
         events, labels = baskets_in(held_out, to_model_index, timeline, baskets_per_user, seed)
-        users = apply_to_users(rules, catalogue.unknown_users(events.users), events, catalogue)
+        users = apply_to_users(rules, catalogue.blank_users(events.users), events, catalogue)
         # `own_items` says how often and how lately the basket had each item, for the ranker's signals.
         return replace(scorer.fold_in(users, events), own_items=own_items(events)), labels
 

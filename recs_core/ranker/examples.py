@@ -51,7 +51,7 @@ def _batch_examples(shortlist: Shortlist, gains: Csr, user_hashes: np.ndarray) -
     """
     pairs = shortlist.pairs
     # `entries_in` finds each candidate's entry of `gains`, or −1, for which `take_or` gives 0.
-    candidate_gains = pairs.with_values(take_or(gains.values, entries_in(gains, pairs), 0))
+    candidate_gains = pairs.with_values(take_or(gains.values, entries_in(gains, pairs), absent=0))
     has_hit = candidate_gains.row_sums() > 0
     signals = np.stack(list(shortlist.signals.values()))
     return Examples(

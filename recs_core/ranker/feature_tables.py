@@ -40,14 +40,15 @@ def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
     seed = data.settings.seed
 
     def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
-        """Return a block's part of the items' sums, extreme ages and degrees, and its visits × items.
+        """Return a block's part of the items' statistics, and its matrix of visits × items.
 
-        The first three combine across blocks, and `Totals` leaves out their blank rows. The last two are for
-        the graphs of visits, and come from only a sample of the users on a large log.
+        `sums` has each item's time-decayed counts of users, and `extremes` the days since its first and its
+        latest event. The matrix and its `degrees` by item are for the graphs of visits, and on a large log
+        come from a sample of the users.
         """
         own_items = visits.own_items(events)
         sums = Totals.of(items.item_sums(own_items, events))
-        extremes = Totals.of(items.item_extremes(own_items, item_count), np.maximum, -np.inf)
+        extremes = Totals.of(items.item_extremes(own_items, item_count), combine=np.maximum, blank=-np.inf)
         if user_share < 1:
             is_sampled = hash_ids(events.users, seed) < user_share
             events = events.filter(is_sampled[events.user_rows])
@@ -57,7 +58,7 @@ def compute_feature_tables(data: Dataset, model: Model) -> FeatureTables:
 
     events = data.events_in(catalogue.index)
     # Each of the 4 results of `summarise_block` becomes blocks of its own.
-    sums, extremes, degrees, visit_matrices = events.cache_parts("visits", summarise_block, 4)
+    sums, extremes, degrees, visit_matrices = events.cache_parts("visits", summarise_block, part_count=4)
     # `reduce` combines the blocks into one array of this shape. The extremes have 4 bytes an element.
     trends = items.item_signals(
         sums.reduce((item_count, len(items.SUMS))), extremes.reduce((item_count, 2), 4)

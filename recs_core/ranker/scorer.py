@@ -142,7 +142,7 @@ class RankedScorer(Scorer):
 
         # An item that was no candidate is in no list, so its score must stay below the list's last score.
         # c · m / (c + m) is below the ceiling m, and still rises with the chance c.
-        last_chances = take_or(chances, best_entries, 1).min(axis=1)  # An empty position counts as 1.
+        last_chances = take_or(chances, best_entries, absent=1).min(axis=1)  # An empty position counts as 1.
         ceilings = last_chances[shortlist.pairs.rows] * _JUST_BELOW_ONE
         scores = np.where(shortlist.is_candidate, chances, chances * ceilings / (chances + ceilings))
         return scores.astype(np.float32), best_entries
@@ -166,7 +166,7 @@ class RankedScorer(Scorer):
             details[SOURCE] = sources_of(groups, source_names, cold_count=shortlist.cold_entries.shape[1])
             add_sequence_reasons(details, self.feature_tables.value, shortlist, entries, groups)
         in_column_order = {name: details[name] for name in self.details}
-        return Candidates(shortlist.rows, items, take_or(scores, entries, 0), in_column_order)
+        return Candidates(shortlist.rows, items, take_or(scores, entries, absent=0), in_column_order)
 
 
 def _softmax_over_candidates(logits: np.ndarray, shortlist: Shortlist) -> np.ndarray:

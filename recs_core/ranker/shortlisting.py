@@ -66,7 +66,7 @@ def shortlists(
     pair_counts = np.diff(requested.indptr)[order] + candidates_per_user
     # Each batch makes some passes over the catalogue, so a larger catalogue gets larger batches.
     batch_pairs = int(np.clip(_BATCH_PAIRS_PER_ITEM * item_count, _MIN_BATCH_PAIRS, _MAX_BATCH_PAIRS))
-    for batch in bounded_ranges(pair_counts, batch_pairs, 1):
+    for batch in bounded_ranges(pair_counts, batch_pairs, min_length=1):
         rows = order[batch]
         yield _shortlist(
             model, feature_tables, rows, users.take(rows), constraints.take(rows), requested.take(rows)

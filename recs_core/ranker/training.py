@@ -49,7 +49,7 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
     ranker out, the result has no ranking model. It always has the reason.
     """
     if reason := why_not_ranked(model_class, data.settings):
-        return RankerTraining(None, reason)
+        return RankerTraining(ranking_model=None, reason=reason)
     # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
@@ -58,7 +58,7 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
             examples = user_examples(model_class, split)
             step.sizes(sampled_users=examples.user_count, examples=len(examples.gains.values))
     except NotEnoughData as error:
-        return RankerTraining(None, str(error))
+        return RankerTraining(ranking_model=None, reason=str(error))
 
     with data.timer.step("learn the ranker") as step:
         # The last argument says whether the log has times, without which the latest trend gets no extra
@@ -132,7 +132,7 @@ def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labe
         return examples, examples.signals.nbytes if examples else 0
 
     # The 2 results are cached apart, so that the sizes can be read first. Large examples go through disk.
-    blocks, sizes = cases.cache_parts("examples", examples_with_size, 2)
+    blocks, sizes = cases.cache_parts("examples", examples_with_size, part_count=2)
     parts = [part for part in blocks.collect(_HEAP_FACTOR * sum(sizes.collect())) if part]
     # The examples keep only the users with a hit, and have one hash for each.
     users_with_a_hit = sum(len(part.hashes) for part in parts)

@@ -33,7 +33,7 @@ class Boosts(Rule):
 
     def columns(self, table: Table) -> dict[str, Column]:
         """Ask the items table for the column `boost`: the SQL `items.boost`, as numbers. Others give none."""
-        return {"boost": table.numbers("boost", self.sql)} if table.section == "items" else {}
+        return {"boost": table.numbers(setting="boost", sql=self.sql)} if table.section == "items" else {}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         """Record each item's boost, the multiplier of its score, and refuse one that is out of range.

@@ -32,7 +32,7 @@ class CategoryCap(Rule):
         """Ask the items table for the column `category`, as trimmed text. Other tables give none."""
         if table.section != "items":
             return {}
-        return {"category": value_text(table.column("category", self.column))}
+        return {"category": value_text(table.column(setting="category", sql=self.column))}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         """Number the categories, and record each item's number, or −1 if it has no category.

@@ -26,7 +26,11 @@ class EligibleItems(Rule):
 
     def columns(self, table: Table) -> dict[str, Column]:
         """Ask the items table whether each row meets `items.eligible`. Other tables give no column."""
-        return {"eligible": table.condition("eligible", self.condition)} if table.section == "items" else {}
+        return (
+            {"eligible": table.condition(setting="eligible", sql=self.condition)}
+            if table.section == "items"
+            else {}
+        )
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         """Leave eligible only the items that meet the condition, and raise an error if none does.

@@ -53,7 +53,7 @@ class Markets(Rule):
             sql = MARKET
         else:
             return {}
-        markets = table.column("market", sql)
+        markets = table.column(setting="market", sql=sql)
         if not isinstance(table.type_of(markets), ArrayType):
             # The setting `multi` gives the separators of a table's columns that hold several values.
             separators = table.source.multi if isinstance(table.source, EntitySettings) else {}

@@ -246,18 +246,18 @@ class Blocks(Generic[T]):
         `name` is what Spark's UI calls the cached data.
         """
         # The whole value is cached as the only part.
-        [cached] = self.cache_parts(name, lambda value: (value,), 1)
+        [cached] = self.cache_parts(name, lambda value: (value,), part_count=1)
         return cached
 
     def cache_parts(
-        self, name: str, parts: Callable[[T], tuple[Any, ...]], count: int
+        self, name: str, parts: Callable[[T], tuple[Any, ...]], part_count: int
     ) -> "list[Blocks[Any]]":
-        """Split each value into `count` parts with `parts(value)`, and cache them in one trip to Python.
+        """Split each value into `part_count` parts with `parts(value)`, and cache them in one trip to Python.
 
         Returns blocks for each part, which can be read alone. Uncaching any of them uncaches all.
         """
         # Each part's cells get a label of their own in the `address` column, and stay in their partition.
-        labels = [next(_unused_labels) for _ in range(count)]
+        labels = [next(_unused_labels) for _ in range(part_count)]
         cells = self._message_cells(labels, lambda value: enumerate(parts(value)))
         cached, uncache = self.backend.cache(cells, name)
 
@@ -288,7 +288,7 @@ class Blocks(Generic[T]):
         if fits_in_one_job:
             yield from from_cells(self.backend.runtime.to_arrow(cells).to_batches())
         else:
-            yield from collect_through_disk(self.backend, cells, piece_count=ceil(size / _PIECE_BYTES))
+            yield from collect_through_disk(self.backend, cells, partition_count=ceil(size / _PIECE_BYTES))
 
     def sum(self: "Blocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Add up the blocks' arrays, which all have this `shape` and `itemsize` bytes an element."""

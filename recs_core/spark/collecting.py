@@ -26,14 +26,15 @@ class _SpooledCell(NamedTuple):
     span: slice  # Where the payload lies in the spool.
 
 
-def collect_through_disk(backend: Backend, cells: DataFrame, piece_count: int) -> Iterator[Any]:
+def collect_through_disk(backend: Backend, cells: DataFrame, partition_count: int) -> Iterator[Any]:
     """Yield the values in a frame of cells, in the frame's order.
 
-    The cells come in `piece_count` Spark jobs and wait in a spool, so memory holds one block at a time.
+    The cells are shuffled into `partition_count` partitions of even size, which loses their order. They come
+    a partition at a time, and wait in a spool until they can be sorted, so memory holds one block at a time.
     """
     spool = Spool(backend.local_folder)
     spooled_cells = []
-    for cell in backend.runtime.each_binary(_in_even_pieces(cells, piece_count)):
+    for cell in backend.runtime.each_binary(_in_even_partitions(cells, partition_count)):
         # A header comes before the payload: the cell's position in the frame, and the number of the block
         # whose pickle it is a piece of.
         position, sender = _HEADER.unpack_from(cell)
@@ -48,7 +49,7 @@ def collect_through_disk(backend: Backend, cells: DataFrame, piece_count: int) -
         yield from unpickle_cells(payloads[cell.span] for cell in cells_of_sender)
 
 
-def _in_even_pieces(cells: DataFrame, piece_count: int) -> DataFrame:
+def _in_even_partitions(cells: DataFrame, partition_count: int) -> DataFrame:
     """Shuffle the cells into partitions of equal size, and make each cell one binary value with a header.
 
     The driver then collects one partition at a time. The header has the cell's position before the shuffle (8
@@ -56,6 +57,6 @@ def _in_even_pieces(cells: DataFrame, piece_count: int) -> DataFrame:
     """
     # Whole blocks will not do as pieces: they differ in size, and the JVM holds each result several times.
     with_positions = cells.withColumn("position", F.monotonically_increasing_id())
-    pieces = with_positions.repartition(piece_count, "position")
+    pieces = with_positions.repartition(partition_count, "position")
     header = F.unhex(F.format_string(_HEADER_IN_HEX, "position", "sender"))
     return pieces.select(F.concat(header, "payload"))

@@ -68,11 +68,13 @@ class LocalBlocks(Generic[T]):
         other_values = [other.values for other in others]
         return LocalBlocks(list(zip(self.values, *other_values, strict=True)))
 
-    def cache_parts(self, name: str, parts: Callable[[T], tuple], count: int) -> "list[LocalBlocks[Any]]":
+    def cache_parts(
+        self, name: str, parts: Callable[[T], tuple], part_count: int
+    ) -> "list[LocalBlocks[Any]]":
         """Split each value into parts with `parts(value)`, and return blocks for each part.
 
-        The values are in memory already. `name` and `count`, the number of parts, are taken only so that the
-        same code runs on Spark's `Blocks`.
+        The values are in memory already. `name` and `part_count`, the number of parts, are taken only so that
+        the same code runs on Spark's `Blocks`.
         """
         parts_by_block = [parts(value) for value in self.values]
         return [LocalBlocks(list(values)) for values in zip(*parts_by_block, strict=True)]

@@ -155,8 +155,8 @@ def _spark_hash(numbers: np.ndarray) -> np.ndarray:
     """
     seed = np.uint32(42)
     input_bytes = np.uint32(4)
-    scrambled = _rotate_left(numbers * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593)
-    state = _rotate_left(scrambled ^ seed, 13) * np.uint32(5) + np.uint32(0xE6546B64)
+    scrambled = _rotate_left(numbers * np.uint32(0xCC9E2D51), bits=15) * np.uint32(0x1B873593)
+    state = _rotate_left(scrambled ^ seed, bits=13) * np.uint32(5) + np.uint32(0xE6546B64)
 
     state ^= input_bytes
     state = (state ^ (state >> 16)) * np.uint32(0x85EBCA6B)

@@ -21,7 +21,8 @@ def read_requests(table: Table, ids: IdColumns, settings: Settings) -> DataFrame
     """Return a table's distinct requests as the columns user and context, a struct of text values."""
     table = ids.select(table, USER)
     context_values = [
-        value_text(table.column("context", name)).alias(name) for name in settings.events.named_contexts
+        value_text(table.column(setting="context", sql=name)).alias(name)
+        for name in settings.events.named_contexts
     ]
     return table.frame.select(USER, F.struct(*context_values).alias(CONTEXT)).distinct()
 

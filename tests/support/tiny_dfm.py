@@ -48,7 +48,7 @@ def _random_queries(random, ranking):
 
 def groups(machine):
     """Return the factors of the users, of the items and of the shared features, in float64."""
-    users = np.concatenate([block.factors for block in machine.users.values])
+    users = np.concatenate([block.factors for block in machine.user_blocks.values])
     return [group.astype(float) for group in (users, machine.factors.items, machine.factors.shared)]
 
 
@@ -84,7 +84,7 @@ def _brute_loss(machine, users, items, shared):
         return [id_factor, *(x_values[feature] * shared[feature] for feature in np.flatnonzero(x_values))]
 
     total = 0
-    for number, block in enumerate(machine.users.values):
+    for number, block in enumerate(machine.user_blocks.values):
         query_features = block.queries.features.scipy().toarray()
         entries = block.queries.entries.scipy().toarray()
         for query, user in enumerate(block.queries.user_rows):

@@ -22,7 +22,7 @@ _MODEL_PARAMS = {  # The estimator has these too.
     "coldStartStrategy": _Spec(
         "nan", TypeConverters.toString, "'drop' drops the rows without a user or an item."
     ),
-    "blockSize": _Spec(4096, TypeConverters.toInt, _UNUSED),
+    "blockSize": _Spec(default=4096, convert=TypeConverters.toInt, meaning=_UNUSED),
 }
 _FIT_PARAMS = {
     "ratingCol": _Spec(
@@ -30,24 +30,28 @@ _FIT_PARAMS = {
     ),
     "timeCol": _Spec("", TypeConverters.toString, "The column of times, if there is one."),
     "implicitPrefs": _Spec(
-        False, TypeConverters.toBoolean, "Whether ratingCol holds weights, and not ratings."
+        default=False,
+        convert=TypeConverters.toBoolean,
+        meaning="Whether ratingCol holds weights, and not ratings.",
     ),
     "rank": _Spec(
-        10, TypeConverters.toInt, "The length of a vector. Unless it is set, the model's own default."
+        default=10,
+        convert=TypeConverters.toInt,
+        meaning="The length of a vector. Unless it is set, the model's own default.",
     ),
     "maxIter": _Spec(
-        10,
-        TypeConverters.toInt,
-        "The most passes or rounds. Unless it is set, the model's default.",
+        default=10,
+        convert=TypeConverters.toInt,
+        meaning="The most passes or rounds. Unless it is set, the model's default.",
     ),
-    "seed": _Spec(0, TypeConverters.toInt, "Fixes every random choice."),
+    "seed": _Spec(default=0, convert=TypeConverters.toInt, meaning="Fixes every random choice."),
     "settings": _Spec({}, TypeConverters.identity, "Any other settings, as a dict of sections."),
-    "regParam": _Spec(0.1, TypeConverters.toFloat, _UNUSED),
-    "alpha": _Spec(1.0, TypeConverters.toFloat, _UNUSED),
-    "nonnegative": _Spec(False, TypeConverters.toBoolean, _UNUSED),
-    "numUserBlocks": _Spec(10, TypeConverters.toInt, _UNUSED),
-    "numItemBlocks": _Spec(10, TypeConverters.toInt, _UNUSED),
-    "checkpointInterval": _Spec(10, TypeConverters.toInt, _UNUSED),
+    "regParam": _Spec(default=0.1, convert=TypeConverters.toFloat, meaning=_UNUSED),
+    "alpha": _Spec(default=1.0, convert=TypeConverters.toFloat, meaning=_UNUSED),
+    "nonnegative": _Spec(default=False, convert=TypeConverters.toBoolean, meaning=_UNUSED),
+    "numUserBlocks": _Spec(default=10, convert=TypeConverters.toInt, meaning=_UNUSED),
+    "numItemBlocks": _Spec(default=10, convert=TypeConverters.toInt, meaning=_UNUSED),
+    "checkpointInterval": _Spec(default=10, convert=TypeConverters.toInt, meaning=_UNUSED),
     "intermediateStorageLevel": _Spec("MEMORY_AND_DISK", TypeConverters.toString, _UNUSED),
     "finalStorageLevel": _Spec("MEMORY_AND_DISK", TypeConverters.toString, _UNUSED),
 }

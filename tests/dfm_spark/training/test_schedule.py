@@ -95,7 +95,7 @@ def test_at_convergence_no_single_flip_helps(objective, seed):
     user_delegate = best_delegate(machine.user_totals.code_moments)
     delegates = [
         np.concatenate(
-            [delegate_rows(block.factors, block.seed, user_delegate) for block in machine.users.values]
+            [delegate_rows(block.factors, block.seed, user_delegate) for block in machine.user_blocks.values]
         ),
         machine.delegate_rows_of(machine.factors.items),
         machine.delegate_rows_of(machine.factors.shared),

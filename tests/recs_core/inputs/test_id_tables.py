@@ -30,4 +30,4 @@ def test_a_row_that_cannot_be_used_is_named(spark, tmp_path, row, message):
 
 def test_a_missing_id_column_is_named_with_its_other_name(spark):
     with pytest.raises(InputError, match=r"\[exclude\] needs a column 'customer' or 'user'"):
-        id_column_name(Table("exclude", spark.range(1)), "user", "customer")
+        id_column_name(Table("exclude", spark.range(1)), ["customer", "user"])
