@@ -103,11 +103,11 @@ class Table:
         if len(matches) == 1:
             return quoted(matches[0])
 
-        setting = f"{self.section}.{setting} = {sql!r}"
+        assignment = f"{self.section}.{setting} = {sql!r}"
         is_meant_as_a_name = matches or _IDENTIFIER.fullmatch(sql)
         if is_meant_as_a_name:
             advice = self.missing_column_advice(sql)
-            return self.report_error(sql, f"{setting} names no single column.\n{advice}", advice.remedies)
+            return self.report_error(sql, f"{assignment} names no single column.\n{advice}", advice.remedies)
 
         try:
             return self.analyse_with_number_casts(sql, self._row_expression)
@@ -120,7 +120,7 @@ class Table:
                 advice = self.missing_column_advice(sql)
             if "UNRESOLVED_COLUMN" in cause:
                 cause += " In SQL, text stands in single quotes."
-            return self.report_error(sql, f"{setting} fails: {cause}\n{advice}", advice.remedies)
+            return self.report_error(sql, f"{assignment} fails: {cause}\n{advice}", advice.remedies)
 
     def has_column_or_expression(self, sql: str) -> bool:
         """Say whether `sql` is a column of this table or a valid expression over it. Reports no error."""
