@@ -61,7 +61,8 @@ def fit_shop(spark, fit, shop):
         items={"categorical": ["shelf"], "eligible": "in_stock"},
         output={"top_n": TOP_N, "exclude_seen_days": 10_000},
         fire={"rank": 3},
-        **QUICK,
+        # ALS needs a factor for each taste and one for popularity, and enough passes to find them.
+        evaluation={"als": {"rank": 3, "maxIter": 6, "regParam": 1.0}},
     )
 
     def tables(events):
