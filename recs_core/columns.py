@@ -20,7 +20,6 @@ FINGERPRINT = "fingerprint"  # A hash of a row's features.
 SIGNAL = "signal"  # A prefix: the items have signal0 and so on, for `ranker.signals`.
 MEMBERS = "members"  # How many users or items share a profile.
 COPIES = "copies"  # How many rows of the source an event stands for.
-BRIEF_ROW = "brief_row"  # A rejected row, with only the columns that the settings use.
 
 # Published tables.
 RANK = "rank"
@@ -34,4 +33,6 @@ OTHER_ITEM = "other_item"
 # The table of rejected rows.
 TABLE = "table"  # The config section of the table that the row came from.
 REASON = "reason"  # Why the row is rejected. While rows are being checked, a usable row has null.
-ROW = "row"  # The row as JSON, or the text of a malformed line.
+ROW = "row"  # The columns that the settings use, as JSON. Null for a malformed line.
+FILE = "file"
+ROW_NUMBER = "row_number"  # Among the rows of a CSV or JSON file, from 1.

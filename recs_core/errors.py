@@ -58,6 +58,14 @@ class EmptyPeriod(InputError):
     """A period has no events. A backfill skips that period and continues."""
 
 
+class SuspectEvents(InputError):
+    """A refusal that the night's new events may have caused, so the history sets their input batch aside."""
+
+
+class SourceChanged(RuntimeError):
+    """An input file changed while it was being read. A job exits with status 1, since a retry may help."""
+
+
 class ExportError(RuntimeError):
     """A published run has not reached all of its destinations. A job exits with status 1."""
 

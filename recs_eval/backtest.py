@@ -11,6 +11,7 @@ from recs_core.config.evaluation import PRESENT
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer, log
+from recs_core.runs.erasing_reports import REPORT
 from recs_core.runs.run_store import open_runs
 from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options
@@ -36,14 +37,16 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
             splits = backtest_splits(backend, settings, period, timer)
             results = measure_models(splits, settings, backend, timer)
 
-        with runs.publishing(results.last_period.trained_through) as draft:
+        # Only a backtest of an earlier --period leaves the pointer where it is.
+        replaced = runs.latest() if period is None else None
+        with runs.publishing(results.last_period.trained_through, replaced) as draft:
             comparisons = [asdict(comparison) for comparison in results.comparisons]
             (draft.folder / "metrics.json").replace_json(results.metrics)
             (draft.folder / "comparisons.json").replace_json(comparisons)
-            (draft.folder / "report.html").write_text(render_report(results))
+            (draft.folder / REPORT).write_text(render_report(results))
             draft.manifest.update(_manifest_entries(results))
         runs.expire(spare=draft)  # Deletes older reports, but never this one.
-    log.info(f"\n{' '.join(verdict(results))}\nThe report is {draft.folder / 'report.html'}")
+    log.info(f"\n{' '.join(verdict(results))}\nThe report is {draft.folder / REPORT}")
     return results
 
 

@@ -17,6 +17,7 @@ from recs_core.config.sources import Source
 from recs_core.console import StepTimer
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.packing import BLOCK_ROWS
+from recs_core.dataset.respelling import respelled
 from recs_core.dataset.splitting import HoldOut, NotEnoughData, split_whole
 from recs_core.errors import InputError
 from recs_core.inputs.event_log import EventLog, parse_log
@@ -182,12 +183,14 @@ def _parse_test_rows(table: Table, settings: Settings, period: Period | None) ->
 
 
 def _usable_events(log: EventLog, settings: Settings, training: Dataset) -> DataFrame:
-    """Check a log, and return its usable rows with ids of the types that the training data has."""
+    """Check a log, and return its usable rows with ids of the training data's types and spellings."""
     with reading_options(training.backend.spark, settings.period.timezone):
         usable = Table(log.section, read_events(log, settings).usable)
     for column in (USER, ITEM):
         usable = with_ids(usable, column, column, training.ids.types[column])
-    return usable.frame
+    if not training.is_respelled:
+        return usable.frame
+    return respelled(respelled(usable.frame, USER, training), ITEM, training)
 
 
 def _settings_for_test_table(settings: Settings, table: Table) -> Settings:

@@ -37,7 +37,7 @@ def tune(spark: SparkSession, settings: Settings, period: Period | None) -> Sett
         changes = _winning_changes(trials)
         best_settings = settings.changed(changes)
 
-        with runs.publishing(last_validated) as draft:
+        with runs.publishing(last_validated, replaced=runs.latest() if period is None else None) as draft:
             best_config = best_settings.model_dump(exclude_none=True, context=NO_SECRETS)
             trial_records = [{"ndcg": trial.ndcg, "changes": trial.changes} for trial in trials]
             (draft.folder / "best.toml").write_text(tomli_w.dumps(best_config))

@@ -15,6 +15,7 @@ from recs_core.app.cli import exiting_on_expected_failure
 from recs_core.columns import TIME
 from recs_core.config.loading import validate_settings
 from recs_core.config.periods import DAY, to_datetime
+from recs_core.config.secrets import Redactor
 from recs_core.console import StepTimer, log
 from recs_core.dataset.opening import open_inputs
 from recs_core.errors import InputError, Remedy, errors_in
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
     flags = parser.parse_args(arguments)
-    with exiting_on_expected_failure(_COMMAND):
+    with exiting_on_expected_failure(_COMMAND, Redactor()):
         if flags.output and (flags.output.exists() or not flags.output.parent.is_dir()):
             raise InputError(f"Give --output a new file in a folder that exists, not {flags.output}.")
         text, is_readable = config_for(start_spark(_COMMAND), flags.files)

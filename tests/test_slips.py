@@ -118,7 +118,7 @@ def test_the_outcome_says_how_a_job_ended_and_replaces_no_other_file(job, tmp_pa
 
     status, said = outcome("output.topn=3")
     assert (status, said["state"], said["exit_status"], "top_n" in said["message"]) == (2, "failed", 2, True)
-    monkeypatch.setattr("recs_core.app.cli.run_period", lambda *_: None)
+    monkeypatch.setattr("recs_core.app.cli.run_period", lambda *_: 0)
     assert outcome()[1]["state"] == "succeeded"
     monkeypatch.setattr("recs_core.app.cli.run_period", lambda *_: sys.exit(137))
     assert outcome()[1]["state"] == "running"

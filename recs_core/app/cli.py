@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,13 +11,14 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from recs_core.app.exit_status import expected_failure
+from recs_core.app.exit_status import OTHER_FAILURE, Failure, expected_failure
 from recs_core.app.flags import flag_parser
 from recs_core.app.job import run_period
 from recs_core.app.outcome import recording_outcome
 from recs_core.app.repairs import export_again, roll_back
 from recs_core.config.loading import apply_overrides, read_toml, validate_settings, without_invalid_keys
 from recs_core.config.periods import Period, requested_period, requested_periods
+from recs_core.config.secrets import Redactor
 from recs_core.config.settings import Settings
 from recs_core.console import log, printable
 from recs_core.dataset.opening import open_inputs
@@ -52,12 +54,17 @@ def run_job(
     repairs, such as --rollback, which act on published runs or the history in place of making a run.
     """
     flags = flag_parser(command, description, is_model_job=model_name is not None).parse_args(arguments)
+    redactor = Redactor()
     with (
-        exiting_on_expected_failure(command),
-        _logging_to_console(),
-        recording_outcome(flags.outcome, partial(_start_spark_before_checks, command, flags)),
+        exiting_on_expected_failure(command, redactor),
+        _logging_to_console(redactor),
+        recording_outcome(
+            flags.outcome, partial(_start_spark_before_checks, command, flags), redactor
+        ) as results,
     ):
-        settings = _checked_settings(command, flags)
+        config = _unchecked_config(flags)
+        redactor.learn(config)
+        settings = _checked_settings(command, config, flags.period)
         if model_name:
             periods = requested_periods(flags.period, settings)
         else:
@@ -67,36 +74,47 @@ def run_job(
             return
         sample.write_if_needed(spark, settings)  # Generates the sample shop, if the settings read it.
         with reading_options(spark, settings.period.timezone):
-            _run_each_period(job, spark, settings, periods)
+            job_results = _run_each_period(job, spark, settings, periods)
+        if model_name:  # A model's job returns its count of new events.
+            results.new_events = sum(job_results)
 
 
 @contextmanager
-def exiting_on_expected_failure(command: str) -> Iterator[None]:
-    """If the block meets bad input or an outage, exit with its status and a message, and no traceback."""
+def exiting_on_expected_failure(command: str, redactor: Redactor) -> Iterator[None]:
+    """If the block meets bad input or an outage, exit with its status and a message, and no traceback.
+
+    Any other error keeps its traceback. The `redactor` takes the config's secrets out of both.
+    """
     try:
         yield
     except Exception as error:
         failure = expected_failure(error)
         if failure is None:
-            raise
-        print(printable(f"{command}: {failure.message}"), file=sys.stderr)
+            if not redactor:
+                raise
+            failure = Failure(OTHER_FAILURE, traceback.format_exc())
+        print(printable(redactor.redact(f"{command}: {failure.message}")), file=sys.stderr)
         raise SystemExit(failure.exit_status) from None
 
 
 class _ConsoleFormatter(logging.Formatter):
-    """Prints the bare message, and says if it is a warning."""
+    """Prints the bare message without secrets, and says if it is a warning."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        super().__init__()
+        self._redactor = redactor
 
     def format(self, record: logging.LogRecord) -> str:
         """Return the record's message, with "Warning: " before a warning or an error."""
-        message = super().format(record)
+        message = self._redactor.redact(super().format(record))
         return f"Warning: {message}" if record.levelno >= logging.WARNING else message
 
 
 @contextmanager
-def _logging_to_console() -> Iterator[None]:
+def _logging_to_console(redactor: Redactor) -> Iterator[None]:
     """Print our log's messages, from INFO up, to standard output inside the `with`."""
     console = logging.StreamHandler(sys.stdout)
-    console.setFormatter(_ConsoleFormatter())
+    console.setFormatter(_ConsoleFormatter(redactor))
     log.addHandler(console)
     log.setLevel(logging.INFO)
     try:
@@ -116,12 +134,11 @@ def _unchecked_config(flags: argparse.Namespace) -> dict[str, Any]:
     return apply_overrides(sample.config(sample.output_path_in(config)), flags.set)
 
 
-def _checked_settings(command: str, flags: argparse.Namespace) -> Settings:
+def _checked_settings(command: str, config: dict[str, Any], period_text: str | None) -> Settings:
     """Validate the settings. If some keys are invalid, also check the others against the input tables.
 
     That way, one start reports both a misspelt key and a missing column.
     """
-    config = _unchecked_config(flags)
     with ErrorCollector() as errors:
         with errors.collecting():  # An `InputError` in this block is kept, and the code after the block runs.
             return validate_settings(config)
@@ -129,7 +146,7 @@ def _checked_settings(command: str, flags: argparse.Namespace) -> Settings:
         # The tables can be tried if the valid keys name an event log, other than the generated shop's.
         if valid_part and valid_part.events.is_named and not sample.is_read_by(valid_part):
             spark = start_spark(command, valid_part.uses_catalog)
-            first_period, *_ = requested_periods(flags.period, valid_part)
+            first_period, *_ = requested_periods(period_text, valid_part)
             open_inputs(spark, valid_part, first_period)
     raise AssertionError("The collector raises the errors that it holds.")
 
@@ -167,20 +184,25 @@ def _repair_if_asked(
     return True
 
 
-def _run_each_period(job: Job, spark: SparkSession, settings: Settings, periods: list[Period | None]) -> None:
-    """Run the job for each period in turn. A period without events is skipped, unless all are empty.
+def _run_each_period(
+    job: Job, spark: SparkSession, settings: Settings, periods: list[Period | None]
+) -> list[Any]:
+    """Run the job for each period in turn, and return its results.
 
-    A period of None stands for the job's default period.
+    A period without events is skipped, unless all are empty. A period of None stands for the job's default
+    period.
     """
     keep_runs = settings.output.keep_runs
     if len(periods) > keep_runs:
         log.info(f"Only the last {keep_runs} runs will stay. Raise output.keep_runs to keep more.")
+    results = []
     empty_count = 0
     for period in periods:
         try:
-            job(spark, settings, period)
+            results.append(job(spark, settings, period))
         except EmptyPeriod as error:
             empty_count += 1
             if empty_count == len(periods):
                 raise
             log.warning(f"Skipped. {error}")
+    return results

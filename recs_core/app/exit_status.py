@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from recs_core.errors import ExportError, InputError, errors_in, first_match
+from recs_core.errors import ExportError, InputError, SourceChanged, errors_in, first_match
 from recs_core.spark.gateway import error_trace
 
 OTHER_FAILURE = 1
@@ -31,12 +31,12 @@ class Failure(NamedTuple):
 
 
 def expected_failure(error: BaseException) -> Failure | None:
-    """Return the exit status and the message for a failed export, an outage or bad input.
+    """Return the exit status and the message for a failed export, a changing file, an outage or bad input.
 
     An outage is a full disk or a store that cannot be reached. Any other error gives None, since it needs its
     traceback.
     """
-    if isinstance(error, ExportError):
+    if isinstance(error, ExportError | SourceChanged):
         return Failure(OTHER_FAILURE, str(error))
     outage = _describe_outage(error)
     if outage:

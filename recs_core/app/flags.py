@@ -74,4 +74,6 @@ def _add_repair_flags(parser: argparse.ArgumentParser) -> None:
     repairs.add_argument("--deliver", action="store_true", help="only send the latest run to [deliver]")
     repairs.add_argument("--list-deliveries", action="store_true", help="only list those in the history")
     repairs.add_argument("--drop-delivery", metavar="NAME", help="only take this one out of the history")
-    repairs.add_argument("--restore-delivery", metavar="NAME", help="only put this dropped one back")
+    repairs.add_argument(
+        "--restore-delivery", metavar="NAME", help="only take in this one, which was dropped or set aside"
+    )

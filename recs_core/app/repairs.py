@@ -2,12 +2,16 @@
 
 from pyspark.sql import SparkSession
 
+from recs_core.app.serving import export_latest
 from recs_core.config.settings import Settings
 from recs_core.console import log
 from recs_core.errors import InputError
+from recs_core.inputs.forgetting import forgotten_users
+from recs_core.runs.erasing import erase_from
 from recs_core.runs.run_store import open_runs
 from recs_core.sinks.registry import open_sinks
 from recs_core.sinks.sink import export
+from recs_core.spark.session import reading_options
 
 
 def export_again(model_name: str, spark: SparkSession, settings: Settings) -> None:
@@ -18,19 +22,26 @@ def export_again(model_name: str, spark: SparkSession, settings: Settings) -> No
     with open_runs(spark, settings.output, model_name) as runs:
         if runs.latest() is None:
             raise InputError(f"{runs.home} has no run to deliver. Run the job without --deliver.")
-        # Yields the latest run, and again if another job moves the pointer during the export.
-        for latest in runs.follow_pointer():
-            export(sinks, latest)
+        with reading_options(spark, settings.period.timezone):
+            export_latest(runs, sinks, forgotten_users(spark, settings))
+        runs.entries.sweep(runs.lease)  # Deletes the run's files, if a copy has taken its place.
 
 
 def roll_back(model_name: str, spark: SparkSession, settings: Settings, run_name: str | None) -> None:
-    """Point readers and the sinks to the named run, or to the one before the latest."""
+    """Point readers and the sinks to the named run, or to the one before the latest.
+
+    If that run holds users who have been forgotten since, they get a copy without those users.
+    """
     sinks = open_sinks(spark, settings, model_name)
-    with open_runs(spark, settings.output, model_name) as runs:
-        run = runs.roll_back(run_name)
+    with (
+        reading_options(spark, settings.period.timezone),
+        open_runs(spark, settings.output, model_name) as runs,
+    ):
+        target = runs.rollback_target(run_name)
+        erase_from(runs, target, forgotten_users(spark, settings))
+        run = runs.roll_back(target.manifest.get("first_name", target.name))
         # Yields the latest run, and again if another job moves the pointer during the export.
         for latest in runs.follow_pointer():
             export(sinks, latest)
+        runs.entries.sweep(runs.lease)
     log.info(f"The latest run is now {run.folder}. The next job to publish deletes any later ones.")
-    if settings.events.forget:  # The table of users whose data must be left out of everything.
-        log.warning("That run holds any user whom events.forget has listed since. A new run drops them.")

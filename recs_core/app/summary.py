@@ -22,6 +22,7 @@ def show_run(run: Entry, data: Dataset) -> None:
     if run.manifest["warm_start"]:
         log.info(f"\nStarted warm from the run {run.manifest['warm_start']}")
     log.info(f"\nPublished {data.period.label} in {run.folder}")
+    log.info(f"  {run.manifest['new_events']:,} new events")
     for reason, count in data.rejected_counts.items():
         log.info(f"  {count:,} rejected from {reason}")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from recs_core.config.secrets import masked
+from recs_core.config.secrets import may_be_quoted
 from recs_core.config.section import Section, section_type
 from recs_core.config.settings import Settings
 from recs_core.errors import InputError, Remedy, SeveralErrors, suggestion
@@ -37,13 +37,14 @@ def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str,
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
-            raise InputError(f"--set {override}: write KEY=VALUE, such as output.top_n=10.")
+            shown = f" {override}" if may_be_quoted("", override) else ""
+            raise InputError(f"--set{shown}: write KEY=VALUE, such as output.top_n=10.")
         *parents, name = key.strip().split(".")
         section = tree
         for parent in parents:
             section = section.setdefault(parent, {})
             if not isinstance(section, dict):
-                raise InputError(f"--set {override}: {parent} is a value and has no keys.")
+                raise InputError(f"--set {key}: {parent} is a value and has no keys.")
         section[name] = _toml_or_text(text)
     return tree
 
@@ -94,9 +95,9 @@ def _as_input_error(problem: Mapping[str, Any]) -> InputError:
 
     value = problem["input"]
     subject = f"Bad setting {key}" if key else "Bad setting"
-    # A dict is a whole section, which is not quoted. `masked` hides any password in a URL.
-    if not isinstance(value, dict):
-        subject += masked(f" = {value!r}")
+    # A dict is a whole section, which is not quoted.
+    if not isinstance(value, dict) and may_be_quoted(key, value):
+        subject += f" = {value!r}"
     message = f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
     lacks_brackets = problem["type"] == "list_type" and isinstance(value, str | int)
     if lacks_brackets:

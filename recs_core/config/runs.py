@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, field_validator
 
-from recs_core.config.section import Days, Section
+from recs_core.config.section import Days, Section, Uri
 from recs_core.config.sources import PathOrSource
 
 
@@ -32,7 +32,7 @@ class PeriodSettings(Section):
 class OutputSettings(Section):
     """What is published, and [the rules](rules.md) that its lists obey."""
 
-    path: str = Field("out", min_length=1)
+    path: Uri = "out"
     """Where runs are published."""
     top_n: int = Field(20, ge=1, le=10_000)
     """The length of every list, up to 10,000."""
@@ -76,7 +76,7 @@ class OutputSettings(Section):
 class HistorySettings(Section):
     """An optional [store of events](operations.md#history), so that a delivery need hold only what is new."""
 
-    path: str = Field(min_length=1)
+    path: Uri
     """A folder in which to store the events. Needs `events.time` or `events.id`."""
     keep_periods: int | None = Field(None, ge=1, le=100_000)
     """How many periods to keep, the current one included. By default all stay."""
@@ -85,11 +85,30 @@ class HistorySettings(Section):
 
 
 class GuardSettings(Section):
-    """When to [refuse a delivery](operations.md#the-guard) that looks broken. 0 turns a check off."""
+    """When to [refuse a run](operations.md#the-guard) that looks broken. 0 or false turns a check off."""
 
     events: float = Field(0.25, ge=0, le=1)
-    """Stop if the log's last week has less than this share of the previous run's events."""
+    """Stop if the log's last week has less than this share of the previous run's events for each day that has
+    any."""
+    log: float = Field(0.5, ge=0, le=1)
+    """Stop if the whole log has less than this share of the previous run's events. Smaller losses stop a run
+    too if they are of days that the log still covers, or follow from a changed `history.keep_periods`."""
+    new_rows: float = Field(0.1, ge=0, le=1)
+    """Stop if the source's new rows give less than this share of the events that so many rows usually give,
+    or if far more of them than usual are rejected."""
+    silent_days: float | None = Field(None, ge=0)
+    """Stop if no run has seen a new event for this many days. By default the limit follows the log's own
+    longest silence."""
+    dates: bool = True
+    """Stop if the log ends earlier than the previous run's did, or leaps ahead by over 90 days."""
+    tables: float = Field(0.8, ge=0, le=1)
+    """Stop if the items table, the users table or `output.exclude` has less than this share of the previous
+    run's rows."""
     users: float = Field(0.5, ge=0, le=1)
-    """Stop if there is less than this share of the previous run's users to serve, or no list at all."""
+    """Stop if there is less than this share of the previous run's users with a list, or no list at all."""
+    lists: float = Field(0.5, ge=0, le=1)
+    """Stop if there is less than this share of the previous run's eligible items, or of the places that its
+    average list filled."""
     same_shop: bool = True
-    """Stop if the latest run in `output.path` is from another source, with other users and items."""
+    """Stop if the events do not fit the history, or the latest run in `output.path`, as another shop's would
+    not."""

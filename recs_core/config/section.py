@@ -1,4 +1,4 @@
-"""The base class of the config's sections, and the number types that they share.
+"""The base class of the config's sections, and the types that they share.
 
 The docstring under a field is its entry in docs/settings.md and in --help.
 """
@@ -6,13 +6,22 @@ The docstring under a field is its entry in docs/settings.md and in --help.
 from collections.abc import Iterator
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SerializationInfo
 from pydantic.fields import FieldInfo
+
+from recs_core.config.secrets import public_path
 
 Finite = Annotated[float, Field(ge=-1e6, le=1e6)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 Days = Annotated[float, Field(gt=0)]
-NO_SECRETS = {"hides_secrets": True}  # The pydantic context in which a dump masks passwords.
+NO_SECRETS = {"hides_secrets": True}  # The pydantic context in which a dump hides secrets.
+
+
+def _dumped_path(path: str, info: SerializationInfo) -> str:
+    return public_path(path) if info.context == NO_SECRETS else path
+
+
+Uri = Annotated[str, Field(min_length=1), PlainSerializer(_dumped_path)]  # Or a plain path.
 
 
 class Section(BaseModel):

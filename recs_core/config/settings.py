@@ -67,7 +67,7 @@ class Settings(Section):
         return self.model_validate(tree)
 
     def as_json(self) -> dict[str, Any]:
-        """Return the settings as a manifest holds them, with every password masked."""
+        """Return the settings as a manifest holds them, with no secrets."""
         return json.loads(self.model_dump_json(exclude_none=True, context=NO_SECRETS))
 
     @model_validator(mode="after")

@@ -5,12 +5,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializationInfo, field_serializer, model_validator
 
-from recs_core.config.secrets import masked_option
-from recs_core.config.section import NO_SECRETS, Section
+from recs_core.config.secrets import public_option
+from recs_core.config.section import NO_SECRETS, Section, Uri
 
 Repeats = Literal["log", "sum", "latest"]
 FEATURE_KINDS = ("categorical", "multi", "numeric", "text", "vector")
-_KEYS_WITHOUT_COLUMNS = ("path", "table", "format", "options", "columns", "forget")
+_KEYS_WITHOUT_COLUMNS = (
+    "path",
+    "table",
+    "format",
+    "options",
+    "columns",
+    "forget",
+    "user_spellings",
+    "item_spellings",
+)
 
 
 class Source(Section):
@@ -19,7 +28,7 @@ class Source(Section):
     [SQL](input.md#sql).
     """
 
-    path: str | None = Field(None, min_length=1)
+    path: Uri | None = None
     """A file, folder or glob."""
     table: str | None = None
     """A catalog table, in place of `path`."""
@@ -40,7 +49,7 @@ class Source(Section):
     sql: str | None = None
     """[A query](input.md#sql) over `source`, the table as it was read. Its result takes its place."""
     where: str | None = None
-    """SQL: the rows to keep."""
+    """SQL: the rows to keep. A user or an item whose rows are all left out of its table is in no output."""
 
     @property
     def column_expressions(self) -> str:
@@ -69,10 +78,10 @@ class Source(Section):
 
     @field_serializer("options")
     def _without_secrets(self, options: dict[str, Any], info: SerializationInfo) -> dict[str, Any]:
-        """Mask the passwords in the reader's options, if the dump asks for that, as a manifest's does."""
+        """Hide all but the harmless options, if the dump asks for that, as a manifest's does."""
         if info.context != NO_SECRETS:
             return options
-        return {key: masked_option(key, value) for key, value in options.items()}
+        return {key: public_option(key, value) for key, value in options.items()}
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -116,6 +125,12 @@ class EventSettings(Source):
         "undefined",
     ]
     """Texts that stand for no id, as an empty cell does."""
+    user_spellings: Literal["same", "different"] | None = None
+    """Whether user ids that differ only in leading zeros, case or spaces are the `"same"` user or
+    `"different"` ones. Unset, they [match where only one reading is possible](input.md#ids), and otherwise
+    stop the job."""
+    item_spellings: Literal["same", "different"] | None = None
+    """The same for item ids."""
     weight: str | None = None
     """A column or SQL: how much an event counts, by default 1. At zero or less, it marks its item as seen and
     adds nothing, except as a rating."""
@@ -147,6 +162,14 @@ class EventSettings(Source):
             else:
                 contexts[sql] = sql
         return contexts
+
+    def spellings_of(self, role: str) -> str | None:
+        """Return `user_spellings` for the role "user", and `item_spellings` for "item"."""
+        return self.user_spellings if role == "user" else self.item_spellings
+
+    def matches_exactly(self, role: str) -> bool:
+        """Say whether ids of this role, "user" or "item", match only if they are written exactly alike."""
+        return self.spellings_of(role) == "different"
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -13,11 +13,12 @@ from recs_core.console import StepTimer
 from recs_core.dataset import id_warnings
 from recs_core.dataset.catalogue import build_catalogue
 from recs_core.dataset.dataset import Dataset
-from recs_core.dataset.id_warnings import UserSample
-from recs_core.dataset.packing import PackedBlock, Packer
+from recs_core.dataset.packing import BlockSummary, PackedBlock, Packer
+from recs_core.guard.calendar import DailyCounts
 from recs_core.inputs.entities import Entities
 from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.id_tables import IdColumns
+from recs_core.inputs.spellings import refuse_two_readings
 from recs_core.numerics.events import Timeline
 from recs_core.numerics.profiles import NO_PROFILES
 from recs_core.spark.backend import Backend
@@ -33,7 +34,8 @@ class CheckedTables:
     events: CheckedEvents
     users: Entities | None
     items: Entities | None
-    excluded_pairs: DataFrame | None  # user and item
+    blocked_pairs: DataFrame | None  # The user and item of each row of `output.exclude`.
+    excluded_pairs: DataFrame | None  # Those, and the pairs that `output.rest_periods` excludes.
     requests: DataFrame | None  # user and context
 
 
@@ -57,8 +59,11 @@ def build_dataset(
             "events by user", _parts_to_cache, part_count=3
         )
         block_summaries = summaries.collect()
-    totals: Counter[str] = sum((counts for counts, _ in block_summaries), Counter())
-    _check_user_ids(tables, totals, [sample for _, sample in block_summaries])
+    totals: Counter[str] = sum((summary.counts for summary in block_summaries), Counter())
+    _check_user_ids(tables, settings, totals, block_summaries)
+    by_day = DailyCounts()
+    for summary in block_summaries:
+        by_day.update(summary.by_day)
 
     counts = {"events": totals["events"], "users": totals["users"], "items": len(catalogue)}
     if tables.excluded_pairs is not None:
@@ -80,12 +85,25 @@ def build_dataset(
         # The users table's rows, if they have names to display. These are not the ranker's labels.
         labelled_users=tables.users.listed if tables.users and has_user_labels else None,
         counts=counts,
-        # The guard compares the last week's events and the users who get a list with an earlier run's.
-        guard_counts={"last_week": totals["last_week"], "served": totals["served"]},
+        by_day=by_day,
+        served_count=totals["served"],
+        table_rows=_table_rows(tables, totals["pair_rows"]),
+        is_respelled=totals["respelled"] > 0 or bool((catalogue.index.find(events.items) < 0).any()),
         rejected=rejected,
         rejected_counts=rejected_counts,
         row_counts=events.row_counts,
     )
+
+
+def _table_rows(tables: CheckedTables, pair_rows: int) -> dict[str, int]:
+    """Count the other tables' rows by config section, so that the guard can see one that was cut short."""
+    entity_tables = {"users": tables.users, "items": tables.items}
+    rows = {section: table.count for section, table in entity_tables.items() if table}
+    if tables.blocked_pairs is not None:
+        # With `output.rest_periods`, the packed pairs include those of earlier lists.
+        has_only_blocked_pairs = tables.excluded_pairs is tables.blocked_pairs
+        rows["output.exclude"] = pair_rows if has_only_blocked_pairs else tables.blocked_pairs.count()
+    return rows
 
 
 def _all_rows(tables: CheckedTables) -> DataFrame:
@@ -108,15 +126,20 @@ def _parts_to_cache(block: PackedBlock) -> tuple:
 
     The summary is the block's counts, and the few user ids that a warning may name.
     """
-    return block.events, block.users, (block.counts, block.sample)
+    return block.events, block.users, block.summary
 
 
-def _check_user_ids(tables: CheckedTables, totals: Counter[str], samples: list[UserSample]) -> None:
-    """Refuse a users table that matches no event, and warn of ids that are probably not what they seem.
+def _check_user_ids(
+    tables: CheckedTables, settings: Settings, totals: Counter[str], summaries: list[BlockSummary]
+) -> None:
+    """Refuse ambiguous spellings and a users table that matches no event, and warn of other odd ids.
 
     `totals` counts the events, the users `with_events`, and those of them that the users table has,
-    `listed_with_events`. `samples` has a few ids from each block for the warnings to name.
+    `listed_with_events`. Each block's summary has a few ids for the messages to name.
     """
+    for summary in summaries:
+        refuse_two_readings(USER, settings.events, summary.twice_in_table, summary.twice_in_events)
+    samples = [summary.sample for summary in summaries]
     if tables.users and not totals["listed_with_events"]:
         id_in_table = tables.users.listed.head(1)[0][ID]
         id_in_events = tables.events.usable.head(1)[0][USER]

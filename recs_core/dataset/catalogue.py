@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from recs_core.columns import FINGERPRINT, ID, LABEL, PRICE, SIGNAL
+from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, PRICE, SIGNAL
 from recs_core.config.settings import Settings
 from recs_core.dataset import id_warnings
 from recs_core.inputs.entities import Entities
-from recs_core.numerics.arrow import indices_of, sorted_unique, take_or_null
+from recs_core.inputs.spellings import refuse_two_readings
+from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.spellings import match_ids, merge_ids
 from recs_core.rules.registry import rules_of
 from recs_core.spark.runtimes import to_arrow
 
@@ -21,26 +23,34 @@ def build_catalogue(
     """Number the items that are in the events or in the items table, in the order of their ids.
 
     Each item gets its properties from the items table, and then what the rules decide of it. The users table
-    is there for the rules, which read its markets.
+    is there for the rules, which read its markets. Of an id's spellings, such as 007 and 7, one is kept.
     """
-    if items is None:
-        return Catalogue.of(ids_in_events.sort())
+    exactly = settings.events.matches_exactly(ITEM)
     # The items table's usable rows, collected on the driver.
-    listed = to_arrow(items.listed)
-    items.uncache()
+    listed = to_arrow(items.listed) if items else pa.table({ID: ids_in_events[:0]})
     ids_in_table = listed[ID].combine_chunks()
-    ids = sorted_unique(pa.concat_arrays([ids_in_events, ids_in_table]))
-    if len(ids) == len(ids_in_events) + len(ids_in_table):
+    merged = merge_ids(ids_in_events, ids_in_table, exactly)
+    refuse_two_readings(ITEM, settings.events, merged.twice_in_table, merged.twice_in_events)
+    ids = merged.ids
+    if items is None:
+        return Catalogue.of(ids)
+    items.uncache()
+    is_unlisted = match_ids(ids_in_events, ids_in_table, exactly) < 0
+    if is_unlisted.all():
         raise id_warnings.no_shared_ids("items", ids_in_table[0].as_py(), ids_in_events[0].as_py())
-    id_warnings.warn_of_unlisted_items(ids_in_events, ids_in_table)
+    is_new = match_ids(ids, ids_in_events, exactly) < 0
+    id_warnings.warn_of_unlisted_items(
+        ids_in_events.filter(is_unlisted), len(ids_in_events), ids.filter(is_new)
+    )
 
-    rows = take_or_null(listed, indices_of(ids, ids_in_table))  # One per item, and null for an unlisted item.
+    # One row per item, which is null for an unlisted item.
+    rows = take_or_null(listed, match_ids(ids, ids_in_table, exactly))
     # The values of the columns that `ranker.signals` names, which become `numbers`: items × signals.
     signals = [rows[f"{SIGNAL}{number}"].to_numpy() for number in range(len(settings.ranker.signals))]
     catalogue = replace(
         Catalogue.of(ids),
         labels=rows[LABEL].combine_chunks(),
-        is_new=indices_of(ids, ids_in_events) < 0,
+        is_new=is_new,
         # A fingerprint is a hash of an item's features, and leads to their profile.
         profiles=items.profiles.index.find(rows[FINGERPRINT]),
         numbers=np.reshape(signals, (len(signals), len(ids))).T,

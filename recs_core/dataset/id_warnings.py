@@ -1,4 +1,4 @@
-"""Warnings of ids that are probably not what they seem: a placeholder user, or one id written in two ways.
+"""Warnings of ids that are probably not what they seem: a placeholder user, or many that their table lacks.
 
 An id is *unlisted* if the events have it and the users or items table does not.
 """
@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recs_core.console import log
 from recs_core.errors import InputError
-from recs_core.numerics.arrow import indices_of
 from recs_core.numerics.events import EventBlock
 
 _EXAMPLE_COUNT = 3
@@ -97,25 +95,15 @@ def warn_of_unlisted_users(samples: list[UserSample], unlisted: int, in_events: 
         )
 
 
-def warn_of_unlisted_items(in_events: pa.Array, in_table: pa.Array) -> None:
-    """Compare the distinct item ids in the events with those in the items table.
+def warn_of_unlisted_items(unlisted: pa.Array, count_in_events: int, without_events: pa.Array) -> None:
+    """Warn if the `unlisted` items, which only the events have, are a large share of the events' items.
 
-    An id is *unlisted* if only the events have it. Warn if many are, or if any unlisted id differs from one
-    in the table only in leading zeros, case or spaces.
+    The warning shows a few of them beside a few that only the table has, `without_events`.
     """
-    unlisted = in_events.filter(indices_of(in_events, in_table) < 0).sort()
-    near_matches = indices_of(_normalised_ids(unlisted), _normalised_ids(in_table))
-    has_near_match = near_matches >= 0
-    if has_near_match.any():
-        event_examples = _examples(unlisted, has_near_match)
-        table_examples = in_table.take(near_matches[has_near_match][:_EXAMPLE_COUNT]).to_pylist()
-    elif len(unlisted) > _MAX_UNLISTED_SHARE * len(in_events):
-        without_events = in_table.filter(indices_of(in_table, in_events) < 0).sort()
-        event_examples = unlisted[:_EXAMPLE_COUNT].to_pylist()
+    if len(unlisted) > _MAX_UNLISTED_SHARE * count_in_events:
+        event_examples = unlisted.sort()[:_EXAMPLE_COUNT].to_pylist()
         table_examples = without_events[:_EXAMPLE_COUNT].to_pylist()
-    else:
-        return
-    _warn_of_unlisted("items", len(unlisted), len(in_events), event_examples, table_examples)
+        _warn_of_unlisted("items", len(unlisted), count_in_events, event_examples, table_examples)
 
 
 def _warn_of_unlisted(
@@ -127,23 +115,11 @@ def _warn_of_unlisted(
     what_the_table_has = f" It has {table_ids}." if table_examples else ""
     log.warning(
         f"{unlisted_count:,} of the {count_in_events:,} {table} in the events are not in the {table} table, "
-        f"such as {event_ids}.{what_the_table_has} Check that both write the ids alike, with any "
-        "leading zeros, and that no delivery has its columns swapped."
+        f"such as {event_ids}.{what_the_table_has} Check that both write the ids alike, "
+        "and that no delivery has its columns swapped."
     )
 
 
 def _examples(ids: pa.Array, is_chosen: np.ndarray) -> list:
     """Return the first few of the marked ids, as Python values."""
     return ids.take(np.flatnonzero(is_chosen)[:_EXAMPLE_COUNT]).to_pylist()
-
-
-def _normalised_ids(ids: pa.Array) -> pa.Array:
-    """Return text ids in lower case, without surrounding spaces or leading zeros. Other ids are unchanged.
-
-    Ids that become equal in this way are probably one id that two tables write differently.
-    """
-    is_text = pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type)
-    if not is_text:
-        return ids
-    lower_case = pc.utf8_lower(pc.utf8_trim_whitespace(ids))
-    return pc.utf8_ltrim(lower_case, "0")

@@ -35,6 +35,13 @@ class Inputs:
     items: EntityTable | None
     blocked_pairs: Table | None  # `output.exclude`
 
+    def require_unchanged_files(self) -> None:
+        """Raise if a CSV or JSON file has changed since it was opened, as one that is being written does."""
+        entity_tables = [entities.table for entities in (self.users, self.items) if entities]
+        for table in (self.events.table, *entity_tables, self.blocked_pairs):
+            if table and table.files:
+                table.files.require_unchanged()
+
 
 def open_inputs(spark: SparkSession, settings: Settings, period: Period | None) -> Inputs:
     """Open the tables at the settings' paths."""
@@ -159,5 +166,6 @@ def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], 
     if settings.items and settings.items.price:
         column, column_checks = number_column(table, "price", settings.items.price)
         columns[PRICE] = column
-        checks += column_checks
+        # Sums of money would be wrong without these prices, so they count toward `events.max_rejected`.
+        checks += [replace(check, is_minor=False) for check in column_checks]
     return columns, checks

@@ -14,12 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recs_core.columns import FINGERPRINT, ITEM, TIME, USER
+from recs_core.config.periods import DAY
 from recs_core.config.settings import Settings
 from recs_core.dataset.id_warnings import UserSample
+from recs_core.guard.calendar import DailyCounts
 from recs_core.numerics.arrow import indices_of, sorted_unique, take_or_null
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock, Timeline, pack_events
 from recs_core.numerics.profiles import NO_PROFILES, ProfileIndex
+from recs_core.numerics.spellings import Spellings, match_ids, merge_ids
 from recs_core.numerics.users import Users
 from recs_core.rules.registry import apply_to_users, rules_of
 from recs_core.rules.rule import Rule
@@ -28,13 +31,23 @@ BLOCK_ROWS = 1_500_000
 SMALL_BLOCK_ROWS = 300_000  # For work that may hold a vector for each row.
 
 
+class BlockSummary(NamedTuple):
+    """What the driver wants to know of a block."""
+
+    counts: Counter[str]
+    by_day: DailyCounts
+    sample: UserSample
+    # A user whom the users table lists in two spellings, and one whom only the events have, in two.
+    twice_in_table: Spellings | None
+    twice_in_events: Spellings | None
+
+
 class PackedBlock(NamedTuple):
-    """A block of users with their events, and what the driver wants to know of the block."""
+    """A block of users with their events."""
 
     events: EventBlock
     users: Users
-    counts: Counter[str]
-    sample: UserSample
+    summary: BlockSummary
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,9 @@ class Packer:
     timeline: Timeline
     rules: list[Rule]
     user_profiles: ProfileIndex
+    # Whether ids that differ in leading zeros, case or spaces are different ids.
+    exact_users: bool
+    exact_items: bool
 
     @staticmethod
     def of(
@@ -58,29 +74,44 @@ class Packer:
         `timeline` has the times that events are weighed against. `user_profiles` leads from a hash of a
         user's features to their profile, and by default is empty. The items' titles stay on the driver.
         """
-        return Packer(catalogue.without_labels(), timeline, rules_of(settings), user_profiles)
+        return Packer(
+            catalogue=catalogue.without_labels(),
+            timeline=timeline,
+            rules=rules_of(settings),
+            user_profiles=user_profiles,
+            exact_users=settings.events.matches_exactly(USER),
+            exact_items=settings.events.matches_exactly(ITEM),
+        )
 
     def pack(self, rows: pa.Table) -> PackedBlock:
         """Turn a block's rows into arrays of its events and its users, and apply the rules to those users.
 
         A row is an event, an excluded pair, which has no time, or a row of the users table, which has no
-        item. Rows of items that the catalogue lacks, index −1, are left out. The result also has counts for
-        the driver, and a few user ids for warnings to name.
+        item. Rows of items that the catalogue lacks, index −1, are left out. So are the excluded pairs of
+        users who have no other row. All spellings of a user's id are in one block, and become one user.
         """
-        ids = sorted_unique(rows[USER])
-        user_rows = indices_of(rows[USER], ids)
-        items = self.catalogue.index.find(rows[ITEM])
+        is_from_users_table = np.array(pc.is_null(rows[ITEM]))
+        has_time = np.array(pc.is_valid(rows[TIME]))
+        merged = merge_ids(
+            in_events=pc.unique(rows[USER].filter(has_time)),
+            in_table=rows[USER].filter(is_from_users_table).combine_chunks(),
+            exactly=self.exact_users,
+        )
+        ids = (
+            merged.ids if len(merged.ids) > 0 else sorted_unique(rows[USER])
+        )  # No block may be without users.
+        user_rows = match_ids(rows[USER], ids, self.exact_users)
+        items = match_ids(rows[ITEM], self.catalogue.ids, self.exact_items)
         events = self._events(rows, ids, user_rows, items)
 
-        is_from_users_table = np.array(pc.is_null(rows[ITEM]))
         # `listed` gets each user's row of the users table, or nulls for a user whom that table lacks.
         listed_row = np.full(len(ids), -1)
         listed_row[user_rows[is_from_users_table]] = np.arange(is_from_users_table.sum())
         listed = take_or_null(rows.filter(is_from_users_table), listed_row)
         is_listed = listed_row >= 0
 
-        is_excluded_pair = (items >= 0) & np.array(pc.is_null(rows[TIME]))
-        is_user = is_listed | events.has_events  # An excluded pair alone gives nobody a list.
+        is_excluded_pair = (items >= 0) & ~has_time & (user_rows >= 0)
+        is_user = is_listed | events.has_events
         users = replace(
             self.catalogue.blank_users(ids),
             # A fingerprint is a hash of a user's features, and leads to their profile.
@@ -93,15 +124,22 @@ class Packer:
 
         counts = Counter(
             events=len(events.items),
-            # The events of the log's last 7 days, which the guard compares with an earlier run's.
-            last_week=int(events.within(7).sum()),
             users=int(is_user.sum()),
             served=int(users.served.sum()),
             with_events=int(events.has_events.sum()),
             listed_with_events=int(np.sum(is_listed & events.has_events)),
             blocked_pairs=int(is_excluded_pair.sum()),
+            pair_rows=int(np.sum(~has_time & ~is_from_users_table)),  # Those of unknown ids too.
+            respelled=int(merged.is_respelled),
         )
-        return PackedBlock(events, users, counts, UserSample.of(events, is_listed))
+        summary = BlockSummary(
+            counts=counts,
+            by_day=_count_by_day(events.times),
+            sample=UserSample.of(events, is_listed),
+            twice_in_table=merged.twice_in_table,
+            twice_in_events=merged.twice_in_events,
+        )
+        return PackedBlock(events, users, summary)
 
     def pack_events_of(self, known_users: Users, rows: pa.Table) -> tuple[Users, EventBlock]:
         """Turn rows of events into a block, and return their users, with the rules applied, and that block.
@@ -110,8 +148,10 @@ class Packer:
         their features, markets and exclusions.
         """
         ids = sorted_unique(rows[USER])
-        events = self._events(rows, ids, indices_of(rows[USER], ids), self.catalogue.index.find(rows[ITEM]))
-        users = replace(known_users.find(ids), activity=events.activity)
+        items = match_ids(rows[ITEM], self.catalogue.ids, self.exact_items)
+        events = self._events(rows, ids, indices_of(rows[USER], ids), items)
+        known = known_users.take(match_ids(ids, known_users.ids, self.exact_users))
+        users = replace(known, ids=ids, served=np.ones(len(ids), bool), activity=events.activity)
         return apply_to_users(self.rules, users, events, self.catalogue), events
 
     def _events(self, rows: pa.Table, ids: pa.Array, user_rows: np.ndarray, items: np.ndarray) -> EventBlock:
@@ -124,3 +164,13 @@ class Packer:
             rows.drop_columns([USER, ITEM]).append_column(USER, [user_rows]).append_column(ITEM, [items])
         )
         return pack_events(indexed.filter(is_event), ids, len(self.catalogue), self.timeline)
+
+
+def _count_by_day(times: np.ndarray) -> DailyCounts:
+    """Count a block's events on each day."""
+    if len(times) == 0:
+        return DailyCounts()
+    days = times // DAY
+    first_day = int(days.min())
+    counts = np.bincount(days - first_day)
+    return DailyCounts({first_day + int(offset): int(counts[offset]) for offset in np.flatnonzero(counts)})

@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -16,9 +17,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from recs_core.columns import APPENDED, TIME, USER
+from recs_core.columns import APPENDED, TIME, USER, WEIGHT
 from recs_core.errors import InputError
 from recs_core.history import deduplication
+from recs_core.history.retention import Retention
 from recs_core.spark.backend import Backend
 from recs_core.storage.entries import Entry, EntryFolder
 from recs_core.storage.layout import BATCHES
@@ -29,7 +31,8 @@ from recs_core.storage.location import Location
 EVENTS = "events"
 BACKUPS = "repeated"
 
-_FORMAT = 1
+_PLAIN_FORMAT = 1
+_FORMAT = 2  # Only a batch with cancellations needs it. A reader of format 1 would count those as events.
 _SCHEMA_KEYS = {EVENTS: "schema", BACKUPS: "repeated_schema"}  # Where the manifest has each table's schema.
 _INPUT_BATCHES_KEY = "deliveries"  # Where the manifest lists the input batches.
 _MIN_ROWS_PER_FILE = 1_000_000
@@ -80,7 +83,15 @@ class Batch(Entry):
             input_batch_ids = F.array(APPENDED)  # This column has the id of the row's one input batch.
         distinct_ids = F.array_distinct(F.flatten(F.collect_set(input_batch_ids)))
         # The ids go as JSON, since Spark 3.5 hands an observed array over as a Java object.
-        aggregates = self.write_measured(table, rows, earliest=F.min(TIME), ids=F.to_json(distinct_ids))
+        aggregates = self.write_measured(
+            table,
+            rows,
+            earliest=F.min(TIME),
+            ids=F.to_json(distinct_ids),
+            cancellations=F.count_if(F.col(WEIGHT).isNull()),
+        )
+        if aggregates["cancellations"] > 0:
+            self.manifest["format_version"] = _FORMAT
 
         self.manifest[_SCHEMA_KEYS[table]] = rows.schema.jsonValue()
         # The draft's other table may have set an earliest time. A table without rows has None.
@@ -168,6 +179,7 @@ class BatchFolder:
             entry.manifest.update(
                 {"settings": self.column_settings, "earliest": None, _INPUT_BATCHES_KEY: []}
             )
+            entry.manifest["format_version"] = _PLAIN_FORMAT
             yield Batch(entry.folder, entry.manifest)
 
     def commit(self, draft: Batch) -> None:
@@ -192,6 +204,21 @@ class BatchFolder:
                     return batch
             draft.commit()
         return draft
+
+    @contextmanager
+    def editing_retention(self) -> Iterator[Retention]:
+        """Yield the retention record, and save the block's changes to it. Other jobs wait meanwhile.
+
+        The record lists the dropped input batches and the cutoffs of expiry, each with the end of its grace
+        period.
+        """
+        assert self.lease is not None
+        with self.lease.turn():
+            original = Retention.read(self.home)
+            edited = deepcopy(original)
+            yield edited
+            if edited != original:
+                edited.write(self.home)
 
     def retire(self, batches: list[Batch]) -> None:
         """Take batches out of the store, oldest first. Their files stay until `sweep`."""

@@ -13,7 +13,8 @@ from recs_core.config.settings import Settings
 from recs_core.console import StepTimer, log
 from recs_core.errors import InputError, suggestion
 from recs_core.history.batches import BACKUPS, EVENTS, Batch, input_batch_records
-from recs_core.history.event_store import EventStore, input_batch_name, open_event_store
+from recs_core.history.event_store import EventStore, open_event_store
+from recs_core.history.input_batch import input_batch_name
 from recs_core.history.retention import Retention
 
 _MAX_NAMES_SUGGESTED = 5
@@ -36,8 +37,7 @@ class _StoredInputBatch(NamedTuple):
 def list_input_batches(spark: SparkSession, settings: Settings) -> None:
     """Log a line for each input batch in the history, oldest first."""
     with _open_history(spark, settings) as (store, batches):
-        # The id of each dropped input batch -> the end of its grace period.
-        drops = Retention.read(store.folder.home).drops
+        retention = Retention.read(store.folder.home)
         # The id of each input batch -> what a manifest says of it.
         records = input_batch_records(batches)
         log.info(f"{'Delivery':<24}{'New events':>12}  {'From':<12}{'To':<12}Source")
@@ -48,8 +48,9 @@ def list_input_batches(spark: SparkSession, settings: Settings) -> None:
             line = (
                 f"{input_batch.name:<24}{input_batch.event_count:>12,}  {first_day:<12}{last_day:<12}{source}"
             )
-            if input_batch.id in drops:
-                line += f" (dropped; kept until {_day(drops[input_batch.id])})"
+            if input_batch.id in retention.drops:
+                state = "set aside" if input_batch.id in retention.set_aside else "dropped"
+                line += f" ({state}; kept until {_day(retention.drops[input_batch.id])})"
             log.info(line)
 
 
@@ -57,23 +58,23 @@ def drop_input_batch(spark: SparkSession, settings: Settings, name: str) -> None
     """Make later runs leave out the named input batch. Its rows are deleted after `history.grace_days`."""
     with _open_history(spark, settings) as (store, batches):
         input_batch = _find_input_batch(store, batches, name)
-        with store.editing_retention() as retention:
+        with store.folder.editing_retention() as retention:
             retention.drop(input_batch.id, store.end_of_grace())
     grace_end = retention.drops[input_batch.id]
     log.info(
         f"The next run leaves out the {input_batch.event_count:,} events that {name} brought. "
         "If a later delivery had only some of them, those stay. "
         "If it had them all, it is taken to repeat the fault, and none stay.\n"
-        "Take the bad ones out of the source too, or they are stored again. Published runs stay "
+        "Take the bad ones out of the source too, or the next run stops. Published runs stay "
         f"as they are: see --rollback.\nUntil {_day(grace_end)}, --restore-delivery {name} undoes this."
     )
 
 
 def restore_input_batch(spark: SparkSession, settings: Settings, name: str) -> None:
-    """Undo the drop of the named input batch, which is possible until a compaction deletes its rows."""
+    """Take in an input batch that was dropped or set aside. That is possible until its rows are deleted."""
     with _open_history(spark, settings) as (store, batches):
         input_batch = _find_input_batch(store, batches, name)
-        with store.editing_retention() as retention:
+        with store.folder.editing_retention() as retention:
             retention.cancel_drop(input_batch.id)
     log.info(f"The next run uses the {input_batch.event_count:,} events of {name}.")
 

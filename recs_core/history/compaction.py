@@ -16,7 +16,7 @@ from recs_core.history import deduplication
 from recs_core.history.batches import BACKUPS, EVENTS, Batch, ids_present_in, input_batch_records
 from recs_core.history.event_store import EventStore
 from recs_core.history.retention import BEFORE_ALL_EVENTS, Retention
-from recs_core.inputs.forgetting import ForgottenUsers
+from recs_core.inputs.id_sets import IdSet
 
 _MAX_BATCHES = 8  # A store with more gets its small batches merged.
 
@@ -37,7 +37,7 @@ def compact(store: EventStore, period: Period) -> None:
     """
     expired_before = store.expired_before(period)
     # The retention record says when the grace period of each expiry and each drop ends.
-    with store.editing_retention() as retention:
+    with store.folder.editing_retention() as retention:
         # Only earlier runs decide what is deletable, so that one run with a wrong setting deletes nothing.
         deletable_before = retention.deletable_before(expired_before)
         drops_past_grace = retention.drops_past_grace()
@@ -186,9 +186,7 @@ def _remaining_rows(store: EventStore, batches: list[Batch], deletions: _Deletio
     }
 
 
-def _without_forgotten_users(
-    rows: DataFrame, versions: DataFrame | None, forgotten: ForgottenUsers
-) -> DataFrame:
+def _without_forgotten_users(rows: DataFrame, versions: DataFrame | None, forgotten: IdSet) -> DataFrame:
     """Remove the rows of the users in `events.forget`, and all versions of those users' events.
 
     With `events.id`, a correction is a new version of an event, and may change its user. If only a forgotten

@@ -1,7 +1,8 @@
 """Which rows the event store keeps, and which of them count, as pure functions of DataFrames.
 
 A row is an event, or with `events.id` a version of an event. Its `appended` column is the id of the input
-batch that brought the row. With ids, its `delivered` column is the time at which its file was written.
+batch that brought the row. With ids, its `delivered` column is the time at which its file was written. A
+version without a weight is a *cancellation*: while it is the latest, its event does not count.
 
 An event that an input batch shares with an earlier one is not stored as an event again. But an input batch
 that repeats only a part of an earlier one may be its correction. So the shared rows are kept as *backup
@@ -20,8 +21,8 @@ from functools import reduce
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from recs_core.columns import APPENDED, DELIVERED, ID, TIME
-from recs_core.inputs.event_log import latest_versions
+from recs_core.columns import APPENDED, DELIVERED, ID, TIME, WEIGHT
+from recs_core.inputs.versions import latest_versions
 
 _HOLDERS = "holders"  # In stored backup rows: an array with a struct for each input batch that had the event.
 
@@ -35,6 +36,38 @@ def current_versions(rows: DataFrame) -> DataFrame:
     if ID not in rows.columns:
         return rows
     return latest_versions(rows, DELIVERED, APPENDED)
+
+
+def without_cancellations(rows: DataFrame) -> DataFrame:
+    """Remove the versions that cancel their event. Only events with ids can be cancelled."""
+    return rows.where(F.col(WEIGHT).isNotNull()) if ID in rows.columns else rows
+
+
+def cancellations(stored: DataFrame, cancelled_ids: DataFrame, input_batch_id: int) -> DataFrame:
+    """Return a version that cancels each stored event whose id a later file cancels.
+
+    `cancelled_ids` has the ids, each with the time of its file. The file that brought an event cannot cancel
+    it when it is read again, as under another `events.where`.
+    """
+    events = without_cancellations(current_versions(stored))
+    pairs = events.join(cancelled_ids.withColumnRenamed(DELIVERED, "cancelled"), ID)
+    changes = {
+        WEIGHT: F.lit(None).cast("double"),
+        DELIVERED: F.col("cancelled"),
+        APPENDED: F.lit(input_batch_id),
+    }
+    return pairs.where(F.col("cancelled") > F.col(DELIVERED)).withColumns(changes).select(*stored.columns)
+
+
+def brought_back(left_out: DataFrame, incoming: DataFrame, new: DataFrame) -> set[int]:
+    """Return the ids of the input batches in `left_out` that another repeats whole, and would store again.
+
+    `incoming` are that input batch's rows, and `new` those of them that the history lacks.
+    """
+    content = _content_columns(incoming)
+    not_whole = _rows_not_in(left_out, incoming, content).select(APPENDED)
+    stored_again = _rows_in(left_out, new, content).select(APPENDED)
+    return {row[APPENDED] for row in stored_again.subtract(not_whole).collect()}
 
 
 def new_rows(incoming: DataFrame, stored: DataFrame, earliest_time: int, deletable_before: int) -> DataFrame:

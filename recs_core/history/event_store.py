@@ -5,25 +5,29 @@ An event in two batches is still one event, so jobs may append and compact at th
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from recs_core.columns import APPENDED, DELIVERED
+from recs_core.columns import APPENDED, DELIVERED, TIME
 from recs_core.config.periods import DAY, Period, period_at, period_before, to_datetime
 from recs_core.config.runs import HistorySettings
 from recs_core.config.settings import Settings
-from recs_core.console import Step, StepTimer, log
+from recs_core.console import Step, StepTimer
+from recs_core.errors import InputError, SuspectEvents
+from recs_core.guard.alarms import refusal
+from recs_core.guard.calendar import DailyCounts
 from recs_core.history.appending import append
 from recs_core.history.batches import EVENTS, BatchFolder, input_batch_records
-from recs_core.history.input_batch import InputBatch
+from recs_core.history.input_batch import InputBatch, input_batch_name
 from recs_core.history.retention import BEFORE_ALL_EVENTS, Retention, now
 from recs_core.history.snapshot import Snapshot
 from recs_core.inputs.event_log import EventLog
-from recs_core.inputs.forgetting import ForgottenUsers
-from recs_core.inputs.outlier_times import latest_regular_time
+from recs_core.inputs.forgetting import forgotten_users
+from recs_core.inputs.id_sets import IdSet
+from recs_core.inputs.outlier_times import first_outlier_time
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.storage.leases import Lease
 from recs_core.storage.location import Location
@@ -51,6 +55,8 @@ class EventStore:
     settings: Settings
     timer: StepTimer
     lease: Lease | None = None
+    # The ids of the input batches that this job has added to the history.
+    appended_ids: list[int] = field(default_factory=list)
 
     @cached_property
     def folder(self) -> BatchFolder:
@@ -64,25 +70,26 @@ class EventStore:
         return BatchFolder(home, column_settings, self.lease)
 
     @cached_property
-    def forgotten(self) -> ForgottenUsers:
+    def forgotten(self) -> IdSet:
         """The users that `events.forget` lists, whose events are left out. Falsy without that setting."""
-        return ForgottenUsers.open(self.spark, self.settings)
+        return forgotten_users(self.spark, self.settings)
 
     def joined(self, input_log: EventLog) -> EventLog:
         """Return the stored events together with those of `input_log`. A writable store appends the new ones.
 
-        A store is writable if it has a lease. The result leaves out expired events, the input batches that a
-        user has dropped, and the users in `events.forget`.
+        A store is writable if it has a lease. It raises if the guard refuses the new events, which are then
+        set aside. The result leaves out expired events, dropped input batches, and the users in
+        `events.forget`.
         """
         snapshot = self.snapshot()
         with self.timer.step("append to history" if self.lease else "read history") as step:
-            # This raises if too many rows are rejected, and gives the rest the stored rows' types of ids.
-            input_batch = InputBatch.checked(input_log, self.settings.events, snapshot.rows)
+            input_batch = self._checked_input_batch(input_log, snapshot)
+            input_log = input_batch.event_log
             # Expiry counts back from the period that was asked for, or else from that of the latest event.
-            period = input_log.period or self._period_for_expiry(snapshot.rows_with(input_batch.rows))
+            period = input_log.period or self._period_for_expiry(snapshot, input_batch)
             expired_before = self.expired_before(period)
             deletable_before = snapshot.retention.deletable_before(expired_before)
-            if self.lease and input_batch.summary.rows > 0:
+            if self.lease and not input_batch.is_empty:
                 new_rows, row_counts = self._store_input_batch(input_batch, snapshot, deletable_before, step)
             else:
                 new_rows = snapshot.new_rows(input_batch, deletable_before)
@@ -118,19 +125,20 @@ class EventStore:
         return now() + int(self._history_settings.grace_days * DAY)
 
     @contextmanager
-    def editing_retention(self) -> Iterator[Retention]:
-        """Yield the retention record, and save the block's changes to it. Other jobs wait meanwhile.
+    def setting_aside_if_refused(self) -> Iterator[None]:
+        """Take this job's input batch out of the history again, if the block suspects it of a fault.
 
-        The record lists the dropped input batches and the cutoffs of expiry, each with the end of its grace
-        period.
+        A failure with another cause, such as an items table that was cut short, leaves the new events stored.
         """
-        assert self.lease is not None
-        with self.lease.turn():
-            original = Retention.read(self.folder.home)
-            edited = deepcopy(original)
-            yield edited
-            if edited != original:
-                edited.write(self.folder.home)
+        try:
+            yield
+        except SuspectEvents as error:
+            if not self.appended_ids:
+                raise
+            with self.folder.editing_retention() as retention:
+                for input_batch_id in self.appended_ids:
+                    retention.put_aside(input_batch_id, self.end_of_grace(), is_faulty=False)
+            raise self._with_note_of_setting_aside(error, self.appended_ids[-1]) from None
 
     @property
     def _history_settings(self) -> HistorySettings:
@@ -138,25 +146,56 @@ class EventStore:
         assert self.settings.history is not None
         return self.settings.history
 
+    def _checked_input_batch(self, input_log: EventLog, snapshot: Snapshot) -> InputBatch:
+        """Check the source's rows, and reject those that lie far after all other events, stored or new."""
+        events = self.settings.events
+        summary = input_log.validate(events.max_rejected)
+        if summary.rows > 0:
+            outliers_from = first_outlier_time(DailyCounts(snapshot.by_day + summary.by_day))
+            period = input_log.period
+            # A user who asks for the outliers' period says that their times are right.
+            if outliers_from is not None and (period is None or period.end <= outliers_from):
+                input_log = input_log.rejecting_outliers(outliers_from)
+                summary = input_log.validate(events.max_rejected)
+        input_log.check_event_ids(events)
+        return InputBatch.of(input_log, summary, events, snapshot.rows)
+
+    def _with_note_of_setting_aside(self, error: InputError, input_batch_id: int) -> InputError:
+        """Add to a refusal what has become of the night's events. Its last line stays the advice."""
+        name = input_batch_name(input_batch_id)
+        note = (
+            f"The new events are set aside as the delivery {name}, and no run uses them. A run that passes "
+            f"with the same source takes them in, and so does --restore-delivery {name} until "
+            f"{to_datetime(self.end_of_grace()):%Y-%m-%d}."
+        )
+        *findings, advice = str(error).splitlines()
+        lines = [*findings, note, advice] if findings else [advice, note]
+        return InputError("\n".join(lines), error.remedies)
+
     def _store_input_batch(
         self, input_batch: InputBatch, snapshot: Snapshot, deletable_before: int, step: Step
     ) -> tuple[DataFrame, RowCounts]:
-        """Append an input batch, and describe the result in the console's `step`.
+        """Append an input batch, and describe the result in the console's `step`. Raises if its audit fails.
 
         Events from before `deletable_before` have expired for good, and are not stored. Returns the new
-        events, read back from disk, and the counts of what became of the source's rows.
+        rows, read back from disk, and the counts of what became of the source's rows.
         """
-        result = append(self.folder, snapshot, input_batch, deletable_before)
-        # These are input batches that a user has dropped, and that this one repeats exactly.
-        for dropped_id in result.undone_drops:
-            log.warning(
-                f"This delivery is the dropped {input_batch_name(dropped_id)}, and is now stored again."
-            )
+        result = append(
+            self.folder, snapshot, input_batch, deletable_before, self.settings.guard, self.end_of_grace()
+        )
+        is_own_batch = result.batch is not None and input_batch.id in input_batch_records([result.batch])
+        if result.alarms:
+            error = refusal(result.alarms)
+            raise self._with_note_of_setting_aside(error, input_batch.id) if is_own_batch else error
+        if is_own_batch:
+            self.appended_ids.append(input_batch.id)
 
         # There is no batch if nothing had to be stored.
         new_batches = [result.batch] if result.batch else []
-        new_count = sum(batch.row_count(EVENTS) for batch in new_batches)
+        new_count = sum(batch.row_count(EVENTS) for batch in new_batches) - input_batch.cancellation_count
         step.summary = f"{input_batch.summary.rows:,} delivered rows, {new_count:,} new events"
+        if input_batch.cancellation_count > 0:
+            step.summary += f", {input_batch.cancellation_count:,} cancelled"
         for input_batch_id in input_batch_records(new_batches):
             step.summary += f", as the delivery {input_batch_name(input_batch_id)}"
 
@@ -167,15 +206,19 @@ class EventStore:
         # `kept` counts the rows that were neither rejected nor filtered out. Too old rows count as filtered.
         return new_rows, replace(row_counts, kept=row_counts.kept - result.too_old_count, events=new_count)
 
-    def _period_for_expiry(self, rows: DataFrame) -> Period | None:
-        """Return the period of the latest event in `rows`, from which `history.keep_periods` counts back.
+    def _period_for_expiry(self, snapshot: Snapshot, input_batch: InputBatch) -> Period | None:
+        """Return the period of the latest stored or new event, from which `history.keep_periods` counts back.
 
         Without that setting, return None and save the pass over the rows.
         """
         if self._history_settings.keep_periods is None:
             return None
-        # This ignores a few outliers far after the other events, which could make all others expire.
-        latest_time = latest_regular_time(rows)
+        rows = snapshot.rows_with(input_batch.rows)
+        # A history may hold outliers, which could make all other events expire.
+        outliers_from = first_outlier_time(DailyCounts(snapshot.by_day + input_batch.summary.by_day))
+        if outliers_from is not None:
+            rows = rows.where(F.col(TIME) < outliers_from)
+        [(latest_time,)] = rows.agg(F.max(TIME)).collect()
         return None if latest_time is None else period_at(latest_time, self.settings.period)
 
 
@@ -190,8 +233,3 @@ def open_event_store(
     home = Location.of(spark, settings.history.path, "history.path")
     with Lease(home).held("history.path") as lease:
         yield EventStore(spark, settings, timer, lease)
-
-
-def input_batch_name(input_batch_id: int) -> str:
-    """Return the name by which users know the input batch with this id, such as 20261229T031502.118204."""
-    return f"{to_datetime(input_batch_id):%Y%m%dT%H%M%S.%f}"

@@ -25,6 +25,8 @@ class Retention:
     expiries: dict[int, int] = field(default_factory=dict)
     # Id of a dropped input batch -> end of grace.
     drops: dict[int, int] = field(default_factory=dict)
+    # Of those, the ids that the guard has set aside -> whether the input batch's own rows failed a check.
+    set_aside: dict[int, bool] = field(default_factory=dict)
 
     @staticmethod
     def read(home: Location) -> "Retention":
@@ -37,7 +39,11 @@ class Retention:
         record = read_record(home / _FILE, ["horizons", "dropped"], remedy, _FORMAT)
         if not record:
             return Retention()
-        return Retention(expiries=dict(record["horizons"]), drops=dict(record["dropped"]))
+        return Retention(
+            expiries=dict(record["horizons"]),
+            drops=dict(record["dropped"]),
+            set_aside=dict(record.get("set_aside", [])),
+        )
 
     def write(self, home: Location) -> None:
         """Replace the record of pending deletions of the history in `home`.
@@ -49,6 +55,7 @@ class Retention:
             "format_version": _FORMAT,
             "horizons": sorted(self.expiries.items()),
             "dropped": sorted(self.drops.items()),
+            "set_aside": sorted(self.set_aside.items()),
         }
         (home / _FILE).replace_json(record)
 
@@ -91,9 +98,23 @@ class Retention:
         """
         self.drops.setdefault(input_batch_id, grace_end)
 
+    def put_aside(self, input_batch_id: int, grace_end: int, is_faulty: bool) -> None:
+        """Drop an input batch that the guard has stopped. It `is_faulty` if its own rows failed a check."""
+        self.drop(input_batch_id, grace_end)
+        self.set_aside[input_batch_id] = is_faulty
+
     def cancel_drop(self, input_batch_id: int) -> None:
-        """Make an input batch count again, if it is dropped."""
+        """Make an input batch count again, if it is dropped or set aside."""
         self.drops.pop(input_batch_id, None)
+        self.set_aside.pop(input_batch_id, None)
+
+    def dropped_by_a_user(self) -> set[int]:
+        """Return the ids of the input batches that --drop-delivery has taken out."""
+        return self.drops.keys() - self.set_aside.keys()
+
+    def faulty_ids(self) -> set[int]:
+        """Return the ids of the input batches that the guard has set aside for a fault in their own rows."""
+        return {input_batch_id for input_batch_id, is_faulty in self.set_aside.items() if is_faulty}
 
 
 def now() -> int:

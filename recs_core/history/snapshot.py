@@ -1,16 +1,19 @@
 """The event store as one job sees it: the batches that existed when the job listed them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import TIME
+from recs_core.guard.calendar import DailyCounts
 from recs_core.history import deduplication
 from recs_core.history.batches import Batch
 from recs_core.history.input_batch import InputBatch
 from recs_core.history.retention import Retention
-from recs_core.inputs.forgetting import ForgottenUsers
+from recs_core.inputs.id_sets import IdSet
+from recs_core.inputs.outlier_times import count_by_day
 
 
 @dataclass(frozen=True)
@@ -21,19 +24,25 @@ class Snapshot:
     retention: Retention
     # All versions of the stored events, without the dropped input batches. None if the store has no events.
     rows: DataFrame | None
-    forgotten: ForgottenUsers
+    forgotten: IdSet
+
+    @cached_property
+    def by_day(self) -> DailyCounts:
+        """The number of stored rows on each day. The first use takes a pass over their times."""
+        return DailyCounts() if self.rows is None else count_by_day(self.rows)
 
     def new_rows(self, input_batch: InputBatch, deletable_before: int) -> DataFrame:
-        """Return the input batch's rows that the history lacks: new events, and corrections of stored ones.
+        """Return the input batch's rows that the history lacks: new events, corrections and cancellations.
 
         New events from before `deletable_before` are left out, since the next compaction would delete them.
         """
         # An empty history has None as its rows.
         stored_rows = input_batch.rows.limit(0) if self.rows is None else self.rows
         # `first` is the input batch's earliest time, which bounds the stored rows to compare with.
-        return deduplication.new_rows(
+        rows = deduplication.new_rows(
             input_batch.rows, stored_rows, input_batch.summary.first, deletable_before
         )
+        return rows if input_batch.cancellations is None else rows.unionByName(input_batch.cancellations)
 
     def rows_with(self, added_rows: DataFrame) -> DataFrame:
         """Return the stored events and `added_rows` as one frame. An empty history has None as its `rows`."""
@@ -46,5 +55,7 @@ class Snapshot:
         until a compaction, so they are left out here. That comes last, or an event whose correction names
         such a user would come back uncorrected.
         """
-        events = deduplication.current_versions(self.rows_with(added_rows))
+        events = deduplication.without_cancellations(
+            deduplication.current_versions(self.rows_with(added_rows))
+        )
         return self.forgotten.remove_from(events.where(F.col(TIME) >= since))

@@ -13,7 +13,7 @@ from recs_core.config.sources import Source
 from recs_core.console import log
 from recs_core.errors import InputError
 from recs_core.inputs.origins import with_origin
-from recs_core.inputs.table import MALFORMED_TEXT, ORIGIN, quoted
+from recs_core.inputs.table import MALFORMED_TEXT, ORIGIN, PLACE_IN_SOURCE, quoted
 from recs_core.storage.location import Location
 
 _DEFAULT_OPTIONS: dict[str, Any] = {
@@ -85,7 +85,7 @@ def _union_of_common_columns(section: str, frames: dict[str, DataFrame]) -> Data
         missing_name = min(other_names)
         file = next(file for file, names in names_by_file.items() if missing_name not in names)
         cause = f"[{section}]: the header of {file} lacks the column {missing_name!r} of the other files"
-        share_only_our_columns = common_names <= {MALFORMED_TEXT, ORIGIN}
+        share_only_our_columns = common_names <= {MALFORMED_TEXT, ORIGIN, PLACE_IN_SOURCE}
         if share_only_our_columns:
             raise InputError(f"{cause}. Save them all alike, or narrow {section}.path.")
         log.warning(f"{cause}, so only the columns that all have are read.")
@@ -116,8 +116,7 @@ def _read_files(
         names = source.columns or _names_from_spark(spark, example_file, options)
 
     rows = spark.read.options(**options).schema(_text_schema([*names, MALFORMED_TEXT])).csv(paths)
-    # If events have ids, this adds each row's file and position, so that a later row can correct it.
-    rows = with_origin(rows, source)
+    rows = with_origin(rows, source, counts_rows=True)
     empty_row = [None] * len(names)  # A spreadsheet saves an empty row as a line of separators.
     repeated_header = names  # Files that were joined end to end repeat the header.
     unwanted_rows: list[_Cells] = [empty_row, repeated_header, *top_rows]

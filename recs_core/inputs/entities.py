@@ -61,7 +61,7 @@ class Entities:
 class _ParsedRows:
     """Every row of an entity table under our column names, before the rows of one id are merged."""
 
-    # id, label, the carried columns, an array for each feature, fingerprint, reason, cell_reason and row.
+    # id, label, the carried columns, an array for each feature, fingerprint, reason, cell_reason and details.
     frame: DataFrame
     features: list[Feature]
     checks: list[Check]
@@ -119,11 +119,12 @@ def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backe
 
     profile_bytes = _checked_profile_bytes(section, usable_totals, parsed.vector_features)
     usable = by_id.where(F.col(REASON).isNull())
+    user_column = ID if section == "users" else None
     return Entities(
         listed=usable.select(ID, LABEL, FINGERPRINT, *entity_table.extra_columns),
         count=usable_totals["ids"],
         profiles=_collect_profiles(usable, parsed, profile_bytes, backend),
-        rejected=rejects.rejected_rows(section, checked) if rejected_counts else None,
+        rejected=rejects.rejected_rows(table, checked, user_column) if rejected_counts else None,
         rejected_counts=rejected_counts,
         uncache=uncache,
     )
@@ -193,8 +194,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
         F.when(~is_totals, converted_ids).alias(ID),  # "Total" would fail the cast to a numeric id.
         *(F.when(~table.malformed, value).alias(name) for name, value in values.items()),
         rejects.first_reason(row_checks).alias(REASON),
-        # The row as text, in case it has to be listed as rejected.
-        *rejects.row_text_columns(table),
+        rejects.row_details(table),
     )
     features = list(arrays)
     return _ParsedRows(rows.withColumn(FINGERPRINT, _fingerprint(features)), features, checks)

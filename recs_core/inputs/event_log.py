@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, Row, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
 from recs_core.columns import (
     BASKET,
-    BRIEF_ROW,
     CONTEXT,
     COPIES,
     DELIVERED,
@@ -17,26 +16,29 @@ from recs_core.columns import (
     IS_TARGET,
     ITEM,
     REASON,
-    ROW,
     SEEN,
     TIME,
     USER,
     WEIGHT,
 )
-from recs_core.config.periods import ALL, Period
+from recs_core.config.periods import ALL, DAY, Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EventSettings
 from recs_core.errors import Advice
+from recs_core.guard.calendar import DailyCounts
 from recs_core.inputs import rejects
-from recs_core.inputs.forgetting import ForgottenUsers
+from recs_core.inputs.forgetting import forgotten_users
+from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.ids import event_ids
 from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.read_failures import as_input_errors
-from recs_core.inputs.rejects import Check
+from recs_core.inputs.rejects import ROW_DETAILS, Check
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.table import INTERNAL_PREFIX, ORIGIN, Table, try_cast, value_text
 from recs_core.inputs.times import RAW_TIME, parse_time
+from recs_core.inputs.versions import Versions
 
+_OUTLIER_TIME = "time far after the log"  # A reason for rejection.
 _MAX_WEIGHT = 1e15  # Sums of such weights still fit a float32.
 _RAW_WEIGHT = f"{INTERNAL_PREFIX}weight"  # The value of `events.weight`, before its cast to a number.
 
@@ -44,70 +46,106 @@ _RAW_WEIGHT = f"{INTERNAL_PREFIX}weight"  # The value of `events.weight`, before
 class InputSummary(NamedTuple):
     """What one pass over an input batch finds."""
 
-    rows: int  # The number of usable rows.
+    by_day: DailyCounts  # Of the usable rows.
     first: int  # The earliest time of a usable row, or 0 if there is none.
     fingerprint: str  # A hash of the usable rows, in any order.
     row_counts: RowCounts
+
+    @property
+    def rows(self) -> int:
+        """The number of usable rows."""
+        return self.by_day.total()
 
 
 @dataclass(frozen=True)
 class EventLog:
     """A log's rows, with the checks that have yet to be enforced on them."""
 
-    section: str
-    # The columns are user, item, time, weight, copies, reason and row. Depending on the settings, there are
-    # also id, delivered, basket, seen, `IS_TARGET` and the contexts.
+    table: Table  # What the rows were parsed from.
+    # The columns are user, item, time, weight, copies, reason and `ROW_DETAILS`. Depending on the settings,
+    # there are also id, delivered, basket, seen, `IS_TARGET` and the contexts.
     rows: DataFrame
     checks: list[Check]  # Empty once they have been enforced.
     period: Period | None  # The period that the caller asked for.
-    unfiltered: DataFrame | None = (
-        None  # The source, if a filter may have kept some of its rows out of `rows`.
-    )
+    users: DataFrame  # The user of each row, before any user is left out.
+    lacks_some_ids: bool = False  # Whether the rows of some users or items have been left out.
+    versions: Versions | None = None  # With `events.id`: the rows before any corrected another.
     row_counts: RowCounts | None = None  # The input batch's counts, if `rows` come from the history.
+
+    @property
+    def section(self) -> str:
+        return self.table.section
+
+    @property
+    def source_rows(self) -> DataFrame:
+        """The rows as they were read, before any SQL or filter."""
+        return self.table.frame if self.table.unfiltered is None else self.table.unfiltered
 
     @property
     def usable(self) -> DataFrame:
         """The rows that pass every check, with only the events' own columns."""
-        return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW, BRIEF_ROW, COPIES)
+        return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW_DETAILS, COPIES)
 
     def where(self, condition: Column) -> "EventLog":
         return replace(self, rows=self.rows.where(condition))
 
+    def without(self, ids: IdSet) -> "EventLog":
+        """Leave out all rows of these users or items, the rejected ones too."""
+        return replace(self, rows=ids.remove_from(self.rows), lacks_some_ids=True) if ids else self
+
+    def rejecting_outliers(self, first_outlier_time: int) -> "EventLog":
+        """Reject the events from this time on: a few that lie far after all others, as by a mistyped year."""
+        is_outlier = F.col(REASON).isNull() & (F.col(TIME) >= first_outlier_time)
+        reason = F.when(is_outlier, _OUTLIER_TIME).otherwise(F.col(REASON))
+        return replace(self, rows=self.rows.withColumn(REASON, reason))
+
+    def check_event_ids(self, settings: EventSettings) -> None:
+        """Refuse an `events.id` that many different events share. That takes a pass over the log."""
+        if self.versions:
+            self.versions.refuse_shared_ids(settings)
+
     def validate(self, max_rejected: float) -> InputSummary:
         """Check an input batch in one pass, and raise an `InputError` if its rejected rows must stop the job.
 
-        `max_rejected` is the share of rows that may be unusable. Returns the usable rows' count, earliest
+        `max_rejected` is the share of rows that may be unusable. Returns the usable rows' counts, earliest
         time and fingerprint, which is a hash by which the history knows an input batch that it has had
         before.
         """
         # DELIVERED is the file's time, and the same events in a newer file must get the same fingerprint.
         row_hash = F.hash(*(name for name in self.usable.columns if name != DELIVERED))
+        # The usable rows are those with no reason for rejection.
+        usable_day = F.when(F.col(REASON).isNull(), F.floor(F.col(TIME) / DAY))
         with as_input_errors(self.section):
-            totals = self.rows.groupBy(REASON).agg(
+            totals = self.rows.groupBy(REASON, usable_day.alias("day")).agg(
                 F.count("*").alias("rows"),
                 F.sum(COPIES).alias(COPIES),
                 F.min(TIME).alias("first_time"),
                 F.sum(row_hash).alias("hash_sum"),
             )
-            totals_by_reason = {row[REASON]: row for row in totals.collect()}
-        # The usable rows are those with no reason for rejection.
-        usable = totals_by_reason.pop(None, Row(rows=0, copies=0, first_time=0, hash_sum=0))
-        rejected_counts = {reason: row["rows"] for reason, row in sorted(totals_by_reason.items())}
+            groups = totals.collect()
+        days = [group for group in groups if group[REASON] is None]
+        by_day = DailyCounts({day["day"]: day["rows"] for day in days})
+        rejected_counts = dict(sorted((group[REASON], group["rows"]) for group in groups if group[REASON]))
         rejected = sum(rejected_counts.values())
 
-        row_count = usable["rows"] + rejected
+        row_count = by_day.total() + rejected
         rejects.enforce(self.checks, rejected_counts, row_count, max_rejected, self.section, self.rows)
         # COPIES is how many source rows had an event's id, so this count includes the corrected rows.
-        kept = usable[COPIES]
+        kept = sum(day[COPIES] for day in days)
         return InputSummary(
-            rows=usable["rows"],
-            first=usable["first_time"],
-            fingerprint=f"{usable['rows']}:{usable['hash_sum']}",
+            by_day=by_day,
+            first=min((day["first_time"] for day in days), default=0),
+            fingerprint=f"{by_day.total()}:{sum(day['hash_sum'] for day in days)}",
             # The number of distinct events is not known until the history has removed the duplicates.
-            row_counts=RowCounts(
-                self.unfiltered, checked=kept + rejected, kept=kept, rejected=rejected, events=0
-            ),
+            row_counts=self.counted(checked=kept + rejected, kept=kept, rejected=rejected, events=0),
         )
+
+    def counted(self, checked: int, kept: int, rejected: int, events: int) -> RowCounts:
+        """Return these counts of the log's rows, with the frames that must be counted for the rest."""
+        is_filtered = self.lacks_some_ids or self.table.unfiltered is not None
+        unfiltered = self.source_rows if is_filtered else None
+        after_sql = self.table.frame if self.lacks_some_ids else None
+        return RowCounts(unfiltered, checked, kept, rejected, events, after_sql)
 
     def with_usable_rows(self, usable: DataFrame, period: Period | None, row_counts: RowCounts) -> "EventLog":
         """Return a log of other `usable` events, such as the history's, plus this log's rejected rows.
@@ -116,50 +154,35 @@ class EventLog:
         """
         # If nothing was rejected, the constant lets Spark skip reading this log's source.
         rejected = self.rows.where(F.col(REASON).isNotNull() & F.lit(row_counts.rejected > 0))
-        rejected = rejected.select(*(name for name in (REASON, ROW, BRIEF_ROW) if name in self.rows.columns))
+        # A rejected row keeps its ids, by which it is left out along with its user or its item.
+        ids = [
+            F.expr(f"try_cast({role} AS {usable.schema[role].dataType.simpleString()})").alias(role)
+            for role in (USER, ITEM)
+        ]
+        rejected = rejected.select(*ids, REASON, ROW_DETAILS)
         # COPIES is how many rows of the source an event stands for.
         rows = usable.withColumn(COPIES, F.lit(1)).unionByName(rejected, allowMissingColumns=True)
-        return EventLog(self.section, rows, checks=[], period=period, row_counts=row_counts)
+        return replace(self, rows=rows, checks=[], period=period, versions=None, row_counts=row_counts)
 
 
 def parse_log(table: Table, settings: Settings, period: Period | None) -> EventLog:
     """Turn the user's events table into an `EventLog`. Only the first rows are read, to try the settings.
 
-    With `events.id`, a later row replaces an earlier one of the same id. The users that `events.forget` lists
-    are left out. `period` is only recorded in the log, and filters nothing here.
+    With `events.id`, a later row replaces or cancels an earlier one of the same id. The users that
+    `events.forget` lists are left out. `period` is only recorded in the log, and filters nothing here.
     """
     with as_input_errors(table.section):
         rows, checks = _parse_rows(table, settings.events, settings.ranker.where)
-    if settings.events.id:
-        rows = _apply_corrections(rows)
-    forgotten = ForgottenUsers.open(rows.sparkSession, settings)
-    # The rows before any filter, from which a manifest counts those left out. None if nothing filters.
-    unfiltered = table.unfiltered
-    if forgotten and unfiltered is None:
-        unfiltered = table.frame
-    return EventLog(table.section, forgotten.remove_from(rows), checks, period, unfiltered)
-
-
-def latest_versions(rows: DataFrame, *order: str) -> DataFrame:
-    """Keep one row for each event id, since a later row corrects an earlier one.
-
-    The latest row is the one that sorts last by the columns in `order`.
-    """
-    latest_first = Window.partitionBy(ID).orderBy(*map(F.desc, order))
-    numbered = rows.withColumn("recency", F.row_number().over(latest_first))
-    return numbered.where(F.col("recency") == 1).drop("recency")
-
-
-def _apply_corrections(rows: DataFrame) -> DataFrame:
-    """Keep the latest usable row of each event id, which corrects the earlier ones, and all rejected rows.
-
-    `ORIGIN` orders rows by their file's time and their position in it. The result keeps only that time, as
-    `DELIVERED`, and `COPIES` says how many usable rows had the id.
-    """
-    is_usable = F.col(REASON).isNull()
-    versions = rows.where(is_usable).withColumn(COPIES, F.count("*").over(Window.partitionBy(ID)))
-    corrected = latest_versions(versions, ORIGIN).union(rows.where(~is_usable))
-    return corrected.withColumn(DELIVERED, F.col(ORIGIN)[DELIVERED]).drop(ORIGIN)
+    versions = Versions.of(rows, table, settings.events) if settings.events.id else None
+    log = EventLog(
+        table=table,
+        rows=versions.current_rows() if versions else rows,
+        checks=checks,
+        period=period,
+        users=rows.select(USER),
+        versions=versions,
+    )
+    return log.without(forgotten_users(rows.sparkSession, settings))
 
 
 def _parse_rows(
@@ -204,7 +227,7 @@ def _parse_rows(
         *(column.alias(name) for name, column in optional_columns.items()),
         F.lit(1).cast("long").alias(COPIES),  # How many source rows this row stands for.
         rejects.first_reason(checks).alias(REASON),
-        *rejects.row_text_columns(table),  # The row as text, in case it has to be listed as rejected.
+        rejects.row_details(table),
     )
     return rows, checks
 

@@ -8,14 +8,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core import limits
-from recs_core.columns import COPIES, DELIVERED, ID, ITEM, REASON, TIME
+from recs_core.columns import COPIES, DELIVERED, ID, ITEM, REASON, TIME, USER
 from recs_core.config.periods import ALL, Period, period_at, to_datetime
 from recs_core.config.settings import Settings
 from recs_core.console import log as console
 from recs_core.errors import EmptyPeriod
 from recs_core.inputs import rejects
 from recs_core.inputs.event_log import EventLog
-from recs_core.inputs.outlier_times import latest_regular_time, may_have_outliers
+from recs_core.inputs.outlier_times import count_by_day, first_outlier_time, may_have_outliers
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.times import latest_allowed_time
@@ -40,13 +40,13 @@ class CheckedEvents:
     row_counts: RowCounts
 
 
-def read_events(log: EventLog, settings: Settings, period: Period | None = None) -> CheckedEvents:
-    """Enforce the log's checks, and return its events up to the end of a period.
+def read_events(log: EventLog, settings: Settings) -> CheckedEvents:
+    """Enforce the log's checks, and return its events up to the end of its period.
 
-    That is `period`, or else the log's own period, or else the period of the latest event that is no outlier.
-    Outliers are a few events after a long gap, such as with a mistyped year.
+    If the caller asked for no period, it is that of the latest event, and outliers are rejected: a few events
+    after a long gap, such as with a mistyped year.
     """
-    period = period or log.period
+    period = log.period
     is_after_period = _is_after(period)
     # A row of counts for each item with usable events, and one for each reason to leave rows out.
     totals = _totals_by_reason_and_item(log, is_after_period)
@@ -63,17 +63,17 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
 
     latest = pc.max(by_item["latest"]).as_py()
     if period is None and may_have_outliers(by_item["latest"].to_numpy()):
-        latest_regular = latest_regular_time(log.usable)
-        if latest_regular is not None and latest_regular != latest:
-            return read_events(log, settings, period_at(latest_regular, settings.period))
+        outliers_from = first_outlier_time(count_by_day(log.usable))
+        if outliers_from is not None:
+            return read_events(log.rejecting_outliers(outliers_from), settings)
+    log.check_event_ids(settings.events)
     if settings.events.time and latest is not None and to_datetime(latest).year == 1970:
         console.warning(
             "No event is from after 1970. Unless times only count steps, check events.time_format."
         )
 
     # A log from the history brings its input batch's counts. COPIES counts source rows, with duplicates.
-    row_counts = log.row_counts or RowCounts(
-        log.unfiltered,
+    row_counts = log.row_counts or log.counted(
         checked=_sum(totals[COPIES]),
         kept=_sum(by_item[COPIES]),
         rejected=rejected_count,
@@ -82,7 +82,7 @@ def read_events(log: EventLog, settings: Settings, period: Period | None = None)
     return CheckedEvents(
         # An event's id and its file's time served only to apply corrections.
         usable=through_period.usable.drop(ID, DELIVERED),
-        rejected=rejects.rejected_rows(log.section, through_period.rows) if rejected_counts else None,
+        rejected=rejects.rejected_rows(log.table, through_period.rows, USER) if rejected_counts else None,
         rejected_counts=rejected_counts,
         rows=usable_count,
         items=by_item[ITEM].combine_chunks(),

@@ -1,12 +1,12 @@
 """Checks of folders from which Spark would silently read too few files, or too many."""
 
+import re
+from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
-from pyspark.sql import DataFrame
-
-from recs_core.console import log
 from recs_core.errors import InputError
+from recs_core.inputs.table import Table
 from recs_core.storage.layout import is_in_an_entry
 from recs_core.storage.location import Location
 
@@ -40,14 +40,13 @@ def find_managed_table(file: Location) -> ManagedTable | None:
     return None
 
 
-def check_input_files(section: str, location: Location, frame: DataFrame) -> None:
-    """Check which files Spark found for `frame`, which was opened from `location`.
-
-    It is an error if they mix the user's files with our jobs' output, and a warning if subfolders are unread.
-    """
-    paths = {unquote(urlparse(uri).path) for uri in frame.inputFiles()}
-    _refuse_mix_with_job_output(section, paths)
-    _warn_of_unread_subfolders(section, location, paths)
+def check_input_files(location: Location, table: Table) -> None:
+    """Refuse a table at `location` for which Spark has found our jobs' output, or skipped subfolders."""
+    paths = {unquote(urlparse(uri).path) for uri in table.frame.inputFiles()}
+    _refuse_mix_with_job_output(table.section, paths)
+    has_chosen = "recursivefilelookup" in map(str.lower, table.source.options)
+    if not has_chosen:
+        _refuse_unread_subfolders(table, location, paths)
 
 
 def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
@@ -63,21 +62,31 @@ def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
         )
 
 
-def _warn_of_unread_subfolders(section: str, location: Location, read_paths: set[str]) -> None:
-    """Warn once if `location` has data files in a folder from which Spark reads none.
+def _refuse_unread_subfolders(table: Table, location: Location, read_paths: set[str]) -> None:
+    """Refuse a `location` that has files like the table's in a folder from which Spark reads none.
 
-    `read_paths` are the files that Spark found. By default it enters only partition folders, such as `day=5`.
+    They may be more of the table or an archive of it, and only the user knows which. `read_paths` are the
+    files that Spark found. By default it enters only partition folders, such as `day=5`.
     """
     read_folders = tuple({path.rpartition("/")[0] for path in read_paths})
+    read_kinds = {_kind_of_file(path) for path in read_paths}
     for file in location.data_files(partitions=False):
         # The folders are bare paths, and the URI also has a scheme and a host before its path.
         is_read = file.parent.uri.rstrip("/").endswith(read_folders)
-        if not is_read:
-            log.warning(
-                f"[{section}] leaves out the subfolders of {location}, with files such as {file.name}. "
-                f"To read them too, set {section}.options.recursiveFileLookup = true."
+        is_like_the_table = not read_kinds or _kind_of_file(file.name) in read_kinds
+        if is_like_the_table and not is_read:
+            read_them = table.option_remedy("recursiveFileLookup", True)
+            skip_them = table.option_remedy("recursiveFileLookup", False)
+            raise InputError(
+                f"{location} has subfolders with more files for [{table.section}], such as {file}. "
+                f"To read them too, set {read_them}. To leave them out, set {skip_them}.",
+                [read_them, skip_them],
             )
-            return
+
+
+def _kind_of_file(path: str) -> str:
+    """Return a file's extension, before any that says how it is compressed: ".csv" for `Sales.CSV.gz`."""
+    return PurePosixPath(re.sub(r"\.(gz|bz2|zst)$", "", path.lower())).suffix
 
 
 def _is_partition_or_hidden(folder: Location) -> bool:

@@ -1,62 +1,54 @@
 """`events.forget`: the users to leave out of everything."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import reduce
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from recs_core.columns import USER
 from recs_core.config.settings import Settings
+from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import id_column_name, with_ids
+from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import open_table
-from recs_core.inputs.table import INTERNAL_PREFIX, Table
+from recs_core.inputs.spellings import two_readings_error
+from recs_core.numerics.spellings import Spellings
+from recs_core.spark.spellings import spelling_key
 
-_ROW_USER = f"{INTERNAL_PREFIX}user"
-_FORGOTTEN_USER = f"{INTERNAL_PREFIX}forgotten"
+
+def forgotten_users(spark: SparkSession, settings: Settings) -> IdSet:
+    """Open `events.forget`, the table of users to leave out of everything, such as on a request to erase.
+
+    Its id column may be named as in the events or in `[users]`. Without the setting, the set is falsy.
+    """
+    if not settings.events.forget:
+        return IdSet(USER)
+    table = open_table(spark, "events.forget", settings.events.forget, period=None)
+    column_names = [settings.events.user]
+    if settings.users:
+        column_names.append(settings.users.id)
+    name = id_column_name(table, [*column_names, USER])
+    return IdSet(USER, with_ids(table, USER, name), settings.events.matches_exactly(USER))
 
 
-@dataclass(frozen=True)
-class ForgottenUsers:
-    """The users that `events.forget` lists. An instance is falsy if that setting is absent."""
+def refuse_ambiguous_forgetting(forgotten: IdSet, tables: list[DataFrame], settings: Settings) -> None:
+    """Refuse a forgotten id that stands for two users of these tables, of whom only one may be meant.
 
-    table: Table | None
-
-    @staticmethod
-    def open(spark: SparkSession, settings: Settings) -> "ForgottenUsers":
-        """Open `events.forget`, the table of users to leave out of everything, such as on a request to erase.
-
-        Its id column may be named as in the events or in `[users]`. Without the setting, no one is forgotten.
-        """
-        if not settings.events.forget:
-            return ForgottenUsers(table=None)
-        table = open_table(spark, "events.forget", settings.events.forget, period=None)
-        column_names = [settings.events.user]
-        if settings.users:
-            column_names.append(settings.users.id)
-        name = id_column_name(table, [*column_names, USER])
-        return ForgottenUsers(with_ids(table, USER, name))
-
-    def __bool__(self) -> bool:
-        """Say whether `events.forget` is set. Its table may still be empty."""
-        return self.table is not None
-
-    def remove_from(self, rows: DataFrame, user: Column | str = USER) -> DataFrame:
-        """Return the rows whose user is not listed in `events.forget`. `user` is the rows' column of ids."""
-        return self._join(rows, user, "left_anti") if self else rows
-
-    def rows_in(self, rows: DataFrame) -> DataFrame:
-        """Return the rows of the users that `events.forget` lists, so that the history can erase them."""
-        return self._join(rows, USER, "left_semi") if self else rows.limit(0)
-
-    def _join(self, rows: DataFrame, user: Column | str, how: str) -> DataFrame:
-        """Keep ("left_semi") or drop ("left_anti") the rows of the users that `events.forget` lists.
-
-        `user` is the rows' column of user ids.
-        """
-        assert self.table is not None
-        rows_with_user = rows.withColumn(_ROW_USER, F.col(user) if isinstance(user, str) else user)
-        id_type = rows_with_user.schema[_ROW_USER].dataType
-        # Converts the listed ids to the rows' type. One that cannot be converted matches no row anyway.
-        forgotten = with_ids(self.table, USER, USER, id_type, strict=False).frame
-        forgotten = forgotten.select(F.col(USER).alias(_FORGOTTEN_USER))
-        return rows_with_user.join(forgotten, F.col(_ROW_USER) == F.col(_FORGOTTEN_USER), how).drop(_ROW_USER)
+    Erasing cannot be undone, so a request for "ab" does not take both "ab" and "AB" on a guess.
+    """
+    text_ids = [rows.select(USER) for rows in tables if isinstance(rows.schema[USER].dataType, StringType)]
+    if not forgotten or not text_ids or settings.events.user_spellings is not None:
+        return
+    matched = forgotten.rows_in(reduce(lambda ids, more: ids.union(more), text_ids)).distinct()
+    by_key = matched.groupBy(spelling_key(matched, USER).alias("key"))
+    spellings = by_key.agg(F.sort_array(F.collect_set(USER)).alias("spellings"))
+    several = spellings.where(F.size("spellings") > 1).select("spellings", F.explode("spellings").alias(USER))
+    # There is no doubt about a user whom the table lists exactly as they are written.
+    unlisted = replace(forgotten, matches_exactly=True).remove_from(several)
+    with as_input_errors("events"):
+        example = unlisted.first()
+    if example is not None:
+        first, second, *_ = example["spellings"]
+        raise two_readings_error(USER, "An id in events.forget fits both of", Spellings(first, second))

@@ -119,7 +119,7 @@ def _refuse_unusable_rows(table: Table, checks: list[Check]) -> None:
     A run lists no rejected rows for such a table, so a skipped row would go unnoticed.
     """
     # A row that passes has a null reason, so `dropna` removes it.
-    failing_rows = table.frame.select(first_reason(checks).alias(REASON), table.as_json()).dropna()
+    failing_rows = table.frame.select(first_reason(checks).alias(REASON), table.row_text).dropna()
     with as_input_errors(table.section):
         failing_row = failing_rows.first()
         if failing_row is not None:

@@ -85,7 +85,7 @@ def _undecoded_bytes(table: Table) -> _Defect:
     The reader has put U+FFFD in its place.
     """
     used_text = F.concat_ws("", *(quoted(name).cast("string") for name in table.used_names))
-    return _Defect(_NOT_UTF8, used_text.contains(_UNDECODED_BYTE), table.as_json())
+    return _Defect(_NOT_UTF8, used_text.contains(_UNDECODED_BYTE), table.used_cells)
 
 
 def _unclosed_quote(table: Table, separator: str) -> _Defect:
@@ -174,7 +174,7 @@ def _unparsed_line_advice(table: Table) -> Advice:
     """Read the first line that Spark could not parse, and advise by what is wrong with that line."""
     unparsed_rows = table.frame.where(F.col(MALFORMED_REASON) == _UNPARSED)
     # The whole row is selected too, since Spark parses only the columns that a query uses.
-    [row] = unparsed_rows.select(MALFORMED_TEXT, table.as_json()).head(1)
+    [row] = unparsed_rows.select(MALFORMED_TEXT, *map(quoted, table.names)).head(1)
     line = row[MALFORMED_TEXT]
 
     if not table.separator:  # The table is JSON.

@@ -45,7 +45,7 @@ class _Kind(Enum):
     NUMBER = auto()
 
 
-class _VerbatimSpark(Spark):
+class VerbatimSpark(Spark):
     """Spark's SQL dialect, changed so that function calls are written back exactly as they were given."""
 
     class Parser(Spark.Parser):  # type: ignore[valid-type, misc]
@@ -70,7 +70,7 @@ class NumberRewriter:
         if it needs no casts, and None if it cannot be parsed.
         """
         try:
-            tree = sqlglot.parse_one(sql, read=_VerbatimSpark)
+            tree = sqlglot.parse_one(sql, read=VerbatimSpark)
         except sqlglot.errors.SqlglotError:
             return None
         holder = exp.Paren(this=tree)  # Only a node with a parent can be replaced.
@@ -269,7 +269,7 @@ def _function_name(node: exp.Expression) -> str:
 
 def _sql(node: exp.Expression) -> str:
     """Write a parsed node back as Spark SQL, with its function calls as the user wrote them."""
-    return node.sql(dialect=_VerbatimSpark, comments=False)
+    return node.sql(dialect=VerbatimSpark, comments=False)
 
 
 def _replace(node: exp.Expression, sql: str, kind: _Kind | None) -> None:

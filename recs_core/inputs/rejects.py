@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import BRIEF_ROW, REASON, ROW, TABLE
+from recs_core.columns import FILE, REASON, ROW, ROW_NUMBER, TABLE, USER
 from recs_core.errors import Advice, InputError, Remedy
+from recs_core.inputs.origins import place_in_source, with_file_and_row_number
 from recs_core.inputs.read_failures import as_input_errors
-from recs_core.inputs.table import MALFORMED_REASON, Table
-from recs_core.spark.gateway import SPARK_ERRORS
+from recs_core.inputs.table import MALFORMED_REASON, PLACE_IN_SOURCE, Table
 
 SAMPLED_ROWS = 1000  # How many of a table's first rows the settings are tried on.
+ROW_DETAILS = "row_details"
+_TEXT_FOR_MESSAGES = "text"
 _MAX_MINOR_SHARE = 0.5
 _MAX_EXAMPLE_LENGTH = 300
 
@@ -57,32 +59,30 @@ def first_reason(checks: list[Check]) -> Column:
     return F.coalesce(*reasons, F.lit(None).cast("string"))
 
 
-def row_text_columns(table: Table) -> list[Column]:
-    """Return the columns that hold each row as text, to show it in case it is rejected.
+def row_details(table: Table) -> Column:
+    """Return the struct `ROW_DETAILS`, with what is shown of each row in case it is rejected.
 
-    `ROW` is the whole row. A table that is not CSV or JSON also gets `BRIEF_ROW`, with only the columns that
-    the settings use, for when its files disagree on the type of another column.
+    A malformed row's text may hold any column, so only a message shows it. The output has the row's place.
     """
-    columns = [table.as_json().alias(ROW)]
-    if not table.is_text:
-        columns.append(table.as_json(table.used_names).alias(BRIEF_ROW))
-    return columns
+    return F.struct(
+        F.when(~table.malformed, table.used_cells).alias(ROW),
+        table.row_text.alias(_TEXT_FOR_MESSAGES),
+        place_in_source(table).alias(PLACE_IN_SOURCE),
+    ).alias(ROW_DETAILS)
 
 
-def rejected_rows(section: str, checked: DataFrame) -> DataFrame:
-    """Return the rows of `checked` that have a `REASON`, as a run's table of rejected rows has them.
+def rejected_rows(table: Table, checked: DataFrame, user_column: str | None) -> DataFrame:
+    """Return the rows of `checked`, which come from `table`, that have a `REASON`, as a run publishes them.
 
-    Each row is shown whole (`ROW`), unless a column that the settings do not use cannot be read, as when
-    files disagree on its type. `BRIEF_ROW`, which has only the used columns, is then shown.
+    `user_column` has each row's user, by which the row is erased if that user is forgotten later.
     """
+    user = F.col(user_column) if user_column else F.lit(None)
     rows = checked.where(F.col(REASON).isNotNull())
-    text_column = ROW
-    if BRIEF_ROW in rows.columns:
-        try:
-            rows.agg(F.max(F.length(ROW))).collect()  # Reads every column.
-        except SPARK_ERRORS:
-            text_column = BRIEF_ROW
-    return rows.select(F.lit(section).alias(TABLE), REASON, F.col(text_column).alias(ROW))
+    rows = rows.select(REASON, user.cast("string").alias(USER), f"{ROW_DETAILS}.*")
+    source_rows = table.frame if table.unfiltered is None else table.unfiltered
+    has_counted_rows = table.is_text and PLACE_IN_SOURCE in source_rows.columns
+    rows = with_file_and_row_number(rows, source_rows if has_counted_rows else None)
+    return rows.select(F.lit(table.section).alias(TABLE), REASON, ROW, FILE, ROW_NUMBER, USER)
 
 
 def check_first_rows(table: Table, checks: list[Check]) -> None:
@@ -100,7 +100,7 @@ def check_first_rows(table: Table, checks: list[Check]) -> None:
         return F.when(table.malformed, F.col(MALFORMED_REASON) == check.reason).otherwise(check.fails)
 
     with as_input_errors(table.section):
-        rows = table.frame.select(table.as_json(), *map(fails, fatal_checks)).head(SAMPLED_ROWS)
+        rows = table.frame.select(table.row_text, *map(fails, fatal_checks)).head(SAMPLED_ROWS)
     for index, check in enumerate(fatal_checks):
         examples = [text for text, *failures in rows if failures[index]]
         if examples and examples[0]:
@@ -149,13 +149,14 @@ def enforce(
         return
 
     worst = max(fatal or serious, key=lambda check: counts[check.reason])
-    [example] = rejected_rows(section, checked.where(F.col(REASON) == worst.reason)).head(1)
+    worst_rows = checked.where(F.col(REASON) == worst.reason)
+    [[example]] = worst_rows.select(F.col(ROW_DETAILS)[_TEXT_FOR_MESSAGES]).head(1)
     allowance = "" if fatal else f", and events.max_rejected allows {max_rejected:.1%}"
     breakdown = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
     advice = worst.compute_advice()
     raise InputError(
         f"{sum(counts.values()):,} of {row_count:,} rows in [{section}] are unusable{allowance} "
-        f"({breakdown}).\nFor example: {_as_one_line(example[ROW])}\n{advice}",
+        f"({breakdown}).\nFor example: {_as_one_line(example)}\n{advice}",
         advice.remedies,
     )
 

@@ -1,6 +1,7 @@
 """The counts that account for every row of the events' source."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 
@@ -9,12 +10,27 @@ from pyspark.sql import DataFrame
 class RowCounts:
     """How many rows were left after each stage of reading the events."""
 
-    # The source, if a filter may have removed rows before `checked` was counted. `as_json` then counts it.
+    # The source, if a filter may have removed rows before `checked` was counted. `read` then counts it.
     unfiltered: DataFrame | None
     checked: int  # Rows that reached the checks.
     kept: int  # Rows that are neither rejected nor filtered out, with their duplicates.
     rejected: int
     events: int  # The kept rows without their duplicates.
+    # The rows that `events.sql` and `events.where` left, if users or items were left out after them.
+    after_sql: DataFrame | None = None
+
+    @cached_property
+    def read(self) -> int:
+        """The number of rows in the source. If a filter came before the checks, this takes a pass."""
+        return self.checked if self.unfiltered is None else self.unfiltered.count()
+
+    @property
+    def filtered_by_sql(self) -> int:
+        """The number of rows that `events.sql` and `events.where` left out, and no list of ids."""
+        if self.after_sql is self.unfiltered:  # Neither setting is set.
+            return 0
+        remaining = self.checked if self.after_sql is None else self.after_sql.count()
+        return max(self.read - remaining, 0)
 
     def as_json(self) -> dict[str, int]:
         """Account for every row of the events' source, for a manifest.
@@ -23,8 +39,7 @@ class RowCounts:
         present only if a query, such as one with `explode`, gave more rows than it read. `checked` rows
         reached the checks, and `kept` rows are the events with their duplicates.
         """
-        # `unfiltered` is the source, and is set only if a filter came before the checks.
-        read = self.checked if self.unfiltered is None else self.unfiltered.count()
+        read = self.read
         made_by_sql = max(self.checked - read, 0)
         counts = {
             "read": read,

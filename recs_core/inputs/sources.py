@@ -9,16 +9,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recs_core.config.periods import Period
-from recs_core.config.sources import Source
+from recs_core.config.secrets import public_path
+from recs_core.config.sources import EventSettings, Source
 from recs_core.console import log
 from recs_core.errors import ErrorCollector, InputError, Remedy, first_line
+from recs_core.inputs.cancellations import cancelling_rows
 from recs_core.inputs.csv_files import open_csv
 from recs_core.inputs.folders import ManagedTable, check_input_files, find_managed_table
 from recs_core.inputs.json_files import json_options, require_separate_objects
 from recs_core.inputs.malformed_rows import mark_malformed_rows
-from recs_core.inputs.origins import with_origin
-from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, Table, sql_error_cause
+from recs_core.inputs.origins import place_in_source, with_origin
+from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, PLACE_IN_SOURCE, Table, sql_error_cause
 from recs_core.inputs.typed_files import load_readable_columns, with_nanosecond_times
+from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 from recs_core.storage.location import Location
@@ -53,7 +56,7 @@ def open_table(
         table = _open_source(spark, section, source, period)
         analysed(table.frame)  # Spark Connect would otherwise raise only at the first use.
     except SPARK_ERRORS as error:
-        source_name = source.path or source.table or source.format
+        source_name = public_path(source.path or "") or source.table or source.format
         cause = first_line(error)
         if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
             cause += " Give spark-submit that source's jar, with --packages or --jars."
@@ -71,6 +74,8 @@ def apply_sql_and_where(table: Table, period: Period | None) -> Table:
         where = _fill_in_period(where, period)
     if sql:
         table = _apply_query(table, sql)
+    if where and isinstance(table.source, EventSettings) and table.source.id:
+        table = replace(table, cancelling_rows=cancelling_rows(table, where))
     return table.where(where)
 
 
@@ -89,10 +94,7 @@ def _fill_in_period(text: str, period: Period | None) -> str:
 
 
 def _open_source(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
-    """Open a config section's files, catalog table or other Spark source, before its `sql` and `where`.
-
-    If events have ids, `with_origin` adds each row's file and position, so that a later row can correct it.
-    """
+    """Open a config section's files, catalog table or other Spark source, before its `sql` and `where`."""
     reader = spark.read.options(**source.options)
     # A format other than CSV, JSON, Parquet and ORC, whose files we check ourselves.
     other_format = source.format if source.format and source.format.lower() not in _FILE_FORMATS else None
@@ -125,6 +127,7 @@ def _open_files(location: Location, section: str, source: Source) -> Table:
         remedy = Remedy(f"{section}.format", "csv")
         raise InputError(f"{first_file.name} does not say what it holds. Name it, as in {remedy}.", [remedy])
     file_format = _FILE_FORMATS[format_name]
+    files = WatchedFiles.at(location, section) if file_format in ("csv", "json") else None
     if file_format == "csv":
         is_tsv = "tsv" in (format_name, _extension(first_file.name))
         table = _open_csv_files(location, section, source, default_separator="\t" if is_tsv else ",")
@@ -136,9 +139,8 @@ def _open_files(location: Location, section: str, source: Source) -> Table:
     if not table.names or header_has_bare_cr:
         advice = table.missing_column_advice("")
         raise InputError(f"[{section}] has no usable header. {advice}", advice.remedies)
-    # Refuses a path that also covers our jobs' output, and warns of subfolders that Spark skips.
-    check_input_files(section, location, table.frame)
-    return mark_malformed_rows(table) if table.is_text else table
+    check_input_files(location, table)
+    return mark_malformed_rows(replace(table, files=files)) if table.is_text else table
 
 
 def _open_csv_files(location: Location, section: str, source: Source, default_separator: str) -> Table:
@@ -168,8 +170,7 @@ def _open_typed_files(
     frame, unreadable_columns = load_readable_columns(
         reader, location.address, file_format, first_file, source
     )
-    # If events have ids, this adds each row's file and position, so that a later row can correct it.
-    frame = with_origin(frame, source)
+    frame = with_origin(frame, source, counts_rows=file_format == "json")
     if file_format == "parquet":
         frame = with_nanosecond_times(frame, first_file)
     if file_format == "json" and MALFORMED_TEXT not in frame.columns:
@@ -212,7 +213,8 @@ def _apply_query(table: Table, sql: str) -> Table:
     rows from before the query stay in `unfiltered`, so that a manifest can count them.
     """
     spark = table.frame.sparkSession
-    parsed_rows = table.frame.where(~table.malformed).drop(MALFORMED_TEXT, MALFORMED_REASON)
+    # With its place, every row would differ from every other, and a query's DISTINCT would remove none.
+    parsed_rows = table.frame.where(~table.malformed).drop(MALFORMED_TEXT, MALFORMED_REASON, PLACE_IN_SOURCE)
 
     def run_query(query: str) -> DataFrame:
         query = query.rstrip("; \n")
@@ -228,7 +230,8 @@ def _apply_query(table: Table, sql: str) -> Table:
         message = f"{table.section}.sql fails: {sql_error_cause(error)}\nIts table is named source. {advice}"
         raise InputError(message, advice.remedies) from None
     if table.is_text:
-        malformed_rows = table.frame.where(table.malformed).select(MALFORMED_TEXT, MALFORMED_REASON)
+        place = place_in_source(table).alias(PLACE_IN_SOURCE)
+        malformed_rows = table.frame.where(table.malformed).select(MALFORMED_TEXT, MALFORMED_REASON, place)
         rows = rows.unionByName(malformed_rows, allowMissingColumns=True)
     has_source_table = bool(table.names)  # A query of the catalog alone has none.
     return replace(table, frame=rows, unfiltered=table.frame if has_source_table else None)

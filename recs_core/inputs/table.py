@@ -9,13 +9,13 @@ from typing import TypeVar
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, NullType, NumericType, StringType
+from pyspark.sql.types import ArrayType, DataType, MapType, NullType, NumericType, StringType, StructType
 
 from recs_core.columns import DELIVERED
 from recs_core.config.sources import Source
-from recs_core.console import log
 from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
 from recs_core.inputs.numbers_in_sql import GROUPED_BY_POINTS, NumberRewriter, mentions
+from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.runtimes import analysed
 
 T = TypeVar("T")
@@ -26,7 +26,10 @@ MALFORMED_TEXT = f"{INTERNAL_PREFIX}line"  # The text of a row whose cells canno
 MALFORMED_REASON = f"{INTERNAL_PREFIX}reason"  # Why the cells cannot be trusted.
 # A struct that sorts rows by their file's time and name, and then by their position in the file.
 ORIGIN = f"{INTERNAL_PREFIX}origin"
+# A struct with a row's file, the offset of the file's split, and in CSV and JSON a counter of the rows read.
+PLACE_IN_SOURCE = f"{INTERNAL_PREFIX}place"
 _TEMPORARY = f"{INTERNAL_PREFIX}value"
+_LAST_POSITION = 2**63 - 1
 
 _IDENTIFIER = re.compile(r"(?!true$|false$)[^\W\d]\w*", re.IGNORECASE)
 WHOLE_NUMBER_AS_FLOAT = r"^(-?\d+)\.0+$"  # Such as 17850.0. The group is the integer.
@@ -47,6 +50,9 @@ class Table:
     # The file's columns that `frame` lacks, each with the reason why Spark cannot read it.
     unreadable_columns: Mapping[str, str] = field(default_factory=dict)
     unfiltered: DataFrame | None = None  # The rows before `sql` and `where`, if either is set.
+    before_where: DataFrame | None = None  # The rows after `sql` and before `where`, if that is set.
+    cancelling_rows: DataFrame | None = None  # Of those, the ones that cancel an event: see cancellations.py.
+    files: WatchedFiles | None = None  # Set only for CSV and JSON, which are readable while half written.
     errors: ErrorCollector | None = None  # See `report_error`.
 
     @property
@@ -80,10 +86,12 @@ class Table:
 
         Rows that come from no file get the present moment as that time.
         """
-        if ORIGIN in self.frame.columns:
-            return F.col(ORIGIN)
-        delivered = F.unix_micros(F.current_timestamp()).alias(DELIVERED)
-        return F.struct(delivered, F.monotonically_increasing_id())
+        return self._origin_or(F.monotonically_increasing_id())
+
+    @property
+    def last_origin(self) -> Column:
+        """Like `origin`, but rows that come from no file, and so have no order, sort after all others."""
+        return self._origin_or(F.lit(_LAST_POSITION))
 
     def has(self, name: str) -> bool:
         """Say whether the user's table has this column, ignoring case and spaces around `name`."""
@@ -167,13 +175,14 @@ class Table:
         rows = self.frame.withColumn(_TEMPORARY, keep).where(_TEMPORARY).drop(_TEMPORARY)
         # The rows before any filter are kept, so that a manifest can count those left out.
         unfiltered = self.frame if self.unfiltered is None else self.unfiltered
-        return replace(self, frame=rows, unfiltered=unfiltered)
+        return replace(self, frame=rows, unfiltered=unfiltered, before_where=self.frame)
 
     def analyse_with_number_casts(self, sql: str, analyse: Callable[[str], T]) -> T:
         """Return `analyse(sql)`, with casts added to the SQL where it uses a text column as a number.
 
         Without them, '9' is above '10'. `analyse` hands SQL to Spark, and returns a column or a frame. If the
-        SQL cannot be parsed for rewriting, or Spark refuses the casts, it is used as it was written.
+        SQL cannot be parsed for rewriting, or Spark refuses the casts, it is used as it was written, unless
+        it would then compare CSV columns as text.
         """
         is_csv = bool(self.separator)
         rewritten = NumberRewriter(self.frame.schema, is_csv, self.source.decimal).rewrite(sql)
@@ -183,8 +192,11 @@ class Table:
             with suppress(AnalysisException):  # Such as a sum of days, which must stay an integer.
                 return analyse(rewritten)
         without_casts = analyse(sql)
-        if is_csv and re.search("[<>]", sql):
-            log.warning(f"In {sql!r}, CSV columns compare as text. Write cast(column AS double) for numbers.")
+        if is_csv and re.search("[<>]", sql) and "cast(" not in sql.lower():
+            raise InputError(
+                f"In {sql!r}, CSV columns would compare as text, where 9 is above 10. "
+                "Write cast(column AS double) for a number, or cast(column AS string) for text."
+            )
         return without_casts
 
     def in_sql(self, setting: str) -> str:
@@ -192,10 +204,23 @@ class Table:
         needs_backticks = self.has(setting) and not setting.isidentifier()
         return backticked(setting) if needs_backticks else setting
 
-    def as_json(self, names: list[str] | None = None) -> Column:
-        """Return each row as JSON, or a malformed row's own text. `names` limits the JSON's columns."""
-        row = F.to_json(F.struct(*map(quoted, names or self.names)))
-        return F.coalesce(F.col(MALFORMED_TEXT), row) if self.is_text else row
+    @property
+    def used_cells(self) -> Column:
+        """Each row as JSON, with only the columns and nested fields that the settings use.
+
+        The others may hold anything, such as addresses, and so reach no output and no message.
+        """
+        expressions = self.source.column_expressions
+        cells = [
+            _used_part(quoted(name), self.frame.schema[name].dataType, expressions).alias(name)
+            for name in self.used_names
+        ]
+        return F.to_json(F.struct(*cells)) if cells else F.lit("{}")
+
+    @property
+    def row_text(self) -> Column:
+        """Each row as a message shows it: a malformed row's own text, or else the cells that are used."""
+        return F.coalesce(F.col(MALFORMED_TEXT), self.used_cells) if self.is_text else self.used_cells
 
     def report_error(self, setting: str, message: str, remedies: Iterable[Remedy] = ()) -> Column:
         """Raise an `InputError` for a bad setting, or add it to `errors` if the table has that collector.
@@ -235,6 +260,13 @@ class Table:
     def option_remedy(self, option: str, value: str | bool) -> Remedy:
         """Return the remedy that sets an option of Spark's reader for this table."""
         return Remedy(f"{self.section}.options.{option}", value)
+
+    def _origin_or(self, position: Column) -> Column:
+        """Return the column `ORIGIN`, or for a table without it the present moment and this `position`."""
+        if ORIGIN in self.frame.columns:
+            return F.col(ORIGIN)
+        delivered = F.unix_micros(F.current_timestamp()).alias(DELIVERED)
+        return F.struct(delivered, position.alias("position"))
 
     def _csv_header_advice(self, wanted: str, header: str) -> Advice:
         """Advise on a CSV table that lacks the column `wanted`: its separator or its header may be wrong.
@@ -298,6 +330,22 @@ def sql_error_cause(error: Exception) -> str:
     """Return Spark's complaint about SQL, without its suggestions, which would name our added columns."""
     cause, _, _ = first_line(error).partition(" Did you mean")
     return cause
+
+
+def _used_part(value: Column, value_type: DataType, expressions: str) -> Column:
+    """Return a value without the nested fields or keys that `expressions`, a section's SQL, never names."""
+    if isinstance(value_type, ArrayType):
+        return F.transform(value, lambda element: _used_part(element, value_type.elementType, expressions))
+    if isinstance(value_type, MapType):
+        return F.map_filter(value, lambda key, _: F.contains(F.lit(expressions), key.cast("string")))
+    if not isinstance(value_type, StructType):
+        return value
+    used_fields = [
+        _used_part(value[nested.name], nested.dataType, expressions).alias(nested.name)
+        for nested in value_type
+        if mentions(expressions, nested.name)
+    ]
+    return F.struct(*used_fields) if used_fields else F.lit(None).cast("string")
 
 
 def _user_columns(frame: DataFrame) -> list[str]:

@@ -27,6 +27,13 @@ def indices_of(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
     return as_vector(pc.index_in(ids, value_set=known).fill_null(-1))
 
 
+def ids_as_text(ids: pa.Array) -> pa.Array:
+    """Return ids of any type as text, by which runs with different types are compared. Bytes become hex."""
+    if pa.types.is_binary(ids.type) or pa.types.is_large_binary(ids.type):
+        return pa.array([value.hex() for value in ids.to_pylist()], pa.string())
+    return ids.cast(pa.string())
+
+
 def take_or_null(values: Any, rows: np.ndarray) -> Any:
     """Take these rows of an Arrow array or table. Row −1 gives nulls."""
     return values.take(pa.array(rows, mask=rows < 0))

@@ -10,7 +10,8 @@ A row is as many uint64 *words* as its bits need.
 import numpy as np
 import pyarrow as pa
 
-from recs_core.numerics.arrow import flatten, indices_of
+from recs_core.numerics.arrow import flatten
+from recs_core.numerics.spellings import match_ids
 
 NO_MARKETS = pa.array([], pa.string())
 ALL_BITS = np.iinfo(np.uint64).max
@@ -32,8 +33,8 @@ def market_bits(lists: pa.ChunkedArray, names: pa.Array) -> np.ndarray:
     restricts nothing. A row is as many 64-bit words as its bits need.
     """
     rows, markets = flatten(lists)
-    # A market that is not in `names` has index −1, and so bit 0.
-    bit_numbers = indices_of(markets, names) + 1
+    # A market that is in `names` in no spelling has index −1, and so bit 0.
+    bit_numbers = match_ids(markets, names) + 1
     words, bits_in_word = np.divmod(bit_numbers, _BITS_PER_WORD)
     bits = np.zeros((len(lists), len(names) // _BITS_PER_WORD + 1), np.uint64)
     np.bitwise_or.at(bits, (rows, words), np.uint64(1) << bits_in_word.astype(np.uint64))

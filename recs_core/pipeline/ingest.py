@@ -15,13 +15,16 @@ from recs_core.dataset.building import CheckedTables, build_dataset
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.opening import Inputs, open_inputs
 from recs_core.dataset.packing import BLOCK_ROWS
+from recs_core.dataset.respelling import respelled
 from recs_core.history.event_store import EventStore
 from recs_core.inputs.entities import Entities, EntityTable, is_totals_row, read_entities
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.events import CheckedEvents, read_events
-from recs_core.inputs.forgetting import ForgottenUsers
+from recs_core.inputs.forgetting import forgotten_users, refuse_ambiguous_forgetting
+from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import IdColumns, require_dataframe
 from recs_core.inputs.ids import as_type, shared_type
+from recs_core.inputs.left_out import left_out_ids
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import apply_sql_and_where, open_table
 from recs_core.inputs.table import Table
@@ -49,12 +52,17 @@ def ingest(
     contexts to make lists for, with the key of the setting that names it.
     """
     with reading_options(backend.spark, settings.period.timezone):
+        forgotten = forgotten_users(backend.spark, settings)
+        _check_forgotten_ids(forgotten, inputs, history, settings)
         if history:
             inputs = replace(inputs, events=history.joined(inputs.events))
-        tables = _read_tables(inputs, settings, backend, timer, runs, requests)
+        tables = _read_tables(inputs, forgotten, settings, backend, timer, runs, requests)
         with timer.step("pack users") as step, as_input_errors("events"):
             data = build_dataset(tables, settings, backend, timer, block_rows)
             step.sizes(**data.counts, blocks=data.events.count)
+        inputs.require_unchanged_files()
+    if data.requests is not None:
+        data = replace(data, requests=respelled(data.requests, USER, data).distinct())
     if history is None:  # Packing has merged the duplicate rows, which a history would have counted.
         data = replace(data, row_counts=replace(data.row_counts, events=data.counts["events"]))
     return data
@@ -91,8 +99,24 @@ def check_events(events: DataFrame, settings: Settings) -> CheckedEvents:
         return read_events(parse_log(table, settings, period=None), settings)
 
 
+def _check_forgotten_ids(
+    forgotten: IdSet, inputs: Inputs, history: EventStore | None, settings: Settings
+) -> None:
+    """Refuse an id in `events.forget` that fits two users of the events, the history or the users table."""
+    if not forgotten:
+        return
+    tables = [inputs.events.users]
+    if inputs.users:
+        tables.append(inputs.users.table.frame.select(inputs.users.ids.alias(USER)))
+    stored_rows = history.snapshot().rows if history else None
+    if stored_rows is not None:
+        tables.append(stored_rows)
+    refuse_ambiguous_forgetting(forgotten, tables, settings)
+
+
 def _read_tables(
     inputs: Inputs,
+    forgotten: IdSet,
     settings: Settings,
     backend: Backend,
     timer: StepTimer,
@@ -101,28 +125,38 @@ def _read_tables(
 ) -> CheckedTables:
     """Read and check every table, with ids of one type, and gather the pairs that no list may hold.
 
-    Forgotten users, whose data is to be erased, are left out of each table. The events come without them
-    already. `runs` has the earlier lists that rest excludes. `requests` is the table of users and contexts to
-    make lists for, with the key of the setting that names it.
+    The `forgotten` users are left out of each table, and so are the users and items that a `where` leaves out
+    of their own. `runs` has the earlier lists that rest excludes. `requests` is the table of users and
+    contexts to make lists for, with the key of the setting that names it.
     """
-    forgotten = ForgottenUsers.open(backend.spark, settings)
+    left_out_users = left_out_ids(USER, inputs.users, settings.events)
+    left_out_items = left_out_ids(ITEM, inputs.items, settings.events)
     user_table = inputs.users
     if user_table:
         remaining = forgotten.remove_from(user_table.table.frame, user_table.ids)
         user_table = user_table._replace(table=replace(user_table.table, frame=remaining))
 
     with timer.step("read events") as step:
-        log, user_table = _with_shared_id_type(inputs.events, USER, user_table)
+        # The events come without the forgotten users already.
+        log = inputs.events.without(left_out_users).without(left_out_items)
+        log, user_table = _with_shared_id_type(log, USER, user_table)
         log, item_table = _with_shared_id_type(log, ITEM, inputs.items)
         events = read_events(log, settings)
         step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
     users = _read_entities(user_table, settings, backend, timer)
     items = _read_entities(item_table, settings, backend, timer)
 
+    def without_absent_users(rows: DataFrame) -> DataFrame:
+        return left_out_users.remove_from(forgotten.remove_from(rows))
+
     schema = events.usable.schema
     ids = IdColumns.of(settings, schema[USER].dataType, schema[ITEM].dataType)
+    blocked = None
+    if inputs.blocked_pairs:
+        blocked = without_absent_users(ids.select(inputs.blocked_pairs, USER, ITEM).frame.select(USER, ITEM))
     earlier_lists = runs.resting_lists(events.period) if runs else []
-    pairs = _excluded_pairs(inputs.blocked_pairs, earlier_lists, ids)
+    resting = [without_absent_users(_pairs_in_lists(lists, ids)) for lists in earlier_lists]
+    excluded = resting if blocked is None else [blocked, *resting]
     requested = None
     if requests:
         requested = read_requests(open_table(backend.spark, *requests, events.period), ids, settings)
@@ -131,8 +165,9 @@ def _read_tables(
         events=events,
         users=users,
         items=items,
-        excluded_pairs=None if pairs is None else forgotten.remove_from(pairs),
-        requests=None if requested is None else forgotten.remove_from(requested),
+        blocked_pairs=blocked,
+        excluded_pairs=reduce(lambda pairs, more: pairs.union(more), excluded) if excluded else None,
+        requests=None if requested is None else without_absent_users(requested),
     )
 
 
@@ -168,17 +203,7 @@ def _read_entities(
     return entities
 
 
-def _excluded_pairs(
-    blocked: Table | None, earlier_lists: list[DataFrame], ids: IdColumns
-) -> DataFrame | None:
-    """Union the pairs of user and item that no list may hold, or return None if there is no such table.
-
-    They are those of `output.exclude`, `blocked`, and those that the runs of the rest window showed,
-    `earlier_lists`. `ids.select` finds a table's id columns, and converts them to the events' types.
-    """
-    tables = [ids.select(blocked, USER, ITEM)] if blocked else []
-    for lists in earlier_lists:
-        # Not strict, since an earlier run may have ids of another type than today's.
-        tables.append(ids.select(Table("an earlier run", lists), USER, ITEM, strict=False))
-    frames = [table.frame.select(USER, ITEM) for table in tables]
-    return reduce(lambda pairs, more: pairs.union(more), frames) if frames else None
+def _pairs_in_lists(lists: DataFrame, ids: IdColumns) -> DataFrame:
+    """Return the user and the item of each place in an earlier run's lists, in the types of today's ids."""
+    # Not strict, since an earlier run may have ids that do not fit those types.
+    return ids.select(Table("an earlier run", lists), USER, ITEM, strict=False).frame.select(USER, ITEM)

@@ -1,5 +1,7 @@
 """Recommend: from a fitted model and users' events to lists under the shop's rules. Every result is lazy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -87,7 +89,10 @@ def recommend_for_baskets(fitted: FittedModel, baskets: DataFrame) -> DataFrame:
     # Each basket becomes a user with the basket's id, whose events are its items.
     rows = basket_rows(baskets, fitted.ids, fitted.settings, now)
     timeline = Timeline(fitted.period, now, fitted.settings.events.repeats, merges_equal_rows=True)
-    packer = backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
+    # The caller's own ids of baskets are taken as they are written.
+    packer = backend.broadcast(
+        replace(Packer.of(fitted.model.catalogue, timeline, fitted.settings), exact_users=True)
+    )
     list_maker = fitted.basket_list_maker
 
     def fold_in_block(block: pa.Table) -> Users:

@@ -14,13 +14,13 @@ from recs_core import limits
 from recs_core.columns import ID, MARKET
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EntitySettings
-from recs_core.console import log
 from recs_core.errors import InputError
 from recs_core.inputs.features import split_at
 from recs_core.inputs.table import Table, value_text
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.markets import market_bits
+from recs_core.numerics.spellings import match_ids, merge_ids, two_spellings
 from recs_core.numerics.users import Users
 from recs_core.rules.rule import Rule
 from recs_core.spark.runtimes import to_arrow
@@ -84,10 +84,9 @@ class Markets(Rule):
 
 
 def _market_names(users: DataFrame, sold_in: pa.ChunkedArray) -> pa.Array:
-    """Collect the sorted markets of both tables, and refuse tables that write them differently.
+    """Collect the sorted markets of both tables, each in one spelling, and refuse tables that share none.
 
-    `sold_in` has a list of markets for each item of the items table. If no user shares a market with an item,
-    that is an error, or only a warning if some item has no market and so may go to anyone.
+    `sold_in` has a list of markets for each item of the items table.
     """
     distinct = users.select(F.explode(MARKET)).distinct().limit(limits.MARKETS.most + 1)
     user_markets = set(to_arrow(distinct)[0].to_pylist())
@@ -95,16 +94,29 @@ def _market_names(users: DataFrame, sold_in: pa.ChunkedArray) -> pa.Array:
     limits.MARKETS.check(len(user_markets | item_markets), "The setting market")
     _refuse_unsplit_names("items", item_markets, user_markets)
     _refuse_unsplit_names("users", user_markets, item_markets)
-    if not user_markets & item_markets:
-        mismatch = (
-            f"No user shares a market with an item: users have {min(user_markets, default=None)!r}, "
-            f"and items {min(item_markets, default=None)!r}."
+
+    in_both = two_spellings(_as_array(user_markets & item_markets))
+    if in_both:
+        raise InputError(
+            f"Users and items both have the markets {in_both.first!r} and {in_both.second!r}, which differ "
+            "only in leading zeros, case or spaces. If they are one, write them alike, such as by upper(…) "
+            "in users.market and items.market. If they are two, rename one."
         )
-        every_item_has_a_market = pc.list_value_length(sold_in).fill_null(0).to_numpy().all()
-        if every_item_has_a_market:
-            raise InputError(f"{mismatch} Check users.market and items.market, and write the markets alike.")
-        log.warning(mismatch)
-    return pa.array(sorted(user_markets | item_markets), pa.string())
+    is_shared = match_ids(_as_array(user_markets), _as_array(item_markets)) >= 0
+    every_item_has_a_market = pc.list_value_length(sold_in).fill_null(0).to_numpy().all()
+    # While no item has a market, or no user, there is nothing that could match.
+    could_match = bool(user_markets and item_markets) or every_item_has_a_market
+    if could_match and not is_shared.any():
+        raise InputError(
+            f"No user shares a market with an item: users have {min(user_markets, default=None)!r}, "
+            f"and items {min(item_markets, default=None)!r}. "
+            "Check users.market and items.market, and write the markets alike."
+        )
+    return merge_ids(_as_array(item_markets), _as_array(user_markets)).ids
+
+
+def _as_array(markets: set[str]) -> pa.Array:
+    return pa.array(sorted(markets), pa.string())
 
 
 def _refuse_unsplit_names(section: str, names: set[str], other_tables_names: set[str]) -> None:

@@ -1,102 +1,81 @@
 """Noticing that an output folder holds another shop's runs."""
 
-import re
-from typing import Any, NamedTuple
-
 import pyarrow as pa
 
 from recs_core.columns import ITEM, USER
 from recs_core.console import log
 from recs_core.dataset.dataset import Dataset
-from recs_core.errors import InputError
-from recs_core.numerics.arrow import indices_of
+from recs_core.guard.alarms import Alarm, raise_if_any
+from recs_core.guard.summaries import RunSummary
+from recs_core.numerics.arrow import ids_as_text
+from recs_core.numerics.spellings import match_ids
+from recs_core.runs.summarising import Survey
+from recs_core.spark.runtimes import to_arrow
 from recs_core.storage.entries import Entry
 from recs_core.storage.layout import SAMPLE
 
-# The settings that tell one shop from another.
-_SHOP_KEYS = ["events.user", "events.item", "history.path", "users.path", "items.path", "items.table"]
-_EVENT_SOURCE_KEYS = ["events.path", "events.table"]  # With a history, one shop may change these every night.
-_DATE = re.compile(r"\d[\dWT/:_-]{3,}")
+# The settings that say where a shop's input is.
+_SOURCE_KEYS = [
+    *(f"{section}.{key}" for section in ("events", "users", "items") for key in ("path", "table")),
+    *("events.user", "events.item", "history.path"),
+]
+# Under other values of these, the same rows have other times or items.
+_MEANING_KEYS = ["events.time", "events.time_format", "period.timezone", "events.item", "events.sql"]
 _SAMPLED_ROWS = 5000
-_REMEDY = "Give each shop an output.path of its own."
+_MIN_LANDMARKS = 10
+_MIN_FOUND_SHARE = 0.1
+_OVERRIDE = ("guard.same_shop=false",)
+_ADVICE = "If it is another shop's, give each shop an output.path of its own."
 
 
-class _ChangedSetting(NamedTuple):
-    """A setting that differs between the latest run and this one."""
-
-    key: str
-    old: Any
-    new: Any
-
-    @property
-    def is_only_another_date(self) -> bool:
-        """Whether the values differ only as "logs/2024-01-01.csv" and "logs/2024-01-02.csv" do."""
-        return _DATE.sub("", str(self.old)) == _DATE.sub("", str(self.new))
+def is_generated_shop(run: RunSummary) -> bool:
+    """Say whether a run read the events of the sample shop that `make run` generates."""
+    return str(run.setting("events.path")).endswith(f"/{SAMPLE}/events")
 
 
-def replaces_another_shop(latest: Entry | None, data: Dataset) -> bool:
-    """Say whether a run on `data` replaces the runs of another shop, of which `latest` is the newest.
+def replaces_another_shop(latest: Entry, previous: RunSummary, current: RunSummary, data: Dataset) -> bool:
+    """Say whether a run on `data` replaces all the runs of another shop, of which `latest` is the newest.
 
-    This keeps two configs with the same `output.path` from overwriting each other's lists. The runs are
-    another shop's if they read other sources and share no user or item with `data`. That is an error, unless
-    `guard.same_shop` is off. The generated sample shop is replaced with no error. If only the sources or only
-    the ids differ, the result is False, perhaps with a warning.
+    This keeps two configs with the same `output.path` from overwriting each other's lists. A log that shares
+    no user or item with `latest` is refused, unless `guard.same_shop` is off. It then replaces all runs if it
+    comes from another source. The generated sample shop is replaced with no error.
     """
-    if latest is None:
-        return False
-    old_settings = latest.manifest["settings"]
-    new_settings = data.settings.as_json()
-    if _is_generated_shop(old_settings) and not _is_generated_shop(new_settings):
+    if is_generated_shop(previous) and not is_generated_shop(current):
         # A run's folder is <model>/runs/<name>.
-        model_folder = latest.folder.parent.parent
-        log.info(f"This run replaces those of the generated shop in {model_folder}.")
+        log.info(f"This run replaces those of the generated shop in {latest.folder.parent.parent}.")
         return True
-
-    changes = _changed_settings(old_settings, new_settings)
     if _shares_ids(latest, data):
-        # Shared ids prove little, since two shops may both number their ids from 1.
-        _warn_of_changed_source(changes, has_history=bool(data.settings.history))
         return False
-
-    problem = f"This log shares no user or item with the latest run, {latest.folder}."
-    if changes and data.settings.guard.same_shop:
-        first_change = changes[0]
-        raise InputError(
-            f"Nothing was published. {problem} That one had {first_change.key} = {first_change.old!r}. "
-            f"{_REMEDY} To replace its runs, run again with --set guard.same_shop=false"
-        )
-    log.warning(problem)
-    return bool(changes)
+    changed_keys = _changed(_SOURCE_KEYS, previous, current)
+    if data.settings.guard.same_shop:
+        finding = f"This log shares no user or item with the latest run, {latest.folder}. {_ADVICE}"
+        if changed_keys:
+            key = changed_keys[0]
+            finding += f" That run had {key} = {previous.setting(key)!r}, and the override deletes its runs."
+        raise_if_any([Alarm(finding, _OVERRIDE)])
+    return bool(changed_keys)
 
 
-def _changed_settings(old_settings: dict[str, Any], new_settings: dict[str, Any]) -> list[_ChangedSetting]:
-    """Return the differences in the settings that tell one shop from another.
+def check_landmarks(survey: Survey, previous: RunSummary, current: RunSummary, data: Dataset) -> list[Alarm]:
+    """Refuse a log that has other events for the same days. Two shops may both number their ids from 1."""
+    reads_same_source = not _changed(["events.path", "events.table"], previous, current)
+    is_reread_differently = reads_same_source and bool(
+        _changed([*_MEANING_KEYS, "events.where"], previous, current)
+    )
+    if not data.settings.guard.same_shop or is_reread_differently or survey.landmarks_due < _MIN_LANDMARKS:
+        return []
+    if survey.landmarks_found >= _MIN_FOUND_SHARE * survey.landmarks_due:
+        return []
+    finding = (
+        f"This log has {survey.landmarks_found} of {survey.landmarks_due} events that were sampled from the "
+        f"previous run's log, although it covers their days. {_ADVICE}"
+    )
+    return [Alarm(finding, _OVERRIDE)]
 
-    Those are the paths and tables of the input and the history, and the user and item columns. Both arguments
-    are settings as JSON: the latest run's, and this run's.
-    """
-    changes = []
-    for key in (*_SHOP_KEYS, *_EVENT_SOURCE_KEYS):
-        old = _setting(old_settings, key)
-        new = _setting(new_settings, key)
-        if old != new:
-            changes.append(_ChangedSetting(key, old, new))
-    return changes
 
-
-def _warn_of_changed_source(changes: list[_ChangedSetting], has_history: bool) -> None:
-    """Warn of the first of the changes that one shop would not make from night to night.
-
-    `changes` are the settings of the sources that differ from the latest run's. They may mean that two shops
-    share an output folder. A new date in a path is normal, and so is any new source of events with a history.
-    """
-    for change in changes:
-        is_next_input_batch = has_history and change.key in _EVENT_SOURCE_KEYS
-        if not is_next_input_batch and not change.is_only_another_date:
-            log.warning(
-                f"The previous run here had {change.key} = {change.old!r}. If that is another shop: {_REMEDY}"
-            )
-            return
+def _changed(keys: list[str], previous: RunSummary, current: RunSummary) -> list[str]:
+    """Return the keys of those settings that differ between the two runs."""
+    return [key for key in keys if previous.setting(key) != current.setting(key)]
 
 
 def _shares_ids(run: Entry, data: Dataset) -> bool:
@@ -108,8 +87,8 @@ def _shares_ids(run: Entry, data: Dataset) -> bool:
     fallback_items = run.read("fallback")[ITEM].combine_chunks()
     if _overlap(fallback_items, data.catalogue.ids):
         return True
-    rows = run.frame("recommendations").select(USER).head(_SAMPLED_ROWS)
-    sampled_users = pa.array(sorted({str(row[USER]) for row in rows}), pa.string())
+    first_rows = run.frame("recommendations").select(USER).limit(_SAMPLED_ROWS)
+    sampled_users = to_arrow(first_rows)[USER].unique()
     overlap_by_block = data.users.map(lambda users: _overlap(sampled_users, users.ids))
     return any(overlap_by_block.collect())
 
@@ -117,17 +96,4 @@ def _shares_ids(run: Entry, data: Dataset) -> bool:
 def _overlap(ids: pa.Array, other_ids: pa.Array) -> bool:
     """Say whether two arrays share an id. Ids are compared as text, since their types may differ."""
     # An id that `other_ids` lacks gets the index −1.
-    indices = indices_of(ids.cast(pa.string()), other_ids.cast(pa.string()))
-    return bool((indices >= 0).any())
-
-
-def _setting(settings: dict[str, Any], key: str) -> Any:
-    """Look up a key such as "items.path" in settings that are JSON. A missing section or key gives None."""
-    section_name, name = key.split(".")
-    section = settings.get(section_name) or {}
-    return section.get(name)
-
-
-def _is_generated_shop(settings: dict[str, Any]) -> bool:
-    """Say whether the settings read the events of the sample shop that `make run` generates."""
-    return str(_setting(settings, "events.path")).endswith(f"/{SAMPLE}/events")
+    return bool((match_ids(ids_as_text(ids), ids_as_text(other_ids)) >= 0).any())

@@ -1,7 +1,8 @@
 """A model's runs, and the pointer to the latest. The pointer moves last, and only a rollback moves it back.
 
-Runs are ordered by the end of their period, and then by when they were made. The run that the pointer names
-and all before it are *published*. Any after it are *withdrawn*: a rollback or a crash has left them there.
+Runs are ordered by the end of their period, and then by when they were made. A run that replaces one of a
+longer period takes that run's place in the order. The run that the pointer names and all before it are
+*published*. Any after it are *withdrawn*: a rollback or a crash has left them there.
 
 To *hold* a run is to claim it in this job's lease, so that no other job deletes its files until this job
 ends.
@@ -77,7 +78,7 @@ class RunStore:
     def predecessors(self, period: Period) -> Predecessors:
         """Find two published runs for a new run of `period`. Either is None if there is no such run.
 
-        The first is the latest of this period or an earlier one, with which the new run's counts are
+        The first is the latest of this period or an earlier one, with which a backfill's counts are
         compared. The second is the latest of an earlier period, and is held for a warm start.
         """
         period_end = _iso_time(period.end)
@@ -101,18 +102,51 @@ class RunStore:
         return [run.frame("recommendations").select(USER, ITEM) for run in runs]
 
     @contextmanager
-    def publishing(self, period: Period, replaces_all: bool = False) -> Iterator[Entry]:
+    def publishing(
+        self, period: Period, replaced: Entry | None = None, replaces_all: bool = False
+    ) -> Iterator[Entry]:
         """Yield a draft run, which readers see once the block ends. If the block fails, nothing is left.
 
-        With `replaces_all`, the run replaces every run in the folder, even those of later periods.
+        The run comes after `replaced` even if its own period ends earlier, as a week may end before its
+        month. With `replaces_all`, it replaces every run in the folder, even those of later periods.
         """
         with self.entries.draft(self.lease, period.label) as run:
             run.manifest.update(period=period.label, period_end=_iso_time(period.end))
+            if replaced is not None and _sorts_as(replaced) > _period_end(run):
+                run.manifest["sorts_as"] = _sorts_as(replaced)
             yield run
             # The pointer does not move to a backfill: a run of an earlier period than the latest run's.
             latest = self._commit(run, replaces_all)
         if latest is not run:
             log.info(f"{POINTER} stays at the later run {latest.folder}")
+
+    def hold_all(self) -> list[Entry]:
+        """Return every run, the withdrawn ones too, and hold them."""
+        with self.lease.turn():
+            published, withdrawn = self._list_runs()
+            self.lease.use(run.name for run in published + withdrawn)
+        return published + withdrawn
+
+    @contextmanager
+    def amending(self, original: Entry) -> Iterator[Entry]:
+        """Yield the draft of a run that takes the place of `original`, with its manifest and no tables yet.
+
+        If another job has deleted or amended the original meanwhile, the draft is discarded.
+        """
+        with self.entries.draft(self.lease, original.manifest["period"]) as copy:
+            amendment = {
+                "amended": copy.manifest["created"],
+                "first_name": original.manifest.get("first_name", original.name),
+                "rows": {},
+            }
+            copy.manifest.update(original.manifest | amendment)
+            yield copy
+            with self.lease.turn():
+                if original.name in self.entries.manifests():
+                    copy.commit()
+                    if latest_run_path(self.home) == _path_in_pointer(original):
+                        self._point_to(copy)
+                    self._retire([original])
 
     def follow_pointer(self) -> Iterator[Entry]:
         """Yield the latest run, and yield again whenever another job has moved the pointer meanwhile.
@@ -138,6 +172,13 @@ class RunStore:
             names_to_keep = self._names_to_keep(published, spare)
             self._retire([run for run in published if run.name not in names_to_keep])
         self.entries.sweep(self.lease)
+
+    def rollback_target(self, name: str | None) -> Entry:
+        """Return the named run, or without a name the run before the latest, and hold it."""
+        with self.lease.turn():
+            run = self._run_before_latest() if name is None else self._run_named(name)
+            self._hold(run)
+        return run
 
     def roll_back(self, name: str | None) -> Entry:
         """Point to the named run, or without a name to the run before the latest. Returns that run."""
@@ -226,6 +267,9 @@ class RunStore:
         published, withdrawn = self._list_runs()
         by_name = {run.name: run for run in withdrawn + published}
         name = name_or_path.rstrip("/").rpartition("/")[2]
+        for run in by_name.values():
+            if run.manifest.get("first_name") == name:  # The run has been amended since.
+                return run
         if name not in by_name:
             raise InputError(f"{self.home} has no run {name_or_path!r}. {suggestion(name_or_path, by_name)}")
         return by_name[name]
@@ -282,13 +326,18 @@ def _iso_time(time: int) -> str:
 
 
 def _period_end(run: Entry) -> str:
-    """Return the end of the run's period as ISO text in UTC, by which runs are ordered."""
+    """Return the end of the run's period as ISO text in UTC."""
     return run.manifest["period_end"]
 
 
-def _run_order(run: Entry) -> tuple[str, str]:
-    """Return the key that sorts runs by period, and the runs of one period by when they were made."""
-    return _period_end(run), run.manifest["created"]
+def _sorts_as(run: Entry) -> str:
+    """Return the end of the run's period, or the later one of the run that it replaced."""
+    return run.manifest.get("sorts_as", _period_end(run))
+
+
+def _run_order(run: Entry) -> tuple[str, str, str]:
+    """Return the key that sorts runs by period, then by when they were made, and an amended copy last."""
+    return _sorts_as(run), run.manifest["created"], run.manifest.get("amended", "")
 
 
 def _latest_ending_before(newest_first: list[Entry], period_end: str) -> Entry | None:

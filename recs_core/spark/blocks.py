@@ -43,6 +43,7 @@ from recs_core.spark.messages import (
     to_cells,
 )
 from recs_core.spark.quiet_workers import silence_closed_connections
+from recs_core.spark.spellings import spelling_key
 from recs_core.spark.totals import Totals, combine_totals
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Blocks(Generic[T]):
     def from_rows(backend: Backend, frame: DataFrame, key: str, count: int) -> "Blocks[pa.Table]":
         """Hash the rows into `count` blocks by their `key` column. Each block's value is one Arrow table.
 
-        A null list arrives as an empty list.
+        All spellings of a text key, such as 007 and 7, go to one block. A null list arrives as an empty list.
         """
         # Spark takes quadratic time to write a run of null lists as Arrow.
         list_columns = [column.name for column in frame.schema if isinstance(column.dataType, ArrayType)]
@@ -89,7 +90,7 @@ class Blocks(Generic[T]):
         # After another shuffle by the same key, Spark would drop this shuffle and merge blocks.
         # A null as a second key prevents that, and does not change the hash.
         null = F.lit(None).cast("int")
-        return Blocks(backend, frame.repartition(count, key, null), count, _unpack_table)
+        return Blocks(backend, frame.repartition(count, spelling_key(frame, key), null), count, _unpack_table)
 
     @staticmethod
     def from_values(backend: Backend, values: list[U]) -> "Blocks[U]":
@@ -232,8 +233,8 @@ class Blocks(Generic[T]):
 
         This makes a request for a few users cheap. The key must have the type that the blocks were hashed by.
         """
-        # This is the partition that Spark's `repartition(count, key)` gives a row.
-        block_of_key = F.pmod(F.hash(key), F.lit(self.count))
+        # This is the partition that Spark's `repartition` gives a row in `from_rows`.
+        block_of_key = F.pmod(F.hash(spelling_key(frame, key)), F.lit(self.count))
         wanted_blocks = frame.select(block_of_key.alias("block")).distinct()
         numbered = self.frame.withColumn("block", F.spark_partition_id())
         kept = numbered.join(F.broadcast(wanted_blocks), "block", "left_semi").drop("block")

@@ -95,9 +95,11 @@ class Location:
         Leaves out hidden files, and the runs, batches and pointers that our jobs write. If `partitions` is
         false, it also leaves out folders such as `day=5`.
         """
-        status = self.files.status(self.uri)
-        matches = [status] if status else self.files.matches(self.uri)
-        return self._data_files_among(matches, partitions)
+        return (replace(self, uri=status.uri) for status in self._data_file_statuses(partitions))
+
+    def data_file_times(self) -> dict[str, float]:
+        """Map the URI of each of the `data_files` to when it last changed, in seconds."""
+        return {status.uri: status.modified for status in self._data_file_statuses(partitions=True)}
 
     def head(self) -> bytes:
         """Read the first 64 kB of this file, decompressed."""
@@ -114,6 +116,9 @@ class Location:
     def delete(self) -> None:
         """Delete this file or this whole folder, if it exists."""
         self.files.delete(self.uri)
+
+    def read_text(self) -> str:
+        return self.files.read(self.uri).decode()
 
     def write_text(self, text: str) -> None:
         self.files.write(self.uri, text.encode())
@@ -146,6 +151,14 @@ class Location:
             local_folder = Path(scratch, "table")
             self.files.download(self.uri, local_folder)
             return pq.read_table(local_folder)
+
+    def copy_table_to(self, target: "Location") -> None:
+        """Copy a Parquet folder's files through the driver's disk, so that the rows keep their order."""
+        with tempfile.TemporaryDirectory() as scratch:
+            local_folder = Path(scratch, "table")
+            self.files.download(self.uri, local_folder)
+            for file in local_folder.glob("[!._]*"):
+                target.files.upload(file, (target / file.name).uri)
 
     def write_table(self, table: pa.Table) -> None:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
@@ -204,7 +217,13 @@ class Location:
         draft.write_text(text)
         self.files.rename_over(draft.uri, target.uri)
 
-    def _data_files_among(self, statuses: Iterable[Status], partitions: bool) -> Iterator["Location"]:
+    def _data_file_statuses(self, partitions: bool) -> Iterator[Status]:
+        """Describe the data files under this path, or under the matches of this glob."""
+        status = self.files.status(self.uri)
+        matches = [status] if status else self.files.matches(self.uri)
+        return self._data_files_among(matches, partitions)
+
+    def _data_files_among(self, statuses: Iterable[Status], partitions: bool) -> Iterator[Status]:
         """Yield the data files in a listing, and then those in its folders, at any depth.
 
         Leaves out hidden files, and the runs, batches and pointers that our jobs write, which are no input.
@@ -220,7 +239,7 @@ class Location:
             if status.is_file:
                 is_our_pointer = location.name == POINTER and (location.parent / RUNS).exists()
                 if not is_our_pointer:
-                    yield location
+                    yield status
             elif not is_entry(location.name) and (partitions or not is_partition):
                 folders.append(location)
         for folder in folders:

@@ -18,7 +18,8 @@ import pytest
 
 from recs_core import InputError
 from recs_core.config.periods import DAY, parse_period, period_before, to_datetime
-from recs_core.history import commands, compaction, event_store, input_batch, retention
+from recs_core.history import appending, commands, compaction, event_store, input_batch, retention
+from recs_core.history.auditing import Audit
 from recs_core.runs.run_store import open_runs
 from recs_core.storage.entries import Entry
 from recs_core.storage.location import Location
@@ -128,6 +129,8 @@ class Machine:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text("not ours")
         patch.setattr(compaction, "_MAX_BATCHES", 3)
+        # The model knows no guard, and repeats dropped input batches at will.
+        patch.setattr(appending, "audit", lambda *_: Audit(alarms=[]))
         for module in (retention, event_store, input_batch):
             patch.setattr(module, "now", lambda: self.now)
 

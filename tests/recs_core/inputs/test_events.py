@@ -88,11 +88,11 @@ def test_files_with_their_columns_in_different_orders_are_joined_by_name(spark, 
     assert [event[:2] for event in events_of(data)] == [("a", "x"), ("b", "y")]
 
 
-def test_a_stray_event_far_ahead_does_not_become_the_period(spark, tmp_path, caplog):
+def test_a_stray_event_far_ahead_does_not_become_the_period(spark, tmp_path):
     lines = [f"u{n},x,2020-03-{1 + n % 28:02}" for n in range(200)]
     data = read(spark, tmp_path, "\n".join(["user,item,time", *lines, "typo,y,2023-03-01"]))
     assert (data.period.label, data.counts["events"]) == ("2020-03", 200)
-    assert "1 stray event" in caplog.text
+    assert data.rejected_counts == {"events: time far after the log": 1}
 
 
 def test_a_log_past_a_limit_is_refused(spark, tmp_path, monkeypatch):

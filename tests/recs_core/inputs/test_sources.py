@@ -169,8 +169,9 @@ def test_a_subfolder_is_not_left_out_in_silence_and_a_jobs_output_is_not_read(sp
     )
     assert (pairs(spark, path=f"{tmp_path}/log [v2]"), caplog.text) == (PAIRS, "")
     written(tmp_path / "log [v2]/april/2.parquet")
-    pairs(spark, path=f"{tmp_path}/log [v2]")
-    assert "recursiveFileLookup" in caplog.text
+    with pytest.raises(InputError, match="recursiveFileLookup"):
+        pairs(spark, path=f"{tmp_path}/log [v2]")
+    assert pairs(spark, path=f"{tmp_path}/log [v2]", options={"recursiveFileLookup": False}) == PAIRS
     with pytest.raises(InputError, match="also covers what a job has written"):
         pairs(spark, path=f"{tmp_path}/log [v2]", options={"recursiveFileLookup": True})
 
@@ -189,14 +190,15 @@ def test_odd_ids_get_a_warning_with_examples(spark, tmp_path, caplog):
     lines = [f"guest,{n % 10}" for n in range(30)] + [f"u{n},{n}" for n in range(10)]
     tables = {
         "events": ["user,item", *lines],
-        "users": ["user", "guest", "U1"],
-        "items": ["item", "09", *"012345678"],
+        "users": ["user", "guest", "v1"],
+        "items": ["item", "x", *"012345"],
     }
     for name, rows in tables.items():
         (tmp_path / f"{name}.csv").write_text("\n".join(rows))
     dataset(spark, **{name: {"path": f"{tmp_path}/{name}.csv"} for name in tables})
     assert "The user 'guest' has 75% of all events" in caplog.text
     assert (
-        "1 of the 10 items in the events are not in the items table, such as '9'. It has '09'" in caplog.text
+        "4 of the 10 items in the events are not in the items table, such as '6', '7', '8'. It has 'x'"
+        in caplog.text
     )
     assert "10 of the 11 users in the events are not in the users table" in caplog.text

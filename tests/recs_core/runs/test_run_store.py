@@ -9,14 +9,12 @@ import pytest
 from recs_core import InputError, Settings, open_latest
 from recs_core.app.repairs import roll_back
 from recs_core.config.periods import parse_period
-from recs_core.config.runs import GuardSettings, PeriodSettings
+from recs_core.config.runs import PeriodSettings
 from recs_core.rules.rest import RestWindow
-from recs_core.runs.guard import refuse_large_falls
 from recs_core.runs.reading import Run
 from recs_core.runs.run_store import open_runs
 from recs_core.sinks.registry import open_sinks
 from recs_core.sinks.sink import export
-from recs_core.storage.entries import Entry
 from tests.support.crashes import dying
 from tests.support.stores import leftovers, whole_run
 
@@ -153,19 +151,6 @@ def test_a_view_follows_the_pointer_through_a_rollback(spark, tmp_path):
         roll_back("model", spark, Settings(output=options), "yesterday")
     publish(spark, output, "2024-02")
     assert (latest(spark, output), periods_in(output)) == ("2024-02", ["2024-01", "2024-02", "2024-02"])
-
-
-@pytest.mark.parametrize(
-    ("sizes", "override"),
-    [((240, 500), "guard.events=0$"), ((1000, 490), "guard.users=0$"), ((260, 510), None)],
-)
-def test_the_guard_stops_a_large_fall_and_names_the_override(sizes, override):
-    previous = Entry(None, {"period": "2024-01", "guard": {"last_week": 1000, "served": 1000}})
-    now = dict(zip(("last_week", "served"), sizes, strict=True))
-    refuse_large_falls(now, previous, GuardSettings(events=0, users=0) if override else GuardSettings())
-    if override:
-        with pytest.raises(InputError, match=f"--drop-delivery.*{override}"):
-            refuse_large_falls(now, previous, GuardSettings(), has_history=True)
 
 
 def test_a_newer_format_is_refused(spark, tmp_path):

@@ -1,0 +1,119 @@
+"""Erasing forgotten users from the runs that were published before they were forgotten.
+
+A run never changes, so it is replaced by an amended copy. Copying every kept run would be a large part of a
+night for a shop that forgets someone every night. So a run is copied at once only if readers are to get it,
+and otherwise once it is `DAYS_TO_ERASE` old. Until then a note in its folder names the users, since
+`events.forget` may no longer list them by that time.
+"""
+
+import uuid
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from recs_core.columns import ITEM, RANK, USER
+from recs_core.console import log
+from recs_core.inputs.id_sets import IdSet
+from recs_core.inputs.table import Table
+from recs_core.runs.publishing import NO_REJECTED_ROWS
+from recs_core.runs.run_store import RunStore
+from recs_core.storage.entries import Entry
+
+DAYS_TO_ERASE = 14
+_NOTES = "_to_erase"  # A folder in a run, with a Parquet table of users for each job that found some.
+_TABLES_WITH_USERS = ("recommendations", "audiences", "codes", "model/users", "rejected")
+_HEALTH_PAGE = "health.html"
+
+
+def erase_from(runs: RunStore, run: Entry, forgotten: IdSet) -> None:
+    """Replace a run by a copy without the forgotten users, if it holds any."""
+    _note_users(run, forgotten)
+    noted = _noted_users(run)
+    if noted is not None:
+        _amend(runs, run, noted)
+
+
+def erase_when_due(runs: RunStore, forgotten: IdSet, spared: Entry | None) -> None:
+    """Note the forgotten users in every run but `spared`, and erase them from the runs that are old enough.
+
+    A run's age counts from its making or its last amendment, both of which came before the user was
+    forgotten.
+    """
+    for run in runs.hold_all():
+        if spared is not None and run.name == spared.name:
+            continue
+        written = datetime.fromisoformat(run.manifest.get("amended", run.manifest["created"]))
+        if datetime.now(UTC) - written >= timedelta(days=DAYS_TO_ERASE):
+            erase_from(runs, run, forgotten)
+        else:
+            _note_users(run, forgotten)
+    runs.entries.sweep(runs.lease)
+
+
+def _note_users(run: Entry, forgotten: IdSet) -> None:
+    """Add a note to the run of the forgotten users that it holds, unless earlier notes have them all."""
+    tables = [_users_in(run, name) for name in _TABLES_WITH_USERS if forgotten and _has_users(run, name)]
+    if not tables:
+        return
+    held = forgotten.rows_in(reduce(lambda users, more: users.union(more), tables)).distinct()
+    noted = _noted_users(run)
+    new = held if noted is None else noted.remove_from(held)
+    if not new.isEmpty():
+        new.coalesce(1).write.parquet((run.folder / _NOTES / uuid.uuid4().hex).uri)
+
+
+def _noted_users(run: Entry) -> IdSet | None:
+    """Return the users in the run's notes, as the run writes their ids, or None if it has no note."""
+    notes = run.folder / _NOTES
+    names = list(notes.modification_times())
+    if not names:
+        return None
+    reader = run.folder.spark.read.schema(f"{USER} string")
+    users = reader.parquet(*((notes / name).escaped_uri for name in names))
+    return IdSet(USER, Table("a run's note", users), matches_exactly=True)
+
+
+def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:
+    """Replace a run by a copy whose tables lack the `erased` users."""
+    with runs.amending(run) as copy:
+        for name, row_count in run.manifest["rows"].items():
+            if _has_users(run, name):
+                copy.write(name, _without_users(run.frame(name), name, erased))
+            elif name == "rejected":  # Rows without the column of users may be anyone's.
+                copy.write(name, NO_REJECTED_ROWS)
+            else:
+                (run.folder / name).copy_table_to(copy.folder / name)
+                copy.manifest["rows"][name] = row_count
+        page = run.folder / _HEALTH_PAGE
+        if page.exists():
+            (copy.folder / _HEALTH_PAGE).write_text(page.read_text())
+    log.info(f"The run {run.name} held forgotten users, and is replaced by {copy.name}.")
+
+
+def _has_users(run: Entry, table: str) -> bool:
+    """Say whether the run has rows in this table, and the table says whose they are."""
+    if table not in _TABLES_WITH_USERS or run.manifest["rows"].get(table, 0) == 0:
+        return False
+    return table != "rejected" or USER in run.frame(table).columns
+
+
+def _users_in(run: Entry, table: str) -> DataFrame:
+    """Return the user of each of a table's rows, as text."""
+    return run.frame(table).select(_user_text(table).alias(USER))
+
+
+def _user_text(table: str) -> Column:
+    """Return each row's user as text. In `codes`, the rows of items and features have none."""
+    if table == "codes":
+        return F.when(F.col("field") == USER, F.col("value"))
+    return F.col(USER).cast("string")
+
+
+def _without_users(rows: DataFrame, table: str, erased: IdSet) -> DataFrame:
+    """Remove the erased users' rows from a table. An audience's later users move up."""
+    remaining = erased.remove_from(rows, _user_text(table))
+    if table == "audiences":
+        return remaining.withColumn(RANK, F.row_number().over(Window.partitionBy(ITEM).orderBy(RANK)))
+    return remaining
