@@ -85,7 +85,7 @@ class HistorySettings(Section):
 
 
 class GuardSettings(Section):
-    """When to [refuse a run](operations.md#the-guard) that looks broken. 0 or false turns a check off."""
+    """When to [refuse a run](guard.md) that looks broken. 0 or false turns a check off."""
 
     events: float = Field(0.25, ge=0, le=1)
     """Stop if the log's last week has less than this share of the previous run's events for each day that has

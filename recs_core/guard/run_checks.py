@@ -1,6 +1,6 @@
 """The checks of a run against the one that it replaces. Each yields an alarm, or nothing.
 
-A check compares with the log's own past wherever it can. docs/operations.md lists them for users.
+A check compares with the log's own past wherever it can. docs/guard.md lists them for users.
 """
 
 from collections.abc import Iterator

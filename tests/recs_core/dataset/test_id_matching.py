@@ -1,5 +1,6 @@
 """Ids that differ in leading zeros, case or spaces match if one reading is possible, or are refused."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -50,7 +51,7 @@ def test_every_table_matches_the_events_in_another_spelling(spark, tmp_path, blo
     assert pairs(data) == [("001", "0A"), ("002", "0B"), ("002", "0B")]
     assert (data.catalogue.ids.to_pylist(), data.catalogue.eligible.tolist()) == (["0A", "0B"], [True, False])
     users = {
-        block.ids[row].as_py(): block.take([row])
+        block.ids[row].as_py(): block.take(np.array([row]))
         for block in data.users.collect()
         for row in range(len(block))
     }
