@@ -6,6 +6,7 @@ from itertools import pairwise
 from recs_core.config.periods import DAY, to_datetime
 
 LONG_GAP_DAYS = 90  # Events that follow a longer gap may have a mistyped year.
+HOLIDAY_DAYS = 14  # A shop may close for so long over the new year, with no precedent in its log.
 _REMEMBERED_DAYS = 400  # A year with all its holidays, and a margin.
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from recs_core.config.periods import DAY
 from recs_core.config.runs import GuardSettings
-from recs_core.guard.calendar import DailyCounts
+from recs_core.guard.calendar import HOLIDAY_DAYS, DailyCounts
 from recs_core.guard.summaries import RunSummary
 
 _EXPIRY_SETTINGS = ("history.keep_periods", "period.length")
@@ -52,7 +52,10 @@ class Comparison:
         sources = [self.current.setting(key) or "" for key in ("events.path", "events.where", "events.sql")]
         follows_the_period = any("{period}" in source for source in sources)
         keeps_some_periods = bool(self.current.setting("history.keep_periods")) and not self.has_new_expiry
-        return self.starts_later and (follows_the_period or keeps_some_periods)
+        # Events with a mistyped date would expire the others under the very same settings.
+        first_later_time = self.current.latest_time - self.later_span
+        has_leapt = first_later_time - self.previous.latest_time > HOLIDAY_DAYS * DAY
+        return self.starts_later and (follows_the_period or keeps_some_periods) and not has_leapt
 
     @property
     def remaining_share(self) -> float:

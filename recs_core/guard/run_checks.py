@@ -73,7 +73,7 @@ def _check_whole_log(comparison: Comparison) -> Iterator[Alarm]:
     if limit == 0 or comparison.has_expired_as_usual:
         return
     count = comparison.current.events
-    advice = "Check that the source is whole."
+    advice = "Check that the source is whole, and that its dates are right."
     if comparison.has_new_expiry:
         count = comparison.earlier_events
         limit = max(limit, _MIN_SHARE_AFTER_NEW_EXPIRY)

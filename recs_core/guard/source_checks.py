@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from recs_core.guard.alarms import Alarm
-from recs_core.guard.calendar import DailyCounts
+from recs_core.guard.calendar import HOLIDAY_DAYS, DailyCounts
 from recs_core.guard.comparison import Comparison
 from recs_core.guard.summaries import SourceCounts
 
@@ -16,9 +16,6 @@ _REJECTED_MULTIPLE = 4  # Of the usual share.
 _COUNT_TOLERANCE = 1.5  # Two counts of rows are alike if neither is more than so many times the other.
 
 _LONG_WEEKEND_DAYS = 4
-_HOLIDAY_DAYS = (
-    14  # A shop that closes on some days may close over the new year, with no precedent in its log.
-)
 _SILENCE_MULTIPLE = 3  # Of the log's longest silence.
 
 
@@ -75,7 +72,7 @@ def allowed_silence(by_day: DailyCounts) -> int:
     longest = by_day.longest_silence()
     if longest == 0:
         return _LONG_WEEKEND_DAYS
-    return max(_HOLIDAY_DAYS, _SILENCE_MULTIPLE * longest)
+    return max(HOLIDAY_DAYS, _SILENCE_MULTIPLE * longest)
 
 
 def _new_losses(comparison: Comparison) -> _NewLosses | None:

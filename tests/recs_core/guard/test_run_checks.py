@@ -75,6 +75,10 @@ FAULTS = {
         {"days": since(30), "before": summary(PAST, sections=KEEPING), "sections": keeping(2)},
         "guard.log=0",
     ),
+    "a mistyped month that expires the rest": (
+        {"days": {160: 100}, "before": summary(PAST, sections=keeping(1)), "sections": keeping(1)},
+        "guard.log=0",
+    ),
     "a feed that fell by 80%": ({"days": PAST | dict.fromkeys(range(100, 130), 20)}, "guard.events=0"),
     "one thin night": ({"days": PAST | {100: 10}}, "guard.events=0"),
     "an old copy of the source": ({"days": dict.fromkeys(range(96), 100)}, "guard.dates=false"),
