@@ -100,10 +100,10 @@ def context_indices(context_columns: list[pa.Array], space: FeatureSpace, row_co
 
 
 def _usable_events(events: EventBlock, settings: DfmSettings) -> np.ndarray:
-    """Return the indices of the events to learn from: every rating, or for ranking the positive weights."""
+    """Return the indices of the events to learn from: every rating, or for ranking those with net weight."""
     if settings.objective == "rating":
         return np.arange(len(events.weights))
-    return np.flatnonzero(events.weights > 0)
+    return np.flatnonzero(events.net_weights > 0)
 
 
 def _group_by_keys(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -131,10 +131,10 @@ def _build_entries(
     query_count = len(query_sizes)
     queries = np.repeat(np.arange(query_count), query_sizes)
     items = events.items[event_indices]
-    weights = events.weights[event_indices]
     timeline = events.timeline
 
     if settings.objective == "ranking":
+        weights = events.net_weights[event_indices]
         decayed = weights * time_decay(events.times[event_indices], timeline.period, settings.half_life_days)
         # Repeated events of a query and an item become one entry, as the setting `events.repeats` says.
         return pair_weights(queries, items, decayed, timeline.repeats, (query_count, events.catalogue_size))
@@ -145,7 +145,7 @@ def _build_entries(
         pair_stops = np.append(run_starts(queries, items), len(items))[1:]
         kept = pair_stops - 1  # The last event of each query and item.
     indptr = sparse.offsets(np.bincount(queries[kept], minlength=query_count))
-    ratings = map_ratings(weights[kept], rating_range, settings.bits)
+    ratings = map_ratings(events.weights[event_indices][kept], rating_range, settings.bits)
     return sparse.csr(indptr, items[kept], ratings, events.catalogue_size)
 
 

@@ -19,6 +19,7 @@ from recs_core.columns import BASKET, CONTEXT, IS_TARGET, ITEM, SEEN, TIME, USER
 from recs_core.config.periods import DAY, Period
 from recs_core.config.sources import EventSettings, Repeats
 from recs_core.numerics.item_index import ItemMapping
+from recs_core.numerics.refunds import cancel_refunds
 from recs_core.numerics.sparse import Csr, csr, offsets
 
 DECAY_FLOOR = 1e-6  # No event decays below this share of its weight, so a dormant user's list stays personal.
@@ -73,11 +74,26 @@ class EventBlock:
         return np.diff(self.indptr) > 0
 
     @property
+    def net_weights(self) -> np.ndarray:
+        """Each event's weight once refunds have cancelled their purchases. None is negative.
+
+        The block keeps the weights as given, since a training split must not know of a later refund.
+        """
+        if self.weights.min(initial=0) >= 0:
+            return self.weights
+        return cancel_refunds(run_starts(self.user_rows, self.items), self.times, self.weights)
+
+    @property
     def activity(self) -> np.ndarray:
-        """Each user's count of events with a positive weight, in which older events count less."""
+        """Each user's count of events with a positive net weight, in which older events count less."""
         freshness = _freshness(self.times, self.timeline.latest, _ACTIVITY_HALF_LIFE_DAYS)
-        has_weight = self.weights > 0
+        has_weight = self.net_weights > 0
         return np.bincount(self.user_rows, freshness * has_weight, len(self.users)).astype(np.float32)
+
+    def after_refunds(self) -> "EventBlock":
+        """Return a block of the events that have a positive net weight, with that weight."""
+        net_weights = self.net_weights
+        return replace(self, weights=net_weights).filter(net_weights > 0)
 
     def within(self, days: float | None) -> np.ndarray:
         """Mark the events less than so many days older than the log's latest event. None or 0 marks all."""
@@ -216,12 +232,11 @@ def pair_weights(
     """Combine each user's events on each item into one entry of a users × items matrix of this `shape`.
 
     The arrays have a value for each event, and are sorted by the user's row, the item and the time. By
-    `repeats`, an entry is the "latest" event's weight, the "sum" of the weights, or for "log" ln(1 + sum). A
-    negative weight counts as zero, and a pair without a positive weight is stored as a zero.
+    `repeats`, an entry is the "latest" event's weight, the "sum" of the weights, or for "log" ln(1 + sum). No
+    weight may be negative, and a pair without a positive weight is stored as a zero.
     """
     height, width = shape
     first_events = run_starts(rows, items)
-    weights = np.maximum(weights, 0)
     if repeats == "latest":
         last_events = run_stops(first_events, len(items)) - 1
         values = weights[last_events]
@@ -236,12 +251,13 @@ def pair_weights(
 def decayed_matrix(
     block: EventBlock, half_life_days: float, decay: str = "exponential", repeats: Repeats | None = None
 ) -> Csr:
-    """Compute W for a block's users: users × items of event weights, decayed to the period's start.
+    """Compute W for a block's users: users × items of net weights, decayed to the period's start.
 
     `decay` is "exponential" or "linear". `repeats` says how a user's events on one item combine: as their
     sum, its logarithm or the latest. By default that is the setting `events.repeats`.
     """
-    decayed_weights = block.weights * time_decay(block.times, block.timeline.period, half_life_days, decay)
+    shares = time_decay(block.times, block.timeline.period, half_life_days, decay)
+    decayed_weights = block.net_weights * shares
     shape = (len(block.users), block.catalogue_size)
     return pair_weights(
         block.user_rows, block.items, decayed_weights, repeats or block.timeline.repeats, shape
@@ -251,11 +267,11 @@ def decayed_matrix(
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
     """Count each item's users in the block. A user counts by the freshness of their latest event on the item.
 
-    Freshness halves with each half-life of age. Only events with a positive weight are considered.
+    Freshness halves with each half-life of age. Only events with a positive net weight are considered.
 
     Summed over all blocks and scaled, these counts are the trend.
     """
-    has_weight = block.weights > 0
+    has_weight = block.net_weights > 0
     items = block.items[has_weight]
     times = block.times[has_weight]
     first_events = run_starts(block.user_rows[has_weight], items)

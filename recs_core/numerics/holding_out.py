@@ -37,11 +37,11 @@ def random_pairs(events: EventBlock, share_of_users: float, seed: int) -> np.nda
 
 
 def is_label(events: EventBlock) -> np.ndarray:
-    """Mark the events that would count as labels: those of a target kind that have a positive weight.
+    """Mark the events that would count as labels: those of a target kind that have a positive net weight.
 
     A target kind is one that the lists are to predict, such as a purchase and not a view.
     """
-    return events.is_target & (events.weights > 0)
+    return events.is_target & (events.net_weights > 0)
 
 
 def labels_in(
@@ -56,7 +56,8 @@ def labels_in(
     weights by item, and any context to score the user in. An item that the training split lacks has column
     −1.
     """
-    events = held_out.filter(is_label(held_out))
+    events = held_out.after_refunds()
+    events = events.filter(is_label(events))
     contexts = None
     if default_context:
         # Another seed keeps this sample independent of the samples of users.

@@ -126,13 +126,13 @@ def _best_per_item(scores: Csr, constraints: Constraints, item_ids: pa.Array) ->
 def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
     """Return a matrix of the block's baskets × items, in which each item of a basket has the basket's weight.
 
-    A basket is one user's events that have the same basket id and a positive weight. Its age is that of its
-    latest event.
+    A basket is one user's events that have the same basket id and a positive net weight. Its age is that of
+    its latest event.
 
     `weigh` gives each basket its weight, from its age in days and its number of distinct items.
     """
     assert events.baskets is not None
-    basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.weights > 0))
+    basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.net_weights > 0))
     user_rows = events.user_rows[basket_events]
     basket_ids = events.baskets[basket_events]
     order = np.lexsort((basket_ids, user_rows))

@@ -83,7 +83,7 @@ def _sequences(events: EventBlock, to_model_index: ItemMapping, seed: int) -> _S
     hash of the user and the item orders them. `is_target` marks the events that `ranker.where` lets be
     labels.
     """
-    events = events.filter(events.weights > 0)
+    events = events.after_refunds()
     first_events = run_starts(events.user_rows, events.items)
     users = events.user_rows[first_events]
     items = events.items[first_events]

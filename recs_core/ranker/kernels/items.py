@@ -53,7 +53,7 @@ def item_sums(own_items: OwnItems, events: EventBlock) -> np.ndarray:
         sums[name] = sum_by_item(is_newcomer * np.exp2(-days_since_first / half_life))
     sums["repeaters"] = sum_by_item(facts["events"] > 1)
     sums["events"] = sum_by_item(facts["events"])
-    sums["weight"] = np.bincount(events.items, np.maximum(events.weights, 0), item_count)
+    sums["weight"] = np.bincount(events.items, events.net_weights, item_count)
     return np.stack([sums[name] for name in SUMS], axis=1, dtype=float)
 
 

@@ -24,12 +24,12 @@ _ENTRIES_AT_ONCE = 1_000_000
 
 
 def own_items(events: EventBlock) -> OwnItems:
-    """Summarise how often and how lately each user had each item. Events without weight are left out.
+    """Summarise how often and how lately each user had each item. Events without net weight are left out.
 
     The result has a row of *facts* for each pair of a user and an item, from which the ranker makes signals.
     Ages are in days before the log's latest time, or in *visits back*, where the user's latest visit is 0.
     """
-    events = events.filter(events.weights > 0)
+    events = events.after_refunds()
     users = events.user_rows
     visits_back = count_later_visits(events.indptr, events.times)
     days_back = ((events.timeline.latest - events.times) / DAY).astype(np.float32)
@@ -80,7 +80,7 @@ def visit_matrix(events: EventBlock) -> Csr:
     A *gap* is the distance between two visits. The graphs of visits link items over gaps of up to five rows
     of A. A very large visit keeps only some of its items, since it costs their square.
     """
-    events = events.filter(events.weights > 0)
+    events = events.after_refunds()
     visits_back = count_later_visits(events.indptr, events.times)
     has_events = events.has_events
     visit_counts = np.zeros(len(events.users), np.int32)
