@@ -17,12 +17,11 @@ from recs_core import limits
 from recs_core.columns import ITEM, USER
 from recs_core.config.fire import SideSettings
 from recs_core.config.settings import Settings
-from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, interactions
+from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.dataset import Dataset
 from recs_core.model import Model, ModelTables, StoredModel
 from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
 from recs_core.numerics.events import decayed_matrix
-from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
@@ -166,11 +165,9 @@ def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
     Each row keeps its `fire.neighbours` largest entries. On a large log, a popular item's row is summed from
     a sample of the users, which their hashes decide.
     """
-    # The seed itself samples the users of the ranker's training split. This sample must be independent.
-    seed = data.settings.seed + 1
     with data.timer.step("co-occurrence graph") as step:
-        user_hashes = data.users.map(lambda users: hash_ids(users.ids, seed))
-        graph = cooccurrence_graph(matrix, data.settings.fire.neighbours, hashes=user_hashes)
+        hashes = data.users.map(lambda users: user_hashes(users.ids))
+        graph = cooccurrence_graph(matrix, data.settings.fire.neighbours, hashes=hashes)
         step.sizes(edges=len(graph.values))
     return graph
 

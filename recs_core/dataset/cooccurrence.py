@@ -4,16 +4,18 @@ numerics/cooccurrence.py has the array code, and explains terms and product coun
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recs_core import limits
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
 from recs_core.numerics.cooccurrence import Terms, graph_rows, sample_terms, sampling_budgets
 from recs_core.numerics.events import EventBlock
+from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
@@ -24,6 +26,9 @@ from recs_core.spark.totals import Totals
 _ENTRIES_PER_ITEM_BLOCK = 25_000_000
 _EXACT_PRODUCTS = 500_000_000  # A graph of up to so many products takes a few seconds, and is never sampled.
 _BYTES_PER_ENTRY = 8
+# The setting `seed` has no say in the sample, so that it does not reshuffle the similar items. This seed is
+# unlike any that people set, so the sample is independent of those that `seed` does decide.
+_SAMPLE_SEED = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,11 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
     return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
 
 
+def user_hashes(ids: pa.Array) -> np.ndarray:
+    """Return the number by which `cooccurrence_graph` samples each user, and tells the user from others."""
+    return hash_ids(ids, _SAMPLE_SEED)
+
+
 class _ItemPlan(NamedTuple):
     """What workers need to know of each item to sum its row of G."""
 
@@ -75,17 +85,24 @@ def cooccurrence_graph(
     neighbours: int,
     normalise: Callable[[Csr, np.ndarray], Csr] = normalised,
     hashes: Blocks[np.ndarray] | None = None,
+    min_users: int = 0,
+    may_sample: bool = True,
 ) -> Csr:
     """Compute G = NᵀN, items × items, and keep the `neighbours` largest entries of each row, or all for 0.
 
-    `normalise` makes a block of N from a block of W and the items' degrees. `hashes` has a random number for
-    each row of W. If it is given and the log is large, a popular item's row of G is summed from a sample.
+    `normalise` makes a block of N from a block of W and the items' degrees. `hashes` has the `user_hashes` of
+    each row of W. With them and `may_sample`, a popular item's row in a large log is summed from a sample.
+
+    With `min_users`, which needs the hashes, an entry is dropped unless the rows of so many distinct users
+    hold both its items. A sample can only count too few.
 
     Each task takes a range of items, and a row of N goes once to every range that it touches. With the ranges
     {0, 1} and {2, 3}, a row with the items {0, 1} goes to the first alone, and one with {1, 3} to both. A
     task can then sum its rows of G whole.
     """
     item_count = len(matrix.degrees)
+    # An item with too few users can have no entry, so nothing is spent on it.
+    matrix = replace(matrix, product_counts=np.where(matrix.rows >= min_users, matrix.product_counts, 0))
     if not matrix.product_counts.any():
         return sparse.empty(item_count, item_count)
     # An item's product count is the number of multiplications that its exact row of G takes. Its budget,
@@ -97,7 +114,7 @@ def cooccurrence_graph(
     )
 
     is_large = matrix.product_counts.sum() > _EXACT_PRODUCTS
-    is_sampled = hashes is not None and neighbours > 0 and is_large
+    is_sampled = may_sample and hashes is not None and neighbours > 0 and is_large
     budgets = sampling_budgets(matrix.product_counts, matrix.rows) if is_sampled else matrix.product_counts
     item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
     plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, _sampling_rates(matrix, budgets)))
@@ -106,19 +123,21 @@ def cooccurrence_graph(
     def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
         """Turn a block of W into its *terms* of G: N[u, i] · N[u, :] for each row u and item i.
 
-        Only a row's `longest_row` heaviest items take part. With `row_hashes`, the terms are sampled.
+        Only a row's `longest_row` heaviest items take part. `row_hashes` says whose each row is.
         """
-        is_kept = mark_heaviest(weights, longest_row)
+        is_kept = mark_heaviest(weights, longest_row) & (plan.value.budgets[weights.indices] > 0)
         rows = keep_entries(normalise(weights, plan.value.degrees), is_kept)
-        if row_hashes is None:
-            return Terms(coefficients=rows, user_rows=rows)
-        return sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
+        terms = Terms(coefficients=rows, user_rows=rows)
+        if is_sampled:
+            assert row_hashes is not None
+            terms = sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
+        return terms._replace(hashes=row_hashes) if min_users > 0 else terms
 
     def sum_range(items: slice, received: Iterable[Terms]) -> Csr:
         """Sum and cut this range of G's rows, from the parts of N that all blocks have sent for it."""
-        return graph_rows(received, plan.value.budgets[items], item_count, neighbours)
+        return graph_rows(received, plan.value.budgets[items], item_count, neighbours, min_users)
 
-    if is_sampled:
+    if is_sampled or min_users > 0:
         assert hashes is not None
         terms = matrix.blocks.zip_with(hashes, terms_of_block)
     else:

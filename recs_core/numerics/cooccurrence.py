@@ -18,6 +18,7 @@ from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.products import add_product, cut_product
 from recs_core.numerics.ranges import batches, bounded_ranges
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.support import NO_SUPPORT_NEEDED, Support, add_user_counts
 
 _MAX_ENTRIES_IN_MEMORY = 10_000_000  # Of the users' rows of N.
 _MAX_DENSE_CELLS = 40_000_000  # Of the rows of G that are held as a dense matrix.
@@ -30,6 +31,7 @@ class Terms(NamedTuple):
 
     coefficients: Csr  # N[u, i], with a column for each row of G. In a sample, fewer and larger.
     user_rows: Csr  # N[u, :]
+    hashes: np.ndarray | None = None  # Of each row's user, if the users behind an entry are to be counted.
 
     def for_items(self, items: slice) -> "Terms":
         """Return the terms of these items' rows of G, without the users who have none of the items.
@@ -39,7 +41,8 @@ class Terms(NamedTuple):
         """
         coefficients = self.coefficients.between(items)
         users = np.flatnonzero(coefficients.has_entries)
-        return Terms(coefficients.take(users), self.user_rows.take(users))
+        hashes = None if self.hashes is None else self.hashes[users]
+        return Terms(coefficients.take(users), self.user_rows.take(users), hashes)
 
 
 def sampling_budgets(product_counts: np.ndarray, user_counts: np.ndarray) -> np.ndarray:
@@ -79,15 +82,19 @@ def sample_terms(user_rows: Csr, weights: np.ndarray, rates: np.ndarray, hashes:
     return Terms(coefficients, user_rows)
 
 
-def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, keep: int) -> Csr:
+def graph_rows(
+    blocks: Iterable[Terms], product_counts: np.ndarray, width: int, keep: int, min_users: int = 0
+) -> Csr:
     """Sum some items' rows of G = NᵀN, which are `width` wide, and keep the `keep` largest entries of each.
 
     A *term* is N[u, i] · N[u, :], one user's share of one row. Each of `blocks` has some users' terms, and
     `blocks` is iterated many times. `product_counts` has the multiplications that each row takes, which also
     bound the entries of N that the row needs in memory. A `keep` of 0 keeps all entries.
+
+    With `min_users`, only entries with so many distinct users are kept, and the terms must have `hashes`.
     """
     if sum(_entry_count(block) for block in blocks) <= _MAX_ENTRIES_IN_MEMORY:
-        return _sum_in_memory(blocks, keep)
+        return _sum_in_memory(blocks, keep, min_users)
     parts = []
     # The terms are too many to hold at once. Take the items in ranges whose terms fit in memory, or else
     # whose rows of G fit in a dense matrix.
@@ -96,45 +103,58 @@ def graph_rows(blocks: Iterable[Terms], product_counts: np.ndarray, width: int, 
         # Only the terms of this range's rows.
         terms = (block.for_items(items) for block in blocks)
         if product_counts[items].sum() <= _MAX_ENTRIES_IN_MEMORY:
-            parts.append(_sum_in_memory(terms, keep))
+            parts.append(_sum_in_memory(terms, keep, min_users))
         else:
-            parts.append(_sum_in_batches(terms, items.stop - items.start, width, keep))
+            parts.append(_sum_in_batches(terms, items.stop - items.start, width, keep, min_users))
     return sparse.stack(parts)
 
 
-def _sum_in_memory(blocks: Iterable[Terms], keep: int) -> Csr:
+def _sum_in_memory(blocks: Iterable[Terms], keep: int, min_users: int) -> Csr:
     """Compute rows of G = NᵀN as one sparse product, and keep the `keep` largest entries of each.
 
     Each of `blocks` has some users' rows of N, and their entries for the wanted items. All are held at once.
     """
-    left, right = _operands(blocks)
-    return cut_product(left, right, keep)
+    left, right, support = _operands(blocks, min_users)
+    return cut_product(left, right, keep, support=support)
 
 
-def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int) -> Csr:
+def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int, min_users: int) -> Csr:
     """Compute `height` rows of G = NᵀN in a dense matrix, and keep the `keep` largest entries of each.
 
     Each of `blocks` has some users' rows of N, and their entries for the wanted items. Only a few blocks are
     in memory at a time, so this suits items with very many users.
     """
     total = np.zeros((height, width), np.float32)
+    # All of a user's rows are in one block, so the batches' counts of distinct users add up.
+    user_counts = np.zeros((height, width), np.uint8)
+
+    def add_batch(batch: Iterable[Terms]) -> None:
+        """Add some blocks' terms. The operands are freed on return, before the next batch is read."""
+        left, right, support = _operands(batch, min_users)
+        add_product(left, right, total)
+        if min_users > 0:
+            add_user_counts(left, right, support, user_counts)
+
     for batch in batches(blocks, _entry_count, _MAX_ENTRIES_IN_MEMORY // 2):
-        # The operands get no names, so that they are freed before the next batch is read.
-        add_product(*_operands(batch), total)
+        add_batch(batch)
+    if min_users > 0:
+        total[user_counts < min_users] = 0
     # The product of these two empty matrices is zero, so only `total` is cut.
     return cut_product(sparse.empty(height, 0), sparse.empty(0, width), keep, dense=lambda rows: total[rows])
 
 
-def _operands(blocks: Iterable[Terms]) -> tuple[Csr, Csr]:
+def _operands(blocks: Iterable[Terms], min_users: int) -> tuple[Csr, Csr, Support]:
     """Stack the blocks' users, and return the two matrices whose product is some items' rows of G = NᵀN.
 
     The left is those items × users, from N's columns for them. The right is users × all items, from N's rows.
+    The third result has the right's users, if entries need `min_users` of them.
     """
-    coefficient_blocks, user_row_blocks = zip(*blocks, strict=True)
+    coefficient_blocks, user_row_blocks, hash_blocks = zip(*blocks, strict=True)
+    support = Support(min_users, np.concatenate(hash_blocks)) if min_users > 0 else NO_SUPPORT_NEEDED
     coefficients = sparse.stack(coefficient_blocks)
     user_rows = sparse.stack(user_row_blocks)
     del coefficient_blocks, user_row_blocks  # The transpose needs the memory.
-    return coefficients.transposed(), user_rows
+    return coefficients.transposed(), user_rows, support
 
 
 def _entry_count(terms: Terms) -> int:

@@ -13,6 +13,7 @@ from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.heap import new_heap, offer
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.support import NO_SUPPORT_NEEDED, NO_USER, Support, count_users
 
 # These two bound the memory of the rows that are cut in one call of the kernel.
 _KEPT_ENTRIES_AT_ONCE = 1 << 22
@@ -32,6 +33,7 @@ class _Cut(NamedTuple):
     floor: float
     favoured: np.ndarray
     grain: float
+    support: Support
 
 
 class _RowBuffers(NamedTuple):
@@ -44,6 +46,8 @@ class _RowBuffers(NamedTuple):
     is_touched: np.ndarray  # Whether a term has been added to the column. All false between rows.
     values: np.ndarray  # float32. The scaled sums.
     columns: np.ndarray  # Begins with the row's touched columns, and later with those that pass the floor.
+    user_counts: np.ndarray  # For `count_users`. All zero between rows.
+    last_users: np.ndarray  # For `count_users`. All `NO_USER` between rows.
 
 
 def cut_product(
@@ -55,6 +59,7 @@ def cut_product(
     dense: Callable[[slice], np.ndarray] | None = None,
     favoured: np.ndarray | None = None,
     grain: float = 0,
+    support: Support = NO_SUPPORT_NEEDED,
 ) -> Csr:
     """Compute `left · right + dense`, and return the largest positive entries of each row, in any order.
 
@@ -64,6 +69,7 @@ def cut_product(
     dense: Given a range of rows, returns a dense matrix to add to those rows.
     favoured: For each row, a column that is always kept if it passes the floor, or −1.
     grain: If not zero, entries are rounded to multiples of it before the cut, so that near ties are ties.
+    support: Entries of left · right that too few users stand behind are dropped before the cut.
     """
     width = right.width
     keep = min(keep or width, width)
@@ -81,7 +87,7 @@ def cut_product(
         # To the kernel, a matrix without columns means that there is nothing to add.
         no_addend = np.zeros((rows.stop - rows.start, 0), np.float32)
         addend = no_addend if dense is None else dense(rows)
-        cut = _Cut(keep, floor, favoured[rows], float(grain))
+        cut = _Cut(keep, floor, favoured[rows], float(grain), support)
         indptr, indices, values = _cut_rows(
             left.view(rows), right, addend, row_scales[rows], column_scales, cut
         )
@@ -130,11 +136,15 @@ def _cut_rows(
         is_touched=np.zeros(right.width, np.bool_),
         values=np.zeros(right.width, np.float32),
         columns=np.empty(right.width + 1, np.int32),  # `_sum_row` writes one past the last touched column.
+        user_counts=np.zeros(right.width, np.uint8),
+        last_users=np.full(right.width, NO_USER),
     )
     for row in range(height):
         # `_sum_row` fills `buffers.sums`. Either scaling moves the sums to `buffers.values`, and puts the
         # columns that reach the floor at the start of `buffers.columns`.
         touched_count = _sum_row(left, right, row, buffers)
+        if cut.support.min_users > 0:
+            _drop_unsupported(left, right, row, cut.support, buffers, touched_count)
         if has_addend:
             passing_count = _scale_dense_row(buffers, addend[row], row_scales[row], column_scales, cut.floor)
         else:
@@ -176,6 +186,20 @@ def _sum_row(left: Csr, right: Csr, row: int, buffers: _RowBuffers) -> int:
             touched_count += not buffers.is_touched[column]
             buffers.is_touched[column] = True
     return touched_count
+
+
+@kernel
+def _drop_unsupported(
+    left: Csr, right: Csr, row: int, support: Support, buffers: _RowBuffers, touched_count: int
+) -> None:
+    """Set a row's sums to zero where fewer than `support.min_users` users have added to them."""
+    count_users(left, right, row, support, buffers.user_counts, buffers.last_users)
+    for position in range(touched_count):
+        column = buffers.columns[position]
+        if buffers.user_counts[column] < support.min_users:
+            buffers.sums[column] = 0
+        buffers.user_counts[column] = 0
+        buffers.last_users[column] = NO_USER
 
 
 @kernel

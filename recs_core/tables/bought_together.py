@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from recs_core.columns import ITEM, OTHER_ITEM, RANK, SCORE
 from recs_core.config.periods import DAY
-from recs_core.dataset.cooccurrence import cooccurrence_graph, interactions
+from recs_core.dataset.cooccurrence import cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints, blank_lists, select_per_row
 from recs_core.numerics.events import DECAY_FLOOR, NO_BASKET, EventBlock, run_starts, run_stops
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.support import MIN_USERS
 
 # Takes the baskets' ages in days and their numbers of items, and returns a weight for each basket.
 BasketWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -29,9 +30,10 @@ def bought_together(data: Dataset) -> pa.Table:
     """List, for each item, the other items that are most often in its recent baskets.
 
     Old and large baskets count less. A listed item's score is multiplied by the root of its *rise*: its
-    recent share of all baskets over its long-run share.
+    recent share of all baskets over its long-run share. Two items are listed together only if they shared a
+    basket of each of `MIN_USERS` users.
     """
-    return shares_of_baskets(data, _decaying_weights(_HALF_LIFE_DAYS), factors=np.sqrt(_rise(data)))
+    return shares_of_baskets(data, _decaying_weights(_HALF_LIFE_DAYS), np.sqrt(_rise(data)), MIN_USERS)
 
 
 def _decaying_weights(half_life_days: float) -> BasketWeights:
@@ -75,13 +77,15 @@ def _basket_weight_by_item(data: Dataset, weigh: BasketWeights) -> np.ndarray:
     return data.events.map(sum_block).sum((len(data.catalogue),))
 
 
-def shares_of_baskets(data: Dataset, weigh: BasketWeights, factors: np.ndarray) -> pa.Table:
+def shares_of_baskets(
+    data: Dataset, weigh: BasketWeights, factors: np.ndarray, min_users: int = 0
+) -> pa.Table:
     """List the best other items for each item, as rows of item, other item, rank and score.
 
     The score of j in i's list is factors[j] · the weight of the baskets with i and j / that of all with i.
 
     `weigh` gives each basket a weight from its age in days and its number of items. `factors` has a
-    multiplier for each item, by which a caller favours some.
+    multiplier for each item, by which a caller favours some. A pair must be in baskets of `min_users` users.
     """
     top_n = data.settings.output.top_n
     item_count = len(data.catalogue)
@@ -94,7 +98,9 @@ def shares_of_baskets(data: Dataset, weigh: BasketWeights, factors: np.ndarray) 
         return weights.with_values(np.sqrt(weights.values) * item_factors.value[weights.indices])
 
     # The graph keeps more items than a list shows, since the rules remove some.
-    graph = cooccurrence_graph(baskets, _NEIGHBOURS_PER_PLACE * top_n, normalise)
+    neighbours = _NEIGHBOURS_PER_PLACE * top_n
+    hashes = data.events.map(_basket_user_hashes)
+    graph = cooccurrence_graph(baskets, neighbours, normalise, hashes, min_users, may_sample=False)
     baskets.blocks.uncache()
     # Divide row i by factors[i], and by i's degree, which is the weight of its baskets. A zero gives zero.
     row_scales = sparse.inverse_root(baskets.degrees * factors) ** 2
@@ -126,18 +132,10 @@ def _best_per_item(scores: Csr, constraints: Constraints, item_ids: pa.Array) ->
 def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
     """Return a matrix of the block's baskets × items, in which each item of a basket has the basket's weight.
 
-    A basket is one user's events that have the same basket id and a positive net weight. Its age is that of
-    its latest event.
-
-    `weigh` gives each basket its weight, from its age in days and its number of distinct items.
+    `weigh` gives each basket its weight, from its number of distinct items and the age in days of its latest
+    event.
     """
-    assert events.baskets is not None
-    basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.net_weights > 0))
-    user_rows = events.user_rows[basket_events]
-    basket_ids = events.baskets[basket_events]
-    order = np.lexsort((basket_ids, user_rows))
-    basket_events = basket_events[order]
-    starts = run_starts(user_rows[order], basket_ids[order])
+    basket_events, starts = _events_by_basket(events)
     basket_count = len(starts)
 
     event_counts = run_stops(starts, len(basket_events)) - starts
@@ -149,3 +147,22 @@ def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
     age_days = (events.timeline.latest - basket_times) / DAY
     basket_weights = weigh(age_days, np.diff(matrix.indptr))
     return matrix.with_values(basket_weights[matrix.rows])
+
+
+def _basket_user_hashes(events: EventBlock) -> np.ndarray:
+    """Return the hash of the user of each row of `_basket_matrix`."""
+    basket_events, starts = _events_by_basket(events)
+    return user_hashes(events.users)[events.user_rows[basket_events[starts]]]
+
+
+def _events_by_basket(events: EventBlock) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the baskets' events, sorted by user and basket, and where each basket starts.
+
+    A basket is one user's events that have the same basket id and a positive net weight.
+    """
+    assert events.baskets is not None
+    basket_events = np.flatnonzero((events.baskets != NO_BASKET) & (events.net_weights > 0))
+    user_rows = events.user_rows[basket_events]
+    basket_ids = events.baskets[basket_events]
+    order = np.lexsort((basket_ids, user_rows))
+    return basket_events[order], run_starts(user_rows[order], basket_ids[order])
