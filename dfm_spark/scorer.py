@@ -9,16 +9,19 @@ import pyarrow as pa
 
 from dfm_spark.kernels import scoring
 from dfm_spark.kernels.factors import Parameters, has_code
+from dfm_spark.kernels.feature_neighbours import ItemFeatures, nearest_in_features
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.fold_in import fit_user_factors
 from dfm_spark.kernels.hamming import PackedItems, pack_items
-from dfm_spark.kernels.neighbours import cluster_codes, nearest_in_code
+from dfm_spark.kernels.neighbours import cluster_codes, code_similarities, nearest_in_code
 from dfm_spark.kernels.queries import build_queries, context_indices, latest_sessions
 from dfm_spark.kernels.scoring import Requests, ScoringModels, TowerModel
 from recs_core.config.dfm import DfmSettings
+from recs_core.numerics import sparse
 from recs_core.numerics.clusters import Clusters
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.events import EventBlock
+from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer
@@ -26,6 +29,9 @@ from recs_core.tables.similar_items import EXACT_ITEMS, search_similar
 
 # The keys of `Users.vectors`: the user's latest items, and the factor of the user's id in each model.
 USER_VECTORS = ("session", "code", "real")
+
+_FEATURE_WEIGHT = 0.2  # Of a cosine in features, beside the similarity of two codes, which says more.
+_PAIRS_AT_ONCE = 1 << 16  # Comparing codes takes a byte for each bit.
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class DfmScorer(Scorer):
     models: ScoringModels
     similarity_codes: PackedItems  # The codes by which items are compared with each other.
     clusters: Clusters | None  # Of the `similarity_codes`, in a large catalogue.
+    item_features: ItemFeatures | None  # None if no item has features.
 
     details: ClassVar = {"code_score": float}
 
@@ -67,6 +74,22 @@ class DfmScorer(Scorer):
         rows = np.repeat(np.arange(len(users)), lists.shape[1])
         scores = scoring.score_pairs(self.requests(users), self.models, rows, lists.ravel(), real=False)
         return {"code_score": scores.reshape(lists.shape)}
+
+    def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
+        """Compare the code of `items[r]` with that of each entry of row r of `pairs`, from 1 to −1."""
+        queried = items[pairs.rows]
+        scores = np.zeros(len(queried), np.float32)
+        for chunk in chunks(len(queried), _PAIRS_AT_ONCE):
+            others = pairs.indices[chunk, None]  # A list of one item for each pair.
+            scores[chunk] = code_similarities(self.similarity_codes, queried[chunk], others).ravel()
+        return scores
+
+    def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
+        """Return a row for each item, with the weighted cosines of the items nearest to it in features."""
+        if self.item_features is None:
+            return sparse.empty(len(items), len(constraints.eligible))
+        cosines = nearest_in_features(self.item_features, items, constraints)
+        return cosines.with_values(_FEATURE_WEIGHT * cosines.values)
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Find the nearest items in code, scored from 1 for the same code to −1 for its opposite.
@@ -175,8 +198,10 @@ def build_scorer(
     similarity_factors = _with_codes_from_features(codes.factors.items, models.codes.item_towers)
     similarity_codes = pack_items(similarity_factors, scale=1, profiles=profile_rows)
     # A large catalogue is clustered, so that similar items need not be searched among all.
-    clusters = cluster_codes(similarity_codes) if len(item_profiles) > EXACT_ITEMS else None
-    return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters)
+    is_large_catalogue = len(item_profiles) > EXACT_ITEMS
+    clusters = cluster_codes(similarity_codes) if is_large_catalogue else None
+    hashed_features = ItemFeatures.of(space.item_profiles, profile_rows, is_large_catalogue)
+    return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters, hashed_features)
 
 
 def _tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:

@@ -11,6 +11,7 @@ from fire_spark.kernels.approximate_similar import approximate_similar_items
 from fire_spark.kernels.filters import ItemFilters, Neighbourhood
 from fire_spark.kernels.reasons import fill_reasons
 from fire_spark.kernels.scoring import ScoreInputs
+from fire_spark.kernels.similar import best_by_side_term, side_term, walk_term
 from fire_spark.kernels.terms import HISTORY, ITEM_FEATURES, PERSONAL_TERMS, SOURCES, low_pass_queries
 from recs_core.columns import SOURCE
 from recs_core.config.fire import FireSettings
@@ -84,6 +85,17 @@ class FireScorer(Scorer):
         reasons = Reasons.none(lists.shape)
         fill_reasons(users.interactions, lists, self.filters.value, factors, constraints, reasons)
         return reasons.as_details()
+
+    def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
+        """Score each entry of row r of `pairs` by the walk from `items[r]`, and by their features."""
+        filters = self.filters.value
+        return walk_term(items, pairs, filters, self.settings) + side_term(
+            items, pairs, filters, self.settings
+        )
+
+    def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
+        """Return a row for each item, with its best items by Ŝ_items alone."""
+        return best_by_side_term(items, self.filters.value, self.settings, constraints)
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """For each item, yield the list of a user who has only that item, scored without the trend."""

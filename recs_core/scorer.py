@@ -70,6 +70,8 @@ class Scorer(ABC):
     details: ClassVar[dict[str, DetailType]] = {}
     # The terms of the score that the ranker learns from one by one, each with its group of signals.
     parts: ClassVar[dict[str, str]] = {}
+    # Whether an item's similar items depend on who had it. If so, only supported pairs are published.
+    links_items: ClassVar[bool] = True
 
     @abstractmethod
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
@@ -86,7 +88,10 @@ class Scorer(ABC):
 
     @abstractmethod
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
-        """Yield the permitted items that are most like each of these.
+        """Yield the permitted items that are most like each of these, however few users say so.
+
+        Variety goes by these lists, and so does a model that was stored without its supported pairs. Other
+        published lists come from `similarities` and `similar_by_features`.
 
         The constraints have a row for each of `items`. Each yield has some of the lists, and its `rows` say
         which.
@@ -99,6 +104,23 @@ class Scorer(ABC):
     @abstractmethod
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         """Compute the model's state of these users from their events, without changing the model."""
+
+    def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
+        """Score how like `items[r]` each entry of row r of `pairs` is. The pairs are supported ones.
+
+        By default that is the score for a user who has had only `items[r]`.
+        """
+        users = self.unknown_users(len(items), pairs.width)
+        users = replace(users, interactions=sparse.one_hot(items, pairs.width))
+        return self.score_pairs(users, pairs.rows, pairs.indices)
+
+    def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
+        """Return a row for each of `items`, with the scores of the permitted items most like it in features.
+
+        These pairs are published with no support, so neither their choice nor their scores may depend on
+        what any user had together. The scores compete with `similarities`. By default there are none.
+        """
+        return sparse.empty(len(items), len(constraints.eligible))
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
         """Return the model's `Users.vectors` with no rows, which shows their widths and types.

@@ -63,7 +63,7 @@ class Evaluator:
         data = self.training.for_one_fit(settings.changed({"output.top_n": top_n}))
         if variant:
             return FittedModel.of(model_class.fit(data, **variant), data)
-        return fit(model_class, data)
+        return fit(model_class, data, similar_items=False)
 
     def for_test_users(self, fitted: FittedModel) -> FittedModel:
         """Replace the model's users by the test users, new ones included, so that just those get lists."""

@@ -1,7 +1,7 @@
 """The baselines that only count: popular items, trending items, and a user's own repeats."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class SameForAll(DenseScorer):
     """Gives every user the same scores."""
 
     item_scores: np.ndarray
+
+    links_items: ClassVar = False
 
     def scores(self, users: Users) -> np.ndarray:
         """Return users × items, with the same row of scores for every user."""

@@ -44,7 +44,7 @@ def nearest_in_code(
     no_base_scores = np.zeros((1, len(scan_order)), np.float32)
     list_length = constraints.length
 
-    # A query has a ceiling for each tile, and `_similarities` takes a byte for each bit of its list.
+    # A query has a ceiling for each tile, and `code_similarities` takes a byte for each bit of its list.
     numbers_per_query = max(len(tile_edges), list_length * items.bits // 4)
     for chunk in chunks(len(queried), _MAX_CHUNK_NUMBERS // numbers_per_query):
         chunk_items = queried[chunk]
@@ -61,7 +61,7 @@ def nearest_in_code(
         queries = _as_queries(items, chunk_items, no_base_scores)
         lists = blank_lists(len(chunk_items), list_length)
         scan(queries, arranged_items, tile_edges, ceilings, constraints.view(chunk), lists)
-        yield np.arange(chunk.start, chunk.stop), lists, _similarities(items, chunk_items, lists)
+        yield np.arange(chunk.start, chunk.stop), lists, code_similarities(items, chunk_items, lists)
 
 
 def _as_queries(items: PackedItems, queried: np.ndarray, no_base_scores: np.ndarray) -> PackedQueries:
@@ -81,7 +81,7 @@ def _as_queries(items: PackedItems, queried: np.ndarray, no_base_scores: np.ndar
     )
 
 
-def _similarities(items: PackedItems, queried: np.ndarray, lists: np.ndarray) -> np.ndarray:
+def code_similarities(items: PackedItems, queried: np.ndarray, lists: np.ndarray) -> np.ndarray:
     """Return ⟨b, b′⟩ / bits of each queried item with each item of its list, or 0 if either has no code."""
     words = items.words.T
     differing_bytes = np.ascontiguousarray(words[lists] ^ words[queried, None]).view(np.uint8)

@@ -11,7 +11,7 @@ from fire_spark.kernels.filters import ItemFilters
 from fire_spark.kernels.terms import HISTORY, ITEM_FEATURES
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints
-from recs_core.numerics.reasons import Reasons, is_strong_enough, may_be_reason, set_reason
+from recs_core.numerics.reasons import Reasons, is_strong_enough, is_supported, may_be_reason, set_reason
 from recs_core.numerics.sparse import Csr
 
 
@@ -69,8 +69,8 @@ def find_reasons(
     """Fill one user's row of `reasons`, for their `listed_items`, in which −1 is an empty position.
 
     The user's own item j contributes W[user, j] · (f3 G[j, i] + f2 Ŝ_items[j, i]) to the listed item i, where
-    f3 and f2 are the blend `factors` of P3 and P2. A link that is too weak counts as zero. The own item with
-    the largest contribution is the reason.
+    f3 and f2 are the blend `factors` of P3 and P2. A link that is too weak counts as zero, and so does a link
+    in G that too few users support. The own item with the largest contribution is the reason.
 
     `weights` is W. A link's strength is its cosine: its entry times the *scales* of both its ends.
     `positions` is scratch space that maps items and profiles to their places in the list, and holds only −1
@@ -94,8 +94,7 @@ def find_reasons(
         uses_graph = is_listed or is_strong_enough(filters.strongest_links[own_item], min_strength)
         own_profile = profiles[own_item] if factors[ITEM_FEATURES] != 0 else -1
         has_links = uses_graph or own_profile >= 0
-        # Only an eligible item may be a reason.
-        if not (has_links and may_be_reason(own_item, constraints)):
+        if not (has_links and may_be_reason(own_item, constraints, user)):
             continue
         # Copy the own item's links to the listed items into `graph_links` and `side_links`. Row −1 is empty.
         _gather_row(filters.graph, own_item if uses_graph else -1, positions.of_items, graph_links)
@@ -110,7 +109,8 @@ def find_reasons(
                 continue
             graph_cosine = graph_link * graph_scales[own_item] * graph_scales[item]
             side_cosine = side_link * side_scales[profiles[own_item]] * side_scales[profiles[item]]
-            if not is_strong_enough(graph_cosine, min_strength):
+            is_strong_in_graph = graph_link != 0 and is_strong_enough(graph_cosine, min_strength)
+            if not (is_strong_in_graph and is_supported(own_item, item, constraints)):
                 graph_link = np.float32(0)
             if not is_strong_enough(side_cosine, min_strength):
                 side_link = np.float32(0)

@@ -41,10 +41,13 @@ class Constraints(NamedTuple):
     )  # Items without events. Scorers also find the best of them.
     promoted: np.ndarray = np.zeros(0, np.int32)  # Items that a pool should hold, however they score.
     min_reason_strength: float = 0.0  # A weaker link between two items is not shown as a `because`.
+    # items × items: the pairs that enough users share to be shown as a `because`. Without rows, all may be.
+    supported_pairs: Csr = sparse.empty(0, 0)
 
-    # These two have a row for each list.
+    # These three have a row for each list.
     excluded: Csr = sparse.empty(0, 0)  # lists × items, with each row's items in ascending order.
     row_markets: np.ndarray = all_markets(0)
+    disliked: Csr = sparse.empty(0, 0)  # lists × items that are no `because`. It has no rows if none is.
 
     @property
     def length(self) -> int:
@@ -82,11 +85,13 @@ class Constraints(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Constraints":
         """Return the constraints on these lists only."""
-        return self.for_rows(self.excluded.take(rows), self.row_markets[rows])
+        disliked = self.disliked.take(rows) if self.disliked.height else self.disliked
+        return self.for_rows(self.excluded.take(rows), self.row_markets[rows])._replace(disliked=disliked)
 
     def view(self, rows: slice) -> "Constraints":
         """Return the constraints on a range of lists without copying. The result is for kernels only."""
-        return self.for_rows(self.excluded.view(rows), self.row_markets[rows])
+        disliked = self.disliked.view(rows) if self.disliked.height else self.disliked
+        return self.for_rows(self.excluded.view(rows), self.row_markets[rows])._replace(disliked=disliked)
 
     def widened(self, size: int) -> "Constraints":
         """Return the constraints on `size` candidates for each list, from which a later stage chooses.

@@ -1,8 +1,9 @@
-"""Scaling and thinning a block's rows of W, the sparse matrix of weights of users × items."""
+"""Scaling, thinning and reading the rows of a sparse matrix, such as W, the weights of users × items."""
 
 import numpy as np
 
 from recs_core.numerics import sparse
+from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.sparse import Csr, inverse_root
 
 
@@ -40,3 +41,20 @@ def keep_entries(matrix: Csr, kept: np.ndarray) -> Csr:
     kept_before_each_entry = sparse.offsets(kept)
     indptr = kept_before_each_entry[matrix.indptr]
     return sparse.csr(indptr, matrix.indices[kept], matrix.values[kept], matrix.width)
+
+
+@allocating_kernel
+def values_at(matrix: Csr, rows: np.ndarray, pairs: Csr) -> np.ndarray:
+    """Look up matrix[rows[r], c] for each entry (r, c) of `pairs`. A row or a column of −1 gives zero."""
+    values = np.zeros(len(pairs.indices), np.float32)
+    dense_row = np.zeros(matrix.width + 1, np.float32)  # The last cell is for column −1.
+    for pair_row, row in enumerate(rows):
+        if row < 0:
+            continue
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            dense_row[matrix.indices[entry]] = matrix.values[entry]
+        for entry in range(pairs.indptr[pair_row], pairs.indptr[pair_row + 1]):
+            values[entry] = dense_row[pairs.indices[entry]]
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            dense_row[matrix.indices[entry]] = 0
+    return values

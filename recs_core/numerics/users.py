@@ -38,6 +38,7 @@ class Users:
 
     contexts: pa.StructArray | None = None  # The context of each list, if not the model's default context.
     own_items: OwnItems | None = None  # The ranker fills this in.
+    disliked: Csr | None = None  # users × items: what the user sent back or disliked, and so is no reason.
 
     @staticmethod
     def unknown(ids: pa.Array, item_count: int, market_words: int = 1) -> "Users":
@@ -87,6 +88,7 @@ class Users:
             neighbourhood=self.neighbourhood,
             contexts=None if self.contexts is None else take_or_null(self.contexts, rows),
             own_items=None if self.own_items is None else self.own_items.take(rows),
+            disliked=None if self.disliked is None else self.disliked.take_or_empty(rows),
         )
 
     def find(self, ids: pa.Array) -> "Users":

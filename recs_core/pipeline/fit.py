@@ -4,7 +4,11 @@ from dataclasses import replace
 
 from recs_core.console import log
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.supported_pairs import supported_pairs
 from recs_core.model import Model
+from recs_core.numerics.dislikes import WeightSummary, disliked_items, min_liked_rating
+from recs_core.numerics.events import EventBlock
+from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.ranker.baskets import train_basket_ranker
 from recs_core.ranker.feature_tables import compute_feature_tables, with_own_items
@@ -14,7 +18,22 @@ from recs_core.runs.warm_start import PreviousRun
 from recs_core.tables.bought_together import bought_together
 
 
-def fit(model_class: type[Model], data: Dataset, previous: PreviousRun | None = None) -> FittedModel:
+def fit(
+    model_class: type[Model], data: Dataset, previous: PreviousRun | None = None, similar_items: bool = True
+) -> FittedModel:
+    """Fit a model with its ranker, and find which items its tables may show as similar or as reasons.
+
+    `previous` is an earlier run to start warm from. A caller that will never ask for `similar_items` can save
+    the work that only they need.
+    """
+    fitted = _fit_with_ranker(model_class, data, previous)
+    if fitted.gives_reasons or (similar_items and fitted.scorer.links_items):
+        with data.timer.step("supported pairs", quiet=True):
+            fitted = replace(fitted, supported_pairs=supported_pairs(data, fitted.model.catalogue))
+    return _with_dislikes(fitted, data) if fitted.gives_reasons else fitted
+
+
+def _fit_with_ranker(model_class: type[Model], data: Dataset, previous: PreviousRun | None) -> FittedModel:
     """Fit a model, and put a ranker over it if that beats the model's fixed blend on held-out events.
 
     `previous` is an earlier run to start warm from. A baseline never gets a ranker.
@@ -37,6 +56,25 @@ def fit(model_class: type[Model], data: Dataset, previous: PreviousRun | None = 
             step.sizes(edges=len(tables.follows.values) + len(tables.near.values))
     log.log(data.timer.level, f"  {describe_ranker(training.as_json())}")
     return fitted
+
+
+def _with_dislikes(fitted: FittedModel, data: Dataset) -> FittedModel:
+    """Give each user the items that they sent back or disliked, which only the events' weights can tell."""
+    weight_sql = data.settings.events.weight
+    if not weight_sql:
+        return fitted
+    weights = WeightSummary.combine(
+        data.events.map(lambda events: WeightSummary.of(events.weights)).collect()
+    )
+    min_rating = min_liked_rating(weight_sql, weights)
+    if min_rating is None and weights.lowest > 0:
+        return fitted
+
+    def add_dislikes(users: Users, events: EventBlock) -> Users:
+        return replace(users, disliked=disliked_items(events, min_rating))
+
+    users = fitted.model.users.zip_with(data.events_in(fitted.model.catalogue.index), add_dislikes)
+    return replace(fitted, min_liked_rating=min_rating).with_users(users)
 
 
 def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recs_core.columns import USER
+from recs_core.columns import BECAUSE, USER
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
@@ -37,6 +37,9 @@ class FittedModel:
     ranker_report: dict[str, Any] | None = None  # The manifest's `ranker`: whether it is used, and why.
     basket_ranker: RankedScorer | None = None
     bought_together: pa.Table | None = None
+    # items × items: the pairs that similar items and reasons may show by behaviour. None allows all.
+    supported_pairs: Csr | None = None
+    min_liked_rating: float | None = None  # A lower weight is a dislike. None if the weights are not ratings.
     # Similar items by their count. Copies with other rules share it, which saves each a Spark job.
     neighbours_cache: dict[int, Csr] = field(default_factory=dict)
 
@@ -53,6 +56,11 @@ class FittedModel:
     def scorer(self) -> Scorer:
         """The scorer that orders users' lists."""
         return self.ranker or self.model.scorer
+
+    @property
+    def gives_reasons(self) -> bool:
+        """Whether the lists have the column `because`."""
+        return BECAUSE in self.scorer.details
 
     @property
     def no_users(self) -> Users:
@@ -91,5 +99,6 @@ class FittedModel:
         """Put a scorer together with the shop's rules, and send both to the workers, which make the lists."""
         # What the rules may ask of the model: its catalogue, its trend and each item's similar items.
         items = ModelItems(self.model, self.neighbours_cache)
-        list_maker = ListMaker.of(scorer, items, rules_of(self.settings), self.settings.output.top_n)
+        top_n = self.settings.output.top_n
+        list_maker = ListMaker.of(scorer, items, rules_of(self.settings), top_n, self.supported_pairs)
         return self.backend.broadcast(list_maker)

@@ -1,5 +1,7 @@
 """Recommend: from a fitted model and users' events to lists under the shop's rules. Every result is lazy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -12,6 +14,7 @@ from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.id_tables import with_ids
 from recs_core.inputs.table import Table
 from recs_core.numerics.arrow import sorted_unique
+from recs_core.numerics.dislikes import disliked_items
 from recs_core.numerics.events import Timeline
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
@@ -44,11 +47,15 @@ def fold_in(fitted: FittedModel, events: CheckedEvents) -> Blocks[Users]:
     timeline = Timeline.of(fitted.period, max(fitted.latest, events.latest), fitted.settings.events)
     packer = fitted.backend.broadcast(Packer.of(fitted.model.catalogue, timeline, fitted.settings))
     list_maker = fitted.list_maker
+    gives_reasons = fitted.gives_reasons
+    min_rating = fitted.min_liked_rating
 
     def fold_in_block(block: tuple[Users, pa.Table]) -> Users:
         """Pack one block's rows of events, and compute their users' state with the model held fixed."""
         known_users, rows = block
         users, packed_events = packer.value.pack_events_of(known_users, rows)
+        if gives_reasons:
+            users = replace(users, disliked=disliked_items(packed_events, min_rating))
         return list_maker.value.scorer.fold_in(users, packed_events)
 
     # Convert the user ids to the model's type, so that each hashes to the block that has that user.

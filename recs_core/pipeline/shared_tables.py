@@ -29,6 +29,7 @@ _USER_COLUMNS = {
     "weights",
     "own_items",
     "own_facts",
+    "disliked",
 }
 
 
@@ -76,8 +77,8 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
     """Make a block's rows of `model/users`, with the parts of the state that `model_columns` names.
 
     Those may be "interactions", the model's weights by item; "own_items", how often and how recently the user
-    had each item, for the ranker; and keys of `users.vectors`. The column `hidden` has the user's excluded
-    items.
+    had each item, for the ranker; "disliked"; and keys of `users.vectors`. The column `hidden` has the user's
+    excluded items.
     """
     hidden, _ = csr_lists(users.excluded)
     lists = {"hidden": hidden, "markets": as_lists(users.markets.view(np.int64))}
@@ -88,6 +89,8 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
         lists["own_items"] = pa.LargeListArray.from_arrays(own.indptr, own.items)
         # Each own item has a row of numbers, `FACTS`, and a user's rows are stored as one flat list.
         lists["own_facts"] = pa.LargeListArray.from_arrays(own.indptr * len(FACTS), own.facts.ravel())
+    if "disliked" in model_columns:
+        lists["disliked"], _ = csr_lists(users.disliked or sparse.empty(len(users), users.excluded.width))
     for name, vectors in users.vectors.items():
         if name in model_columns:
             lists[name] = as_lists(vectors)
@@ -128,4 +131,5 @@ def users_from_table(table: pa.Table, item_count: int) -> Users:
         interactions=interactions,
         vectors={name: as_matrix(table[name]) for name in names if name not in _USER_COLUMNS},
         own_items=own_items,
+        disliked=as_csr(table["disliked"], values=None, width=item_count) if "disliked" in names else None,
     )

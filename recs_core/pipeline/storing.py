@@ -13,7 +13,8 @@ from recs_core.config.periods import parse_iso_time, requested_period, to_dateti
 from recs_core.errors import InputError
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.model import Model, StoredModel
-from recs_core.numerics.arrow import as_vector
+from recs_core.numerics.arrow import as_csr, as_vector, csr_lists
+from recs_core.numerics.sparse import Csr
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.shared_tables import catalogue_from_table, item_table, user_table, users_from_table
 from recs_core.ranker.storing import load_rankers, ranker_tables
@@ -27,6 +28,7 @@ from recs_core.storage.location import Location
 
 _ITEMS = "model/items"
 _USERS = "model/users"
+_SUPPORTED_PAIRS = "model/supported_pairs"
 _BOUGHT_TOGETHER = "bought_together"
 _USERS_PER_BATCH = 5000
 _USERS_PER_BLOCK = 30_000
@@ -43,6 +45,11 @@ def model_tables(fitted: FittedModel, loadable: bool) -> dict[str, DataFrame | p
         if fitted.ranker:
             # The ranker needs to know how often and how recently each user had each of their items.
             user_columns.append("own_items")
+        if fitted.gives_reasons:
+            user_columns.append("disliked")
+        if fitted.supported_pairs is not None:
+            partners, _ = csr_lists(fitted.supported_pairs)
+            tables[_SUPPORTED_PAIRS] = pa.table({"partners": partners})
     if fitted.bought_together is not None:
         tables[_BOUGHT_TOGETHER] = fitted.bought_together
     # None means that the model wants neither `model/items` nor `model/users` saved.
@@ -68,6 +75,8 @@ def model_manifest(fitted: FittedModel) -> dict[str, Any]:
     }
     if fitted.ranker_report is not None:
         manifest["ranker"] = fitted.ranker_report
+    if fitted.min_liked_rating is not None:
+        manifest["min_liked_rating"] = fitted.min_liked_rating
     return manifest
 
 
@@ -122,7 +131,16 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
         ranker_report=manifest.get("ranker"),
         basket_ranker=basket_ranker,
         bought_together=entry.read(_BOUGHT_TOGETHER) if _BOUGHT_TOGETHER in manifest["rows"] else None,
+        supported_pairs=_load_supported_pairs(entry, item_count),
+        min_liked_rating=manifest.get("min_liked_rating"),
     )
+
+
+def _load_supported_pairs(entry: Entry, item_count: int) -> Csr | None:
+    """Read the pairs that the model may show by behaviour. Format 1 allows a model without them."""
+    if _SUPPORTED_PAIRS not in entry.manifest["rows"]:
+        return None
+    return as_csr(entry.read(_SUPPORTED_PAIRS)["partners"], values=None, width=item_count)
 
 
 def _find_model(model_class: type[Model], spark: SparkSession, path: str | Path) -> Entry:

@@ -133,5 +133,5 @@ def add_sequence_reasons(
         edge_weights(feature_tables.near, own_items.ravel(), listed_items.ravel()),
     )
     proposed = Reasons(own_items, strengths.reshape(entries.shape))
-    # A proposed reason is taken only if its item is eligible and its link is strong enough.
-    replace_reasons(reasons, proposed, shortlist.constraints)
+    # A proposed reason is taken only if its item may be named, and its link is strong and supported.
+    replace_reasons(reasons, proposed, listed_items, shortlist.constraints)

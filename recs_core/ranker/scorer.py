@@ -11,6 +11,7 @@ from recs_core.numerics.arrow import take_or
 from recs_core.numerics.constraints import Constraints, blank_lists, select_per_row
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.explaining import add_sequence_reasons, leading_groups, sources_of
 from recs_core.ranker.kernels.candidates import entries_in
@@ -87,6 +88,14 @@ class RankedScorer(Scorer):
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Yield the wrapped model's similar items. The ranker orders only lists for users and baskets."""
         return self.model.similar_items(items, constraints)
+
+    def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
+        """Return the wrapped model's similarity of each pair of items."""
+        return self.model.similarities(items, pairs)
+
+    def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
+        """Return the items that the wrapped model finds most alike in features."""
+        return self.model.similar_by_features(items, constraints)
 
     def fallback(self, constraints: Constraints) -> Candidates:
         """Make the list for a visitor of whom nothing is known, for each row of the constraints.

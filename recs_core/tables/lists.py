@@ -18,9 +18,11 @@ from recs_core.numerics.arrow import indices_of, sorted_unique, take_or_null
 from recs_core.numerics.constraints import Constraints, blank_lists
 from recs_core.numerics.markets import market_bits
 from recs_core.numerics.preferences import Preferences, scale_scores, select_greedily
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.rules.rule import FittedItems, Rule
 from recs_core.scorer import Candidates, Scorer
+from recs_core.tables.supported_similar import supported_similar_items
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,12 @@ class ListMaker:
     user_constraints: Constraints  # The constraints on users' lists and on the fallback lists.
     item_constraints: Constraints  # Those on lists of similar items, which have no category cap, for example.
     preferences: Preferences | None = None  # None if no rule changes a score.
+    supported_pairs: Csr | None = None  # The pairs that may be shown by behaviour. None allows all.
 
     @staticmethod
-    def of(scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int) -> "ListMaker":
+    def of(
+        scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int, supported_pairs: Csr | None
+    ) -> "ListMaker":
         """Gather what a worker needs to make lists: ask each rule what it allows, and what it prefers.
 
         `items` has the fitted model's catalogue, trend and similar items. The rules' further constraints
@@ -45,6 +50,8 @@ class ListMaker:
         catalogue = items.catalogue
         item_constraints = catalogue.constraints(items.trend, top_n)
         user_constraints = item_constraints
+        if supported_pairs is not None:
+            user_constraints = user_constraints._replace(supported_pairs=supported_pairs)
         preferences = Preferences.none(len(catalogue))
         for rule in rules:
             user_constraints = rule.on_constraints(user_constraints, catalogue)
@@ -56,11 +63,14 @@ class ListMaker:
             user_constraints=user_constraints,
             item_constraints=item_constraints,
             preferences=preferences if preferences.are_set else None,
+            supported_pairs=supported_pairs,
         )
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
         """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
         constraints = self.user_constraints.for_rows(users.excluded, users.markets)
+        if users.disliked is not None:
+            constraints = constraints._replace(disliked=users.disliked)
         length = constraints.length
         for candidates in self._candidates(users, constraints):
             # For each place, the column of the candidates that it shows, or −1. A list starts as its first
@@ -76,7 +86,11 @@ class ListMaker:
     def similar_items(self, items: np.ndarray) -> Iterator[pa.RecordBatch]:
         """Yield a list for each of these item indices, as rows of item, similar item, rank and score."""
         constraints = self.item_constraints.for_similar_items(items)
-        for candidates in self.scorer.similar_items(items, constraints):
+        if self.supported_pairs is None:
+            lists = self.scorer.similar_items(items, constraints)
+        else:
+            lists = supported_similar_items(self.scorer, self.supported_pairs, items, constraints)
+        for candidates in lists:
             # Details are the extra columns of users' lists, such as `because`, which this table lacks.
             without_details = candidates._replace(details={})
             item_rows, fields = self._output_rows(without_details, _columns_in_order(candidates.items))

@@ -21,7 +21,8 @@ SHORTCUTS = {
 }
 
 
-def similar_items(spark):
+def one_item_lists(spark):
+    """Return the similar items, and the lists of baskets of one item, which have the low-pass term too."""
     items = pd.DataFrame({"item": range(40), "embedding": [*np.random.default_rng(0).random((40, 16))]})
     settings = {
         "items": {"vector": ["embedding"]},
@@ -30,14 +31,16 @@ def similar_items(spark):
         "ranker": {"enabled": False},
     }
     model = fire_spark.fit(frame(spark, two_tastes(users=2000)), settings, items=frame(spark, items))
-    found = rows(model.similar_items())
+    similar = rows(model.similar_items()).rename(columns={"item": "basket", "similar_item": "item"})
+    baskets = rows(model.basket_recommendations(frame(spark, basket=range(40), item=range(40))))
+    found = pd.concat([similar, baskets[similar.columns]])
     model.close()
     return found
 
 
 @pytest.fixture(scope="module")
 def exact(spark):
-    return similar_items(spark)
+    return one_item_lists(spark)
 
 
 @pytest.fixture(params=SHORTCUTS)
@@ -51,13 +54,13 @@ def shortcut(request, exact, monkeypatch):
 @pytest.mark.slow
 def test_a_shortcut_gives_the_same_scores_with_any_number_of_blocks(spark, blocks, shortcut):
     blocks(2)
-    in_two_blocks = similar_items(spark)
+    in_two_blocks = one_item_lists(spark)
     blocks(3)
-    np.testing.assert_allclose(in_two_blocks.score, similar_items(spark).score, atol=1e-3)
+    np.testing.assert_allclose(in_two_blocks.score, one_item_lists(spark).score, atol=1e-3)
 
 
 def test_scores_stay_near_the_exact_ones(spark, exact, shortcut):
-    found = similar_items(spark)
+    found = one_item_lists(spark)
     np.testing.assert_allclose(found.score, exact.score, atol=0.12)
     assert np.allclose(found.score, exact.score, atol=1e-4) == (shortcut == "clustered embeddings")
-    assert (found.item // 20 == found.similar_item // 20).all()
+    assert (found.basket // 20 == found.item // 20).all()

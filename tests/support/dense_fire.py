@@ -21,11 +21,37 @@ def keep_largest(matrix, count, favour_diagonal=False):
     return np.where(ranks < count, matrix, 0)
 
 
+def net_weights(events):
+    """Let each negative weight take from the latest earlier events of its user and item."""
+    left = events.weight.clip(lower=0)
+    latest_first = events.sort_values("time", ascending=False)
+    for refund in latest_first[latest_first.weight < 0][::-1].itertuples():
+        owed = -refund.weight
+        is_pair = (latest_first.user == refund.user) & (latest_first.item == refund.item)
+        for event in latest_first.index[is_pair & (latest_first.time <= refund.time)]:
+            taken = min(owed, left[event])
+            left[event] -= taken
+            owed -= taken
+    return left
+
+
+def may_be_reasons(events, shape, repeats):
+    """users × items: false where the user sent the item back, or last gave it no weight."""
+    allowed = np.ones(shape, bool)
+    for pair, history in events.sort_values("time").groupby(["user", "item"]):
+        refund = -history.weight.min()
+        heavy = history[(history.weight < 0) | (history.weight >= refund)]
+        is_sent_back = refund > 0 and net_weights(heavy).sum() == 0
+        latest = history.weight.iloc[-1]
+        allowed[pair] = not (is_sent_back or latest == 0 or (latest < 0 and repeats == "latest"))
+    return allowed
+
+
 def weight_matrix(events, shape, start, fire, repeats):
     """W, where `start` is that of the period."""
     age = np.maximum((start - events.time) / DAY, 0) / fire.half_life_days
     decay = np.maximum(2**-age if fire.decay == "exponential" else 1 - age / 2, 1e-6)
-    events = events.assign(value=events.weight.clip(lower=0) * decay).sort_values(["time", "weight"])
+    events = events.assign(value=net_weights(events) * decay).sort_values(["time", "weight"])
     pairs = events.groupby(["user", "item"]).value
     values = {"log": np.log1p(pairs.sum()), "sum": pairs.sum(), "latest": pairs.last()}[repeats]
     matrix = np.zeros(shape)
@@ -80,7 +106,7 @@ def side_filter(vectors, side):
 
 def trend(events, items, end, half_life_days):
     """t of each item."""
-    latest = events[events.weight > 0].groupby(["item", "user"]).time.max()
+    latest = events[net_weights(events) > 0].groupby(["item", "user"]).time.max()
     sums = (2 ** -((end - latest) / DAY / half_life_days)).groupby("item").sum()
     return sums.reindex(range(items), fill_value=0).to_numpy() / sums.max()
 
@@ -99,6 +125,10 @@ class DenseFire:
         self.graph = keep_largest(heaviest.T @ heaviest, fire.neighbours)
         low_pass = inverse_root(degrees)[:, None] * (basis @ basis.T) * np.sqrt(degrees)
         self.history = self.graph + fire.low_pass * low_pass
+        self.walk = inverse_root(degrees)[:, None] * self.graph * np.sqrt(degrees)
+        has_item = (self.weights > 0).astype(int)
+        self.is_supported = has_item.T @ has_item >= 3
+        self.may_be_reason = may_be_reasons(events, self.weights.shape, settings.events.repeats)
         self.user_side = side_filter(feature_vectors(users, settings.users), fire.user_side)
         self.item_side = side_filter(feature_vectors(items, settings.items), fire.item_side)
         self.trend = trend(events, len(items), end, fire.trend_half_life_days)
@@ -128,9 +158,11 @@ class DenseFire:
         """What each own item adds to a score through G and Ŝ_items, as users × own items × listed items."""
         by_graph = self.factors(self.weights @ self.history, self.fire.history_weight)[..., None] * self.graph
         by_side = self.factors(self.weights @ self.item_side, self.fire.item_side.weight)[..., None]
-        return self.weights[..., None] * (by_graph + by_side * self.item_side)
+        links = by_graph * self.is_supported + by_side * self.item_side
+        return (self.weights * self.may_be_reason)[..., None] * links
 
     def similarities(self):
-        """items × items: the scores, without the trend, of a user who has only the row's item."""
-        terms = [(self.history, self.fire.history_weight), (self.item_side, self.fire.item_side.weight)]
-        return sum(self.factors(term, weight) * term for term, weight in terms)
+        """items × items: the walk where three users share the pair, and the likeness of the features."""
+        by_walk = self.factors(self.walk, self.fire.history_weight) * self.walk
+        by_side = self.factors(self.item_side, self.fire.item_side.weight) * self.item_side
+        return (by_walk * self.is_supported + by_side).clip(0)

@@ -25,6 +25,26 @@ def test_rows_of_the_graph_do_not_depend_on_what_memory_holds(monkeypatch, entri
     np.testing.assert_array_equal(graph.scipy().toarray(), keep_largest(USERS.T @ USERS, 5)[items])
 
 
+@pytest.mark.parametrize(("entries", "cells"), [(1, 100), (150, 1), (10_000, 1)])
+@pytest.mark.parametrize("rows_per_user", [1, 5])
+def test_entries_of_under_three_distinct_users_go_before_the_cut(monkeypatch, entries, cells, rows_per_user):
+    monkeypatch.setattr(cooccurrence, "_MAX_ENTRIES_IN_MEMORY", entries)
+    monkeypatch.setattr(cooccurrence, "_MAX_DENSE_CELLS", cells)
+    owners = np.arange(80) // rows_per_user
+    rows = from_scipy(USERS)
+    rows.values[::7] = 0  # Stored zeros, as of refunded items.
+    weights = rows.scipy().toarray()
+    parts = (slice(0, 10), slice(10, 45), slice(45, 80))
+    blocks = [Terms(rows.take(part), rows.take(part), owners[part] / 80) for part in parts]
+
+    graph = graph_rows(blocks, PRODUCT_COUNTS, 30, keep=5, min_users=3)
+
+    support = sum(weights[owners == user].T @ weights[owners == user] > 0 for user in set(owners))
+    expected = keep_largest(weights.T @ weights * (support >= 3), 5)
+    assert (expected != keep_largest(weights.T @ weights, 5)).any()
+    np.testing.assert_array_equal(graph.scipy().toarray(), expected)
+
+
 def test_a_sample_keeps_to_its_budget_and_gives_the_graph_on_average():
     rows = from_scipy(USERS)
     budgets = np.where(PRODUCT_COUNTS > 40, PRODUCT_COUNTS / 5, PRODUCT_COUNTS)
