@@ -23,15 +23,16 @@ CASES_PER_USER = 5
 
 def similar(spark: SparkSession) -> Rows:
     """Similar items: NDCG@10 on the next month's users, and the share of entries that two seeds agree on"""
-    yield ["Log", "Model", "NDCG@10", "Same with another seed"]
+    yield ["Log", "FIRE", "DFM", "FIRE's entries that another seed keeps"]
     for log in LOGS:
         # The ranker does not change similar items.
         settings = settings_of(log, "ranker.enabled=false")
         period = requested_period(LAST_TRAINED[log], settings)
         later = next_month(spark, settings, period)
-        for model in ("fire", "dfm"):
-            tables = [_similar_items(spark, model, settings.changed({"seed": x}), period) for x in (0, 1)]
-            yield [log, model, np.mean([ndcg(table, later) for table in tables]), shared(*tables)]
+        fire = _similar_items(spark, "fire", settings, period)
+        reseeded = _similar_items(spark, "fire", settings.changed({"seed": settings.seed + 1}), period)
+        dfm = _similar_items(spark, "dfm", settings, period)
+        yield [log, ndcg(fire, later), ndcg(dfm, later), f"{shared(fire, reseeded):.0%}"]
 
 
 def next_month(spark: SparkSession, settings: Settings, period: Period) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What similar items, bought together and reasons must not show, from a fit to a reloaded model."""
 
+import json
 from types import SimpleNamespace
 
 import pandas as pd
@@ -64,6 +65,7 @@ def shop(request, spark, tmp_path_factory):
     model = calls_of(name).fit(frame(spark, events), settings, items=items)
     folder = tmp_path_factory.mktemp("pairs") / "saved"
     model.save(folder)
+    assert json.loads((folder / "manifest.json").read_text())["ranker"]["used"] == is_ranked
     loaded = calls_of(name).load(spark, folder)
     yield SimpleNamespace(name=name, events=events, model=model, loaded=loaded)
     model.close()
