@@ -221,8 +221,9 @@ class Codes:
 
         The run's nth market has bit n + 1, and any market that the run does not know has bit 0.
         """
-        names = self._manifest["markets"]
-        bit_index = names.index(market) + 1 if market in names else 0
+        keys = [_spelling_key(name) for name in self._manifest["markets"]]
+        key = _spelling_key(market)
+        bit_index = keys.index(key) + 1 if key in keys else 0
         word, bit = divmod(bit_index, 64)
         words = np.zeros(self._item_markets.shape[1], np.int64)
         words[word] = np.int64(1) << bit
@@ -289,3 +290,8 @@ def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def _spelling_key(market: str) -> str:
+    """Return a market's name in lower case, without spaces or leading zeros, as the job compares it."""
+    return "".join(market.split()).lower().lstrip("0")

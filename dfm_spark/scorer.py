@@ -127,14 +127,7 @@ class DfmScorer(Scorer):
         return self.models.real.objective.scale * towers[:, :-1]
 
     def fold_in(self, users: Users, events: EventBlock) -> Users:
-        """Return the users with their session and their factor in each model, computed from their events.
-
-        Each event counts as in the default context, and for a model of ratings as the highest rating.
-        """
-        events = replace(events, contexts=self._default_contexts(len(events.items)))
-        if self.settings.objective == "rating":
-            _, highest_rating = self.rating_range
-            events = replace(events, weights=np.full_like(events.weights, highest_rating))
+        """Return the users with their session and their factor in each model, computed from their events."""
         queries = build_queries(events, users.profiles, self.space, self.settings, self.rating_range)
         is_trained_item = self.models.packed_items.scales > 0  # An item without a code has the scale 0.
         vectors = {
@@ -143,6 +136,14 @@ class DfmScorer(Scorer):
             "real": fit_user_factors(queries, self.models.real, is_trained_item),
         }
         return replace(users, vectors=vectors)
+
+    def fold_in_baskets(self, baskets: Users, events: EventBlock) -> Users:
+        """Fold in baskets as if each item were chosen in the default context, with the highest rating."""
+        events = replace(events, contexts=self._default_contexts(len(events.items)))
+        if self.settings.objective == "rating":
+            _, highest_rating = self.rating_range
+            events = replace(events, weights=np.full_like(events.weights, highest_rating))
+        return self.fold_in(baskets, events)
 
     def empty_user_vectors(self) -> dict[str, np.ndarray]:
         """Return DFM's `Users.vectors` for no users, which shows the arrays' widths and types."""

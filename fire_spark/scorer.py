@@ -89,9 +89,9 @@ class FireScorer(Scorer):
     def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
         """Score each entry of row r of `pairs` by the walk from `items[r]`, and by their features."""
         filters = self.filters.value
-        return walk_term(items, pairs, filters, self.settings) + side_term(
-            items, pairs, filters, self.settings
-        )
+        by_users = walk_term(items, pairs, filters, self.settings)
+        by_features = side_term(items, pairs, filters, self.settings)
+        return by_users + by_features
 
     def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
         """Return a row for each item, with its best items by Ŝ_items alone."""
@@ -123,7 +123,8 @@ class FireScorer(Scorer):
     def item_factors(self) -> np.ndarray:
         """Return each item's low-pass vector, D_I^½ V, as items × rank. D_I holds the items' degrees.
 
-        Its product with `user_factors` is the low-pass term of P3, before the weight `fire.low_pass`.
+        The `pyspark.ml` model shows these as `itemFactors`. Their product with `user_factors` is the low-pass
+        term of P3, before the weight `fire.low_pass`.
         """
         return self.filters.value.vectors
 

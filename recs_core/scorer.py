@@ -105,6 +105,10 @@ class Scorer(ABC):
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         """Compute the model's state of these users from their events, without changing the model."""
 
+    def fold_in_baskets(self, baskets: Users, events: EventBlock) -> Users:
+        """Fold in baskets, each as a new user. Their events have neither contexts nor ratings."""
+        return self.fold_in(baskets, events)
+
     def similarities(self, items: np.ndarray, pairs: Csr) -> np.ndarray:
         """Score how like `items[r]` each entry of row r of `pairs` is. The pairs are supported ones.
 

@@ -53,7 +53,11 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
     max_row_length = longest_row or item_count
 
     def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
-        """Make a block of W, and its share of the totals as items × (degree, row count, product count)."""
+        """Make a block of W, and its share of the totals as items × (degree, row count, product count).
+
+        An item's product count is the number of multiplications that its row of G = NᵀN takes. The counts
+        decide how that work is shared among tasks, and whether it is sampled.
+        """
         weights = matrix_of(events)
         row_lengths = np.diff(weights.indptr)
         products_per_entry = np.repeat(row_lengths.clip(max=max_row_length), row_lengths)

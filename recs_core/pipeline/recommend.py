@@ -103,7 +103,7 @@ def recommend_for_baskets(fitted: FittedModel, baskets: DataFrame) -> DataFrame:
     def fold_in_block(block: pa.Table) -> Users:
         """Pack one block of baskets as users, and compute their state with the model held fixed."""
         packed = packer.value.pack(block)
-        return list_maker.value.scorer.fold_in(packed.users, packed.events)
+        return list_maker.value.scorer.fold_in_baskets(packed.users, packed.events)
 
     blocks = Blocks.from_rows(backend, rows, USER, backend.block_count(baskets.count(), SMALL_BLOCK_ROWS))
     schema = list_schema(fitted.scorer, fitted.ids.types | {USER: rows.schema[USER].dataType})

@@ -91,6 +91,6 @@ def _labelled_baskets(model: Model, split: Split) -> Blocks[tuple[Users, Labels]
         events, labels = baskets_in(held_out, to_model_index, timeline, baskets_per_user, seed)
         users = apply_to_users(rules, catalogue.blank_users(events.users), events, catalogue)
         # `own_items` says how often and how lately the basket had each item, for the ranker's signals.
-        return replace(scorer.fold_in(users, events), own_items=own_items(events)), labels
+        return replace(scorer.fold_in_baskets(users, events), own_items=own_items(events)), labels
 
     return split.held_out.map(baskets_as_users)

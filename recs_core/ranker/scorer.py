@@ -124,6 +124,10 @@ class RankedScorer(Scorer):
         """
         return replace(self.model.fold_in(users, events), own_items=own_items(events))
 
+    def fold_in_baskets(self, baskets: Users, events: EventBlock) -> Users:
+        """Compute the model's state of the baskets, and add their `own_items`, as for users."""
+        return replace(self.model.fold_in_baskets(baskets, events), own_items=own_items(events))
+
     def item_factors(self) -> np.ndarray:
         """Return the wrapped model's vector for each item. The ranker has no vectors of its own."""
         return self.model.item_factors()

@@ -54,6 +54,8 @@ def test_lists_equal_the_jobs_under_a_category_cap_markets_and_boosts(spark, tmp
         return {user: served.recommend(user)["item"].to_pylist() for user in range(USERS)}
 
     assert served_lists() == published
+    in_uk, respelled, elsewhere = (served.recommend("new", market=name) for name in ("UK", " uk", "JP"))
+    assert respelled == in_uk != elsewhere
     served._settings["output"]["max_per_category"] = None
     assert served_lists() != published, "The cap must matter to these lists."
 

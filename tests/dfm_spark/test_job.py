@@ -114,6 +114,24 @@ def test_ratings_with_features_are_served_alike_without_spark(spark, tmp_path, c
 
 
 @pytest.mark.slow
+def test_users_who_are_folded_in_keep_their_ratings(spark):
+    """Even users love the even items and hate the odd ones, and odd users the other way round."""
+    users, items = np.divmod(np.arange(40 * 20), 20)
+    ratings = pd.DataFrame({"user": users, "item": items, "stars": np.where(users % 2 == items % 2, 5, 1)})
+    dfm = {"objective": "rating", "bits": 16, "rounds": 3}
+    model = dfm_spark.fit(
+        frame(spark, ratings), Settings(events={"weight": "stars"}, dfm=dfm, output={"top_n": 5})
+    )
+
+    # The two new users have rated the same items, in opposite ways.
+    newcomers = ratings[(ratings.user < 2) & (ratings.item < 10)].assign(user=lambda rated: rated.user + 100)
+    found = rows(model.recommendations(events=frame(spark, newcomers)))
+
+    assert len(found) == 10
+    assert (found.user % 2 == found.item % 2).all()
+
+
+@pytest.mark.slow
 def test_equal_ratings_give_finite_scores(spark):
     settings = Settings(events={"weight": "stars"}, dfm={"objective": "rating"})
     model = dfm_spark.fit(frame(spark, user=[1, 1, 2], item=[1, 2, 3], stars=[4, 4, 4]), settings)

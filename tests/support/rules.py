@@ -1,12 +1,22 @@
 """The rules from their definition: score everything, filter and sort."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
 from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.markets import all_markets
+from recs_models.dense import DenseScorer
+
+
+@dataclass(frozen=True)
+class GivenScores(DenseScorer):
+    matrix: np.ndarray
+
+    def scores(self, users):
+        return self.matrix[users.ids]
 
 
 def no_rules(rows, items, top_n):

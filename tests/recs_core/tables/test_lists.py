@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,21 +8,12 @@ from hypothesis import strategies as st
 from recs_core.numerics.users import Users
 from recs_core.rules.new_item_slots import NewItemSlots
 from recs_core.tables.lists import ListMaker
-from recs_models.dense import DenseScorer
 from tests.support.frames import lists
-from tests.support.rules import expected_list, in_order, is_cold, permitted, random_rules
+from tests.support.rules import GivenScores, expected_list, in_order, is_cold, permitted, random_rules
 
 USERS = 6
 ITEMS = 400
 TOP_N = 7
-
-
-@dataclass(frozen=True)
-class GivenScores(DenseScorer):
-    matrix: np.ndarray
-
-    def scores(self, users):
-        return self.matrix[users.ids]
 
 
 @given(seed=st.integers(0, 999), slots=st.sampled_from([2, 5]))

@@ -1,6 +1,6 @@
 """Boosts and variety, from their definitions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +11,11 @@ from recs_core.numerics import sparse
 from recs_core.numerics.preferences import Preferences
 from recs_core.numerics.users import Users
 from recs_core.tables.lists import ListMaker
-from recs_models.dense import DenseScorer
 from tests.support.frames import lists
-from tests.support.rules import extended, in_order, no_rules, permitted, random_rules
+from tests.support.rules import GivenScores, extended, in_order, no_rules, permitted, random_rules
 
 USERS = 5
 TOP_N = 7
-
-
-@dataclass(frozen=True)
-class GivenScores(DenseScorer):
-    matrix: np.ndarray
-
-    def scores(self, users):
-        return self.matrix[users.ids]
 
 
 def recommend(scores, rules, preferences):
