@@ -39,6 +39,7 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.artifact.isolation.enabled": "false",
+        "spark.sql.icu.caseMappings.enabled": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         # Saves 50 ms a job. The jobs do without, since idle workers then end with a traceback.
         "spark.python.unix.domain.socket.enabled": "true",

@@ -103,7 +103,7 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
 
 @pytest.mark.parametrize(
     ("sold_in", "message"),
-    [(["UK,FR", "UK"], "'UK,FR', which looks like several"), (["uk", "fr"], "No user shares")],
+    [(["UK,FR", "UK"], "'UK,FR', which looks like several"), (["GB", "FR"], "No user shares")],
 )
 def test_markets_that_are_written_differently_are_refused(spark, sold_in, message):
     events, settings = frame(spark, user=[1], item=[1]), {"users": {"market": "m"}, "items": {"market": "m"}}

@@ -26,6 +26,7 @@ _DEFAULT_OPTIONS = {
     "spark.log.level": "OFF",  # A failure still arrives as an exception, with its cause.
     "spark.sql.artifact.isolation.enabled": "false",  # Lets one query reuse the code compiled for another.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.icu.caseMappings.enabled": "false",  # With ICU, the first `lower` takes several seconds.
     # Without these, glibc hands a task's arrays back to the system, and the next task faults their pages in.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),

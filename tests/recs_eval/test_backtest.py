@@ -92,7 +92,7 @@ def test_the_report_stands_alone_and_labels_stay_text(run):
     assert "&lt;b&gt;&amp;&#34;" in page
     assert LABEL not in page
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
-    assert page.count("<article>") == 12
+    assert page.count("<article ") == 12
     assert re.search(r"<h1>FIRE .*your present system", page)
     assert page.count("<b>Your present system</b>") == page.count("<b>FIRE</b>") == 12
 
