@@ -280,11 +280,15 @@ def _read_profiles(path: Path, shared_features: list[dict[str, str]]) -> dict[in
 
 def _rows_by_id(ids: pa.ChunkedArray) -> dict[str, int]:
     """Map each id, as text, to its row."""
-    return {text: row for row, text in enumerate(ids.cast(pa.string()).to_pylist())}
+    is_binary = pa.types.is_binary(ids.type) or pa.types.is_large_binary(ids.type)
+    values = ids if is_binary else ids.cast(pa.string())
+    return {_as_text(value): row for row, value in enumerate(values.to_pylist())}
 
 
 def _as_text(value: Any) -> str:
-    """Write an id or a context's value as the run stores it: 20.0 is "20", and True is "true"."""
+    """Write an id or a context's value as the run stores it: 20.0 is "20", True "true", and bytes are hex."""
+    if isinstance(value, bytes):
+        return value.hex()
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():

@@ -8,6 +8,7 @@ from dfm_spark.kernels.factors import Factors, has_code
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.hamming import pack_bytes
 from recs_core.columns import ITEM, USER
+from recs_core.numerics.arrow import ids_as_text
 from recs_core.numerics.users import Users
 from recs_core.spark.blocks import Blocks
 
@@ -52,7 +53,7 @@ def _code_rows(fields: str | pa.Array, values: pa.Array, factors: np.ndarray) ->
     )
     columns = {
         "field": pa.repeat(fields, row_count) if isinstance(fields, str) else fields,
-        "value": values.cast(pa.string()),
+        "value": ids_as_text(values),
         "weight": factors[:, -1],
         "code": codes.cast(pa.binary()),
     }

@@ -14,7 +14,7 @@ from dfm_spark.kernels.features import FeatureSpace
 from recs_core.columns import ITEM
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.sources import feature_keys
-from recs_core.numerics.arrow import as_lists, as_matrix, indices_of
+from recs_core.numerics.arrow import as_lists, as_matrix, ids_as_text, indices_of
 from recs_core.runs.warm_start import PreviousRun
 
 _MAX_GROWTH = 2  # Settings are chosen anew once the log has grown or shrunk by more than this factor.
@@ -120,7 +120,7 @@ def _fields_and_values(item_ids: pa.Array, space: FeatureSpace) -> tuple[pa.Arra
     """
     shared_fields, shared_values = space.fields_and_values()
     fields = pa.concat_arrays([pa.repeat(ITEM, len(item_ids)), shared_fields])
-    values = pa.concat_arrays([item_ids.cast(pa.string()), shared_values])
+    values = pa.concat_arrays([ids_as_text(item_ids), shared_values])
     return fields, values
 
 

@@ -7,7 +7,7 @@ from fire_spark.kernels.similarity import EarlierCosines
 from recs_core.columns import FINGERPRINT, ITEM
 from recs_core.config.sources import feature_keys
 from recs_core.numerics import sparse
-from recs_core.numerics.arrow import as_lists, as_matrix, csr_lists, flatten, indices_of
+from recs_core.numerics.arrow import as_lists, as_matrix, csr_lists, flatten, ids_as_text, indices_of
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.sparse import Csr
 from recs_core.runs.warm_start import PreviousRun
@@ -35,7 +35,7 @@ def earlier_basis(previous: PreviousRun | None, item_ids: pa.Array, rank: int) -
     if table is None:
         return None
     earlier_ids = table[ITEM].combine_chunks()
-    earlier_rows = indices_of(item_ids.cast(pa.string()), earlier_ids.cast(pa.string()))
+    earlier_rows = indices_of(ids_as_text(item_ids), ids_as_text(earlier_ids))
     is_known = earlier_rows >= 0
     if np.mean(is_known) < _MIN_SHARE_OF_KNOWN_ITEMS:
         return None

@@ -44,7 +44,7 @@ def read_present_lists(source: Source, data: Dataset, users: DataFrame) -> Lists
     No rule is applied to them. The ranks are renumbered from 1, and an item that a list holds twice keeps its
     earlier rank.
     """
-    table = open_table(data.backend.spark, _PRESENT_SECTION, source, data.period)
+    table = open_table(data.backend.spark, _PRESENT_SECTION, source, data.period, id_names=[USER, ITEM, RANK])
     for column in (USER, ITEM):
         table = with_ids(table, column, column, data.ids.types[column])
     rows = table.frame.select(USER, ITEM, table.column(setting=RANK, sql=RANK).alias(RANK))

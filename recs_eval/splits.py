@@ -101,7 +101,7 @@ def _split_with_test_table(
     """Train through `period`, and test on the table that `source` names."""
     if settings.evaluation.periods > 1:
         raise InputError("evaluation.test is one fixed table, so leave evaluation.periods at 1.")
-    table = open_table(backend.spark, "evaluation.test", source, period)
+    table = open_table(backend.spark, "evaluation.test", source, period, id_names=settings.events.expressions)
     training = _ingest(backend, settings, period, timer)
     # Without the settings for columns that this table lacks.
     test_settings = _settings_for_test_table(settings, table)

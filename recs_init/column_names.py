@@ -15,11 +15,12 @@ _NAME_PATTERNS = {
     ],
     ITEM: [
         "item|product|sku|stock.?code|artic|artikel|asin|^iid$",
-        "movie|film|track|song|book|video|listing",
+        "movie|film|track|song|book|video|listing|content|document|story",
     ],
     "time": ["time|date|datum|_at$|^ts$|_ts$|when|^day$"],
     "basket": [r"(order|invoice|basket|receipt|cart).?(id|no|nr|number)?$"],
     "weight": ["rating|stars|score"],
+    "kind": ["(^|event|interaction|behaviou?r|action).?(type|kind)$|^(event|action|behaviou?r)(.?name)?$"],
     "quantity": ["quantity|qty"],
     "label": ["title|name", "description"],
     "price": ["price"],
@@ -62,7 +63,7 @@ def suggests_role(name: str, role: str) -> bool:
 
 def looks_like_an_id(name: str) -> bool:
     """Say whether a column's name ends as those of ids and codes do, whose numbers are no quantities."""
-    return bool(re.search(r"(id|code|no|nr|key|sku|number|zip)$", name, re.IGNORECASE))
+    return bool(re.search(r"((?<!pa)(?<!val)(?<!vo)id|code|no|nr|key|sku|number|zip)$", name, re.IGNORECASE))
 
 
 def in_sql(name: str) -> str:

@@ -59,7 +59,7 @@ def draft_entity_section(draft: Draft, sample: Sample, events: Sample) -> None:
 
 
 def _id_matches(draft: Draft, sample: Sample, events: Sample) -> list[_IdMatch]:
-    """Rate each nearly unique column of a sampled file as the ids of the users, and as those of the items.
+    """Rate the columns of a sampled file as the ids of the users, and as those of the items.
 
     A role is skipped if the drafted config has its table already. A match has the share of the sampled
     events' ids that the column holds, and whether the name of the column or the file suggests the role too.
@@ -68,13 +68,17 @@ def _id_matches(draft: Draft, sample: Sample, events: Sample) -> list[_IdMatch]:
     unique_columns = [
         name for name in cells if cells[name].nunique() > _MIN_DISTINCT_SHARE_OF_IDS * len(cells)
     ]
+    # A catalogue may repeat its ids, as for each language. A file with both ids is more likely a log.
+    names_in_events = {draft.tree["events"][role].lower() for role in (USER, ITEM)}
+    named_as_in_events = [name for name in cells if name.lower() in names_in_events]
+    id_columns = dict.fromkeys(unique_columns + (named_as_in_events if len(named_as_in_events) == 1 else []))
     matches = []
     for role in (USER, ITEM):
         if f"{role}s" in draft.tree:
             continue
         name_in_events = draft.tree["events"][role]
         event_ids = events.cells[name_in_events].dropna().drop_duplicates()
-        for column in unique_columns:
+        for column in id_columns:
             overlap = event_ids.isin(cells[column]).mean()
             has_fitting_name = (
                 column.lower() == name_in_events.lower()

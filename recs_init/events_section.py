@@ -4,17 +4,21 @@ import time
 from typing import NamedTuple
 
 import pandas as pd
+from sqlglot import exp
 
 from recs_core.columns import ITEM, TIME, USER
 from recs_core.errors import InputError
-from recs_init.column_names import in_sql, likeliest_name, names_for_role, suggests_role
+from recs_init.column_names import in_sql, likeliest_name, looks_like_an_id, names_for_role, suggests_role
 from recs_init.draft import Draft, unsure
 from recs_init.samples import Sample
 
 _DATE = r"\d{4}-\d\d?-\d\d?.*|\d\d?[./-]\d\d?[./-]\d\d(\d\d)?\b.*"  # Such as 2024-03-01 or 1/3/24.
+_SPREADSHEET_DATE = r"[34]\d{4}([.,]\d+)?"  # Days since 1900.
 _EARLIEST_EPOCH_SECONDS = 6e8  # In 1989.
 _EPOCH_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
 _MIN_SHARE_OF_TIMES = 0.9
+_MAX_KINDS = 12
+_MAX_WEIGHT_OF_A_KIND = 5
 
 
 class _Guess(NamedTuple):
@@ -68,13 +72,18 @@ def _guess_ids(sample: Sample, time_columns: list[str]) -> dict[str, _Guess]:
 def _guess_id_by_values(sample: Sample, role: str, time_columns: list[str], taken: list[str]) -> _Guess:
     """Guess the log's user or item column (`role`) when no name suggests it, with a comment that says so.
 
-    It is the first column that is not `taken`, preferring one without times and then one whose values repeat.
+    It is the first column that is not `taken`. Times, kinds of event and values that never repeat come last.
     """
     cells = sample.cells
     free_columns = [name for name in cells if name not in taken]
     if not free_columns:
         raise InputError(f"{sample.path} needs a column of users and one of items. It has: {list(cells)}.")
-    column = min(free_columns, key=lambda name: (name in time_columns, cells[name].is_unique))
+
+    def unlikeness_to_ids(name: str) -> tuple[bool, ...]:
+        has_few_values = cells[name].nunique() <= _MAX_KINDS and not looks_like_an_id(name)
+        return name in time_columns, suggests_role(name, "kind"), cells[name].is_unique, has_few_values
+
+    column = min(free_columns, key=unlikeness_to_ids)
     doubt = f"no name says which column is the {role}. This one has {sample.example_values(column)}."
     return _Guess(column, unsure(doubt))
 
@@ -97,7 +106,7 @@ def _guess_time(time_columns: list[str], taken: list[str]) -> _Guess | None:
 def _holds_times(name: str, values: pd.Series) -> bool:
     """Say whether nearly all of a column's values, which are text, are dates or plausible epoch times.
 
-    If the column's name suggests a time, it is enough that they hold a year.
+    If the column's name suggests a time, it is enough that they hold a year or are a spreadsheet's dates.
     """
     values = values.dropna()
     numbers = pd.to_numeric(values, errors="coerce")
@@ -106,11 +115,12 @@ def _holds_times(name: str, values: pd.Series) -> bool:
         tests.append((numbers / units_per_second).between(_EARLIEST_EPOCH_SECONDS, time.time()))
     if suggests_role(name, "time"):
         tests.append(values.str.contains(r"(?:19|20)\d\d"))
+        tests.append(values.str.fullmatch(_SPREADSHEET_DATE))
     return any(passes.mean() > _MIN_SHARE_OF_TIMES for passes in tests)
 
 
 def _draft_optional_settings(draft: Draft, other_cells: pd.DataFrame) -> None:
-    """Look for orders, returns and ratings among the log's columns other than user, item and time.
+    """Look for orders, returns, ratings and kinds among the log's columns other than user, item and time.
 
     Orders and a filter of returns are set in the drafted config. A weight is only suggested, commented out.
     """
@@ -126,6 +136,23 @@ def _draft_optional_settings(draft: Draft, other_cells: pd.DataFrame) -> None:
     weight = likeliest_name(other_cells, "weight")
     if weight:
         draft.suggest("events.weight", weight, f"Every event counts alike. To let {weight} count:")
+        return
+    kinds = [
+        name for name in names_for_role(other_cells, "kind") if 1 < other_cells[name].nunique() <= _MAX_KINDS
+    ]
+    if kinds:
+        comment = "Every event counts alike. To let rarer kinds count more, check that each shows interest:"
+        draft.suggest("events.weight", _weights_by_rarity(kinds[0], other_cells[kinds[0]]), comment)
+
+
+def _weights_by_rarity(column: str, kinds: pd.Series) -> str:
+    """Return SQL that weighs each kind of event by the root of how much rarer it is than the commonest."""
+    counts = kinds.value_counts()
+    weights = ((counts.max() / counts) ** 0.5).round().clip(upper=_MAX_WEIGHT_OF_A_KIND).astype(int)
+    branches = [
+        f"WHEN {exp.Literal.string(kind).sql('spark')} THEN {weight}" for kind, weight in weights.items()
+    ]
+    return f"CASE {in_sql(column)} {' '.join(branches)} ELSE 1 END"
 
 
 def _columns_of(guesses: dict[str, _Guess]) -> list[str]:

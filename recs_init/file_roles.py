@@ -53,7 +53,9 @@ def _set_test_table(draft: Draft, sample: Sample, events: Sample) -> None:
 
 def _is_named_as_a_test(sample: Sample) -> bool:
     """Say whether a file's name, such as `ratings_test.csv`, suggests events held out for a backtest."""
-    return bool(re.search(r"(?<![a-z])(test|holdout|valid)", sample.file_name))
+    return bool(
+        re.search(r"(?<![a-z])(test(set|ing)?|holdout|validation|valid(?=\.))(?![a-z])", sample.file_name)
+    )
 
 
 def _first_column_is_unique(sample: Sample) -> bool:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from recs_core.app.cli import exiting_on_expected_failure
-from recs_core.columns import TIME
+from recs_core.columns import ITEM, TIME
 from recs_core.config.loading import validate_settings
 from recs_core.config.periods import DAY, to_datetime
 from recs_core.config.secrets import Redactor
@@ -28,7 +28,8 @@ from recs_init.samples import read_sample
 
 _COMMAND = "recs-init"
 _MAX_ATTEMPTS = 6
-_MIN_LOG_DAYS_BY_PERIOD_LENGTH = {"month": 120, "week": 28, "day": 0}  # The longest that suits is chosen.
+_DAYS_BY_PERIOD_LENGTH = {"month": 30, "week": 7}
+_MIN_PERIODS = 4
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -36,11 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(_COMMAND, description="Look at some files, and write a config to check.")
     parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
+    parser.add_argument("--encoding", help="of CSV and JSON files, such as windows-1252 (default: UTF-8)")
     flags = parser.parse_args(arguments)
     with exiting_on_expected_failure(_COMMAND, Redactor()):
         if flags.output and (flags.output.exists() or not flags.output.parent.is_dir()):
             raise InputError(f"Give --output a new file in a folder that exists, not {flags.output}.")
-        text, is_readable = config_for(start_spark(_COMMAND), flags.files)
+        text, is_readable = config_for(start_spark(_COMMAND), flags.files, flags.encoding)
         if flags.output:
             flags.output.write_text(text, encoding="utf-8")
             print(f"Wrote {flags.output}. Check it, and then run: fire-period --config {flags.output}")
@@ -50,11 +52,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise InputError("A job would refuse this config. Its first lines say why.")
 
 
-def config_for(spark: SparkSession, paths: Sequence[str]) -> tuple[str, bool]:
+def config_for(spark: SparkSession, paths: Sequence[str], encoding: str | None = None) -> tuple[str, bool]:
     """Return the text of a config for these files, and whether a job can read the files with that config."""
     distinct_paths = dict.fromkeys(paths)
     with reading_options(spark, "UTC"):
-        draft = draft_config([read_sample(spark, path) for path in distinct_paths])
+        draft = draft_config([read_sample(spark, path, encoding) for path in distinct_paths])
         is_readable = _apply_remedies_until_readable(spark, draft)
     draft.set("output.path", "out")
     heading = (
@@ -97,15 +99,14 @@ def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
     """Ingest the files with the drafted config, and raise an `InputError` if a job would refuse them.
 
     On success the counts and warnings join the draft's findings, which are the comments at the top of the
-    file, and `period.length` is chosen from the log's span.
+    file, and `period.length` is chosen from the log's span and pace.
     """
     settings = validate_settings(draft.tree)
     with _recorded_warnings() as warnings, Backend(spark) as backend:
         inputs = open_inputs(spark, settings, period=None)
         data = ingest(inputs, settings, backend, StepTimer(spark, logging.DEBUG))
-        [times] = inputs.events.usable.agg(F.min(TIME).alias("earliest")).head(1)
+        earliest, usual_item_age = _earliest_time_and_item_age(inputs.events.usable)
         row_counts = data.row_counts.as_json()
-    earliest = times["earliest"]
 
     summary = "With this config: {events:,} events, {users:,} users and {items:,} items".format(**data.counts)
     if settings.events.time:
@@ -120,15 +121,27 @@ def _ingest_and_record(spark: SparkSession, draft: Draft) -> None:
     distinct_warnings = dict.fromkeys(record.getMessage() for record in warnings.buffer)
     draft.findings += [unsure(warning) for warning in distinct_warnings]
 
+    if found_format := inputs.events.conventions.time_format:
+        draft.set("events.time_format", found_format, "The one format that fits these times.")
     if settings.events.time:
         comment = unsure("it should be about how long a list is in use: day, week or month.")
-        draft.set("period.length", _period_length(data.latest - earliest), comment)
+        draft.set("period.length", _period_length(data.latest - earliest, usual_item_age), comment)
 
 
-def _period_length(log_microseconds: int) -> str:
-    """Choose `period.length` for a log of this span: the longest that gives four periods, or "day"."""
-    lengths = _MIN_LOG_DAYS_BY_PERIOD_LENGTH.items()
-    return next(length for length, min_days in lengths if log_microseconds >= min_days * DAY)
+def _earliest_time_and_item_age(events: DataFrame) -> tuple[int, int]:
+    """Return the first event's time, and the median time from an item's first event to each of its events."""
+    item_age = F.col(TIME) - F.min(TIME).over(Window.partitionBy(ITEM))
+    with_ages = events.withColumn("age", item_age)
+    [(earliest, median_age)] = with_ages.agg(F.min(TIME), F.percentile_approx("age", 0.5)).collect()
+    return earliest, median_age
+
+
+def _period_length(log_span: int, usual_item_age: int) -> str:
+    """Choose the longest `period.length` that gives four periods, and that most items' use outlasts."""
+    for length, days in _DAYS_BY_PERIOD_LENGTH.items():
+        if log_span >= _MIN_PERIODS * days * DAY and usual_item_age >= days * DAY / 2:
+            return length
+    return "day"
 
 
 @contextmanager

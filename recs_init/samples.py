@@ -11,17 +11,15 @@ from pyspark.sql.types import ArrayType, AtomicType, BinaryType, DataType, Struc
 
 from recs_core.config.sources import Source
 from recs_core.errors import InputError
+from recs_core.inputs.csv_layout import find_layout
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import format_of, open_table
 from recs_core.inputs.table import Table
 from recs_core.spark.runtimes import to_arrow
 from recs_core.storage.location import Location
-from recs_init.csv_layout import guess_csv_layout
-from recs_init.draft import Draft
+from recs_init.draft import Draft, unsure
 
 _SAMPLED_ROWS = 50_000
-_FORMAT_BY_FIRST_BYTES = {b"PAR1": "parquet", b"ORC": "orc", b"{": "json", b"[": "json"}
-_WORKBOOK_FIRST_BYTES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # ZIP, which includes .xlsx; and .xls.
 
 
 @dataclass
@@ -70,12 +68,12 @@ class Sample:
             draft.set(f"{section}.{name}", value, self.comments.get(name))
 
 
-def read_sample(spark: SparkSession, path: str) -> Sample:
+def read_sample(spark: SparkSession, path: str, encoding: str | None) -> Sample:
     """Guess how to open a file, folder or glob, and read what `recs-init` guesses its columns' roles from.
 
     That is the first rows as text, the element types of the array columns, and the count of all rows.
     """
-    sample = _guess_source(spark, path)
+    sample = _guess_source(spark, path, encoding)
     # The file has no config section yet, so messages name it by its path. No period applies.
     table = open_table(spark, path, Source(**sample.source), period=None)
     single_valued_columns = []
@@ -92,39 +90,29 @@ def read_sample(spark: SparkSession, path: str) -> Sample:
     return sample
 
 
-def _guess_source(spark: SparkSession, path: str) -> Sample:
-    """Guess the settings that open a path, such as its format and separator, from its first file.
+def _guess_source(spark: SparkSession, path: str, encoding: str | None) -> Sample:
+    """Return a sample without rows, whose `source` has the settings that a job needs to open a path.
 
-    They are returned as the `source` of a sample whose rows are not read yet.
+    A job finds the format and the layout itself. It needs only names for a CSV file without a header.
     """
     first_file = next(Location.of(spark, path).data_files(), None)
     if first_file is None:
         raise InputError(f"There is no file at {path}.")
-    head = first_file.head()
-    if head.startswith(_WORKBOOK_FIRST_BYTES):
-        raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-
     sample = Sample({"path": path})
-    file_format = format_of(first_file.name)
-    if file_format is None:
-        file_format = _format_by_content(head)
-        sample.source["format"] = file_format
-    if file_format == "csv":
-        default_separator = "\t" if ".tsv" in first_file.name.lower() else ","
-        layout = guess_csv_layout(head, default_separator)
-        sample.source |= layout.settings
-        sample.comments |= layout.comments
-    elif file_format == "json" and head.lstrip().startswith(b"["):  # One array, and not an object a line.
-        sample.source["options"] = {"multiLine": True}
+    file_format = format_of(first_file)
+    if encoding and file_format in ("csv", "json"):
+        sample.source["options"] = {"encoding": encoding}
+    if file_format != "csv":
+        return sample
+
+    options = sample.source.get("options", {})
+    layout = find_layout(first_file.head(), Source(), options, wanted_names=set(), default_separator=",")
+    if layout and layout.header_looks_like_data:
+        sample.source["columns"] = [f"column{index + 1}" for index in range(len(layout.top_rows[-1]))]
+        sample.comments["columns"] = unsure("the file seems to have no header, so these names are guesses.")
+        if layout.title_rows:
+            sample.source["title_rows"] = layout.title_rows
     return sample
-
-
-def _format_by_content(head: bytes) -> str:
-    """Guess a file's format from its first bytes, for when its name does not say. The fallback is CSV."""
-    for first_bytes, file_format in _FORMAT_BY_FIRST_BYTES.items():
-        if head.startswith(first_bytes):
-            return file_format
-    return "csv"
 
 
 def _user_column_types(table: Table) -> dict[str, DataType]:
@@ -137,14 +125,15 @@ def _user_column_types(table: Table) -> dict[str, DataType]:
 def _flattened(schema: StructType, prefix: str = "") -> Iterator[tuple[str, DataType]]:
     """Yield each column's name and type, with a struct's fields named like `user.id`.
 
-    A nested field whose name needs backticks is skipped, since a setting could not name it plainly.
+    A name with a point in it is skipped at any depth but the top, since such a path would be ambiguous.
     """
-    is_top_level = not prefix
     for column in schema:
-        is_plain_name = column.name.isidentifier()
-        if isinstance(column.dataType, StructType) and is_plain_name:
+        is_struct = isinstance(column.dataType, StructType)
+        if "." in column.name and (prefix or is_struct):
+            continue
+        if isinstance(column.dataType, StructType):
             yield from _flattened(column.dataType, f"{prefix}{column.name}.")
-        elif is_top_level or is_plain_name:
+        else:
             yield prefix + column.name, column.dataType
 
 

@@ -43,9 +43,8 @@ def log_with_a_rejected_row():
     return pd.concat([shop_log(), pd.DataFrame({"user": ["u7"], "item": "i1", "time": "noon"})])
 
 
-@pytest.mark.parametrize(
-    "model", ["popular", *(pytest.param(name, marks=pytest.mark.slow) for name in ("fire", "dfm"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["popular", "fire", "dfm"])
 def test_a_rollback_serves_a_copy_without_the_users_forgotten_since(nights_of, model):
     nights = nights_of(model)
     nights.settings += ALL_TABLES if model != "popular" else []

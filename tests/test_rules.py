@@ -101,6 +101,7 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(spark, tmp_path, n
         assert codes.recommend(market="JP")["item"].to_pylist() == found["c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sold_in", "message"),
     [(["UK,FR", "UK"], "'UK,FR', which looks like several"), (["GB", "FR"], "No user shares")],

@@ -53,6 +53,7 @@ def test_bought_together_finds_each_items_partner_and_only_items_that_shared_an_
     assert table.score[table["rank"] == 1].median() == pytest.approx(0.8, abs=0.15)
 
 
+@pytest.mark.slow
 def test_audiences_obey_the_rules_and_survive_a_save(spark, shop, tmp_path):
     name, events, model, _ = shop
     table = rows(model.audiences(size=SIZE))
@@ -151,6 +152,7 @@ def test_what_earlier_periods_recommended_rests_and_a_rerun_is_the_same(monthly)
     pd.testing.assert_frame_equal(monthly("2024-04", *rest)[1], april)
 
 
+@pytest.mark.slow
 def test_a_run_measures_the_previous_lists_against_the_events_since(monthly, tmp_path):
     (first, old), (second, new) = monthly("2024-02"), monthly("2024-03")
     firsts = two_tastes().sort_values("time").drop_duplicates(["user", "item"])

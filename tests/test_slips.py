@@ -32,6 +32,7 @@ def job(spark, tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_foreign_files_stay_and_odd_paths_and_titles_do_no_harm(spark, job, tmp_path):
     output = tmp_path / "out [v2] {x}"
     foreign = [output / "popular/runs/trial/manifest.json", tmp_path / "items.csv"]
@@ -98,6 +99,7 @@ def test_what_executors_wrote_to_a_disk_of_their_own_is_not_committed(job, tmp_p
     assert (status, "0 can be read back" in said, list(tmp_path.rglob("*.json"))) == (2, True, [])
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_a_store_that_is_down_are_worth_a_retry(job, tmp_path):
     (tmp_path / "out/popular").mkdir(parents=True)
     (tmp_path / "out/popular/.latest.json.draft").symlink_to("/dev/full")

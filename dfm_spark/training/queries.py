@@ -12,7 +12,7 @@ from recs_core import limits
 from recs_core.config.dfm import DfmSettings
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError, suggestion
-from recs_core.numerics.arrow import sorted_unique
+from recs_core.numerics.arrow import ids_as_text, sorted_unique
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.spark.blocks import Blocks
@@ -39,7 +39,7 @@ def features_and_rating_range(data: Dataset) -> tuple[FeatureSpace, tuple[float,
     )
     _check_contexts(values.contexts, settings)
     # With sessions, each item is also a shared feature: "this item is in the session".
-    session_items = data.catalogue.ids.cast(pa.string()) if settings.session else None
+    session_items = ids_as_text(data.catalogue.ids) if settings.session else None
     space = build_feature_space(
         data.user_profiles, data.item_profiles, values.contexts, session_items, settings.side_weight
     )

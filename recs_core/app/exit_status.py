@@ -17,8 +17,10 @@ _REMEDIES_BY_OUTAGE = {
     r"\b(Connect|UnknownHost|NoRouteToHost|SocketTimeout|ConnectTimeout|SafeMode|Standby)Exception"
     r"|Connection refused|Status Code: 5\d\d|SQL(Transient\w*|Recoverable)Exception"
     r"|NETWORK_CONNECTION|StatusCode.UNAVAILABLE|connection timeout expired|Timeout (connecting|reading)"
-    r"|Name or service not known|failure in name resolution|database system is (starting|shutting)": (
-        "A store cannot be reached. Check its address, or wait until it is back"
+    r"|Name or service not known|failure in name resolution|database system is (starting|shutting)"
+    r"|too many (clients|connections)|remaining connection slots|max number of clients|Redis is loading"
+    r"|ServerBusy|Service ?Unavailable|SERVICE_UNAVAILABLE|SLOW_DOWN|SlowDown|Too Many Requests": (
+        "A store cannot be reached, or is busy. Check its address, or wait until it is back"
     ),
 }
 

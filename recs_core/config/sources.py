@@ -16,7 +16,11 @@ _KEYS_WITHOUT_COLUMNS = (
     "format",
     "options",
     "columns",
+    "decimal",
     "forget",
+    "time_format",
+    "missing_ids",
+    "repeats",
     "user_spellings",
     "item_spellings",
 )
@@ -33,16 +37,17 @@ class Source(Section):
     table: str | None = None
     """A catalog table, in place of `path`."""
     format: str | None = None
-    """Any Spark source, such as `"jdbc"`, which needs no path. By default it follows the extension: CSV,
-    TSV, JSON Lines, Parquet or ORC."""
+    """Any Spark source, such as `"jdbc"`, which needs no path. By default the first file's extension
+    or first bytes choose CSV, JSON, Parquet or ORC."""
     options: dict[str, str | bool | int | float] = {}
-    """Handed to Spark's reader, such as `{ sep = ";", encoding = "windows-1252" }`."""
+    """Handed to Spark's reader, such as `{ encoding = "windows-1252" }`."""
     columns: list[str] | None = None
     """Names for the columns of a CSV file without a header."""
     title_rows: int = Field(0, ge=0, le=100)
-    """How many lines of a CSV file stand above its header. Empty lines do not count."""
+    """How many lines of a CSV file stand above its header, or its first row. Empty lines do not count. A
+    title above a header is [found without it](input.md#csv)."""
     decimal: Literal[".", ","] = "."
-    """`","` if numbers are written as `1,5`."""
+    """`","` if numbers are written as `1,5`. In CSV that is [found without it](input.md#csv)."""
     float_ids: bool | None = None
     """For text ids such as `17850.0`: `true` reads 17850, and `false` keeps them. Unset, they stop the
     job."""
@@ -53,7 +58,12 @@ class Source(Section):
 
     @property
     def column_expressions(self) -> str:
-        """All the column names and SQL in this section, a line each, to search for the columns in use."""
+        """The `expressions`, a line each, to search for the columns in use."""
+        return "\n".join(self.expressions)
+
+    @property
+    def expressions(self) -> list[str]:
+        """All the column names and SQL in this section."""
         lines: list[str] = []
         for key, value in self:
             # Keys such as `path` and `options` could hold a column's name only by chance.
@@ -64,7 +74,7 @@ class Source(Section):
             elif isinstance(value, list | dict):
                 # Of a dict, such as `multi`, this takes the keys, which are the columns.
                 lines.extend(value)
-        return "\n".join(lines)
+        return lines
 
     @property
     def is_named(self) -> bool:
@@ -109,8 +119,8 @@ class EventSettings(Source):
     time: str | None = None
     """The time column. Without it the log is one period, `all`, and nothing decays."""
     time_format: str | None = None
-    """`"seconds"`, `"millis"`, `"micros"`, `"nanos"` or a Spark pattern such as `"d/M/yyyy H:mm"`. ISO text
-    and timestamps need none."""
+    """`"seconds"`, `"millis"`, `"micros"`, `"nanos"`, `"spreadsheet"` or a Spark pattern such as
+    `"d/M/yyyy H:mm"`. It is needed only if [the times can be read in two ways](input.md#times)."""
     missing_ids: list[str] = [
         "NA",
         "N/A",
@@ -162,6 +172,11 @@ class EventSettings(Source):
             else:
                 contexts[sql] = sql
         return contexts
+
+    @property
+    def id_names(self) -> list[str]:
+        """The names under which another table may have the users and the items."""
+        return [self.user, self.item, "user", "item"]
 
     def spellings_of(self, role: str) -> str | None:
         """Return `user_spellings` for the role "user", and `item_spellings` for "item"."""

@@ -14,6 +14,7 @@ from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EntitySettings, ItemSettings, Source, UserSettings
 from recs_core.errors import ErrorCollector, InputError, Remedy
+from recs_core.history.event_store import recall_from_history
 from recs_core.inputs.entities import EntityTable, check_entities
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.features import number_column
@@ -105,7 +106,7 @@ def _open_all(
             return None
         with errors.collecting():
             if frames.get(section) is None:
-                table = open_table(spark, section, source, period, errors)
+                table = _open_table(spark, section, source, settings, period, errors)
             else:
                 frame = require_dataframe(section, frames[section])
                 table = apply_sql_and_where(Table(section, frame, source, errors=errors), period)
@@ -119,6 +120,20 @@ def _open_all(
             items=open_section("items", _entity_table),
             blocked_pairs=open_section("exclude" if "exclude" in sources else "output.exclude", _pair_table),
         )
+
+
+def _open_table(
+    spark: SparkSession,
+    section: str,
+    source: Source,
+    settings: Settings,
+    period: Period | None,
+    errors: ErrorCollector,
+) -> Table:
+    """Open a section's table, with what the other settings and the history say of it."""
+    if section == "events":
+        return open_table(spark, section, source, period, errors, recall=recall_from_history(spark, settings))
+    return open_table(spark, section, source, period, errors, id_names=settings.events.id_names)
 
 
 def _pair_table(table: Table, settings: Settings) -> Table:
@@ -135,6 +150,7 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
     Those are the rules' columns, and for items the price and the ranker's signals. `checks` are conditions
     under which a row is rejected.
     """
+    table = table.catching_failures()  # Reading the table lists the rows that its SQL fails on.
     assert isinstance(table.source, EntitySettings)
     section = table.section
     id_setting = table.source.id

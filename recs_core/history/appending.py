@@ -74,7 +74,10 @@ def _write_new_rows(
     summary = input_batch.summary
     # What the manifest will say of this input batch. The fingerprint is a hash of its rows, so stored input
     # batches with the same fingerprint were identical to it.
-    records = {input_batch.id: {"source": input_batch.describe_source(), "fingerprint": summary.fingerprint}}
+    record: dict[str, object] = {"source": input_batch.describe_source(), "fingerprint": summary.fingerprint}
+    if conventions := input_batch.event_log.conventions.as_json():
+        record["conventions"] = conventions
+    records = {input_batch.id: record}
     # `summary.rows`, the input batch's number of rows, only sets the number of files.
     written = draft.write_rows(
         EVENTS, snapshot.new_rows(input_batch, deletable_before), summary.rows, records

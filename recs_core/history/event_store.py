@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,9 +22,10 @@ from recs_core.guard.alarms import refusal
 from recs_core.guard.calendar import DailyCounts
 from recs_core.history.appending import append
 from recs_core.history.batches import EVENTS, BatchFolder, input_batch_records
-from recs_core.history.input_batch import InputBatch, input_batch_name
+from recs_core.history.input_batch import InputBatch, input_batch_name, rejecting_ids_of_other_types
 from recs_core.history.retention import BEFORE_ALL_EVENTS, Retention, now
 from recs_core.history.snapshot import Snapshot
+from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.event_log import EventLog
 from recs_core.inputs.forgetting import forgotten_users
 from recs_core.inputs.id_sets import IdSet
@@ -106,6 +108,15 @@ class EventStore:
         rows = self.folder.read_without(batches, retention.drops)
         return Snapshot(batches, retention, rows, self.forgotten)
 
+    def conventions(self) -> Conventions:
+        """Return how the latest input batches that count were written, for one that shows too little."""
+        records = input_batch_records(self.folder.list_batches())
+        dropped_ids = Retention.read(self.folder.home).drops
+        known: dict[str, Any] = {}
+        for input_batch_id in sorted(records.keys() - dropped_ids.keys()):
+            known |= records[input_batch_id].get("conventions", {})
+        return Conventions(known.get("time_format"), known.get("json_schema"))
+
     def expired_before(self, period: Period | None) -> int:
         """Return the time before which `history.keep_periods` expires events, for a run of `period`.
 
@@ -149,6 +160,8 @@ class EventStore:
     def _checked_input_batch(self, input_log: EventLog, snapshot: Snapshot) -> InputBatch:
         """Check the source's rows, and reject those that lie far after all other events, stored or new."""
         events = self.settings.events
+        if snapshot.rows is not None:
+            input_log = rejecting_ids_of_other_types(input_log, snapshot.rows)
         summary = input_log.validate(events.max_rejected)
         if summary.rows > 0:
             outliers_from = first_outlier_time(DailyCounts(snapshot.by_day + summary.by_day))
@@ -220,6 +233,11 @@ class EventStore:
             rows = rows.where(F.col(TIME) < outliers_from)
         [(latest_time,)] = rows.agg(F.max(TIME)).collect()
         return None if latest_time is None else period_at(latest_time, self.settings.period)
+
+
+def recall_from_history(spark: SparkSession, settings: Settings) -> Recall:
+    """Return the call that says how the events of earlier nights were written, if there is a history."""
+    return EventStore(spark, settings, StepTimer(spark)).conventions if settings.history else Conventions
 
 
 @contextmanager

@@ -5,18 +5,20 @@ from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import IntegralType
+from pyspark.sql.types import IntegralType, NumericType, StringType
 
 from recs_core.columns import APPENDED, ID, ITEM, USER
 from recs_core.config.periods import to_datetime
 from recs_core.config.secrets import public_path
 from recs_core.config.sources import EventSettings
+from recs_core.errors import Advice
 from recs_core.history import deduplication
 from recs_core.history.retention import now
 from recs_core.inputs.event_log import EventLog, InputSummary
 from recs_core.inputs.id_tables import with_ids
 from recs_core.inputs.read_failures import as_input_errors
-from recs_core.inputs.table import Table
+from recs_core.inputs.rejects import Check
+from recs_core.inputs.table import Table, try_cast
 
 _MAX_FILES_NAMED = 3
 
@@ -96,6 +98,17 @@ class InputBatch:
 def input_batch_name(input_batch_id: int) -> str:
     """Return the name by which users know the input batch with this id, such as 20261229T031502.118204."""
     return f"{to_datetime(input_batch_id):%Y%m%dT%H%M%S.%f}"
+
+
+def rejecting_ids_of_other_types(log: EventLog, stored_rows: DataFrame) -> EventLog:
+    """Reject the rows with a text id, such as "guest", where the stored ids are numbers."""
+    for role in (USER, ITEM):
+        stored_type = stored_rows.schema[role].dataType
+        if isinstance(log.rows.schema[role].dataType, StringType) and isinstance(stored_type, NumericType):
+            type_name = stored_type.simpleString()
+            advice = Advice(f"The history's {role} ids are {type_name}. Write the ids alike in both.")
+            log = log.rejecting(Check(f"{role} of another type", try_cast(role, type_name).isNull(), advice))
+    return log
 
 
 def _with_stored_id_types(rows: DataFrame, stored_rows: DataFrame) -> DataFrame:

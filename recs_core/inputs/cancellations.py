@@ -6,13 +6,12 @@ out is no later version of anything, so only the other parts cancel.
 
 import re
 
-import sqlglot
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from sqlglot import exp
 
 from recs_core.config.sources import EventSettings
-from recs_core.inputs.numbers_in_sql import VerbatimSpark, mentions
+from recs_core.inputs.numbers_in_sql import mentions
+from recs_core.inputs.sql_parts import conjuncts
 from recs_core.inputs.table import INTERNAL_PREFIX, Table
 
 _CANCELS = f"{INTERNAL_PREFIX}cancels"
@@ -27,27 +26,18 @@ def cancelling_rows(table: Table, where: str) -> DataFrame | None:
 
     The result is None if the whole condition only picks the rows to read.
     """
-    parts = _conjuncts(where)
+    parts = conjuncts(where)
     picking_parts = [part for part in parts if _only_picks_rows(part, table)]
     if len(picking_parts) == len(parts):
         return None
+    table = table.catching_failures()
     cancels = ~table.condition("where", where)
     for part in picking_parts:
         cancels = table.condition("where", part) & cancels
     # The condition becomes a column first, since a filter takes no window function.
-    marked = table.frame.withColumn(_CANCELS, F.when(~table.malformed, cancels))
+    is_readable = ~(table.malformed | table.filter_failed | table.any_sql_fails)
+    marked = table.frame.withColumn(_CANCELS, F.when(is_readable, cancels))
     return marked.where(_CANCELS).drop(_CANCELS)
-
-
-def _conjuncts(where: str) -> list[str]:
-    """Split a condition at each AND outside all brackets. SQL that cannot be parsed is one part."""
-    try:
-        tree = sqlglot.parse_one(where, read=VerbatimSpark)
-    except sqlglot.errors.SqlglotError:
-        return [where]
-    if not isinstance(tree, exp.And):
-        return [where]
-    return [part.sql(dialect=VerbatimSpark) for part in tree.flatten()]
 
 
 def _only_picks_rows(condition: str, table: Table) -> bool:

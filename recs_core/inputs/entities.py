@@ -19,10 +19,10 @@ from recs_core.console import log
 from recs_core.errors import Advice, InputError, Remedy
 from recs_core.inputs import rejects
 from recs_core.inputs.features import feature_arrays
-from recs_core.inputs.ids import as_type, float_id_checks
+from recs_core.inputs.ids import as_type, id_checks
 from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.rejects import Check
-from recs_core.inputs.table import Table, quoted
+from recs_core.inputs.table import Table, backticked, quoted
 from recs_core.numerics.profiles import NO_PROFILES, Feature, Profiles, encode_profiles
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
@@ -174,11 +174,18 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
     is_totals = is_totals_row(entity_table)
     checks = [
         *malformed_row_checks(table),
+        Check(rejects.SQL_FAILS, table.filter_failed, rejects.sql_failure_advice(table)),
         Check("no id", ids.isNull(), Advice(f"Leave such rows out with {table.section}.where.")),
         Check("row of totals", is_totals, Advice("Remove it."), is_minor=True),
-        *float_id_checks(table, ids),
+        *id_checks(table, ids),
         *feature_checks,
         *entity_table.checks,
+        Check(
+            "SQL fails on a cell",
+            table.any_sql_fails,
+            rejects.sql_failure_advice(table),
+            drops_only_a_cell=True,
+        ),
     ]
     cell_checks = [check for check in checks if check.drops_only_a_cell]
     row_checks = [check for check in checks if not check.drops_only_a_cell]
@@ -309,18 +316,21 @@ def _collect_profiles(
 
 
 def _conflicting_rows_error(table: Table, example_id: object) -> InputError:
-    """Return the error for a user or item whose rows differ, advising a query that keeps the latest row."""
+    """Return the error for a user or item whose rows differ, advising a query that keeps the fullest row."""
     settings = table.source
     assert isinstance(settings, EntitySettings)
-    # CHANGED is a placeholder, which the user replaces with a column of their own.
-    row_number = f"row_number() OVER (PARTITION BY {table.in_sql(settings.id)} ORDER BY CHANGED DESC)"
+    names = [backticked(name) for name in table.used_names]
+    empty_cells = " + ".join(f"int({name} IS NULL)" for name in names)
+    # The values settle a tie, so that every run keeps the same row.
+    order = ", ".join([empty_cells, *names])
+    row_number = f"row_number() OVER (PARTITION BY {table.in_sql(settings.id)} ORDER BY {order})"
     numbered_rows = f"SELECT *, {row_number} AS n FROM source"
     if settings.where:
         numbered_rows += f" WHERE {settings.where}"
     remedy = Remedy(f"{table.section}.sql", f"SELECT * FROM ({numbered_rows}) WHERE n = 1")
     return InputError(
         f"[{table.section}] lists {example_id!r} more than once, with different values. Keep one row per id. "
-        f"For the latest by a column CHANGED, set {remedy}.",
+        f"For the one with the fewest empty cells, set {remedy}. For the latest, order by its time, DESC.",
         [remedy],
     )
 

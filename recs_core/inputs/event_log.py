@@ -27,15 +27,18 @@ from recs_core.config.sources import EventSettings
 from recs_core.errors import Advice
 from recs_core.guard.calendar import DailyCounts
 from recs_core.inputs import rejects
+from recs_core.inputs.conventions import Conventions
 from recs_core.inputs.forgetting import forgotten_users
 from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.ids import event_ids
+from recs_core.inputs.json_schemas import used_keys
 from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.rejects import ROW_DETAILS, Check
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.table import INTERNAL_PREFIX, ORIGIN, Table, try_cast, value_text
-from recs_core.inputs.times import RAW_TIME, parse_time
+from recs_core.inputs.time_formats import RAW_TIME
+from recs_core.inputs.times import parse_time
 from recs_core.inputs.versions import Versions
 
 _OUTLIER_TIME = "time far after the log"  # A reason for rejection.
@@ -71,6 +74,7 @@ class EventLog:
     lacks_some_ids: bool = False  # Whether the rows of some users or items have been left out.
     versions: Versions | None = None  # With `events.id`: the rows before any corrected another.
     row_counts: RowCounts | None = None  # The input batch's counts, if `rows` come from the history.
+    conventions: Conventions = Conventions()  # noqa: RUF009  It is a tuple.
 
     @property
     def section(self) -> str:
@@ -98,6 +102,11 @@ class EventLog:
         is_outlier = F.col(REASON).isNull() & (F.col(TIME) >= first_outlier_time)
         reason = F.when(is_outlier, _OUTLIER_TIME).otherwise(F.col(REASON))
         return replace(self, rows=self.rows.withColumn(REASON, reason))
+
+    def rejecting(self, check: Check) -> "EventLog":
+        """Reject the usable rows that fail a further check, which is on the columns of `rows`."""
+        reason = F.coalesce(REASON, F.when(check.fails, check.reason))
+        return replace(self, rows=self.rows.withColumn(REASON, reason), checks=[*self.checks, check])
 
     def check_event_ids(self, settings: EventSettings) -> None:
         """Refuse an `events.id` that many different events share. That takes a pass over the log."""
@@ -172,7 +181,7 @@ def parse_log(table: Table, settings: Settings, period: Period | None) -> EventL
     `events.forget` lists are left out. `period` is only recorded in the log, and filters nothing here.
     """
     with as_input_errors(table.section):
-        rows, checks = _parse_rows(table, settings.events, settings.ranker.where)
+        rows, checks, time_format = _parse_rows(table.catching_failures(), settings)
     versions = Versions.of(rows, table, settings.events) if settings.events.id else None
     log = EventLog(
         table=table,
@@ -181,18 +190,27 @@ def parse_log(table: Table, settings: Settings, period: Period | None) -> EventL
         period=period,
         users=rows.select(USER),
         versions=versions,
+        conventions=_conventions(table, time_format if settings.events.time_format is None else None),
     )
     return log.without(forgotten_users(rows.sparkSession, settings))
 
 
-def _parse_rows(
-    table: Table, settings: EventSettings, ranker_where: str | None
-) -> tuple[DataFrame, list[Check]]:
-    """Return the events table's rows under our column names, and the checks that the rows must pass.
+def _conventions(table: Table, found_time_format: str | None) -> Conventions:
+    """Return what a history should remember of how the events table is written."""
+    is_json = table.is_text and not table.separator
+    if not is_json:
+        return Conventions(found_time_format)
+    source_rows = table.frame if table.unfiltered is None else table.unfiltered
+    return Conventions(found_time_format, used_keys(source_rows.schema, table.source).jsonValue())
 
-    A row's `REASON` names the first check that it fails, and is null if it is usable. `ranker_where` is the
-    SQL that picks the events which may be the ranker's labels.
+
+def _parse_rows(table: Table, all_settings: Settings) -> tuple[DataFrame, list[Check], str | None]:
+    """Return the events table's rows under our column names, their checks, and their times' format.
+
+    A row's `REASON` names the first check that it fails, and is null if it is usable.
     """
+    settings = all_settings.events
+    ranker_where = all_settings.ranker.where
     ids, id_checks = event_ids(table, settings)
     raw_time = table.column(setting="time", sql=settings.time) if settings.time else F.lit(None)
     raw_weight = _raw_weight(table, settings)
@@ -209,14 +227,17 @@ def _parse_rows(
     }
     table = replace(table, frame=table.frame.withColumns(raw_columns))
     if settings.time:
-        time, time_checks = parse_time(table, settings)
+        table, time, time_checks, time_format = parse_time(table, settings, all_settings.period.timezone)
     else:
         # A log without times is a single period, and all its events are at that period's start.
         time = F.lit(ALL.start).cast("long")
         time_checks = []
+        time_format = None
     weight, weight_checks = _parse_weight(table)
 
-    checks = [*malformed_row_checks(table), *id_checks, *time_checks, *weight_checks]
+    sql_fails = table.filter_failed | table.any_sql_fails
+    sql_check = Check(rejects.SQL_FAILS, sql_fails, rejects.sql_failure_advice(table))
+    checks = [*malformed_row_checks(table), sql_check, *id_checks, *time_checks, *weight_checks]
     # Reports a bad setting that the first rows show, before a pass over the whole log.
     rejects.check_first_rows(table, checks)
     rows = table.frame.select(
@@ -229,7 +250,7 @@ def _parse_rows(
         rejects.first_reason(checks).alias(REASON),
         rejects.row_details(table),
     )
-    return rows, checks
+    return rows, checks, time_format
 
 
 def _raw_weight(table: Table, settings: EventSettings) -> Column:

@@ -18,7 +18,7 @@ from recs_core.inputs.event_log import EventLog
 from recs_core.inputs.outlier_times import count_by_day, first_outlier_time, may_have_outliers
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.row_counts import RowCounts
-from recs_core.inputs.times import latest_allowed_time
+from recs_core.inputs.time_formats import latest_allowed_time
 from recs_core.spark.runtimes import to_arrow
 
 # Two values of `REASON` for rows that are not rejected. Spark's faster hash map takes no null key.

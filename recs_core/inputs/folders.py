@@ -3,12 +3,12 @@
 import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
-from urllib.parse import unquote, urlparse
 
-from recs_core.errors import InputError
-from recs_core.inputs.table import Table
+from recs_core.errors import InputError, Remedy
 from recs_core.storage.layout import is_in_an_entry
 from recs_core.storage.location import Location
+
+_DATE_FOLDER = re.compile(r"\d[\dT_-]*")
 
 
 class ManagedTable(NamedTuple):
@@ -40,16 +40,12 @@ def find_managed_table(file: Location) -> ManagedTable | None:
     return None
 
 
-def check_input_files(location: Location, table: Table) -> None:
-    """Refuse a table at `location` for which Spark has found our jobs' output, or skipped subfolders."""
-    paths = {unquote(urlparse(uri).path) for uri in table.frame.inputFiles()}
-    _refuse_mix_with_job_output(table.section, paths)
-    has_chosen = "recursivefilelookup" in map(str.lower, table.source.options)
-    if not has_chosen:
-        _refuse_unread_subfolders(table, location, paths)
+def is_in_date_folders(location: Location) -> bool:
+    """Say whether all files at a location are in folders named like 2024, 03 or 2024-03-05."""
+    return all(_DATE_FOLDER.fullmatch(file.parent.name) for file in location.data_files())
 
 
-def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
+def refuse_mix_with_job_output(section: str, paths: list[str]) -> None:
     """Refuse input files of which only some lie in a run or a history batch that one of our jobs wrote.
 
     Such a path covers our output by accident. A job's output alone is a valid input.
@@ -62,7 +58,7 @@ def _refuse_mix_with_job_output(section: str, paths: set[str]) -> None:
         )
 
 
-def _refuse_unread_subfolders(table: Table, location: Location, read_paths: set[str]) -> None:
+def refuse_unread_subfolders(section: str, location: Location, read_paths: list[str]) -> None:
     """Refuse a `location` that has files like the table's in a folder from which Spark reads none.
 
     They may be more of the table or an archive of it, and only the user knows which. `read_paths` are the
@@ -75,10 +71,10 @@ def _refuse_unread_subfolders(table: Table, location: Location, read_paths: set[
         is_read = file.parent.uri.rstrip("/").endswith(read_folders)
         is_like_the_table = not read_kinds or _kind_of_file(file.name) in read_kinds
         if is_like_the_table and not is_read:
-            read_them = table.option_remedy("recursiveFileLookup", True)
-            skip_them = table.option_remedy("recursiveFileLookup", False)
+            read_them = Remedy(f"{section}.options.recursiveFileLookup", True)
+            skip_them = Remedy(f"{section}.options.recursiveFileLookup", False)
             raise InputError(
-                f"{location} has subfolders with more files for [{table.section}], such as {file}. "
+                f"{location} has subfolders with more files for [{section}], such as {file}. "
                 f"To read them too, set {read_them}. To leave them out, set {skip_them}.",
                 [read_them, skip_them],
             )

@@ -25,11 +25,9 @@ def forgotten_users(spark: SparkSession, settings: Settings) -> IdSet:
     """
     if not settings.events.forget:
         return IdSet(USER)
-    table = open_table(spark, "events.forget", settings.events.forget, period=None)
-    column_names = [settings.events.user]
-    if settings.users:
-        column_names.append(settings.users.id)
-    name = id_column_name(table, [*column_names, USER])
+    id_names = [settings.events.user, settings.users.id if settings.users else USER, USER]
+    table = open_table(spark, "events.forget", settings.events.forget, period=None, id_names=id_names)
+    name = id_column_name(table, id_names)
     return IdSet(USER, with_ids(table, USER, name), settings.events.matches_exactly(USER))
 
 

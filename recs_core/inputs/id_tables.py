@@ -15,7 +15,7 @@ from pyspark.sql.types import DataType, StructType
 from recs_core.columns import ITEM, REASON, USER
 from recs_core.config.settings import Settings
 from recs_core.errors import InputError
-from recs_core.inputs.ids import float_id_checks, id_column, id_text
+from recs_core.inputs.ids import id_checks, id_column, id_text
 from recs_core.inputs.malformed_rows import malformed_row_checks
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.rejects import Check, first_reason, unusable_row_error
@@ -94,7 +94,7 @@ def with_ids(
     ids = id_column(table, name, column)
     # CSV or JSON, in which a line may be malformed, or an id written as 17850.0.
     if table.is_text:
-        _refuse_unusable_rows(table, [*malformed_row_checks(table), *float_id_checks(table, ids)])
+        _refuse_unusable_rows(table, [*malformed_row_checks(table), *id_checks(table, ids)])
     rows = table.frame.withColumn(name, ids).where(F.col(name).isNotNull())
     if kind is None or table.type_of(ids) == kind:
         return replace(table, frame=rows)

@@ -3,10 +3,11 @@
 import re
 from functools import partial, reduce
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import (
     AtomicType,
+    BinaryType,
     DataType,
     DecimalType,
     DoubleType,
@@ -25,6 +26,7 @@ from recs_core.inputs.table import WHOLE_NUMBER_AS_FLOAT, Table, try_cast
 # Each floating-point type holds every integer below its limit exactly.
 _EXACT_INTEGER_LIMITS: dict[DataType, int] = {FloatType(): 2**24, DoubleType(): 2**53}
 _WITH_EXPONENT = r"^-?\d\.\d+[eE]\+\d+$"  # A spreadsheet writes a long number as 1.2E+11, and loses digits.
+_MAX_ID_BYTES = 2000  # An index of Postgres takes no entry above 2,704 bytes.
 _SQL_CONSTANT = r"""\s*(\d+|'[^']*'|"[^"]*")\s*"""
 
 
@@ -81,11 +83,44 @@ def event_ids(table: Table, settings: EventSettings) -> tuple[dict[str, Column],
         columns[role] = ids
         # The advice takes a Spark job, so it is computed only if a message needs it.
         advice = partial(_missing_id_advice, table, settings, name, ids_as_written)
-        checks.append(Check(f"no {role}", ids.isNull(), advice))
-    return columns, checks + float_id_checks(table, *columns.values())
+        checks += [*_lost_digits_checks(table, role, name), Check(f"no {role}", ids.isNull(), advice)]
+    return columns, checks + id_checks(table, *columns.values())
 
 
-def float_id_checks(table: Table, *id_columns: Column) -> list[Check]:
+def id_checks(table: Table, *id_columns: Column) -> list[Check]:
+    """Return the checks that reject ids which no database would take, or which their file has changed."""
+    texts = [ids for ids in id_columns if isinstance(table.type_of(ids), StringType)]
+    checks = _float_id_checks(table, *id_columns)
+    if not texts:
+        return checks
+    is_unstorable = [text.contains("\0") | (F.octet_length(text) > _MAX_ID_BYTES) for text in texts]
+    advice = Advice(f"An id holds no NUL character, and has at most {_MAX_ID_BYTES:,} bytes.")
+    checks.append(Check("unusable id", reduce(Column.__or__, is_unstorable), advice))
+    if table.is_text and not {"encoding", "charset"} & set(map(str.lower, table.source.options)):
+        # Two ids that differ only in such characters would become one.
+        has_lost_character = reduce(Column.__or__, [text.contains("\ufffd") for text in texts])
+        encoding = table.option_remedy("encoding", "windows-1252")
+        advice = Advice(f"Name the file's encoding, such as {encoding}.", [encoding])
+        checks.append(Check("id with an unreadable character", has_lost_character, advice, is_fatal=True))
+    return checks
+
+
+def _lost_digits_checks(table: Table, key: str, name: str) -> list[Check]:
+    """If the ids of a setting are floats, return the check that rejects one too large to be exact."""
+    ids = table.column(setting=key, sql=name)
+    limit = _EXACT_INTEGER_LIMITS.get(table.type_of(ids))
+    if limit is None:
+        return []
+    cause = f"The column {name!r} holds floats, which lose digits above {limit:,}."
+    if table.is_text:
+        as_text = table.option_remedy("primitivesAsString", True)
+        advice = Advice(f"{cause} One id with a point or an exponent does that. Set {as_text}.", [as_text])
+    else:
+        advice = Advice(f"{cause} Export the ids as integers or as text.")
+    return [Check("id that has lost digits", ~F.isnan(ids) & (F.abs(ids) >= limit), advice)]
+
+
+def _float_id_checks(table: Table, *id_columns: Column) -> list[Check]:
     """Return the checks that refuse ids such as 17850.0 and 1.2E+11 in a CSV or JSON table.
 
     pandas and spreadsheets write integers so, and such ids would not match those of another table. One such
@@ -118,6 +153,12 @@ def id_text(ids: Column, id_type: DataType) -> Column:
     if isinstance(id_type, DecimalType):
         return F.regexp_replace(text, r"\.0+$|(?<=^0)E-\d+$", "")  # As in 10.000000000, and 0E-9 for zero.
     return text
+
+
+def printable_ids(frame: DataFrame, name: str) -> Column:
+    """Return a column of ids as text that Python can decode: bytes become hex, as in `ids_as_text`."""
+    is_binary = isinstance(frame.schema[name].dataType, BinaryType)
+    return F.lower(F.hex(name)) if is_binary else F.col(name).cast("string")
 
 
 def shared_type(in_events: DataType, table: Table, listed: Column) -> DataType:

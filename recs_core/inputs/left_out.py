@@ -39,7 +39,9 @@ def left_out_ids(role: str, entities: EntityTable | None, settings: EventSetting
 
 
 def _ids_as_text(table: Table, role: str) -> DataFrame:
-    """Return the ids of a users or items table's well-formed rows, as text in a column named `role`."""
+    """Return the ids of a users or items table's readable rows, as text in a column named `role`."""
     assert isinstance(table.source, EntitySettings)
     ids = id_column(table, "id", table.source.id)
-    return table.frame.where(~table.malformed).select(id_text(ids, table.type_of(ids)).alias(role))
+    return table.frame.where(~table.malformed & ~table.filter_failed).select(
+        id_text(ids, table.type_of(ids)).alias(role)
+    )

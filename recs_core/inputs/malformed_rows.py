@@ -14,8 +14,6 @@ from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, Table, quot
 
 _UNCLOSED_QUOTE = "unclosed quote"
 _UNPARSED = "malformed row"
-_NOT_UTF8 = "not UTF-8"
-_UNDECODED_BYTE = "\ufffd"  # What a decoder puts in place of a byte that it cannot read.
 _MAX_TEXT_LENGTH = 1000  # An unclosed quote can take in the whole rest of a file.
 
 
@@ -35,13 +33,10 @@ def mark_malformed_rows(table: Table) -> Table:
     """
     options = {key.lower(): str(value).lower() for key, value in table.source.options.items()}
     defects = []
-    # Only CSV has a separator. A user who sets multiLine or an encoding has said what is meant, so the
-    # matching test is skipped.
+    # Only CSV has a separator. A user who sets multiLine has said what is meant.
     if table.separator and "multiline" not in options:
         defects.append(_unclosed_quote(table, table.separator))
     defects.append(_unparsed_line(table, allows_short_lines=options.get("mode") == "permissive"))
-    if "encoding" not in options and "charset" not in options:
-        defects.append(_undecoded_bytes(table))
 
     reason = F.coalesce(*(F.when(defect.applies, defect.reason) for defect in defects))
     text = F.coalesce(
@@ -63,7 +58,6 @@ def malformed_row_checks(table: Table) -> list[Check]:
     return [
         Check(_UNCLOSED_QUOTE, reason == _UNCLOSED_QUOTE, _unclosed_quote_advice(table), is_fatal=True),
         Check(_UNPARSED, reason == _UNPARSED, partial(_unparsed_line_advice, table)),
-        Check(_NOT_UTF8, reason == _NOT_UTF8, _encoding_advice(table), is_fatal=True),
     ]
 
 
@@ -77,15 +71,6 @@ def _unparsed_line(table: Table, allows_short_lines: bool) -> _Defect:
     if table.separator and allows_short_lines:
         line = F.when(_field_count(line, table.separator) >= len(table.names), line)
     return _Defect(_UNPARSED, line.isNotNull(), line)
-
-
-def _undecoded_bytes(table: Table) -> _Defect:
-    """Find the rows with a byte that is not UTF-8 in a column that the settings use.
-
-    The reader has put U+FFFD in its place.
-    """
-    used_text = F.concat_ws("", *(quoted(name).cast("string") for name in table.used_names))
-    return _Defect(_NOT_UTF8, used_text.contains(_UNDECODED_BYTE), table.used_cells)
 
 
 def _unclosed_quote(table: Table, separator: str) -> _Defect:
@@ -164,12 +149,6 @@ def _unclosed_quote_advice(table: Table) -> Advice:
     )
 
 
-def _encoding_advice(table: Table) -> Advice:
-    """Advise naming the encoding of a file that is not UTF-8, with the most common other one."""
-    encoding = table.option_remedy("encoding", "windows-1252")
-    return Advice(f"Name the file's encoding, such as {encoding}.", [encoding])
-
-
 def _unparsed_line_advice(table: Table) -> Advice:
     """Read the first line that Spark could not parse, and advise by what is wrong with that line."""
     unparsed_rows = table.frame.where(F.col(MALFORMED_REASON) == _UNPARSED)
@@ -178,8 +157,6 @@ def _unparsed_line_advice(table: Table) -> Advice:
     line = row[MALFORMED_TEXT]
 
     if not table.separator:  # The table is JSON.
-        if _UNDECODED_BYTE in line:
-            return _encoding_advice(table)
         multiline = table.option_remedy("multiLine", True)
         return Advice(f"Write a JSON object on each line, or for one array set {multiline}.", [multiline])
 

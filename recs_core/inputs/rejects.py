@@ -14,6 +14,7 @@ from recs_core.inputs.table import MALFORMED_REASON, PLACE_IN_SOURCE, Table
 
 SAMPLED_ROWS = 1000  # How many of a table's first rows the settings are tried on.
 ROW_DETAILS = "row_details"
+SQL_FAILS = "SQL fails"  # A reason for rejection.
 _TEXT_FOR_MESSAGES = "text"
 _MAX_MINOR_SHARE = 0.5
 _MAX_EXAMPLE_LENGTH = 300
@@ -51,6 +52,16 @@ def decimal_comma_check(table: Table, text: Column) -> Check:
     remedy = Remedy(f"{table.section}.decimal", ",")
     advice = Advice(f"If that comma is a decimal mark, set {remedy}. Otherwise remove it.", [remedy])
     return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), advice, is_fatal=True)
+
+
+def sql_failure_advice(table: Table) -> Advice:
+    """Advise on rows that SQL in the settings fails on."""
+    decimal_comma = Remedy(f"{table.section}.decimal", ",")
+    return Advice(
+        f"SQL in [{table.section}] fails on that row, as a cast of text or a division by zero does. To get "
+        f"null there, write try_cast or try_divide. For a decimal comma, set {decimal_comma}.",
+        [decimal_comma],
+    )
 
 
 def first_reason(checks: list[Check]) -> Column:

@@ -1,26 +1,29 @@
 """Opening a file, folder, glob, catalog table or other source with Spark's readers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from recs_core.config.periods import Period
 from recs_core.config.secrets import public_path
 from recs_core.config.sources import EventSettings, Source
 from recs_core.console import log
-from recs_core.errors import ErrorCollector, InputError, Remedy, first_line
+from recs_core.errors import ErrorCollector, InputError, first_line
 from recs_core.inputs.cancellations import cancelling_rows
+from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.csv_files import open_csv
-from recs_core.inputs.folders import ManagedTable, check_input_files, find_managed_table
-from recs_core.inputs.json_files import json_options, require_separate_objects
+from recs_core.inputs.folders import ManagedTable, find_managed_table
+from recs_core.inputs.json_files import open_json
 from recs_core.inputs.malformed_rows import mark_malformed_rows
-from recs_core.inputs.origins import place_in_source, with_origin
-from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, PLACE_IN_SOURCE, Table, sql_error_cause
-from recs_core.inputs.typed_files import load_readable_columns, with_nanosecond_times
+from recs_core.inputs.origins import with_origin
+from recs_core.inputs.queries import apply_query
+from recs_core.inputs.source_files import SourceFiles
+from recs_core.inputs.sql_parts import names_in
+from recs_core.inputs.table import Table
+from recs_core.inputs.typed_files import open_typed_files
 from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
@@ -38,6 +41,9 @@ _FILE_FORMATS = {
     "ndjson": "json",
 }
 _COMPRESSION_SUFFIXES = {".gz", ".bz2", ".zst", ".snappy", ".lz4", ".deflate"}
+# For a file whose name does not say. A CSV file's header may start with the letters ORC too.
+_FORMATS_BY_FIRST_BYTES = {rb"PAR1": "parquet", rb"ORC[^\w ,;]": "orc", rb"(\xef\xbb\xbf)?\s*[{[]": "json"}
+_WORKBOOK_FIRST_BYTES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # ZIP, which includes .xlsx; and .xls.
 
 
 def open_table(
@@ -46,14 +52,18 @@ def open_table(
     source: Source,
     period: Period | None,
     errors: ErrorCollector | None = None,
+    id_names: Iterable[str] = (),
+    recall: Recall = Conventions,
 ) -> Table:
     """Open the table that the config section `section` describes, and apply its `sql` and `where`.
 
     `source` has that section's settings, in which `period` replaces `{period}`. With `errors`, the table
-    later adds its bad settings to that collector, and does not raise at the first.
+    later adds its bad settings to that collector, and does not raise at the first. `id_names` are columns
+    to look for in a CSV file besides those that `source` names. `recall` says how earlier nights looked.
     """
     try:
-        table = _open_source(spark, section, source, period)
+        wanted_names = names_in([*source.expressions, *id_names])
+        table = _open_source(spark, section, source, period, wanted_names, recall)
         analysed(table.frame)  # Spark Connect would otherwise raise only at the first use.
     except SPARK_ERRORS as error:
         source_name = public_path(source.path or "") or source.table or source.format
@@ -61,7 +71,7 @@ def open_table(
         if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
             cause += " Give spark-submit that source's jar, with --packages or --jars."
         raise InputError(f"Cannot open [{section}] at {source_name}: {cause}") from None
-    return apply_sql_and_where(replace(table, errors=errors), period)
+    return apply_sql_and_where(replace(table, errors=errors, recall=recall), period)
 
 
 def apply_sql_and_where(table: Table, period: Period | None) -> Table:
@@ -73,15 +83,20 @@ def apply_sql_and_where(table: Table, period: Period | None) -> Table:
     if where:
         where = _fill_in_period(where, period)
     if sql:
-        table = _apply_query(table, sql)
+        table = apply_query(table, sql)
     if where and isinstance(table.source, EventSettings) and table.source.id:
         table = replace(table, cancelling_rows=cancelling_rows(table, where))
     return table.where(where)
 
 
-def format_of(file_name: str) -> str | None:
-    """Return Spark's name for the format that a file's extension stands for, or None for other extensions."""
-    return _FILE_FORMATS.get(_extension(file_name))
+def format_of(file: Location) -> str:
+    """Return Spark's name for a file's format: by its extension, or by its first bytes, or else "csv"."""
+    if _extension(file.name) in _FILE_FORMATS:
+        return _FILE_FORMATS[_extension(file.name)]
+    head = file.head()
+    if head.startswith(_WORKBOOK_FIRST_BYTES):
+        raise InputError(f"{file} is a workbook or an archive. Save it as CSV, or unpack it.")
+    return next((name for start, name in _FORMATS_BY_FIRST_BYTES.items() if re.match(start, head)), "csv")
 
 
 def _fill_in_period(text: str, period: Period | None) -> str:
@@ -93,7 +108,14 @@ def _fill_in_period(text: str, period: Period | None) -> str:
     return text.replace("{period}", period.label)
 
 
-def _open_source(spark: SparkSession, section: str, source: Source, period: Period | None) -> Table:
+def _open_source(
+    spark: SparkSession,
+    section: str,
+    source: Source,
+    period: Period | None,
+    wanted_names: set[str],
+    recall: Recall,
+) -> Table:
     """Open a config section's files, catalog table or other Spark source, before its `sql` and `where`."""
     reader = spark.read.options(**source.options)
     # A format other than CSV, JSON, Parquet and ORC, whose files we check ourselves.
@@ -102,7 +124,7 @@ def _open_source(spark: SparkSession, section: str, source: Source, period: Peri
         path = _fill_in_period(source.path, period)
         if other_format:  # Such a format's path need not be that of a file.
             return Table(section, with_origin(reader.load(path, other_format), source), source)
-        return _open_files(Location.of(spark, path, f"{section}.path"), section, source)
+        return _open_files(Location.of(spark, path, f"{section}.path"), section, source, wanted_names, recall)
     if source.table:
         return Table(section, with_origin(reader.table(source.table), source), source)
     if other_format:  # Such as JDBC.
@@ -112,8 +134,13 @@ def _open_source(spark: SparkSession, section: str, source: Source, period: Peri
     raise InputError(f"Set {section}.path to a file, folder or glob, or {section}.table to a catalog table.")
 
 
-def _open_files(location: Location, section: str, source: Source) -> Table:
-    """Open a file, folder or glob. Unless `format` is set, the first file's name gives the format."""
+def _open_files(
+    location: Location, section: str, source: Source, wanted_names: set[str], recall: Recall
+) -> Table:
+    """Open a file, folder or glob. Unless `format` is set, the first file gives the format.
+
+    A CSV file's header is found by the `wanted_names` in it. `recall` gives the keys that JSON had before.
+    """
     first_file = next(location.data_files(), None)
     if first_file is None:
         raise InputError(f"{section}.path matches no file: {location}")
@@ -122,61 +149,24 @@ def _open_files(location: Location, section: str, source: Source) -> Table:
     if managed_table is not None:
         return _open_managed_table(location, section, source, managed_table)
 
-    format_name = (source.format or _extension(first_file.name)).lower()
-    if format_name not in _FILE_FORMATS:
-        remedy = Remedy(f"{section}.format", "csv")
-        raise InputError(f"{first_file.name} does not say what it holds. Name it, as in {remedy}.", [remedy])
-    file_format = _FILE_FORMATS[format_name]
-    files = WatchedFiles.at(location, section) if file_format in ("csv", "json") else None
-    if file_format == "csv":
-        is_tsv = "tsv" in (format_name, _extension(first_file.name))
-        table = _open_csv_files(location, section, source, default_separator="\t" if is_tsv else ",")
-    else:
-        table = _open_typed_files(location, section, source, file_format, first_file)
+    files = SourceFiles.at(location, section, source)
+    first_file = files.files[0]
+    file_format = _FILE_FORMATS[source.format.lower()] if source.format else format_of(first_file)
+    if file_format != "csv" and (source.columns or source.title_rows):
+        raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
+    if file_format in ("parquet", "orc"):
+        return open_typed_files(files, section, source, file_format)
 
-    # With bare CRs as line ends, the whole file is taken for its header.
-    header_has_bare_cr = re.search("\r(?!\n)", "".join(table.names))
-    if not table.names or header_has_bare_cr:
+    watched_files = WatchedFiles.at(location, section)
+    if file_format == "json":
+        table = open_json(files, section, source, recall)
+    else:
+        is_tsv = "tsv" in ((source.format or "").lower(), _extension(first_file.name))
+        table = open_csv(files, section, source, wanted_names, default_separator="\t" if is_tsv else ",")
+    if not table.names:
         advice = table.missing_column_advice("")
         raise InputError(f"[{section}] has no usable header. {advice}", advice.remedies)
-    check_input_files(location, table)
-    return mark_malformed_rows(replace(table, files=files)) if table.is_text else table
-
-
-def _open_csv_files(location: Location, section: str, source: Source, default_separator: str) -> Table:
-    """Open CSV files as a table that knows its separator: the options' own, or else `default_separator`."""
-    options = _lower_cased_options(source)
-    separator = str(options.get("sep", options.get("delimiter", default_separator)))
-    frame = open_csv(location, section, source, options | {"sep": separator})
-    # Spark also takes a backslash and a "t" for a tab.
-    return Table(section, frame, source, separator=separator.replace("\\t", "\t"))
-
-
-def _open_typed_files(
-    location: Location, section: str, source: Source, file_format: str, first_file: Location
-) -> Table:
-    """Open Parquet, ORC or JSON files, leaving out any column that Spark cannot read.
-
-    The table records why for each such column, in case a setting asks for it.
-    """
-    if source.columns or source.title_rows:
-        raise InputError(f"{section}.columns and {section}.title_rows are for CSV files; remove them.")
-    options = _lower_cased_options(source)
-    if file_format == "json":
-        options = json_options(options)
-        require_separate_objects(section, location, options)
-
-    reader = location.spark.read.format(file_format).options(**options)
-    frame, unreadable_columns = load_readable_columns(
-        reader, location.address, file_format, first_file, source
-    )
-    frame = with_origin(frame, source, counts_rows=file_format == "json")
-    if file_format == "parquet":
-        frame = with_nanosecond_times(frame, first_file)
-    if file_format == "json" and MALFORMED_TEXT not in frame.columns:
-        # Spark adds this column only if a line fails to parse, but a parsed row can still have bad bytes.
-        frame = frame.withColumn(MALFORMED_TEXT, F.lit(None).cast("string"))
-    return Table(section, frame, source, unreadable_columns=unreadable_columns)
+    return mark_malformed_rows(replace(table, files=watched_files))
 
 
 def _open_managed_table(location: Location, section: str, source: Source, managed: ManagedTable) -> Table:
@@ -204,42 +194,6 @@ def _open_managed_table(location: Location, section: str, source: Source, manage
             f"{cause} Give spark-submit that format's package and settings, or export the table as plain "
             f"Parquet. Spark says: {first_line(error)}"
         ) from None
-
-
-def _apply_query(table: Table, sql: str) -> Table:
-    """Return the table with its rows replaced by the result of the user's query, the setting `sql`.
-
-    The query sees the well-formed rows as `source`. Malformed rows are added back, to be rejected later. The
-    rows from before the query stay in `unfiltered`, so that a manifest can count them.
-    """
-    spark = table.frame.sparkSession
-    # With its place, every row would differ from every other, and a query's DISTINCT would remove none.
-    parsed_rows = table.frame.where(~table.malformed).drop(MALFORMED_TEXT, MALFORMED_REASON, PLACE_IN_SOURCE)
-
-    def run_query(query: str) -> DataFrame:
-        query = query.rstrip("; \n")
-        query = query.replace("{", "{{").replace("}", "}}")  # `spark.sql` takes a format string.
-        # As a subquery, the user's SQL cannot be a command such as DROP.
-        wrapped = f"WITH source AS (SELECT * FROM {{rows}}) SELECT * FROM (\n{query}\n)"
-        return analysed(spark.sql(wrapped, rows=parsed_rows))
-
-    try:
-        rows = table.analyse_with_number_casts(sql, run_query)
-    except SPARK_ERRORS as error:
-        advice = table.missing_column_advice(sql)
-        message = f"{table.section}.sql fails: {sql_error_cause(error)}\nIts table is named source. {advice}"
-        raise InputError(message, advice.remedies) from None
-    if table.is_text:
-        place = place_in_source(table).alias(PLACE_IN_SOURCE)
-        malformed_rows = table.frame.where(table.malformed).select(MALFORMED_TEXT, MALFORMED_REASON, place)
-        rows = rows.unionByName(malformed_rows, allowMissingColumns=True)
-    has_source_table = bool(table.names)  # A query of the catalog alone has none.
-    return replace(table, frame=rows, unfiltered=table.frame if has_source_table else None)
-
-
-def _lower_cased_options(source: Source) -> dict[str, Any]:
-    """Return the reader's options with lower-cased keys, since Spark ignores their case."""
-    return {key.lower(): value for key, value in source.options.items()}
 
 
 def _extension(file_name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TypeVar
 
 from pyspark.errors import AnalysisException
@@ -12,13 +13,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, NullType, NumericType, StringType, StructType
 
 from recs_core.columns import DELIVERED
-from recs_core.config.sources import Source
+from recs_core.config.sources import EntitySettings, EventSettings, Source
 from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
+from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.numbers_in_sql import GROUPED_BY_POINTS, NumberRewriter, mentions
 from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.runtimes import analysed
+from recs_core.spark.trying import raises
 
 T = TypeVar("T")
+UnreadableColumns = dict[str, str]  # For each column's name, why it cannot be read.
 
 INTERNAL_PREFIX = "_fire_spark_"  # Begins the name of each column that we add to a user's table.
 # Tables from CSV and JSON have these two columns. Both are null in a row that was parsed correctly.
@@ -28,6 +32,8 @@ MALFORMED_REASON = f"{INTERNAL_PREFIX}reason"  # Why the cells cannot be trusted
 ORIGIN = f"{INTERNAL_PREFIX}origin"
 # A struct with a row's file, the offset of the file's split, and in CSV and JSON a counter of the rows read.
 PLACE_IN_SOURCE = f"{INTERNAL_PREFIX}place"
+# In a row on which the table's `sql` or `where` fails, the cells that are used, as JSON. Otherwise null.
+SQL_FAILURE = f"{INTERNAL_PREFIX}failure"
 _TEMPORARY = f"{INTERNAL_PREFIX}value"
 _LAST_POSITION = 2**63 - 1
 
@@ -47,13 +53,15 @@ class Table:
     frame: DataFrame
     source: Source = Source()  # noqa: RUF009  It is frozen.
     separator: str | None = None  # Set only for CSV.
-    # The file's columns that `frame` lacks, each with the reason why Spark cannot read it.
+    # The file's columns that `frame` lacks, each with the reason why it cannot be read.
     unreadable_columns: Mapping[str, str] = field(default_factory=dict)
     unfiltered: DataFrame | None = None  # The rows before `sql` and `where`, if either is set.
     before_where: DataFrame | None = None  # The rows after `sql` and before `where`, if that is set.
     cancelling_rows: DataFrame | None = None  # Of those, the ones that cancel an event: see cancellations.py.
     files: WatchedFiles | None = None  # Set only for CSV and JSON, which are readable while half written.
     errors: ErrorCollector | None = None  # See `report_error`.
+    sql_failures: dict[str, Column] | None = None  # See `catching_failures`.
+    recall: Recall = Conventions  # Says how the earlier nights of the events were written.
 
     @property
     def names(self) -> list[str]:
@@ -79,6 +87,28 @@ class Table:
     def malformed(self) -> Column:
         """Whether a row failed to parse, so that its cells cannot be trusted."""
         return F.col(MALFORMED_TEXT).isNotNull() if self.is_text else F.lit(False)
+
+    @property
+    def lists_rejected_rows(self) -> bool:
+        """Whether a run lists this table's unusable rows. In other tables, one such row stops the job."""
+        return isinstance(self.source, EventSettings | EntitySettings)
+
+    @property
+    def filter_failed(self) -> Column:
+        """Whether the table's `sql` or `where` failed on a row, which is kept only to be rejected."""
+        return F.col(SQL_FAILURE).isNotNull() if SQL_FAILURE in self.frame.columns else F.lit(False)
+
+    @property
+    def any_sql_fails(self) -> Column:
+        """Whether a row fails any of the SQL that has been picked since `catching_failures`."""
+        return reduce(Column.__or__, (self.sql_failures or {}).values(), F.lit(False))
+
+    def catching_failures(self) -> "Table":
+        """Return the table in a mode where SQL gives null for a row that it fails on, as by a bad cast.
+
+        `sql_failures` gathers a condition for those rows, by SQL. The caller must reject `any_sql_fails`.
+        """
+        return replace(self, sql_failures={})
 
     @property
     def origin(self) -> Column:
@@ -107,9 +137,17 @@ class Table:
         `sql` is the value of the config key `setting`, which messages name. A bad value raises an
         `InputError`, unless the table collects its errors: the result is then a column of nulls.
         """
+        column = self._column_or_expression(setting, sql)
+        is_name = self.has(sql) or self._nested_field(sql)
+        return column if is_name else self._null_where_it_fails(sql, column)
+
+    def _column_or_expression(self, setting: str, sql: str) -> Column:
+        """Do the work of `column`, with SQL that fails the Spark job if it fails on a row."""
         matches = self._columns_named(sql)
         if len(matches) == 1:
             return quoted(matches[0])
+        if not matches and (nested_field := self._nested_field(sql)):
+            return F.col(nested_field)
 
         assignment = f"{self.section}.{setting} = {sql!r}"
         is_meant_as_a_name = matches or _IDENTIFIER.fullmatch(sql)
@@ -133,29 +171,29 @@ class Table:
     def has_column_or_expression(self, sql: str) -> bool:
         """Say whether `sql` is a column of this table or a valid expression over it. Reports no error."""
         try:
-            replace(self, errors=None).column("", sql)
+            replace(self, errors=None, sql_failures=None).column("", sql)
         except InputError:
             return False
         return True
 
     def condition(self, setting: str, sql: str) -> Column:
         """Return `sql`, the column or expression in the key `setting`, as booleans with false for null."""
-        column = self.column(setting, sql)
+        column = self._column_or_expression(setting, sql)
         try:
             self.type_of(column.cast("boolean"))  # Raises if Spark has no such cast.
         except AnalysisException:
             column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be true or false.")
-        return F.coalesce(column.cast("boolean"), F.lit(False))
+        return F.coalesce(self._null_where_it_fails(sql, column.cast("boolean")), F.lit(False))
 
     def numbers(self, setting: str, sql: str) -> Column:
         """Return `sql`, the column or expression in the config key `setting`, as doubles.
 
-        Text that is no number fails the Spark job that reads it.
+        Text that is no number fails the Spark job that reads it, unless the table is `catching_failures`.
         """
-        column = self.with_decimal_point(self.column(setting, sql))
+        column = self.with_decimal_point(self._column_or_expression(setting, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
             column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be a number.")
-        return column.cast("double")
+        return self._null_where_it_fails(sql, column.cast("double"))
 
     def with_decimal_point(self, column: Column) -> Column:
         """Under `decimal = ","`, rewrite text such as "1.234,5" as "1234.5". Other columns are unchanged."""
@@ -166,13 +204,21 @@ class Table:
         return F.when(column.rlike(GROUPED_BY_POINTS), points_removed_too).otherwise(comma_replaced)
 
     def where(self, sql: str | None) -> "Table":
-        """Return the table with only the rows that meet a SQL condition, and the malformed rows."""
+        """Return the table with only the rows that meet a SQL condition.
+
+        Malformed rows are kept too, and so are those on which the condition fails, to be rejected later.
+        """
         if sql is None:
             return self
-        # A malformed row's cells mean nothing, so the row is kept, to be rejected later.
-        keep = F.when(self.malformed, True).otherwise(self.condition("where", sql))
-        # The condition becomes a column first, since a filter takes no window function.
-        rows = self.frame.withColumn(_TEMPORARY, keep).where(_TEMPORARY).drop(_TEMPORARY)
+        table = self.catching_failures() if self.lists_rejected_rows else self
+        is_met = table.condition("where", sql)
+        # The conditions become columns first, since a filter takes no window function.
+        keep = F.when(self.malformed | self.filter_failed, True).otherwise(is_met | table.any_sql_fails)
+        columns = {_TEMPORARY: keep}
+        if table.sql_failures:
+            failure = F.when(~self.malformed & table.any_sql_fails, self.used_cells)
+            columns[SQL_FAILURE] = self._failure_text_or(failure)
+        rows = self.frame.withColumns(columns).where(_TEMPORARY).drop(_TEMPORARY)
         # The rows before any filter are kept, so that a manifest can count those left out.
         unfiltered = self.frame if self.unfiltered is None else self.unfiltered
         return replace(self, frame=rows, unfiltered=unfiltered, before_where=self.frame)
@@ -202,7 +248,7 @@ class Table:
     def in_sql(self, setting: str) -> str:
         """Return a setting's value for use inside longer SQL: a name such as `Customer ID` gets backticks."""
         needs_backticks = self.has(setting) and not setting.isidentifier()
-        return backticked(setting) if needs_backticks else setting
+        return backticked(setting) if needs_backticks else self._nested_field(setting) or setting
 
     @property
     def used_cells(self) -> Column:
@@ -220,7 +266,8 @@ class Table:
     @property
     def row_text(self) -> Column:
         """Each row as a message shows it: a malformed row's own text, or else the cells that are used."""
-        return F.coalesce(F.col(MALFORMED_TEXT), self.used_cells) if self.is_text else self.used_cells
+        cells = self._failure_text_or(self.used_cells)
+        return F.coalesce(F.col(MALFORMED_TEXT), cells) if self.is_text else cells
 
     def report_error(self, setting: str, message: str, remedies: Iterable[Remedy] = ()) -> Column:
         """Raise an `InputError` for a bad setting, or add it to `errors` if the table has that collector.
@@ -241,18 +288,14 @@ class Table:
         """
         for name, reason in self.unreadable_columns.items():
             if mentions(wanted, name):
-                return Advice(f"Spark cannot read the column {name!r}: {reason}")
+                return Advice(f"A job cannot read the column {name!r}: {reason}")
 
-        header = "".join(self.names)
-        if "\0" in header or "\ufffd" in header:
-            encoding = self.option_remedy("encoding", "UTF-16")
-            return Advice(f"The header is not UTF-8. Name its encoding, such as {encoding}.", [encoding])
-        if "\r" in header:
-            line_end = self.option_remedy("lineSep", "\r")
-            return Advice(f"The lines end in a bare CR: set {line_end}.", [line_end])
         if self.separator:  # Only CSV has one.
-            return self._csv_header_advice(wanted, header)
-        if not header:
+            return Advice(
+                f"{suggestion(wanted, self.names)}\nIf those names are garbled, set "
+                f"{self.section}.options.encoding. If the file has no header, set {self.section}.columns."
+            )
+        if not self.names:
             multiline = self.option_remedy("multiLine", True)
             return Advice(f"No line is a JSON object. For one array, set {multiline}.", [multiline])
         return Advice(suggestion(wanted, self.names))
@@ -268,24 +311,31 @@ class Table:
         delivered = F.unix_micros(F.current_timestamp()).alias(DELIVERED)
         return F.struct(delivered, position.alias("position"))
 
-    def _csv_header_advice(self, wanted: str, header: str) -> Advice:
-        """Advise on a CSV table that lacks the column `wanted`: its separator or its header may be wrong.
+    def _failure_text_or(self, other: Column) -> Column:
+        """Return the column `SQL_FAILURE`, or `other` where it is null or the table lacks it."""
+        return F.coalesce(SQL_FAILURE, other) if SQL_FAILURE in self.frame.columns else other
 
-        `header` is the column names run together, so a separator in it is one that the reader did not split
-        at.
+    def _null_where_it_fails(self, sql: str, column: Column) -> Column:
+        """If the table is `catching_failures`, note the rows on which a column raises, and give them null.
+
+        `sql` is the setting that the column was made of.
         """
-        other_separator = re.search(r"::|[;\t|,]", header)
-        if other_separator:
-            separator = self.option_remedy("sep", other_separator.group())
-            return Advice(
-                f"If the header {header[:100]!r} has several columns, set {separator}.", [separator]
-            )
-        title = Remedy(f"{self.section}.title_rows", value=1)
-        return Advice(
-            f"{suggestion(wanted, self.names)}\nIf a title stands above the header, count its lines, as in "
-            f"{title}. If there is no header, set {self.section}.columns.",
-            [title],
-        )
+        inputs = [quoted(name) for name in self.names if mentions(sql, name)]
+        if self.sql_failures is None or not inputs or "map<" in self.type_of(column).simpleString():
+            return column
+        fails = raises(column, inputs)
+        self.sql_failures[sql] = fails | self.sql_failures[sql] if sql in self.sql_failures else fails
+        return F.when(~fails, column)
+
+    def _nested_field(self, path: str) -> str | None:
+        """Return SQL for the field that a path such as `userId.$oid` names, or None if there is none."""
+        data_type: DataType = self.frame.schema
+        names = path.split(".")
+        for name in names:
+            if not (isinstance(data_type, StructType) and name in data_type.names):
+                return None
+            data_type = data_type[name].dataType
+        return ".".join(name if name.isidentifier() else backticked(name) for name in names)
 
     def _row_expression(self, sql: str) -> Column:
         """Return SQL as a column. Raises `AnalysisException` unless it gives one value for each row."""

@@ -1,25 +1,45 @@
-"""Parquet, ORC and JSON files. A column that Spark cannot read is left out, and the others are read."""
+"""Parquet and ORC files. A column that Spark cannot read is left out, and the others are read."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 
-from pyspark.sql import DataFrame, DataFrameReader, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, LongType, StructField, StructType
 
 from recs_core.config.sources import Source
+from recs_core.inputs.merging import merge_by_name
+from recs_core.inputs.origins import with_origin
 from recs_core.inputs.parquet_schemas import is_nanosecond_time, read_parquet_schema, spark_field
-from recs_core.inputs.table import quoted
+from recs_core.inputs.source_files import FileGroup, SourceFiles
+from recs_core.inputs.table import Table, UnreadableColumns, quoted
 from recs_core.spark.gateway import SPARK_ERRORS
-from recs_core.spark.runtimes import analysed
 from recs_core.spark.session import sql_options
 from recs_core.storage.location import Location
 
-UnreadableColumns = dict[str, str]  # For each column's name, why Spark cannot read that column.
+# The files of one write of Spark's have its id in their names, and one schema.
+_WRITE_ID = re.compile(r"part-\d+-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_TIME_OF_DAY = re.compile(r"[:<,]time\(\d\)")
+
+
+def open_typed_files(files: SourceFiles, section: str, source: Source, file_format: str) -> Table:
+    """Open Parquet or ORC files as one table. Files with different schemas are read separately."""
+    frames = {}
+    unreadable_columns: UnreadableColumns = {}
+    for group in files.grouped_by(_schemas_as_text(files, file_format)).values():
+        frame, unreadable_in_group = load_readable_columns(group, file_format, source)
+        frame = with_origin(frame, source)
+        if file_format == "parquet":
+            frame = _with_nanosecond_times(frame, group.example)
+        frames[str(group.example)] = frame
+        unreadable_columns |= unreadable_in_group
+    frame, not_in_all_files = merge_by_name(section, source, frames)
+    return Table(section, frame, source, unreadable_columns=not_in_all_files | unreadable_columns)
 
 
 def load_readable_columns(
-    reader: DataFrameReader, path: str, file_format: str, first_file: Location, source: Source
+    group: FileGroup, file_format: str, source: Source
 ) -> tuple[DataFrame, UnreadableColumns]:
     """Load Parquet, ORC or JSON files. If Spark refuses their schema, leave out the offending columns.
 
@@ -27,33 +47,60 @@ def load_readable_columns(
     and by name the reason for each column that is left out.
     """
     try:
-        frame = analysed(reader.load(path))
+        frame = group.load(file_format)
+        # Spark 4.1 and later take a time of day into the schema, and refuse it only once a query runs.
+        if not _TIME_OF_DAY.search(frame.schema.simpleString()):
+            return frame, {}
+        schema, unreadable = _readable_parquet_schema(group.example)
     except SPARK_ERRORS:
-        schema = None
-        unreadable: UnreadableColumns = {}
+        schema, unreadable = None, {}
         with suppress(*SPARK_ERRORS):  # If this fails too, the first error says more.
             if file_format == "parquet":
-                schema, unreadable = _readable_parquet_schema(first_file)
+                schema, unreadable = _readable_parquet_schema(group.example)
             else:
-                schema = _case_sensitive_schema(first_file.spark, reader, path)
+                schema = _case_sensitive_schema(group, file_format)
         if schema is None:
             raise
-        # Keeps the spelling that the settings use, and adds the others to `unreadable`.
-        schema = _without_case_clashes(schema, source.column_expressions, unreadable)
-        return reader.schema(schema).load(path), unreadable
-
-    if file_format == "json":
-        # Spark Connect opens the files anew for every query, and would read all JSON each time for its types.
-        frame = reader.schema(frame.schema).load(path)
-    return frame, {}
+    assert schema is not None
+    # Keeps the spelling that the settings use, and adds the others to `unreadable`.
+    schema = _without_case_clashes(schema, source.column_expressions, unreadable)
+    return group.load(file_format, schema), unreadable
 
 
-def with_nanosecond_times(frame: DataFrame, first_file: Location) -> DataFrame:
+def _schemas_as_text(files: SourceFiles, file_format: str) -> list[str | None]:
+    """Describe each file's columns and types, from its footer. An unreadable footer gives None."""
+    if len(files.files) == 1:
+        return [None]
+    schemas_by_write: dict[str, str | None] = {}
+
+    def schema_of(file: Location) -> str | None:
+        write_id = _WRITE_ID.match(file.name)
+        key = write_id[1] if write_id else file.uri
+        if key not in schemas_by_write:
+            schemas_by_write[key] = _parquet_columns(file) if file_format == "parquet" else _orc_columns(file)
+        return schemas_by_write[key]
+
+    return files.describe_each(schema_of)
+
+
+def _parquet_columns(file: Location) -> str | None:
+    schema = read_parquet_schema(file)
+    return None if schema is None else str([(field.name, str(field.type)) for field in schema])
+
+
+def _orc_columns(file: Location) -> str | None:
+    try:
+        return file.spark.read.orc(file.escaped_uri).schema.simpleString()
+    except SPARK_ERRORS:
+        return None
+
+
+def _with_nanosecond_times(frame: DataFrame, example_file: Location) -> DataFrame:
     """Convert Parquet's nanosecond times. Spark reads them as integers; only the footer marks them."""
     long_columns = [field.name for field in frame.schema if field.dataType == LongType()]
     if not long_columns:
         return frame
-    for field in read_parquet_schema(first_file) or []:
+    for field in read_parquet_schema(example_file) or []:
         if field.name in long_columns and is_nanosecond_time(field.type):
             # A decimal divides exactly, and a double would round.
             microseconds = F.floor(quoted(field.name).cast("decimal(20)") / 1000).cast("long")
@@ -84,10 +131,10 @@ def _readable_parquet_schema(file: Location) -> tuple[StructType | None, Unreada
     return schema, unreadable
 
 
-def _case_sensitive_schema(spark: SparkSession, reader: DataFrameReader, path: str) -> StructType:
+def _case_sensitive_schema(group: FileGroup, file_format: str) -> StructType:
     """Infer a schema in which names may differ only in case, which Spark otherwise refuses."""
-    with sql_options(spark, {"spark.sql.caseSensitive": "true"}):
-        return reader.load(path).schema
+    with sql_options(group.example.spark, {"spark.sql.caseSensitive": "true"}):
+        return group.load(file_format).schema
 
 
 def _without_case_clashes(

@@ -109,6 +109,15 @@ class _FunctionCache(caching.FunctionCache):
 
     _impl_class = _CompiledCodeStore
 
+    def load_overload(self, *arguments: Any) -> Any:
+        """Load the code for one signature. A damaged cache, as after a power cut, is made anew."""
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # Unpickling raises errors of many kinds.
+            with suppress(OSError):
+                self.flush()
+            return None
+
     def save_overload(self, *arguments: Any) -> None:
         """Save the code for one signature under a file lock.
 
@@ -124,9 +133,9 @@ class _FunctionCache(caching.FunctionCache):
 def _source_hash(kernel_folder: Path) -> str:
     """Hash the sources in a kernel's folder and in this one, since a kernel embeds those that it calls.
 
-    The hash names the folder of compiled code, so that an edit to any of these files compiles afresh.
+    The hash names the folder of compiled code, so that an edit or another numba compiles afresh.
     """
     numerics_folder = Path(__file__).parent
     sources = sorted(kernel_folder.glob("*.py")) + sorted(numerics_folder.glob("*.py"))
     content = b"".join(path.read_bytes() for path in sources)
-    return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(numba.__version__.encode() + content).hexdigest()[:16]

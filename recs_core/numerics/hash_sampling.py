@@ -4,13 +4,15 @@ import numpy as np
 import pyarrow as pa
 from pandas.util import hash_array
 
+from recs_core.numerics.arrow import ids_as_text
+
 
 def hash_ids(ids: pa.Array, seed: int) -> np.ndarray:
     """Return a uniform number in [0, 1) for each id. It depends only on the id's text and on the seed.
 
     A sample that is chosen by these numbers is the same in every block, and in a task that is retried.
     """
-    texts = ids.cast(pa.string()).to_numpy(zero_copy_only=False)
+    texts = ids_as_text(ids).to_numpy(zero_copy_only=False)
     return hash_keys(hash_array(texts, categorize=False), seed)
 
 

@@ -16,7 +16,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.opening import Inputs, open_inputs
 from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.dataset.respelling import respelled
-from recs_core.history.event_store import EventStore
+from recs_core.history.event_store import EventStore, recall_from_history
 from recs_core.inputs.entities import Entities, EntityTable, is_totals_row, read_entities
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.events import CheckedEvents, read_events
@@ -84,7 +84,10 @@ def read_dataset(
 def open_log(spark: SparkSession, settings: Settings, period: Period | None) -> EventLog:
     """Open the events of the source and of the history as rows, without writing to the history."""
     with reading_options(spark, settings.period.timezone):
-        log = parse_log(open_table(spark, "events", settings.events, period), settings, period)
+        table = open_table(
+            spark, "events", settings.events, period, recall=recall_from_history(spark, settings)
+        )
+        log = parse_log(table, settings, period)
         return EventStore(spark, settings, StepTimer(spark)).joined(log) if settings.history else log
 
 
@@ -159,7 +162,8 @@ def _read_tables(
     excluded = resting if blocked is None else [blocked, *resting]
     requested = None
     if requests:
-        requested = read_requests(open_table(backend.spark, *requests, events.period), ids, settings)
+        request_table = open_table(backend.spark, *requests, events.period, id_names=settings.events.id_names)
+        requested = read_requests(request_table, ids, settings)
     return CheckedTables(
         ids=ids,
         events=events,

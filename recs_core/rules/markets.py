@@ -53,7 +53,8 @@ class Markets(Rule):
             sql = MARKET
         else:
             return {}
-        markets = table.column(setting="market", sql=sql)
+        # SQL that fails on a row must stop the job, since a null market would restrict nothing.
+        markets = replace(table, sql_failures=None).column(setting="market", sql=sql)
         if not isinstance(table.type_of(markets), ArrayType):
             # The setting `multi` gives the separators of a table's columns that hold several values.
             separators = table.source.multi if isinstance(table.source, EntitySettings) else {}

@@ -12,6 +12,7 @@ from functools import reduce
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType
 
 from recs_core.columns import ITEM, RANK, USER
 from recs_core.console import log
@@ -80,7 +81,7 @@ def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:
     with runs.amending(run) as copy:
         for name, row_count in run.manifest["rows"].items():
             if _has_users(run, name):
-                copy.write(name, _without_users(run.frame(name), name, erased))
+                copy.write(name, _without_users(run, name, erased))
             elif name == "rejected":  # Rows without the column of users may be anyone's.
                 copy.write(name, NO_REJECTED_ROWS)
             else:
@@ -111,9 +112,11 @@ def _user_text(table: str) -> Column:
     return F.col(USER).cast("string")
 
 
-def _without_users(rows: DataFrame, table: str, erased: IdSet) -> DataFrame:
+def _without_users(run: Entry, table: str, erased: IdSet) -> DataFrame:
     """Remove the erased users' rows from a table. An audience's later users move up."""
-    remaining = erased.remove_from(rows, _user_text(table))
+    remaining = erased.remove_from(run.frame(table), _user_text(table))
+    if table == "codes" and run.frame("model/users").schema[USER].dataType == BinaryType():
+        return erased.remove_from(remaining, F.unhex(_user_text(table)).cast("string"))  # It has them in hex.
     if table == "audiences":
         return remaining.withColumn(RANK, F.row_number().over(Window.partitionBy(ITEM).orderBy(RANK)))
     return remaining

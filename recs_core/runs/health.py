@@ -14,6 +14,8 @@ from pyspark.sql import functions as F
 from recs_core.columns import ITEM, USER
 from recs_core.config.periods import parse_iso_time, to_datetime
 from recs_core.dataset.dataset import Dataset
+from recs_core.inputs.ids import printable_ids
+from recs_core.numerics.arrow import ids_as_text
 from recs_core.numerics.events import EventBlock, run_starts
 from recs_core.runs.health_page import render_health_page
 from recs_core.runs.run_store import RunStore, latest_event_time
@@ -151,9 +153,11 @@ def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: i
     every frame that holds the pair. `user_count`, the number of all users, sets the share that is sampled.
     Ids become text, since runs may differ in their types.
     """
-    ids_as_text = [F.col(name).cast("string").alias(name) for name in (USER, ITEM)]
     flagged = [
-        pairs.select(*ids_as_text, F.lit(flag).alias("flags")) for flag, pairs in pairs_by_flag.items()
+        pairs.select(
+            *(printable_ids(pairs, name).alias(name) for name in (USER, ITEM)), F.lit(flag).alias("flags")
+        )
+        for flag, pairs in pairs_by_flag.items()
     ]
     bucket_count = user_count // _SAMPLED_USERS + 1
     is_sampled = F.pmod(F.xxhash64(USER), F.lit(bucket_count)) == 0
@@ -177,7 +181,7 @@ def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
     Such an event has a positive weight, and passes `ranker.where`, the SQL condition whose result is
     `is_target`. If lists cannot hold seen items, only a user's first event with an item counts.
     """
-    item_ids = data.backend.broadcast(data.catalogue.ids.cast(pa.string()))
+    item_ids = data.backend.broadcast(ids_as_text(data.catalogue.ids))
     allows_repeats = data.settings.allows_repeats
 
     def chosen_pairs(events: EventBlock) -> list[pa.RecordBatch]:
@@ -187,7 +191,7 @@ def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
         event_indices = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
         is_later_choice = (events.times > time) & (events.weights > 0) & events.is_target
         chosen = event_indices[is_later_choice[event_indices]]
-        users = events.users.take(user_rows[chosen]).cast(pa.string())
+        users = ids_as_text(events.users.take(user_rows[chosen]))
         items = item_ids.value.take(events.items[chosen])
         return pa.table([users, items], [USER, ITEM]).to_batches(_ROWS_PER_RECORD_BATCH)
 

@@ -32,6 +32,8 @@ _POSTGRES_TYPES = {
     "tinyint": "smallint",
     "float": "real",
 }
+_MAX_WRITERS = 4  # A connection for each task of a cluster could lock the shop out of its database.
+_NO_LIMIT = -1
 _MAX_PREFIX_LENGTH = 30  # Postgres silently cuts a name at 63 bytes.
 _PREFIX = re.compile(
     rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_MAX_PREFIX_LENGTH}}}", re.ASCII
@@ -55,6 +57,13 @@ class Postgres(ServerSink):
     url_schemes = ("postgresql", "postgres")
 
     @staticmethod
+    def parse_url(url: str) -> None:
+        """Have libpq parse the URL, and raise if it cannot."""
+        from psycopg.conninfo import conninfo_to_dict
+
+        conninfo_to_dict(url)
+
+    @staticmethod
     def ping(url: str) -> None:
         """Connect to Postgres and disconnect, to show that this machine can. Raises if it cannot."""
         _connect(url).close()
@@ -70,7 +79,9 @@ class Postgres(ServerSink):
                 f"after any schema: such as {self.setting}.prefix = 'recs_'."
             )
         with _connect(self.url) as database, database.transaction(force_rollback=True):
+            _writer_count(database)
             for table in self._existing_tables(database):
+                _allow_change_capture(database, self._sql_name(table))
                 database.execute(f"DELETE FROM {self._sql_name(table)} WHERE false")
             trial_table = self._sql_name(f"check_{database.info.backend_pid}")
             database.execute(f"CREATE UNLOGGED TABLE {trial_table} ()")
@@ -79,6 +90,10 @@ class Postgres(ServerSink):
         """Load the run into staging tables, and replace the rows that readers see with the staged rows."""
         frames = {table: run.frame(table) for table in tables_to_export(run)}
         with _connect(self.url) as database:
+            # This connection waits idle while the workers load. Postgres has the setting since version 14.
+            database.execute(
+                "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+            )
             # One job at a time exports under a prefix. The lock lasts until the connection closes.
             database.execute("SELECT pg_advisory_lock(hashtext(%s))", [self.prefix])
             # A job that died may have left some.
@@ -104,13 +119,14 @@ class Postgres(ServerSink):
             database, progress_table, "stage text, part int, PRIMARY KEY (stage, part)"
         )
 
+        writer_count = _writer_count(database)
         staged_tables = []
         for table, frame in frames.items():
             staging_table = self._sql_name(f"{table}_{run_suffix}")
             columns = {field.name: _postgres_type(field.dataType) for field in frame.schema}
             self._create_staging_table(database, staging_table, _column_definitions(columns))
             copy_partition = partial(_copy_partition, self.url, staging_table, progress_table)
-            load_partitions(_with_csv_types(frame), copy_partition)
+            load_partitions(_with_csv_types(frame).coalesce(writer_count), copy_partition)
             staged_tables.append(_StagedTable(table, staging_table, columns, run.manifest["rows"][table]))
         return staged_tables
 
@@ -123,6 +139,7 @@ class Postgres(ServerSink):
         with database.transaction():
             existing = self._existing_tables(database)
             for table in existing:
+                _allow_change_capture(database, self._sql_name(table))
                 database.execute(f"DELETE FROM {self._sql_name(table)}")
             for staged in staged_tables:
                 sql_name = self._sql_name(staged.name)
@@ -144,8 +161,11 @@ class Postgres(ServerSink):
         lookup_column = LOOKUP_COLUMNS[staged.name]
         # The fallback, the list for unknown visitors, has its lookup column only if there are markets.
         if lookup_column in staged.columns:
-            _, _, index_name = self._sql_name(f"{staged.name}_lookup").rpartition(".")  # It takes no schema.
-            database.execute(f'CREATE INDEX IF NOT EXISTS {index_name} ON {sql_name} ("{lookup_column}")')
+            index = self._sql_name(f"{staged.name}_lookup")
+            # IF NOT EXISTS would not do, since it needs the table's owner even if the index exists.
+            if database.execute("SELECT to_regclass(%s)", [index]).fetchone() == (None,):
+                _, _, index_without_schema = index.rpartition(".")
+                database.execute(f'CREATE INDEX {index_without_schema} ON {sql_name} ("{lookup_column}")')
 
         if inserted_count != staged.row_count:
             raise RuntimeError(
@@ -185,7 +205,10 @@ class Postgres(ServerSink):
 
         Those are the temporary tables that workers load. Each has this job's `_staging_mark` as its comment.
         """
-        query = "SELECT oid::regclass::text FROM pg_class WHERE obj_description(oid, 'pg_class') = %s"
+        query = """
+            SELECT oid::regclass::text FROM pg_class
+            WHERE obj_description(oid, 'pg_class') = %s AND pg_has_role(relowner, 'USAGE')
+        """
         for (sql_name,) in database.execute(query, [self._staging_mark]).fetchall():
             database.execute(f"DROP TABLE {sql_name}")
 
@@ -205,6 +228,31 @@ def _connect(url: str) -> Connection:
     import psycopg  # The package is an optional extra.
 
     return psycopg.connect(url, autocommit=True, connect_timeout=20, client_encoding="UTF8")
+
+
+def _writer_count(database: Connection) -> int:
+    """Return how many workers may load at once: a few, and no more than the role's limit of connections."""
+    [role_limit] = database.execute(
+        "SELECT rolconnlimit FROM pg_roles WHERE rolname = session_user"
+    ).fetchone()
+    if role_limit == _NO_LIMIT:
+        return _MAX_WRITERS
+    if role_limit < 2:
+        raise InputError("[deliver.postgres] needs a role with a CONNECTION LIMIT of 2 or more.")
+    return min(role_limit - 1, _MAX_WRITERS)  # The driver holds one connection.
+
+
+def _allow_change_capture(database: Connection, sql_name: str) -> None:
+    """Give a table that a publication covers a replica identity, without which Postgres refuses a DELETE."""
+    query = """
+        SELECT 1 FROM pg_class
+        JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        JOIN pg_publication_tables ON schemaname = nspname AND tablename = relname
+        WHERE pg_class.oid = %s::regclass AND relreplident = 'd'
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
+    """
+    if database.execute(query, [sql_name]).rowcount > 0:
+        database.execute(f"ALTER TABLE {sql_name} REPLICA IDENTITY FULL")
 
 
 def _copy_partition(url: str, staging_table: str, progress_table: str, partition: Partition) -> int:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType
 
 from recs_core.columns import CONTEXT, RANK
 from recs_core.numerics.ranges import chunks
@@ -22,6 +23,9 @@ _RUN_HASH = (
 _STAGING_SECONDS = 6 * 3600  # Staging hashes expire, so that what a dead job has loaded goes by itself.
 _TRIAL_SECONDS = 60
 _LISTS_PER_COMMAND = 500
+_STARTS_OF_A_LIST = (f'[{{"{RANK}":1,', f'[{{"{CONTEXT}":{{')
+_ALLOCATOR_FACTOR = 1.25  # Redis's allocator rounds a size up by as much.
+_BYTES_PER_FIELD = 100  # For a field's entry in its hash.
 
 
 class _StagedTable(NamedTuple):
@@ -40,6 +44,11 @@ class Redis(ServerSink):
     url_schemes = ("redis", "rediss", "unix")
 
     @staticmethod
+    def parse_url(url: str) -> None:
+        """Have the client parse the URL, and raise if it cannot."""
+        _connect(url).close()  # It connects only at its first command.
+
+    @staticmethod
     def ping(url: str) -> None:
         """Connect to Redis and ping it, to show that this machine can. Raises if it cannot."""
         with _connect(url) as client:
@@ -51,6 +60,7 @@ class Redis(ServerSink):
         renamed_key = f"{trial_key}:renamed"
         with _connect(self.url) as client:
             self._require_own_keys(client)
+            client.info("memory")
             trial = client.pipeline()
             trial.hset(trial_key, "a", "b")
             trial.expire(trial_key, _TRIAL_SECONDS)
@@ -69,12 +79,13 @@ class Redis(ServerSink):
             table: f"{self.prefix}loading:{run.name}:{uuid.uuid4().hex[:8]}:{table}"
             for table in tables_to_export(run)
         }
+        lists = {table: _lists_as_json(run.frame(table), LOOKUP_COLUMNS[table]) for table in staging_keys}
         with _connect(self.url) as client:
+            _require_room(client, list(lists.values()))
             try:
                 staged_tables = []
                 for table, staging_key in staging_keys.items():
-                    lists = _lists_as_json(run.frame(table), LOOKUP_COLUMNS[table])
-                    list_count = load_partitions(lists, partial(_store_lists, self.url, staging_key))
+                    list_count = load_partitions(lists[table], partial(_store_lists, self.url, staging_key))
                     if list_count > 0:  # Redis has no empty hash that could be renamed.
                         staged_tables.append(_StagedTable(table, staging_key, list_count))
                 self._switch(client, run, staged_tables)
@@ -114,13 +125,38 @@ class Redis(ServerSink):
         """Raise if a key that an export replaces exists, and was not made by this job.
 
         There is a key for each table of lists, and one for the hash "run". That hash's field "owner" has the
-        mark of the job that exported last: a text with its output folder.
+        mark of the job that exported last: a text with its output folder. Nothing reads that hash, so a full
+        Redis evicts it first. Without it, a hash of lists in our format counts as this job's.
         """
         run_key = self.prefix + _RUN_HASH
         mark = client.hget(run_key, "owner") if client.type(run_key) == "hash" else None
         for name in (*LOOKUP_COLUMNS, _RUN_HASH):
-            if client.exists(self.prefix + name):
-                self.require_owner_mark(self.prefix + name, mark)
+            key = self.prefix + name
+            if client.exists(key) and not (mark is None and _holds_our_lists(client, key)):
+                self.require_owner_mark(key, mark)
+
+
+def _holds_our_lists(client: Client, key: str) -> bool:
+    """Say whether a key is a hash whose values start as `_lists_as_json` writes them."""
+    if client.type(key) != "hash":
+        return False
+    _, list_json = next(client.hscan_iter(key), (None, ""))
+    return list_json.startswith(_STARTS_OF_A_LIST)
+
+
+def _require_room(client: Client, tables: list[DataFrame]) -> None:
+    """Raise unless these tables of lists fit below `maxmemory`. Redis would evict other keys to take them."""
+    memory = client.info("memory")
+    if not memory.get("maxmemory"):
+        return
+    bytes_of_list = _ALLOCATOR_FACTOR * (F.octet_length("id") + F.octet_length("json")) + _BYTES_PER_FIELD
+    needed = sum(table.agg(F.sum(bytes_of_list)).collect()[0][0] or 0 for table in tables)
+    free = max(memory["maxmemory"] - memory["used_memory"], 0)
+    if needed > free:
+        raise RuntimeError(
+            f"The lists need about {needed / 1e6:,.2f} MB beside the old ones, "
+            f"and Redis has {free / 1e6:,.2f} MB left. Raise its maxmemory, or lower output.top_n."
+        )
 
 
 def _connect(url: str) -> Client:
@@ -136,6 +172,9 @@ def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
     For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback, the list for unknown
     visitors, is looked up by market. Where it has no market, its id is "".
     """
+    for field in rows.schema:
+        if isinstance(field.dataType, BinaryType):  # Ids of bytes become hexadecimal text, as in Postgres.
+            rows = rows.withColumn(field.name, F.hex(field.name))
     sort_columns = [name for name in (CONTEXT, RANK) if name in rows.columns]
     other_columns = [name for name in rows.columns if name not in (lookup_column, *sort_columns)]
     list_entry = F.struct(*sort_columns, *other_columns)  # Structs sort by their first fields.

@@ -4,7 +4,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import ClassVar
 from urllib.parse import unquote
@@ -18,8 +18,8 @@ from recs_core.sinks.sink import Sink
 
 Partition = Iterable[pa.RecordBatch]  # The rows of one Spark task.
 
-# Captures the password of "scheme://user:password@host" and of "password=...".
-_PASSWORD = re.compile(r"(?:://[^:/@]*:(?=[^@]+@)|password=)([^@&]+)")
+# The password of "scheme://user:password@host", and that of "password=...".
+_PASSWORD = re.compile(r"://[^:/@]*:([^@]+)@|password=([^&]+)")
 
 
 class ServerSink(Sink):
@@ -31,6 +31,11 @@ class ServerSink(Sink):
     @abstractmethod
     def check_permissions(self) -> None:
         """From the driver, try on a small scale all that an export does, and leave nothing behind."""
+
+    @staticmethod
+    @abstractmethod
+    def parse_url(url: str) -> None:
+        """Have the client parse the URL, with no connection, and raise if it cannot."""
 
     @staticmethod
     @abstractmethod
@@ -57,7 +62,7 @@ class ServerSink(Sink):
         A client may quote the URL's password in its escaped or its plain form, so both are masked.
         """
         cause = super().describe_error(error)
-        for password in _PASSWORD.findall(self.url):
+        for password in map("".join, _PASSWORD.findall(self.url)):
             cause = cause.replace(password, "***").replace(unquote(password), "***")
         return cause
 
@@ -75,17 +80,19 @@ class ServerSink(Sink):
     def _require_well_formed_url(self) -> None:
         """Refuse a URL of another scheme, or with a password that is not escaped.
 
-        A client would take the last part of such a password for the host, and quote it in an error.
+        A client's own complaint would quote a part of that password, so it is never shown.
         """
         scheme = "|".join(self.url_schemes)
         credentials = r"[^/?#@\s]*@"
         if re.fullmatch(rf"({scheme})://({credentials})?[^@\s]*", self.url):
-            return
+            with suppress(Exception):
+                self.parse_url(self.url)
+                return
         problem = "holds something else" if self.url else "is not set"
         raise InputError(
             f"[{self.setting}] needs a URL such as {self.url_schemes[0]}://user:password@host "
             f"in the environment variable {self._url_variable}, which {problem}. In a "
-            "password, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
+            "password, write @ as %40, / as %2F, ? as %3F, # as %23, [ as %5B, ] as %5D and % as %25."
         )
 
     @contextmanager

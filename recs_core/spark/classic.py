@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +72,10 @@ class Classic(Runtime):
         # These two functions are nested, so that they run even on a worker that cannot import this package.
         def delete_in(folder: Path) -> None:
             """Delete the released broadcast files, and Spark's cached copies of them, in one folder."""
-            for file in folder.iterdir():
-                if file.name.startswith(prefixes):
-                    file.unlink(missing_ok=True)  # Another task may be deleting the same file.
+            with suppress(OSError):  # It may be another user's, or no folder. A clean-up fails no job.
+                for file in folder.iterdir():
+                    if file.name.startswith(prefixes):
+                        file.unlink(missing_ok=True)  # Another task may be deleting the same file.
 
         def delete_on_executor(rows: Iterator[Any]) -> Iterator[Any]:
             """As a task, delete this executor's copies of the broadcast files. The rows mean nothing."""
@@ -84,8 +85,7 @@ class Classic(Runtime):
             scratch = Path(task_folder).parent
             delete_in(scratch)
             for subfolder in scratch.glob("spark-*"):
-                if os.access(subfolder, os.W_OK):
-                    delete_in(subfolder)
+                delete_in(subfolder)
             return rows
 
         delete_in(Path(SparkFiles.getRootDirectory()))

@@ -5,8 +5,10 @@ import logging
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from weakref import WeakKeyDictionary
 
 from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
@@ -42,6 +44,10 @@ _BATCH_OPTIONS = {
 }
 # Spark 3.5 has no bound on a batch's bytes, so more rows in a batch would mean smaller cells.
 _BATCH_OPTIONS_OF_SPARK_3 = {RECORDS_PER_BATCH: "2048"}
+
+# For each session and each option that `sql_options` has set: its values by who wants them, oldest first.
+_CLAIMS: WeakKeyDictionary[SparkSession, dict[str, dict[object, str | None]]] = WeakKeyDictionary()
+_CLAIMS_LOCK = threading.Lock()
 
 
 def start_spark(name: str, uses_catalog: bool = False) -> SparkSession:
@@ -83,18 +89,32 @@ def batches_bounded_by_rows(spark: SparkSession) -> AbstractContextManager[None]
 
 @contextmanager
 def sql_options(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
-    """Set these options of the session inside the `with`, and restore the earlier values afterwards."""
-    earlier_values = {key: spark.conf.get(key, None) for key in options}
-    for key, value in options.items():
-        spark.conf.set(key, value)
+    """Set these options of the session inside the `with`, and restore the earlier values afterwards.
+
+    Threads may overlap, as those of a parallel CrossValidator do. The caller's own value of an option comes
+    back when the last of them ends.
+    """
+    claim = object()
+    with _CLAIMS_LOCK:
+        claims_by_key = _CLAIMS.setdefault(spark, {})
+        for key, value in options.items():
+            if key not in claims_by_key:
+                claims_by_key[key] = {"the caller's": spark.conf.get(key, None)}
+            claims_by_key[key][claim] = value
+            spark.conf.set(key, value)
     try:
         yield
     finally:
-        for key, earlier_value in earlier_values.items():
-            if earlier_value is None:
-                spark.conf.unset(key)
-            else:
-                spark.conf.set(key, earlier_value)
+        with _CLAIMS_LOCK:
+            for key in options:
+                del claims_by_key[key][claim]
+                *earlier_values, latest_value = claims_by_key[key].values()
+                if not earlier_values:
+                    del claims_by_key[key]
+                if latest_value is None:
+                    spark.conf.unset(key)
+                else:
+                    spark.conf.set(key, latest_value)
 
 
 def _connect(name: str, address: str) -> SparkSession:

@@ -23,7 +23,8 @@ from recs_core.storage.layout import POINTER, RUNS, is_entry
 # On the stores of these schemes a file can be seen half written, so a new file is renamed into place.
 # The other stores are object stores, which show a new object whole.
 _ATOMIC_RENAME_SCHEMES = {"file", "hdfs", "viewfs"}
-_TWO_STEP_RENAME_SCHEMES = {"webhdfs", "swebhdfs", "abfs", "abfss"}  # A rename first deletes its target.
+# Here a rename first deletes its target.
+_TWO_STEP_RENAME_SCHEMES = {"webhdfs", "swebhdfs", "abfs", "abfss", "wasb", "wasbs", "adl"}
 
 _GLOB_CHARACTER = re.compile(r"[][{}*?\\]")
 _URI_ROOT = re.compile("^([^/]*(?://[^/]*)?)")  # The scheme, and the authority if there is one.
@@ -82,6 +83,11 @@ class Location:
         parent_path, _, _ = path.rpartition("/")
         return replace(self, uri=root + (parent_path or "/"))
 
+    def with_path(self, path: str) -> "Location":
+        """Return the location of an absolute path in the same store, such as s3a://shop/a for /a."""
+        root, _ = self._root_and_path()
+        return replace(self, uri=root + path)
+
     def exists(self) -> bool:
         return self.files.status(self.uri) is not None
 
@@ -104,14 +110,6 @@ class Location:
     def head(self) -> bytes:
         """Read the first 64 kB of this file, decompressed."""
         return self.files.head(self.uri, _HEAD_BYTES)
-
-    def first_lines(self, count: int) -> tuple[bytes, ...]:
-        """Read up to `count` of this file's first lines, skipping those of only blanks and separators.
-
-        Callers look for a CSV file's header in them. Only the first 64 kB are read, decompressed.
-        """
-        lines = [line for line in self.head().splitlines() if line.strip(b"\0 \t,;")]
-        return tuple(lines[:count])
 
     def delete(self) -> None:
         """Delete this file or this whole folder, if it exists."""

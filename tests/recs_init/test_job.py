@@ -13,12 +13,13 @@ LOG = orders()
 ITEMS = pd.DataFrame({"item": range(40), "title": [f"Café cup {n}" for n in range(40)], "tags": "a|b"})
 
 
-def written(spark, *paths):
-    text, is_readable = config_for(spark, list(map(str, paths)))
+def written(spark, *paths, encoding=None):
+    text, is_readable = config_for(spark, list(map(str, paths)), encoding)
     assert is_readable, text
     return text, Settings(**tomllib.loads(text))
 
 
+@pytest.mark.slow
 def test_a_spreadsheets_export_with_guests_and_returns(spark, tmp_path):
     sales = LOG.assign(time=LOG.time.dt.strftime("%d.%m.%Y %H:%M"), Qty=1)
     guests, returns = sales[:200].assign(user=None), sales[:5].assign(Qty=-1, item=99)
@@ -28,7 +29,7 @@ def test_a_spreadsheets_export_with_guests_and_returns(spark, tmp_path):
         tmp_path / "b.csv", index=False, encoding="cp1252"
     )
 
-    text, settings = written(spark, tmp_path / "b.csv", tmp_path / "a.csv")
+    text, settings = written(spark, tmp_path / "b.csv", tmp_path / "a.csv", encoding="windows-1252")
 
     events, items = settings.events, settings.items
     assert [events.user, events.item, events.time, events.basket] == list(names.values())
@@ -69,6 +70,35 @@ def test_nested_json_and_a_test_table(spark, tmp_path):
     assert (settings.events.user, settings.events.item) == ("user.id", "product\n#")
     assert settings.evaluation.test.path.endswith("test.jsonl")
     assert "UNSURE: no column of times" in text
+
+
+@pytest.mark.slow
+def test_a_news_feed_with_kinds_of_event_and_a_catalogue_that_repeats_its_ids(spark, tmp_path):
+    """Each day has one article, which is read on that day alone."""
+    clicks = [
+        (
+            1704067200 + 86_400 * day + reader,
+            "LIKE" if reader == 0 else "VIEW",
+            100 + day,
+            (day + reader) % 30,
+        )
+        for day in range(130)
+        for reader in range(10)
+    ]
+    pd.DataFrame(clicks, columns=["timestamp", "eventType", "contentId", "personId"]).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    rows = [f"{100 + day},Story of day {day}\n{100 + day}," for day in range(130)]
+    (tmp_path / "articles.csv").write_text("\n".join(["contentId,title", *rows]))
+
+    text, settings = written(spark, tmp_path / "log.csv", tmp_path / "articles.csv")
+
+    assert (settings.events.item, settings.items.id, settings.period.length) == (
+        "contentId",
+        "contentId",
+        "day",
+    )
+    assert "CASE eventType WHEN 'VIEW' THEN 1 WHEN 'LIKE' THEN 3 ELSE 1 END" in text
 
 
 def test_a_config_that_exists_is_not_written_over(tmp_path, capsys):

@@ -108,7 +108,9 @@ def test_a_task_that_runs_twice_loads_its_rows_once(shop, urls, monkeypatch):
 
 
 @pytest.mark.parametrize("variable", ["SHOP_DB", "SHOP_CACHE"])
-@pytest.mark.parametrize("fault", ["unset", "wrong password", "unescaped password", "down", "taken"])
+@pytest.mark.parametrize(
+    "fault", ["unset", "wrong password", "unescaped password", "odd password", "down", "taken"]
+)
 def test_a_sink_that_cannot_work_is_refused_before_the_fit(
     shop, urls, database, cache, monkeypatch, variable, fault
 ):
@@ -119,6 +121,7 @@ def test_a_sink_that_cannot_work_is_refused_before_the_fit(
             "unset": "",
             "wrong password": url.replace("word", "wrong"),
             "unescaped password": url.replace("-", "-s3cret/#"),
+            "odd password": url.replace("-word", "&s3cret%zz[s3cret]"),
             "down": url.replace(str(urlparse(url).port), str(closed.getsockname()[1])),
         }
         monkeypatch.setenv(variable, urls.get(fault, url))
@@ -130,6 +133,37 @@ def test_a_sink_that_cannot_work_is_refused_before_the_fit(
     assert status == (1 if fault == "down" else 2), said
     assert "s3cret" not in said
     assert not (shop.folder / "out").exists()
+
+
+def test_change_capture_a_second_role_and_its_limits_stop_no_export(shop, urls, database, monkeypatch):
+    database.execute("CREATE PUBLICATION captured FOR ALL TABLES")
+    assert shop.job()[0] == 0
+    assert shop.job("--deliver")[0] == 0
+    database.execute(
+        f"CREATE ROLE rotated LOGIN PASSWORD '{servers.PASSWORD}' CONNECTION LIMIT 2;"
+        "ALTER ROLE rotated SET idle_session_timeout = 100;"
+        "GRANT ALL ON SCHEMA public TO rotated; GRANT ALL ON ALL TABLES IN SCHEMA public TO rotated"
+    )
+    monkeypatch.setenv("SHOP_DB", urls[0].replace("//shop:", "//rotated:"))
+    status, said = shop.job(users=range(1, 8))
+    database.execute("DROP PUBLICATION captured")
+    assert (status, in_postgres(urls[0])) == (0, published(shop.latest)), said
+
+
+def test_lists_that_do_not_fit_evict_nothing_and_an_evicted_mark_stops_nothing(shop, urls, cache):
+    shop.job()
+    old = published(shop.latest)
+    cache.set("session", "the shop's", ex=3600)
+    cache.delete("recs:run")
+    room = cache.info("memory")["used_memory"] + 1_000_000
+    cache.config_set("maxmemory-policy", "volatile-lru", "maxmemory", room)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("recs_core.sinks.redis._BYTES_PER_FIELD", 1_000_000)
+        status, said = shop.job(users=range(1, 8))
+    assert (status, "maxmemory" in said, in_redis(urls[1]), cache.exists("session")) == (1, True, old, 1)
+    status, said = shop.job("--deliver")
+    cache.config_set("maxmemory", 0)
+    assert (status, in_redis(urls[1])) == (0, published(shop.latest)), said
 
 
 def test_events_are_read_from_postgres_by_jdbc(urls, database, tmp_path):

@@ -208,7 +208,9 @@ class RecommenderEstimator(EstimatorParams, Estimator, DefaultParamsWritable, De
         if unused:
             log.warning(f"These have no effect on {type(self).__name__}: {', '.join(unused)}.")
         recommender = self.model.recommender_class.fit(dataset, self._config_for(dataset))
-        return self._copyValues(self.model().holding(recommender))
+        # With the estimator's uid, the model takes the estimator's parameters in `transform`, as ALS's does.
+        model = self.model()._resetUid(self.uid)  # noqa: SLF001
+        return self._copyValues(model.holding(recommender))
 
     def _config_for(self, dataset: DataFrame) -> dict[str, Any]:
         """Translate the parameters into a config. Those in `settings` override the others, key by key."""

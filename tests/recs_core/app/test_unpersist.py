@@ -22,6 +22,7 @@ def files(spark):
     return {*Path(SparkFiles.getRootDirectory()).rglob("broadcast-*"), *spark.sparkContext.listFiles}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "package", [fire_spark, pytest.param(dfm_spark, marks=pytest.mark.slow)], ids=["fire", "dfm"]
 )

@@ -19,6 +19,7 @@ def test_equal_features_share_a_profile_and_an_identical_row_is_harmless(spark, 
     assert data.catalogue.profiles.tolist() == [0, -1, 0, 1]
 
 
+@pytest.mark.slow
 def test_an_accent_is_the_same_however_it_is_composed(spark, tmp_path):
     data = read(spark, tmp_path, "item,brand\n1,Caf\u00e9\n2,Cafe\u0301\n3,Cafe\n", categorical=["brand"])
     assert data.catalogue.profiles.tolist() == [0, 0, 1]
@@ -32,6 +33,7 @@ def test_an_unreadable_cell_costs_that_cell_and_a_row_of_totals_is_no_item(spark
     assert sorted(row.reason for row in data.rejected.collect()) == reasons
 
 
+@pytest.mark.slow
 def test_a_vector_is_unusable_if_any_of_its_numbers_is(spark, tmp_path):
     good = ["[1, 2]", "[]", "", "[-3e38, 3e38]", "[0, 0]", "[2, 1]"]
     bad = ["[1, null]", "[null, null]", "[NaN, 1]", "[1, Infinity]", "[-Infinity, 1]"]
@@ -44,6 +46,7 @@ def test_ids_become_text_when_the_table_has_some_that_are_no_numbers(spark, tmp_
     assert read(spark, tmp_path, "item\n1\nPOST\n").catalogue.ids.to_pylist() == ["1", "2", "POST"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "settings", "message"),
     [

@@ -32,10 +32,10 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
         ("log.csv", CSV.encode("cp1252"), {"options": {"encoding": "windows-1252"}}),
         ("my log.csv", ",note,note," + CSV.replace("\n", "\n0,,,", 2), {}),
         ("log.csv", CSV.replace("2.5", '"2.5"').replace("\n", "\r\n", 2), {}),
-        ("log.csv", CSV.replace("\n", "\r"), {"options": {"lineSep": "\r"}}),
+        ("log.csv", CSV.replace("\n", "\r"), {}),
         ("log.csv", CSV.replace("\n", "\r\n").encode("utf-16"), {"options": {"encoding": "UTF-16"}}),
         ("log.tsv", CSV.replace(",", "\t").replace("a\t", "a,"), {}),
-        ("log.csv", SEMICOLONS, {"options": {"sep": ";"}, "decimal": ","}),
+        ("log.csv", SEMICOLONS, {}),
         ("log.csv", "Sales in March,,,\n\n" + CSV, {"title_rows": 1}),
         ("log.csv", CSV.replace("\n8,", "\n8.0,"), {"float_ids": True}),
         (
@@ -45,7 +45,7 @@ def read(spark, tmp_path, content, name="log.csv", period=None, **events):
             ),
             {"time_format": "d/M/yyyy H:mm"},
         ),
-        ("log.jsonl", JSON_LINES, {"time_format": "millis"}),
+        ("log.jsonl", JSON_LINES, {}),
     ],
     ids=[
         "gzip",
@@ -81,6 +81,7 @@ def test_parquet_from_pandas_has_nanoseconds_and_unsigned_ids(spark, tmp_path, w
     assert events_of(data) == [(2**64 - 1, 2**32 - 1, NOON, 1.0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["row", ""])
 def test_files_with_their_columns_in_different_orders_are_joined_by_name(spark, tmp_path, first):
     (tmp_path / "other.csv").write_text(f"{first},item,user,time\n0,x,a,2024-03-01\n")
@@ -88,6 +89,7 @@ def test_files_with_their_columns_in_different_orders_are_joined_by_name(spark, 
     assert [event[:2] for event in events_of(data)] == [("a", "x"), ("b", "y")]
 
 
+@pytest.mark.slow
 def test_a_stray_event_far_ahead_does_not_become_the_period(spark, tmp_path):
     lines = [f"u{n},x,2020-03-{1 + n % 28:02}" for n in range(200)]
     data = read(spark, tmp_path, "\n".join(["user,item,time", *lines, "typo,y,2023-03-01"]))
@@ -101,6 +103,7 @@ def test_a_log_past_a_limit_is_refused(spark, tmp_path, monkeypatch):
         read(spark, tmp_path, CSV)
 
 
+@pytest.mark.slow
 def test_a_context_is_the_same_as_a_whole_float(spark, tmp_path):
     log = "user,item,time,hour\n" + "".join(
         f"a,{n},2024-03-01,{x}\n" for n, x in enumerate(["20", "20.0", "2.05", ""])
@@ -135,6 +138,7 @@ def test_unusable_rows_are_kept_with_their_reasons_and_later_ones_ignored(spark,
     assert data.rejected_counts == Counter(f"events: {reason}" for reason in lines.values() if reason)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "settings", "message"),
     [
@@ -144,7 +148,7 @@ def test_unusable_rows_are_kept_with_their_reasons_and_later_ones_ignored(spark,
         (CSV, {"path": "nowhere/*.csv"}, "matches no file"),
         (CSV, {"where": "time < '{period}'"}, "give --period"),
         ("", {}, "is empty"),
-        (SEMICOLONS, {"options": {"sep": ";"}, "weight": "stars"}, "events.decimal = ','"),
+        (SEMICOLONS.replace("2,5", "2,500"), {"weight": "stars"}, "events.decimal = ','"),
         (CSV.replace("\n8,", "\n8.0,"), {}, "events.float_ids = true"),
         ("user,item,time\na,x,01/03/2024", {}, "'d/M/yyyy.* or .*'M/d/yyyy.*whichever is meant"),
     ],

@@ -1,7 +1,5 @@
 """Files that are refused, and the right events once the refusal's remedy is applied."""
 
-import json
-
 import pytest
 
 from recs_core import InputError
@@ -30,51 +28,26 @@ CASES = {
     ),
     "backslash": (log(notes=['"a"', r'"b \""', '"c"', '"d"']), {}, "escape"),
     "short rows": (log().replace(",ok", "", 2), {}, "mode"),
-    "semicolons": (log().replace(",", ";"), {}, "sep"),
-    "tabs": (log().replace(",", "\t"), {}, "sep"),
-    "title": ("Sales\n" + log(), {}, "title_rows"),
-    "bare CR": (log().replace("\n", "\r"), {}, "lineSep"),
     "anonymous users": (log(more=[f"{x},i0,2024-03-01,ok" for x in ("NA", "\\N", "")]), {}, "where"),
-    "digits of a date": (log([x.replace("-", "") for x in ISO]), {}, "yyyyMMdd"),
     "digits as seconds": (log([x.replace("-", "") for x in ISO]), {"time_format": "seconds"}, "yyyyMMdd"),
     "digits as millis": (log([x.replace("-", "") + "0000" for x in ISO]), {"time_format": "millis"}, "HHmm"),
     "micros": (log([x * 10**6 for x in SECONDS]), {"time_format": "seconds"}, "micros"),
-    "nanos": (log([x * 10**9 for x in SECONDS]), {}, "nanos"),
     "seconds": (log(SECONDS), {"time_format": "millis"}, "seconds"),
-    "day first": (log([f"{x}/03/2024" for x in DAYS]), {}, "d/M"),
     "minutes for the month": (log([f"{x}/03/2024" for x in DAYS]), {"time_format": "dd/mm/yyyy"}, "dd/MM"),
     "capitals": (log([f"{x} 00:00:00" for x in ISO]), {"time_format": "YYYY-MM-DD HH:MM:SS"}, "dd HH:mm:ss"),
     "hours of twelve": (log([f"{x} 00:00" for x in ISO]), {"time_format": "yyyy-mm-dd hh:mm"}, "MM-dd HH:mm"),
     "strftime": (log([f"3/{x}/2024" for x in DAYS]), {"time_format": "%m/%d/%Y"}, "M/d"),
     "no pattern": (log(SECONDS), {"time_format": "unix"}, "seconds"),
-    "JSON array": (
-        json.dumps(
-            [{"user": x[0], "item": x[1], "time": y} for x, y in zip(EVENTS, ISO, strict=True)], indent=1
-        ),
-        {"format": "json"},
-        "multiLine",
+    "a spreadsheet's dates as seconds": (
+        log([45351 + x for x in DAYS]),
+        {"time_format": "seconds"},
+        "spreadsheet",
     ),
 }
 
-# One case for each kind of remedy. The others are marked as slow.
-QUICK_CASES = [
-    "open quote",  # A reader's option, from a check of the first rows.
-    "short rows",  # A reader's option, from the share of rejected rows.
-    "semicolons",  # A reader's option, from the header.
-    "anonymous users",  # A filter.
-    "digits of a date",  # A time format that fits the first rows.
-    "capitals",  # A corrected time pattern.
-]
-SLOW_CASES = [name for name in CASES if name not in QUICK_CASES]
 
-
-@pytest.mark.parametrize(
-    ("content", "events", "wanted"),
-    [
-        *(pytest.param(*CASES[name], id=name) for name in QUICK_CASES),
-        *(pytest.param(*CASES[name], id=name, marks=pytest.mark.slow) for name in SLOW_CASES),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("content", "events", "wanted"), CASES.values(), ids=CASES)
 def test_the_remedy_reads_every_event(spark, tmp_path, content, events, wanted):
     (tmp_path / "log.csv").write_bytes(content.encode("cp1252"))
     config = {"events": {"path": f"{tmp_path}/log.csv", "time": "time"} | events}
@@ -85,24 +58,25 @@ def test_the_remedy_reads_every_event(spark, tmp_path, content, events, wanted):
     assert events_of(dataset(spark, **apply_overrides(config, [remedy.as_override()]))) == EVENTS
 
 
-def test_the_remedy_for_an_item_that_is_listed_twice_keeps_its_latest_row(spark, tmp_path):
+@pytest.mark.slow
+def test_the_remedy_for_an_item_that_is_listed_twice_keeps_its_fullest_row(spark, tmp_path):
     (tmp_path / "log.csv").write_text(log())
-    (tmp_path / "items.csv").write_text("item,colour,at\ni0,red,9\ni0,blue,10\ni1,blue,1\n")
+    (tmp_path / "items.csv").write_text("item,colour,at\ni0,,9\ni0,blue,10\ni1,blue,1\n")
     config = {"events": {"path": f"{tmp_path}/log.csv"}}
     config["items"] = {"path": f"{tmp_path}/items.csv", "categorical": ["colour"]}
     with pytest.raises(InputError) as refusal:
         dataset(spark, **config)
     [remedy] = refusal.value.remedies
-    data = dataset(spark, **apply_overrides(config, [remedy.as_override().replace("CHANGED", "at")]))
+    data = dataset(spark, **apply_overrides(config, [remedy.as_override()]))
     assert data.catalogue.profiles.tolist() == [0, 0, -1, -1]
 
 
 def test_all_faults_are_reported_at_once(spark, tmp_path):
-    (tmp_path / "log.csv").write_text(log(SECONDS).replace("u1", "1.0"))
-    (tmp_path / "items.csv").write_text('item,colour,price\ni0,red,"1,5"\n')
+    (tmp_path / "log.csv").write_text(log(["01/03/2024"] * 4).replace("u1", "1.0"))
+    (tmp_path / "items.csv").write_text('item,colour,price\ni0,red,"1,500"\n')
     events = {"path": f"{tmp_path}/log.csv", "time": "time", "seen": "nte = 'ok'"}
     items = {"path": f"{tmp_path}/items.csv", "categorical": ["color"], "numeric": ["price"], "label": "name"}
     with pytest.raises(InputError, match="There are 7 faults") as refusal:
         dataset(spark, events=events, items=items, users={"path": f"{tmp_path}/nowhere"})
-    for sign in ["'seconds'", "float_ids", "nte", "'colour'", "items.decimal", "items.label", "users.path"]:
+    for sign in ["time_format", "float_ids", "nte", "'colour'", "items.decimal", "items.label", "users.path"]:
         assert sign in str(refusal.value)

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from recs_core import InputError, Settings
-from recs_core.config.loading import apply_overrides
 from tests.support.frames import dataset, events_of, frame
 
 PAIRS = [("a", "x"), ("b", "y")]
@@ -42,7 +41,8 @@ def test_every_column_setting_takes_sql_and_a_table_a_query(spark, tmp_path):
     assert data.row_counts.as_json() == counts
 
 
-def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
+@pytest.mark.slow
+def test_bad_bytes_in_json_matter_only_in_an_id(spark, tmp_path):
     if spark.version < "4":
         pytest.skip("Spark 3.5 cannot decode past a bad byte")
     lines = [json.dumps({"user": x, "item": y, "town": "Köln"}, ensure_ascii=False) for x, y in PAIRS]
@@ -55,6 +55,7 @@ def test_bad_bytes_in_json_matter_only_in_a_field_that_is_used(spark, tmp_path):
     assert named == [("a", "Köln"), ("b", "Köln")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "content"),
     [
@@ -67,21 +68,7 @@ def test_a_path_may_look_like_a_glob(spark, tmp_path, suffix, content):
     assert pairs(spark, path=str(path)) == PAIRS
 
 
-def test_json_objects_that_share_a_line_are_not_lost_in_silence(spark, tmp_path):
-    lines = [json.dumps({"user": x, "item": y, "note": '"} {', "more": [{"a": 1}] * 2}) for x, y in PAIRS]
-    for end, options, remedy in [
-        ("\n", {"multiLine": True}, "leave out"),
-        ("", {}, "own"),
-        ("\r", {}, "lineSep"),
-    ]:
-        (path := tmp_path / f"{len(end)}.jsonl").write_bytes(end.join(lines).encode())
-        with pytest.raises(InputError, match=remedy) as refusal:
-            pairs(spark, path=str(path), options=options)
-    [line_end] = refusal.value.remedies
-    config = apply_overrides({"events": {"path": str(path)}}, [line_end.as_override()])
-    assert pairs(spark, **config["events"]) == PAIRS
-
-
+@pytest.mark.slow
 def test_a_number_keeps_its_fraction_under_a_pattern(spark, tmp_path):
     path = written(tmp_path / "log.parquet", time=[20240301000000.25, 20240301000010.0])
     data = dataset(spark, events={"path": path, "time": "time", "time_format": "yyyyMMddHHmmss[.SS]"})
@@ -128,6 +115,7 @@ def test_every_row_is_accounted_for(spark, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_an_unused_column_stops_nothing(spark, tmp_path):
     odd = {
         "clock": pa.array([1, 2], pa.time32("ms")),
@@ -176,6 +164,7 @@ def test_a_subfolder_is_not_left_out_in_silence_and_a_jobs_output_is_not_read(sp
         pairs(spark, path=f"{tmp_path}/log [v2]", options={"recursiveFileLookup": True})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decimals_in", ["events", "items"])
 def test_whole_decimals_match_ids_written_as_integers(spark, tmp_path, decimals_in):
     (tmp_path / "ids.csv").write_text("user,item\na,0\nb,10\n")
@@ -186,6 +175,7 @@ def test_whole_decimals_match_ids_written_as_integers(spark, tmp_path, decimals_
     assert dataset(spark, **{name: {"path": path} for name, path in paths.items()}).counts["items"] == 2
 
 
+@pytest.mark.slow
 def test_odd_ids_get_a_warning_with_examples(spark, tmp_path, caplog):
     lines = [f"guest,{n % 10}" for n in range(30)] + [f"u{n},{n}" for n in range(10)]
     tables = {

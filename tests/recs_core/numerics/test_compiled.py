@@ -50,6 +50,16 @@ def test_without_a_home_the_temporary_folder_serves_if_it_is_private(tmp_path, m
     assert (first(1), second(1), sum(second.stats.cache_hits.values())) == (2, 2, hits)
 
 
+def test_an_empty_index_file_is_made_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    (tmp_path / "doubling.py").write_text(SOURCE.format(factor=2))
+    imported(tmp_path)(1)
+    [index] = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    mending, later = imported(tmp_path), imported(tmp_path)
+    assert (mending(1), later(1), sum(later.stats.cache_hits.values())) == (2, 2, 1)
+
+
 def test_compiled_code_is_saved_by_one_process_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     (tmp_path / "doubling.py").write_text(SOURCE.format(factor=2))

@@ -42,6 +42,7 @@ def signals_by_user(data):
     }
 
 
+@pytest.mark.slow
 def test_events_after_the_split_or_after_the_period_change_no_signal(data_of, tmp_path):
     log = pd.concat([walks(), pd.DataFrame({"user": [0], "item": [0], "time": END})], ignore_index=True)
     later = log[log.time > SPLIT]
@@ -92,6 +93,7 @@ def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
     assert {event[:2] for event in events_of(split.training)} == set(map(tuple, log.to_numpy())) - chosen
 
 
+@pytest.mark.slow
 def test_tunings_split_excludes_blocked_and_training_pairs_and_no_held_out_one(data_of, tmp_path):
     blocked = saved(pd.DataFrame({"user": [0], "item": [25]}), tmp_path / "blocked.parquet")
     log = two_tastes()[["user", "item"]].query("user != 0 or item != 25")
@@ -132,6 +134,7 @@ def test_a_log_that_cannot_teach_keeps_the_fixed_blend_and_says_why(data_of, log
     assert reason in report["reason"]
 
 
+@pytest.mark.slow
 def test_a_ranker_that_loses_its_validation_is_not_used(data_of, monkeypatch):
     def blinded(*arguments):
         examples = user_examples(*arguments)
