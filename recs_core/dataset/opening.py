@@ -147,8 +147,9 @@ def _pair_table(table: Table, settings: Settings) -> Table:
 def _entity_table(table: Table, settings: Settings) -> EntityTable:
     """Check the users or the items table, and pick its ids and the columns that later steps need.
 
-    Those are the rules' columns, and for items the price and the ranker's signals. `checks` are conditions
-    under which a row is rejected.
+    Those are the rules' columns, and for items the price and the ranker's signals. The result's `checks`
+    are conditions under which a row is rejected. Bad settings go to `table.errors`, which the caller raises
+    together with those of the other tables.
     """
     table = table.catching_failures()  # Reading the table lists the rows that its SQL fails on.
     assert isinstance(table.source, EntitySettings)
@@ -166,7 +167,7 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
         numbers, checks = _item_numbers(table, settings)
         columns |= numbers
     check_entities(EntityTable(table, ids, columns, checks))
-    # Without the collector of errors, any later error is raised at once.
+    # Without `errors` to gather them, any later error is raised at once.
     return EntityTable(replace(table, errors=None), ids, columns, checks)
 
 

@@ -123,6 +123,7 @@ def _source_counts_in(manifest: dict[str, Any]) -> SourceCounts | None:
 
 
 def _fields_of(counts: SourceCounts | ListCounts | None) -> dict[str, int] | None:
+    """Return counts by their names, for a manifest. Counts that were not taken stay None."""
     return None if counts is None else counts._asdict()
 
 

@@ -242,7 +242,9 @@ def _operands(node: exp.Expression) -> list[exp.Expression]:
     """List the children of a node of parsed SQL that Spark would convert to one common type.
 
     Those are the two sides of `a < b`, the results of a CASE, or the arguments of `coalesce` and the like. If
-    one is a number, any text among the others needs a cast.
+    one is a number, any text among the others needs a cast, or Spark reads '0.85' beside 1 as an integer.
+    `max` and `min` count too, since they compare the rows' values. Our dialect keeps all arguments of a call
+    in `expressions`.
     """
     if isinstance(node, (*_ARITHMETIC, *_INEQUALITY_SIGNS, *_EQUALITIES)):
         operands = [node.this, node.expression]

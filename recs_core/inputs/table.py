@@ -188,7 +188,8 @@ class Table:
     def numbers(self, setting: str, sql: str) -> Column:
         """Return `sql`, the column or expression in the config key `setting`, as doubles.
 
-        Text that is no number fails the Spark job that reads it, unless the table is `catching_failures`.
+        Text that is no number fails the Spark job that reads it. If the table is `catching_failures`, it
+        gives null instead, and its row is listed as rejected. A column of another type is a bad setting.
         """
         column = self.with_decimal_point(self._column_or_expression(setting, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):

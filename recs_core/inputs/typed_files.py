@@ -84,11 +84,13 @@ def _schemas_as_text(files: SourceFiles, file_format: str) -> list[str | None]:
 
 
 def _parquet_columns(file: Location) -> str | None:
+    """Return a text that is equal for Parquet files of one schema, or None if the footer is unreadable."""
     schema = read_parquet_schema(file)
     return None if schema is None else str([(field.name, str(field.type)) for field in schema])
 
 
 def _orc_columns(file: Location) -> str | None:
+    """Return a text that is equal for ORC files of one schema, or None if the footer is unreadable."""
     try:
         return file.spark.read.orc(file.escaped_uri).schema.simpleString()
     except SPARK_ERRORS:

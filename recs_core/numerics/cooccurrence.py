@@ -113,6 +113,7 @@ def _sum_in_memory(blocks: Iterable[Terms], keep: int, min_users: int) -> Csr:
     """Compute rows of G = NᵀN as one sparse product, and keep the `keep` largest entries of each.
 
     Each of `blocks` has some users' rows of N, and their entries for the wanted items. All are held at once.
+    Pairs that fewer than `min_users` users share are dropped.
     """
     left, right, support = _operands(blocks, min_users)
     return cut_product(left, right, keep, support=support)
@@ -122,14 +123,17 @@ def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int,
     """Compute `height` rows of G = NᵀN in a dense matrix, and keep the `keep` largest entries of each.
 
     Each of `blocks` has some users' rows of N, and their entries for the wanted items. Only a few blocks are
-    in memory at a time, so this suits items with very many users.
+    in memory at a time, so this suits items with very many users. A row spans all `width` items, and its pairs
+    that fewer than `min_users` users share are dropped.
     """
     total = np.zeros((height, width), np.float32)
-    # All of a user's rows are in one block, so the batches' counts of distinct users add up.
+    # All of a user's rows are in one block, so the batches' counts of distinct users add up. A count stops
+    # at `min_users`, so it fits in a byte.
     user_counts = np.zeros((height, width), np.uint8)
 
     def add_batch(batch: Iterable[Terms]) -> None:
         """Add some blocks' terms. The operands are freed on return, before the next batch is read."""
+        # Nᵀ for the wanted items, N, and the user of each of N's rows.
         left, right, support = _operands(batch, min_users)
         add_product(left, right, total)
         if min_users > 0:

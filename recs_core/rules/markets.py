@@ -134,5 +134,5 @@ def _refuse_unsplit_names(section: str, names: set[str], other_tables_names: set
         if parts & other_tables_names:
             raise InputError(
                 f"[{section}] has the market {name!r}, which looks like several. Separate them with '|', "
-                f"or set {section}.market to SQL such as \"split(markets, '{separator}')\"."
+                f"or set {section}.market to SQL such as \"split(COLUMN, '{separator}')\"."
             )
