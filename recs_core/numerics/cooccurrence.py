@@ -123,8 +123,8 @@ def _sum_in_batches(blocks: Iterable[Terms], height: int, width: int, keep: int,
     """Compute `height` rows of G = NᵀN in a dense matrix, and keep the `keep` largest entries of each.
 
     Each of `blocks` has some users' rows of N, and their entries for the wanted items. Only a few blocks are
-    in memory at a time, so this suits items with very many users. A row spans all `width` items, and its pairs
-    that fewer than `min_users` users share are dropped.
+    in memory at a time, so this suits items with very many users. A row spans all `width` items, and its
+    pairs that fewer than `min_users` users share are dropped.
     """
     total = np.zeros((height, width), np.float32)
     # All of a user's rows are in one block, so the batches' counts of distinct users add up. A count stops
