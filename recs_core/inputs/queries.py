@@ -1,13 +1,14 @@
 """The setting `sql`: a query whose result takes the place of a table's rows."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.errors import InputError
 from recs_core.inputs.origins import place_in_source
-from recs_core.inputs.sql_parts import row_expressions
+from recs_core.inputs.sql_parts import conjuncts, row_expressions
 from recs_core.inputs.table import (
     MALFORMED_REASON,
     MALFORMED_TEXT,
@@ -20,6 +21,13 @@ from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 
 
+class _Trial(NamedTuple):
+    """What a query would make of each row. A row that it filters out has neither."""
+
+    succeeds: Column
+    fails: Column
+
+
 def apply_query(table: Table, sql: str) -> Table:
     """Return the table with its rows replaced by the result of the user's query.
 
@@ -29,10 +37,13 @@ def apply_query(table: Table, sql: str) -> Table:
     """
     spark = table.frame.sparkSession
     sql = sql.rstrip("; \n")
-    fails = _fails_on_row(table, sql)
-    is_held_back = table.malformed if fails is None else F.when(table.malformed, True).otherwise(fails)
+    trial = _try_on_each_row(table, sql)
+    good_rows = table.frame.where(~table.malformed)
+    if trial:
+        # Spark reorders filters, but moves none of the query's past one that is not deterministic.
+        good_rows = good_rows.where(trial.succeeds).where(F.monotonically_increasing_id() >= 0)
     # With its place, every row would differ from every other, and a query's DISTINCT would remove none.
-    good_rows = table.frame.where(~is_held_back).drop(MALFORMED_TEXT, MALFORMED_REASON, PLACE_IN_SOURCE)
+    good_rows = good_rows.drop(MALFORMED_TEXT, MALFORMED_REASON, PLACE_IN_SOURCE)
 
     def run_query(query: str) -> DataFrame:
         query = query.replace("{", "{{").replace("}", "}}")  # `spark.sql` takes a format string.
@@ -48,7 +59,9 @@ def apply_query(table: Table, sql: str) -> Table:
         raise InputError(message, advice.remedies) from None
 
     causes = [F.col(MALFORMED_TEXT), F.col(MALFORMED_REASON)] if table.is_text else []
-    if fails is not None:
+    is_held_back = table.malformed
+    if trial:
+        is_held_back |= trial.fails
         causes.append(F.when(~table.malformed, table.used_cells).alias(SQL_FAILURE))
     if causes:
         held_back = table.frame.where(is_held_back).select(
@@ -59,16 +72,32 @@ def apply_query(table: Table, sql: str) -> Table:
     return replace(table, frame=rows, unfiltered=table.frame if has_source_table else None)
 
 
-def _fails_on_row(table: Table, query: str) -> Column | None:
-    """Say whether a query's WHERE or selected values fail on a row, or return None if that cannot be told."""
+def _try_on_each_row(table: Table, query: str) -> _Trial | None:
+    """Compute a query's WHERE and selected values for each row, with their failures caught.
+
+    Returns None if that cannot be done, and for a database, which would then have to send all its rows.
+    """
     condition, values = row_expressions(query)
-    if not table.lists_rejected_rows or (condition and not table.has_column_or_expression(condition)):
+    parts = conjuncts(condition) if condition else []
+    is_made_of_files = PLACE_IN_SOURCE in table.frame.columns
+    if not (
+        table.lists_rejected_rows and is_made_of_files and all(map(table.has_column_or_expression, parts))
+    ):
         return None
     for_values = table.catching_failures()
     for sql in filter(table.has_column_or_expression, values):  # `explode` and sums are none.
         for_values.column("sql", sql)
-    if condition is None:
-        return for_values.any_sql_fails if for_values.sql_failures else None
-    for_condition = table.catching_failures()
-    is_selected = for_condition.condition("sql", condition)
-    return for_condition.any_sql_fails | (is_selected & for_values.any_sql_fails)
+    if not parts and not for_values.sql_failures:
+        return None
+
+    # Each part of the WHERE stays a filter of its own, by which Spark can still skip partitions.
+    is_selected = F.lit(True)
+    may_be_selected = F.lit(True)
+    any_sql_fails = for_values.any_sql_fails
+    for part in parts:
+        for_part = table.catching_failures()
+        is_met = for_part.condition("sql", part)
+        is_selected &= is_met
+        may_be_selected &= is_met | for_part.any_sql_fails
+        any_sql_fails |= for_part.any_sql_fails
+    return _Trial(succeeds=is_selected & ~for_values.any_sql_fails, fails=may_be_selected & any_sql_fails)

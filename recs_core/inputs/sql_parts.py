@@ -8,6 +8,7 @@ from recs_core.inputs.numbers_in_sql import VerbatimSpark
 ColumnPath = tuple[str, ...]  # The names that lead to a nested field, such as ("properties", "quantity").
 
 _FUNCTIONS_WITH_A_DEFAULT = ("coalesce", "nvl", "ifnull")
+_RANDOM_FUNCTIONS = ("rand", "randn", "random", "uniform", "uuid")
 
 
 def names_in(expressions: list[str]) -> set[str]:
@@ -50,6 +51,8 @@ def row_expressions(query: str) -> tuple[str | None, list[str]]:
     if [table.name.lower() for table in tree.find_all(exp.Table)] != ["source"]:
         return None, []
     where = tree.args.get("where")
+    if where and any(call.name.lower() in _RANDOM_FUNCTIONS for call in where.find_all(exp.Anonymous)):
+        return None, []  # Applied twice, such a condition would keep too few rows.
     condition = where.this.sql(dialect=VerbatimSpark) if where else None
     values = [selected.unalias() for selected in tree.expressions]
     computed = [value for value in values if not (value.is_star or value.find(exp.Window))]
