@@ -5,7 +5,7 @@ import pytest
 
 import fire_spark
 from recs_eval.backtest import main as backtest
-from tests.support.nights import Nights, shop_log
+from tests.support.nights import Nights, night_log, shop_log
 
 SMALL = ["ranker.enabled=false", "fire.rank=4", "dfm.bits=8", "dfm.rounds=1"]
 ALL_TABLES = ["output.audience_size=200", "output.save_model=true"]
@@ -61,6 +61,21 @@ def test_a_rollback_serves_a_copy_without_the_users_forgotten_since(nights_of, m
     if model != "popular":
         audiences = nights.table("audiences").groupby("item")["rank"]
         assert audiences.max().equals(audiences.size().astype("int32"))
+
+
+@pytest.mark.slow
+def test_a_user_who_is_listed_only_at_a_rollback_stays_forgotten_by_every_model(nights_of):
+    other, nights = nights_of("trending").with_history(), nights_of("popular").with_history()
+    nights.publish(events=shop_log())
+    other.publish()
+    forget(nights, "u7")
+    nights.publish("--rollback", nights.run.name)
+    assert tables_naming(nights.folder, "u7") == set()
+
+    forget(nights, "someone else")
+    night = night_log(1)
+    nights.publish(events=night[night.user != "u7"])
+    assert "u7" not in set(nights.table().user)
 
 
 @pytest.mark.slow

@@ -37,14 +37,16 @@ def erase_forgotten_users(spark: SparkSession, settings: Settings, runs: RunStor
             continue
         with open_runs(spark, settings.output, name) as other_runs:
             latest = other_runs.latest()
-            erase_when_due(other_runs, forgotten, spared=latest if _is_in_the_catalog(latest) else None)
+            if latest is not None and not _is_in_the_catalog(latest):
+                erase_from(other_runs, latest, forgotten)  # Readers get it, so it cannot wait.
+            erase_when_due(other_runs, forgotten, spared=other_runs.latest())
             for run in other_runs.hold_all():
                 erase_from_report(run, forgotten)
 
 
-def _is_in_the_catalog(run: Entry | None) -> bool:
+def _is_in_the_catalog(run: Entry) -> bool:
     """Say whether tables in Spark's catalog name the run's files, so that only its own job can replace it."""
-    if run is None or "recommendations" not in run.manifest["rows"]:
+    if "recommendations" not in run.manifest["rows"]:
         return False
     settings = Settings.model_validate(run.manifest["settings"])
     return bool(settings.output.table or settings.deliver.catalog)

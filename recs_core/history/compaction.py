@@ -68,6 +68,19 @@ def compact(store: EventStore, period: Period) -> None:
     store.folder.sweep()
 
 
+def erase_forgotten_events(store: EventStore) -> None:
+    """Delete the events of the users that `events.forget` lists, and nothing else."""
+    batches = store.folder.list_batches()
+    names = _names_with_forgotten_users(store, batches)
+    if not names:
+        return
+    # With `events.id`, the other versions of a deleted event may be in any batch.
+    to_rewrite = [batch for batch in batches if batch.name in names or store.settings.events.id]
+    deletions = _Deletions(events_before=BEFORE_ALL_EVENTS, input_batch_ids=set(), forgotten_users=True)
+    _replace_batches(store, to_rewrite, deletions)
+    store.folder.sweep()
+
+
 def report_expiry(store: EventStore, period: Period) -> None:
     """Log how many stored events have expired for a run of `period`, and until when they can come back."""
     expired_before = store.expired_before(period)
