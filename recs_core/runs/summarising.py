@@ -45,18 +45,21 @@ def survey(data: Dataset, previous: RunSummary | None) -> Survey:
         mark for mark in (previous.landmarks if previous else ()) if first_time <= mark.time <= data.latest
     ]
     due_items = match_ids(pa.array([mark.item for mark in due], pa.string()), item_texts)
-    wanted = {(int(item), mark.time) for item, mark in zip(due_items, due, strict=True)}
+    # Landmarks may be equal, as in a log without times.
+    due_events = [(int(item), mark.time) for item, mark in zip(due_items, due, strict=True)]
+    wanted = set(due_events)
     previous_latest = previous.latest_time if previous else first_time - 1
 
     blocks = data.events.map(lambda events: _survey_block(events, previous_latest, wanted)).collect()
     candidates = [event for block in blocks for event in block.own_landmarks]
     own = [candidates[index] for index in _evenly_spaced(len(candidates))]
+    found = set().union(*(block.found_landmarks for block in blocks))
     return Survey(
         earlier_events=sum(block.earlier_events for block in blocks),
         later_span=data.latest - min(block.first_later_time for block in blocks),
         landmarks=tuple(Landmark(item_texts[item].as_py(), time) for item, time in own),
         landmarks_due=len(due),
-        landmarks_found=len(set().union(*(block.found_landmarks for block in blocks))),
+        landmarks_found=sum(event in found for event in due_events),
     )
 
 

@@ -13,7 +13,8 @@ def test_tables_follow_the_runs_and_a_rollback_and_replace_nobody_elses(spark, t
     assert status == 0, said
     first = published(shop.latest)
     assert in_catalog(spark, "own_audiences") == published(shop.latest, "audiences")
-    assert shop.job(users=range(1, 7))[0] == 0
+    status, said = shop.job(users=range(1, 7))
+    assert status == 0, said
     assert in_catalog(spark, "own_recommendations") == published(shop.latest) != first
     assert not spark.catalog.tableExists("own_audiences")
     assert shop.job("--rollback")[0] == 0
