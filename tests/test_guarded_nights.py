@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from recs_core.history import appending
+from tests.support.jobs import Shop
 from tests.support.nights import Nights, night_log, shop_log
 
 
@@ -199,3 +200,10 @@ def test_event_ids_that_start_again_in_each_file_replace_nothing(nights):
     nights.refuse(
         "events.id=line", events=night_log(1).assign(line=range(50)), saying="another user, item and time"
     )
+
+
+def test_a_log_without_times_is_published_again(spark, tmp_path, capsys):
+    shop = Shop(spark, tmp_path, capsys)
+    assert shop.job()[0] == 0
+    status, said = shop.job(users=range(8))
+    assert (status, shop.latest.manifest["input"]["users"]) == (0, 8), said

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from recs_core.config.periods import ALL
 from recs_core.dataset.dataset import Dataset
 from recs_core.guard.alarms import raise_if_any
 from recs_core.guard.comparison import Comparison
@@ -44,7 +45,7 @@ def audit_run(runs: RunStore, data: Dataset, history: EventStore | None, is_peri
     raises or lets the new run replace them, with nothing to build on.
     """
     latest = runs.latest()
-    is_backfill = is_period_given and latest is not None and latest_event_time(latest) >= data.period.end
+    is_backfill = is_period_given and latest is not None and _end_of_log(latest) >= data.period.end
     up_to_this_period, of_earlier_period = runs.predecessors(data.period)
     previous = up_to_this_period if is_backfill else latest
     previous_summary = _summary_of(previous) if previous else None
@@ -73,4 +74,9 @@ def audit_run(runs: RunStore, data: Dataset, history: EventStore | None, is_peri
 
 
 def _summary_of(run: Entry) -> RunSummary:
-    return RunSummary.from_manifest(run.manifest, latest_event_time(run))
+    return RunSummary.from_manifest(run.manifest, _end_of_log(run))
+
+
+def _end_of_log(run: Entry) -> int:
+    """Return the time of a run's latest event. In a log without times, all are at `ALL.start`."""
+    return ALL.start if run.manifest["period"] == ALL.label else latest_event_time(run)
