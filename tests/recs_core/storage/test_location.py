@@ -43,7 +43,7 @@ def test_a_glob_finds_the_data_files(folder, glob, names):
         folder.files.write((folder / name).uri, gzip.compress(b"\nx,y\n") if "gz" in name else b"x,y")
     found = list((folder / glob if glob else folder).data_files())
     assert sorted(file.name[0] for file in found) == list(names)
-    assert {file.first_lines(1) for file in found} == {(b"x,y",)}
+    assert {file.head().split()[0] for file in found} == {b"x,y"}
 
 
 @dataclass
