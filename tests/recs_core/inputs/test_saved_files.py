@@ -77,9 +77,10 @@ def test_the_files_give_the_clean_events(spark, tmp_path, files):
 
 @pytest.mark.parametrize("suffix", ["parquet", "orc"])
 def test_a_file_that_lacks_a_used_column_is_named(spark, tmp_path, suffix):
+    texts = [row["time"] for row in ROWS]  # Spark 3.5 cannot read the zoned times that Arrow writes to ORC.
     files = {
-        f"a.{suffix}": columns(FIRST, status=["paid"] * 2),
-        f"b.{suffix}": columns(REST, state=["paid"] * 2),
+        f"a.{suffix}": columns(FIRST, time=texts[FIRST], status=["paid"] * 2),
+        f"b.{suffix}": columns(REST, time=texts[REST], state=["paid"] * 2),
     }
     with pytest.raises(InputError, match=rf"b\.{suffix} lacks 'status'.*mergeSchema"):
         read(spark, tmp_path, files, where="status = 'paid'")
