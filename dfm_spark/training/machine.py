@@ -128,19 +128,27 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
         )
         return block.factors, totals
 
-    def with_factors(pair: tuple[Any, ...]) -> UserBlock:
-        block, factors = pair
-        return replace(block, factors=factors)
-
     # The two parts of each block's pair become `Blocks` of their own.
     user_factors: Any
     user_factors, block_totals = updated.cache_parts("users' factors", factors_and_totals, part_count=2)
     return replace(
         machine,
         user_factors=user_factors,
-        user_blocks=machine.queries.zip(user_factors).map(with_factors),
+        user_blocks=machine.queries.zip(user_factors).map(_with_factors),
         user_totals=_add_up(block_totals.collect()),
     )
+
+
+def with_short_lineage(machine: FactorizationMachine) -> FactorizationMachine:
+    """Return the same model in training on Spark, whose tasks are not sent the steps of earlier rounds."""
+    user_factors: Any = machine.user_factors.through_a_shuffle()
+    return replace(machine, user_blocks=machine.queries.zip(user_factors).map(_with_factors))
+
+
+def _with_factors(pair: tuple[Any, ...]) -> UserBlock:
+    """Give a block of users the factors that were zipped with it."""
+    block, factors = pair
+    return replace(block, factors=factors)
 
 
 def _add_up(block_totals: list[UserTotals]) -> UserTotals:

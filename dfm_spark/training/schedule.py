@@ -21,12 +21,15 @@ from dfm_spark.training.machine import (
     UserBlock,
     UserTotals,
     with_new_users,
+    with_short_lineage,
 )
 from dfm_spark.training.shared_step import update_shared
+from recs_core.spark.blocks import Blocks
 from recs_core.spark.local_blocks import AnyBlocks
 
 Step = Callable[[FactorizationMachine], FactorizationMachine]
 
+_ROUNDS_PER_LINEAGE = 20  # Each round's factors derive from the last's, and Spark sends a task that chain.
 # A side's shared features are left alone once their update gains less than this share of the loss. The update
 # takes two passes over the blocks, and shared features converge long before the ids do.
 _MIN_SHARED_GAIN = 1e-3
@@ -155,7 +158,9 @@ def rounds_on_codes(
     # A finer `min_gain` must therefore keep updating them.
     steps = steps_of_round(_MIN_SHARED_GAIN if min_gain >= _MIN_SHARED_GAIN else 0)
     previous_objective = np.inf
-    for _ in range(max_rounds):
+    for round_number in range(1, max_rounds + 1):
+        if round_number % _ROUNDS_PER_LINEAGE == 0 and isinstance(machine.user_factors, Blocks):
+            machine = with_short_lineage(machine)
         factors_before = machine.factors
         machine = _run_steps(machine, steps)
         report = _report_round(machine, factors_before)

@@ -42,6 +42,9 @@ def mark_malformed_rows(table: Table) -> Table:
     text = F.coalesce(
         *(F.when(F.col(MALFORMED_REASON) == defect.reason, defect.row_text) for defect in defects)
     )
+    # Spark copies a column's expression into each filter that uses it, and Spark 3.5 then takes minutes to
+    # compile the copies. It leaves a column alone that does not look deterministic.
+    text = F.when(F.monotonically_increasing_id() >= 0, text)
     marked = table.frame.withColumn(MALFORMED_REASON, reason).withColumn(MALFORMED_TEXT, text)
     return replace(table, frame=marked)
 

@@ -12,6 +12,7 @@ from dfm_spark.model import Dfm
 from recs_core import InputError, Settings, open_latest
 from recs_core.app.job import run_period
 from tests.support.frames import frame, rows
+from tests.support.logs import saved, two_tastes
 
 USERS, STEPS = 150, 20
 DEVICES = ["desk", "phone", "tv", "watch"]
@@ -129,6 +130,20 @@ def test_users_who_are_folded_in_keep_their_ratings(spark):
 
     assert len(found) == 10
     assert (found.user % 2 == found.item % 2).all()
+
+
+@pytest.mark.slow
+def test_the_most_rounds_that_the_settings_allow_are_run(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("dfm_spark.training.train._MIN_GAIN", -np.inf)
+    dfm = {"bits": 8, "rounds": 100, "scale": 0.05, "confidence": 5, "penalty": 0}
+    events = saved(two_tastes(), tmp_path / "events.parquet")
+    settings = Settings(events=events, output={"path": str(tmp_path)}, dfm=dfm, ranker={"enabled": False})
+
+    run_period(Dfm, spark, settings, None)
+
+    objectives = [report["objective"] for report in open_latest(spark, tmp_path / "dfm").manifest["rounds"]]
+    assert len(objectives) == 100
+    assert (np.diff(objectives) <= 1e-3).all()
 
 
 @pytest.mark.slow
