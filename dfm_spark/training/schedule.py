@@ -29,7 +29,7 @@ from recs_core.spark.local_blocks import AnyBlocks
 
 Step = Callable[[FactorizationMachine], FactorizationMachine]
 
-_ROUNDS_PER_LINEAGE = 20  # Each round's factors derive from the last's, and Spark sends a task that chain.
+_ROUNDS_PER_LINEAGE = 12  # Each round's factors derive from the last's, and Spark sends a task that chain.
 # A side's shared features are left alone once their update gains less than this share of the loss. The update
 # takes two passes over the blocks, and shared features converge long before the ids do.
 _MIN_SHARED_GAIN = 1e-3

@@ -159,13 +159,12 @@ class Blocks(Generic[T]):
         # An `Inbox` keeps a partition's cells on local disk, and unpickles the messages as it is iterated.
         return Blocks(self.backend, cells.repartition(count, "address"), count, Inbox)
 
-    def through_a_shuffle(self) -> "Blocks[T]":
-        """Return the same blocks, each sent to itself, to end a long chain of steps that made them.
+    def checkpointed(self) -> "Blocks[T]":
+        """Return the same blocks without their lineage, so that a lost executor's cannot be computed again.
 
-        A task is sent all the steps since the last shuffle, and some hundreds overflow the JVM's stack.
+        A task is sent all the steps that made its input, and some hundreds overflow the JVM's stack.
         """
-        inboxes = self.numbered().shuffle(self.count, lambda number_and_value: [number_and_value])
-        return inboxes.map(lambda inbox: next(iter(inbox)))
+        return replace(self, frame=self.frame.localCheckpoint(), sources=())
 
     def shuffle_by_range(
         self, ranges: list[slice], cut: Callable[[T, slice], U], combine: Callable[[slice, Iterable[U]], V]
