@@ -47,7 +47,7 @@ test-cluster: dist
 	$(IN_VENV) pytest -q tests/long/test_cluster.py $(ARGS)
 
 # Pairs of Spark, Java and Python, and then the lowest version of every package that pyproject.toml allows.
-test-versions: dist build/spark-3.5 build/java-8 build/java-21 build/lowest
+test-versions: dist build/spark-3.5 build/spark-4.0 build/java-8 build/java-21 build/lowest
 	$(IN_VENV) pytest -q tests/long/test_versions.py
 	PATH="$(CURDIR)/build/lowest/bin:$$PATH" pytest -q -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 

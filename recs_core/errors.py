@@ -62,6 +62,13 @@ class SuspectEvents(InputError):
     """A refusal that the night's new events may have caused, so the history sets their input batch aside."""
 
 
+class StoreError(InputError):
+    """A store or a server has failed a call. A job exits with status 2 only if its answer blames a setting.
+
+    Raise it while handling the client's own error, which has that answer.
+    """
+
+
 class SourceChanged(RuntimeError):
     """An input file changed while it was being read. A job exits with status 1, since a retry may help."""
 

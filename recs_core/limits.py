@@ -26,6 +26,7 @@ class Limit(NamedTuple):
 ITEMS = Limit(
     most=20_000_000, unit="items", advice="Check events.item, or leave rare items out with events.where."
 )
+LISTED_ITEMS = ITEMS._replace(advice="Check items.id, or leave items out with items.where.")
 FACTORS = Limit(
     most=2_000_000_000,
     unit="numbers",

@@ -1,5 +1,7 @@
 """A program that was written for MLlib's ALS, with each of our Estimators in its place."""
 
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.recommendation import ALS
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
+from pyspark.sql import functions as F
 
 from dfm_spark.ml import DFM
 from fire_spark.ml import FIRE
+from recs_core.spark.session import sql_options
 from tests.support.frames import frame
 
 COLUMNS = {"userCol": "userId", "itemCol": "movieId", "ratingCol": "stars"}
@@ -96,3 +100,43 @@ def test_ids_that_became_floats_or_decimals_get_the_predictions_of_their_text(ra
     expected = predictions("string")
     assert np.isfinite(list(expected.values())).all()
     assert predictions("double") == predictions("decimal(38, 9)") == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [FIRE, DFM])
+def test_a_stream_and_ids_that_change_at_each_read_get_the_predictions_of_a_table(
+    spark, ratings, tmp_path, estimator
+):
+    fitting = estimator(**COLUMNS, rank=8, maxIter=1)
+    model = fitting.fit(ratings)
+    pairs = [(user, item) for user in (0, 1, 59, 777, None) for item in (0, 5, 888)]
+    table = spark.createDataFrame(pairs, "userId int, movieId int")
+    expected = {row[:2]: row.p for row in model.transform(table, {fitting.predictionCol: "p"}).collect()}
+    assert [pair for pair in pairs if np.isnan(expected[pair])] == pairs[-3:]
+
+    table.write.parquet(str(tmp_path / "pairs"))
+    stream = model.transform(spark.readStream.schema(table.schema).parquet(str(tmp_path / "pairs")))
+    writer = stream.writeStream.format("memory").queryName("scored").trigger(availableNow=True)
+    writer.start().awaitTermination()
+    streamed = {row[:2]: row.prediction for row in spark.table("scored").collect()}
+    assert streamed == pytest.approx(expected, rel=1e-5, nan_ok=True)
+
+    any_user = F.udf(lambda: random.SystemRandom().randrange(10**9), "int").asNondeterministic()
+    strangers = model.transform(spark.range(20).select(any_user().alias("userId"), F.lit(5).alias("movieId")))
+    assert [row.prediction for row in strangers.collect()] == pytest.approx([expected[777, 5]] * 20)
+
+
+@pytest.mark.slow
+def test_a_parallel_cross_validation_leaves_the_session_and_earlier_models_as_they_were(spark, ratings):
+    fire = FIRE(**COLUMNS, rank=2)
+    fire.fit(ratings).recommendForAllUsers(3).createOrReplaceTempView("earlier")
+    grid = ParamGridBuilder().addGrid(fire.rank, [2, 3, 4]).build()
+    rmse = RegressionEvaluator(labelCol="stars")
+    validator = CrossValidator(
+        estimator=fire, estimatorParamMaps=grid, evaluator=rmse, numFolds=2, parallelism=3
+    )
+    with sql_options(spark, {"spark.sql.session.timeZone": "Asia/Tokyo", "spark.sql.ansi.enabled": "false"}):
+        options = spark.sql("SET").collect()
+        assert np.isfinite(validator.fit(ratings).avgMetrics).all()
+        assert spark.sql("SET").collect() == options
+    assert spark.table("earlier").count() == 60

@@ -140,7 +140,7 @@ def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock])
 
 
 def with_short_lineage(machine: FactorizationMachine) -> FactorizationMachine:
-    """Return the same model in training on Spark, whose tasks are not sent the steps of earlier rounds."""
+    """Return the same model in training, whose tasks are not sent the steps of earlier rounds."""
     user_factors: Any = machine.user_factors.checkpointed()
     return replace(machine, user_blocks=machine.queries.zip(user_factors).map(_with_factors))
 

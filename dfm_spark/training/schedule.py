@@ -24,7 +24,6 @@ from dfm_spark.training.machine import (
     with_short_lineage,
 )
 from dfm_spark.training.shared_step import update_shared
-from recs_core.spark.blocks import Blocks
 from recs_core.spark.local_blocks import AnyBlocks
 
 Step = Callable[[FactorizationMachine], FactorizationMachine]
@@ -159,7 +158,7 @@ def rounds_on_codes(
     steps = steps_of_round(_MIN_SHARED_GAIN if min_gain >= _MIN_SHARED_GAIN else 0)
     previous_objective = np.inf
     for round_number in range(1, max_rounds + 1):
-        if round_number % _ROUNDS_PER_LINEAGE == 0 and isinstance(machine.user_factors, Blocks):
+        if round_number % _ROUNDS_PER_LINEAGE == 0:
             machine = with_short_lineage(machine)
         factors_before = machine.factors
         machine = _run_steps(machine, steps)

@@ -1,8 +1,9 @@
 """The exit status of a failed job: 2 for bad input, and 1 for all else, which may be worth a retry."""
 
+import re
 from typing import NamedTuple
 
-from recs_core.errors import ExportError, InputError, SourceChanged, errors_in, first_match
+from recs_core.errors import ExportError, InputError, SourceChanged, StoreError, errors_in, first_match
 from recs_core.spark.gateway import error_trace
 
 OTHER_FAILURE = 1
@@ -23,6 +24,20 @@ _REMEDIES_BY_OUTAGE = {
         "A store cannot be reached, or is busy. Check its address, or wait until it is back"
     ),
 }
+# The answers of a store or a server that blame a setting or a file. Any other may be gone at the next try.
+_SIGNS_OF_A_BAD_SETTING = (
+    # Spark, Hadoop and Arrow: a bad name, option or path, or a missing connector.
+    r"(Analysis|Parse|IllegalArgument|URISyntax|Unsupported\w+|ClassNotFound)Exception|ArrowInvalid",
+    r"DATA_SOURCE_NOT_FOUND|No suitable driver",
+    r"FileNotFound|NoSuchBucket|NO_SUCH_BUCKET|UnknownStore|NotADirectory|IsADirectory|NotDirectory",
+    r"FileAlreadyExists|FileExists|Mkdirs failed|Read-only file system|Operation not permitted",
+    # A damaged file.
+    r"is not a Parquet file|Malformed ORC|Not in GZIP format|Unexpected end of input stream",
+    # Credentials and rights, of any store or server.
+    r"(?i)permission|access.?(denied|control)|authenticat|forbidden|NoAuthWith|certificate|pg_hba",
+    # Postgres and Redis: a database, schema or command that is not there, or a replica.
+    r"does not exist|no schema has been selected|DB index is out of range|unknown command|read.only",
+)
 
 
 class Failure(NamedTuple):
@@ -44,8 +59,20 @@ def expected_failure(error: BaseException) -> Failure | None:
     if outage:
         return Failure(OTHER_FAILURE, outage)
     if isinstance(error, InputError):
-        return Failure(BAD_INPUT, str(error))
+        needs_a_change = any(map(_blames_the_input, errors_in(error)))
+        return Failure(BAD_INPUT if needs_a_change else OTHER_FAILURE, str(error))
     return None
+
+
+def _blames_the_input(error: InputError) -> bool:
+    """Say whether a retry is sure to fail. For a store's error, that takes an answer that is known."""
+    if not isinstance(error, StoreError):
+        return True
+    answer = f"{type(error.__context__).__name__}: {error_trace(error.__context__)}"
+    messages = [
+        line for line in answer.splitlines() if not line.startswith("\tat ")
+    ]  # Without the JVM's frames.
+    return any(re.search(sign, line) for sign in _SIGNS_OF_A_BAD_SETTING for line in messages)
 
 
 def _describe_outage(error: BaseException) -> str | None:

@@ -64,8 +64,8 @@ def run_period(
             run = _fit_and_publish(model_class, runs, audited, data)
         show_run(run, data)
 
-        forgotten = forgotten_users(spark, settings)
-        export_latest(runs, sinks, forgotten, fresh=run)
+        forgotten = forgotten_users(spark, settings)  # The list may have grown since ingest read it.
+        export_latest(runs, sinks, forgotten)
         runs.expire(spare=run)  # Deletes the runs beyond output.keep_runs, but never this one.
         if history:
             compact(history, data.period)

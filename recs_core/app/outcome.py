@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 
 from recs_core.app.exit_status import OTHER_FAILURE, Failure, expected_failure
 from recs_core.config.secrets import Redactor, public_path
-from recs_core.errors import InputError, first_line
+from recs_core.errors import StoreError, first_line
 from recs_core.spark.gateway import STORE_ERRORS
 from recs_core.storage.location import Location
 from recs_core.storage.records import read_record
@@ -55,7 +55,7 @@ def recording_outcome(
         read_record(file, ["state", "started"], "Give --outcome a file of its own.")
         write("running")
     except STORE_ERRORS as error:
-        raise InputError(f"Cannot write --outcome {public_path(path)}: {first_line(error)}") from None
+        raise StoreError(f"Cannot write --outcome {public_path(path)}: {first_line(error)}") from None
 
     try:
         yield results

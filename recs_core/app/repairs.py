@@ -9,10 +9,10 @@ from recs_core.errors import InputError
 from recs_core.history.compaction import erase_forgotten_events
 from recs_core.history.event_store import open_event_store
 from recs_core.inputs.forgetting import forgotten_users
+from recs_core.inputs.id_sets import IdSet
 from recs_core.runs.erasing import erase_from
 from recs_core.runs.run_store import RunStore, open_runs
 from recs_core.sinks.registry import open_sinks
-from recs_core.sinks.sink import export
 from recs_core.spark.session import reading_options
 
 
@@ -25,8 +25,9 @@ def export_again(model_name: str, spark: SparkSession, settings: Settings) -> No
         if runs.latest() is None:
             raise InputError(f"{runs.home} has no run to deliver. Run the job without --deliver.")
         with reading_options(spark, settings.period.timezone):
-            export_latest(runs, sinks, forgotten_users(spark, settings))
-            _erase_elsewhere(spark, settings, runs)
+            forgotten = forgotten_users(spark, settings)
+            export_latest(runs, sinks, forgotten)
+            _erase_elsewhere(spark, settings, runs, forgotten)
         runs.entries.sweep(runs.lease)  # Deletes the run's files, if a copy has taken its place.
 
 
@@ -41,19 +42,17 @@ def roll_back(model_name: str, spark: SparkSession, settings: Settings, run_name
         open_runs(spark, settings.output, model_name) as runs,
     ):
         target = runs.rollback_target(run_name)
-        erase_from(runs, target, forgotten_users(spark, settings))
+        forgotten = forgotten_users(spark, settings)
+        erase_from(runs, target, forgotten)  # Before the pointer moves, since readers follow it at once.
         run = runs.roll_back(target.manifest.get("first_name", target.name))
-        # Yields the latest run, and again if another job moves the pointer during the export.
-        for latest in runs.follow_pointer():
-            export(sinks, latest)
-        _erase_elsewhere(spark, settings, runs)
+        export_latest(runs, sinks, forgotten)
+        _erase_elsewhere(spark, settings, runs, forgotten)
         runs.entries.sweep(runs.lease)
     log.info(f"The latest run is now {run.folder}. The next job to publish deletes any later ones.")
 
 
-def _erase_elsewhere(spark: SparkSession, settings: Settings, runs: RunStore) -> None:
+def _erase_elsewhere(spark: SparkSession, settings: Settings, runs: RunStore, forgotten: IdSet) -> None:
     """Erase the forgotten users from the history and the other runs, since tomorrow's list may lack them."""
-    forgotten = forgotten_users(spark, settings)
     if not forgotten:
         return
     with open_event_store(spark, settings, StepTimer(spark)) as history:

@@ -12,10 +12,13 @@ from recs_core.storage.entries import Entry
 from recs_core.storage.layout import RUNS, is_entry
 
 
-def export_latest(runs: RunStore, sinks: list[Sink], forgotten: IdSet, fresh: Entry | None = None) -> None:
-    """Send the latest run to the sinks, without any forgotten user. This job has just made `fresh`."""
+def export_latest(runs: RunStore, sinks: list[Sink], forgotten: IdSet) -> None:
+    """Send the latest run to the sinks, without any forgotten user.
+
+    Even a run that this job has just made may hold one, who was listed while the model was being fitted.
+    """
     latest = runs.latest()
-    if latest is not None and (fresh is None or latest.name != fresh.name):
+    if latest is not None:
         erase_from(runs, latest, forgotten)
     # Yields the latest run, and again if another job moves the pointer during the export.
     for run in runs.follow_pointer():

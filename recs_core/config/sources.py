@@ -56,6 +56,11 @@ class Source(Section):
     where: str | None = None
     """SQL: the rows to keep. A user or an item whose rows are all left out of its table is in no output."""
 
+    def option(self, name: str) -> str | None:
+        """Return a reader's option as lower-cased text, or None. Spark ignores the case of its name too."""
+        values = [value for key, value in self.options.items() if key.lower() == name.lower()]
+        return str(values[-1]).lower() if values else None
+
     @property
     def column_expressions(self) -> str:
         """The `expressions`, a line each, to search for the columns in use."""

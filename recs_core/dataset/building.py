@@ -44,7 +44,7 @@ def build_dataset(
 ) -> Dataset:
     """Number the items, and pack the users into blocks of about `block_rows` rows, which are then cached."""
     events = tables.events
-    catalogue = build_catalogue(events.items, tables.items, tables.users, settings)
+    catalogue = build_catalogue(events.items, tables.items, tables.users, settings, backend)
     user_profiles = tables.users.profiles if tables.users else NO_PROFILES
     timeline = Timeline.of(events.period, events.latest, settings.events)
     packer = backend.broadcast(Packer.of(catalogue, timeline, settings, user_profiles.index))

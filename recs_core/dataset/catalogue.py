@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from recs_core import limits
 from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, PRICE, SIGNAL
 from recs_core.config.settings import Settings
 from recs_core.dataset import id_warnings
@@ -14,11 +15,18 @@ from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.spellings import match_ids, merge_ids
 from recs_core.rules.registry import rules_of
-from recs_core.spark.runtimes import to_arrow
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import to_table
+
+_BYTES_PER_ROW = 200  # An estimate for a row of the items table, with its id and its label.
 
 
 def build_catalogue(
-    ids_in_events: pa.Array, items: Entities | None, users: Entities | None, settings: Settings
+    ids_in_events: pa.Array,
+    items: Entities | None,
+    users: Entities | None,
+    settings: Settings,
+    backend: Backend,
 ) -> Catalogue:
     """Number the items that are in the events or in the items table, in the order of their ids.
 
@@ -27,7 +35,10 @@ def build_catalogue(
     """
     exactly = settings.events.matches_exactly(ITEM)
     # The items table's usable rows, collected on the driver.
-    listed = to_arrow(items.listed) if items else pa.table({ID: ids_in_events[:0]})
+    listed = pa.table({ID: ids_in_events[:0]})
+    if items:
+        limits.LISTED_ITEMS.check(items.count, "[items]")
+        listed = to_table(backend, items.listed, ID, size=_BYTES_PER_ROW * items.count)
     ids_in_table = listed[ID].combine_chunks()
     merged = merge_ids(ids_in_events, ids_in_table, exactly)
     refuse_two_readings(ITEM, settings.events, merged.twice_in_table, merged.twice_in_events)

@@ -81,7 +81,7 @@ class InputBatch:
         """
         path = public_path(self.settings.path or "")
         file_names = sorted(
-            unquote(uri.rpartition("/")[2]) for uri in self.event_log.source_rows.inputFiles()
+            unquote(uri.rpartition("/")[2]) for uri in self.event_log.table.source_rows.inputFiles()
         )
         if not path:
             return self.settings.table

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType
@@ -25,8 +24,7 @@ from recs_core.inputs.rejects import Check
 from recs_core.inputs.table import Table, backticked, quoted
 from recs_core.numerics.profiles import NO_PROFILES, Feature, Profiles, encode_profiles
 from recs_core.spark.backend import Backend
-from recs_core.spark.blocks import RESULT_BYTES, Blocks
-from recs_core.spark.runtimes import to_arrow
+from recs_core.spark.blocks import to_table
 
 _CELL_REASON = "cell_reason"  # Why a row is used without one of its cells.
 _WORD_FOR_TOTAL = r"(?i)^\s*((grand|sub) ?)?(totals?|summe|gesamt):?\s*$"
@@ -307,12 +305,7 @@ def _collect_profiles(
     members = usable.groupBy(FINGERPRINT).agg(F.count("*").alias(MEMBERS), F.min(ID).alias(ID))
     feature_rows = parsed.frame.select(FINGERPRINT, *(feature.column for feature in features))
     distinct_rows = feature_rows.dropDuplicates([FINGERPRINT]).join(members, FINGERPRINT)
-    if size_in_bytes <= RESULT_BYTES:
-        return encode_profiles(to_arrow(distinct_rows), features)
-    # The rows are too large for one result of Spark's, so they are collected in blocks.
-    block_count = backend.block_count(size_in_bytes, RESULT_BYTES)
-    blocks = Blocks.from_rows(backend, distinct_rows, FINGERPRINT, block_count)
-    return encode_profiles(pa.concat_tables(blocks.collect(size_in_bytes)), features)
+    return encode_profiles(to_table(backend, distinct_rows, FINGERPRINT, size_in_bytes), features)
 
 
 def _conflicting_rows_error(table: Table, example_id: object) -> InputError:

@@ -81,11 +81,6 @@ class EventLog:
         return self.table.section
 
     @property
-    def source_rows(self) -> DataFrame:
-        """The rows as they were read, before any SQL or filter."""
-        return self.table.frame if self.table.unfiltered is None else self.table.unfiltered
-
-    @property
     def usable(self) -> DataFrame:
         """The rows that pass every check, with only the events' own columns."""
         return self.rows.where(F.col(REASON).isNull()).drop(REASON, ROW_DETAILS, COPIES)
@@ -152,7 +147,7 @@ class EventLog:
     def counted(self, checked: int, kept: int, rejected: int, events: int) -> RowCounts:
         """Return these counts of the log's rows, with the frames that must be counted for the rest."""
         is_filtered = self.lacks_some_ids or self.table.unfiltered is not None
-        unfiltered = self.source_rows if is_filtered else None
+        unfiltered = self.table.source_rows if is_filtered else None
         after_sql = self.table.frame if self.lacks_some_ids else None
         return RowCounts(unfiltered, checked, kept, rejected, events, after_sql)
 
@@ -200,8 +195,7 @@ def _conventions(table: Table, found_time_format: str | None) -> Conventions:
     is_json = table.is_text and not table.separator
     if not is_json:
         return Conventions(found_time_format)
-    source_rows = table.frame if table.unfiltered is None else table.unfiltered
-    return Conventions(found_time_format, used_keys(source_rows.schema, table.source).jsonValue())
+    return Conventions(found_time_format, used_keys(table.source_rows.schema, table.source).jsonValue())
 
 
 def _parse_rows(table: Table, all_settings: Settings) -> tuple[DataFrame, list[Check], str | None]:

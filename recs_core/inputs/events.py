@@ -19,11 +19,13 @@ from recs_core.inputs.outlier_times import count_by_day, first_outlier_time, may
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.time_formats import latest_allowed_time
-from recs_core.spark.runtimes import to_arrow
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import to_table
 
 # Two values of `REASON` for rows that are not rejected. Spark's faster hash map takes no null key.
 _USABLE = ""
 _AFTER_PERIOD = "later"
+_BYTES_PER_TOTAL = 100  # An estimate for a row of counts, with its item's id.
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,6 @@ def read_events(log: EventLog, settings: Settings) -> CheckedEvents:
     row_count = usable_count + rejected_count
     max_rejected = settings.events.max_rejected
     rejects.enforce(log.checks, rejected_counts, row_count, max_rejected, log.section, through_period.rows)
-    limits.ITEMS.check(len(by_item), "The log")
 
     latest = pc.max(by_item["latest"]).as_py()
     if period is None and may_have_outliers(by_item["latest"].to_numpy()):
@@ -112,11 +113,17 @@ def _totals_by_reason_and_item(log: EventLog, is_after_period: Column) -> pa.Tab
     reason = F.when(is_after_period, _AFTER_PERIOD).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
     usable_item = F.when(reason == _USABLE, F.col(ITEM))
     groups = log.rows.groupBy(reason.alias(REASON), usable_item.alias(ITEM))
+    totals = groups.agg(F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest"))
+    backend = Backend(log.rows.sparkSession)
     with as_input_errors(log.section):
-        totals = groups.agg(
-            F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest")
-        )
-        return to_arrow(totals)
+        # The items are counted before the driver has to hold them.
+        cached_totals, uncache = backend.cache(totals, "totals by item")
+        try:
+            item_count = cached_totals.where(F.col(ITEM).isNotNull()).count()
+            limits.ITEMS.check(item_count, "The log")
+            return to_table(backend, cached_totals, ITEM, size=_BYTES_PER_TOTAL * item_count)
+        finally:
+            uncache()
 
 
 def _rejected_counts(totals: pa.Table) -> dict[str, int]:

@@ -28,7 +28,7 @@ _MAX_SHAPES = 10_000
 
 def open_json(files: SourceFiles, section: str, source: Source, recall: Recall) -> Table:
     """Open JSON files as one table. `recall` gives the keys of earlier nights, which these files may lack."""
-    [group] = files.grouped_by([None] * len(files.files)).values()
+    group = files.as_one_group()
     group = replace(group, options=_reader_options(group))
     texts = group.load("text", wholetext=_is_multiline(group.options))
     unreadable_columns: UnreadableColumns = {}

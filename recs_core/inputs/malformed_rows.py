@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from recs_core.errors import Advice
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.table import MALFORMED_REASON, MALFORMED_TEXT, Table, quoted
+from recs_core.spark.barrier import optimiser_barrier
 
 _UNCLOSED_QUOTE = "unclosed quote"
 _UNPARSED = "malformed row"
@@ -31,20 +32,18 @@ def mark_malformed_rows(table: Table) -> Table:
     Such a row gets its defect in `MALFORMED_REASON`, and its text in `MALFORMED_TEXT`. Both are null in other
     rows. On entry, `MALFORMED_TEXT` has only the lines that Spark's reader could not parse.
     """
-    options = {key.lower(): str(value).lower() for key, value in table.source.options.items()}
     defects = []
     # Only CSV has a separator. A user who sets multiLine has said what is meant.
-    if table.separator and "multiline" not in options:
+    if table.separator and table.source.option("multiLine") is None:
         defects.append(_unclosed_quote(table, table.separator))
-    defects.append(_unparsed_line(table, allows_short_lines=options.get("mode") == "permissive"))
+    defects.append(_unparsed_line(table, allows_short_lines=table.source.option("mode") == "permissive"))
 
     reason = F.coalesce(*(F.when(defect.applies, defect.reason) for defect in defects))
     text = F.coalesce(
         *(F.when(F.col(MALFORMED_REASON) == defect.reason, defect.row_text) for defect in defects)
     )
-    # Spark copies a column's expression into each filter that uses it, and Spark 3.5 then takes minutes to
-    # compile the copies. It leaves a column alone that does not look deterministic.
-    text = F.when(F.monotonically_increasing_id() >= 0, text)
+    # Spark 3.5 would take minutes to compile a copy of this column for each filter that uses it.
+    text = F.when(optimiser_barrier(), text)
     marked = table.frame.withColumn(MALFORMED_REASON, reason).withColumn(MALFORMED_TEXT, text)
     return replace(table, frame=marked)
 

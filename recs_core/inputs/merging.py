@@ -39,8 +39,7 @@ def merge_by_name(
     if len(frames) == 1:
         [frame] = frames.values()
         return frame, {}
-    options = {key.lower(): str(value).lower() for key, value in source.options.items()}
-    allows_missing = options.get("mergeschema") == "true"
+    allows_missing = source.option("mergeSchema") == "true"
     # By lower-cased name, the column as each file has it.
     columns: dict[str, dict[str, StructField]] = {}
     for file, frame in frames.items():

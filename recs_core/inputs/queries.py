@@ -17,6 +17,7 @@ from recs_core.inputs.table import (
     Table,
     sql_error_cause,
 )
+from recs_core.spark.barrier import optimiser_barrier
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 
@@ -40,8 +41,8 @@ def apply_query(table: Table, sql: str) -> Table:
     trial = _try_on_each_row(table, sql)
     good_rows = table.frame.where(~table.malformed)
     if trial:
-        # Spark reorders filters, but moves none of the query's past one that is not deterministic.
-        good_rows = good_rows.where(trial.succeeds).where(F.monotonically_increasing_id() >= 0)
+        # The query's own filters must not meet the rows that it fails on.
+        good_rows = good_rows.where(trial.succeeds).where(optimiser_barrier())
     # With its place, every row would differ from every other, and a query's DISTINCT would remove none.
     good_rows = good_rows.drop(MALFORMED_TEXT, MALFORMED_REASON, PLACE_IN_SOURCE)
 

@@ -90,9 +90,8 @@ def rejected_rows(table: Table, checked: DataFrame, user_column: str | None) -> 
     user = F.col(user_column) if user_column else F.lit(None)
     rows = checked.where(F.col(REASON).isNotNull())
     rows = rows.select(REASON, user.cast("string").alias(USER), f"{ROW_DETAILS}.*")
-    source_rows = table.frame if table.unfiltered is None else table.unfiltered
-    has_counted_rows = table.is_text and PLACE_IN_SOURCE in source_rows.columns
-    rows = with_file_and_row_number(rows, source_rows if has_counted_rows else None)
+    has_counted_rows = table.is_text and PLACE_IN_SOURCE in table.source_rows.columns
+    rows = with_file_and_row_number(rows, table.source_rows if has_counted_rows else None)
     return rows.select(F.lit(table.section).alias(TABLE), REASON, ROW, FILE, ROW_NUMBER, USER)
 
 

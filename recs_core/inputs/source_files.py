@@ -7,7 +7,7 @@ group is opened on its own, and `merging.py` joins the groups by their columns' 
 import re
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlparse
 
@@ -78,6 +78,10 @@ class SourceFiles:
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(describe, self.files))
 
+    def as_one_group(self) -> FileGroup:
+        """Return all the files as one group, which Spark opens by the user's own path."""
+        return FileGroup(self.files[0], [self.location.address], self.options, self._text_partitions())
+
     def grouped_by(self, keys: list[Key | None]) -> dict[Key | None, FileGroup]:
         """Group the files by their keys. A file without one, such as an empty file, joins the first group."""
         first_key = next((key for key in keys if key is not None), None)
@@ -85,10 +89,9 @@ class SourceFiles:
         for file, key in zip(self.files, keys, strict=True):
             files_by_key.setdefault(first_key if key is None else key, []).append(file)
 
-        text_partitions = self._text_partitions()
         if len(files_by_key) == 1:
-            example = self.files[keys.index(first_key)]
-            return {first_key: FileGroup(example, [self.location.address], self.options, text_partitions)}
+            return {first_key: replace(self.as_one_group(), example=self.files[keys.index(first_key)])}
+        text_partitions = self._text_partitions()
         # A path that is no glob is the base, from which Spark finds the partition columns.
         base = {"basepath": self.location.uri} if self.location.exists() else {}
         return {

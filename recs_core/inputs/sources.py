@@ -11,7 +11,7 @@ from recs_core.config.periods import Period
 from recs_core.config.secrets import public_path
 from recs_core.config.sources import EventSettings, Source
 from recs_core.console import log
-from recs_core.errors import ErrorCollector, InputError, first_line
+from recs_core.errors import ErrorCollector, InputError, StoreError, first_line
 from recs_core.inputs.cancellations import cancelling_rows
 from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.csv_files import open_csv
@@ -70,7 +70,7 @@ def open_table(
         cause = first_line(error)
         if "DATA_SOURCE_NOT_FOUND" in cause or "No suitable driver" in cause:
             cause += " Give spark-submit that source's jar, with --packages or --jars."
-        raise InputError(f"Cannot open [{section}] at {source_name}: {cause}") from None
+        raise StoreError(f"Cannot open [{section}] at {source_name}: {cause}") from None
     return apply_sql_and_where(replace(table, errors=errors, recall=recall), period)
 
 

@@ -69,9 +69,14 @@ class Table:
         return _user_columns(self.frame)
 
     @property
+    def source_rows(self) -> DataFrame:
+        """The rows as they were read, before the settings `sql` and `where`."""
+        return self.frame if self.unfiltered is None else self.unfiltered
+
+    @property
     def source_names(self) -> list[str]:
         """The names of the user's columns as they were read, before a query in the setting `sql`."""
-        return self.names if self.unfiltered is None else _user_columns(self.unfiltered)
+        return _user_columns(self.source_rows)
 
     @property
     def used_names(self) -> list[str]:
@@ -221,8 +226,7 @@ class Table:
             columns[SQL_FAILURE] = self._failure_text_or(failure)
         rows = self.frame.withColumns(columns).where(_TEMPORARY).drop(_TEMPORARY)
         # The rows before any filter are kept, so that a manifest can count those left out.
-        unfiltered = self.frame if self.unfiltered is None else self.unfiltered
-        return replace(self, frame=rows, unfiltered=unfiltered, before_where=self.frame)
+        return replace(self, frame=rows, unfiltered=self.source_rows, before_where=self.frame)
 
     def analyse_with_number_casts(self, sql: str, analyse: Callable[[str], T]) -> T:
         """Return `analyse(sql)`, with casts added to the SQL where it uses a text column as a number.

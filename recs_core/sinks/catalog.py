@@ -6,7 +6,7 @@ import uuid
 import pyarrow as pa
 from pyspark.sql.types import StructType
 
-from recs_core.errors import InputError, first_line
+from recs_core.errors import InputError, StoreError, first_line
 from recs_core.inputs.table import backticked
 from recs_core.sinks.sink import LOOKUP_COLUMNS, Sink, tables_to_export
 from recs_core.spark.gateway import SPARK_ERRORS
@@ -46,7 +46,7 @@ class CatalogTables(Sink):
             self._existing_tables()  # This refuses another owner's tables.
             self._try_a_table(trial_table, trial_folder)
         except SPARK_ERRORS as error:
-            raise InputError(
+            raise StoreError(
                 f"[{self.setting}] cannot make an external Parquet table: {first_line(error)}"
             ) from None
 

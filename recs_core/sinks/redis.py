@@ -161,9 +161,14 @@ def _require_room(client: Client, tables: list[DataFrame]) -> None:
 
 def _connect(url: str) -> Client:
     """Make a client for Redis that returns text and not bytes, and gives up on a silent server."""
-    import redis  # The package is an optional extra.
+    import certifi  # Both packages are of an optional extra.
+    import redis
 
-    return redis.Redis.from_url(url, decode_responses=True, socket_connect_timeout=20, socket_timeout=120)
+    # A Python that was moved, as that of `make dist` is, finds no certificates of authorities by itself.
+    tls_options: dict[str, Any] = {"ssl_ca_certs": certifi.where()} if url.startswith("rediss:") else {}
+    return redis.Redis.from_url(
+        url, decode_responses=True, socket_connect_timeout=20, socket_timeout=120, **tls_options
+    )
 
 
 def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.errors import InputError
+from recs_core.errors import InputError, StoreError
 from recs_core.sinks.sink import Sink
 
 Partition = Iterable[pa.RecordBatch]  # The rows of one Spark task.
@@ -97,14 +97,14 @@ class ServerSink(Sink):
 
     @contextmanager
     def _reporting_failure_from(self, machine: str) -> Iterator[None]:
-        """Turn any error of the block into an `InputError` that says from which machine the server failed."""
+        """Turn any error of the block into a `StoreError` that says from which machine the server failed."""
         try:
             yield
         except InputError:
             raise
         except Exception as error:
             cause = self.describe_error(error)
-            raise InputError(f"[{self.setting}] does not work from {machine}: {cause}") from None
+            raise StoreError(f"[{self.setting}] does not work from {machine}: {cause}") from None
 
     def _ping_from_an_executor(self) -> None:
         """Connect to the server from one Spark task, since executors load the rows and may lack access."""

@@ -397,6 +397,17 @@ def to_frame(backend: Backend, table: pa.Table) -> DataFrame:
     return blocks.to_rows(lambda broadcast: broadcast.value.to_batches(), gateway.spark_schema(table.schema))
 
 
+def to_table(backend: Backend, frame: DataFrame, key: str, size: float) -> pa.Table:
+    """Bring a frame's rows to the driver, in any order. `size` estimates their bytes.
+
+    Spark bounds the result of a job. So many rows are hashed into blocks by `key`, and come in pieces.
+    """
+    if size <= RESULT_BYTES:
+        return backend.runtime.to_arrow(frame)
+    blocks = Blocks.from_rows(backend, frame, key, backend.block_count(size, RESULT_BYTES))
+    return pa.concat_tables(blocks.collect(size))
+
+
 def _distinct_sources(inputs: list[Blocks[Any]]) -> tuple[DataFrame, ...]:
     """Return the frames that hold the inputs' cells. A frame that several inputs share comes only once.
 

@@ -59,4 +59,4 @@ def _in_even_partitions(cells: DataFrame, partition_count: int) -> DataFrame:
     with_positions = cells.withColumn("position", F.monotonically_increasing_id())
     pieces = with_positions.repartition(partition_count, "position")
     header = F.unhex(F.format_string(_HEADER_IN_HEX, "position", "sender"))
-    return pieces.select(F.concat(header, "payload"))
+    return pieces.select(F.concat(header, "payload").alias("cell"))

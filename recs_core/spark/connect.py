@@ -17,6 +17,7 @@ from recs_core.spark.messages import partition_addresses
 from recs_core.spark.runtime import Runtime
 
 _MAX_CORES = 100_000
+_PARTITIONS_PER_QUERY = 16  # Of about 8 MB each.
 
 
 class Connect(Runtime):
@@ -55,8 +56,15 @@ class Connect(Runtime):
         return frame.toArrow()
 
     def each_binary(self, frame: DataFrame) -> Iterator[bytes]:
-        """Yield the values of a large frame with one binary column, collecting a partition at a time."""
-        return (bytes(value) for (value,) in frame.toLocalIterator())
+        """Yield the values of a large frame with one binary column, collecting a few partitions at a time.
+
+        The server runs a query as one Spark job, and `spark.driver.maxResultSize` bounds a job's result.
+        """
+        query_number = F.floor(F.spark_partition_id() / _PARTITIONS_PER_QUERY)
+        numbered = frame.select(query_number.alias("query"), *frame.columns).localCheckpoint()
+        for (query,) in numbered.select("query").distinct().collect():
+            values = numbered.where(F.col("query") == query).drop("query")
+            yield from (bytes(value) for (value,) in values.toLocalIterator())
 
     def local_path(self, name: str) -> str:
         """Return the path at which to write a broadcast file of this name: in the client's scratch folder."""

@@ -53,6 +53,10 @@ class LocalBlocks(Generic[T]):
                 inboxes[receiver].append(message)
         return LocalBlocks(list(inboxes))
 
+    def checkpointed(self) -> "LocalBlocks[T]":
+        """Return the same blocks: plain values have no lineage to cut."""
+        return self
+
     def shuffle_by_range(
         self, ranges: list[slice], cut: Callable[[T, slice], U], combine: Callable[[slice, Iterable[U]], V]
     ) -> "LocalBlocks[V]":

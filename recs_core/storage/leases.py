@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from recs_core.console import log
-from recs_core.errors import InputError, first_line
+from recs_core.errors import InputError, StoreError, first_line
 from recs_core.spark.gateway import STORE_ERRORS
 from recs_core.storage.layout import LEASES, is_in_an_entry
 from recs_core.storage.location import Location
@@ -167,7 +167,7 @@ class Lease:
         try:
             self._heartbeat_file.write_text("")
         except STORE_ERRORS as error:
-            raise InputError(
+            raise StoreError(
                 f"Cannot write to {setting} at {self._shared_folder}: {first_line(error)}"
             ) from None
 

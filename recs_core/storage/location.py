@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
-from recs_core.errors import InputError, first_line
+from recs_core.errors import StoreError, first_line
 from recs_core.spark.filesystem import FileSystem, Status
 from recs_core.spark.gateway import SPARK_ERRORS, STORE_ERRORS
 from recs_core.spark.runtimes import runtime_of
@@ -48,7 +48,7 @@ class Location:
         try:
             files, full_uri = runtime_of(spark).filesystem(uri)
         except (*SPARK_ERRORS, OSError, pa.ArrowException) as error:
-            raise InputError(f"Cannot open {setting} = {uri!r}: {first_line(error)}") from None
+            raise StoreError(f"Cannot open {setting} = {uri!r}: {first_line(error)}") from None
         return Location(spark, files, full_uri)
 
     def __truediv__(self, name: str) -> "Location":

@@ -36,10 +36,19 @@ def ran(folder, home, *command, java=None, python=sys.executable):
     [
         (SPARK_3, 8, ROOT / "dist/environment/bin/python", "fire", "Published"),
         (SPARK_3, None, sys.executable, "dfm", "Published"),
+        (BUILD / "spark-4.0/pyspark", None, sys.executable, "fire", "Published"),
+        (BUILD / "spark-4.0/pyspark", 21, sys.executable, "dfm", "Published"),
         (SPARK_4, 21, sys.executable, "fire", "Published"),
         (SPARK_3, 21, sys.executable, "fire", "cannot use Arrow under Java 21"),
     ],
-    ids=["3.5, Java 8, Python 3.12", "3.5, Java 17", "4, Java 21", "3.5, Java 21"],
+    ids=[
+        "3.5, Java 8, Python 3.12",
+        "3.5, Java 17",
+        "4.0, Java 17",
+        "4.0, Java 21",
+        "4, Java 21",
+        "3.5, Java 21",
+    ],
 )
 def test_a_job_under_spark_submit(tmp_path, home, java, python, model, message):
     command = [home / "bin/spark-submit", ROOT / f"jobs/{model}_period.py", "--set", "history.path=history"]

@@ -25,6 +25,16 @@ CONTRACTS = [
     "tests/recs_core/inputs/test_remedies.py",
     "tests/recs_eval/test_backtest.py",
 ]
+LARGE_RESULT = """
+import numpy as np
+from recs_core.spark.backend import Backend
+from recs_core.spark.blocks import Blocks
+from recs_core.spark.session import start_spark
+seeds = Blocks.from_values(Backend(start_spark("large")), list(range(15)))
+def random_bytes(seed):
+    return np.random.default_rng(seed).bytes(20_000_000)
+assert seeds.map(random_bytes).collect(size=300e6) == list(map(random_bytes, range(15)))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +60,7 @@ def test_a_job_gives_the_tables_of_classic_spark(spark, client, tmp_path, model)
     classic, connect = (open_latest(spark, tmp_path / name / model) for name in ("classic", "connect"))
     for table in ("recommendations", "similar_items", "fallback"):
         pd.testing.assert_frame_equal(rows(connect.table(table)), rows(classic.table(table)))
+
+
+def test_blocks_above_the_servers_limit_for_a_result_are_collected(client):
+    subprocess.run([sys.executable, "-c", LARGE_RESULT], cwd=ROOT, env=client, check=True)

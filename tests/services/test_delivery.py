@@ -13,6 +13,7 @@ import pytest
 import redis
 
 from recs_core.sinks import postgres as postgres_sink
+from recs_core.sinks.redis import Redis
 from tests.support import servers
 from tests.support.destinations import LISTED, in_postgres, in_redis, published
 from tests.support.jobs import Shop
@@ -164,6 +165,35 @@ def test_lists_that_do_not_fit_evict_nothing_and_an_evicted_mark_stops_nothing(s
     status, said = shop.job("--deliver")
     cache.config_set("maxmemory", 0)
     assert (status, in_redis(urls[1])) == (0, published(shop.latest)), said
+
+
+def test_redis_with_tls_is_trusted_by_the_packaged_or_a_named_authority(shop, tmp_path, monkeypatch):
+    certificate = str(tmp_path / "server.crt")
+    with servers.redis_with_tls(tmp_path) as url:
+        monkeypatch.setenv("SHOP_CACHE", url)
+        status, said = shop.job()
+        assert (status, "certificate" in said) == (2, True), said
+
+        trusting_url = f"{url}?ssl_ca_certs={certificate}"
+        monkeypatch.setenv("SHOP_CACHE", trusting_url)
+        assert (shop.job()[0], in_redis(trusting_url)) == (0, published(shop.latest))
+
+        monkeypatch.setattr("certifi.where", lambda: certificate)
+        Redis.ping(url)
+
+
+@pytest.mark.parametrize("variable", ["SHOP_DB", "SHOP_CACHE"])
+def test_a_server_with_no_free_connection_is_worth_a_retry(
+    shop, urls, database, cache, monkeypatch, variable
+):
+    if variable == "SHOP_DB":
+        database.execute(f"CREATE ROLE crowded LOGIN PASSWORD '{servers.PASSWORD}' CONNECTION LIMIT 0")
+        monkeypatch.setenv(variable, urls[0].replace("//shop:", "//crowded:"))
+    else:
+        cache.config_set("maxclients", 1)
+    status, said = shop.job()
+    cache.config_set("maxclients", 10_000)
+    assert (status, "busy" in said) == (1, True), said
 
 
 def test_events_are_read_from_postgres_by_jdbc(urls, database, tmp_path):

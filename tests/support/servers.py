@@ -78,6 +78,19 @@ def redis():
 
 
 @contextmanager
+def redis_with_tls(folder):
+    """Its certificate is `server.crt` in the folder, and is signed by itself."""
+    [port] = free_ports(1)
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", f"subjectAltName=IP:{HOST}", "-keyout", "server.key", "-out", "server.crt"]
+    subprocess.run(request, cwd=folder, check=True, capture_output=True)
+    command = ["redis-server", "--bind", HOST, "--port", 0, "--tls-port", port, "--tls-auth-clients", "no"]
+    command += ["--tls-cert-file", "server.crt", "--tls-key-file", "server.key", "--save", ""]
+    with serving(folder, command, "Ready to accept connections"):
+        yield f"rediss://{HOST}:{port}/0"
+
+
+@contextmanager
 def spark_connect(folder):
     [port], home = free_ports(1), Path(pyspark.__file__).parent
     options = {
@@ -85,6 +98,7 @@ def spark_connect(folder):
         "spark.connect.grpc.binding.port": port,
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 2,
+        "spark.driver.maxResultSize": "200m",  # Low, so that a quick test can collect more.
     }
     command = [
         home / "bin/spark-submit",

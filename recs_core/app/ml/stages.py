@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 
 from recs_core.app.ml.factors import item_factors, user_factors
 from recs_core.app.ml.params import UNUSED_PARAMS, EstimatorParams, ModelParams
+from recs_core.app.ml.streams import with_stream_scores
 from recs_core.app.recommender import Recommender, fitted_model_of
 from recs_core.columns import ITEM, RANK, SCORE, USER
 from recs_core.config.loading import validate_settings
@@ -30,6 +31,11 @@ from recs_core.pipeline.recommend import recommend, recommend_for_ids
 # The recommenders of models that were garbage collected. CrossValidator fits many models and frees none, so
 # each fit frees these.
 _ABANDONED: list[Recommender] = []
+
+# The prefix keeps these columns apart from a dataset's own.
+_SCORED_USER = INTERNAL_PREFIX + USER
+_SCORED_ITEM = INTERNAL_PREFIX + ITEM
+_ROW_SCORE = INTERNAL_PREFIX + SCORE
 
 
 class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsReadable):  # type: ignore[misc, valid-type]
@@ -110,25 +116,36 @@ class RecommenderModel(ModelParams, Model, DefaultParamsWritable, DefaultParamsR
         strategy = self.getColdStartStrategy().lower()
         if strategy not in ("nan", "drop"):
             raise InputError(f"coldStartStrategy is {strategy!r}. {suggestion(strategy, ['nan', 'drop'])}")
-        scores = self.recommender.score(self._select_ids(dataset, USER, ITEM))
-        # The prefix keeps these columns apart from the dataset's own.
-        scores = scores.toDF(*(INTERNAL_PREFIX + name for name in scores.columns))
-
-        def has_same_id(side: str) -> Column:
-            """Match the dataset's "user" or "item" id with a score's, converted as `score` converted it."""
-            table = Table("The argument", dataset)
-            ids = id_column(table, side, self.getOrDefault(f"{side}Col"))
-            model_type = self._fitted.ids.types[side]
-            if table.type_of(ids) != model_type:
-                ids = id_text(ids, table.type_of(ids)).cast(model_type)
-            return ids == F.col(INTERNAL_PREFIX + side)
-
-        join_type = "inner" if strategy == "drop" else "left"
-        scored = dataset.join(scores, has_same_id(USER) & has_same_id(ITEM), join_type)
+        scored = self._with_scores(dataset)
+        if strategy == "drop":
+            scored = scored.where(F.col(_ROW_SCORE).isNotNull())
         # A model of ratings maps its score onto the ratings' range here. Other scores are unchanged.
-        prediction = self.as_prediction(F.col(INTERNAL_PREFIX + SCORE))
-        prediction = F.coalesce(prediction, F.lit(float("nan"))).cast("float")
-        return scored.withColumn(self.getPredictionCol(), prediction).drop(*scores.columns)
+        prediction = self.as_prediction(F.col(_ROW_SCORE))
+        prediction = F.when(F.col(_ROW_SCORE).isNull(), float("nan")).otherwise(prediction).cast("float")
+        return scored.withColumn(self.getPredictionCol(), prediction).drop(_ROW_SCORE)
+
+    def _with_scores(self, dataset: DataFrame) -> DataFrame:
+        """Add the column `_ROW_SCORE` to a table or a stream. It is null in a row with a missing id."""
+        user_ids = self._model_ids(dataset, USER)
+        item_ids = self._model_ids(dataset, ITEM)
+        if dataset.isStreaming:
+            return with_stream_scores(self._fitted, dataset, user_ids, item_ids, _ROW_SCORE)
+
+        # The rows are read for their ids and again for the join, and a sample may differ the second time.
+        dataset = dataset.localCheckpoint()
+        scores = self.recommender.score(self._select_ids(dataset, USER, ITEM))
+        scores = scores.toDF(_SCORED_USER, _SCORED_ITEM, _ROW_SCORE)
+        is_same_pair = (user_ids == F.col(_SCORED_USER)) & (item_ids == F.col(_SCORED_ITEM))
+        return dataset.join(scores, is_same_pair, "left").drop(_SCORED_USER, _SCORED_ITEM)
+
+    def _model_ids(self, dataset: DataFrame, side: str) -> Column:
+        """Return the dataset's "user" or "item" ids in the model's type, as `score` converts them."""
+        table = Table("The argument", dataset)
+        ids = id_column(table, side, self._id_name(side))
+        model_type = self._fitted.ids.types[side]
+        if table.type_of(ids) == model_type:
+            return ids
+        return id_text(ids, table.type_of(ids)).cast(model_type)
 
     @property
     def _fitted(self) -> FittedModel:

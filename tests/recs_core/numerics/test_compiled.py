@@ -75,6 +75,16 @@ def test_compiled_code_is_saved_by_one_process_at_a_time(tmp_path, monkeypatch):
         assert (other.result(), len(list(folder.glob("*.nbc")))) == (3, 2)
 
 
+def test_threads_compile_and_load_kernels_at_the_same_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    (tmp_path / "doubling.py").write_text(SOURCE.format(factor=2))
+    numbers = [3, 1.5, np.float32(2.5), np.int8(4)] * 4
+    for double in (imported(tmp_path), imported(tmp_path)):
+        with ThreadPoolExecutor(len(numbers)) as pool:
+            assert list(pool.map(double, numbers)) == [2 * number for number in numbers]
+    assert sum(double.stats.cache_hits.values()) == 4
+
+
 def test_a_plain_kernel_counts_no_references_and_so_cannot_allocate():
     assert len(allocating_kernel(lambda size: np.zeros(size))(3)) == 3
     with pytest.raises(Exception, match="NRT"):

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -23,3 +24,15 @@ def test_a_release_deletes_the_files_of_a_backend_and_its_children_only(spark, b
     with pytest.raises(RuntimeError, match="has been closed"):
         _ = own.value
     assert other.value == "other"
+
+
+@pytest.mark.classic
+def test_a_stray_file_in_the_scratch_folder_fails_no_release(spark, backend):
+    def scratch_folder(_):
+        return [os.path.dirname(os.environ["SPARK_LOCAL_DIRS"].split(",")[0])]
+
+    [[folder]] = Blocks.from_values(backend, [0]).map(scratch_folder).collect()
+    with tempfile.NamedTemporaryFile(prefix="spark-", suffix=".pid", dir=folder), Backend(spark) as other:
+        sent = other.broadcast("value")
+        other.release()
+        assert not os.path.exists(sent.path)

@@ -74,9 +74,11 @@ class DeletingFirst:
         self.content[draft] = None
 
 
-def test_no_two_crashes_leave_a_reader_without_a_whole_pointer():
+@pytest.mark.parametrize("scheme", ["abfss", "wasbs"])
+def test_no_two_crashes_leave_a_reader_without_a_whole_pointer(scheme):
     for deaths in product(range(9), repeat=2):
-        pointer, values = Location(None, store := DeletingFirst(), "abfss://shop@host/latest.json"), count(1)
+        store = DeletingFirst()
+        pointer, values = Location(None, store, f"{scheme}://shop@host/latest.json"), count(1)
         pointer.replace_json(last := next(values))
         for store.changes_left in deaths:
             with suppress(Died):
