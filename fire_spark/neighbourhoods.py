@@ -77,9 +77,11 @@ def _requests(sender: int, users: Users, profile_links: Csr, ranges: list[slice]
 
 
 def _replies(requests: list[_Request], profile_count: int) -> list[tuple[int, Csr]]:
-    """Add up the blocks' sums of W by profile, and return each block's number with the rows that it wanted.
+    """Add up the blocks' sums of W by user profile, and return a reply for each block, with its number.
 
-    Each request is one block's message about the same range of profiles. P1 is computed from the replies.
+    Each of `requests` is one block's message about the same range of profiles. It asks for the profiles that
+    are similar to those of the block's users, and its reply is those profiles × items. P1 is computed from
+    that. Profiles keep their numbers among all `profile_count` of them, whatever the range.
     """
     partial_sums = sparse.stack(request.partial_sums for request in requests)
     profiles = np.concatenate([request.summed_profiles for request in requests])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from recs_core.columns import ITEM, USER
-from recs_core.inputs.table import backticked
 
 # For each role, regular expressions for the names that suggest it. The strongest sign comes first.
 _NAME_PATTERNS = {
@@ -63,9 +62,6 @@ def suggests_role(name: str, role: str) -> bool:
 
 def looks_like_an_id(name: str) -> bool:
     """Say whether a column's name ends as those of ids and codes do, whose numbers are no quantities."""
-    return bool(re.search(r"((?<!pa)(?<!val)(?<!vo)id|code|no|nr|key|sku|number|zip)$", name, re.IGNORECASE))
-
-
-def in_sql(name: str) -> str:
-    """Return a column's name for use in SQL, with backticks if it needs them."""
-    return name if name.isidentifier() else backticked(name)
+    # The words paid, valid and void end in "id" too. After a small letter, "Id" is always a word of its own.
+    endings = r"(?<!pa)(?<!val)(?<!vo)id|(?-i:[a-z]I[dD])|code|no|nr|key|sku|number|zip"
+    return bool(re.search(f"({endings})$", name, re.IGNORECASE))

@@ -7,7 +7,8 @@ from pyspark.sql.types import ArrayType, DataType, DoubleType, FloatType, MapTyp
 
 from recs_core.columns import ITEM, USER
 from recs_core.config.sources import FEATURE_KINDS
-from recs_init.column_names import in_sql, likeliest_name, looks_like_an_id, names_for_role, suggests_role
+from recs_core.inputs.table import name_in_sql
+from recs_init.column_names import likeliest_name, looks_like_an_id, names_for_role, suggests_role
 from recs_init.draft import Draft, unsure
 from recs_init.samples import Sample
 
@@ -178,11 +179,13 @@ def _suggest_item_rules(draft: Draft, id_column: str, other_columns: list[str]) 
     stock_columns = names_for_role(names, "eligible")
     if stock_columns:
         stock = stock_columns[0]
-        draft.suggest("items.eligible", in_sql(stock), unsure(f"{stock} is no feature here. To obey it:"))
+        draft.suggest(
+            "items.eligible", name_in_sql(stock), unsure(f"{stock} is no feature here. To obey it:")
+        )
     else:
         draft.suggest(
             "items.eligible",
-            f"CAST({in_sql(id_column)} AS string) NOT IN ('POSTAGE', 'GIFT-WRAP')",
+            f"CAST({name_in_sql(id_column)} AS string) NOT IN ('POSTAGE', 'GIFT-WRAP')",
             "Any item may be recommended. To keep out postage, fees and the like, list their ids:",
         )
 
@@ -190,5 +193,5 @@ def _suggest_item_rules(draft: Draft, id_column: str, other_columns: list[str]) 
     if margin_columns:
         margin = margin_columns[0]
         comment = unsure(f"{margin} is no feature here. If it is a share, to favour it:")
-        draft.suggest("items.boost", f"1 + greatest({in_sql(margin)}, 0)", comment)
+        draft.suggest("items.boost", f"1 + greatest({name_in_sql(margin)}, 0)", comment)
     return stock_columns + margin_columns

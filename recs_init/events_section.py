@@ -8,7 +8,8 @@ from sqlglot import exp
 
 from recs_core.columns import ITEM, TIME, USER
 from recs_core.errors import InputError
-from recs_init.column_names import in_sql, likeliest_name, looks_like_an_id, names_for_role, suggests_role
+from recs_core.inputs.table import name_in_sql
+from recs_init.column_names import likeliest_name, looks_like_an_id, names_for_role, suggests_role
 from recs_init.draft import Draft, unsure
 from recs_init.samples import Sample
 
@@ -131,7 +132,7 @@ def _draft_optional_settings(draft: Draft, other_cells: pd.DataFrame) -> None:
     quantity = likeliest_name(other_cells, "quantity")
     if quantity and (pd.to_numeric(other_cells[quantity], errors="coerce") < 0).any():
         comment = unsure(f"a negative {quantity} is taken for a return, and left out.")
-        draft.set("events.where", f"{in_sql(quantity)} > 0", comment)
+        draft.set("events.where", f"{name_in_sql(quantity)} > 0", comment)
 
     weight = likeliest_name(other_cells, "weight")
     if weight:
@@ -152,7 +153,7 @@ def _weights_by_rarity(column: str, kinds: pd.Series) -> str:
     branches = [
         f"WHEN {exp.Literal.string(kind).sql('spark')} THEN {weight}" for kind, weight in weights.items()
     ]
-    return f"CASE {in_sql(column)} {' '.join(branches)} ELSE 1 END"
+    return f"CASE {name_in_sql(column)} {' '.join(branches)} ELSE 1 END"
 
 
 def _columns_of(guesses: dict[str, _Guess]) -> list[str]:

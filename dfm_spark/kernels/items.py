@@ -69,11 +69,13 @@ def update_item_range(
     query_gram: np.ndarray,
     objective: Objective,
 ) -> None:
-    """Update `items.factors` in place, in passes that each take as many items as fit in memory.
+    """Lower `objective`, the training loss, by changing `items.factors` in place with the queries held fixed.
 
-    `query_batches` has the entries and towers of the queries that chose these items, and is read once for
-    each pass. `query_count` and `query_gram`, the Gram matrix of their towers, are those of all queries of
-    the log.
+    This is the items' half of a round of alternating descent, for real-valued factors and for codes alike.
+    Each pass takes as many items as fit in memory, with their entries and the towers of their queries.
+
+    `query_batches` has those entries and towers. It is read once for each pass, so it cannot be a generator.
+    `query_count` and `query_gram`, the Gram matrix of their towers, are those of all queries of the log.
     """
     factor_size = items.factors.shape[1]
     for rows in plan_passes(items.entry_counts, query_count, factor_size):

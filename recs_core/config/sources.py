@@ -84,6 +84,7 @@ class Source(Section):
     @property
     def is_named(self) -> bool:
         """Whether the section says where its table is. A Python caller passes a DataFrame instead."""
+        # A format such as JDBC has its address in `options`, and no path.
         return bool(self.path or self.format or self.is_in_catalog)
 
     @property

@@ -41,7 +41,11 @@ def cancelling_rows(table: Table, where: str) -> DataFrame | None:
 
 
 def _only_picks_rows(condition: str, table: Table) -> bool:
-    """Say whether a condition goes by the events' time, a date or the clock, or has a window function."""
+    """Say whether a part of `where` only picks the rows to read, so that a row it leaves out cancels nothing.
+
+    `day >= '2024-03-01'` does, and `status <> 'cancelled'` does not. The signs are the events' time, a date,
+    the clock and a window function.
+    """
     assert isinstance(table.source, EventSettings)
     time_columns = [name for name in table.names if mentions(table.source.time or "", name)]
     return bool(_PICKS_ROWS.search(condition)) or any(mentions(condition, name) for name in time_columns)

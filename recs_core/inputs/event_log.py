@@ -251,7 +251,7 @@ def _raw_weight(table: Table, settings: EventSettings) -> Column:
     """Return the column of `events.weight`, which may still be text, or 1 without that setting."""
     if not settings.weight:
         return F.lit(1)
-    weight = table.with_decimal_point(table.column(setting="weight", sql=settings.weight))
+    weight = table.as_plain_number(table.column(setting="weight", sql=settings.weight))
     if not isinstance(table.type_of(weight), NumericType | StringType | BooleanType):
         return table.report_error("weight", f"events.weight = {settings.weight!r} must be a number.")
     return weight

@@ -57,12 +57,10 @@ def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check
     `name` is a column or SQL, and `key` is the setting that gave it, for messages. A blank or a text such as
     "NA" is a missing value, and fails no check.
     """
-    text = table.with_decimal_point(_text_column(table, key, name))
+    text = table.as_plain_number(_text_column(table, key, name))
     number = F.when(text.rlike(_NUMBER), text.cast("double"))
     is_unreadable = number.isNull() & ~text.rlike(_MISSING_VALUE)
-    advice = (
-        f"Write numbers with no unit or thousands separator, or strip those by SQL in {table.section}.{key}."
-    )
+    advice = f"Write numbers with no unit, or strip it by SQL in {table.section}.{key}."
     checks = [decimal_comma_check(table, text), cell_check(f"{name} is not a number", is_unreadable, advice)]
     return number, checks
 

@@ -34,7 +34,8 @@ def forgotten_users(spark: SparkSession, settings: Settings) -> IdSet:
 def refuse_ambiguous_forgetting(forgotten: IdSet, tables: list[DataFrame], settings: Settings) -> None:
     """Refuse a forgotten id that stands for two users of these tables, of whom only one may be meant.
 
-    Erasing cannot be undone, so a request for "ab" does not take both "ab" and "AB" on a guess.
+    Erasing cannot be undone, so a request for "ab" does not take both "ab" and "AB" on a guess. There is
+    no guess if `events.user_spellings` says whether such ids are one user, or if `events.forget` lists both.
     """
     text_ids = [rows.select(USER) for rows in tables if isinstance(rows.schema[USER].dataType, StringType)]
     if not forgotten or not text_ids or settings.events.user_spellings is not None:
@@ -43,7 +44,7 @@ def refuse_ambiguous_forgetting(forgotten: IdSet, tables: list[DataFrame], setti
     by_key = matched.groupBy(spelling_key(matched, USER).alias("key"))
     spellings = by_key.agg(F.sort_array(F.collect_set(USER)).alias("spellings"))
     several = spellings.where(F.size("spellings") > 1).select("spellings", F.explode("spellings").alias(USER))
-    # There is no doubt about a user whom the table lists exactly as they are written.
+    # The spellings that `events.forget` matches only by their key, and does not list as they are written.
     unlisted = replace(forgotten, matches_exactly=True).remove_from(several)
     with as_input_errors("events"):
         example = unlisted.first()

@@ -13,7 +13,11 @@ from recs_core.inputs.sql_parts import ColumnPath, columns_with_a_default
 
 
 def with_expected_keys(schema: StructType, source: Source, recall: Recall) -> StructType:
-    """Add to the schema of JSON files the expected keys that it lacks."""
+    """Add to the schema of JSON files the keys that no row has tonight, so that they are read as nulls.
+
+    These are the keys that earlier nights had, which `recall` reads from the history, and those for which the
+    settings give a default, as in `coalesce(quantity, 1)`. Any other missing key is a mistake in a setting.
+    """
     remembered = recall().json_schema
     if remembered:
         schema = _completed(schema, StructType.fromJson(remembered))

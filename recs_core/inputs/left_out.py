@@ -16,7 +16,10 @@ from recs_core.inputs.table import Table
 
 
 def left_out_ids(role: str, entities: EntityTable | None, settings: EventSettings) -> IdSet:
-    """Find the ids that have rows in the users or items table, of which the settings keep none."""
+    """Find the ids whose rows in the users or items table are all left out by its `where` or its `sql`.
+
+    A user has excluded those on purpose, so they are in no output, unlike an id that the table never had.
+    """
     if entities is None:
         return IdSet(role)
     table = entities.table

@@ -16,7 +16,8 @@ from pyspark.sql.types import NumericType, StringType, StructType
 from sqlglot import exp
 from sqlglot.dialects.spark import Spark
 
-GROUPED_BY_POINTS = r"^\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$"  # Such as 1.234.567,8
+from recs_core.inputs.thousands import thousands_pattern
+
 _EXACT_TYPE = "DECIMAL(38, 18)"  # A double cannot tell long ids apart.
 _MAX_LITERAL_LENGTH = 15  # A longer number may not fit a double, so the text beside it is not cast.
 
@@ -112,7 +113,7 @@ class NumberRewriter:
     def _cast_if_text(self, node: exp.Expression, number_type: str) -> None:
         """Wrap a node of parsed SQL in a cast to `number_type`, in place, if the node gives text."""
         if self._kind(node) == _Kind.TEXT:
-            _replace(node, f"CAST({self._with_decimal_point(node)} AS {number_type})", _Kind.NUMBER)
+            _replace(node, f"CAST({self._plain_number(node)} AS {number_type})", _Kind.NUMBER)
 
     def _sort_as_numbers(self, sort_key: exp.Expression) -> None:
         """Replace a text key of ORDER BY with two in the same direction: its number, and then its text.
@@ -176,17 +177,17 @@ class NumberRewriter:
 
     def _as_number(self, text: exp.Expression, cast: str = "try_cast") -> str:
         """Return SQL for a text's value as a decimal. A non-number gives null, or with "CAST" an error."""
-        return f"{cast}(CAST({self._with_decimal_point(text)} AS STRING) AS {_EXACT_TYPE})"
+        return f"{cast}(CAST({self._plain_number(text)} AS STRING) AS {_EXACT_TYPE})"
 
-    def _with_decimal_point(self, text: exp.Expression) -> str:
-        """Return a text expression's SQL, which turns "1.234,5" into "1234.5" under decimal commas."""
+    def _plain_number(self, text: exp.Expression) -> str:
+        """Return SQL for a text's value with no marks of thousands, and with a point as its decimal mark."""
         sql = _sql(text)
         user_converts_it = _function_name(text).endswith("replace")
-        if self._decimal == "." or user_converts_it:
+        if user_converts_it:
             return sql
-        # Points are deleted only where they group thousands. Either way the comma becomes a point.
-        is_grouped = f"{sql} RLIKE {_sql(exp.Literal.string(GROUPED_BY_POINTS))}"
-        return f"IF({is_grouped}, translate({sql}, ',.', '.'), translate({sql}, ',', '.'))"
+        pattern = _sql(exp.Literal.string(thousands_pattern(self._decimal)))
+        ungrouped = f"regexp_replace({sql}, {pattern}, '$1')"
+        return ungrouped if self._decimal == "." else f"translate({ungrouped}, ',', '.')"
 
     def _kind(self, node: exp.Expression | None) -> _Kind | None:
         """Infer whether a node of parsed SQL gives text or a number, to decide where a cast is needed.

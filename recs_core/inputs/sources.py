@@ -75,7 +75,11 @@ def open_table(
 
 
 def apply_sql_and_where(table: Table, period: Period | None) -> Table:
-    """Apply the table's settings `sql`, a query, and then `where`, with `{period}` filled in."""
+    """Apply the table's settings `sql`, a query, and then `where`, with `{period}` filled in.
+
+    If events have ids of their own, `events.id`, the table also keeps the rows that `where` leaves out for
+    what they say, such as a cancelled order's. Each takes the earlier event with its id out of the log.
+    """
     sql = table.source.sql
     where = table.source.where
     if sql:

@@ -16,7 +16,8 @@ from recs_core.columns import DELIVERED
 from recs_core.config.sources import EntitySettings, EventSettings, Source
 from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
 from recs_core.inputs.conventions import Conventions, Recall
-from recs_core.inputs.numbers_in_sql import GROUPED_BY_POINTS, NumberRewriter, mentions
+from recs_core.inputs.numbers_in_sql import NumberRewriter, mentions
+from recs_core.inputs.thousands import thousands_pattern
 from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.runtimes import analysed
 from recs_core.spark.trying import raises
@@ -196,18 +197,20 @@ class Table:
         Text that is no number fails the Spark job that reads it. If the table is `catching_failures`, it
         gives null instead, and its row is listed as rejected. A column of another type is a bad setting.
         """
-        column = self.with_decimal_point(self._column_or_expression(setting, sql))
+        column = self.as_plain_number(self._column_or_expression(setting, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
             column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be a number.")
         return self._null_where_it_fails(sql, column.cast("double"))
 
-    def with_decimal_point(self, column: Column) -> Column:
-        """Under `decimal = ","`, rewrite text such as "1.234,5" as "1234.5". Other columns are unchanged."""
-        if self.source.decimal == "." or not isinstance(self.type_of(column), StringType):
+    def as_plain_number(self, column: Column) -> Column:
+        """Rewrite text such as "1,234.5", or "1.234,5" under `decimal = ","`, as "1234.5".
+
+        A column of another type is unchanged.
+        """
+        if not isinstance(self.type_of(column), StringType):
             return column
-        comma_replaced = F.translate(column, ",", ".")
-        points_removed_too = F.translate(column, ",.", ".")
-        return F.when(column.rlike(GROUPED_BY_POINTS), points_removed_too).otherwise(comma_replaced)
+        ungrouped = F.regexp_replace(column, thousands_pattern(self.source.decimal), "$1")
+        return ungrouped if self.source.decimal == "." else F.translate(ungrouped, ",", ".")
 
     def where(self, sql: str | None) -> "Table":
         """Return the table with only the rows that meet a SQL condition.
@@ -252,8 +255,7 @@ class Table:
 
     def in_sql(self, setting: str) -> str:
         """Return a setting's value for use inside longer SQL: a name such as `Customer ID` gets backticks."""
-        needs_backticks = self.has(setting) and not setting.isidentifier()
-        return backticked(setting) if needs_backticks else self._nested_field(setting) or setting
+        return name_in_sql(setting) if self.has(setting) else self._nested_field(setting) or setting
 
     @property
     def used_cells(self) -> Column:
@@ -340,7 +342,7 @@ class Table:
             if not (isinstance(data_type, StructType) and name in data_type.names):
                 return None
             data_type = data_type[name].dataType
-        return ".".join(name if name.isidentifier() else backticked(name) for name in names)
+        return ".".join(map(name_in_sql, names))
 
     def _row_expression(self, sql: str) -> Column:
         """Return SQL as a column. Raises `AnalysisException` unless it gives one value for each row."""
@@ -360,6 +362,12 @@ class Table:
 def backticked(name: str) -> str:
     """Quote a column's name for SQL."""
     return "`" + name.replace("`", "``") + "`"
+
+
+def name_in_sql(name: str) -> str:
+    """Write a column's name for SQL that a user may read: in backticks only if Spark needs them."""
+    is_plain = name.isascii() and name.isidentifier() and name.lower() not in ("null", "true", "false")
+    return name if is_plain else backticked(name)
 
 
 def quoted(name: str) -> Column:
@@ -388,7 +396,10 @@ def sql_error_cause(error: Exception) -> str:
 
 
 def _used_part(value: Column, value_type: DataType, expressions: str) -> Column:
-    """Return a value without the nested fields or keys that `expressions`, a section's SQL, never names."""
+    """Return a value without the nested fields or keys that `expressions`, a section's SQL, never names.
+
+    A rejected row is shown in this form, since the other fields may be private.
+    """
     if isinstance(value_type, ArrayType):
         return F.transform(value, lambda element: _used_part(element, value_type.elementType, expressions))
     if isinstance(value_type, MapType):

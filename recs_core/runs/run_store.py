@@ -331,7 +331,11 @@ def _period_end(run: Entry) -> str:
 
 
 def _sorts_as(run: Entry) -> str:
-    """Return the end of the run's period, or the later one of the run that it replaced."""
+    """Return the time by which runs are ordered to find the latest: as a rule, the end of the run's period.
+
+    After `period.length` is shortened, a new week may end before the month that readers have. That week's run
+    then records the month's end in its manifest, so that it still counts as the later run.
+    """
     return run.manifest.get("sorts_as", _period_end(run))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from math import ceil
 from typing import Self, TypeVar
 
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.spark import gateway
@@ -72,9 +73,11 @@ class Backend:
         self._uncache_calls.callback(child.uncache)
         return child
 
-    def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+    def cache(
+        self, frame: DataFrame, name: str, level: StorageLevel = StorageLevel.MEMORY_AND_DISK_DESER
+    ) -> tuple[DataFrame, Callable[[], None]]:
         """Cache a frame from its first use. Returns the cached frame, and a call that uncaches it early."""
-        cached, uncache = self.runtime.cache(frame, name)
+        cached, uncache = self.runtime.cache(frame, name, level)
         self._uncache_calls.callback(uncache)
         return cached, uncache
 

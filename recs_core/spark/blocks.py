@@ -24,7 +24,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import StorageLevel, TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType
@@ -267,7 +267,9 @@ class Blocks(Generic[T]):
         # Each part's cells get a label of their own in the `address` column, and stay in their partition.
         labels = [next(_unused_labels) for _ in range(part_count)]
         cells = self._message_cells(labels, lambda value: enumerate(parts(value)))
-        cached, uncache = self.backend.cache(cells, name)
+        # In the heap, cells would take up to two thirds of it, and leave too little for a job's results. The
+        # system keeps the files in memory while it has room.
+        cached, uncache = self.backend.cache(cells, name, StorageLevel.DISK_ONLY)
 
         def part_with(label: int) -> Blocks[Any]:
             """Return the blocks of one part: the cached cells that have this label, each block one pickle."""

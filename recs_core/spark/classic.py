@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyspark import SparkFiles
+from pyspark import SparkFiles, StorageLevel
 from pyspark.sql import Column, DataFrame
 
 from recs_core.spark import gateway, versions
@@ -29,12 +29,12 @@ class Classic(Runtime):
         """Count the tasks that can run at once."""
         return self.spark.sparkContext.defaultParallelism
 
-    def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+    def cache(self, frame: DataFrame, name: str, level: StorageLevel) -> tuple[DataFrame, Callable[[], None]]:
         """Cache a frame on first use and cut its plan. Returns the new frame, and a call to uncache it.
 
         `name` is what Spark's UI calls the cached data.
         """
-        return gateway.cache(frame, name)
+        return gateway.cache(frame, name, level)
 
     def zip_partitions(self, frames: Sequence[DataFrame], condition: Column, count: int) -> DataFrame:
         """Return a frame whose partition n has the rows of every frame's partition n that meet `condition`.

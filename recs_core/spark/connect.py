@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -32,14 +33,14 @@ class Connect(Runtime):
         # A client cannot ask for the cores. But the server cuts a range into a partition for each core.
         return self.spark.range(_MAX_CORES).select(F.spark_partition_id()).distinct().count()
 
-    def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+    def cache(self, frame: DataFrame, name: str, level: StorageLevel) -> tuple[DataFrame, Callable[[], None]]:
         """Cache a frame on first use, as a checkpoint. Returns the new frame, and a call to uncache it.
 
         That call does nothing, since the server frees a checkpoint once no frame refers to it. A checkpoint
         takes no `name`. With `persist`, each round of a loop would send and analyse the plans of all earlier
         rounds.
         """
-        return frame.localCheckpoint(eager=False), lambda: None
+        return frame.localCheckpoint(eager=False, storageLevel=level), lambda: None
 
     def zip_partitions(self, frames: Sequence[DataFrame], condition: Column, count: int) -> DataFrame:
         """Return a frame whose partition n has the rows of every frame's partition n that meet `condition`.
@@ -61,7 +62,9 @@ class Connect(Runtime):
         The server runs a query as one Spark job, and `spark.driver.maxResultSize` bounds a job's result.
         """
         query_number = F.floor(F.spark_partition_id() / _PARTITIONS_PER_QUERY)
-        numbered = frame.select(query_number.alias("query"), *frame.columns).localCheckpoint()
+        numbered = frame.select(query_number.alias("query"), *frame.columns).localCheckpoint(
+            storageLevel=StorageLevel.DISK_ONLY
+        )
         for (query,) in numbered.select("query").distinct().collect():
             values = numbered.where(F.col("query") == query).drop("query")
             yield from (bytes(value) for (value,) in values.toLocalIterator())

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark import RDD, SparkConf, SparkContext
+from pyspark import RDD, SparkConf, SparkContext, StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
@@ -105,14 +105,14 @@ def withdraw_files(spark: SparkSession, prefix: str) -> list[str]:
     return copy_prefixes
 
 
-def cache(frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+def cache(frame: DataFrame, name: str, level: StorageLevel) -> tuple[DataFrame, Callable[[], None]]:
     """Cache a frame on first use and cut its plan. Returns the cached frame, and a call that uncaches it.
 
     Unlike with `persist`, plans do not nest in a loop. Unlike with `localCheckpoint`, Spark can still
     recompute what a lost executor held.
     """
-    level = jvm(frame.sparkSession).org.apache.spark.storage.StorageLevel.MEMORY_AND_DISK()
-    rdd = frame._jdf.rdd().setName(name).persist(level)
+    jvm_level = frame.sparkSession.sparkContext._getJavaStorageLevel(level)
+    rdd = frame._jdf.rdd().setName(name).persist(jvm_level)
     cached = _frame_of(rdd, like=frame)
     # A later zip takes the RDD from this attribute, which keeps its lineage short.
     vars(cached)[_CACHED_RDD] = rdd

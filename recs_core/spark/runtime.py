@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import pyarrow as pa
+from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from recs_core.spark.filesystem import FileSystem
@@ -26,7 +27,7 @@ class Runtime(ABC):
         """Count the tasks that can run at once."""
 
     @abstractmethod
-    def cache(self, frame: DataFrame, name: str) -> tuple[DataFrame, Callable[[], None]]:
+    def cache(self, frame: DataFrame, name: str, level: StorageLevel) -> tuple[DataFrame, Callable[[], None]]:
         """Cache a frame on first use and cut its plan. Returns the new frame, and a call to uncache it."""
 
     @abstractmethod

@@ -36,7 +36,8 @@ class Totals(NamedTuple):
         """Return the totals of a range of the whole array's rows, which are then numbered from zero.
 
         Totals are one block's array without its blank rows: `self.rows` are the ascending indices of the kept
-        rows, and `height` is the whole array's length. A large sum is cut this way, for a task to a range.
+        rows, and `height` is the whole array's length. A large sum is split in this way, so that each Spark
+        task adds up one range.
         """
         start, stop = np.searchsorted(self.rows, [rows.start, rows.stop])
         return self._replace(
@@ -50,7 +51,7 @@ def combine_totals(parts: Iterable[Totals]) -> np.ndarray:
     """Combine the totals of one or more blocks, in order, into the whole array. Reads one part at a time.
 
     A part is one block's array without its blank rows: it has the `values` at the indices `rows`, of `height`
-    rows in all. `combine` is an operation such as np.add, and `blank` is its identity.
+    rows in all. Its field `combine` is an operation such as np.add, whose identity is its `blank`.
     """
     remaining = iter(parts)
     first = next(remaining)

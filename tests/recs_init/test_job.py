@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from recs_core import Settings
+from recs_core.inputs.table import name_in_sql
+from recs_init.column_names import looks_like_an_id
 from recs_init.job import config_for, main
 from tests.support.logs import orders
 
@@ -106,3 +108,12 @@ def test_a_config_that_exists_is_not_written_over(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["log.csv", "--output", str(config)])
     assert ("a new file" in capsys.readouterr().err, config.read_text()) == (True, "mine")
+
+
+def test_names_of_ids_are_told_from_words_that_end_alike():
+    ids = ["userid", "festivalId", "approval_id", "ORDER_NO"]
+    assert list(filter(looks_like_an_id, [*ids, "amount_paid", "VALID", "isVoid"])) == ids
+
+
+def test_a_name_gets_backticks_unless_spark_reads_it_as_a_column():
+    assert list(map(name_in_sql, ["Qty", "Stück", "null", "a b"])) == ["Qty", "`Stück`", "`null`", "`a b`"]

@@ -1,10 +1,13 @@
 import pytest
+from pyspark.sql import functions as F
 
 from recs_core import InputError
 from recs_core.config.sources import Source
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import open_table
+from recs_core.inputs.table import Table
 from recs_core.spark.session import reading_options
+from tests.support.frames import frame
 
 ROWS = """id;paid;price;day;code
 a;9;10;2024-01-09;007
@@ -59,3 +62,21 @@ def test_text_beside_a_number_is_not_filtered_out_in_silence(spark, tmp_path):
 def test_a_query_and_decimal_commas_follow_the_same_rule(spark, tmp_path):
     sql = "SELECT s.id FROM source s WHERE s.paid < 1000 * price ORDER BY paid DESC LIMIT 3;"
     assert kept(spark, tmp_path, ROWS.replace(".", ","), sql=sql, decimal=",") == "cba"
+
+
+@pytest.mark.parametrize(
+    ("decimal", "numbers", "others"),
+    [
+        (".", ["1,234,000", "1,234,000.0", "1 234 000", "1'234'000.00"], ["1,234", "1,23,000", "a 1,234.0"]),
+        (",", ["1.234.000", "1.234.000,0", "1\N{NO-BREAK SPACE}234 000"], ["1.2345", "0.234", "1 23"]),
+    ],
+)
+def test_marks_of_thousands_are_deleted_where_they_can_be_nothing_else(
+    spark, tmp_path, decimal, numbers, others
+):
+    table = Table("events", frame(spark, text=numbers + others), Source(decimal=decimal))
+    plain = [text for [text] in table.frame.select(table.as_plain_number(F.col("text"))).collect()]
+    assert (set(map(float, plain[: len(numbers)])), plain[len(numbers) :]) == ({1_234_000}, others)
+
+    rows = "id;paid\n" + "".join(f"a;{number}\n" for number in numbers)
+    assert kept(spark, tmp_path, rows, where="paid = 1234000", decimal=decimal) == "a" * len(numbers)

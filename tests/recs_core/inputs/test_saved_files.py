@@ -135,3 +135,9 @@ def test_an_id_that_no_database_takes_costs_its_row_and_a_title_may_hold_any_cha
     items = {"path": f"{tmp_path}/items.csv", "text": ["title"]}
     data = read(spark, tmp_path, {"a.json": "\n".join(lines)}, items=items, max_rejected=0.5)
     assert (events_of(data), data.rejected_counts) == (EVENTS, {"events: unusable id": 2})
+
+
+def test_a_nested_key_may_have_letters_that_sql_takes_only_in_backticks(spark, tmp_path):
+    lines = [json.dumps({"käufer": {"größe": row["user"]}} | row) for row in ROWS]
+    data = read(spark, tmp_path, {"log.jsonl": "\n".join(lines)}, user="käufer.größe")
+    assert events_of(data) == EVENTS

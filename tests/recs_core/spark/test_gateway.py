@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from pyspark import SparkFiles
+from pyspark import SparkFiles, StorageLevel
 from pyspark.sql import functions as F
 
 from recs_core.spark import gateway
@@ -35,7 +35,7 @@ def test_a_cached_frame_is_computed_once_until_it_is_uncached(spark):
         return [x.name() for x in spark.sparkContext._jsc.getPersistentRDDs().values()].count("ids")
 
     drawn = spark.range(1).select(F.expr("reflect('java.lang.System', 'nanoTime')"))
-    cached, uncache = gateway.cache(drawn, "ids")
+    cached, uncache = gateway.cache(drawn, "ids", StorageLevel.DISK_ONLY)
     first = cached.collect()
     assert (cached.collect(), held()) == (first, 1)
     uncache()
@@ -66,7 +66,7 @@ def test_a_zip_reads_a_cached_frame_past_its_plan(spark):
         return len(gateway.zip_partitions([frame])._jdf.rdd().toDebugString().splitlines())
 
     ids = spark.range(0, 3, 1, 3).select("id")
-    cached, uncache = gateway.cache(ids, "zipped ids")
+    cached, uncache = gateway.cache(ids, "zipped ids", StorageLevel.DISK_ONLY)
     assert lineage_length(cached) == lineage_length(ids)
     assert partitions(gateway.zip_partitions([cached, cached])) == [[0, 0], [1, 1], [2, 2]]
     uncache()
