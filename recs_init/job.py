@@ -24,7 +24,7 @@ from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options, start_spark
 from recs_init.draft import Draft, unsure
 from recs_init.file_roles import draft_config
-from recs_init.samples import read_sample
+from recs_init.folders import read_samples
 
 _COMMAND = "recs-init"
 _MAX_ATTEMPTS = 6
@@ -35,7 +35,9 @@ _MIN_PERIODS = 4
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `recs-init`. A config that a job would refuse is still written, and the command then fails."""
     parser = argparse.ArgumentParser(_COMMAND, description="Look at some files, and write a config to check.")
-    parser.add_argument("files", metavar="FILE", nargs="+", help="the log, and any tables of users and items")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", help="the log and any users and items, or their folder"
+    )
     parser.add_argument("-o", "--output", metavar="CONFIG", type=Path, help="a new file (default: print it)")
     parser.add_argument("--encoding", help="of CSV and JSON files, such as windows-1252 (default: UTF-8)")
     flags = parser.parse_args(arguments)
@@ -56,7 +58,8 @@ def config_for(spark: SparkSession, paths: Sequence[str], encoding: str | None =
     """Return the text of a config for these files, and whether a job can read the files with that config."""
     distinct_paths = dict.fromkeys(paths)
     with reading_options(spark, "UTC"):
-        draft = draft_config([read_sample(spark, path, encoding) for path in distinct_paths])
+        samples = [sample for path in distinct_paths for sample in read_samples(spark, path, encoding)]
+        draft = draft_config(samples)
         is_readable = _apply_remedies_until_readable(spark, draft)
     draft.set("output.path", "out")
     heading = (

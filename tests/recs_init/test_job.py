@@ -92,8 +92,9 @@ def test_a_news_feed_with_kinds_of_event_and_a_catalogue_that_repeats_its_ids(sp
     )
     rows = [f"{100 + day},Story of day {day}\n{100 + day}," for day in range(130)]
     (tmp_path / "articles.csv").write_text("\n".join(["contentId,title", *rows]))
+    (tmp_path / "README.md").write_text("A news feed.")
 
-    text, settings = written(spark, tmp_path / "log.csv", tmp_path / "articles.csv")
+    text, settings = written(spark, tmp_path)
 
     assert (settings.events.item, settings.items.id, settings.period.length) == (
         "contentId",
@@ -101,6 +102,14 @@ def test_a_news_feed_with_kinds_of_event_and_a_catalogue_that_repeats_its_ids(sp
         "day",
     )
     assert "CASE eventType WHEN 'VIEW' THEN 1 WHEN 'LIKE' THEN 3 ELSE 1 END" in text
+
+
+@pytest.mark.slow
+def test_a_folder_of_files_with_the_same_columns_is_one_table(spark, tmp_path):
+    LOG[:500].to_csv(tmp_path / "spring.csv", index=False)
+    LOG[500:].to_csv(tmp_path / "summer.csv", index=False)
+    _, settings = written(spark, tmp_path)
+    assert (settings.events.path, settings.items) == (str(tmp_path), None)
 
 
 def test_a_config_that_exists_is_not_written_over(tmp_path, capsys):
