@@ -17,6 +17,7 @@ _MIN_OVERLAP_WITHOUT_A_NAME = 0.2
 _MAX_CATEGORIES = 200  # A long table may have more: one for every 20 rows.
 _MAX_NUMBERS_AS_CATEGORIES = 30
 _MULTI_SEPARATOR = "|"
+_FORMATTED_NUMBER = r"[-+]?\d+([,. ']\d{3})*([.,]\d+)?"  # Such as 1,299.00 or 12,5.
 _SEVERAL_WORDS = r"[^\W\d]\W* +\w"
 
 
@@ -136,7 +137,8 @@ def _feature_kind(name: str, values: pd.Series, allows_text: bool) -> str | None
     distinct_count = values.nunique()
     if values.str.contains(_MULTI_SEPARATOR, regex=False).mean() > 0.1:
         return "multi"
-    is_numeric = pd.to_numeric(values, errors="coerce").notna().mean() > 0.99
+    is_number = pd.to_numeric(values, errors="coerce").notna() | values.str.fullmatch(_FORMATTED_NUMBER)
+    is_numeric = is_number.mean() > 0.99
     if is_numeric and distinct_count > _MAX_NUMBERS_AS_CATEGORIES and not looks_like_an_id(name):
         return "numeric"
     has_few_values = distinct_count <= max(_MAX_CATEGORIES, len(values) / 20)

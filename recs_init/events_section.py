@@ -9,6 +9,7 @@ from sqlglot import exp
 from recs_core.columns import ITEM, TIME, USER
 from recs_core.errors import InputError
 from recs_core.inputs.table import name_in_sql
+from recs_core.inputs.time_patterns import patterns_for
 from recs_init.column_names import likeliest_name, looks_like_an_id, names_for_role, suggests_role
 from recs_init.draft import Draft, unsure
 from recs_init.samples import Sample
@@ -18,6 +19,7 @@ _SPREADSHEET_DATE = r"[34]\d{4}([.,]\d+)?"  # Days since 1900.
 _EARLIEST_EPOCH_SECONDS = 6e8  # In 1989.
 _EPOCH_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
 _MIN_SHARE_OF_TIMES = 0.9
+_DATES_TO_TRY = 200
 _MAX_KINDS = 12
 _MAX_WEIGHT_OF_A_KIND = 5
 
@@ -111,7 +113,7 @@ def _holds_times(name: str, values: pd.Series) -> bool:
     """
     values = values.dropna()
     numbers = pd.to_numeric(values, errors="coerce")
-    tests = [values.str.fullmatch(_DATE)]
+    tests = [values.str.fullmatch(_DATE), values.head(_DATES_TO_TRY).map(patterns_for).astype(bool)]
     for units_per_second in _EPOCH_UNITS_PER_SECOND:
         tests.append((numbers / units_per_second).between(_EARLIEST_EPOCH_SECONDS, time.time()))
     if suggests_role(name, "time"):

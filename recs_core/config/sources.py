@@ -46,8 +46,9 @@ class Source(Section):
     title_rows: int = Field(0, ge=0, le=100)
     """How many lines of a CSV file stand above its header, or its first row. Empty lines do not count. A
     title above a header is [found without it](input.md#csv)."""
-    decimal: Literal[".", ","] = "."
-    """`","` if numbers are written as `1,5`. In CSV that is [found without it](input.md#csv)."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers in text. In CSV it is [found without it](input.md#csv), and otherwise a
+    point is assumed."""
     float_ids: bool | None = None
     """For text ids such as `17850.0`: `true` reads 17850, and `false` keeps them. Unset, they stop the
     job."""

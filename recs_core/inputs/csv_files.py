@@ -11,6 +11,7 @@ from pyspark.sql.types import StringType, StructField, StructType
 from recs_core.config.sources import Source
 from recs_core.errors import InputError
 from recs_core.inputs.csv_layout import CsvLayout, find_layout
+from recs_core.inputs.decimal_marks import find_decimal_mark
 from recs_core.inputs.merging import merge_by_name
 from recs_core.inputs.origins import with_origin
 from recs_core.inputs.source_files import FileGroup, SourceFiles
@@ -49,9 +50,9 @@ def open_csv(
     frames = {str(group.example): _read_group(group, layout, source) for layout, group in groups.items()}
     frame, unreadable_columns = merge_by_name(section, source, frames)
 
-    decimal_marks = {mark for layout in layouts if layout for mark in layout.decimal_marks}
-    if decimal_marks == {","}:
-        source = source.model_copy(update={"decimal": ","})
+    if source.decimal is None:
+        decimal = find_decimal_mark([layout for layout in layouts if layout], section, source)
+        source = source.model_copy(update={"decimal": decimal})
     first_layout, *_ = groups
     return Table(section, frame, source, first_layout.separator, unreadable_columns)
 
@@ -69,7 +70,7 @@ def _read_group(group: FileGroup, layout: CsvLayout, source: Source) -> DataFram
         options["header"] = False
         top_rows = _first_rows(group.example, len(layout.top_rows), options)
         # Unless the settings name the columns, the last of those rows is the header.
-        names = source.columns or _column_names(top_rows[-1] if top_rows else [])
+        names = source.columns or _column_names(top_rows[-1][: layout.column_count] if top_rows else [None])
     else:
         names = source.columns or _names_from_spark(group.example, options)
 
@@ -117,13 +118,10 @@ def _names_from_spark(file: Location, options: dict[str, Any]) -> list[str]:
 def _column_names(header: _Cells) -> list[str]:
     """Name a CSV file's columns by its header row. An empty or repeated name is replaced by its position.
 
-    Empty cells at the end are dropped: (a, None, b, b, None) gives a, _c1, _c2, _c3.
+    (a, None, b, b) gives a, _c1, _c2, _c3.
     """
-    filled_indices = [index for index, cell in enumerate(header) if cell]
-    if not filled_indices:
-        return ["_c0"]
     names = []
-    for index, cell in enumerate(header[: filled_indices[-1] + 1]):
+    for index, cell in enumerate(header):
         if cell and header.count(cell) == 1:
             names.append(cell)
         else:

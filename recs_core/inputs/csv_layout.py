@@ -19,11 +19,6 @@ _ONE_CHARACTER = "\x1f"  # Stands in for a longer separator, which the csv modul
 _NO_QUOTE = "\x1e"  # A character that no text holds.
 _MAX_TITLE_ROWS = 100
 _NUMBER_OR_DATE = r"[-+]?\d[\d\s.:/TZ+-]*"
-# Numbers whose mark cannot be one that groups thousands, unlike that of 1,234.
-_NUMBERS_BY_DECIMAL_MARK = {
-    ",": re.compile(r"[-+]?(\d+,(\d{1,2}|\d{4,})|0,\d+|\d{1,3}(\.\d{3})+,\d+)"),
-    ".": re.compile(r"[-+]?(\d+\.(\d{1,2}|\d{4,})|0\.\d+)"),
-}
 
 _Row = tuple[str, ...]
 
@@ -37,9 +32,15 @@ class CsvLayout:
     top_rows: tuple[_Row, ...]  # The rows of its title, and then any header. Empty rows are left out.
     title_rows: int
     starts_with_empty_cells: bool  # Spark would take such a first line for the header.
-    # The first data rows, and the decimal marks of their numbers in the columns that the settings use.
-    first_rows: list[_Row] = field(compare=False)
-    decimal_marks: set[str] = field(compare=False)
+    names: _Row = field(compare=False)  # Those of the header, or else of the setting `columns`.
+    first_rows: list[_Row] = field(compare=False)  # The first data rows.
+
+    @property
+    def column_count(self) -> int:
+        """The number of columns. Empty names at the header's end count only if the rows have cells there."""
+        named_count = max((index + 1 for index, name in enumerate(self.names) if name), default=1)
+        row_width = _usual_width(self.first_rows) if self.first_rows else 0
+        return max(named_count, min(row_width, len(self.names)))
 
     @property
     def header_looks_like_data(self) -> bool:
@@ -94,8 +95,8 @@ def find_layout(
         top_rows=top_rows,
         title_rows=reading.title_rows,
         starts_with_empty_cells=len(first_line) > 1 and not any(first_line),
+        names=names,
         first_rows=reading.rows[data_start:],
-        decimal_marks=_decimal_marks(names, reading.rows[data_start:], wanted_names),
     )
 
 
@@ -177,11 +178,3 @@ def _usual_width(rows: list[_Row]) -> int:
     """Return the most common number of cells in a row, and of equally common ones the largest."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width))
-
-
-def _decimal_marks(names: _Row, rows: list[_Row], wanted_names: set[str]) -> set[str]:
-    """Return the marks, of "," and ".", that some number in the wanted columns clearly has as its decimal."""
-    cells = [
-        cell for row in rows for name, cell in zip(names, row, strict=False) if name.lower() in wanted_names
-    ]
-    return {mark for mark, number in _NUMBERS_BY_DECIMAL_MARK.items() if any(map(number.fullmatch, cells))}

@@ -113,7 +113,7 @@ def read_entities(entity_table: EntityTable, max_rejected: float, backend: Backe
     if usable_totals["conflicting_id"] is not None:
         raise _conflicting_rows_error(table, usable_totals["conflicting_id"])
     for reason, count in dropped_cells.items():
-        log.warning(f"In {count:,} rows of [{section}], {reason}. They are used without it.")
+        log.warning(f"In {count:,} of the rows of [{section}], {reason}. Such a row is used without it.")
 
     profile_bytes = _checked_profile_bytes(section, usable_totals, parsed.vector_features)
     usable = by_id.where(F.col(REASON).isNull())

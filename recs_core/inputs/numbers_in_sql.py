@@ -56,10 +56,10 @@ class VerbatimSpark(Spark):
 
 
 class NumberRewriter:
-    """Rewrites SQL over a table with this schema. `decimal` is the table's decimal mark."""
+    """Rewrites SQL over a table with this schema. `decimal` is the table's decimal mark, if it is known."""
 
-    def __init__(self, schema: StructType, is_csv: bool, decimal: str) -> None:
-        """Note which of a table's columns are text and which numbers. `decimal` is its decimal mark."""
+    def __init__(self, schema: StructType, is_csv: bool, decimal: str | None) -> None:
+        """Note which of a table's columns are text and which numbers."""
         self._column_kinds = dict(_column_kinds(schema))
         self._is_csv = is_csv
         self._decimal = decimal
@@ -187,7 +187,7 @@ class NumberRewriter:
             return sql
         pattern = _sql(exp.Literal.string(thousands_pattern(self._decimal)))
         ungrouped = f"regexp_replace({sql}, {pattern}, '$1')"
-        return ungrouped if self._decimal == "." else f"translate({ungrouped}, ',', '.')"
+        return f"translate({ungrouped}, ',', '.')" if self._decimal == "," else ungrouped
 
     def _kind(self, node: exp.Expression | None) -> _Kind | None:
         """Infer whether a node of parsed SQL gives text or a number, to decide where a cast is needed.

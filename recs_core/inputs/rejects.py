@@ -49,18 +49,21 @@ def decimal_comma_check(table: Table, text: Column) -> Check:
 
     The check is fatal: a single such row stops the job, since a setting has to say which is meant.
     """
-    remedy = Remedy(f"{table.section}.decimal", ",")
-    advice = Advice(f"If that comma is a decimal mark, set {remedy}. Otherwise remove it.", [remedy])
+    comma, point = (Remedy(f"{table.section}.decimal", mark) for mark in ",.")
+    advice = Advice(
+        f"If that comma is a decimal mark, set {comma}. If it groups thousands, set {point}.", [comma]
+    )
     return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), advice, is_fatal=True)
 
 
 def sql_failure_advice(table: Table) -> Advice:
     """Advise on rows that SQL in the settings fails on."""
-    decimal_comma = Remedy(f"{table.section}.decimal", ",")
+    comma, point = (Remedy(f"{table.section}.decimal", mark) for mark in ",.")
     return Advice(
         f"SQL in [{table.section}] fails on that row, as a cast of text or a division by zero does. To get "
-        f"null there, write try_cast or try_divide. For a decimal comma, set {decimal_comma}.",
-        [decimal_comma],
+        f"null there, write try_cast or try_divide. For a decimal comma, set {comma}, and for a comma "
+        f"that groups thousands, {point}.",
+        [comma],
     )
 
 

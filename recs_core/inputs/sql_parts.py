@@ -1,5 +1,7 @@
 """Taking a user's SQL apart: its columns, its conditions, and what a query computes for each row."""
 
+import re
+
 import sqlglot
 from sqlglot import exp
 
@@ -9,6 +11,14 @@ ColumnPath = tuple[str, ...]  # The names that lead to a nested field, such as (
 
 _FUNCTIONS_WITH_A_DEFAULT = ("coalesce", "nvl", "ifnull")
 _RANDOM_FUNCTIONS = ("rand", "randn", "random", "uniform", "uuid")
+_QUOTED_TEXT_OR_DOLLAR_KEY = re.compile(r"""(['"`])(?:\\.|(?!\1).)*\1|(?<=\.)(?P<key>\$\w+)""", re.DOTALL)
+
+
+def with_quoted_dollar_keys(sql: str) -> str:
+    """Put backticks around a nested key of MongoDB's exports, such as that of `paid.$numberDecimal`."""
+    return _QUOTED_TEXT_OR_DOLLAR_KEY.sub(
+        lambda match: f"`{match['key']}`" if match["key"] else match[0], sql
+    )
 
 
 def names_in(expressions: list[str]) -> set[str]:
@@ -62,6 +72,6 @@ def row_expressions(query: str) -> tuple[str | None, list[str]]:
 def _parsed(sql: str) -> exp.Expression | None:
     """Parse SQL, or return None for text that is none, such as a column's name with odd characters."""
     try:
-        return sqlglot.parse_one(sql, read=VerbatimSpark)  # type: ignore[return-value]
+        return sqlglot.parse_one(with_quoted_dollar_keys(sql), read=VerbatimSpark)  # type: ignore[return-value]
     except sqlglot.errors.SqlglotError:
         return None

@@ -17,6 +17,7 @@ from recs_core.config.sources import EntitySettings, EventSettings, Source
 from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
 from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.numbers_in_sql import NumberRewriter, mentions
+from recs_core.inputs.sql_parts import with_quoted_dollar_keys
 from recs_core.inputs.thousands import thousands_pattern
 from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.runtimes import analysed
@@ -210,7 +211,7 @@ class Table:
         if not isinstance(self.type_of(column), StringType):
             return column
         ungrouped = F.regexp_replace(column, thousands_pattern(self.source.decimal), "$1")
-        return ungrouped if self.source.decimal == "." else F.translate(ungrouped, ",", ".")
+        return F.translate(ungrouped, ",", ".") if self.source.decimal == "," else ungrouped
 
     def where(self, sql: str | None) -> "Table":
         """Return the table with only the rows that meet a SQL condition.
@@ -238,6 +239,7 @@ class Table:
         SQL cannot be parsed for rewriting, or Spark refuses the casts, it is used as it was written, unless
         it would then compare CSV columns as text.
         """
+        sql = with_quoted_dollar_keys(sql)
         is_csv = bool(self.separator)
         rewritten = NumberRewriter(self.frame.schema, is_csv, self.source.decimal).rewrite(sql)
         if rewritten == sql:
@@ -300,7 +302,8 @@ class Table:
         if self.separator:  # Only CSV has one.
             return Advice(
                 f"{suggestion(wanted, self.names)}\nIf those names are garbled, set "
-                f"{self.section}.options.encoding. If the file has no header, set {self.section}.columns."
+                f"{self.section}.options.encoding, such as to 'windows-1252' or 'UTF-16'. "
+                f"If the file has no header, set {self.section}.columns."
             )
         if not self.names:
             multiline = self.option_remedy("multiLine", True)

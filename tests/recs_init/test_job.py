@@ -112,6 +112,15 @@ def test_a_folder_of_files_with_the_same_columns_is_one_table(spark, tmp_path):
     assert (settings.events.path, settings.items) == (str(tmp_path), None)
 
 
+@pytest.mark.slow
+def test_dates_with_a_weekday_and_prices_with_grouped_thousands(spark, tmp_path):
+    log = LOG[["user", "item"]].assign(t=LOG.time.dt.strftime("%a, %d.%m.%Y %H:%M"))
+    log.to_csv(tmp_path / "log.csv", index=False)
+    ITEMS.assign(price=[f"{99.5 * n:,.2f}" for n in range(40)]).to_csv(tmp_path / "items.csv", index=False)
+    text, settings = written(spark, tmp_path)
+    assert (settings.events.time, settings.items.numeric, "not a number" in text) == ("t", ["price"], False)
+
+
 def test_a_config_that_exists_is_not_written_over(tmp_path, capsys):
     (config := tmp_path / "shop.toml").write_text("mine")
     with pytest.raises(SystemExit, match="2"):

@@ -1,7 +1,9 @@
 import pytest
 
-from recs_core.config.sources import Source
+from recs_core import InputError
+from recs_core.config.sources import EventSettings, Source
 from recs_core.inputs.csv_layout import find_layout
+from recs_core.inputs.decimal_marks import find_decimal_mark
 
 ROWS = "user,item,paid\na,x,1\nb,y,2\n"
 WANTED = {"user", "item", "paid"}
@@ -36,12 +38,23 @@ def test_the_settings_hold():
     assert (headerless.separator, headerless.top_rows) == (";", ())
 
 
+def decimal_mark_of(paid, separator=";"):
+    text = f'user;item;paid;other\n1.234;x;"{paid}";"0,5"\n'.replace(";", separator)
+    return find_decimal_mark([layout_of(text)], "events", EventSettings(weight="paid"))
+
+
 @pytest.mark.parametrize(
-    ("paid", "marks"),
-    [("1,5", {","}), ("1.234,50", {","}), ("1,234", set()), ("1.234", set()), ("2.5", {"."})],
+    ("paid", "mark"),
+    [("1,5", ","), ("1.234,50", ","), ("1,234", None), ("7", None), ("2.5", "."), ("1,299.00", ".")],
 )
-def test_only_a_clear_decimal_mark_in_a_used_column_counts(paid, marks):
-    assert layout_of(f"user;item;paid;other\na;x;{paid};0,5\n").decimal_marks == marks
+def test_only_a_clear_decimal_mark_in_a_used_column_counts(paid, mark):
+    assert decimal_mark_of(paid) == mark
+
+
+def test_a_point_that_may_group_thousands_is_refused_between_semicolons():
+    with pytest.raises(InputError, match=r"1\.200.*events\.decimal = ','"):
+        decimal_mark_of("1.200")
+    assert decimal_mark_of("1.200", separator=",") is None
 
 
 def test_a_file_of_blank_lines_has_no_layout():

@@ -46,6 +46,7 @@ def columns(rows, unit="us", **more):
 FIRST, REST = slice(2), slice(2, 4)
 FILES = {
     "a title, tabs and no extension": {"sales": "Sales\t\t\n\t\t\n" + csv(separator="\t")},
+    "a title, and a separator at each line's end": {"a.csv": "Sales\n" + csv().replace("\n", ",\r\n")},
     "empty cells above the header": {"a.csv": ",,\n" + csv()},
     "two layouts": {
         "a.csv": "sep=;\n" + csv(separator=";", rows=FIRST),
@@ -141,3 +142,21 @@ def test_a_nested_key_may_have_letters_that_sql_takes_only_in_backticks(spark, t
     lines = [json.dumps({"käufer": {"größe": row["user"]}} | row) for row in ROWS]
     data = read(spark, tmp_path, {"log.jsonl": "\n".join(lines)}, user="käufer.größe")
     assert events_of(data) == EVENTS
+
+
+def test_sql_takes_the_keys_of_a_mongodb_export(spark, tmp_path):
+    lines = [json.dumps(row | {"paid": {"$numberDecimal": f"{n}9.5"}}) for n, row in enumerate(ROWS)]
+    where = "paid.$numberDecimal > 20 AND 'a.$b' LIKE 'a.__'"
+    assert events_of(read(spark, tmp_path, {"log.jsonl": "\n".join(lines)}, where=where)) == EVENTS[2:]
+
+
+def test_a_decimal_point_elsewhere_says_that_a_comma_groups_thousands(spark, tmp_path):
+    text = 'user,item,time,paid\na,x,2024-03-05,"1,200"\nb,x,2024-03-05,2.5\nc,x,2024-03-05,1\n'
+    data = read(spark, tmp_path, {"a.csv": text}, weight="paid", where="paid > 2")
+    assert [event[3] for event in events_of(data)] == [1200, 2.5]
+
+
+def test_a_spreadsheets_unicode_text_needs_only_its_encoding(spark, tmp_path):
+    (tmp_path / "log").mkdir()
+    (tmp_path / "log/a.txt").write_bytes(csv(separator="\t").replace("\n", "\r\n").encode("utf-16"))
+    assert events_of(read(spark, tmp_path, {}, options={"encoding": "UTF-16"})) == EVENTS
