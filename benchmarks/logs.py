@@ -68,6 +68,11 @@ def skewed() -> Path:
     return _derived(HOME / "skewed" / "events", changed).parent
 
 
+def in_one_file(shop: Shop) -> Path:
+    folder = HOME / f"one-file-{shop.events}"
+    return _derived(folder / "events", lambda: _events(generated(shop)), rows_a_file=shop.events).parent
+
+
 def embedded_items(shop: Shop, length: int) -> Path:
     """Vectors that all differ, in clusters of about 500 whose cosines lie around 0.6."""
 

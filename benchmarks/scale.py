@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from commands import FIXED, Cost, compile_kernels, job, latest_run, measured, step_seconds
-from logs import HOME, STANDARD, embedded_items, events_in, generated, skewed, tables_in
+from logs import HOME, STANDARD, embedded_items, events_in, generated, in_one_file, skewed, tables_in
 from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
@@ -71,6 +71,15 @@ def sizes() -> Rows:
         yield [shop.events, round(cost.seconds), *shuffled, cost.driver_mb, cost.python_mb, cost.jvm_mb]
         by_step += _step_rows(str(shop.events), steps)
     print_table("By step", iter(by_step))
+
+
+def heap() -> Rows:
+    """Ten runs of FIRE in a row with the ranker and the default heap, on 30 million events in one file"""
+    yield ["Run", "Seconds", "JVM MB", "Python MB"]
+    log = in_one_file(Shop(30_000_000, 600_000, 50_000))
+    for number in range(1, 11):
+        cost = job("fire", OUT / "heap", *events_in(log))  # A run that fails ends the benchmark.
+        yield [number, round(cost.seconds), cost.jvm_mb, cost.python_mb]
 
 
 def embeddings() -> Rows:
@@ -144,4 +153,4 @@ def _step_rows(model: str, steps: dict[str, StepCost]) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, standard, features, skew, users, items, sizes, embeddings, executors)
+    print_tables(__doc__, standard, features, skew, users, items, sizes, heap, embeddings, executors)
