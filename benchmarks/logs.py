@@ -24,7 +24,7 @@ _ROWS_A_FILE = 1_000_000
 
 
 def generated(shop: Shop) -> Path:
-    folder = HOME / f"{shop.events}-{shop.users}-{shop.items}"
+    folder = HOME / f"{shop.events}-{shop.users}-{shop.items}-{shop.visit}"
     if not (folder / "events" / "_SUCCESS").exists():
         sizes = [f"--{name}={size}" for name, size in vars(shop).items()]
         measured("python", "-m", "recs_core.sample", folder, *sizes)

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recs_core.sample.visits import Stays, draw_stays, gathered_into_visits
+
 _START = np.datetime64("2024-01-01", "us")
 _DAYS = 182
 _SECONDS_PER_DAY = 86_400
@@ -56,6 +58,7 @@ class Shop:
     users: int = 2_000
     items: int = 800
     seed: int = 0
+    visit: int = 0  # The mean number of events in a visit. With 0, a user's events are spread over the log.
 
 
 class _ItemTraits(NamedTuple):
@@ -129,7 +132,11 @@ def event_table(shop: Shop, users: slice) -> pa.Table:
 
     # Each user's relative number of events. A few users get zero, and so are new users.
     activity = random.lognormal(0, 1.1, user_count) * _draw_has_events(random, user_count)
-    joining_days = np.maximum(random.uniform(-2 * _DAYS, _DAYS, user_count), 0)  # Most are there from day 0.
+    if shop.visit:
+        stays = draw_stays(random, user_count, _DAYS)
+    else:  # Most users are there from day 0, and none leaves.
+        joining_days = np.maximum(random.uniform(-2 * _DAYS, _DAYS, user_count), 0)
+        stays = Stays(joining_days, np.full(user_count, _DAYS))
     events_per_user = random.multinomial(event_count, activity / activity.sum())
     event_users = np.repeat(np.arange(user_count), events_per_user)
 
@@ -137,7 +144,10 @@ def event_table(shop: Shop, users: slice) -> pa.Table:
     taste_columns = random.choice(len(_TASTE_SHARES), event_count, p=_TASTE_SHARES)
     items = _draw_items(random, item_traits, user_tastes[event_users, taste_columns])
     items = _with_repeats(random, items, event_users)
-    times = _draw_times(random, item_traits.peak_days[items], joining_days[event_users])
+    days = _draw_days(random, item_traits.peak_days[items], stays, event_users)
+    if shop.visit:
+        days = gathered_into_visits(random, days, event_users, shop.visit)
+    times = pa.array(_START + (days * _SECONDS_PER_DAY).astype("timedelta64[s]"), pa.timestamp("us", "UTC"))
     devices = _draw_devices(random, item_traits.tastes[items])
     suits_user = (item_traits.tastes[items, None] == user_tastes[event_users]).any(axis=1)
     kinds = _draw_kinds(random, suits_user)
@@ -233,18 +243,19 @@ def _with_repeats(random: np.random.Generator, items: np.ndarray, event_users: n
     return np.where(is_repeat, items[earlier_events], items)
 
 
-def _draw_times(random: np.random.Generator, peak_days: np.ndarray, joining_days: np.ndarray) -> pa.Array:
-    """Draw each event's time: mostly near its item's peak, or else at any time since its user joined.
+def _draw_days(
+    random: np.random.Generator, peak_days: np.ndarray, stays: Stays, event_users: np.ndarray
+) -> np.ndarray:
+    """Draw each event's time, in days from the log's start: near its item's peak, or any in its user's stay.
 
-    Both arrays have an element for each event, in days from the log's start: the day on which its item sells
-    best, and the day on which its user joined.
+    `peak_days` has, for each event, the day on which its item sells best.
     """
+    first_days = stays.first_days[event_users]
+    last_days = stays.last_days[event_users]
     days = random.normal(peak_days, _SEASON_DAYS)
-    is_impossible = (days < joining_days) | (days >= _DAYS)
+    is_impossible = (days < first_days) | (days >= last_days)
     is_off_season = is_impossible | (random.random(len(days)) < _OFF_SEASON_SHARE)
-    days = np.where(is_off_season, random.uniform(joining_days, _DAYS), days)
-    times = _START + (days * _SECONDS_PER_DAY).astype("timedelta64[s]")
-    return pa.array(times, pa.timestamp("us", "UTC"))
+    return np.where(is_off_season, random.uniform(first_days, last_days), days)
 
 
 def _draw_devices(random: np.random.Generator, item_tastes: np.ndarray) -> pa.Array:
