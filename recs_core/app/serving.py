@@ -22,7 +22,7 @@ def export_latest(runs: RunStore, sinks: list[Sink], forgotten: IdSet) -> None:
         erase_from(runs, latest, forgotten)
     # Yields the latest run, and again if another job moves the pointer during the export.
     for run in runs.follow_pointer():
-        export(sinks, run)
+        export(sinks, run, previous=runs.find(run.manifest.get("changed_since")))
 
 
 def erase_forgotten_users(spark: SparkSession, settings: Settings, runs: RunStore, forgotten: IdSet) -> None:

@@ -17,6 +17,7 @@ from recs_core.dataset.packing import BlockSummary, PackedBlock, Packer
 from recs_core.guard.calendar import DailyCounts
 from recs_core.inputs.entities import Entities
 from recs_core.inputs.events import CheckedEvents
+from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.inputs.spellings import refuse_two_readings
 from recs_core.numerics.events import Timeline
@@ -37,6 +38,7 @@ class CheckedTables:
     blocked_pairs: DataFrame | None  # The user and item of each row of `output.exclude`.
     excluded_pairs: DataFrame | None  # Those, and the pairs that `output.rest_periods` excludes.
     requests: DataFrame | None  # user and context
+    absent_users: tuple[IdSet, ...]  # The forgotten and the left-out users, who are in none of the above.
 
 
 def build_dataset(
@@ -82,6 +84,7 @@ def build_dataset(
         user_profiles=user_profiles,
         item_profiles=tables.items.profiles if tables.items else NO_PROFILES,
         requests=tables.requests,
+        absent_users=tables.absent_users,
         # The users table's rows, if they have names to display. These are not the ranker's labels.
         labelled_users=tables.users.listed if tables.users and has_user_labels else None,
         counts=counts,

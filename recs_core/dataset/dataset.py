@@ -12,6 +12,7 @@ from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer
 from recs_core.guard.calendar import DailyCounts
+from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.numerics.catalogue import Catalogue
@@ -38,15 +39,15 @@ class Dataset:
     user_profiles: Profiles
     item_profiles: Profiles
     requests: DataFrame | None  # Rows of user and context, each of which gets a list of its own.
+    absent_users: tuple[IdSet, ...]  # The forgotten and the left-out users, whom no table may name.
 
     # The rest describes the input, for the console, the manifest and the guard.
     labelled_users: DataFrame | None  # id and label, if `users.label` is set.
     counts: dict[str, int]  # Of events, users, items and perhaps blocked pairs.
     by_day: DailyCounts  # Of the events.
     served_count: int  # The users who are to get a list.
-    table_rows: dict[
-        str, int
-    ]  # Of the users table, the items table and the blocked pairs, by config section.
+    # Of the users table, the items table and the blocked pairs, by config section.
+    table_rows: dict[str, int]
     is_respelled: bool  # Whether some ids were written in several ways, such as 007 and 7.
     rejected: DataFrame | None
     rejected_counts: dict[str, int]  # By table and reason.

@@ -32,9 +32,7 @@ class InputBatch:
     summary: InputSummary
     event_log: EventLog  # What the rows were read from.
     settings: EventSettings
-    cancellations: DataFrame | None = (
-        None  # A version for each stored event that it cancels, if there is any.
-    )
+    cancellations: DataFrame | None = None  # A version for each stored event that it cancels, if any.
     cancellation_count: int = 0
 
     @staticmethod

@@ -172,6 +172,7 @@ def _read_tables(
         blocked_pairs=blocked,
         excluded_pairs=reduce(lambda pairs, more: pairs.union(more), excluded) if excluded else None,
         requests=None if requested is None else without_absent_users(requested),
+        absent_users=(forgotten, left_out_users),
     )
 
 

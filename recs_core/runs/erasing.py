@@ -6,7 +6,6 @@ and otherwise once it is `DAYS_TO_ERASE` old. Until then a note in its folder na
 `events.forget` may no longer list them by that time.
 """
 
-import uuid
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 
@@ -17,22 +16,21 @@ from pyspark.sql.types import BinaryType
 from recs_core.columns import ITEM, RANK, USER
 from recs_core.console import log
 from recs_core.inputs.id_sets import IdSet
-from recs_core.inputs.table import Table
+from recs_core.runs.erasure_notes import add_note, noted_users
 from recs_core.runs.publishing import NO_REJECTED_ROWS
 from recs_core.runs.run_store import RunStore
 from recs_core.storage.entries import Entry
 
 DAYS_TO_ERASE = 14
-_NOTES = "_to_erase"  # A folder in a run, with a Parquet table of users for each job that found some.
-_TABLES_WITH_USERS = ("recommendations", "audiences", "codes", "model/users", "rejected")
+_TABLES_WITH_USERS = ("recommendations", "changed", "audiences", "codes", "model/users", "rejected")
 _HEALTH_PAGE = "health.html"
 
 
 def erase_from(runs: RunStore, run: Entry, forgotten: IdSet) -> None:
     """Replace a run by a copy without the forgotten users, if it holds any."""
     _note_users(run, forgotten)
-    noted = _noted_users(run)
-    if noted is not None:
+    noted = noted_users(run)
+    if noted:
         _amend(runs, run, noted)
 
 
@@ -59,21 +57,9 @@ def _note_users(run: Entry, forgotten: IdSet) -> None:
     if not tables:
         return
     held = forgotten.rows_in(reduce(lambda users, more: users.union(more), tables)).distinct()
-    noted = _noted_users(run)
-    new = held if noted is None else noted.remove_from(held)
+    new = noted_users(run).remove_from(held)
     if not new.isEmpty():
-        new.coalesce(1).write.parquet((run.folder / _NOTES / uuid.uuid4().hex).uri)
-
-
-def _noted_users(run: Entry) -> IdSet | None:
-    """Return the users in the run's notes, as the run writes their ids, or None if it has no note."""
-    notes = run.folder / _NOTES
-    names = list(notes.modification_times())
-    if not names:
-        return None
-    reader = run.folder.spark.read.schema(f"{USER} string")
-    users = reader.parquet(*((notes / name).escaped_uri for name in names))
-    return IdSet(USER, Table("a run's note", users), matches_exactly=True)
+        add_note(run, new)
 
 
 def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:

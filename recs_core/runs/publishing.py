@@ -15,6 +15,7 @@ from recs_core.guard.alarms import raise_if_any
 from recs_core.guard.run_checks import check_lists
 from recs_core.guard.summaries import ListCounts
 from recs_core.runs.auditing import AuditedRun
+from recs_core.runs.changed import add_changed_users
 from recs_core.runs.health import add_health, find_earlier_health
 from recs_core.runs.run_store import RunStore
 from recs_core.storage.entries import Entry
@@ -52,6 +53,8 @@ def publish(
     with runs.publishing(data.period, audited.replaced, audited.replaces_all) as run:
         list_counts = _write_lists(run, lists, data.timer)
         raise_if_any(check_lists(list_counts, audited.comparison, data.settings.guard))
+        if data.settings.history:
+            add_changed_users(run, audited.previous, data)
         _write_tables(run, other_tables, data.timer)
         run.write("rejected", NO_REJECTED_ROWS if data.rejected is None else data.rejected)
         add_health(run, data, earlier_health)

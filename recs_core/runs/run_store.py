@@ -64,6 +64,16 @@ class RunStore:
             self._hold(run)
         return run
 
+    def find(self, name: str | None) -> Entry | None:
+        """Return the run of this name, if it still exists, and hold it."""
+        if name is None:
+            return None
+        with self.lease.turn():
+            manifest = self.entries.manifests().get(name)
+            run = Entry(self.entries.folder / name, manifest) if manifest else None
+            self._hold(run)
+        return run
+
     def latest_with_events_before(self, time: int) -> Entry | None:
         """Return the latest published run whose events were all before `time`, if any, and hold it.
 

@@ -8,7 +8,9 @@ from pyspark.sql.types import StructType
 
 from recs_core.errors import InputError, StoreError, first_line
 from recs_core.inputs.table import backticked
-from recs_core.sinks.sink import LOOKUP_COLUMNS, Sink, tables_to_export
+from recs_core.sinks.changes import Changes
+from recs_core.sinks.sink import Sink
+from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 from recs_core.storage.entries import Entry
@@ -50,7 +52,7 @@ class CatalogTables(Sink):
                 f"[{self.setting}] cannot make an external Parquet table: {first_line(error)}"
             ) from None
 
-    def export(self, run: Entry) -> None:
+    def export(self, run: Entry, changes: Changes) -> str:
         """Make the catalog's external tables show this run, with no copying of rows.
 
         A table whose columns are unchanged is pointed to the run's files, in one step. The other tables are
@@ -71,6 +73,7 @@ class CatalogTables(Sink):
         for table, frame in frames.items():
             if table not in movable:
                 self._create(table, run.folder / table, frame.schema)
+        return "the run's location"
 
     def _require_database(self) -> None:
         """Refuse a prefix that names a database which does not exist."""

@@ -1,43 +1,33 @@
-"""`[deliver.postgres]`: plain tables, whose rows are all replaced in one transaction.
+"""`[deliver.postgres]`: plain tables, whose rows are replaced in one transaction.
 
 Workers first copy the run into *staging tables*. Swapping those in by name would be quicker than copying
 their rows. But a swap waits for every open reader and then blocks the others, shows no rows to an older
 snapshot, and loses the shop's own grants, views and indexes.
+
+The table `run` names the run that the others show. If that is the previous run, only the changed lists are
+staged and replaced.
 """
 
-import io
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pyarrow.csv
-from pyspark import TaskContext
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import BinaryType, DataType, DecimalType, StructType
-
+from recs_core.columns import RANK
 from recs_core.errors import InputError
-from recs_core.sinks.server import Partition, ServerSink, load_partitions
-from recs_core.sinks.sink import LOOKUP_COLUMNS, tables_to_export
+from recs_core.sinks.changes import Changes, TableChanges, describe_export
+from recs_core.sinks.postgres_copy import Connection, connect, copy_partition, postgres_type, with_csv_types
+from recs_core.sinks.server import ServerSink, load_partitions
+from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
 from recs_core.storage.entries import Entry
 
-Connection = Any  # A `psycopg.Connection`. The package is optional, so it is imported only where it is used.
 ColumnTypes = dict[str, str]  # Column name -> its type in Postgres.
 
-# Spark's simple types as Postgres names them. Any other becomes text.
-_POSTGRES_TYPES = {
-    "bigint": "bigint",
-    "int": "integer",
-    "smallint": "smallint",
-    "tinyint": "smallint",
-    "float": "real",
-}
+_RUN_TABLE = "run"  # After the prefix: the table whose one row says which run the other tables show.
 _MAX_WRITERS = 4  # A connection for each task of a cluster could lock the shop out of its database.
 _NO_LIMIT = -1
 _MAX_PREFIX_LENGTH = 30  # Postgres silently cuts a name at 63 bytes.
-_PREFIX = re.compile(
-    rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_MAX_PREFIX_LENGTH}}}", re.ASCII
-)  # [schema.]start of a name
+# A prefix is [schema.]start of a name.
+_PREFIX = re.compile(rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_MAX_PREFIX_LENGTH}}}", re.ASCII)
 
 
 class _StagedTable(NamedTuple):
@@ -46,7 +36,8 @@ class _StagedTable(NamedTuple):
     name: str  # In the run, such as "recommendations".
     staging_table: str  # Quoted for SQL.
     columns: ColumnTypes
-    row_count: int  # By the run's manifest.
+    row_count: int  # Of the whole table, by the run's manifest.
+    is_whole: bool  # Otherwise the staging table has only the changed rows, which changes.py describes.
 
 
 class Postgres(ServerSink):
@@ -66,7 +57,7 @@ class Postgres(ServerSink):
     @staticmethod
     def ping(url: str) -> None:
         """Connect to Postgres and disconnect, to show that this machine can. Raises if it cannot."""
-        _connect(url).close()
+        connect(url).close()
 
     def check_permissions(self) -> None:
         """Before the fit, check the prefix of the tables' names, and the database user's rights.
@@ -78,7 +69,7 @@ class Postgres(ServerSink):
                 f"{self.setting}.prefix takes up to {_MAX_PREFIX_LENGTH} letters, digits and underscores, "
                 f"after any schema: such as {self.setting}.prefix = 'recs_'."
             )
-        with _connect(self.url) as database, database.transaction(force_rollback=True):
+        with connect(self.url) as database, database.transaction(force_rollback=True):
             _writer_count(database)
             for table in self._existing_tables(database):
                 _allow_change_capture(database, self._sql_name(table))
@@ -86,10 +77,9 @@ class Postgres(ServerSink):
             trial_table = self._sql_name(f"check_{database.info.backend_pid}")
             database.execute(f"CREATE UNLOGGED TABLE {trial_table} ()")
 
-    def export(self, run: Entry) -> None:
-        """Load the run into staging tables, and replace the rows that readers see with the staged rows."""
-        frames = {table: run.frame(table) for table in tables_to_export(run)}
-        with _connect(self.url) as database:
+    def export(self, run: Entry, changes: Changes) -> str:
+        """Load the run, or its changed lists, into staging tables, and switch readers over."""
+        with connect(self.url) as database:
             # This connection waits idle while the workers load. Postgres has the setting since version 14.
             database.execute(
                 "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
@@ -98,19 +88,35 @@ class Postgres(ServerSink):
             database.execute("SELECT pg_advisory_lock(hashtext(%s))", [self.prefix])
             # A job that died may have left some.
             self._drop_staging_tables(database)
+            changes_by_table = self._usable_changes(database, changes)
             try:
-                staged_tables = self._stage(database, run, frames)
-                self._switch(database, staged_tables)
+                staged_tables = self._stage(database, run, changes_by_table)
+                self._switch(database, run, staged_tables)
             finally:
                 if not database.broken:
                     self._drop_staging_tables(database)
-            database.execute(f"ANALYZE {', '.join(self._sql_name(table) for table in frames)}")
+            database.execute(f"ANALYZE {', '.join(self._sql_name(table) for table in tables_to_export(run))}")
+        return describe_export(changes_by_table)
 
-    def _stage(self, database: Connection, run: Entry, frames: dict[str, DataFrame]) -> list[_StagedTable]:
-        """Have the workers copy each of the run's `frames` into a staging table of its own.
+    def _usable_changes(self, database: Connection, changes: Changes) -> dict[str, TableChanges]:
+        """Return the changes of those tables that still have the previous run's rows, by the table's name."""
+        existing = self._existing_tables(database)
+        if _RUN_TABLE not in existing:
+            return {}
+        [shown_run] = database.execute(f"SELECT max(run) FROM {self._sql_name(_RUN_TABLE)}").fetchone()
+        return {
+            table: table_changes
+            for table, table_changes in changes.since(shown_run).items()
+            if table in existing and self._row_count(database, table) == table_changes.previous.count()
+        }
 
-        A staging table is a temporary copy that readers never see. `frames` are by the name of the run's
-        table.
+    def _stage(
+        self, database: Connection, run: Entry, changes: dict[str, TableChanges]
+    ) -> list[_StagedTable]:
+        """Have the workers copy each of the run's tables into a staging table of its own.
+
+        A staging table is a temporary copy that readers never see. Of a table in `changes`, only the changed
+        rows are copied.
         """
         _, _, run_suffix = run.name.rpartition("-")  # The random end of the run's name.
         # This table records which partitions are loaded, so that a task that runs twice loads its rows once.
@@ -121,41 +127,65 @@ class Postgres(ServerSink):
 
         writer_count = _writer_count(database)
         staged_tables = []
-        for table, frame in frames.items():
+        for table in tables_to_export(run):
+            is_whole = table not in changes
+            frame = run.frame(table) if is_whole else changes[table].rows
             staging_table = self._sql_name(f"{table}_{run_suffix}")
-            columns = {field.name: _postgres_type(field.dataType) for field in frame.schema}
+            columns = {field.name: postgres_type(field.dataType) for field in frame.schema}
             self._create_staging_table(database, staging_table, _column_definitions(columns))
-            copy_partition = partial(_copy_partition, self.url, staging_table, progress_table)
-            load_partitions(_with_csv_types(frame).coalesce(writer_count), copy_partition)
-            staged_tables.append(_StagedTable(table, staging_table, columns, run.manifest["rows"][table]))
+            load = partial(copy_partition, self.url, staging_table, progress_table)
+            load_partitions(with_csv_types(frame).coalesce(writer_count), load)
+            row_count = run.manifest["rows"][table]
+            staged_tables.append(_StagedTable(table, staging_table, columns, row_count, is_whole))
         return staged_tables
 
-    def _switch(self, database: Connection, staged_tables: list[_StagedTable]) -> None:
-        """Make readers see the new run, whose rows wait in staging tables.
+    def _switch(self, database: Connection, run: Entry, staged_tables: list[_StagedTable]) -> None:
+        """In one transaction, make readers see the new run, whose rows wait in staging tables.
 
-        One transaction empties all of this job's tables, and fills those that the run has. A new table gets
-        the owner mark as its comment, by which later exports know that they may replace its rows.
+        A table of this job's that the run lacks is emptied. Raises, and changes nothing, if rows are missing.
         """
+        partly_replaced = {staged.name for staged in staged_tables if not staged.is_whole}
         with database.transaction():
             existing = self._existing_tables(database)
             for table in existing:
                 _allow_change_capture(database, self._sql_name(table))
-                database.execute(f"DELETE FROM {self._sql_name(table)}")
+                if table not in partly_replaced:
+                    database.execute(f"DELETE FROM {self._sql_name(table)}")
+
             for staged in staged_tables:
-                sql_name = self._sql_name(staged.name)
-                if staged.name in existing:
-                    _update_columns(database, sql_name, staged.columns)
+                if staged.name not in existing:
+                    self._create_table(database, staged.name, _column_definitions(staged.columns))
+                elif staged.is_whole:
+                    _update_columns(database, self._sql_name(staged.name), staged.columns)
                 else:
-                    database.execute(f"CREATE TABLE {sql_name} ({_column_definitions(staged.columns)})")
-                    _set_comment(database, sql_name, self.owner_mark)
+                    self._delete_changed_lists(database, staged)
                 self._fill(database, staged)
 
+            if _RUN_TABLE not in existing:
+                self._create_table(database, _RUN_TABLE, "run text PRIMARY KEY, period text")
+            record = f"INSERT INTO {self._sql_name(_RUN_TABLE)} (run, period) VALUES (%s, %s)"
+            database.execute(record, [run.name, run.manifest["period"]])
+
+    def _create_table(self, database: Connection, table: str, definitions: str) -> None:
+        """Create a table for readers. Its comment is the owner mark, by which later exports may change it."""
+        database.execute(f"CREATE TABLE {self._sql_name(table)} ({definitions})")
+        _set_comment(database, self._sql_name(table), self.owner_mark)
+
+    def _delete_changed_lists(self, database: Connection, staged: _StagedTable) -> None:
+        """Delete from the readers' table each list whose key, such as its user, is in the staging table."""
+        key = LOOKUP_COLUMNS[staged.name]
+        # Without figures on the staging table, the planner would not know to use the index.
+        database.execute(f'ANALYZE {staged.staging_table} ("{key}")')
+        staged_keys = f'SELECT "{key}" FROM {staged.staging_table}'
+        database.execute(f'DELETE FROM {self._sql_name(staged.name)} WHERE "{key}" IN ({staged_keys})')
+
     def _fill(self, database: Connection, staged: _StagedTable) -> None:
-        """Copy the staged rows into the readers' emptied table, and index it. Raise if rows are missing."""
+        """Copy the staged rows into the readers' table, and index it. Raise if rows are missing."""
         sql_name = self._sql_name(staged.name)
         column_names = ", ".join(f'"{name}"' for name in staged.columns)
-        insert = f"INSERT INTO {sql_name} ({column_names}) SELECT * FROM {staged.staging_table}"
-        inserted_count = database.execute(insert).rowcount
+        # A row without a rank stands for a list that is gone.
+        staged_rows = f'SELECT * FROM {staged.staging_table} WHERE "{RANK}" IS NOT NULL'
+        inserted_count = database.execute(f"INSERT INTO {sql_name} ({column_names}) {staged_rows}").rowcount
 
         # The column by which a shop looks a list up, such as the user.
         lookup_column = LOOKUP_COLUMNS[staged.name]
@@ -167,20 +197,25 @@ class Postgres(ServerSink):
                 _, _, index_without_schema = index.rpartition(".")
                 database.execute(f'CREATE INDEX {index_without_schema} ON {sql_name} ("{lookup_column}")')
 
-        if inserted_count != staged.row_count:
+        row_count = inserted_count if staged.is_whole else self._row_count(database, staged.name)
+        if row_count != staged.row_count:
             raise RuntimeError(
-                f"Only {inserted_count:,} rows of {staged.name} arrived, so the old ones stay."
+                f"{staged.name} would have {row_count:,} of {staged.row_count:,} rows, so the old ones stay."
             )
 
-    def _existing_tables(self, database: Connection) -> list[str]:
-        """List the exported tables that the database has, without their prefix. Refuse another owner's.
+    def _row_count(self, database: Connection, table: str) -> int:
+        [row_count] = database.execute(f"SELECT count(*) FROM {self._sql_name(table)}").fetchone()
+        return row_count
 
-        `LOOKUP_COLUMNS` names all tables that a sink may get. This job's own have its mark, a text with its
-        output folder, as their comment.
+    def _existing_tables(self, database: Connection) -> list[str]:
+        """List this job's tables in the database, without their prefix. Refuse another owner's.
+
+        They are the tables of lists and the table `run`. This job's own have its mark, a text with its output
+        folder, as their comment.
         """
         comment_query = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
         existing = []
-        for table in LOOKUP_COLUMNS:
+        for table in (*LOOKUP_COLUMNS, _RUN_TABLE):
             row = database.execute(comment_query, [self._sql_name(table)]).fetchone()
             if row is not None:
                 [comment] = row
@@ -223,13 +258,6 @@ class Postgres(ServerSink):
         return ".".join(f'"{part}"' for part in parts)
 
 
-def _connect(url: str) -> Connection:
-    """Open a connection to Postgres. Outside a `transaction()`, each statement commits at once."""
-    import psycopg  # The package is an optional extra.
-
-    return psycopg.connect(url, autocommit=True, connect_timeout=20, client_encoding="UTF8")
-
-
 def _writer_count(database: Connection) -> int:
     """Return how many workers may load at once: a few, and no more than the role's limit of connections."""
     [role_limit] = database.execute(
@@ -253,47 +281,6 @@ def _allow_change_capture(database: Connection, sql_name: str) -> None:
     """
     if database.execute(query, [sql_name]).rowcount > 0:
         database.execute(f"ALTER TABLE {sql_name} REPLICA IDENTITY FULL")
-
-
-def _copy_partition(url: str, staging_table: str, progress_table: str, partition: Partition) -> int:
-    """On a worker, copy a partition into the staging table, unless an earlier attempt at this task has.
-
-    Returns 0 as its count for `load_partitions`, since the driver counts the rows in the database.
-    """
-    task = TaskContext.get()
-    assert task is not None
-    csv_options = pyarrow.csv.WriteOptions(include_header=False)
-    with _connect(url) as database, database.transaction():
-        # `progress_table` has a unique row for each loaded partition. The row commits together with the copy,
-        # so a retried or speculative task inserts nothing here and skips the copy.
-        claim = f"INSERT INTO {progress_table} VALUES (%s, %s) ON CONFLICT DO NOTHING"
-        is_first_attempt = database.execute(claim, [staging_table, task.partitionId()]).rowcount > 0
-        if is_first_attempt:
-            with database.cursor().copy(f"COPY {staging_table} FROM STDIN (FORMAT csv)") as copy:
-                for record_batch in partition:
-                    buffer = io.BytesIO()
-                    pyarrow.csv.write_csv(record_batch, buffer, csv_options)
-                    copy.write(buffer.getvalue())
-    return 0
-
-
-def _postgres_type(spark_type: DataType) -> str:
-    """Return the type in Postgres of an exported column. Any type without a counterpart becomes text."""
-    if isinstance(spark_type, StructType):
-        return "jsonb"
-    if isinstance(spark_type, DecimalType):
-        return "numeric"
-    return _POSTGRES_TYPES.get(spark_type.simpleString(), "text")
-
-
-def _with_csv_types(frame: DataFrame) -> DataFrame:
-    """Prepare a frame for COPY, which gets CSV: structs become JSON, and binary ids hexadecimal text."""
-    for field in frame.schema:
-        if isinstance(field.dataType, StructType):
-            frame = frame.withColumn(field.name, F.to_json(field.name))
-        elif isinstance(field.dataType, BinaryType):
-            frame = frame.withColumn(field.name, F.hex(field.name))
-    return frame
 
 
 def _update_columns(database: Connection, sql_name: str, columns: ColumnTypes) -> None:

@@ -1,8 +1,14 @@
-"""`[deliver.redis]`: a hash for each table, with a list's JSON under each id. A reader needs one HGET."""
+"""`[deliver.redis]`: a hash for each table, with a list's JSON under each id. A reader needs one HGET.
+
+Workers load each table into a *staging hash*, which readers never see. One transaction then renames it, or if
+it has only the changed lists, writes those into the readers' hash.
+"""
 
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
@@ -11,15 +17,18 @@ from pyspark.sql.types import BinaryType
 
 from recs_core.columns import CONTEXT, RANK
 from recs_core.numerics.ranges import chunks
+from recs_core.sinks.changes import Changes, TableChanges, describe_export
+from recs_core.sinks.redis_transactions import Client, Command, run_transaction, watching
 from recs_core.sinks.server import Partition, ServerSink, load_partitions
-from recs_core.sinks.sink import LOOKUP_COLUMNS, tables_to_export
+from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
+from recs_core.storage.differences import keys_with_a_list
 from recs_core.storage.entries import Entry
 
-Client = Any  # A `redis.Redis`. The package is optional, so it is imported only where it is used.
-
-_RUN_HASH = (
-    "run"  # After the prefix: the hash that says which job owns the other hashes, and which run they show.
-)
+# After the prefix: the hash that says which job owns the other hashes, and which run they show.
+_RUN_HASH = "run"
+_GONE = ""  # In a staging hash, in place of a list that is to be deleted.
+# Redis holds a transaction in its client's buffer, which takes 1 GB by default. A row is about 130 bytes.
+_MAX_CHANGED_ROWS = 4_000_000
 _STAGING_SECONDS = 6 * 3600  # Staging hashes expire, so that what a dead job has loaded goes by itself.
 _TRIAL_SECONDS = 60
 _LISTS_PER_COMMAND = 500
@@ -34,10 +43,11 @@ class _StagedTable(NamedTuple):
     name: str
     staging_key: str
     list_count: int
+    is_whole: bool  # Otherwise the staging hash has only the lists that have changed or are gone.
 
 
 class Redis(ServerSink):
-    """Hashes that are loaded under staging keys, and then all renamed in one transaction."""
+    """Hashes that are loaded under staging keys, and then all shown in one transaction."""
 
     setting = "deliver.redis"
     client_package = "redis"
@@ -63,63 +73,98 @@ class Redis(ServerSink):
             client.info("memory")
             trial = client.pipeline()
             trial.hset(trial_key, "a", "b")
+            trial.hscan(trial_key)
+            trial.hdel(trial_key, "c")
             trial.expire(trial_key, _TRIAL_SECONDS)
             trial.rename(trial_key, renamed_key)
             trial.persist(renamed_key)
             trial.unlink(renamed_key)
             trial.execute()
 
-    def export(self, run: Entry) -> None:
-        """Load each of the run's tables into a staging hash, and switch readers to those hashes.
+    def export(self, run: Entry, changes: Changes) -> str:
+        """Load each of the run's tables, or its changed lists, into a staging hash, and switch readers over.
 
         A table becomes one Redis hash, with each list as JSON under the id that it is looked up by, such as
-        its user. A staging hash has a temporary key, which readers never see.
+        its user.
         """
         staging_keys = {
             table: f"{self.prefix}loading:{run.name}:{uuid.uuid4().hex[:8]}:{table}"
             for table in tables_to_export(run)
         }
-        lists = {table: _lists_as_json(run.frame(table), LOOKUP_COLUMNS[table]) for table in staging_keys}
         with _connect(self.url) as client:
-            _require_room(client, list(lists.values()))
+            self._require_own_keys(client)
+            shown_run = client.hget(self.prefix + _RUN_HASH, "run")
+            changes_by_table = self._usable_changes(client, changes.since(shown_run))
+            lists = {}
+            for table in staging_keys:
+                rows = changes_by_table[table].rows if table in changes_by_table else run.frame(table)
+                lists[table] = _lists_as_json(rows, LOOKUP_COLUMNS[table])
+            # Changed lists are held twice: in their staging hash, and in the transaction.
+            _require_room(client, [*lists.values(), *(lists[table] for table in changes_by_table)])
             try:
                 staged_tables = []
                 for table, staging_key in staging_keys.items():
                     list_count = load_partitions(lists[table], partial(_store_lists, self.url, staging_key))
-                    if list_count > 0:  # Redis has no empty hash that could be renamed.
-                        staged_tables.append(_StagedTable(table, staging_key, list_count))
-                self._switch(client, run, staged_tables)
+                    is_whole = table not in changes_by_table
+                    staged_tables.append(_StagedTable(table, staging_key, list_count, is_whole))
+                self._switch(client, run, staged_tables, shown_run)
             finally:
                 with suppress(Exception):  # If this fails too, the staging hashes expire.
                     client.unlink(*staging_keys.values())
+        return describe_export(changes_by_table)
 
-    def _switch(self, client: Client, run: Entry, staged_tables: list[_StagedTable]) -> None:
-        """In one transaction, replace the readers' hashes by the staging hashes, if those are complete.
+    def _usable_changes(self, client: Client, changes: dict[str, TableChanges]) -> dict[str, TableChanges]:
+        """Keep the changes of the tables whose hash has the previous run's lists, if they are few."""
+        if sum(table_changes.row_count for table_changes in changes.values()) > _MAX_CHANGED_ROWS:
+            return {}
+        usable = {}
+        for table, table_changes in changes.items():
+            list_count = keys_with_a_list(table_changes.previous, LOOKUP_COLUMNS[table]).count()
+            if client.hlen(self.prefix + table) == list_count:
+                usable[table] = table_changes
+        return usable
 
-        The workers have loaded each table's lists into a staging hash, whose key is temporary and expires. A
-        further hash, at `run_key`, records which job owns the keys and which run they show.
+    def _switch(
+        self, client: Client, run: Entry, staged_tables: list[_StagedTable], shown_run: str | None
+    ) -> None:
+        """In one transaction, show readers what the staging hashes hold, if those are complete.
+
+        `shown_run` is the run that readers saw when the export began, on which any changed lists build.
         """
         self._require_own_keys(client)
         run_key = self.prefix + _RUN_HASH
-        with client.pipeline() as transaction:
-            # If a staging hash is evicted from here on, or another job switches, the transaction fails.
-            transaction.watch(run_key, *(table.staging_key for table in staged_tables))
+        staging_keys = [table.staging_key for table in staged_tables]
+        kept_keys = [self.prefix + table.name for table in staged_tables if not table.is_whole]
+        # If a hash is evicted from here on, or another job switches, the transaction fails.
+        with watching(client, [run_key, *staging_keys, *kept_keys]) as connection:
             for table in staged_tables:
-                stored_count = transaction.hlen(table.staging_key)
+                stored_count = client.hlen(table.staging_key)
                 if stored_count != table.list_count:
                     raise RuntimeError(
                         f"Redis holds {stored_count:,} of {table.list_count:,} lists of {table.name}. "
                         "Check its memory."
                     )
-            transaction.multi()
-            # UNLINK frees the old hashes in the background. RENAME alone would block the server to free them.
-            transaction.unlink(*(self.prefix + name for name in LOOKUP_COLUMNS))
-            for table in staged_tables:
-                transaction.rename(table.staging_key, self.prefix + table.name)
-                transaction.persist(self.prefix + table.name)  # A rename keeps the key's expiry.
-            run_fields = {"owner": self.owner_mark, "run": run.name, "period": run.manifest["period"]}
-            transaction.hset(run_key, mapping=run_fields)
-            transaction.execute()
+            is_evicted = not all(client.exists(key) for key in kept_keys)
+            if kept_keys and (is_evicted or client.hget(run_key, "run") != shown_run):
+                raise RuntimeError("Redis lost the previous run's lists while the changed ones were loaded.")
+            run_transaction(connection, self._switching_commands(client, run, staged_tables))
+
+    def _switching_commands(
+        self, client: Client, run: Entry, staged_tables: list[_StagedTable]
+    ) -> Iterator[Command]:
+        """Yield the commands that put the staged lists in the readers' hashes, and record the run."""
+        partly_replaced = {table.name for table in staged_tables if not table.is_whole}
+        # UNLINK frees the old hashes in the background. RENAME alone would block the server to free them.
+        yield "UNLINK", *(self.prefix + name for name in LOOKUP_COLUMNS if name not in partly_replaced)
+        for table in staged_tables:
+            key = self.prefix + table.name
+            if not table.is_whole:
+                yield from _merging_commands(client, table.staging_key, key)
+            elif table.list_count > 0:  # Redis has no empty hash that could be renamed.
+                yield "RENAME", table.staging_key, key
+                yield "PERSIST", key  # A rename keeps the key's expiry.
+        run_fields = {"owner": self.owner_mark, "run": run.name, "period": run.manifest["period"]}
+        yield "HSET", self.prefix + _RUN_HASH, *chain.from_iterable(run_fields.items())
 
     def _require_own_keys(self, client: Client) -> None:
         """Raise if a key that an export replaces exists, and was not made by this job.
@@ -134,6 +179,22 @@ class Redis(ServerSink):
             key = self.prefix + name
             if client.exists(key) and not (mark is None and _holds_our_lists(client, key)):
                 self.require_owner_mark(key, mark)
+
+
+def _merging_commands(client: Client, staging_key: str, key: str) -> Iterator[Command]:
+    """Yield the commands that write a staging hash's lists into the hash `key`, and delete the gone ones.
+
+    Redis has no command that merges hashes, so the lists pass through the driver, a page at a time.
+    """
+    cursor = None
+    while cursor != 0:
+        cursor, json_by_id = client.hscan(staging_key, cursor or 0, count=_LISTS_PER_COMMAND)
+        gone_ids = [list_id for list_id, list_json in json_by_id.items() if list_json == _GONE]
+        changed = [(list_id, list_json) for list_id, list_json in json_by_id.items() if list_json != _GONE]
+        if gone_ids:
+            yield "HDEL", key, *gone_ids
+        if changed:
+            yield "HSET", key, *chain.from_iterable(changed)
 
 
 def _holds_our_lists(client: Client, key: str) -> bool:
@@ -175,7 +236,8 @@ def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
     """Return a row for each list: its `id`, from `lookup_column`, and its rows as a `json` array.
 
     For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback, the list for unknown
-    visitors, is looked up by market. Where it has no market, its id is "".
+    visitors, is looked up by market. Where it has no market, its id is "". A changed row without a rank,
+    which stands for a list that is gone, gives `_GONE`.
     """
     for field in rows.schema:
         if isinstance(field.dataType, BinaryType):  # Ids of bytes become hexadecimal text, as in Postgres.
@@ -186,7 +248,8 @@ def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
     list_json = F.to_json(F.sort_array(F.collect_list(list_entry)), {"ignoreNullFields": "false"})
     id_or_null = F.col(lookup_column).cast("string") if lookup_column in rows.columns else F.lit(None)
     list_id = F.coalesce(id_or_null, F.lit(""))
-    return rows.groupBy(list_id.alias("id")).agg(list_json.alias("json"))
+    json_or_gone = F.when(F.count(RANK) > 0, list_json).otherwise(F.lit(_GONE))
+    return rows.groupBy(list_id.alias("id")).agg(json_or_gone.alias("json"))
 
 
 def _store_lists(url: str, staging_key: str, partition: Partition) -> int:

@@ -7,22 +7,15 @@ from typing import ClassVar
 
 from pyspark.sql import SparkSession
 
-from recs_core.columns import ITEM, MARKET, USER
 from recs_core.config.secrets import masked
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer
 from recs_core.errors import ExportError, InputError
+from recs_core.sinks.changes import Changes
+from recs_core.spark.backend import Backend
 from recs_core.storage.entries import Entry
 from recs_core.storage.location import Location
 
-# The tables that are exported, each with the column by which a shop looks a list up.
-LOOKUP_COLUMNS = {
-    "recommendations": USER,
-    "similar_items": ITEM,
-    "fallback": MARKET,
-    "bought_together": ITEM,
-    "audiences": ITEM,
-}
 # A traceback's line that names an exception, such as "psycopg.OperationalError: ..." or "ValueError: ...".
 _EXCEPTION_LINE = re.compile(r"[a-z_.]+\.[A-Z]\w+: |\w+Error: ")
 _MAX_CAUSE_LENGTH = 500
@@ -43,8 +36,12 @@ class Sink(ABC):
         """Raise an `InputError` if an export could not work. A job calls this before the fit."""
 
     @abstractmethod
-    def export(self, run: Entry) -> None:
-        """Make the sink show this run. Exporting a run a second time must be harmless."""
+    def export(self, run: Entry, changes: Changes) -> str:
+        """Make the sink show this run, and say for the console what it was sent.
+
+        A sink that copies rows can ask `changes` for the few that it lacks. Exporting a run a second time
+        must be harmless.
+        """
 
     @property
     def prefix(self) -> str:
@@ -90,21 +87,20 @@ class Sink(ABC):
         return masked(cause.strip().rstrip("."))[:_MAX_CAUSE_LENGTH] + "."
 
 
-def export(sinks: list[Sink], run: Entry) -> None:
-    """Export a run to every sink, even after one has failed. Then raise one error with all the failures."""
+def export(sinks: list[Sink], run: Entry, previous: Entry | None = None) -> None:
+    """Export a run to every sink, even after one has failed. Then raise one error with all the failures.
+
+    `previous` is the run that the table `changed` was measured against, if there is one.
+    """
     failures = []
-    for sink in sinks:
-        try:
-            with StepTimer(sink.spark).step(sink.setting):
-                sink.export(run)
-        except Exception as error:
-            failures.append(f"{sink.setting}: {sink.describe_error(error)}")
+    with Backend(run.folder.spark) as backend:
+        changes = Changes(run, previous, backend)
+        for sink in sinks:
+            try:
+                with StepTimer(sink.spark).step(sink.setting) as step:
+                    step.summary = sink.export(run, changes)
+            except Exception as error:
+                failures.append(f"{sink.setting}: {sink.describe_error(error)}")
     if failures:
         opening = f"The run {run.folder} is published, and has not reached every destination."
         raise ExportError("\n".join([opening, *failures, "To try again with no new fit, add --deliver."]))
-
-
-def tables_to_export(run: Entry) -> list[str]:
-    """Return the names of the run's tables that sinks take."""
-    # `LOOKUP_COLUMNS` has the tables of lists, such as "recommendations". "rows" has those of the run.
-    return [table for table in LOOKUP_COLUMNS if table in run.manifest["rows"]]

@@ -6,6 +6,7 @@ from pyspark.errors import AnalysisException
 
 from recs_core.errors import InputError, first_line
 from recs_core.inputs.table import backticked
+from recs_core.sinks.changes import Changes
 from recs_core.sinks.sink import Sink
 from recs_core.storage.entries import Entry
 
@@ -39,12 +40,13 @@ class CatalogView(Sink):
         except AnalysisException as error:
             raise InputError(f"output.table = {name!r}: {first_line(error)}") from None
 
-    def export(self, run: Entry) -> None:
+    def export(self, run: Entry, changes: Changes) -> str:
         """Create the view on the run's recommendations, or point the existing view to them."""
         files = backticked((run.folder / "recommendations").escaped_uri)
         # Spark's Hive catalog does CREATE OR REPLACE by dropping the view, so a reader could find none.
         verb = "ALTER" if self.spark.catalog.tableExists(self._sql_name) else "CREATE"
         self.spark.sql(f"{verb} VIEW {self._sql_name} AS SELECT * FROM parquet.{files}")
+        return "the run's location"
 
     def _is_view_of_a_run(self) -> bool:
         """Say whether the existing table is a view that `export` made, for any model in output.path."""

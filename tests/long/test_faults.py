@@ -25,6 +25,7 @@ TRIGGERS = [
     "history/batches/*/events/_SUCCESS",
     "history/batches/*/manifest.json",
     "out/fire/runs/*/recommendations",
+    "out/fire/runs/*/changed",
     "out/fire/runs/*/fallback",
     "out/fire/runs/*/rejected",
     "out/fire/runs/*/manifest.json",

@@ -82,7 +82,7 @@ def test_a_reader_sees_one_whole_run_through_a_new_one_and_a_rollback(shop, urls
     assert shop.job("--rollback")[0] == 0
     assert read(urls) == [old] * 2
     assert (len(cache.keys()), {cache.ttl(key) for key in cache.keys()}) == (5, {-1})  # noqa: SIM118
-    assert database.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (4,)
+    assert database.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (5,)
     files = [path for path in shop.folder.rglob("*") if path.is_file()]
     assert not [file for file in files if servers.PASSWORD.encode() in file.read_bytes()]
 

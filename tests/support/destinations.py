@@ -2,7 +2,7 @@
 
 import json
 
-from recs_core.sinks.sink import LOOKUP_COLUMNS
+from recs_core.sinks.tables import LOOKUP_COLUMNS
 
 # Each table's column with the ids that its lists hold.
 LISTED = {"recommendations": "item", "similar_items": "similar_item", "fallback": "item", "audiences": "user"}
