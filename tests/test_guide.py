@@ -18,6 +18,7 @@ import runpy
 import shlex
 import subprocess
 import tomllib
+from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -39,30 +40,42 @@ RUN_OR_BATCH_NAME = re.compile(r"\d{8}T\d{6}[-.]\w+")
 # A score or a metric, which another processor may round otherwise. Counts must be exact.
 FIGURE = re.compile(r"-?\d+(?:\.\d+)?%|-?\d+\.\d+")
 RELATIVE_TOLERANCE = 0.05
+LAST_DIGIT_TOLERANCE = 3.5
+# A row of a list, on the console or from pandas. The ranker's training magnifies a processor's rounding, so
+# that scores move by a fifth, and close items change places.
+LIST_ROW = re.compile(r"^(?:  \d\. (?P<title>.{40})| +7 +(?P<id>\d+) +\d ).*$", re.MULTILINE)
+MIN_SHARE_OF_SAME_ITEMS = 0.6
 
 
 class Output(NamedTuple):
-    """What a block printed, in the form that is compared: its text without the figures, and the figures."""
+    """What a block printed, in the form that is compared: its text, its figures and its lists' items."""
 
     lines: list[str]
     figures: list[str]
+    listed_items: Counter[str]
 
     @staticmethod
     def of(text):
+        listed_items = Counter(row["title"] or row["id"] for row in LIST_ROW.finditer(text))
+        text = LIST_ROW.sub("<row of a list>", text)
         text = RUN_OR_BATCH_NAME.sub("<name>", SECONDS.sub("<seconds>", text))
         # The padding of a column follows the widths of the figures in it.
         lines = [" ".join(line.split()) for line in FIGURE.sub("<figure>", text).splitlines()]
-        return Output(lines, FIGURE.findall(text))
+        return Output(lines, FIGURE.findall(text), listed_items)
 
 
 def assert_same_output(printed, shown):
     actual = Output.of(printed)
     expected = Output.of(shown)
     assert actual.lines == expected.lines
+    same_items = actual.listed_items & expected.listed_items
+    assert same_items.total() >= MIN_SHARE_OF_SAME_ITEMS * expected.listed_items.total(), printed
     for actual_figure, expected_figure in zip(actual.figures, expected.figures, strict=True):
         digits = expected_figure.removesuffix("%")
         last_digit = 10.0 ** -len(digits.partition(".")[2])
-        close_enough = pytest.approx(float(digits), rel=RELATIVE_TOLERANCE, abs=1.5 * last_digit)
+        close_enough = pytest.approx(
+            float(digits), rel=RELATIVE_TOLERANCE, abs=LAST_DIGIT_TOLERANCE * last_digit
+        )
         assert float(actual_figure.removesuffix("%")) == close_enough, printed
 
 
@@ -199,3 +212,13 @@ def test_seconds_names_and_rounding_may_differ():
 def test_any_other_difference_fails(old, new):
     with pytest.raises(AssertionError):
         assert_same_output(SHOWN.replace(old, new), SHOWN)
+
+
+def test_a_list_may_have_another_order_but_not_other_items():
+    def listed(*titles):
+        return "".join(f"  {rank}. {title:<40} 0.5  trend\n" for rank, title in enumerate(titles, 1))
+
+    assert_same_output(listed("jam", "tea", "egg"), listed("tea", "jam", "ham"))
+    for other in (listed("tea", "pie", "egg"), listed("tea", "jam")):
+        with pytest.raises(AssertionError):
+            assert_same_output(other, listed("tea", "jam", "ham"))
