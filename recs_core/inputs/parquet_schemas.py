@@ -77,7 +77,8 @@ def _as_spark_reads(arrow_type: pa.DataType) -> pa.DataType:
         return pa.decimal128(arrow_type.precision, arrow_type.scale)
     if pa.types.is_string_view(arrow_type):
         return pa.string()
-    if pa.types.is_binary_view(arrow_type):
+    # pyspark 3.5 cannot convert bytes of a fixed length, such as a UUID's, though its reader takes them.
+    if pa.types.is_binary_view(arrow_type) or pa.types.is_fixed_size_binary(arrow_type):
         return pa.binary()
     # Spark reads an unsigned integer as the next wider signed type.
     return _SIGNED_TYPES.get(arrow_type, arrow_type)
