@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
 from recs_core.spark.backend import Backend
@@ -20,6 +21,7 @@ from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_l
 from recs_core.storage.entries import Entry
 
 _MAX_CHANGED_SHARE = 0.5  # Of a table's rows. Beyond it, finding the old rows costs what their reuse saves.
+_MAX_BROADCAST_KEYS = 500_000  # So many fit in the default heap.
 
 
 class TableChanges(NamedTuple):
@@ -80,13 +82,15 @@ class Changes:
             keys = self.run.frame("changed").union(gone).distinct()
         else:
             keys = keys_whose_list_differs(old, new, key)
-        keys, _ = self._cached(keys)
-        new_lists = new.join(keys, key, "left_semi")
+        keys, key_count = self._cached(keys)
+        # Spark does not know the size of a cached frame, and would shuffle the whole table.
+        wanted_keys = F.broadcast(keys) if key_count <= _MAX_BROADCAST_KEYS else keys
+        new_lists = new.join(wanted_keys, key, "left_semi")
         rows, row_count = self._cached(keys.join(new_lists, key, "left").select(*new.columns))
         return TableChanges(rows, row_count, old)
 
     def _cached(self, rows: DataFrame) -> tuple[DataFrame, int]:
-        """Compute and count the rows now. Spark then knows their size, and can broadcast few to a join."""
+        """Compute the rows now and keep them, and return them with their number."""
         cached, _ = self.backend.cache(rows, "changed lists", StorageLevel.DISK_ONLY)
         return cached, cached.count()
 
