@@ -20,7 +20,7 @@ from recs_core.spark.backend import Backend
 from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_list
 from recs_core.storage.entries import Entry
 
-_MAX_CHANGED_SHARE = 0.5  # Of a table's rows. Beyond it, finding the old rows costs what their reuse saves.
+_MAX_CHANGED_SHARE = 0.25  # Of a table's rows. A changed row costs about four times a row of a whole table.
 _MAX_BROADCAST_KEYS = 500_000  # So many fit in the default heap.
 
 
@@ -54,7 +54,7 @@ class Changes:
         """The changes of the tables in which few lists have changed."""
         row_counts = self.run.manifest["rows"]
         top_n = self.run.manifest["settings"]["output"]["top_n"]
-        # If most users' lists have changed, so has the model, and no table is worth a comparison.
+        # If so many users' lists have changed, so has the model, and no table is worth a comparison.
         if row_counts["changed"] * top_n > _MAX_CHANGED_SHARE * row_counts["recommendations"]:
             return {}
         by_table = {}
