@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from commands import ROOT, measured
 
-from recs_core.config.periods import DAY
 from recs_core.numerics.arrow import as_lists
 from recs_core.numerics.ranges import chunks
 from recs_core.sample.shop import Shop
@@ -41,18 +41,18 @@ def with_a_week_to_test() -> tuple[Path, Path]:
     return _derived(HOME / "before-the-last-week" / "events", earlier).parent, whole
 
 
-def with_a_delivery(shop: Shop) -> Path:
-    """A log in two folders: `delivery` has the latest 1% of the events, moved to begin at midnight."""
-
-    def part(is_latest: bool) -> pa.Table:
-        times = (events := _events(generated(shop)))["time"].cast(pa.int64()).to_numpy()
-        cut = int(np.quantile(times, 0.99))
-        moved = pa.array(times - cut % DAY, events["time"].type)
-        return events.set_column(2, "time", moved).filter((times >= cut) == is_latest)
-
-    home = HOME / f"delivered-{shop.events}"
-    _derived(home / "earlier", lambda: part(False))
-    return _derived(home / "delivery", lambda: part(True)).parent
+def in_deliveries(shop: Shop, count: int) -> list[Path]:
+    """A log in folders: all but its latest events, and then `count` deliveries that each add 1% to it."""
+    home = HOME / f"{generated(shop).name}-in-{count}-deliveries"
+    folders = [home / f"{number:02}" for number in range(count + 1)]
+    if not (folders[-1] / "_SUCCESS").exists():
+        events = _events(generated(shop))
+        times = events["time"].cast(pa.int64()).to_numpy()
+        cuts = np.quantile(times, 1.01 ** np.arange(-count, 0.0))
+        numbers = np.searchsorted(cuts, times)
+        for number, folder in enumerate(folders):
+            _derived(folder, partial(events.filter, numbers == number))
+    return folders
 
 
 def skewed() -> Path:

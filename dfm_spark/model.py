@@ -1,35 +1,38 @@
-"""DFM as a model: its fit, and its tables. docs/dfm.md has the formulas and their letters."""
+"""DFM as a model: its fit, its update and its tables. docs/dfm.md has the formulas and their letters."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from dfm_spark.codes_table import codes_table
-from dfm_spark.kernels.factors import Parameters
+from dfm_spark.kernels.factors import Factors, Parameters
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.scorer import USER_VECTORS, DfmScorer, build_scorer
-from dfm_spark.training.queries import cache_queries, cache_sessions, features_and_rating_range
+from dfm_spark.training.queries import cache_queries, cache_sessions, feature_space, features_and_rating_range
 from dfm_spark.training.summary import summarize
 from dfm_spark.training.train import train
-from dfm_spark.warm_start import factor_table, factors_from_table
+from dfm_spark.updating import TrainingTotals, update_items
+from dfm_spark.warm_start import factor_table, factors_from_table, renumbered_factors, values_of
 from recs_core import limits
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.increment import Increment
 from recs_core.dataset.packing import BLOCK_ROWS, SMALL_BLOCK_ROWS
 from recs_core.errors import InputError, suggestion
 from recs_core.model import Model, ModelTables, StoredModel
-from recs_core.numerics.arrow import as_csr, csr_lists
+from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.events import as_trend
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 
 _OBJECTIVE_NUMBERS = ("scale", "confidence", "penalty", "balance")  # As the manifest keeps them.
+_QUERY_GRAMS = "model/query_grams"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,9 @@ class Dfm(Model):
     codes: Parameters
     real: Parameters
     training_report: dict[str, Any]
+    # An update reads these two, which a loaded model lacks.
+    recent_users: np.ndarray | None = None  # The trend before it is scaled.
+    training_totals: TrainingTotals | None = None
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
@@ -80,7 +86,57 @@ class Dfm(Model):
                 codes=codes,
                 real=real,
                 training_report=trained.report,
+                recent_users=data.recent_users(settings.trend_half_life_days),
+                training_totals=TrainingTotals(
+                    entry_counts=summary.item_entry_counts,
+                    code_gram=trained.codes.user_totals.query_gram,
+                    real_gram=trained.real.user_totals.query_gram,
+                ),
             )
+
+    @classmethod
+    def why_not_updated(cls, settings: Settings) -> str | None:
+        """Object to a model of ratings, whose loss an update's step for items does not cover."""
+        return 'dfm.objective is "rating"' if settings.dfm.objective == "rating" else None
+
+    @classmethod
+    def update(cls, previous: PreviousRun, item_table: pa.Table, increment: Increment) -> Self:
+        """Update the trend, and the factors of the new and growing items in both models."""
+        data = increment.data
+        settings = data.settings.dfm
+        manifest = previous.run.manifest
+        with data.timer.step("update the items") as step:
+            factors = previous.run.read("model/factors")
+            contexts = {name: values_of(factors, f"context.{name}") for name in manifest["contexts"]}
+            space = feature_space(data, contexts)
+            real_factors, code_factors = renumbered_factors(factors, manifest, data.catalogue.ids, space)
+            codes, real = _parameters(manifest, code_factors, real_factors)
+
+            grams = previous.run.read(_QUERY_GRAMS)
+            totals = TrainingTotals(
+                entry_counts=increment.from_earlier.translate_rows(as_vector(item_table["entries"])),
+                code_gram=as_matrix(grams["code"]),
+                real_gram=as_matrix(grams["real"]),
+            )
+            updated = update_items(codes, real, totals, space, increment)
+            recent_users = increment.recent_users(
+                as_vector(item_table["recent_users"]), settings.trend_half_life_days
+            )
+            step.sizes(moved=updated.moved_count)
+        return cls(
+            scorer=build_scorer(
+                settings, data.catalogue.profiles, space, (0, 0), updated.codes, updated.real
+            ),
+            catalogue=data.catalogue,
+            users=data.users,
+            trend=as_trend(recent_users),
+            codes=updated.codes,
+            real=updated.real,
+            # A later warm start keeps the settings that were chosen.
+            training_report={"choice": manifest["choice"], "chosen_on": manifest["chosen_on"], "rounds": []},
+            recent_users=recent_users,
+            training_totals=updated.totals,
+        )
 
     def save(self, loadable: bool) -> ModelTables:
         """Return the tables to store, and the names of the `Users.vectors` to store with each user.
@@ -97,6 +153,15 @@ class Dfm(Model):
         }
         return ModelTables(tables, item_columns={}, user_columns=USER_VECTORS if loadable else ["session"])
 
+    def save_for_update(self) -> ModelTables:
+        """Return the queries' Gram matrices, and each item's counts of entries and of recent users."""
+        totals = self.training_totals
+        assert totals is not None
+        assert self.recent_users is not None
+        grams = pa.table({"code": as_lists(totals.code_gram), "real": as_lists(totals.real_gram)})
+        item_columns = {"entries": totals.entry_counts, "recent_users": self.recent_users}
+        return ModelTables({_QUERY_GRAMS: grams}, item_columns)
+
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
         """Rebuild the codes, the real-valued model and their scorer from a loadable run."""
@@ -105,12 +170,8 @@ class Dfm(Model):
         # This table has a row for each item, and then one for each shared feature.
         factors = stored.entry.read("model/factors")
         real_factors, code_factors = factors_from_table(factors, manifest, item_count)
-        numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
-        # "ratings" is the lowest and the highest rating, or None for a model that ranks.
-        objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
-        codes = Parameters(objective, code_factors)
-        # `relaxed` is the same loss for real-valued factors, with a ridge on their vectors.
-        real = Parameters(objective.relaxed(manifest["ridge"]), real_factors)
+        codes, real = _parameters(manifest, code_factors, real_factors)
+
         space = _feature_space(stored, shared_features=factors[item_count:])
         lowest, highest = manifest["ratings"] or (0, 0)  # Ranking ignores the range.
         return cls(
@@ -196,6 +257,15 @@ class Dfm(Model):
         return SMALL_BLOCK_ROWS if settings.dfm.session or settings.events.context else BLOCK_ROWS
 
 
+def _parameters(manifest: dict[str, Any], codes: Factors, real: Factors) -> tuple[Parameters, Parameters]:
+    """Give the codes and the real-valued factors the objectives that a run's manifest describes."""
+    numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
+    # "ratings" is the lowest and the highest rating, or None for a model that ranks.
+    objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
+    # `relaxed` is the same loss for real-valued factors, with a ridge on their vectors.
+    return Parameters(objective, codes), Parameters(objective.relaxed(manifest["ridge"]), real)
+
+
 def _with_vectors(users: Users, session: np.ndarray, code: np.ndarray, real: np.ndarray) -> Users:
     """Attach each user's latest items, and the user's factor in the codes and in the real-valued model."""
     return replace(users, vectors={"session": session, "code": code, "real": real})
@@ -218,10 +288,7 @@ def _feature_space(stored: StoredModel, shared_features: pa.Table) -> FeatureSpa
         return as_csr(table["features"], table["x"], len(shared_features))
 
     manifest = stored.entry.manifest
-    fields = {
-        name: shared_features.filter(pc.field("field") == name)["value"].combine_chunks()
-        for name in manifest["fields"]
-    }
+    fields = {name: values_of(shared_features, name) for name in manifest["fields"]}
     return FeatureSpace(
         fields,
         read_profiles("model/user_profiles"),

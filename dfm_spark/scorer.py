@@ -188,8 +188,8 @@ def build_scorer(
     profile_rows = item_profiles % len(profile_vectors)
     models = ScoringModels(
         packed_items=pack_items(codes.factors.items, codes.objective.scale, profile_rows),
-        codes=_tower_model(codes, item_features),
-        real=_tower_model(real, item_features),
+        codes=tower_model(codes, item_features),
+        real=tower_model(real, item_features),
         user_profiles=space.user_profiles,
         # With no rows, the search skips the term of the items' features.
         item_profile_vectors=profile_vectors if profile_vectors.any() else profile_vectors[:0],
@@ -205,7 +205,7 @@ def build_scorer(
     return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters, hashed_features)
 
 
-def _tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:
+def tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:
     """Prepare one model for scoring: sum each item's tower. `item_features` is x as items × features."""
     objective, factors = parameters
     item_towers = factors.item_towers(item_features, objective)

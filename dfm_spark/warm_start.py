@@ -96,21 +96,35 @@ def read_warm_start(
     if not 1 / _MAX_GROWTH <= growth <= _MAX_GROWTH:
         return None
 
+    real, codes = renumbered_factors(table, manifest, item_ids, space)
+    for factors in (real, codes):
+        factors.items[~is_trained_item] = 0
+        factors.shared[~is_trained_feature] = 0
+    is_stored_item = indices_of(ids_as_text(item_ids), values_of(table, ITEM)) >= 0
+    if np.sum(is_stored_item & is_trained_item) < is_trained_item.sum() / 2:
+        return None
+    return WarmStart(manifest["choice"], manifest["chosen_on"], real, codes)
+
+
+def renumbered_factors(
+    table: pa.Table, manifest: dict[str, Any], item_ids: pa.Array, space: FeatureSpace
+) -> tuple[Factors, Factors]:
+    """Return a run's real-valued factors and its codes for these items and features. New ones have zeros."""
     keys = _join_keys(*_fields_and_values(item_ids, space))
     stored_keys = _join_keys(table["field"], table["value"]).combine_chunks()
-    stored_rows = indices_of(keys, stored_keys)  # −1 for what the previous run lacks.
-    is_stored_item, is_stored_feature = np.split(stored_rows >= 0, [len(item_ids)])
-    is_reused_item = is_stored_item & is_trained_item
-    is_reused_feature = is_stored_feature & is_trained_feature
-    if is_reused_item.sum() < is_trained_item.sum() / 2:
-        return None
-
-    # A row of −1 reads row 0, and is then set to zero with the others that are not reused.
+    stored_rows = indices_of(keys, stored_keys)  # −1 for what the run lacks.
+    is_new_item, is_new_feature = np.split(stored_rows < 0, [len(item_ids)])
+    # A row of −1 reads row 0, and is then set to zero.
     real, codes = factors_from_table(table.take(stored_rows.clip(0)), manifest, len(item_ids))
     for factors in (real, codes):
-        factors.items[~is_reused_item] = 0
-        factors.shared[~is_reused_feature] = 0
-    return WarmStart(manifest["choice"], manifest["chosen_on"], real, codes)
+        factors.items[is_new_item] = 0
+        factors.shared[is_new_feature] = 0
+    return real, codes
+
+
+def values_of(table: pa.Table, field: str) -> pa.Array:
+    """Return the values of one field, such as "user.country", that have a row in `model/factors`."""
+    return table.filter(pc.field("field") == field)["value"].combine_chunks()
 
 
 def _fields_and_values(item_ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:

@@ -1,8 +1,11 @@
 """The Spark steps that find V, the leading right singular vectors of N, for the low-pass filter."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fire_spark.kernels.subspace import (
+    estimated_eigenvalues,
     extend_to_all_items,
     gram_times,
     orthonormalise,
@@ -18,6 +21,13 @@ from recs_core.spark.blocks import Blocks
 _MAX_FREQUENT_ITEMS = 100_000
 _ENTRIES_PER_BLOCK = 5_000_000
 _EXTRA_COLUMNS = 32  # The iteration carries more columns than are wanted, so that the wanted converge sooner.
+
+
+class LowPass(NamedTuple):
+    """The leading right singular vectors of N."""
+
+    basis: np.ndarray  # V, items × rank
+    eigenvalues: np.ndarray  # σ² of each column of V, from which an update derives a new item's row.
 
 
 def most_frequent_items(matrix: Interactions) -> np.ndarray:
@@ -37,8 +47,8 @@ def singular_vectors(
     passes: int,
     seed: int,
     earlier_basis: np.ndarray | None,
-) -> np.ndarray:
-    """Compute V, items × rank, by subspace iteration: each pass replaces Q by an orthonormal basis of Nᵀ N Q.
+) -> LowPass:
+    """Compute V and σ² by subspace iteration: each pass replaces Q by an orthonormal basis of Nᵀ N Q.
 
     Q has rows only for `frequent_items`, and starts from `earlier_basis` or else from noise. The other items
     get their rows from the `graph` G. V has fewer than `rank` columns if N's own rank is lower.
@@ -48,19 +58,28 @@ def singular_vectors(
     blocks = _normalised_blocks(matrix, frequent_items)
     basis = _initial_basis(len(frequent_items), rank, seed, earlier_basis)
     for _ in range(passes):
-        basis = orthonormalise(_summed_gram_times(blocks, basis))
+        product = _summed_gram_times(blocks, basis)
+        basis = orthonormalise(product)
     # Q has extra columns, which only speed up the convergence. The strongest directions come first.
     basis = np.ascontiguousarray(basis[:, :rank])
+    eigenvalues = estimated_eigenvalues(product, basis)
 
     item_count = graph.height
     has_rare_items = len(frequent_items) < item_count
     if has_rare_items and basis.size > 0:
-        eigenvalues = _squared_singular_values(blocks, basis)
+        exact_eigenvalues = _squared_singular_values(blocks, basis)
         folder = blocks.backend.local_folder  # With all items, V may be too large for the driver's memory.
-        extended = spool.concatenated(folder, extend_to_all_items(graph, frequent_items, basis, eigenvalues))
+        extended = spool.concatenated(
+            folder, extend_to_all_items(graph, frequent_items, basis, exact_eigenvalues)
+        )
         basis = spool.concatenated(folder, orthonormalise_in_pieces(extended))
+        # Orthonormalising has mixed the directions, and each new one gets the mean σ² of its parts.
+        mixture = (basis.T @ extended) ** 2
+        eigenvalues = mixture @ exact_eigenvalues / mixture.sum(axis=1)
+
     blocks.uncache()
-    return basis.reshape(item_count, basis.shape[1])  # A basis without columns gets its rows only here.
+    # A basis without columns gets its rows only here.
+    return LowPass(basis.reshape(item_count, basis.shape[1]), eigenvalues.astype(np.float32))
 
 
 def _initial_basis(item_count: int, rank: int, seed: int, earlier_basis: np.ndarray | None) -> np.ndarray:

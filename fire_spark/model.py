@@ -1,4 +1,4 @@
-"""FIRE as a model: its fit, and its tables. docs/fire.md has the formulas and their letters."""
+"""FIRE as a model: its fit, its update and its tables. docs/fire.md has the formulas and their letters."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,25 +8,30 @@ import pyarrow as pa
 
 from fire_spark import warm_start
 from fire_spark.kernels.filters import ItemFilters, SideFilter
-from fire_spark.low_pass import most_frequent_items, singular_vectors
+from fire_spark.low_pass import LowPass, most_frequent_items, singular_vectors
 from fire_spark.neighbourhoods import with_neighbourhoods
 from fire_spark.scorer import FireScorer
 from fire_spark.scoring_order import in_scoring_order
 from fire_spark.sides import fit_side
+from fire_spark.updating import updated_basis, updated_graph
 from recs_core import limits
 from recs_core.columns import ITEM, USER
 from recs_core.config.fire import SideSettings
 from recs_core.config.settings import Settings
 from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.increment import Increment
 from recs_core.model import Model, ModelTables, StoredModel
+from recs_core.numerics import sparse
 from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
-from recs_core.numerics.events import decayed_matrix
+from recs_core.numerics.events import as_trend, decayed_matrix
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 from recs_core.spark.blocks import Blocks
+
+_EIGENVALUES = "model/eigenvalues"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,9 @@ class Fire(Model):
     warm_start_tables: dict[str, pa.Table]
     # For each side, the share of its members that changed since its cosines were computed.
     drift: dict[str, float]
+    # An update reads these two, which a loaded model lacks.
+    recent_users: np.ndarray | None = None  # The trend before it is scaled.
+    eigenvalues: np.ndarray | None = None  # σ² of each column of V.
 
     @classmethod
     def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
@@ -56,33 +64,75 @@ class Fire(Model):
         # Raises an `InputError` if V would be too large.
         limits.FACTORS.check(item_count * min(settings.rank, item_count), "items × fire.rank")
 
-        matrix, trend = _decayed_matrix_and_trend(data)
+        matrix, recent_users = _decayed_matrix_and_recent_users(data)
         graph = _graph_filter(data, matrix)
-        basis, started_warm = _low_pass_basis(data, matrix, graph, previous)
+        low_pass, started_warm = _low_pass_basis(data, matrix, graph, previous)
+        model = cls._assembled(data, previous, graph, matrix.degrees, low_pass, recent_users)
+        users = _users_with_interactions(data, matrix, model.catalogue.index)
+        return replace(model, started_warm=started_warm).with_folded_users(users)
+
+    @classmethod
+    def why_not_updated(cls, settings: Settings) -> str | None:
+        """Object to linear decay, under which a stored sum's terms do not all shrink alike."""
+        return 'fire.decay is "linear"' if settings.fire.decay == "linear" else None
+
+    @classmethod
+    def update(cls, previous: PreviousRun, item_table: pa.Table, increment: Increment) -> Self:
+        """Update the trend, G and V by the acting users, and the side filters as a warm start does."""
+        data = increment.data
+        with data.timer.step("update the graph") as step:
+            recent_users = increment.recent_users(
+                as_vector(item_table["recent_users"]), data.settings.fire.trend_half_life_days
+            )
+            earlier_degrees = as_vector(item_table["degree"])
+            updated = updated_graph(_edges_in(item_table), earlier_degrees, increment)
+            # The stored vectors are D_I^½ V.
+            scales = sparse.inverse_root(earlier_degrees).astype(np.float32)
+            earlier_low_pass = LowPass(
+                basis=as_matrix(item_table["vector"]) * scales[:, None],
+                eigenvalues=as_vector(previous.run.read(_EIGENVALUES)["value"]),
+            )
+            low_pass = updated_basis(earlier_low_pass, updated, increment)
+            step.sizes(edges=len(updated.graph.values))
+        return cls._assembled(data, previous, updated.graph, updated.degrees, low_pass, recent_users)
+
+    @classmethod
+    def _assembled(
+        cls,
+        data: Dataset,
+        previous: PreviousRun | None,
+        graph: Csr,
+        degrees: np.ndarray,
+        low_pass: LowPass,
+        recent_users: np.ndarray,
+    ) -> Self:
+        """Add the side filters to G, D_I and V, and put all in scoring order. The users have no W yet."""
+        settings = data.settings.fire
         user_side = fit_side(USER, data, settings, previous)
         item_side = fit_side(ITEM, data, settings, previous)
-
         with data.timer.step("order items", quiet=True):
-            order, filters = in_scoring_order(data, graph, basis, matrix.degrees, item_side.filter)
-            catalogue = data.catalogue.take(order)
-            users = _users_with_interactions(data, matrix, catalogue.index)
-            basis_table = warm_start.basis_table(data.catalogue.ids, basis)
+            order, filters = in_scoring_order(data, graph, low_pass.basis, degrees, item_side.filter)
+            trend = as_trend(recent_users)[order]
             return cls(
-                scorer=FireScorer(settings, data.backend.broadcast(filters), trend[order]),
-                catalogue=catalogue,
-                # Each block of users gets the sums of W over similar profiles, which P1 needs.
-                users=with_neighbourhoods(users, user_side.filter),
-                trend=trend[order],
-                started_warm=started_warm,
+                scorer=FireScorer(settings, data.backend.broadcast(filters), trend),
+                catalogue=data.catalogue.take(order),
+                users=data.users,
+                trend=trend,
                 user_side=user_side.filter,
                 warm_start_tables={
-                    "model/basis": basis_table,
+                    "model/basis": warm_start.basis_table(data.catalogue.ids, low_pass.basis),
                     **user_side.warm_start_tables,
                     **item_side.warm_start_tables,
                 },
                 # The share of each side's users or items that changed since all its cosines were computed.
                 drift={USER: user_side.drift, ITEM: item_side.drift},
+                recent_users=recent_users[order],
+                eigenvalues=low_pass.eigenvalues,
             )
+
+    def with_folded_users(self, users: Blocks[Users]) -> Self:
+        """Give each block of users the sums of W over similar profiles, which P1 needs."""
+        return replace(self, users=with_neighbourhoods(users, self.user_side))
 
     def save(self, loadable: bool) -> ModelTables:
         """Return the tables that a warm start reads, and if `loadable` also the filters and W.
@@ -97,9 +147,14 @@ class Fire(Model):
             "model/user_filter": pa.table(_edge_columns(self.user_side.profile_links)),
             "model/item_filter": pa.table(_edge_columns(filters.side.profile_links)),
         }
-        item_columns = {"degree": filters.degrees, "vector": as_lists(filters.vectors)}
         # The last argument has the pipeline store `Users.interactions`, which is W, in `model/users`.
-        return ModelTables(tables, item_columns | _edge_columns(filters.graph), ["interactions"])
+        return ModelTables(tables, _item_columns(filters), ["interactions"])
+
+    def save_for_update(self) -> ModelTables:
+        """Return σ², and each item's degree, low-pass vector, row of G and count of recent users."""
+        assert self.recent_users is not None
+        item_columns = _item_columns(self.scorer.filters.value) | {"recent_users": self.recent_users}
+        return ModelTables({_EIGENVALUES: pa.table({"value": self.eigenvalues})}, item_columns)
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
@@ -144,19 +199,20 @@ class Fire(Model):
         return replace(self, scorer=replace(self.scorer, settings=settings.fire, trend=trend), trend=trend)
 
 
-def _decayed_matrix_and_trend(data: Dataset) -> tuple[Interactions, np.ndarray]:
-    """Compute W, the users × items matrix of time-decayed weights, and each item's recent popularity."""
+def _decayed_matrix_and_recent_users(data: Dataset) -> tuple[Interactions, np.ndarray]:
+    """Compute W, the users × items matrix of time-decayed weights, and each item's recent users."""
     settings = data.settings.fire
     with data.timer.step("decayed matrix") as step:
         matrix = interactions(
-            data,
+            data.events,
+            len(data.catalogue),
             lambda events: decayed_matrix(events, settings.half_life_days, settings.decay),
             # Only so many of a user's heaviest items will be linked to each other in G.
             settings.max_user_items,
         )
         # `matrix.rows` counts, for each item, the rows of W that hold it.
         step.sizes(entries=int(matrix.rows.sum()))
-        return matrix, data.trend(settings.trend_half_life_days)
+        return matrix, data.recent_users(settings.trend_half_life_days)
 
 
 def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
@@ -174,7 +230,7 @@ def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
 
 def _low_pass_basis(
     data: Dataset, matrix: Interactions, graph: Csr, previous: PreviousRun | None
-) -> tuple[np.ndarray, bool]:
+) -> tuple[LowPass, bool]:
     """Compute V, the leading right singular vectors of N. Also says whether an earlier V gave the start."""
     settings = data.settings.fire
     with data.timer.step("singular vectors") as step:
@@ -184,11 +240,11 @@ def _low_pass_basis(
         passes = settings.svd_passes
         if start is not None:
             passes = max(1, passes - warm_start.PASSES_SAVED)
-        basis = singular_vectors(
+        low_pass = singular_vectors(
             matrix, graph, frequent_items, settings.rank, passes, data.settings.seed, start
         )
-        step.summary = f"{basis.shape[1]} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
-    return basis, start is not None
+        step.summary = f"{len(low_pass.eigenvalues)} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
+    return low_pass, start is not None
 
 
 def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index: ItemIndex) -> Blocks[Users]:
@@ -199,6 +255,11 @@ def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index:
         return replace(users, interactions=weights).reindexed(to_scoring_index.value)
 
     return data.users.zip_with(matrix.blocks, with_interactions)
+
+
+def _item_columns(filters: ItemFilters) -> dict[str, pa.Array | np.ndarray]:
+    """Return FIRE's columns of `model/items`: each item's degree, its low-pass vector and its row of G."""
+    return {"degree": filters.degrees, "vector": as_lists(filters.vectors), **_edge_columns(filters.graph)}
 
 
 def _edge_columns(graph: Csr) -> dict[str, pa.Array]:

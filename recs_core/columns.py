@@ -9,6 +9,7 @@ SEEN = "seen"  # Whether an event makes its item count as seen, by `events.seen`
 IS_TARGET = "aimed"  # Whether an event may be a label for the ranker, by `ranker.where`.
 DELIVERED = "delivered"  # When an event's file was written.
 APPENDED = "appended"  # When the event was added to the history.
+IS_NEW = "is_new"  # Whether the run that is being updated lacked the event.
 CONTEXT = "context"  # A prefix: the events have context0, context1 and so on.
 ID = "id"
 LABEL = "label"  # The text that summaries and reports show for a user or an item.

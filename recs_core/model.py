@@ -1,8 +1,8 @@
-"""The interface of a model: fit it, recommend with its scorer, save it and load it."""
+"""The interface of a model: fit or update it, recommend with its scorer, save it and load it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.increment import Increment
 from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.users import Users
@@ -77,6 +78,30 @@ class Model(ABC):
 
         `stored` has the saved folder, and the settings, catalogue, users and trend, which are read already.
         """
+
+    @classmethod
+    def why_not_updated(cls, settings: Settings) -> str | None:
+        """Say why every run with these settings must refit, or return None if it may `update` instead.
+
+        A model that can be updated overrides this method and the next two.
+        """
+        return f"{cls.title} has no update"
+
+    def save_for_update(self) -> ModelTables:
+        """Return what `update` reads besides the tables that every run keeps. It has nothing by user."""
+        raise NotImplementedError
+
+    @classmethod
+    def update(cls, previous: PreviousRun, item_table: pa.Table, increment: Increment) -> Self:
+        """Bring the model of the `previous` run up to date. `item_table` is that run's `model/items`.
+
+        The result's users are the dataset's as they came, and the pipeline then folds them in.
+        """
+        raise NotImplementedError
+
+    def with_folded_users(self, users: Blocks[Users]) -> Self:
+        """Return the model with these users, whom its scorer has folded in block by block."""
+        return replace(self, users=users)
 
     def manifest(self) -> dict[str, Any]:
         """Return the keys and values that the model adds to its run's manifest. By default there are none."""

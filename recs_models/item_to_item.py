@@ -129,7 +129,8 @@ def _decayed_weights(data: Dataset, half_life_days: float) -> Interactions:
 
     Only a user's `_MAX_USER_ITEMS` heaviest items will link items in a graph, since that costs their square.
     """
-    return interactions(data, partial(decayed_matrix, half_life_days=half_life_days), _MAX_USER_ITEMS)
+    matrix_of = partial(decayed_matrix, half_life_days=half_life_days)
+    return interactions(data.events, len(data.catalogue), matrix_of, _MAX_USER_ITEMS)
 
 
 def _unscaled(weights: Csr, _item_degrees: np.ndarray) -> Csr:

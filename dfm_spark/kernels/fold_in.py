@@ -7,6 +7,7 @@ from dfm_spark.kernels.descent import update_ids
 from dfm_spark.kernels.objective import all_pairs_gram, sum_towers
 from dfm_spark.kernels.queries import Queries
 from dfm_spark.kernels.scoring import TowerModel
+from recs_core.numerics.sparse import Csr
 
 _UPDATES = 3
 
@@ -22,7 +23,7 @@ def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.nd
     if objective.binary:
         # A code must start as ±1, since its update only flips bits. The weight in the last column starts at
         # 0.
-        factors[:, :-1] = _starting_codes(queries, model.item_towers)
+        factors[:, :-1] = starting_codes(queries.entries_by_user, model.item_towers)
     # This Gram matrix gives the ranking loss of the items that a user did not choose.
     item_gram = all_pairs_gram(model.item_towers[is_trained_item], objective)
     for _ in range(_UPDATES):
@@ -42,11 +43,11 @@ def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.nd
     return factors
 
 
-def _starting_codes(queries: Queries, item_towers: np.ndarray) -> np.ndarray:
-    """Return a first code for each user to fold in: the signs of the weighted sum of their items' vectors.
+def starting_codes(entries: Csr, column_towers: np.ndarray) -> np.ndarray:
+    """Return a first code for each row of `entries`: the signs of the weighted sum of its columns' vectors.
 
-    A user without entries gets zeros.
+    The rows are users and the columns items, or the rows items and the columns queries. A row without
+    entries gets zeros.
     """
-    entries = queries.entries_by_user
-    item_sums = entries.scipy() @ item_towers[:, :-1]  # A tower's last column is its bias.
-    return np.where(item_sums < 0, -1, 1) * entries.has_entries[:, None]
+    sums = entries.scipy() @ column_towers[:, :-1]  # A tower's last column is its bias.
+    return np.where(sums < 0, -1, 1) * entries.has_entries[:, None]

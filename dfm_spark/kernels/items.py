@@ -105,7 +105,7 @@ def _update_from_loaded_entries(
     `query_gram` is the Gram matrix of all queries' towers, which gives the ranking loss of the pairs without
     an entry.
     """
-    entries, query_towers = _join_by_item(query_batches)
+    entries, query_towers = join_by_item(query_batches)
     one_row_each = np.arange(len(items.factors) + 1)  # An indptr: item n has only row n of `entries`.
     update_ids(
         items.factors,
@@ -128,15 +128,15 @@ def _update_from_streamed_entries(
     The loss is quadratic in an item's factor, so its Hessian and gradient are summed over a few batches of
     queries at a time. They start as those of the ranking loss's Σ ŷ² over all queries, from `query_gram`.
     """
-    quadratics = _all_pairs_quadratics(items.towers, query_gram)
+    quadratics = all_pairs_quadratics(items.towers, query_gram)
     # A group ends once it has a quarter of the query towers that memory may hold.
     for group in batches(query_batches, lambda batch: len(batch.towers), _MAX_TOWERS // 4):
-        entries, query_towers = _join_by_item(group)
+        entries, query_towers = join_by_item(group)
         add_to_quadratics(items.factors, entries, items.towers, query_towers, objective, quadratics)
     update_from_quadratics(items.factors, quadratics, items.entry_counts > 0, items.delegates, objective)
 
 
-def _all_pairs_quadratics(item_towers: np.ndarray, query_gram: np.ndarray) -> Quadratics:
+def all_pairs_quadratics(item_towers: np.ndarray, query_gram: np.ndarray) -> Quadratics:
     """Return the Hessian and gradient, both halved, of each item's Σ ŷ² over all queries, by its factor.
 
     That sum is a term of the ranking loss. For the item's tower h and the `query_gram` Y, it is (h, 1) Y (h,
@@ -150,7 +150,7 @@ def _all_pairs_quadratics(item_towers: np.ndarray, query_gram: np.ndarray) -> Qu
     )
 
 
-def _join_by_item(query_batches: Iterable[QueryBatch]) -> tuple[Csr, np.ndarray]:
+def join_by_item(query_batches: Iterable[QueryBatch]) -> tuple[Csr, np.ndarray]:
     """Return the entries of all the batches as items × queries, and the towers of those queries."""
     loaded = list(query_batches)
     entries = sparse.stack(batch.entries for batch in loaded)

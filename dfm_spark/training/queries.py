@@ -38,12 +38,17 @@ def features_and_rating_range(data: Dataset) -> tuple[FeatureSpace, tuple[float,
         else _EventValues({}, lowest_weight=0.0, highest_weight=0.0)
     )
     _check_contexts(values.contexts, settings)
+    return feature_space(data, values.contexts), (values.lowest_weight, values.highest_weight)
+
+
+def feature_space(data: Dataset, contexts: dict[str, pa.Array]) -> FeatureSpace:
+    """Number the shared features of the dataset's users and items, and these values of each context."""
+    settings = data.settings.dfm
     # With sessions, each item is also a shared feature: "this item is in the session".
     session_items = ids_as_text(data.catalogue.ids) if settings.session else None
-    space = build_feature_space(
-        data.user_profiles, data.item_profiles, values.contexts, session_items, settings.side_weight
+    return build_feature_space(
+        data.user_profiles, data.item_profiles, contexts, session_items, settings.side_weight
     )
-    return space, (values.lowest_weight, values.highest_weight)
 
 
 def cache_queries(data: Dataset, space: FeatureSpace, rating_range: tuple[float, float]) -> Blocks[UserBlock]:

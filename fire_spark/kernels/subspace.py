@@ -14,6 +14,7 @@ from recs_core.numerics.sparse import Csr
 
 _ROWS_AT_ONCE = 16_384
 _NOISE_RATIO = 1e-5  # A direction this much weaker than the first is float32 rounding, not data.
+_MIN_EIGENVALUE = 0.01
 
 
 @allocating_kernel
@@ -84,3 +85,22 @@ def extend_to_all_items(
         is_frequent = basis_rows[items] >= 0
         vectors[is_frequent] = basis[basis_rows[items][is_frequent]]
         yield vectors
+
+
+def estimated_eigenvalues(product: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Estimate σ² of each column of V = `basis`, from the `product` Nᵀ N Q that V was orthonormalised from.
+
+    The product stretches each direction by its σ², and the largest σ² of a normalised matrix is 1.
+    """
+    stretches = np.linalg.norm(basis.T @ product, axis=1)
+    return stretches / stretches.max(initial=np.finfo(np.float32).tiny)
+
+
+def rows_from_graph(graph_rows: Csr, basis: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
+    """Compute some items' rows of V = G V / σ², from their rows of G and the `basis` V as it was.
+
+    G has changed since V was found, and dividing by a tiny σ² would magnify the difference. So σ² has a
+    floor, and no row gets longer than 1, as in any orthonormal basis.
+    """
+    rows = graph_rows.scipy() @ basis / np.maximum(eigenvalues, _MIN_EIGENVALUE)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)

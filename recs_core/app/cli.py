@@ -28,7 +28,8 @@ from recs_core.model import Model
 from recs_core.sample import writing as sample
 from recs_core.spark.session import reading_options, start_spark
 
-Job = Callable[[SparkSession, Settings, Period | None], object]
+# It takes the session, the settings and the period or None. A model's job also takes `refit`.
+Job = Callable[..., object]
 
 
 def run_model(model_class: type[Model], arguments: Sequence[str] | None = None) -> None:
@@ -72,6 +73,8 @@ def run_job(
         spark = start_spark(command, settings.uses_catalog)
         if model_name and _repair_if_asked(model_name, spark, settings, flags):
             return
+        if model_name and flags.refit:
+            job = partial(job, refit=True)
         sample.write_if_needed(spark, settings)  # Generates the sample shop, if the settings read it.
         with reading_options(spark, settings.period.timezone):
             job_results = _run_each_period(job, spark, settings, periods)

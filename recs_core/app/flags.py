@@ -48,6 +48,11 @@ def flag_parser(command: str, description: str, is_model_job: bool) -> argparse.
         period_help += "; FIRST..LAST backfills a range"
     parser.add_argument("--period", metavar="P", help=period_help)
     if is_model_job:
+        parser.add_argument(
+            "--refit",
+            action="store_true",
+            help="fit on the whole log, even if the latest run could be updated",
+        )
         _add_repair_flags(parser)
     parser.add_argument("--outcome", metavar="URI", help="a JSON file in which to say how the job ended")
     parser.add_argument(

@@ -19,10 +19,13 @@ ListRow = dict[str, Any]  # A row of a table of lists, by column.
 
 def show_run(run: Entry, data: Dataset) -> None:
     """Log where a run was published, its counts of rejected rows, and the start of a few of its lists."""
-    if run.manifest["warm_start"]:
+    update = run.manifest["update"]
+    if run.manifest["warm_start"] and update["kind"] == "refit":
         log.info(f"\nStarted warm from the run {run.manifest['warm_start']}")
     log.info(f"\nPublished {data.period.label} in {run.folder}")
     log.info(f"  {run.manifest['new_events']:,} new events")
+    if data.settings.history:
+        log.info(f"  {update['lists_made']:,} lists made anew, and {update['lists_carried']:,} carried over")
     for reason, count in data.rejected_counts.items():
         log.info(f"  {count:,} rejected from {reason}")
 

@@ -32,7 +32,7 @@ class DfmSettings(Section):
     """An event counts half toward an item's recent popularity after so many days. That popularity breaks
     ties, and is what `output.variety` works against."""
     warm_start: bool = True
-    """[Start from an earlier period's run](operations.md#warm-starts)."""
+    """Build on earlier runs, by [an update or a warm start](updates.md). `false` fits from nothing."""
     scale: float | None = Field(None, ge=1e-6, le=1e3)
     """What one agreeing bit adds to a score. Unset, this and the next two are chosen on held-out events."""
     confidence: Weight | None = None

@@ -64,6 +64,6 @@ class FireSettings(Section):
     """`"scaled"` brings each part of a user's score to a top of 1 before it is weighed. `"raw"` is as
     published."""
     warm_start: bool = True
-    """[Start from an earlier period's run](operations.md#warm-starts)."""
+    """Build on earlier runs, by [an update or a warm start](updates.md). `false` fits from nothing."""
     user_side: SideSettings = SideSettings()
     item_side: ItemSideSettings = ItemSideSettings()

@@ -1,4 +1,4 @@
-"""The sections that shape a scheduled run: `[period]`, `[output]`, `[history]` and `[guard]`."""
+"""The sections that shape a scheduled run: `[period]`, `[output]`, `[history]`, `[update]` and `[guard]`."""
 
 import re
 from typing import Literal
@@ -82,6 +82,17 @@ class HistorySettings(Section):
     """How many periods to keep, the current one included. By default all stay."""
     grace_days: float = Field(14, ge=0, le=36_500)
     """For how long expired events and dropped deliveries stay on disk, so that a slip can be undone."""
+
+
+class UpdateSettings(Section):
+    """With `[history]`, a run [updates the latest run](updates.md) where it can."""
+
+    refit_days: float = Field(14, ge=0)
+    """Refit once the log has grown by more than this many days since the last refit."""
+    max_loss: float = Field(0.01, ge=0, le=1)
+    """The share of fresh lists' expected hits that carrying may cost. With 0, every list is made anew."""
+    min_users: int = Field(20_000, ge=0)
+    """With fewer users to serve, every list is made anew, since that takes only seconds."""
 
 
 class GuardSettings(Section):

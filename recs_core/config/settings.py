@@ -9,7 +9,13 @@ from recs_core.config.dfm import DfmSettings
 from recs_core.config.evaluation import EvaluationSettings
 from recs_core.config.fire import FireSettings
 from recs_core.config.ranker import RankerSettings
-from recs_core.config.runs import GuardSettings, HistorySettings, OutputSettings, PeriodSettings
+from recs_core.config.runs import (
+    GuardSettings,
+    HistorySettings,
+    OutputSettings,
+    PeriodSettings,
+    UpdateSettings,
+)
 from recs_core.config.section import NO_SECRETS, Section, sections_in
 from recs_core.config.sinks import DeliverSettings
 from recs_core.config.sources import EventSettings, ItemSettings, Source, UserSettings
@@ -26,6 +32,7 @@ class Settings(Section):
     period: PeriodSettings = PeriodSettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings | None = None
+    update: UpdateSettings = UpdateSettings()
     deliver: DeliverSettings = DeliverSettings()
     guard: GuardSettings = GuardSettings()
     ranker: RankerSettings = RankerSettings()

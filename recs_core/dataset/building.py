@@ -1,9 +1,12 @@
 """Building a dataset from checked tables, with one shuffle of the events by user."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -11,7 +14,6 @@ from recs_core.columns import FINGERPRINT, ID, LABEL, USER
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer
 from recs_core.dataset import id_warnings
-from recs_core.dataset.catalogue import build_catalogue
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.packing import BlockSummary, PackedBlock, Packer
 from recs_core.guard.calendar import DailyCounts
@@ -20,6 +22,7 @@ from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.inputs.spellings import refuse_two_readings
+from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import Timeline
 from recs_core.numerics.profiles import NO_PROFILES
 from recs_core.spark.backend import Backend
@@ -31,28 +34,41 @@ from recs_core.spark.session import batches_bounded_by_rows
 class CheckedTables:
     """The input once it has been read: usable rows, with ids of the same types in every table."""
 
+    settings: Settings
+    backend: Backend
+    timer: StepTimer
     ids: IdColumns
     events: CheckedEvents
     users: Entities | None
     items: Entities | None
+    catalogue: Catalogue
     blocked_pairs: DataFrame | None  # The user and item of each row of `output.exclude`.
     excluded_pairs: DataFrame | None  # Those, and the pairs that `output.rest_periods` excludes.
     requests: DataFrame | None  # user and context
     absent_users: tuple[IdSet, ...]  # The forgotten and the left-out users, who are in none of the above.
+    require_unchanged_files: Callable[[], None]  # Raises if a source has changed since it was opened.
 
 
-def build_dataset(
-    tables: CheckedTables, settings: Settings, backend: Backend, timer: StepTimer, block_rows: int
-) -> Dataset:
-    """Number the items, and pack the users into blocks of about `block_rows` rows, which are then cached."""
+class UserSelection(NamedTuple):
+    """The users to pack for an update, with what an earlier run has counted of the others."""
+
+    users: IdSet
+    row_count: int  # About how many rows they have.
+    other_counts: Counter[str]  # Of the other users: "users", "served", "events" and "blocked_pairs".
+    earlier_by_day: DailyCounts  # Of all events that are not new.
+
+
+def build_dataset(tables: CheckedTables, block_rows: int, selection: UserSelection | None = None) -> Dataset:
+    """Pack all users, or a `selection`, into blocks of about `block_rows` rows, which are then cached."""
+    settings = tables.settings
+    backend = tables.backend
     events = tables.events
-    catalogue = build_catalogue(events.items, tables.items, tables.users, settings, backend)
+    catalogue = tables.catalogue
     user_profiles = tables.users.profiles if tables.users else NO_PROFILES
     timeline = Timeline.of(events.period, events.latest, settings.events)
     packer = backend.broadcast(Packer.of(catalogue, timeline, settings, user_profiles.index))
 
-    row_count = events.rows + (tables.users.count if tables.users else 0)
-    rows = Blocks.from_rows(backend, _all_rows(tables), USER, backend.block_count(row_count, block_rows))
+    rows = _rows_by_user(tables, block_rows, selection)
     packed = rows.map(lambda block: packer.value.pack(block))
     with batches_bounded_by_rows(backend.spark):
         # One pass caches three parts of each block: its events, its users, and a summary. A summary has the
@@ -62,10 +78,12 @@ def build_dataset(
         )
         block_summaries = summaries.collect()
     totals: Counter[str] = sum((summary.counts for summary in block_summaries), Counter())
-    _check_user_ids(tables, settings, totals, block_summaries)
-    by_day = DailyCounts()
     for summary in block_summaries:
-        by_day.update(summary.by_day)
+        refuse_two_readings(USER, settings.events, summary.twice_in_table, summary.twice_in_events)
+    if selection is None:
+        _check_user_ids(tables, totals, block_summaries)
+    else:
+        totals.update(selection.other_counts)
 
     counts = {"events": totals["events"], "users": totals["users"], "items": len(catalogue)}
     if tables.excluded_pairs is not None:
@@ -74,7 +92,7 @@ def build_dataset(
     rejected, rejected_counts = _rejected_rows(tables)
     return Dataset(
         settings=settings,
-        timer=timer,
+        timer=tables.timer,
         period=events.period,
         latest=events.latest,
         ids=tables.ids,
@@ -88,24 +106,49 @@ def build_dataset(
         # The users table's rows, if they have names to display. These are not the ranker's labels.
         labelled_users=tables.users.listed if tables.users and has_user_labels else None,
         counts=counts,
-        by_day=by_day,
+        by_day=_events_by_day(block_summaries, selection),
         served_count=totals["served"],
-        table_rows=_table_rows(tables, totals["pair_rows"]),
+        table_rows=_table_rows(tables, None if selection else totals["pair_rows"]),
         is_respelled=totals["respelled"] > 0 or bool((catalogue.index.find(events.items) < 0).any()),
         rejected=rejected,
         rejected_counts=rejected_counts,
         row_counts=events.row_counts,
+        is_partial=selection is not None,
     )
 
 
-def _table_rows(tables: CheckedTables, pair_rows: int) -> dict[str, int]:
-    """Count the other tables' rows by config section, so that the guard can see one that was cut short."""
+def _rows_by_user(
+    tables: CheckedTables, block_rows: int, selection: UserSelection | None
+) -> Blocks[pa.Table]:
+    """Hash the rows of all users, or of the selected ones, into blocks of about `block_rows` rows."""
+    rows = _all_rows(tables)
+    row_count = tables.events.rows + (tables.users.count if tables.users else 0)
+    if selection:
+        rows = selection.users.rows_in(rows)
+        row_count = selection.row_count
+    return Blocks.from_rows(tables.backend, rows, USER, tables.backend.block_count(row_count, block_rows))
+
+
+def _events_by_day(summaries: list[BlockSummary], selection: UserSelection | None) -> DailyCounts:
+    """Count the whole log's events on each day. A selection has every user with a new event."""
+    by_day = DailyCounts(selection.earlier_by_day if selection else {})
+    for summary in summaries:
+        by_day.update(summary.new_by_day if selection else summary.by_day)
+    return by_day
+
+
+def _table_rows(tables: CheckedTables, pair_rows: int | None) -> dict[str, int]:
+    """Count the other tables' rows by config section, so that the guard can see one that was cut short.
+
+    `pair_rows` is the number of all excluded pairs, if packing has counted them.
+    """
     entity_tables = {"users": tables.users, "items": tables.items}
     rows = {section: table.count for section, table in entity_tables.items() if table}
     if tables.blocked_pairs is not None:
         # With `output.rest_periods`, the packed pairs include those of earlier lists.
-        has_only_blocked_pairs = tables.excluded_pairs is tables.blocked_pairs
-        rows["output.exclude"] = pair_rows if has_only_blocked_pairs else tables.blocked_pairs.count()
+        if pair_rows is None or tables.excluded_pairs is not tables.blocked_pairs:
+            pair_rows = tables.blocked_pairs.count()
+        rows["output.exclude"] = pair_rows
     return rows
 
 
@@ -132,16 +175,12 @@ def _parts_to_cache(block: PackedBlock) -> tuple:
     return block.events, block.users, block.summary
 
 
-def _check_user_ids(
-    tables: CheckedTables, settings: Settings, totals: Counter[str], summaries: list[BlockSummary]
-) -> None:
-    """Refuse ambiguous spellings and a users table that matches no event, and warn of other odd ids.
+def _check_user_ids(tables: CheckedTables, totals: Counter[str], summaries: list[BlockSummary]) -> None:
+    """Refuse a users table that matches no event, and warn of other odd ids.
 
     `totals` counts the events, the users `with_events`, and those of them that the users table has,
     `listed_with_events`. Each block's summary has a few ids for the messages to name.
     """
-    for summary in summaries:
-        refuse_two_readings(USER, settings.events, summary.twice_in_table, summary.twice_in_events)
     samples = [summary.sample for summary in summaries]
     if tables.users and not totals["listed_with_events"]:
         id_in_table = tables.users.listed.head(1)[0][ID]

@@ -3,20 +3,20 @@
 numerics/cooccurrence.py has the array code, and explains terms and product counts.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from recs_core import limits
-from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
 from recs_core.numerics.cooccurrence import Terms, graph_rows, sample_terms, sampling_budgets
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.hash_sampling import hash_ids
-from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised
+from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised, without_residue
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.spark import spool
@@ -42,14 +42,15 @@ class Interactions:
     product_counts: np.ndarray  # For each item, the total length of those rows: the work for its row of G.
 
 
-def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_row: int) -> Interactions:
+def interactions(
+    events: Blocks[EventBlock], item_count: int, matrix_of: Callable[[EventBlock], Csr], longest_row: int
+) -> Interactions:
     """Cache W, of which `matrix_of` makes each block from its events, and sum W's totals by item.
 
     An item's totals are its degree, the number of W's rows that hold it, and its product count: the
     multiplications that its row of G = NᵀN takes. Only the `longest_row` heaviest items of a row of W will
     link to each other in G, or all for 0.
     """
-    item_count = len(data.catalogue)
     max_row_length = longest_row or item_count
 
     def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
@@ -66,7 +67,7 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
         product_counts = np.bincount(weights.indices, products_per_entry, weights.width)
         return weights, Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
 
-    blocks, totals = data.events.cache_parts("W by row", with_item_totals, part_count=2)
+    blocks, totals = events.cache_parts("W by row", with_item_totals, part_count=2)
     degrees, row_counts, product_counts = totals.reduce((item_count, 3)).T.copy()
     return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
 
@@ -74,6 +75,24 @@ def interactions(data: Dataset, matrix_of: Callable[[EventBlock], Csr], longest_
 def user_hashes(ids: pa.Array) -> np.ndarray:
     """Return the number by which `cooccurrence_graph` samples each user, and tells the user from others."""
     return hash_ids(ids, _SAMPLE_SEED)
+
+
+class GraphUpdate(NamedTuple):
+    """How an update sums a graph: from the earlier graph, and with terms that it may negate or leave out."""
+
+    start: Csr  # items × items. It is added to the terms before the rows are cut.
+    reweigh: Callable[[Csr], Csr]  # Changes a block's `Terms.coefficients`.
+
+
+@dataclass(frozen=True)
+class _TermsFromStart:
+    """A range's terms, preceded by its rows of an earlier graph. It can be iterated many times."""
+
+    start: Csr
+    received: Iterable[Terms]
+
+    def __iter__(self) -> Iterator[Terms]:
+        return chain([Terms.adding(self.start)], self.received)
 
 
 class _ItemPlan(NamedTuple):
@@ -91,6 +110,7 @@ def cooccurrence_graph(
     hashes: Blocks[np.ndarray] | None = None,
     min_users: int = 0,
     may_sample: bool = True,
+    update: GraphUpdate | None = None,
 ) -> Csr:
     """Compute G = NᵀN, items × items, and keep the `neighbours` largest entries of each row, or all for 0.
 
@@ -98,7 +118,7 @@ def cooccurrence_graph(
     each row of W. With them and `may_sample`, a popular item's row in a large log is summed from a sample.
 
     With `min_users`, which needs the hashes, an entry is dropped unless the rows of so many distinct users
-    hold both its items. A sample can only count too few.
+    hold both its items. A sample can only count too few. An `update` adds to a graph, and not to nothing.
 
     Each task takes a range of items, and a row of N goes once to every range that it touches. With the ranges
     {0, 1} and {2, 3}, a row with the items {0, 1} goes to the first alone, and one with {1, 3} to both. A
@@ -108,11 +128,12 @@ def cooccurrence_graph(
     # An item with too few users can have no entry, so nothing is spent on it.
     matrix = replace(matrix, product_counts=np.where(matrix.rows >= min_users, matrix.product_counts, 0))
     if not matrix.product_counts.any():
-        return sparse.empty(item_count, item_count)
+        return update.start if update else sparse.empty(item_count, item_count)
     # An item's product count is the number of multiplications that its exact row of G takes. Its budget,
     # below, is the number that will be spent on that row.
     max_neighbours = min(neighbours or item_count, item_count)
-    max_row_lengths = np.minimum(matrix.product_counts, max_neighbours)
+    start_lengths = np.diff(update.start.indptr) if update else 0
+    max_row_lengths = np.minimum(matrix.product_counts + start_lengths, max_neighbours)
     limits.GRAPH_ENTRIES.check(
         max_row_lengths.sum(), f"With {neighbours} neighbours, the co-occurrence graph"
     )
@@ -123,6 +144,8 @@ def cooccurrence_graph(
     item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
     plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, _sampling_rates(matrix, budgets)))
     longest_row = matrix.longest_row  # Workers get the functions below, so those must not refer to `matrix`.
+    reweigh = update.reweigh if update else None
+    start = matrix.blocks.broadcast(update.start) if update and len(update.start.values) > 0 else None
 
     def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
         """Turn a block of W into its *terms* of G: N[u, i] · N[u, :] for each row u and item i.
@@ -135,11 +158,19 @@ def cooccurrence_graph(
         if is_sampled:
             assert row_hashes is not None
             terms = sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
+        if reweigh:
+            terms = terms._replace(coefficients=reweigh(terms.coefficients))
         return terms._replace(hashes=row_hashes) if min_users > 0 else terms
 
     def sum_range(items: slice, received: Iterable[Terms]) -> Csr:
         """Sum and cut this range of G's rows, from the parts of N that all blocks have sent for it."""
-        return graph_rows(received, plan.value.budgets[items], item_count, neighbours, min_users)
+        product_counts = plan.value.budgets[items]
+        if start is None:
+            return graph_rows(received, product_counts, item_count, neighbours, min_users)
+        start_rows = start.value.take(items)
+        product_counts = product_counts + np.diff(start_rows.indptr)
+        rows = graph_rows(_TermsFromStart(start_rows, received), product_counts, item_count, neighbours)
+        return without_residue(rows)
 
     if is_sampled or min_users > 0:
         assert hashes is not None

@@ -16,7 +16,7 @@ from recs_core.inputs.id_sets import IdSet
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.numerics.catalogue import Catalogue
-from recs_core.numerics.events import EventBlock, recent_users
+from recs_core.numerics.events import EventBlock, as_trend, recent_users
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.users import Users
@@ -52,7 +52,9 @@ class Dataset:
     rejected: DataFrame | None
     rejected_counts: dict[str, int]  # By table and reason.
     row_counts: RowCounts
-    trend_cache: dict[float, np.ndarray] = field(default_factory=dict)  # By half-life.
+    # Whether the blocks have only some users, as in an update. The catalogue and the counts are the log's.
+    is_partial: bool = False
+    recent_users_cache: dict[float, np.ndarray] = field(default_factory=dict)  # By half-life.
 
     @property
     def backend(self) -> Backend:
@@ -87,12 +89,15 @@ class Dataset:
         Ages run back from the latest event. After the scaling, that equals counting from the period's end,
         and early in a long period nothing underflows.
         """
-        if half_life_days not in self.trend_cache:
-            # Each block counts each item's users, weighted by the age of their latest event on the item.
+        return as_trend(self.recent_users(half_life_days))
+
+    def recent_users(self, half_life_days: float) -> np.ndarray:
+        """Count each item's users, each weighted by the age of their latest event on the item."""
+        assert not self.is_partial
+        if half_life_days not in self.recent_users_cache:
             by_block = self.events.map(lambda events: recent_users(events, half_life_days))
-            sums = by_block.sum((len(self.catalogue),))
-            self.trend_cache[half_life_days] = (sums / (sums.max() or 1)).astype(np.float32)
-        return self.trend_cache[half_life_days]
+            self.recent_users_cache[half_life_days] = by_block.sum((len(self.catalogue),))
+        return self.recent_users_cache[half_life_days]
 
     def user_labels(self, users: list) -> list[str]:
         """Look up the `users.label` of a few ids: names to display. A user without one is shown by id."""

@@ -36,6 +36,7 @@ class BlockSummary(NamedTuple):
 
     counts: Counter[str]
     by_day: DailyCounts
+    new_by_day: DailyCounts  # Of the events that are marked as new.
     sample: UserSample
     # A user whom the users table lists in two spellings, and one whom only the events have, in two.
     twice_in_table: Spellings | None
@@ -135,6 +136,7 @@ class Packer:
         summary = BlockSummary(
             counts=counts,
             by_day=_count_by_day(events.times),
+            new_by_day=DailyCounts() if events.is_new is None else _count_by_day(events.times[events.is_new]),
             sample=UserSample.of(events, is_listed),
             twice_in_table=merged.twice_in_table,
             twice_in_events=merged.twice_in_events,

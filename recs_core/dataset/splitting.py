@@ -13,7 +13,7 @@ import numpy as np
 from recs_core.config.periods import DAY, Period, to_datetime
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics.catalogue import Catalogue
-from recs_core.numerics.events import EventBlock
+from recs_core.numerics.events import NEVER, EventBlock
 from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.holding_out import Labels, is_label, labels_in, random_pairs
 from recs_core.numerics.item_index import NO_ITEM, ItemIndex, ItemMapping
@@ -31,7 +31,6 @@ _MIN_TRAINING_SHARE = 0.1  # Of the events. A thinner training split is too unli
 _MAX_TRAINING_EVENTS = 2_000_000  # A larger training split keeps a sample of its users,
 _MIN_USER_SHARE = 0.2  # but at least this share of them, or its graphs would be too unlike the whole log's.
 _MAX_HORIZON_DAYS = 36_500
-_NEVER = np.iinfo(np.int64).min
 
 
 class NotEnoughData(Exception):
@@ -105,7 +104,7 @@ class Split(NamedTuple):
 class _Survey(NamedTuple):
     """What a first pass finds of a hold-out, before anything is copied."""
 
-    last_times: np.ndarray  # For each item, the time of its last training event, or `_NEVER`.
+    last_times: np.ndarray  # For each item, the time of its last training event, or `NEVER`.
     training_events: int
     labelled_users: int
 
@@ -142,19 +141,19 @@ def split_whole(data: Dataset, hold_out: HoldOut) -> Split:
 def _survey(data: Dataset, hold_out: HoldOut) -> _Survey:
     """Find, in one pass and before any events are copied, what a hold-out would leave for training.
 
-    That is the time of each item's last training event, or `_NEVER` if it has none, the number of training
+    That is the time of each item's last training event, or `NEVER` if it has none, the number of training
     events, and the number of users who have a label among the held-out events.
     """
 
     def survey_block(events: EventBlock) -> tuple[Totals, Totals]:
         """Return each item's last training time in a block, and the block's two counts for `_Survey`."""
         is_held_out = hold_out.mark(events)
-        last_times = np.full(events.catalogue_size, _NEVER)
+        last_times = np.full(events.catalogue_size, NEVER)
         np.maximum.at(last_times, events.items[~is_held_out], events.times[~is_held_out])
         labels_per_user = np.bincount(events.user_rows[is_held_out & is_label(events)])
         counts = np.array([np.sum(~is_held_out), np.count_nonzero(labels_per_user)])
         # Across blocks, the times combine by their maximum, and the counts by their sum.
-        return Totals.of(last_times, combine=np.maximum, blank=_NEVER), Totals.of(counts)
+        return Totals.of(last_times, combine=np.maximum, blank=NEVER), Totals.of(counts)
 
     last_times, counts = data.events.cache_parts("survey of the split", survey_block, part_count=2)
     training_events, labelled_users = counts.reduce((2,)).tolist()
@@ -191,7 +190,7 @@ def _split(
     """
     # The training split has only the items with a training event, and its period is earlier by the held-out
     # time.
-    catalogue = data.catalogue.take(np.flatnonzero(survey.last_times > _NEVER))
+    catalogue = data.catalogue.take(np.flatnonzero(survey.last_times > NEVER))
     period = Period(
         data.period.label, data.period.start - hold_out.horizon, data.period.end - hold_out.horizon
     )
@@ -230,7 +229,7 @@ def _split(
         events=events,
         users=users,
         counts=counts,
-        trend_cache={},
+        recent_users_cache={},
     )
     labelled_users = ceil(survey.labelled_users * min(labelled_share, 1))
     return Split(training, held_out, data.catalogue.index, hold_out.description, labelled_users)

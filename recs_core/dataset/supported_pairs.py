@@ -3,18 +3,20 @@
 numerics/support.py says why. The pairs follow from the log alone, and limit what any model publishes.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from recs_core.dataset.cooccurrence import cooccurrence_graph, interactions, user_hashes
+from recs_core.dataset.cooccurrence import GraphUpdate, cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.increment import Increment
+from recs_core.numerics import sparse
 from recs_core.numerics.catalogue import Catalogue
-from recs_core.numerics.events import decayed_matrix
-from recs_core.numerics.matrix import normalised
+from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.matrix import keep_entries, normalised
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.support import MIN_USERS
+from recs_core.spark.blocks import Blocks
 
 _MIN_PARTNERS = 200
 _PARTNERS_PER_PLACE = 2  # An item keeps more partners than its list shows, for the model to choose from.
@@ -29,9 +31,36 @@ def supported_pairs(data: Dataset, catalogue: Catalogue) -> Csr:
     An item's partners share `MIN_USERS` users with it. It keeps the closest of them, by G = NᵀN. So a pair
     with an entry is supported, and one without may be too.
     """
-    partner_count = max(_MIN_PARTNERS, _PARTNERS_PER_PLACE * data.settings.output.top_n)
-    reindexed = replace(data, events=data.events_in(catalogue.index))
-    matrix = interactions(reindexed, partial(decayed_matrix, half_life_days=_HALF_LIFE_DAYS), _MAX_USER_ITEMS)
+    return _partners(data, data.events_in(catalogue.index), catalogue)
+
+
+def updated_supported_pairs(earlier: Csr, increment: Increment, catalogue: Catalogue) -> Csr:
+    """Add to the `earlier` run's pairs those that the acting users support by themselves.
+
+    That is for the items with room for more partners, such as new ones. A pair that needs other users too
+    waits for the next refit. `increment` is in the catalogue's index.
+    """
+    pairs = increment.from_earlier.translate_graph(earlier)
+    has_room = np.diff(pairs.indptr) < _partner_count(increment.data)
+    if not has_room.any():
+        return pairs
+    wanted = increment.events.broadcast(has_room)
+
+    def only_wanted_rows(coefficients: Csr) -> Csr:
+        return keep_entries(coefficients, wanted.value[coefficients.indices])
+
+    update = GraphUpdate(start=sparse.empty(pairs.height, pairs.width), reweigh=only_wanted_rows)
+    added = _partners(increment.data, increment.events, catalogue, update).scipy()
+    # Support holds both ways, and so a new item also becomes a partner of items that have no room.
+    return sparse.from_scipy(pairs.scipy() + added + added.T)
+
+
+def _partners(
+    data: Dataset, events: Blocks[EventBlock], catalogue: Catalogue, update: GraphUpdate | None = None
+) -> Csr:
+    """Find each item's closest partners in `events`: the dataset's blocks, in the catalogue's index."""
+    matrix_of = partial(decayed_matrix, half_life_days=_HALF_LIFE_DAYS)
+    matrix = interactions(events, len(catalogue), matrix_of, _MAX_USER_ITEMS)
     item_scales = data.backend.broadcast(np.where(catalogue.eligible, 1, _INELIGIBLE_SCALE))
 
     def normalise(weights: Csr, degrees: np.ndarray) -> Csr:
@@ -39,6 +68,10 @@ def supported_pairs(data: Dataset, catalogue: Catalogue) -> Csr:
         return block.with_values(block.values * item_scales.value[block.indices])
 
     hashes = data.users.map(lambda users: user_hashes(users.ids))
-    pairs = cooccurrence_graph(matrix, partner_count, normalise, hashes, MIN_USERS)
+    pairs = cooccurrence_graph(matrix, _partner_count(data), normalise, hashes, MIN_USERS, update=update)
     matrix.blocks.uncache()
     return pairs
+
+
+def _partner_count(data: Dataset) -> int:
+    return max(_MIN_PARTNERS, _PARTNERS_PER_PLACE * data.settings.output.top_n)

@@ -12,7 +12,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recs_core.columns import APPENDED, DELIVERED, TIME
+from recs_core.columns import DELIVERED, TIME
 from recs_core.config.periods import DAY, Period, period_at, period_before, to_datetime
 from recs_core.config.runs import HistorySettings
 from recs_core.config.settings import Settings
@@ -98,8 +98,8 @@ class EventStore:
                 row_counts = input_batch.summary.row_counts
 
         events = snapshot.read_events(new_rows, since=expired_before)
-        # The two columns are the history's own: the time of the row's file, and its input batch.
-        return input_log.with_usable_rows(events.drop(DELIVERED, APPENDED), period, row_counts)
+        # `DELIVERED`, the time of a row's file, served only to order an event's versions.
+        return input_log.with_usable_rows(events.drop(DELIVERED), period, row_counts)
 
     def snapshot(self) -> Snapshot:
         """List the batches, and open their events without those of the input batches that a user dropped."""

@@ -66,7 +66,7 @@ class EventLog:
 
     table: Table  # What the rows were parsed from.
     # The columns are user, item, time, weight, copies, reason and `ROW_DETAILS`. Depending on the settings,
-    # there are also id, delivered, basket, seen, `IS_TARGET` and the contexts.
+    # there are also id, delivered, basket, seen, `IS_TARGET` and the contexts. A history's have appended.
     rows: DataFrame
     checks: list[Check]  # Empty once they have been enforced.
     period: Period | None  # The period that the caller asked for.

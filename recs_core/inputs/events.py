@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recs_core import limits
-from recs_core.columns import COPIES, DELIVERED, ID, ITEM, REASON, TIME, USER
+from recs_core.columns import APPENDED, COPIES, DELIVERED, ID, IS_NEW, ITEM, REASON, TIME, USER
 from recs_core.config.periods import ALL, Period, period_at, to_datetime
 from recs_core.config.settings import Settings
 from recs_core.console import log as console
@@ -19,6 +19,7 @@ from recs_core.inputs.outlier_times import count_by_day, first_outlier_time, may
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.row_counts import RowCounts
 from recs_core.inputs.time_formats import latest_allowed_time
+from recs_core.inputs.watermarks import Growth, Watermark, growth_of, watermark_aggregates, watermark_of
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import to_table
 
@@ -40,18 +41,21 @@ class CheckedEvents:
     latest: int  # The time of the latest usable event.
     period: Period  # The period of that event.
     row_counts: RowCounts
+    watermark: Watermark | None  # None unless the events come from the history.
+    growth: Growth | None  # Since an earlier run, if its watermark was given. `usable` then has `IS_NEW`.
 
 
-def read_events(log: EventLog, settings: Settings) -> CheckedEvents:
+def read_events(log: EventLog, settings: Settings, earlier: Watermark | None = None) -> CheckedEvents:
     """Enforce the log's checks, and return its events up to the end of its period.
 
     If the caller asked for no period, it is that of the latest event, and outliers are rejected: a few events
-    after a long gap, such as with a mistyped year.
+    after a long gap, such as with a mistyped year. The events beyond an `earlier` run's watermark are marked
+    as new.
     """
     period = log.period
     is_after_period = _is_after(period)
     # A row of counts for each item with usable events, and one for each reason to leave rows out.
-    totals = _totals_by_reason_and_item(log, is_after_period)
+    totals = _totals_by_reason_and_item(log, is_after_period, earlier)
     by_item = totals.filter(pc.field(REASON) == _USABLE)
     usable_count = _sum(by_item["rows"])
     rejected_counts = _rejected_counts(totals)
@@ -66,7 +70,7 @@ def read_events(log: EventLog, settings: Settings) -> CheckedEvents:
     if period is None and may_have_outliers(by_item["latest"].to_numpy()):
         outliers_from = first_outlier_time(count_by_day(log.usable))
         if outliers_from is not None:
-            return read_events(log.rejecting_outliers(outliers_from), settings)
+            return read_events(log.rejecting_outliers(outliers_from), settings, earlier)
     log.check_event_ids(settings.events)
     if settings.events.time and latest is not None and to_datetime(latest).year == 1970:
         console.warning(
@@ -80,16 +84,21 @@ def read_events(log: EventLog, settings: Settings) -> CheckedEvents:
         rejected=rejected_count,
         events=usable_count,
     )
+    period = _period_of_latest_event(period, latest, settings)
+    usable = through_period.usable
+    marked = usable.withColumn(IS_NEW, earlier.is_new()) if earlier else usable
     return CheckedEvents(
-        # An event's id and its file's time served only to apply corrections.
-        usable=through_period.usable.drop(ID, DELIVERED),
+        # An event's id and the times of its arrival served only to apply corrections, and to mark it.
+        usable=marked.drop(ID, DELIVERED, APPENDED),
         rejected=rejects.rejected_rows(log.table, through_period.rows, USER) if rejected_counts else None,
         rejected_counts=rejected_counts,
         rows=usable_count,
         items=by_item[ITEM].combine_chunks(),
         latest=latest,
-        period=_period_of_latest_event(period, latest, settings),
+        period=period,
         row_counts=row_counts,
+        watermark=watermark_of(usable, by_item) if APPENDED in usable.columns else None,
+        growth=growth_of(usable, by_item, earlier) if earlier else None,
     )
 
 
@@ -103,17 +112,20 @@ def _is_after(period: Period | None) -> Column:
     return F.coalesce(F.col(TIME).between(period.end, latest_allowed_time()), F.lit(False))
 
 
-def _totals_by_reason_and_item(log: EventLog, is_after_period: Column) -> pa.Table:
+def _totals_by_reason_and_item(log: EventLog, is_after_period: Column, earlier: Watermark | None) -> pa.Table:
     """Count the log's rows in one pass. Returns the columns reason, item, rows, copies and latest.
 
     The result has a row for each item with usable events. It has one row with a null item for each reason of
     rejection, and one for the events after the period. `copies` counts the source's rows, including those
-    that a later row with the same event id replaced.
+    that a later row with the same event id replaced. A history's rows also get what their watermark needs.
     """
     reason = F.when(is_after_period, _AFTER_PERIOD).otherwise(F.coalesce(REASON, F.lit(_USABLE)))
     usable_item = F.when(reason == _USABLE, F.col(ITEM))
     groups = log.rows.groupBy(reason.alias(REASON), usable_item.alias(ITEM))
-    totals = groups.agg(F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest"))
+    aggregates = [F.count("*").alias("rows"), F.sum(COPIES).alias(COPIES), F.max(TIME).alias("latest")]
+    if APPENDED in log.rows.columns:
+        aggregates += watermark_aggregates(log.usable, earlier)
+    totals = groups.agg(*aggregates)
     backend = Backend(log.rows.sparkSession)
     with as_input_errors(log.section):
         # The items are counted before the driver has to hold them.

@@ -1,5 +1,6 @@
 """A set of user or item ids in Spark, by which rows are kept or left out. Ids match in any spelling."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -44,3 +45,10 @@ class IdSet:
         else:
             is_match = spelling_key(rows, _ROW_ID) == spelling_key(listed, _LISTED_ID)
         return rows.join(listed, is_match, how).drop(_ROW_ID)
+
+
+def without_any_of(id_sets: Iterable[IdSet], rows: DataFrame) -> DataFrame:
+    """Return the rows whose id is in none of the sets."""
+    for id_set in id_sets:
+        rows = id_set.remove_from(rows)
+    return rows

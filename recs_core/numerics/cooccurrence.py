@@ -33,6 +33,11 @@ class Terms(NamedTuple):
     user_rows: Csr  # N[u, :]
     hashes: np.ndarray | None = None  # Of each row's user, if the users behind an entry are to be counted.
 
+    @staticmethod
+    def adding(rows: Csr) -> "Terms":
+        """Return terms that add up to these rows of a graph, so that a sum of terms can start from them."""
+        return Terms(coefficients=sparse.one_hot(np.arange(rows.height), rows.height), user_rows=rows)
+
     def for_items(self, items: slice) -> "Terms":
         """Return the terms of these items' rows of G, without the users who have none of the items.
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import BASKET, CONTEXT, IS_TARGET, ITEM, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import BASKET, CONTEXT, IS_NEW, IS_TARGET, ITEM, SEEN, TIME, USER, WEIGHT
 from recs_core.config.periods import DAY, Period
 from recs_core.config.sources import EventSettings, Repeats
 from recs_core.numerics.item_index import ItemMapping
@@ -23,6 +23,7 @@ from recs_core.numerics.refunds import cancel_refunds
 from recs_core.numerics.sparse import Csr, csr, offsets
 
 DECAY_FLOOR = 1e-6  # No event decays below this share of its weight, so a dormant user's list stays personal.
+NEVER = np.iinfo(np.int64).min  # As a time, it is before every event.
 NO_BASKET = 0
 BASKET_FADING = 0.7  # The weight of an item in a basket, relative to the item that was chosen after it.
 _ACTIVITY_HALF_LIFE_DAYS = 90
@@ -62,6 +63,7 @@ class EventBlock:
     catalogue_size: int
     timeline: Timeline
     baskets: np.ndarray | None = None  # A hash of each event's `events.basket`, or `NO_BASKET`.
+    is_new: np.ndarray | None = None  # In an update: whether the earlier run lacked the event.
 
     @property
     def user_rows(self) -> np.ndarray:
@@ -89,6 +91,25 @@ class EventBlock:
         freshness = _freshness(self.times, self.timeline.latest, _ACTIVITY_HALF_LIFE_DAYS)
         has_weight = self.net_weights > 0
         return np.bincount(self.user_rows, freshness * has_weight, len(self.users)).astype(np.float32)
+
+    @property
+    def latest_times(self) -> np.ndarray:
+        """The time of each user's latest event, or `NEVER` for a user without events."""
+        times = np.full(len(self.users), NEVER)
+        times[self.has_events] = np.maximum.reduceat(self.times, self.indptr[:-1][self.has_events])
+        return times
+
+    def of_acting_users(self) -> "EventBlock":
+        """Return a block with all events of the users who have a new one. The others keep an empty row."""
+        assert self.is_new is not None
+        user_rows = self.user_rows
+        has_acted = np.bincount(user_rows[self.is_new], minlength=len(self.users)) > 0
+        return self.filter(has_acted[user_rows])
+
+    def without_new_events(self) -> "EventBlock":
+        """Return the block as the earlier run knew it."""
+        assert self.is_new is not None
+        return self.filter(~self.is_new)
 
     def after_refunds(self) -> "EventBlock":
         """Return a block of the events that have a positive net weight, with that weight."""
@@ -122,6 +143,7 @@ class EventBlock:
             is_target=self.is_target[kept],
             contexts=contexts,
             baskets=None if self.baskets is None else self.baskets[kept],
+            is_new=None if self.is_new is None else self.is_new[kept],
         )
 
 
@@ -147,9 +169,13 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
     if baskets is not None:
         tie_breakers.append(baskets)
     order = _sort_order(pair_keys, tie_breakers)
+    is_new = events[IS_NEW].to_numpy()[order] if IS_NEW in events.column_names else None
     if timeline.merges_equal_rows:
         # Keep the first of each stretch of rows with the same user, item, time and weight.
-        order = order[run_starts(pair_keys[order], times[order], weights[order])]
+        first_rows = run_starts(pair_keys[order], times[order], weights[order])
+        order = order[first_rows]
+        if is_new is not None:  # A new row that equals an old one is no new event.
+            is_new = np.logical_and.reduceat(is_new, first_rows)
 
     return EventBlock(
         users=users,
@@ -163,6 +189,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         catalogue_size=catalogue_size,
         timeline=timeline,
         baskets=None if baskets is None else baskets[order],
+        is_new=is_new,
     )
 
 
@@ -278,6 +305,11 @@ def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:
     last_events = run_stops(first_events, len(items)) - 1
     freshness = _freshness(times[last_events], block.timeline.latest, half_life_days)
     return np.bincount(items[last_events], freshness, block.catalogue_size).astype(float)
+
+
+def as_trend(user_counts: np.ndarray) -> np.ndarray:
+    """Scale the items' `recent_users`, summed over all blocks, so that the top item has 1."""
+    return (user_counts / (user_counts.max() or 1)).astype(np.float32)
 
 
 def _freshness(times: np.ndarray, latest: int, half_life_days: float) -> np.ndarray:

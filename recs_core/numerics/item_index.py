@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recs_core.numerics.arrow import indices_of
+from recs_core.numerics.arrow import indices_of, take_or
+from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.sparse import Csr
 
 NO_ITEM = -1  # The index of an item that a numbering lacks, and of an unfilled place in a list.
 
@@ -26,6 +28,27 @@ class ItemMapping:
     def translate(self, source_indices: np.ndarray) -> np.ndarray:
         """Return each item's index in the target numbering, or −1 if the target lacks the item."""
         return self.target_indices[source_indices]
+
+    @property
+    def source_indices(self) -> np.ndarray:
+        """For each item of the target, its index in the source or `NO_ITEM`."""
+        indices = np.full(self.target_size, NO_ITEM)
+        in_both = np.flatnonzero(self.target_indices != NO_ITEM)
+        indices[self.target_indices[in_both]] = in_both
+        return indices
+
+    def translate_rows(self, by_item: np.ndarray, absent: float = 0) -> np.ndarray:
+        """Put an array with a row for each item in the target's order. Its other items' rows are `absent`."""
+        return take_or(by_item, self.source_indices, absent)
+
+    def translate_columns(self, matrix: Csr) -> Csr:
+        """Renumber a matrix's columns, which are items, and drop those that the target lacks."""
+        renumbered = matrix._replace(indices=self.translate(matrix.indices), width=self.target_size)
+        return keep_entries(renumbered, renumbered.indices != NO_ITEM)
+
+    def translate_graph(self, graph: Csr) -> Csr:
+        """Renumber both sides of a matrix of items × items. An item that the source lacks has no entries."""
+        return self.translate_columns(graph).take_or_empty(self.source_indices)
 
 
 @dataclass(frozen=True)

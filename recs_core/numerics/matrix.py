@@ -6,6 +6,8 @@ from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.sparse import Csr, inverse_root
 
+_RESIDUE_RATIO = 1e-6  # A float32 has seven digits.
+
 
 def normalised(weights: Csr, item_degrees: np.ndarray) -> Csr:
     """Compute N = D_U^−½ W D_I^−½, where the degrees D_U and D_I are W's row sums and column sums.
@@ -58,3 +60,13 @@ def values_at(matrix: Csr, rows: np.ndarray, pairs: Csr) -> np.ndarray:
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
             dense_row[matrix.indices[entry]] = 0
     return values
+
+
+def without_residue(matrix: Csr) -> Csr:
+    """Drop the entries that are only rounding beside their row's largest, as where a subtraction cancels."""
+    row_maxima = np.zeros(matrix.height, np.float32)
+    row_maxima[matrix.has_entries] = np.maximum.reduceat(
+        matrix.values, matrix.indptr[:-1][matrix.has_entries]
+    )
+    thresholds = np.repeat(_RESIDUE_RATIO * row_maxima, np.diff(matrix.indptr))
+    return keep_entries(matrix, matrix.values > thresholds)

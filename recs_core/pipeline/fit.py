@@ -11,10 +11,12 @@ from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.ranker.baskets import train_basket_ranker
-from recs_core.ranker.feature_tables import compute_feature_tables, with_own_items
+from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
 from recs_core.ranker.scorer import RankedScorer
+from recs_core.ranker.totals import count_totals
 from recs_core.ranker.training import describe_ranker, train_ranker, why_not_ranked
 from recs_core.runs.warm_start import PreviousRun
+from recs_core.spark.blocks import Blocks
 from recs_core.tables.bought_together import bought_together
 
 
@@ -48,10 +50,12 @@ def _fit_with_ranker(model_class: type[Model], data: Dataset, previous: Previous
     # There is a ranking model only if it won. Its signals are then computed from the whole log.
     if training.ranking_model:
         with data.timer.step("ranker's signals") as step:
-            tables = compute_feature_tables(data, model)
+            totals = count_totals(data, model.catalogue.index)
+            tables = feature_tables_of(totals, data, model.catalogue)
             ranker = RankedScorer(model.scorer, data.backend.broadcast(tables), training.ranking_model)
             # The ranker also needs to know how often and how recently each user had each of their items.
-            fitted = replace(fitted, ranker=ranker).with_users(with_own_items(data, model))
+            fitted = replace(fitted, ranker=ranker, ranker_totals=totals)
+            fitted = fitted.with_users(with_own_items(data, model))
             # For the console: the links in the two graphs of visits.
             step.sizes(edges=len(tables.follows.values) + len(tables.near.values))
     log.log(data.timer.level, f"  {describe_ranker(training.as_json())}")
@@ -70,11 +74,17 @@ def _with_dislikes(fitted: FittedModel, data: Dataset) -> FittedModel:
     if min_rating is None and weights.lowest > 0:
         return fitted
 
+    users = users_with_dislikes(fitted.model, data, min_rating)
+    return replace(fitted, min_liked_rating=min_rating).with_users(users)
+
+
+def users_with_dislikes(model: Model, data: Dataset, min_rating: float | None) -> Blocks[Users]:
+    """Return the model's users, each with the items that they sent back, or rated below `min_rating`."""
+
     def add_dislikes(users: Users, events: EventBlock) -> Users:
         return replace(users, disliked=disliked_items(events, min_rating))
 
-    users = fitted.model.users.zip_with(data.events_in(fitted.model.catalogue.index), add_dislikes)
-    return replace(fitted, min_liked_rating=min_rating).with_users(users)
+    return model.users.zip_with(data.events_in(model.catalogue.index), add_dislikes)
 
 
 def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
@@ -92,7 +102,9 @@ def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
         if fitted.ranker:
             tables = fitted.ranker.feature_tables
         else:
-            tables = data.backend.broadcast(compute_feature_tables(data, model))
+            totals = count_totals(data, model.catalogue.index)
+            tables = data.backend.broadcast(feature_tables_of(totals, data, model.catalogue))
+            fitted = replace(fitted, ranker_totals=totals)
     return replace(fitted, basket_ranker=RankedScorer(model.scorer, tables, training.ranking_model))
 
 

@@ -15,6 +15,7 @@ from recs_core.model import Model
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.scorer import RankedScorer
+from recs_core.ranker.totals import RankerTotals
 from recs_core.rules.registry import rules_of
 from recs_core.scorer import Scorer
 from recs_core.spark.backend import Backend
@@ -36,6 +37,7 @@ class FittedModel:
     ranker: RankedScorer | None = None  # None if the lists come from the model's fixed blend.
     ranker_report: dict[str, Any] | None = None  # The manifest's `ranker`: whether it is used, and why.
     basket_ranker: RankedScorer | None = None
+    ranker_totals: RankerTotals | None = None  # What either ranker's signals were made from, for an update.
     bought_together: pa.Table | None = None
     # items × items: the pairs that similar items and reasons may show by behaviour. None allows all.
     supported_pairs: Csr | None = None

@@ -11,7 +11,8 @@ from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 from recs_core.console import StepTimer
-from recs_core.dataset.building import CheckedTables, build_dataset
+from recs_core.dataset.building import CheckedTables, UserSelection, build_dataset
+from recs_core.dataset.catalogue import build_catalogue
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.opening import Inputs, open_inputs
 from recs_core.dataset.packing import BLOCK_ROWS
@@ -21,13 +22,14 @@ from recs_core.inputs.entities import Entities, EntityTable, is_totals_row, read
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.events import CheckedEvents, read_events
 from recs_core.inputs.forgetting import forgotten_users, refuse_ambiguous_forgetting
-from recs_core.inputs.id_sets import IdSet
+from recs_core.inputs.id_sets import IdSet, without_any_of
 from recs_core.inputs.id_tables import IdColumns, require_dataframe
 from recs_core.inputs.ids import as_type, shared_type
 from recs_core.inputs.left_out import left_out_ids
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import apply_sql_and_where, open_table
 from recs_core.inputs.table import Table
+from recs_core.inputs.watermarks import Watermark
 from recs_core.runs.run_store import RunStore
 from recs_core.spark.backend import Backend
 from recs_core.spark.session import reading_options
@@ -42,28 +44,92 @@ def ingest(
     *,
     block_rows: int = BLOCK_ROWS,
     history: EventStore | None = None,
+) -> Dataset:
+    """Check the input, and pack all users into blocks. A job takes these two steps one by one."""
+    return pack(read_tables(inputs, settings, backend, timer, history=history), block_rows)
+
+
+def read_tables(
+    inputs: Inputs,
+    settings: Settings,
+    backend: Backend,
+    timer: StepTimer,
+    *,
+    history: EventStore | None = None,
     runs: RunStore | None = None,
     requests: tuple[str, Source] | None = None,
-) -> Dataset:
-    """Check the input, and pack it into blocks of users, of about `block_rows` rows each.
+    earlier: Watermark | None = None,
+) -> CheckedTables:
+    """Read and check every table, with ids of one type, and gather the pairs that no list may hold.
 
-    With a `history`, the dataset has the stored events too, and a writable history stores the new ones.
-    `runs` has the earlier lists that `output.rest_periods` excludes. `requests` is the table of users and
-    contexts to make lists for, with the key of the setting that names it.
+    With a `history`, the stored events count too, and a writable history stores the new ones. Those beyond
+    the `earlier` watermark are marked. `runs` has the earlier lists that `output.rest_periods` excludes.
+    `requests` is the table of users and contexts to make lists for, with the key of its setting.
     """
     with reading_options(backend.spark, settings.period.timezone):
         forgotten = forgotten_users(backend.spark, settings)
         _check_forgotten_ids(forgotten, inputs, history, settings)
-        if history:
-            inputs = replace(inputs, events=history.joined(inputs.events))
-        tables = _read_tables(inputs, forgotten, settings, backend, timer, runs, requests)
-        with timer.step("pack users") as step, as_input_errors("events"):
-            data = build_dataset(tables, settings, backend, timer, block_rows)
-            step.sizes(**data.counts, blocks=data.events.count)
-        inputs.require_unchanged_files()
+        log = history.joined(inputs.events) if history else inputs.events
+
+        left_out_users = left_out_ids(USER, inputs.users, settings.events)
+        left_out_items = left_out_ids(ITEM, inputs.items, settings.events)
+        with timer.step("read events") as step:
+            # The events come without the forgotten users already.
+            log = log.without(left_out_users).without(left_out_items)
+            log, user_table = _with_shared_id_type(log, USER, _without(forgotten, inputs.users))
+            log, item_table = _with_shared_id_type(log, ITEM, inputs.items)
+            events = read_events(log, settings, earlier)
+            step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
+        users = _read_entities(user_table, settings, backend, timer)
+        items = _read_entities(item_table, settings, backend, timer)
+        with as_input_errors("events"):
+            catalogue = build_catalogue(events.items, items, users, settings, backend)
+
+        schema = events.usable.schema
+        ids = IdColumns.of(settings, schema[USER].dataType, schema[ITEM].dataType)
+        absent_users = (forgotten, left_out_users)
+        blocked, excluded = _excluded_pairs(inputs, runs, events.period, ids, absent_users)
+        requested = None
+        if requests:
+            table = open_table(backend.spark, *requests, events.period, id_names=settings.events.id_names)
+            requested = without_any_of(absent_users, read_requests(table, ids, settings))
+
+    return CheckedTables(
+        settings=settings,
+        backend=backend,
+        timer=timer,
+        ids=ids,
+        events=events,
+        users=users,
+        items=items,
+        catalogue=catalogue,
+        blocked_pairs=blocked,
+        excluded_pairs=excluded,
+        requests=requested,
+        absent_users=absent_users,
+        require_unchanged_files=inputs.require_unchanged_files,
+    )
+
+
+def pack(tables: CheckedTables, block_rows: int, selection: UserSelection | None = None) -> Dataset:
+    """Pack all users, or a `selection` of them, into blocks of about `block_rows` rows each."""
+    settings = tables.settings
+    with reading_options(tables.backend.spark, settings.period.timezone):
+        with tables.timer.step("pack users") as step, as_input_errors("events"):
+            data = build_dataset(tables, block_rows, selection)
+            if selection is None:
+                step.sizes(**data.counts, blocks=data.events.count)
+            else:
+                packed = {
+                    name: data.counts[name] - selection.other_counts[name] for name in ("events", "users")
+                }
+                step.sizes(**packed, blocks=data.events.count)
+        tables.require_unchanged_files()
+
     if data.requests is not None:
         data = replace(data, requests=respelled(data.requests, USER, data).distinct())
-    if history is None:  # Packing has merged the duplicate rows, which a history would have counted.
+    is_from_history = tables.events.watermark is not None
+    if not is_from_history:  # Packing has merged the duplicate rows, which a history would have counted.
         data = replace(data, row_counts=replace(data.row_counts, events=data.counts["events"]))
     return data
 
@@ -117,63 +183,26 @@ def _check_forgotten_ids(
     refuse_ambiguous_forgetting(forgotten, tables, settings)
 
 
-def _read_tables(
-    inputs: Inputs,
-    forgotten: IdSet,
-    settings: Settings,
-    backend: Backend,
-    timer: StepTimer,
-    runs: RunStore | None,
-    requests: tuple[str, Source] | None,
-) -> CheckedTables:
-    """Read and check every table, with ids of one type, and gather the pairs that no list may hold.
+def _without(forgotten: IdSet, users: EntityTable | None) -> EntityTable | None:
+    """Remove the forgotten users' rows from the users table, if there is one."""
+    if users is None:
+        return None
+    remaining = forgotten.remove_from(users.table.frame, users.ids)
+    return users._replace(table=replace(users.table, frame=remaining))
 
-    The `forgotten` users are left out of each table, and so are the users and items that a `where` leaves out
-    of their own. `runs` has the earlier lists that rest excludes. `requests` is the table of users and
-    contexts to make lists for, with the key of the setting that names it.
-    """
-    left_out_users = left_out_ids(USER, inputs.users, settings.events)
-    left_out_items = left_out_ids(ITEM, inputs.items, settings.events)
-    user_table = inputs.users
-    if user_table:
-        remaining = forgotten.remove_from(user_table.table.frame, user_table.ids)
-        user_table = user_table._replace(table=replace(user_table.table, frame=remaining))
 
-    with timer.step("read events") as step:
-        # The events come without the forgotten users already.
-        log = inputs.events.without(left_out_users).without(left_out_items)
-        log, user_table = _with_shared_id_type(log, USER, user_table)
-        log, item_table = _with_shared_id_type(log, ITEM, inputs.items)
-        events = read_events(log, settings)
-        step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
-    users = _read_entities(user_table, settings, backend, timer)
-    items = _read_entities(item_table, settings, backend, timer)
-
-    def without_absent_users(rows: DataFrame) -> DataFrame:
-        return left_out_users.remove_from(forgotten.remove_from(rows))
-
-    schema = events.usable.schema
-    ids = IdColumns.of(settings, schema[USER].dataType, schema[ITEM].dataType)
+def _excluded_pairs(
+    inputs: Inputs, runs: RunStore | None, period: Period, ids: IdColumns, absent_users: tuple[IdSet, ...]
+) -> tuple[DataFrame | None, DataFrame | None]:
+    """Return the blocked pairs, and those together with the pairs that rest. Either may be None."""
     blocked = None
     if inputs.blocked_pairs:
-        blocked = without_absent_users(ids.select(inputs.blocked_pairs, USER, ITEM).frame.select(USER, ITEM))
-    earlier_lists = runs.resting_lists(events.period) if runs else []
-    resting = [without_absent_users(_pairs_in_lists(lists, ids)) for lists in earlier_lists]
+        pairs = ids.select(inputs.blocked_pairs, USER, ITEM).frame.select(USER, ITEM)
+        blocked = without_any_of(absent_users, pairs)
+    earlier_lists = runs.resting_lists(period) if runs else []
+    resting = [without_any_of(absent_users, _pairs_in_lists(lists, ids)) for lists in earlier_lists]
     excluded = resting if blocked is None else [blocked, *resting]
-    requested = None
-    if requests:
-        request_table = open_table(backend.spark, *requests, events.period, id_names=settings.events.id_names)
-        requested = read_requests(request_table, ids, settings)
-    return CheckedTables(
-        ids=ids,
-        events=events,
-        users=users,
-        items=items,
-        blocked_pairs=blocked,
-        excluded_pairs=reduce(lambda pairs, more: pairs.union(more), excluded) if excluded else None,
-        requests=None if requested is None else without_absent_users(requested),
-        absent_users=(forgotten, left_out_users),
-    )
+    return blocked, reduce(lambda pairs, more: pairs.union(more), excluded) if excluded else None
 
 
 def _with_shared_id_type(

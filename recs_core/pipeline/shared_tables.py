@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from recs_core.columns import ITEM, USER
 from recs_core.numerics import sparse
-from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists, take_or
 from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.item_index import NO_ITEM, ItemMapping
 from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.users import Users
 
@@ -133,3 +134,15 @@ def users_from_table(table: pa.Table, item_count: int) -> Users:
         own_items=own_items,
         disliked=as_csr(table["disliked"], values=None, width=item_count) if "disliked" in names else None,
     )
+
+
+def with_items_renumbered(table: pa.Table, mapping: ItemMapping) -> pa.Table:
+    """Renumber the items in rows of a `model/users` that is not loadable, and so has no weights by item."""
+    users = users_from_table(table, len(mapping.target_indices))
+    # The search for an excluded item needs each row in order.
+    excluded = sparse.from_scipy(mapping.translate_columns(users.excluded).scipy().sorted_indices())
+    vectors = {
+        name: take_or(mapping.target_indices, array, absent=NO_ITEM) if array.dtype.kind == "i" else array
+        for name, array in users.vectors.items()
+    }
+    return user_table(replace(users, excluded=excluded, vectors=vectors), list(vectors))

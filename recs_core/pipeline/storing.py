@@ -17,7 +17,7 @@ from recs_core.numerics.arrow import as_csr, as_vector, csr_lists
 from recs_core.numerics.sparse import Csr
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.shared_tables import catalogue_from_table, item_table, user_table, users_from_table
-from recs_core.ranker.storing import load_rankers, ranker_tables
+from recs_core.ranker.storing import load_rankers, ranker_tables, totals_tables
 from recs_core.runs.reading import RUN_FORMAT, latest_run, latest_run_path, open_run
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import Blocks
@@ -26,7 +26,7 @@ from recs_core.storage.entries import Entry, new_entry
 from recs_core.storage.layout import MANIFEST
 from recs_core.storage.location import Location
 
-_ITEMS = "model/items"
+ITEMS = "model/items"
 _USERS = "model/users"
 _SUPPORTED_PAIRS = "model/supported_pairs"
 _BOUGHT_TOGETHER = "bought_together"
@@ -41,15 +41,12 @@ def model_tables(fitted: FittedModel, loadable: bool) -> dict[str, DataFrame | p
     tables = dict(saved.tables)
     user_columns = list(saved.user_columns)
     if loadable:
-        tables |= ranker_tables(fitted.ranker, fitted.basket_ranker)
+        tables |= _tables_around_the_model(fitted)
         if fitted.ranker:
             # The ranker needs to know how often and how recently each user had each of their items.
             user_columns.append("own_items")
         if fitted.gives_reasons:
             user_columns.append("disliked")
-        if fitted.supported_pairs is not None:
-            partners, _ = csr_lists(fitted.supported_pairs)
-            tables[_SUPPORTED_PAIRS] = pa.table({"partners": partners})
     if fitted.bought_together is not None:
         tables[_BOUGHT_TOGETHER] = fitted.bought_together
     # None means that the model wants neither `model/items` nor `model/users` saved.
@@ -59,7 +56,27 @@ def model_tables(fitted: FittedModel, loadable: bool) -> dict[str, DataFrame | p
         tables[_USERS] = model.users.to_rows(
             lambda users: user_table(users, user_columns).to_batches(_USERS_PER_BATCH), schema
         )
-        tables[_ITEMS] = item_table(model.catalogue, model.trend, saved.item_columns)
+        tables[ITEMS] = item_table(model.catalogue, model.trend, saved.item_columns)
+    return tables
+
+
+def tables_for_update(fitted: FittedModel) -> dict[str, pa.Table]:
+    """Return what the next run needs besides `model_tables` to update the model. All of it goes by item."""
+    model = fitted.model
+    saved = model.save_for_update()
+    assert saved.item_columns is not None
+    tables = {ITEMS: item_table(model.catalogue, model.trend, saved.item_columns), **saved.tables}
+    if fitted.ranker_totals:
+        tables |= totals_tables(fitted.ranker_totals)
+    return tables | _tables_around_the_model(fitted)
+
+
+def _tables_around_the_model(fitted: FittedModel) -> dict[str, pa.Table]:
+    """Return the tables of what the pipeline adds to any model: the rankers and the supported pairs."""
+    tables = ranker_tables(fitted.ranker, fitted.basket_ranker)
+    if fitted.supported_pairs is not None:
+        partners, _ = csr_lists(fitted.supported_pairs)
+        tables[_SUPPORTED_PAIRS] = pa.table({"partners": partners})
     return tables
 
 
@@ -104,7 +121,7 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
     period = requested_period(manifest["period"], settings)
     assert period is not None
 
-    items = entry.read(_ITEMS)
+    items = entry.read(ITEMS)
     item_count = len(items)
     user_rows = entry.frame(_USERS)
     block_count = backend.block_count(manifest["rows"][_USERS], _USERS_PER_BLOCK)
@@ -119,7 +136,7 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
     )
     model = model_class.load(stored)
     ranker, basket_ranker = load_rankers(entry, model)
-    item_type = entry.frame(_ITEMS).schema[ITEM].dataType
+    item_type = entry.frame(ITEMS).schema[ITEM].dataType
     return FittedModel(
         model=model,
         settings=settings,
@@ -131,12 +148,12 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
         ranker_report=manifest.get("ranker"),
         basket_ranker=basket_ranker,
         bought_together=entry.read(_BOUGHT_TOGETHER) if _BOUGHT_TOGETHER in manifest["rows"] else None,
-        supported_pairs=_load_supported_pairs(entry, item_count),
+        supported_pairs=load_supported_pairs(entry, item_count),
         min_liked_rating=manifest.get("min_liked_rating"),
     )
 
 
-def _load_supported_pairs(entry: Entry, item_count: int) -> Csr | None:
+def load_supported_pairs(entry: Entry, item_count: int) -> Csr | None:
     """Read the pairs that the model may show by behaviour. Format 1 allows a model without them."""
     if _SUPPORTED_PAIRS not in entry.manifest["rows"]:
         return None

@@ -1,5 +1,6 @@
 """The rankers as Parquet tables, and back. docs/output.md has their columns."""
 
+import numpy as np
 import pyarrow as pa
 
 from recs_core.model import Model
@@ -9,11 +10,13 @@ from recs_core.ranker.kernels.learning import RankingModel
 from recs_core.ranker.kernels.network import Network, Scaling
 from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.scorer import RankedScorer
+from recs_core.ranker.totals import RankerTotals
 from recs_core.storage.entries import Entry
 
 # How the names of each ranker's tables begin. The feature tables, which both use, are under the first.
 _USER_RANKER = "model/ranker"
 _BASKET_RANKER = "model/basket_ranker"
+_TOTALS = "model/ranker_totals"
 
 
 def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | None) -> dict[str, pa.Table]:
@@ -34,18 +37,43 @@ def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | Non
 
 def load_rankers(entry: Entry, model: Model) -> tuple[RankedScorer | None, RankedScorer | None]:
     """Return the ranker for users and the ranker for baskets, with None for one that was not saved."""
-    # The manifest's `rows` has a key for each table. This one is saved with either ranker.
-    if f"{_USER_RANKER}_items" not in entry.manifest["rows"]:
+    for_users, for_baskets = load_ranking_models(entry)
+    if for_users is None and for_baskets is None:
         return None, None
     feature_tables = model.users.broadcast(_load_feature_tables(entry))
+    return (
+        for_users and RankedScorer(model.scorer, feature_tables, for_users),
+        for_baskets and RankedScorer(model.scorer, feature_tables, for_baskets),
+    )
 
-    def load(prefix: str) -> RankedScorer | None:
-        """Read the ranker whose tables' names begin with `prefix`, or return None if the run has none."""
-        if f"{prefix}_signals" not in entry.manifest["rows"]:
-            return None
-        return RankedScorer(model.scorer, feature_tables, _load_ranking_model(entry, prefix))
 
-    return load(_USER_RANKER), load(_BASKET_RANKER)
+def load_ranking_models(entry: Entry) -> tuple[RankingModel | None, RankingModel | None]:
+    """Return the learned functions for users and for baskets, with None for one that was not saved."""
+    return _load_ranking_model(entry, _USER_RANKER), _load_ranking_model(entry, _BASKET_RANKER)
+
+
+def totals_tables(totals: RankerTotals) -> dict[str, pa.Table]:
+    """Return the table that an update needs besides `ranker_tables`, which has the totals' two graphs."""
+    columns = {
+        "sums": as_lists(totals.sums),
+        "extremes": as_lists(totals.extremes),
+        "degree": totals.degrees,
+        "user_share": np.full(len(totals.degrees), totals.user_share, float),
+    }
+    return {_TOTALS: pa.table(columns)}
+
+
+def load_totals(entry: Entry) -> RankerTotals:
+    """Read the sums over users that a run's feature tables were made from."""
+    table = entry.read(_TOTALS)
+    return RankerTotals(
+        sums=as_matrix(table["sums"]),
+        extremes=as_matrix(table["extremes"]),
+        follows=_read_matrix(entry, "follows"),
+        near=_read_matrix(entry, "near"),
+        degrees=as_vector(table["degree"]),
+        user_share=table["user_share"][0].as_py(),
+    )
 
 
 def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
@@ -69,14 +97,17 @@ def _load_feature_tables(entry: Entry) -> FeatureTables:
     visits. The rankers for users and for baskets share these tables.
     """
 
-    def read_matrix(name: str) -> Csr:
-        matrix = table_matrix(entry.read(f"{_USER_RANKER}_{name}"))
-        assert isinstance(matrix, Csr)
-        return matrix
-
     items = entry.read(f"{_USER_RANKER}_items")
     signals = {name: as_vector(items[name]) for name in items.column_names}
-    return FeatureTables.of(signals, read_matrix("follows"), read_matrix("near"), read_matrix("features"))
+    follows, near, features = (_read_matrix(entry, name) for name in ("follows", "near", "features"))
+    return FeatureTables.of(signals, follows, near, features)
+
+
+def _read_matrix(entry: Entry, name: str) -> Csr:
+    """Read one of the feature tables' sparse matrices."""
+    matrix = table_matrix(entry.read(f"{_USER_RANKER}_{name}"))
+    assert isinstance(matrix, Csr)
+    return matrix
 
 
 def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, pa.Table]:
@@ -97,12 +128,14 @@ def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, p
     return {f"{prefix}_signals": pa.table(signals), f"{prefix}_units": pa.table(units)}
 
 
-def _load_ranking_model(entry: Entry, prefix: str) -> RankingModel:
-    """Read a ranker's network from a saved run. `prefix` tells the users' ranker from the baskets'.
+def _load_ranking_model(entry: Entry, prefix: str) -> RankingModel | None:
+    """Read a ranker's network, if the run has it. `prefix` tells the users' ranker from the baskets'.
 
     One table has a row per signal, which is standardised as (signal − mean) · factor, with its direct weight
     in the logit and its weights into the hidden units. The other has a row per hidden unit.
     """
+    if f"{prefix}_signals" not in entry.manifest["rows"]:
+        return None
     signals = entry.read(f"{prefix}_signals")
     units = entry.read(f"{prefix}_units")
     scaling = Scaling(means=as_vector(signals["mean"]), factors=as_vector(signals["factor"]))

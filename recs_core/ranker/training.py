@@ -11,7 +11,7 @@ from recs_core.model import Model
 from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.users import Users
 from recs_core.ranker.examples import examples_of
-from recs_core.ranker.feature_tables import compute_feature_tables, with_own_items
+from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
 from recs_core.ranker.kernels.learning import (
     VALIDATION_TOP_N,
     Examples,
@@ -20,6 +20,7 @@ from recs_core.ranker.kernels.learning import (
     concatenate_examples,
     learn,
 )
+from recs_core.ranker.totals import count_totals
 from recs_core.spark.blocks import Blocks
 
 _MIN_USERS_WITH_A_HIT = 100  # Users who chose one of their candidates.
@@ -120,7 +121,8 @@ def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labe
     `cases` has users, or baskets as users, with their labels, and `model` was fitted on the training split.
     An example is a candidate with its signals and gain. Raises `NotEnoughData` if too few users have a hit.
     """
-    feature_tables = compute_feature_tables(split.training, model)
+    totals = count_totals(split.training, model.catalogue.index)
+    feature_tables = feature_tables_of(totals, split.training, model.catalogue)
     constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
     broadcast = cases.broadcast((model.scorer, feature_tables, constraints))
 

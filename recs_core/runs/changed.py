@@ -4,32 +4,38 @@ from pyspark.sql import DataFrame
 
 from recs_core.columns import USER
 from recs_core.dataset.dataset import Dataset
+from recs_core.inputs.id_sets import without_any_of
+from recs_core.runs.contents import RemadeLists
 from recs_core.runs.erasure_notes import noted_users
+from recs_core.runs.user_tables import LISTS
 from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_list
 from recs_core.storage.entries import Entry
 
 
-def add_changed_users(run: Entry, previous: Entry | None, data: Dataset) -> None:
+def add_changed_users(run: Entry, previous: Entry | None, data: Dataset, remade: RemadeLists | None) -> None:
     """Add `changed` to a draft run whose lists are written, and name in its manifest the run compared with.
 
     Without a previous run whose user ids have the same type, every list counts as changed.
     """
     with data.timer.step("changed") as step:
-        lists = run.frame("recommendations")
-        if previous is not None and _user_type(previous.frame("recommendations")) == _user_type(lists):
-            users = _users_with_another_list(previous, lists, data)
-            run.manifest["changed_since"] = previous.name
-        else:
+        lists = run.frame(LISTS)
+        old_lists = previous.frame(LISTS) if previous else lists
+        if previous is None or old_lists.schema[USER].dataType != lists.schema[USER].dataType:
             users = keys_with_a_list(lists, USER)
             run.manifest["changed_since"] = None
+        else:
+            if remade and remade.earlier.name == previous.name:  # The carried lists need no comparison.
+                users = keys_whose_list_differs(remade.users.rows_in(old_lists), remade.rows, USER)
+            else:
+                users = keys_whose_list_differs(old_lists, lists, USER)
+            users = _that_may_be_named(users, previous, lists, data)
+            run.manifest["changed_since"] = previous.name
         step.sizes(users=run.write("changed", users))
 
 
-def _users_with_another_list(previous: Entry, lists: DataFrame, data: Dataset) -> DataFrame:
-    """Return the users whose list is new, different or gone, without those whom no table may name."""
-    users = keys_whose_list_differs(previous.frame("recommendations"), lists, USER)
-    for absent_users in data.absent_users:
-        users = absent_users.remove_from(users)
+def _that_may_be_named(users: DataFrame, previous: Entry, lists: DataFrame, data: Dataset) -> DataFrame:
+    """Remove the forgotten and the left-out users, whom no table may name."""
+    users = without_any_of(data.absent_users, users)
     # The previous run may hold users who were forgotten for one night, and whom only its notes still name.
     # One who has come back since has a list, and stays.
     forgotten_earlier = noted_users(previous)
@@ -37,7 +43,3 @@ def _users_with_another_list(previous: Entry, lists: DataFrame, data: Dataset) -
         returned = forgotten_earlier.rows_in(users).join(lists, USER, "left_semi")
         users = forgotten_earlier.remove_from(users).union(returned)
     return users
-
-
-def _user_type(lists: DataFrame) -> str:
-    return lists.schema[USER].dataType.simpleString()

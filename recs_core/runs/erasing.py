@@ -9,20 +9,18 @@ and otherwise once it is `DAYS_TO_ERASE` old. Until then a note in its folder na
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as F
-from pyspark.sql.types import BinaryType
+from pyspark.sql import DataFrame
 
-from recs_core.columns import ITEM, RANK, USER
+from recs_core.columns import USER
 from recs_core.console import log
 from recs_core.inputs.id_sets import IdSet
 from recs_core.runs.erasure_notes import add_note, noted_users
 from recs_core.runs.publishing import NO_REJECTED_ROWS
 from recs_core.runs.run_store import RunStore
+from recs_core.runs.user_tables import TABLES_WITH_USERS, user_of, without_users
 from recs_core.storage.entries import Entry
 
 DAYS_TO_ERASE = 14
-_TABLES_WITH_USERS = ("recommendations", "changed", "audiences", "codes", "model/users", "rejected")
 _HEALTH_PAGE = "health.html"
 
 
@@ -53,7 +51,7 @@ def erase_when_due(runs: RunStore, forgotten: IdSet, spared: Entry | None) -> No
 
 def _note_users(run: Entry, forgotten: IdSet) -> None:
     """Add a note to the run of the forgotten users that it holds, unless earlier notes have them all."""
-    tables = [_users_in(run, name) for name in _TABLES_WITH_USERS if forgotten and _has_users(run, name)]
+    tables = [_users_in(run, name) for name in TABLES_WITH_USERS if forgotten and _has_users(run, name)]
     if not tables:
         return
     held = forgotten.rows_in(reduce(lambda users, more: users.union(more), tables)).distinct()
@@ -65,14 +63,13 @@ def _note_users(run: Entry, forgotten: IdSet) -> None:
 def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:
     """Replace a run by a copy whose tables lack the `erased` users."""
     with runs.amending(run) as copy:
-        for name, row_count in run.manifest["rows"].items():
+        for name in run.manifest["rows"]:
             if _has_users(run, name):
-                copy.write(name, _without_users(run, name, erased))
+                copy.write(name, without_users(run, name, erased))
             elif name == "rejected":  # Rows without the column of users may be anyone's.
                 copy.write(name, NO_REJECTED_ROWS)
             else:
-                (run.folder / name).copy_table_to(copy.folder / name)
-                copy.manifest["rows"][name] = row_count
+                copy.write(name, run)
         page = run.folder / _HEALTH_PAGE
         if page.exists():
             (copy.folder / _HEALTH_PAGE).write_text(page.read_text())
@@ -81,28 +78,11 @@ def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:
 
 def _has_users(run: Entry, table: str) -> bool:
     """Say whether the run has rows in this table, and the table says whose they are."""
-    if table not in _TABLES_WITH_USERS or run.manifest["rows"].get(table, 0) == 0:
+    if table not in TABLES_WITH_USERS or run.manifest["rows"].get(table, 0) == 0:
         return False
     return table != "rejected" or USER in run.frame(table).columns
 
 
 def _users_in(run: Entry, table: str) -> DataFrame:
     """Return the user of each of a table's rows, as text."""
-    return run.frame(table).select(_user_text(table).alias(USER))
-
-
-def _user_text(table: str) -> Column:
-    """Return each row's user as text. In `codes`, the rows of items and features have none."""
-    if table == "codes":
-        return F.when(F.col("field") == USER, F.col("value"))
-    return F.col(USER).cast("string")
-
-
-def _without_users(run: Entry, table: str, erased: IdSet) -> DataFrame:
-    """Remove the erased users' rows from a table. An audience's later users move up."""
-    remaining = erased.remove_from(run.frame(table), _user_text(table))
-    if table == "codes" and run.frame("model/users").schema[USER].dataType == BinaryType():
-        return erased.remove_from(remaining, F.unhex(_user_text(table)).cast("string"))  # It has them in hex.
-    if table == "audiences":
-        return remaining.withColumn(RANK, F.row_number().over(Window.partitionBy(ITEM).orderBy(RANK)))
-    return remaining
+    return run.frame(table).select(user_of(table).cast("string").alias(USER))

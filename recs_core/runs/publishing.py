@@ -1,8 +1,6 @@
 """Publishing a job's tables as a run: writing them, checking the lists, and moving the pointer."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -16,11 +14,12 @@ from recs_core.guard.run_checks import check_lists
 from recs_core.guard.summaries import ListCounts
 from recs_core.runs.auditing import AuditedRun
 from recs_core.runs.changed import add_changed_users
+from recs_core.runs.contents import RunContents, Tables
 from recs_core.runs.health import add_health, find_earlier_health
 from recs_core.runs.run_store import RunStore
+from recs_core.runs.user_tables import LISTS
 from recs_core.storage.entries import Entry
 
-_LISTS = "recommendations"
 NO_REJECTED_ROWS = pa.schema(
     {
         TABLE: pa.string(),
@@ -33,33 +32,33 @@ NO_REJECTED_ROWS = pa.schema(
 ).empty_table()
 
 
-def publish(
-    runs: RunStore,
-    audited: AuditedRun,
-    data: Dataset,
-    tables: Mapping[str, DataFrame | pa.Table],
-    model_manifest: Mapping[str, Any],
-) -> Entry:
+def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunContents) -> Entry:
     """Write the tables, the rejected rows, the health figures and the manifest, and then move the pointer.
 
     Raises if the guard finds the lists too few or too short. The health figures are the previous lists' hit
-    rate, and the new lists' coverage and churn. `model_manifest` has the model's own keys for the manifest.
-    Returns the new run.
+    rate, and the new lists' coverage and churn. Returns the new run.
     """
     earlier_health = find_earlier_health(runs, audited.previous, data)
-    other_tables = dict(tables)
-    lists = other_tables.pop(_LISTS)
-    assert not isinstance(lists, pa.Table)
+    other_tables = dict(contents.tables)
+    lists = other_tables.pop(LISTS)
+    assert not isinstance(lists, pa.Table | Entry)
     with runs.publishing(data.period, audited.replaced, audited.replaces_all) as run:
         list_counts = _write_lists(run, lists, data.timer)
         raise_if_any(check_lists(list_counts, audited.comparison, data.settings.guard))
         if data.settings.history:
-            add_changed_users(run, audited.previous, data)
+            add_changed_users(run, audited.previous, data, contents.remade)
         _write_tables(run, other_tables, data.timer)
         run.write("rejected", NO_REJECTED_ROWS if data.rejected is None else data.rejected)
         add_health(run, data, earlier_health)
+        lists_made = contents.remade.list_count if contents.remade else list_counts.lists
         run.manifest.update(
-            model_manifest,
+            contents.manifest,
+            update={
+                "kind": contents.kind,
+                "reason": contents.reason,
+                "lists_made": lists_made,
+                "lists_carried": list_counts.lists - lists_made,
+            },
             input=data.counts,
             new_events=audited.new_events,
             event_rows=data.row_counts.as_json(),
@@ -72,13 +71,13 @@ def publish(
 
 def _write_lists(run: Entry, lists: DataFrame, timer: StepTimer) -> ListCounts:
     """Write the users' lists into the draft run as a timed step, and count them on the way."""
-    with timer.step(_LISTS) as step:
-        counts = run.write_measured(_LISTS, lists, lists=F.count_if(F.col(RANK) == 1))
+    with timer.step(LISTS) as step:
+        counts = run.write_measured(LISTS, lists, lists=F.count_if(F.col(RANK) == 1))
         step.sizes(rows=counts["rows"])
     return ListCounts(counts["lists"], filled_places=counts["rows"])
 
 
-def _write_tables(run: Entry, tables: Mapping[str, DataFrame | pa.Table], timer: StepTimer) -> None:
+def _write_tables(run: Entry, tables: Tables, timer: StepTimer) -> None:
     """Write each table into the draft run, as a timed step of the console.
 
     A table in a subfolder, such as "model/items", is timed under "model" and prints no line of its own.

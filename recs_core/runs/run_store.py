@@ -69,8 +69,8 @@ class RunStore:
         if name is None:
             return None
         with self.lease.turn():
-            manifest = self.entries.manifests().get(name)
-            run = Entry(self.entries.folder / name, manifest) if manifest else None
+            published, withdrawn = self._list_runs()
+            run = next((run for run in published + withdrawn if run.name == name), None)
             self._hold(run)
         return run
 

@@ -31,8 +31,8 @@ class Survey(NamedTuple):
 class _BlockSurvey(NamedTuple):
     """One block's part of a `Survey`. An event is given as its item's index and its time."""
 
-    earlier_events: int
-    first_later_time: int  # Of the events after the previous run's latest, or else the log's latest time.
+    later_events: int  # Those after the previous run's latest.
+    first_later_time: int  # Of those, or else the log's latest time.
     own_landmarks: list[tuple[int, int]]
     found_landmarks: set[tuple[int, int]]
 
@@ -54,13 +54,17 @@ def survey(data: Dataset, previous: RunSummary | None) -> Survey:
     candidates = [event for block in blocks for event in block.own_landmarks]
     own = [candidates[index] for index in _evenly_spaced(len(candidates))]
     found = set().union(*(block.found_landmarks for block in blocks))
-    return Survey(
-        earlier_events=sum(block.earlier_events for block in blocks),
+    surveyed = Survey(
+        earlier_events=data.counts["events"] - sum(block.later_events for block in blocks),
         later_span=data.latest - min(block.first_later_time for block in blocks),
         landmarks=tuple(Landmark(item_texts[item].as_py(), time) for item, time in own),
         landmarks_due=len(due),
         landmarks_found=sum(event in found for event in due_events),
     )
+    if data.is_partial and previous:
+        # The blocks lack most landmarks, but a log is packed in part only if it has all the earlier events.
+        return surveyed._replace(landmarks=previous.landmarks, landmarks_found=len(due))
+    return surveyed
 
 
 def summarise(data: Dataset, landmarks: tuple[Landmark, ...], dropped_ids: tuple[int, ...]) -> RunSummary:
@@ -115,9 +119,9 @@ def _survey_block(events: EventBlock, previous_latest: int, wanted: set[tuple[in
         (int(events.items[index]), int(events.times[index]))
         for index in candidates[_evenly_spaced(len(candidates))]
     ]
-    is_earlier = events.times <= previous_latest
-    first_later_time = events.times.min(initial=events.timeline.latest, where=~is_earlier)
-    return _BlockSurvey(int(is_earlier.sum()), int(first_later_time), own, found)
+    is_later = events.times > previous_latest
+    first_later_time = events.times.min(initial=events.timeline.latest, where=is_later)
+    return _BlockSurvey(int(is_later.sum()), int(first_later_time), own, found)
 
 
 def _evenly_spaced(count: int) -> np.ndarray:

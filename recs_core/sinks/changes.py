@@ -11,17 +11,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
 from recs_core.spark.backend import Backend
+from recs_core.spark.caching import computed, for_joining
 from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_list
 from recs_core.storage.entries import Entry
 
 _MAX_CHANGED_SHARE = 0.25  # Of a table's rows. A changed row costs about four times a row of a whole table.
-_MAX_BROADCAST_KEYS = 500_000  # So many fit in the default heap.
 
 
 class TableChanges(NamedTuple):
@@ -82,17 +80,10 @@ class Changes:
             keys = self.run.frame("changed").union(gone).distinct()
         else:
             keys = keys_whose_list_differs(old, new, key)
-        keys, key_count = self._cached(keys)
-        # Spark does not know the size of a cached frame, and would shuffle the whole table.
-        wanted_keys = F.broadcast(keys) if key_count <= _MAX_BROADCAST_KEYS else keys
-        new_lists = new.join(wanted_keys, key, "left_semi")
-        rows, row_count = self._cached(keys.join(new_lists, key, "left").select(*new.columns))
-        return TableChanges(rows, row_count, old)
-
-    def _cached(self, rows: DataFrame) -> tuple[DataFrame, int]:
-        """Compute the rows now and keep them, and return them with their number."""
-        cached, _ = self.backend.cache(rows, "changed lists", StorageLevel.DISK_ONLY)
-        return cached, cached.count()
+        keys, key_count = computed(self.backend, keys, "changed keys")
+        new_lists = new.join(for_joining(keys, key_count), key, "left_semi")
+        rows = keys.join(new_lists, key, "left").select(*new.columns)
+        return TableChanges(*computed(self.backend, rows, "changed lists"), old)
 
 
 def describe_export(changes: dict[str, TableChanges]) -> str:

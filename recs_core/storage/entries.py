@@ -42,13 +42,20 @@ class Entry:
         """Bring the table of this name to the driver."""
         return (self.folder / table).read_table()
 
-    def write(self, name: str, table: DataFrame | pa.Table) -> int:
-        """Write a table, note its number of rows in the manifest, and return that number."""
-        if isinstance(table, DataFrame):
-            return self.write_measured(name, table)["rows"]
-        (self.folder / name).write_table(table)
-        self.manifest["rows"][name] = len(table)
-        return len(table)
+    def write(self, name: str, table: "DataFrame | pa.Table | Entry") -> int:
+        """Write a table, note its number of rows in the manifest, and return that number.
+
+        Another entry stands for its own table of this name, whose files are copied.
+        """
+        if isinstance(table, Entry):
+            (table.folder / name).copy_table_to(self.folder / name)
+            self.manifest["rows"][name] = table.manifest["rows"][name]
+        elif isinstance(table, pa.Table):
+            (self.folder / name).write_table(table)
+            self.manifest["rows"][name] = len(table)
+        else:
+            self.write_measured(name, table)
+        return self.manifest["rows"][name]
 
     def write_measured(self, name: str, table: DataFrame, **measures: Column) -> dict[str, Any]:
         """Write a table, check that all its rows can be read back, and note their number in the manifest.

@@ -91,7 +91,9 @@ def shares_of_baskets(
     item_count = len(data.catalogue)
     item_factors = data.backend.broadcast(factors)
     # W, with a row for each basket in place of each user.
-    baskets = interactions(data, lambda events: _basket_matrix(events, weigh), _MAX_BASKET_ITEMS)
+    baskets = interactions(
+        data.events, len(data.catalogue), lambda events: _basket_matrix(events, weigh), _MAX_BASKET_ITEMS
+    )
 
     def normalise(weights: Csr, _degrees: np.ndarray) -> Csr:
         """Return an N for which G[i, j] is factors[i] · factors[j] · the weight of the baskets with both."""

@@ -71,6 +71,17 @@ def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
     return np.stack([ages, negated_idle_days], axis=1)
 
 
+def aged_sums(sums: np.ndarray, days: float) -> np.ndarray:
+    """Return the totals of `item_sums` as they are so many days later, if no event has come."""
+    half_lives = _HALF_LIVES | _NEWCOMER_HALF_LIVES
+    return sums * np.exp2([-days / half_lives.get(name, np.inf) for name in SUMS])
+
+
+def aged_extremes(extremes: np.ndarray, days: float) -> np.ndarray:
+    """Return the totals of `item_extremes` as they are so many days later, if no event has come."""
+    return extremes + np.array([days, -days], np.float32)
+
+
 def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray]:
     """Compute the ranker's signals that depend only on the item, from its totals over the whole log.
 

@@ -8,7 +8,7 @@ from recs_core.config.periods import DAY
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.events import EventBlock, run_starts
-from recs_core.numerics.matrix import keep_entries, mark_heaviest
+from recs_core.numerics.matrix import keep_entries, mark_heaviest, without_residue
 from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.products import cut_product
 from recs_core.numerics.ranges import bounded_ranges
@@ -17,6 +17,8 @@ from recs_core.numerics.sparse import Csr
 NEIGHBOURS = 100  # The entries that each row of a graph of visits keeps.
 _DECAY_PER_VISIT = 0.7  # What is left of a visit's weight one visit later.
 _MAX_GAP = 5  # How many visits apart two items may be, and still be linked.
+_LATER_GAPS = np.arange(1, _MAX_GAP + 1, dtype=np.int32)
+_SAME_OR_EARLIER_GAPS = np.arange(-_MAX_GAP, 1, dtype=np.int32)
 _MAX_VISIT_ITEMS = 200  # A visit costs the square of its items, and a bulk import may be one visit.
 _HABIT_DECAY_PER_VISIT = 0.9
 _WEIGHT_HALF_LIFE_DAYS = 60
@@ -120,25 +122,55 @@ def graph_rows(visit_matrices: Iterable[Csr], items: slice, degrees: np.ndarray)
     visits = sparse.stack(visit_matrices)
     visits_by_item = visits.between(items).transposed()
     scales = sparse.inverse_root(degrees)
-    later_gaps = np.arange(1, _MAX_GAP + 1, dtype=np.int32)
-    same_or_earlier_gaps = np.arange(-_MAX_GAP, 1, dtype=np.int32)
-    follows = _rows_for_gaps(visits_by_item, visits, later_gaps, scales[items], scales)
-    near = _rows_for_gaps(visits_by_item, visits, same_or_earlier_gaps, scales[items], scales)
+    nothing = sparse.empty(visits_by_item.height, visits.width)
+    follows = _rows_for_gaps(visits_by_item, visits, _LATER_GAPS, nothing, scales[items], scales)
+    near = _rows_for_gaps(visits_by_item, visits, _SAME_OR_EARLIER_GAPS, nothing, scales[items], scales)
     return follows, near
 
 
+def updated_graph_rows(
+    present: Csr, earlier: Csr, items: slice, degrees: np.ndarray, unscaled_rows: tuple[Csr, Csr]
+) -> tuple[Csr, Csr]:
+    """Update these items' rows of the two graphs of visits, by the users who have acted.
+
+    The links of their `earlier` visits are taken out, and those of their `present` visits put in. Both are
+    matrices of visits × items. `unscaled_rows` has each graph's rows so far, not divided by any degree.
+    """
+    visits = sparse.stack([present, earlier])
+    signed_visits = sparse.stack([present, earlier.with_values(-earlier.values)])
+    visits_by_item = signed_visits.between(items).transposed()
+    scales = sparse.inverse_root(degrees)
+    follows, near = unscaled_rows
+    follows = _rows_for_gaps(visits_by_item, visits, _LATER_GAPS, follows, scales[items], scales)
+    near = _rows_for_gaps(visits_by_item, visits, _SAME_OR_EARLIER_GAPS, near, scales[items], scales)
+    return without_residue(follows), without_residue(near)
+
+
+def visit_degrees(visits: Csr) -> np.ndarray:
+    """Return each item's sum of squares in a `visit_matrix`, by whose root the graphs' edges are divided."""
+    return np.bincount(visits.indices, visits.values**2, visits.width).astype(float)
+
+
 def _rows_for_gaps(
-    visits_by_item: Csr, visits: Csr, gaps: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray
+    visits_by_item: Csr,
+    visits: Csr,
+    gaps: np.ndarray,
+    start: Csr,
+    row_scales: np.ndarray,
+    column_scales: np.ndarray,
 ) -> Csr:
     """Compute some items' rows of Σ 0.7^|g| A[v]ᵀ A[g visits after v], over all visits v and these gaps g.
 
-    `visits` is A, and `visits_by_item` is those items' rows of Aᵀ. The result is scaled, and each row is cut
-    to its largest entries.
+    `visits` is A, and `visits_by_item` is those items' rows of Aᵀ. The sum begins with the rows `start`. The
+    result is scaled, and each row is cut to its largest entries.
 
     These are rows of a graph of visits. A is visits × items, and a *gap* is how many visits later the linked
     item comes. Empty rows lie between two users' visits in A, so no gap reaches another user.
     """
     gap_weights = (_DECAY_PER_VISIT ** np.abs(gaps)).astype(np.float32)
+    # Each row of `start` counts as one more visit, which only that row's item has.
+    visits_and_start = sparse.stack([visits, start])
+    start_rows = sparse.one_hot(np.arange(start.height), start.height)
     parts = []
     for rows in bounded_ranges(np.diff(visits_by_item.indptr), _ENTRIES_AT_ONCE, 1):
         batch = visits_by_item.take(rows)
@@ -149,8 +181,9 @@ def _rows_for_gaps(
             values=np.outer(batch.values, gap_weights).ravel(),
             width=batch.width,
         )
+        left = sparse.side_by_side(batch.height, [shifted_visits, start_rows.take(rows)])
         parts.append(
-            cut_product(shifted_visits, visits, NEIGHBOURS, scales=(row_scales[rows], column_scales))
+            cut_product(left, visits_and_start, NEIGHBOURS, scales=(row_scales[rows], column_scales))
         )
     return sparse.stack(parts)
 

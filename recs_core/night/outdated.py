@@ -1,0 +1,111 @@
+"""The lists that an update may not carry over, since their users have changed or they break a rule now."""
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import IS_NEW, RANK, USER
+from recs_core.config.periods import DAY
+from recs_core.config.settings import Settings
+from recs_core.dataset.building import CheckedTables
+from recs_core.night.checkpoint import Checkpoint
+from recs_core.night.id_sets import item_set
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.runs.user_tables import LISTS, USER_COUNTS, USER_HASHES
+from recs_core.storage.differences import keys_whose_list_differs
+
+
+def why_nothing_is_carried(checkpoint: Checkpoint, tables: CheckedTables) -> str | None:
+    """Say why every list must be made anew, or return None if some may be carried over."""
+    settings = tables.settings
+    earlier = checkpoint.catalogue
+    catalogue = tables.catalogue
+    if checkpoint.run.manifest["guard"]["served"] < settings.update.min_users:
+        return "there are fewer users than update.min_users"
+    if settings.update.max_loss == 0:
+        return "update.max_loss is 0"
+    if tables.requests is not None:
+        return "lists are requested by context"
+    if not earlier.market_names.equals(catalogue.market_names):
+        return "there are other markets"
+
+    # These two rules would put an item in lists that do not hold it.
+    to_current = earlier.index.mapping_to(catalogue.index)
+    if (to_current.translate_rows(earlier.boosts, absent=1) < catalogue.boosts).any():
+        return "an item has a higher boost"
+    has_other_cold_items = not np.isin(catalogue.cold_items, to_current.translate(earlier.cold_items)).all()
+    if settings.output.new_item_slots and has_other_cold_items:
+        return "there are new items for output.new_item_slots"
+    return None
+
+
+def users_with_other_rows(checkpoint: Checkpoint, hashes: DataFrame | None) -> list[DataFrame]:
+    """Find the users whose features, markets or excluded pairs have changed. `hashes` are tonight's."""
+    run = checkpoint.run
+    earlier_hashes = run.frame(USER_HASHES) if USER_HASHES in run.manifest["rows"] else None
+    if earlier_hashes is not None and hashes is not None:
+        return [keys_whose_list_differs(earlier_hashes, hashes, USER)]
+    return [frame for frame in (earlier_hashes, hashes) if frame is not None]
+
+
+def outdated_users(
+    checkpoint: Checkpoint, tables: CheckedTables, hashes: DataFrame | None
+) -> list[DataFrame]:
+    """Return frames that together have every user who needs a new list, or must lose the earlier one."""
+    return [
+        tables.events.usable.where(IS_NEW),
+        *users_with_other_rows(checkpoint, hashes),
+        *_users_with_an_outdated_item(checkpoint, tables),
+        *_users_with_a_short_list(checkpoint, tables.settings),
+        *_users_turned_dormant(checkpoint, tables),
+        *_users_who_exclude_a_new_item(checkpoint, tables),
+    ]
+
+
+def outdated_items(earlier: Catalogue, catalogue: Catalogue, keeps_new_item_slots: bool) -> np.ndarray:
+    """Mark the items of the `earlier` catalogue for which a list that holds them must be made anew."""
+    indices = catalogue.index.find(earlier.ids)
+    current = catalogue.take(indices.clip(0))  # An item that is gone reads row 0, and is marked anyway.
+    is_outdated = (indices < 0) | ~current.eligible
+    is_outdated |= (earlier.markets & ~current.markets).any(axis=1)  # It has left a market.
+    is_outdated |= (earlier.categories != current.categories) | (earlier.boosts != current.boosts)
+    if keeps_new_item_slots:
+        is_outdated[np.setdiff1d(earlier.cold_items, current.cold_items)] = True
+    return is_outdated & earlier.eligible  # No list holds the others.
+
+
+def _users_with_an_outdated_item(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:
+    earlier = checkpoint.catalogue
+    is_outdated = outdated_items(earlier, tables.catalogue, bool(tables.settings.output.new_item_slots))
+    if not is_outdated.any():
+        return []
+    return [item_set(earlier.ids.filter(is_outdated), tables).rows_in(checkpoint.run.frame(LISTS))]
+
+
+def _users_with_a_short_list(checkpoint: Checkpoint, settings: Settings) -> list[DataFrame]:
+    """Find the served users whose list is short or missing, since the rules may now allow them more."""
+    run = checkpoint.run
+    top_n = settings.output.top_n
+    are_all_full = run.manifest["rows"][LISTS] == top_n * run.manifest["guard"]["served"]
+    if are_all_full:
+        return []
+    last_places = run.frame(LISTS).where(F.col(RANK) == top_n)
+    return [run.frame(USER_COUNTS).where("served").join(last_places, USER, "left_anti")]
+
+
+def _users_turned_dormant(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:
+    """Find the users whom `output.active_days` no longer serves."""
+    days = tables.settings.output.active_days
+    if not days:
+        return []
+    served = checkpoint.run.frame(USER_COUNTS).where(F.col("served") & (F.col("events") > 0))
+    return [served.where(F.lit(tables.events.latest) - F.col("latest") >= days * DAY)]
+
+
+def _users_who_exclude_a_new_item(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:
+    """Find the users with a blocked pair whose item has only now appeared, and so is not in `model/users`."""
+    ids = tables.catalogue.ids
+    new_ids = ids.filter(checkpoint.catalogue.index.find(ids) < 0)
+    if tables.blocked_pairs is None or len(new_ids) == 0:
+        return []
+    return [item_set(new_ids, tables).rows_in(tables.blocked_pairs)]

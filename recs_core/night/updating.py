@@ -1,0 +1,103 @@
+"""An update: the latest run's model is brought up to date, and only the lists that need it are made anew."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recs_core.columns import RANK
+from recs_core.dataset.building import CheckedTables
+from recs_core.dataset.dataset import Dataset
+from recs_core.model import Model
+from recs_core.night.carrying import carried_rows, renumbered
+from recs_core.night.checking import check_carried_lists
+from recs_core.night.checkpoint import Checkpoint, checkpoint_manifest
+from recs_core.night.id_sets import UserSet
+from recs_core.night.selecting import pack_users
+from recs_core.night.tables import checkpoint_tables, run_tables
+from recs_core.pipeline.fit import fit_bought_together
+from recs_core.pipeline.fitted import FittedModel
+from recs_core.pipeline.recommend import recommend
+from recs_core.pipeline.storing import model_manifest
+from recs_core.pipeline.update import update, with_users_of
+from recs_core.runs.auditing import AuditedRun
+from recs_core.runs.contents import RemadeLists, RunContents, Tables
+from recs_core.runs.user_tables import LISTS, USER_COUNTS
+from recs_core.spark.caching import computed
+
+
+@dataclass(frozen=True)
+class Update:
+    """A run that has packed the users whom it is sure to need, and that has yet to be audited."""
+
+    model_class: type[Model]
+    tables: CheckedTables
+    data: Dataset
+    checkpoint: Checkpoint
+    reason: str
+    outdated: UserSet | None  # The users whose lists may not be carried over. None stands for all.
+    user_hashes: DataFrame | None
+
+    def contents(self, audited: AuditedRun) -> RunContents:
+        """Update the model, check the lists that could be carried, and return the run's tables."""
+        data = self.data
+        checkpoint = self.checkpoint
+        fitted = update(self.model_class, checkpoint.run, checkpoint.item_table, data)
+        fitted = fit_bought_together(fitted, data)
+
+        remade_users = self._with_users_who_fell_behind(self.outdated, fitted) if self.outdated else None
+        if remade_users and remade_users is not self.outdated and data.is_partial:
+            data = pack_users(
+                remade_users, checkpoint, self.tables, self.model_class.block_rows(data.settings)
+            )
+            fitted = with_users_of(fitted, data)
+
+        remade = self._remade_lists(remade_users, fitted) if remade_users else None
+        if remade_users and data.is_partial:
+            tables = self._tables_with_carried_users(remade_users, fitted, data)
+        else:
+            tables = run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
+        if remade:
+            tables[LISTS] = carried_rows(checkpoint, LISTS, remade.users).unionByName(remade.rows)
+
+        manifest = model_manifest(fitted) | {"warm_start": checkpoint.run.name}
+        manifest |= checkpoint_manifest(self.tables, data, checkpoint.last_refit)
+        return RunContents(tables, manifest, "update", self.reason, remade)
+
+    def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> UserSet:
+        """Add to the `outdated` users as many idle ones as the check asks for, the least idle first."""
+        with self.data.timer.step("check carried lists") as step:
+            verdict = check_carried_lists(fitted, self.data, self.checkpoint, outdated)
+            step.summary = f"they lose {verdict.loss:.1%} of fresh lists' worth"
+            if verdict.remake_from is None:
+                return outdated
+            earlier_users = self.checkpoint.run.frame(USER_COUNTS)
+            behind = earlier_users.where(F.col("served") & (F.col("latest") >= verdict.remake_from))
+            users = UserSet.of(self.tables, [outdated.frame, behind])
+            step.summary += f", so {users.count - outdated.count:,} more are made anew"
+        return users
+
+    def _remade_lists(self, users: UserSet, fitted: FittedModel) -> RemadeLists:
+        """Make these users' lists now and keep them, since the table `changed` reads them too."""
+        with self.data.timer.step("new lists") as step:
+            rows, _ = computed(fitted.backend, recommend(users.kept_in(fitted)), "new lists")
+            list_count = rows.where(F.col(RANK) == 1).count()
+            step.sizes(lists=list_count)
+        return RemadeLists(self.checkpoint.run, users.ids, rows, list_count)
+
+    def _tables_with_carried_users(self, users: UserSet, fitted: FittedModel, data: Dataset) -> Tables:
+        """Return the run's tables, in which the model's rows of all but these users are carried over."""
+        fitted = users.kept_in(fitted)
+        tables = run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
+        for name in tables.keys() & {USER_COUNTS, "codes", "model/users"}:
+            rows = cast(DataFrame, tables[name])
+            carried = carried_rows(self.checkpoint, name, users.ids)
+            if name == USER_COUNTS:  # The dataset also has users whose lists are carried.
+                rows = users.ids.rows_in(rows)
+            if name == "model/users":
+                carried = renumbered(
+                    carried, self.checkpoint.catalogue, fitted.model.catalogue, fitted.backend
+                )
+            tables[name] = carried.unionByName(rows)
+        return tables
