@@ -13,6 +13,14 @@ _REMEMBERED_DAYS = 400  # A year with all its holidays, and a margin.
 class DailyCounts(Counter[int]):
     """Events by day. A day is a number of days since 1970 in UTC, and a day without events has no entry."""
 
+    @staticmethod
+    def from_json(counts: dict[str, int]) -> "DailyCounts":
+        return DailyCounts({int(day): count for day, count in counts.items()})
+
+    def as_json(self) -> dict[str, int]:
+        """Return the counts as a manifest holds them."""
+        return {str(day): count for day, count in sorted(self.items())}
+
     def total_from(self, first_day: int) -> int:
         """Count the events of this day and all later ones."""
         return sum(count for day, count in self.items() if day >= first_day)

@@ -52,7 +52,7 @@ def append(
 
         findings = Audit(alarms=[])
         if draft.row_count(EVENTS) > 0:
-            findings = audit(folder, snapshot, input_batch, draft.frame(EVENTS), limits)
+            findings = audit(folder, snapshot, input_batch, draft, limits)
         if findings.alarms:
             is_aside_already = (
                 ids_with_fingerprint(snapshot.batches, summary.fingerprint) & snapshot.retention.drops.keys()

@@ -9,8 +9,9 @@ from recs_core.columns import APPENDED, ID
 from recs_core.config.runs import GuardSettings
 from recs_core.guard import input_batch_checks as checks
 from recs_core.guard.alarms import Alarm
+from recs_core.guard.calendar import DailyCounts
 from recs_core.history import deduplication
-from recs_core.history.batches import EVENTS, BatchFolder, ids_present_in
+from recs_core.history.batches import EVENTS, Batch, BatchFolder, ids_present_in
 from recs_core.history.input_batch import InputBatch, input_batch_name
 from recs_core.history.overlap import measure_overlap, measure_usual_ids
 from recs_core.history.snapshot import Snapshot
@@ -30,10 +31,11 @@ def audit(
     folder: BatchFolder,
     snapshot: Snapshot,
     input_batch: InputBatch,
-    new_rows: DataFrame,
+    draft: Batch,
     limits: GuardSettings,
 ) -> Audit:
-    """Check that an input batch belongs to the history. `new_rows` are its rows that are not stored yet."""
+    """Check that an input batch belongs to the history. The `draft` has its rows that are not stored yet."""
+    new_rows = draft.frame(EVENTS)
     repeats = _check_repeated_faults(folder, snapshot, input_batch, new_rows, limits)
     if repeats:
         return Audit(repeats)
@@ -42,17 +44,19 @@ def audit(
 
     alarms = []
     new_events = new_rows
+    by_day = draft.by_day
     if ID in new_rows.columns:
         alarms = _check_event_ids(new_rows, snapshot.rows)
         new_events = new_rows.join(snapshot.rows, ID, "left_anti")  # The others are corrections.
-    alarms = alarms or _check_new_events(new_events, snapshot)
+        by_day = count_by_day(new_events)
+    assert by_day is not None
+    alarms = alarms or _check_new_events(new_events, by_day, snapshot)
     return Audit(alarms, is_faulty=bool(alarms))
 
 
-def _check_new_events(new_events: DataFrame, snapshot: Snapshot) -> list[Alarm]:
+def _check_new_events(new_events: DataFrame, by_day: DailyCounts, snapshot: Snapshot) -> list[Alarm]:
     """Check that the new events' ids and days fit those of the history."""
     assert snapshot.rows is not None
-    by_day = count_by_day(new_events)
     if by_day.total() < checks.MIN_IDS:
         return []
     alarms = []

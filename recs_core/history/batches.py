@@ -19,8 +19,10 @@ from pyspark.sql.types import StructType
 
 from recs_core.columns import APPENDED, TIME, USER, WEIGHT
 from recs_core.errors import InputError
+from recs_core.guard.calendar import DailyCounts
 from recs_core.history import deduplication
 from recs_core.history.retention import Retention
+from recs_core.inputs.outlier_times import count_by_day
 from recs_core.spark.backend import Backend
 from recs_core.storage.entries import Entry, EntryFolder
 from recs_core.storage.layout import BATCHES
@@ -35,6 +37,7 @@ _PLAIN_FORMAT = 1
 _FORMAT = 2  # Only a batch with cancellations needs it. A reader of format 1 would count those as events.
 _SCHEMA_KEYS = {EVENTS: "schema", BACKUPS: "repeated_schema"}  # Where the manifest has each table's schema.
 _INPUT_BATCHES_KEY = "deliveries"  # Where the manifest lists the input batches.
+_BY_DAY_KEY = "by_day"
 _MIN_ROWS_PER_FILE = 1_000_000
 _MAX_ROWS_PER_FILE = 2_000_000  # With more rows in a task, finding the distinct ones spills to disk.
 
@@ -63,6 +66,12 @@ class Batch(Entry):
         """
         return self.manifest["earliest"]
 
+    @property
+    def by_day(self) -> DailyCounts | None:
+        """The number of rows of `EVENTS` on each day. The format does not oblige a manifest to have them."""
+        counts = self.manifest.get(_BY_DAY_KEY)
+        return None if counts is None else DailyCounts.from_json(counts)
+
     def write_rows(self, table: str, rows: DataFrame, max_rows: int, records: InputBatchRecords) -> int:
         """Write `rows` without duplicates as a table of this draft, and return how many were written.
 
@@ -70,8 +79,8 @@ class Batch(Entry):
         and sets the number of files. `records` maps the id of an input batch to its source and the hash of
         its rows.
 
-        The manifest gets the table's schema, the earliest time, and the records of the input batches that
-        occur in the rows. Later jobs then know those without reading the rows.
+        The manifest gets the table's schema, the earliest time, the events by day, and the records of the
+        input batches that occur in the rows. Later jobs then know those without reading the rows.
         """
         rows = rows.repartition(self._file_count(max_rows), USER)
         if table == BACKUPS:
@@ -97,6 +106,8 @@ class Batch(Entry):
         # The draft's other table may have set an earliest time. A table without rows has None.
         times = [time for time in (self.manifest["earliest"], aggregates["earliest"]) if time is not None]
         self.manifest["earliest"] = min(times, default=None)
+        if table == EVENTS and aggregates["rows"] > 0:
+            self.manifest[_BY_DAY_KEY] = count_by_day(self.frame(EVENTS)).as_json()
         self._list_input_batches(json.loads(aggregates["ids"]), records)
         return aggregates["rows"]
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from recs_core.columns import TIME
 from recs_core.guard.calendar import DailyCounts
 from recs_core.history import deduplication
-from recs_core.history.batches import Batch
+from recs_core.history.batches import EVENTS, Batch, ids_present_in
 from recs_core.history.input_batch import InputBatch
 from recs_core.history.retention import Retention
 from recs_core.inputs.id_sets import IdSet
@@ -28,8 +28,16 @@ class Snapshot:
 
     @cached_property
     def by_day(self) -> DailyCounts:
-        """The number of stored rows on each day. The first use takes a pass over their times."""
-        return DailyCounts() if self.rows is None else count_by_day(self.rows)
+        """The number of stored rows on each day. If the manifests cannot tell, that takes a pass."""
+        if self.rows is None:
+            return DailyCounts()
+        by_batch = [batch.by_day for batch in self.batches if batch.row_count(EVENTS) > 0]
+        if None in by_batch or ids_present_in(self.batches, self.retention.drops):
+            return count_by_day(self.rows)
+        total = DailyCounts()
+        for counts in by_batch:
+            total.update(counts)
+        return total
 
     def new_rows(self, input_batch: InputBatch, deletable_before: int) -> DataFrame:
         """Return the input batch's rows that the history lacks: new events, corrections and cancellations.

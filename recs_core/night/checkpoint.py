@@ -62,7 +62,7 @@ class Checkpoint:
             run=run,
             watermark=Watermark(**stored["watermark"]),
             items_hash=stored["items_hash"],
-            by_day=DailyCounts({int(day): count for day, count in stored["by_day"].items()}),
+            by_day=DailyCounts.from_json(stored["by_day"]),
             last_refit=LastRefit(**stored["last_refit"]),
         )
 
@@ -84,7 +84,7 @@ def checkpoint_manifest(tables: CheckedTables, data: Dataset, last_refit: LastRe
         "format_version": _FORMAT,
         "watermark": tables.events.watermark._asdict(),
         "items_hash": items_hash(tables),
-        "by_day": dict(sorted(data.by_day.items())),
+        "by_day": data.by_day.as_json(),
         "last_refit": last_refit._asdict(),
     }
     return {_KEY: checkpoint}

@@ -69,7 +69,7 @@ class Update:
         """Add to the `outdated` users as many idle ones as the check asks for, the least idle first."""
         with self.data.timer.step("check carried lists") as step:
             verdict = check_carried_lists(fitted, self.data, self.checkpoint, outdated)
-            step.summary = f"they lose {verdict.loss:.1%} of fresh lists' worth"
+            step.summary = f"they lose {verdict.loss:.2%} of fresh lists' worth"
             if verdict.remake_from is None:
                 return outdated
             earlier_users = self.checkpoint.run.frame(USER_COUNTS)

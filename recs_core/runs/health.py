@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from recs_core.columns import ITEM, USER
 from recs_core.config.periods import parse_iso_time, to_datetime
 from recs_core.dataset.dataset import Dataset
 from recs_core.inputs.ids import printable_ids
-from recs_core.numerics.arrow import ids_as_text
 from recs_core.numerics.events import EventBlock, run_starts
 from recs_core.runs.health_page import render_health_page
 from recs_core.runs.run_store import RunStore, latest_event_time
@@ -153,15 +153,16 @@ def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: i
     every frame that holds the pair. `user_count`, the number of all users, sets the share that is sampled.
     Ids become text, since runs may differ in their types.
     """
-    flagged = [
-        pairs.select(
-            *(printable_ids(pairs, name).alias(name) for name in (USER, ITEM)), F.lit(flag).alias("flags")
-        )
-        for flag, pairs in pairs_by_flag.items()
-    ]
     bucket_count = user_count // _SAMPLED_USERS + 1
-    is_sampled = F.pmod(F.xxhash64(USER), F.lit(bucket_count)) == 0
-    sample = reduce(DataFrame.union, flagged).where(is_sampled)
+    user_types = {pairs.schema[USER].dataType for pairs in pairs_by_flag.values()}
+    flagged = []
+    for flag, pairs in pairs_by_flag.items():
+        # Making text of every row's user is most of the work, and ids of one type hash alike without it.
+        user = F.col(USER) if len(user_types) == 1 else printable_ids(pairs, USER)
+        sampled = pairs.where(F.pmod(F.xxhash64(user), F.lit(bucket_count)) == 0)
+        texts = [printable_ids(pairs, name).alias(name) for name in (USER, ITEM)]
+        flagged.append(sampled.select(*texts, F.lit(flag).alias("flags")))
+    sample = reduce(DataFrame.union, flagged)
     # One shuffle by user serves this grouping, and a later one by user alone.
     return sample.repartition(USER).groupBy(USER, ITEM).agg(F.bit_or("flags").alias("flags"))
 
@@ -176,12 +177,12 @@ def _count_with(flags: int) -> Column:
 
 
 def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
-    """Return the user and the item, as text, of each event after `time` that a list should have predicted.
+    """Return the user and the item of each event after `time` that a list should have predicted.
 
     Such an event has a positive weight, and passes `ranker.where`, the SQL condition whose result is
     `is_target`. If lists cannot hold seen items, only a user's first event with an item counts.
     """
-    item_ids = data.backend.broadcast(ids_as_text(data.catalogue.ids))
+    item_ids = data.backend.broadcast(data.catalogue.ids)
     allows_repeats = data.settings.allows_repeats
 
     def chosen_pairs(events: EventBlock) -> list[pa.RecordBatch]:
@@ -191,8 +192,9 @@ def _pairs_chosen_after(time: int, data: Dataset) -> DataFrame:
         event_indices = np.arange(len(user_rows)) if allows_repeats else run_starts(user_rows, events.items)
         is_later_choice = (events.times > time) & (events.weights > 0) & events.is_target
         chosen = event_indices[is_later_choice[event_indices]]
-        users = ids_as_text(events.users.take(user_rows[chosen]))
+        users = events.users.take(user_rows[chosen])
         items = item_ids.value.take(events.items[chosen])
         return pa.table([users, items], [USER, ITEM]).to_batches(_ROWS_PER_RECORD_BATCH)
 
-    return data.events.to_rows(chosen_pairs, f"{USER} string, {ITEM} string")
+    schema = StructType().add(USER, data.ids.types[USER]).add(ITEM, data.ids.types[ITEM])
+    return data.events.to_rows(chosen_pairs, schema)
