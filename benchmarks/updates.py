@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from commands import FIXED
 from pyspark.sql import SparkSession
-from quality import settings_of, tested
+from quality import backtest_lists, settings_of
 from tables import Rows, print_tables
 
 from recs_core import Run, Settings, open_latest
@@ -68,7 +68,9 @@ def monthly(spark: SparkSession) -> Rows:
             lists = [
                 {"evaluation.recommendations": {"path": f"{x.path}/recommendations"}} for x in (cold, warm)
             ]
-            results = [tested(spark, "online-retail", plain.changed(change)) for change in lists]
+            results = [
+                backtest_lists(spark, "online-retail", plain.changed(change), "popular") for change in lists
+            ]
             yield [model, "yes" if is_equal else "NO", *(x.value(PRESENT, "ndcg") for x in results)]
 
 

@@ -192,7 +192,7 @@ def test_every_rule_holds_in_carried_lists(blended, monkeypatch):
 
     lists = blended.table().merge(users, how="left")
     assert blended.manifest["update"]["lists_carried"] > 150
-    assert sold_out not in set(lists.item)
+    assert sold_out not in {*lists.item, *lists.get("because", [])}
     assert lists.query("item == @left_france and market == 'FR'").empty
     assert lists.merge(blocked).empty
     assert set(lists.groupby("user").size()) == {5}

@@ -79,11 +79,6 @@ def confirm(decision: Decision, tables: CheckedTables) -> Decision:
     if not events.growth.has_earlier_events:
         return Decision(None, "some of the latest run's events have left the log, or were corrected")
 
-    earlier_items = checkpoint.catalogue
-    is_gone = tables.catalogue.index.find(earlier_items.ids) < 0
-    if (is_gone & ~earlier_items.is_new).any():  # An item with events can only have changed its id.
-        return Decision(None, "some items' ids are now spelled differently")
-
     last_refit = checkpoint.last_refit
     # A new period moves the time to which all weights decay, by a month or more if periods are that long.
     days = max(events.latest - last_refit.latest, events.period.start - last_refit.period_start) / DAY
@@ -92,6 +87,11 @@ def confirm(decision: Decision, tables: CheckedTables) -> Decision:
     growth = events.rows / last_refit.rows - 1
     if growth > _MAX_GROWTH:
         return Decision(None, f"the log has grown by {growth:.0%} since the last refit")
+
+    earlier_items = checkpoint.catalogue
+    is_gone = tables.catalogue.index.find(earlier_items.ids) < 0
+    if (is_gone & ~earlier_items.is_new).any():  # An item with events can only have changed its id.
+        return Decision(None, "some items' ids are now spelled differently")
     return Decision(checkpoint, f"the log has only grown, by {growth:.1%} since the last refit")
 
 

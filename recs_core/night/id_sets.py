@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from recs_core.columns import ITEM, USER
 from recs_core.dataset.building import CheckedTables
@@ -32,7 +33,8 @@ class UserSet:
         """Compute the distinct users of these frames."""
         users = reduce(lambda rows, more: rows.union(more), [rows.select(USER) for rows in frames])
         frame, count = computed(tables.backend, users.distinct(), "users of an update")
-        return UserSet(frame, count, tables.settings.events.matches_exactly(USER))
+        has_spellings = isinstance(tables.ids.types[USER], StringType)
+        return UserSet(frame, count, tables.settings.events.matches_exactly(USER) or not has_spellings)
 
     @property
     def ids(self) -> IdSet:

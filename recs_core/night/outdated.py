@@ -4,7 +4,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import IS_NEW, RANK, USER
+from recs_core.columns import BECAUSE, IS_NEW, ITEM, RANK, USER
 from recs_core.config.periods import DAY
 from recs_core.config.settings import Settings
 from recs_core.dataset.building import CheckedTables
@@ -75,11 +75,15 @@ def outdated_items(earlier: Catalogue, catalogue: Catalogue, keeps_new_item_slot
 
 
 def _users_with_an_outdated_item(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:
+    """Find the users whose list holds an outdated item, or names one as a reason."""
     earlier = checkpoint.catalogue
     is_outdated = outdated_items(earlier, tables.catalogue, bool(tables.settings.output.new_item_slots))
     if not is_outdated.any():
         return []
-    return [item_set(earlier.ids.filter(is_outdated), tables).rows_in(checkpoint.run.frame(LISTS))]
+    lists = checkpoint.run.frame(LISTS)
+    item_columns = [name for name in (ITEM, BECAUSE) if name in lists.columns]
+    named_items = lists.select(USER, F.explode(F.array(*item_columns)).alias(ITEM))
+    return [item_set(earlier.ids.filter(is_outdated), tables).rows_in(named_items)]
 
 
 def _users_with_a_short_list(checkpoint: Checkpoint, settings: Settings) -> list[DataFrame]:

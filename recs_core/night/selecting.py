@@ -29,7 +29,8 @@ def why_all_are_packed(tables: CheckedTables) -> str | None:
 
 def pack_users(users: UserSet, checkpoint: Checkpoint, tables: CheckedTables, block_rows: int) -> Dataset:
     """Pack these users, among whom are all whose rows have changed. If they are most users, pack all."""
-    if users.count > _MAX_SELECTED_SHARE * checkpoint.run.manifest["input"]["users"]:
+    are_most_users = users.count > _MAX_SELECTED_SHARE * checkpoint.run.manifest["input"]["users"]
+    if are_most_users or users.count == 0:  # A dataset needs a block.
         return pack(tables, block_rows)
 
     others = users.ids.remove_from(checkpoint.run.frame(USER_COUNTS))

@@ -1,12 +1,13 @@
 """Real jobs under real faults, while another process polls their pointers: make test-faults"""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
@@ -27,6 +28,7 @@ TRIGGERS = [
     "out/fire/runs/*/recommendations",
     "out/fire/runs/*/changed",
     "out/fire/runs/*/fallback",
+    "out/fire/runs/*/model/user_counts",
     "out/fire/runs/*/rejected",
     "out/fire/runs/*/manifest.json",
 ]
@@ -36,6 +38,7 @@ TRIGGERS = [
 class Shop:
     folder: Path
     users: int = 0
+    updates: list[dict] = field(default_factory=list)  # Of each run that followed a fault.
 
     def write_input_batch(self):
         """After the first, an input batch holds only a new user, so the others must come from the history."""
@@ -49,7 +52,8 @@ class Shop:
     def flags(self):
         paths = {"events": "log.parquet", "output": "out", "history": "history"}
         sets = [f"{section}.path={self.folder / name}" for section, name in paths.items()]
-        return ["--set", *sets, "events.time=time", "dfm.bits=8", "dfm.rounds=1"]
+        carrying = ["update.min_users=0", "update.max_loss=1"]
+        return ["--set", *sets, *carrying, "events.time=time", "dfm.bits=8", "dfm.rounds=1"]
 
     def start(self, model, *prefix):
         command = [*prefix, "spark-submit", ROOT / f"jobs/{model}_period.py", *self.flags]
@@ -59,8 +63,11 @@ class Shop:
     def recover(self, model="fire"):
         home = self.folder / "out" / model
         import_module(f"{model}_spark.job").main(self.flags)
-        assert pd.read_parquet(home / stores.whole_run(home) / "recommendations").user.nunique() == self.users
+        run = home / stores.whole_run(home)
+        lists = pd.read_parquet(run / "recommendations")
+        assert (lists.user.nunique(), (lists["rank"] == 1).sum()) == (self.users, self.users)
         assert stores.leftovers(home, self.folder / "history") == []
+        self.updates.append(json.loads((run / "manifest.json").read_text())["update"])
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +79,8 @@ def polled(spark, tmp_path_factory):
     homes = [shop.folder / "out" / model for model in MODELS]
     with subprocess.Popen([sys.executable, stores.__file__, *homes], stdin=subprocess.PIPE) as reader:
         yield shop, reader
+    later_runs = shop.updates[len(MODELS) :]
+    assert sum(update["lists_carried"] > 0 for update in later_runs) >= len(later_runs) / 2
 
 
 @pytest.fixture

@@ -45,7 +45,9 @@ class RankingModel(NamedTuple):
 
     def inputs(self, signals: Signals) -> np.ndarray:
         """Make the network's inputs, pairs × standardised signals, where a pair is a user and an item."""
-        by_signal = np.stack([signals[name] for name in self.names])
+        # An update may find no item with features, and then has no signals of likeness.
+        zeros = np.zeros_like(next(iter(signals.values())))
+        by_signal = np.stack([signals.get(name, zeros) for name in self.names])
         return self.scaling.apply(by_signal).T
 
 
