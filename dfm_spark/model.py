@@ -119,7 +119,7 @@ class Dfm(Model):
                 real_gram=as_matrix(grams["real"]),
             )
             updated = update_items(codes, real, totals, space, increment)
-            recent_users = increment.recent_users(
+            recent_users = increment.updated_trend_counts(
                 as_vector(item_table["recent_users"]), settings.trend_half_life_days
             )
             step.sizes(moved=updated.moved_count)

@@ -81,7 +81,7 @@ class Fire(Model):
         """Update the trend, G and V by the acting users, and the side filters as a warm start does."""
         data = increment.data
         with data.timer.step("update the graph") as step:
-            recent_users = increment.recent_users(
+            recent_users = increment.updated_trend_counts(
                 as_vector(item_table["recent_users"]), data.settings.fire.trend_half_life_days
             )
             earlier_degrees = as_vector(item_table["degree"])

@@ -8,6 +8,7 @@ earlier share of each user who has acted since, and puts in their present share:
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -56,15 +57,13 @@ class Increment:
             self, events=self.events.map(lambda events: events.reindexed(mapping.value)), index=index
         )
 
-    def recent_users(self, earlier_counts: np.ndarray, half_life_days: float) -> np.ndarray:
-        """Bring the earlier run's `Dataset.recent_users`, from which the trend is made, up to date."""
-        remaining = self.from_earlier.translate_rows(earlier_counts) * 2 ** (
-            -self.elapsed_days / half_life_days
-        )
-        by_block = self.events.map(
-            lambda events: added_share(events, lambda block: recent_users(block, half_life_days))
-        )
-        return np.maximum(remaining + by_block.sum(remaining.shape), 0)  # Rounding may leave less than zero.
+    def updated_trend_counts(self, earlier_counts: np.ndarray, half_life_days: float) -> np.ndarray:
+        """Update each item's decayed count of users, from which the trend is made: `Dataset.recent_users`."""
+        decay = 2 ** (-self.elapsed_days / half_life_days)
+        remaining = decay * self.from_earlier.translate_rows(earlier_counts)
+        counts_of = partial(recent_users, half_life_days=half_life_days)
+        added = self.events.map(lambda events: added_share(events, counts_of)).sum(remaining.shape)
+        return np.maximum(remaining + added, 0)  # Rounding may leave less than zero.
 
 
 def added_share(events: EventBlock, share_of: Callable[[EventBlock], np.ndarray]) -> np.ndarray:

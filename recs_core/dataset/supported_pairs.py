@@ -47,6 +47,7 @@ def updated_supported_pairs(earlier: Csr, increment: Increment, catalogue: Catal
     wanted = increment.events.broadcast(has_room)
 
     def only_wanted_rows(coefficients: Csr) -> Csr:
+        """Keep the terms of the items with room. An item's column here becomes its row of the graph."""
         return keep_entries(coefficients, wanted.value[coefficients.indices])
 
     update = GraphUpdate(start=sparse.empty(pairs.height, pairs.width), reweigh=only_wanted_rows)

@@ -43,10 +43,11 @@ def check_carried_lists(
         return _measured(list_maker.value, users, latest_times, earlier_places)
 
     with_times = fitted.model.users.zip_with(data.events, lambda users, events: (users, events.latest_times))
-    no_users = (fitted.no_users, np.zeros(0, np.int64))
-    parts = with_times.with_rows(places, USER, no_users).map(measure).collect()
+    empty_block = (fitted.no_users, np.zeros(0, np.int64))  # For a block that gets places and has no users.
+    parts = with_times.with_rows(places, USER, empty_block).map(measure).collect()
     measured = SampledLists(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    return judge(measured, min(data.by_day) * DAY, data.latest, data.settings.update.max_loss)
+    first_time = min(data.by_day.keys()) * DAY
+    return judge(measured, first_time, data.latest, data.settings.update.max_loss)
 
 
 def _measured(
@@ -66,6 +67,7 @@ def _measured(
     if len(places) > 0:
         scores = pa.Table.from_batches(list_maker.pair_scores(sampled, places))[SCORE].to_numpy()
         is_fresh = np.arange(len(places)) >= len(carried_places)
+        # Of n users, the carried lists get the numbers from 0, and the fresh ones those from n.
         list_rows = indices_of(places[USER], ids) + len(ids) * is_fresh
         worths = list_worths(list_rows, places[RANK].to_numpy(), scores, len(worths))
     carried_worths, fresh_worths = np.split(worths, 2)

@@ -33,8 +33,9 @@ def why_nothing_is_carried(checkpoint: Checkpoint, tables: CheckedTables) -> str
     to_current = earlier.index.mapping_to(catalogue.index)
     if (to_current.translate_rows(earlier.boosts, absent=1) < catalogue.boosts).any():
         return "an item has a higher boost"
-    has_other_cold_items = not np.isin(catalogue.cold_items, to_current.translate(earlier.cold_items)).all()
-    if settings.output.new_item_slots and has_other_cold_items:
+    has_gained_a_market = (catalogue.markets & ~to_current.translate_rows(earlier.markets)).any(axis=1)
+    was_cold = np.isin(catalogue.cold_items, to_current.translate(earlier.cold_items))
+    if settings.output.new_item_slots and (~was_cold | has_gained_a_market[catalogue.cold_items]).any():
         return "there are new items for output.new_item_slots"
     return None
 
@@ -68,10 +69,26 @@ def outdated_items(earlier: Catalogue, catalogue: Catalogue, keeps_new_item_slot
     current = catalogue.take(indices.clip(0))  # An item that is gone reads row 0, and is marked anyway.
     is_outdated = (indices < 0) | ~current.eligible
     is_outdated |= (earlier.markets & ~current.markets).any(axis=1)  # It has left a market.
-    is_outdated |= (earlier.categories != current.categories) | (earlier.boosts != current.boosts)
+    is_outdated |= _has_joined_a_category(earlier.categories, current.categories)
+    is_outdated |= earlier.boosts != current.boosts
     if keeps_new_item_slots:
         is_outdated[np.setdiff1d(earlier.cold_items, current.cold_items)] = True
     return is_outdated & earlier.eligible  # No list holds the others.
+
+
+def _has_joined_a_category(earlier: np.ndarray, current: np.ndarray) -> np.ndarray:
+    """Mark the items with which a list may now exceed the category cap. Category −1 is none.
+
+    Each run numbers the categories anew. So a category is taken to be the earlier one that most of its items
+    had, and its other items have joined it.
+    """
+    if current.max() < 0:
+        return np.zeros(len(current), bool)
+    pairs, item_counts = np.unique(np.stack([current, earlier], axis=1), axis=0, return_counts=True)
+    # The most common pair of each category comes last, and so is the one that stays in the dict.
+    earlier_category_of = dict(pairs[np.argsort(item_counts, kind="stable")].tolist())
+    usual = np.array([earlier_category_of[category] for category in current.tolist()])
+    return (current >= 0) & ((earlier != usual) | (earlier < 0))
 
 
 def _users_with_an_outdated_item(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:

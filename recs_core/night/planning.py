@@ -71,7 +71,9 @@ def _is_unchanged(checkpoint: Checkpoint, tables: CheckedTables, hashes: DataFra
 def _users_for_health(checkpoint: Checkpoint, tables: CheckedTables, runs: RunStore) -> list[DataFrame]:
     """Find the further users whose events the health figures need.
 
-    Those measure the latest run that knew fewer events. Without a later event tonight, that is an older run.
+    Health tests an earlier run's lists on the events after that run. As a rule that is the checkpoint's run,
+    and the users with such events are outdated anyway. If tonight has brought no later event, it is an
+    older run.
     """
     measured = runs.latest_with_events_before(tables.events.latest)
     if measured is None or measured.name == checkpoint.run.name:

@@ -40,30 +40,40 @@ class Update:
     user_hashes: DataFrame | None
 
     def contents(self, audited: AuditedRun) -> RunContents:
-        """Update the model, check the lists that could be carried, and return the run's tables."""
-        data = self.data
+        """Update the model, and return the run's tables."""
         checkpoint = self.checkpoint
-        fitted = update(self.model_class, checkpoint.run, checkpoint.item_table, data)
-        fitted = fit_bought_together(fitted, data)
+        fitted = update(self.model_class, checkpoint.run, checkpoint.item_table, self.data)
+        fitted = fit_bought_together(fitted, self.data)
+        if self.outdated is None:
+            tables, remade = self._tables(fitted, self.data), None
+        else:
+            tables, remade = self._tables_with_carried_lists(fitted, self.outdated)
+        manifest = model_manifest(fitted) | {"warm_start": checkpoint.run.name}
+        manifest |= checkpoint_manifest(self.tables, self.data, checkpoint.last_refit)
+        return RunContents(tables, manifest, "update", self.reason, remade)
 
-        remade_users = self._with_users_who_fell_behind(self.outdated, fitted) if self.outdated else None
-        if remade_users and remade_users is not self.outdated and data.is_partial:
-            data = pack_users(
-                remade_users, checkpoint, self.tables, self.model_class.block_rows(data.settings)
-            )
+    def _tables(self, fitted: FittedModel, data: Dataset) -> Tables:
+        """Return all tables, with rows for the users that `fitted` and `data` hold."""
+        return run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
+
+    def _tables_with_carried_lists(
+        self, fitted: FittedModel, outdated: UserSet
+    ) -> tuple[Tables, RemadeLists]:
+        """Make lists for the `outdated` users and for those whom the check adds, and carry over the rest."""
+        data = self.data
+        users = self._with_users_who_fell_behind(outdated, fitted)
+        if data.is_partial and users.count > outdated.count:
+            data = pack_users(users, self.checkpoint, self.tables, self.model_class.block_rows(data.settings))
             fitted = with_users_of(fitted, data)
 
-        remade = self._remade_lists(remade_users, fitted) if remade_users else None
-        if remade_users and data.is_partial:
-            tables = self._tables_with_carried_users(remade_users, fitted, data)
-        else:
-            tables = run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
-        if remade:
-            tables[LISTS] = carried_rows(checkpoint, LISTS, remade.users).unionByName(remade.rows)
-
-        manifest = model_manifest(fitted) | {"warm_start": checkpoint.run.name}
-        manifest |= checkpoint_manifest(self.tables, data, checkpoint.last_refit)
-        return RunContents(tables, manifest, "update", self.reason, remade)
+        remade = self._remade_lists(users, fitted)
+        tables = (
+            self._tables_with_carried_users(users, fitted, data)
+            if data.is_partial
+            else self._tables(fitted, data)
+        )
+        tables[LISTS] = carried_rows(self.checkpoint, LISTS, users.ids).unionByName(remade.rows)
+        return tables, remade
 
     def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> UserSet:
         """Add to the `outdated` users as many idle ones as the check asks for, the least idle first."""
@@ -89,7 +99,7 @@ class Update:
     def _tables_with_carried_users(self, users: UserSet, fitted: FittedModel, data: Dataset) -> Tables:
         """Return the run's tables, in which the model's rows of all but these users are carried over."""
         fitted = users.kept_in(fitted)
-        tables = run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
+        tables = self._tables(fitted, data)
         for name in tables.keys() & {USER_COUNTS, "codes", "model/users"}:
             rows = cast(DataFrame, tables[name])
             carried = carried_rows(self.checkpoint, name, users.ids)

@@ -34,7 +34,8 @@ class RankerTotals(NamedTuple):
     """The sums over users that the ranker's feature tables are made from. Each has a row for each item."""
 
     sums: np.ndarray  # The item's time-decayed counts of users, as `items.item_sums` has them.
-    extremes: np.ndarray  # The days since its first and its latest event, as `items.item_extremes` has them.
+    # The days since its first event, and minus the days since its latest, so both combine by a maximum.
+    extremes: np.ndarray
     follows: Csr  # Links the item to those in later visits.
     near: Csr  # Links it to those in the same or earlier visits.
     degrees: np.ndarray  # By whose roots the edges of both graphs are divided.
@@ -126,9 +127,10 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
 def _with_updated_graphs(
     totals: RankerTotals, earlier_scales: np.ndarray, visit_matrices: Blocks[tuple[Csr, Csr]]
 ) -> RankerTotals:
-    """Update the graphs in `totals`, which are still the earlier run's, and divided by `earlier_scales`.
+    """Update the graphs in `totals`, which are still the earlier run's.
 
-    `visit_matrices` has the acting users' visits, with and without their new events.
+    That run divided each edge by its two items' `earlier_scales`. `visit_matrices` has the acting users'
+    visits, with and without their new events.
     """
     broadcast = visit_matrices.broadcast((totals, earlier_scales))
 
@@ -139,6 +141,7 @@ def _with_updated_graphs(
     def rows_of_range(item_range: slice, received: Iterable[tuple[Csr, Csr]]) -> tuple[Csr, Csr]:
         totals, scales = broadcast.value
         present, before = map(sparse.stack, zip(*received, strict=True))
+        # Multiplying by the earlier scales gives back the sums, to which the visits can be added.
         follows = totals.follows.take(item_range).scaled(scales[item_range], scales)
         near = totals.near.take(item_range).scaled(scales[item_range], scales)
         return visits.updated_graph_rows(present, before, item_range, totals.degrees, (follows, near))

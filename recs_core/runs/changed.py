@@ -34,10 +34,10 @@ def add_changed_users(run: Entry, previous: Entry | None, data: Dataset, remade:
 
 
 def _that_may_be_named(users: DataFrame, previous: Entry, lists: DataFrame, data: Dataset) -> DataFrame:
-    """Remove the forgotten and the left-out users, whom no table may name."""
+    """Remove the users in `events.forget`, and those whom `users.where` leaves out. No table names them."""
     users = without_any_of(data.absent_users, users)
-    # The previous run may hold users who were forgotten for one night, and whom only its notes still name.
-    # One who has come back since has a list, and stays.
+    # A user need be in `events.forget` for only one night. After that, a note in each run that still holds
+    # them says that they are to be erased. One who has come back since has a list, and stays.
     forgotten_earlier = noted_users(previous)
     if forgotten_earlier:
         returned = forgotten_earlier.rows_in(users).join(lists, USER, "left_semi")

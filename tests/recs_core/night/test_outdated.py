@@ -36,3 +36,9 @@ def test_an_item_is_outdated_if_a_list_that_holds_it_may_break_a_rule(changes, o
 def test_an_item_that_is_gone_is_outdated_and_a_first_event_matters_only_for_slots():
     catalogue = replace(EARLIER, is_new=np.zeros(3, bool)).take(np.array([1, 2]))
     assert outdated_items(EARLIER, catalogue, keeps_new_item_slots=False).tolist() == [True, False, False]
+
+
+def test_renumbered_categories_outdate_only_the_items_that_have_moved():
+    earlier = replace(Catalogue.of(pa.array(range(6))), categories=np.array([0, 0, 1, 1, 1, 2], np.int32))
+    catalogue = replace(earlier, categories=np.array([1, 2, 2, 2, 2, -1], np.int32))
+    assert np.flatnonzero(outdated_items(earlier, catalogue, keeps_new_item_slots=False)).tolist() == [1]
