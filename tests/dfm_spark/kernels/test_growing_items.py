@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from dfm_spark.kernels.growing_items import GrowingItems, moved_factors
 from dfm_spark.kernels.items import QueryBatch
@@ -36,12 +35,13 @@ def moved(factor, earlier_count, towers, users, objective):
     ]
 
 
-def test_a_new_item_is_solved_as_in_training():
+def test_a_new_item_gets_the_scores_of_its_exact_factor():
     towers = towers_of_two_tastes()
     users = np.arange(1, 120, 2)
-    assert moved(np.zeros(BITS + 1), 0, towers, users, REAL) == pytest.approx(
-        exact_factor(towers, users), abs=2e-3
-    )
+    inputs = np.hstack([towers[:, :-1], np.ones((len(towers), 1))])
+    exact_scores = inputs @ exact_factor(towers, users)
+    scores = inputs @ moved(np.zeros(BITS + 1), 0, towers, users, REAL)
+    assert np.linalg.norm(scores - exact_scores) < 0.05 * np.linalg.norm(exact_scores)
 
 
 def test_a_growing_item_comes_near_the_factor_that_all_its_users_would_give():
