@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import fire_spark
-from recs_core.app import job
+from recs_core.night import refitting
 from recs_eval.backtest import main as backtest
 from tests.support.nights import Nights, night_log, shop_log
 
@@ -67,13 +67,13 @@ def test_a_rollback_serves_a_copy_without_the_users_forgotten_since(nights_of, m
 @pytest.mark.slow
 def test_a_user_who_is_listed_during_the_fit_is_not_served(nights_of, monkeypatch):
     nights = nights_of("popular")
-    fit = job.fit
+    fit = refitting.fit
 
     def forget_and_fit(*arguments):
         forget(nights, "u7")
         return fit(*arguments)
 
-    monkeypatch.setattr(job, "fit", forget_and_fit)
+    monkeypatch.setattr(refitting, "fit", forget_and_fit)
     nights.publish(events=shop_log())
     assert tables_naming(nights.folder / "out", "u7") == set()
     assert nights.table().user.nunique() == 199
