@@ -80,10 +80,13 @@ def confirm(decision: Decision, tables: CheckedTables) -> Decision:
         return Decision(None, "some of the latest run's events have left the log, or were corrected")
 
     last_refit = checkpoint.last_refit
-    # A new period moves the time to which all weights decay, by a month or more if periods are that long.
-    days = max(events.latest - last_refit.latest, events.period.start - last_refit.period_start) / DAY
-    if days > tables.settings.update.refit_days:
-        return Decision(None, f"the log has moved on by {days:.3g} days since the last refit")
+    refit_days = tables.settings.update.refit_days
+    days = (events.latest - last_refit.latest) / DAY
+    if days > refit_days:
+        return Decision(None, f"the log has moved on by {days:,.1f} days since the last refit")
+    # Weights decay up to the period's start, so a new month ages them all by a month at once.
+    if events.period.start - last_refit.period_start > refit_days * DAY:
+        return Decision(None, f"the period {events.period.label} has begun")
     growth = events.rows / last_refit.rows - 1
     if growth > _MAX_GROWTH:
         return Decision(None, f"the log has grown by {growth:.0%} since the last refit")
