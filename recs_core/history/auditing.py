@@ -13,7 +13,7 @@ from recs_core.guard.calendar import DailyCounts
 from recs_core.history import deduplication
 from recs_core.history.batches import EVENTS, Batch, BatchFolder, ids_present_in
 from recs_core.history.input_batch import InputBatch, input_batch_name
-from recs_core.history.overlap import measure_overlap, measure_usual_ids
+from recs_core.history.overlap import bound_overlap, measure_overlap, measure_usual_ids
 from recs_core.history.snapshot import Snapshot
 from recs_core.inputs.outlier_times import count_by_day
 from recs_core.inputs.versions import is_another_event, merges_other_events
@@ -56,14 +56,21 @@ def audit(
 
 def _check_new_events(new_events: DataFrame, by_day: DailyCounts, snapshot: Snapshot) -> list[Alarm]:
     """Check that the new events' ids and days fit those of the history."""
-    assert snapshot.rows is not None
     if by_day.total() < checks.MIN_IDS:
         return []
-    alarms = []
-    overlap = measure_overlap(new_events, snapshot.rows)
-    if checks.needs_the_past(overlap):
-        alarms = checks.check_ids(overlap, measure_usual_ids(snapshot.rows, snapshot.by_day, by_day))
+    alarms = _check_users_and_items(new_events, by_day, snapshot)
     return alarms or checks.check_backdating(by_day, snapshot.by_day)
+
+
+def _check_users_and_items(new_events: DataFrame, by_day: DailyCounts, snapshot: Snapshot) -> list[Alarm]:
+    """Check that the new events' ids are as familiar as usual, by the cheapest measure that can tell."""
+    assert snapshot.rows is not None
+    if not checks.needs_the_past(bound_overlap(new_events, snapshot.rows)):
+        return []
+    overlap = measure_overlap(new_events, snapshot.rows)
+    if not checks.needs_the_past(overlap):
+        return []
+    return checks.check_ids(overlap, measure_usual_ids(snapshot.rows, snapshot.by_day, by_day))
 
 
 def _check_event_ids(new_rows: DataFrame, stored_rows: DataFrame) -> list[Alarm]:

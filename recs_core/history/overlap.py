@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from recs_core.columns import ITEM, TIME, USER
+from recs_core.columns import IS_NEW, ITEM, TIME, USER
 from recs_core.config.periods import DAY
 from recs_core.guard.calendar import DailyCounts
 from recs_core.guard.input_batch_checks import MIN_IDS, IdCounts, Overlap, UsualIds
@@ -11,6 +11,42 @@ from recs_core.spark.spellings import spelling_key
 
 _USUAL_STRETCHES = 30  # So many nights include a weekly or monthly change of the range on offer.
 _MIN_STRETCHES = 4  # A stretch is shortened until the history has so many.
+
+
+def bound_overlap(new_events: DataFrame, stored_events: DataFrame) -> Overlap:
+    """Return an overlap that is no better than the true one, for a third of the work. Most nights pass on it.
+
+    An item counts as known only if one of tonight's users had it before. The foreign counts are upper
+    bounds: a foreign event has both an unknown user and an unknown item.
+    """
+    events = _with_keys(new_events)
+    earlier_events = _with_keys(stored_events).join(events.select(USER), USER, "left_semi")
+    both = events.withColumn(IS_NEW, F.lit(True)).unionByName(earlier_events.withColumn(IS_NEW, F.lit(False)))
+    # Each event becomes a row for its user and one for its item. Hashes give both ids one type.
+    id_by_role = F.create_map(F.lit(USER), F.xxhash64(USER), F.lit(ITEM), F.xxhash64(ITEM))
+    ids = both.select(F.explode(id_by_role).alias("role", "id"), IS_NEW)
+    by_id = ids.groupBy("role", "id").agg(
+        F.count_if(IS_NEW).alias("events"), F.bool_or(~F.col(IS_NEW)).alias("is_known")
+    )
+    totals = (
+        by_id.where(F.col("events") > 0)
+        .groupBy("role")
+        .agg(
+            F.count("*").alias("ids"),
+            F.count_if("is_known").alias("known_ids"),
+            F.sum("events").alias("events"),
+            F.sum(F.when(F.col("is_known"), 0).otherwise(F.col("events"))).alias("unknown_events"),
+        )
+    )
+    by_role = {row.role: row for row in totals.collect()}
+    users, items = by_role[USER], by_role[ITEM]
+    return Overlap(
+        events=users.events,
+        ids={role: IdCounts(row.ids, row.known_ids) for role, row in by_role.items()},
+        foreign_events=min(users.unknown_events, items.unknown_events),
+        foreign_users=users.ids - users.known_ids,
+        foreign_items=items.ids - items.known_ids,
+    )
 
 
 def measure_overlap(new_events: DataFrame, stored_events: DataFrame) -> Overlap:

@@ -151,17 +151,16 @@ def _sampled_pairs_with_flags(pairs_by_flag: dict[int, DataFrame], user_count: i
 
     Each frame has users and items, such as a run's lists, and its key is a single bit. `flags` has the bit of
     every frame that holds the pair. `user_count`, the number of all users, sets the share that is sampled.
-    Ids become text, since runs may differ in their types.
     """
     bucket_count = user_count // _SAMPLED_USERS + 1
-    user_types = {pairs.schema[USER].dataType for pairs in pairs_by_flag.values()}
+    id_types = {tuple(pairs.select(USER, ITEM).dtypes) for pairs in pairs_by_flag.values()}
     flagged = []
     for flag, pairs in pairs_by_flag.items():
-        # Making text of every row's user is most of the work, and ids of one type hash alike without it.
-        user = F.col(USER) if len(user_types) == 1 else printable_ids(pairs, USER)
-        sampled = pairs.where(F.pmod(F.xxhash64(user), F.lit(bucket_count)) == 0)
-        texts = [printable_ids(pairs, name).alias(name) for name in (USER, ITEM)]
-        flagged.append(sampled.select(*texts, F.lit(flag).alias("flags")))
+        pairs = pairs.select(USER, ITEM)
+        if len(id_types) > 1:  # Runs whose ids differ in type are compared as text.
+            pairs = pairs.select(*(printable_ids(pairs, name).alias(name) for name in (USER, ITEM)))
+        sampled = pairs.where(F.pmod(F.xxhash64(USER), F.lit(bucket_count)) == 0)
+        flagged.append(sampled.withColumn("flags", F.lit(flag)))
     sample = reduce(DataFrame.union, flagged)
     # One shuffle by user serves this grouping, and a later one by user alone.
     return sample.repartition(USER).groupBy(USER, ITEM).agg(F.bit_or("flags").alias("flags"))

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import guard as plain
 from recs_core.config.periods import DAY
-from recs_core.history.overlap import measure_overlap, measure_usual_ids
+from recs_core.history.overlap import bound_overlap, measure_overlap, measure_usual_ids
 from tests.support.frames import frame
 
 
@@ -22,6 +22,14 @@ def test_spark_measures_what_the_replay_of_real_logs_does(spark):
     overlap = measure_overlap(frame(spark, new), frame(spark, stored))
     assert overlap == plain.overlap_of(new, stored)
     assert overlap.foreign_users >= 12
+    bound = bound_overlap(frame(spark, new), frame(spark, stored))
+    earlier_items = stored.item[stored.user.isin(new.user)]
+    assert (bound.events, bound.ids["user"]) == (overlap.events, overlap.ids["user"])
+    assert bound.ids["item"] == (new.item.nunique(), len(set(new.item) & set(earlier_items)))
+    assert overlap.foreign_events <= bound.foreign_events < overlap.events / 2
+    assert overlap.foreign_users <= bound.foreign_users
+    assert overlap.foreign_items <= bound.foreign_items
+
     usual = measure_usual_ids(frame(spark, stored), plain.count_by_day(stored), plain.count_by_day(new))
     assert usual == plain.usual_ids_of(new, stored)
     assert 0 < usual["user"].known_share < 1
