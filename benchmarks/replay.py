@@ -34,10 +34,11 @@ class Log(NamedTuple):
 
 
 def online_retail() -> Log:
-    rows = pd.read_csv("data/online-retail/transactions.csv.gz", dtype=str, parse_dates=["InvoiceDate"])
+    rows = pd.read_csv("data/online-retail/transactions.csv.gz", dtype=str)
     rows = rows[rows.CustomerID.notna() & (rows.Quantity.astype(int) > 0)]
     names = {"CustomerID": "user", "StockCode": "item", "InvoiceDate": "time", "InvoiceNo": "basket"}
-    events = rows[list(names)].rename(columns=names).assign(is_hit=True)
+    events = rows[list(names)].rename(columns=names)
+    events = events.assign(time=pd.to_datetime(events.time), is_hit=True)
     return Log("Online Retail", events, settings_of("online-retail"), "2011-10-10")
 
 
