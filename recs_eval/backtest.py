@@ -57,7 +57,8 @@ def _manifest_entries(results: Results) -> dict[str, Any]:
         "rejected": results.rejected_counts,
         "rankers": results.ranker_reports,
         "fixed_blend_ndcg": {name: results.fixed_blend_ndcg(name) for name in results.ranker_reports},
-        "baselines": results.variants,  # The variant that was picked for each.
+        "ranked_periods": {name: results.ranked_periods(name) for name in results.ranker_reports},
+        "baselines": {name: results.describe_variants(name) for name in results.variants},
         "judged_by": results.judged_by,  # The segment that the models are compared on.
         # NDCG and coverage at each value of output.variety.
         "variety": [point._asdict() for point in results.variety_curve],

@@ -25,6 +25,7 @@ from recs_eval.picking import pick_variant
 from recs_eval.results import Results, TestedPeriod
 from recs_eval.splits import EvaluationSplit
 from recs_eval.tasks import NextItem, Task, is_session_log, tasks_of
+from recs_models.baseline import Variant
 from recs_models.registry import MODELS
 
 
@@ -119,9 +120,13 @@ class _SplitBacktest:
     def measure_model(self, model_name: str) -> None:
         """Fit a model on this split, add its metrics for users' lists and each task, and uncache the fit."""
         with self.timer.step(f"fit {model_name}") as step:
-            for_all_users = self._fit(model_name)
+            # Tries a baseline's variants on the last period of training. Other models get None and {}.
+            description, variant = pick_variant(MODELS[model_name], self.evaluator.training)
+            if description:
+                self.results.variants.setdefault(model_name, []).append(description)
+                step.summary = description
+            for_all_users = self._fit(model_name, variant)
             for_test_users = self.evaluator.for_test_users(for_all_users)
-            step.summary = self.results.variants.get(model_name, "")
         self._measure_users_lists(model_name, for_test_users)
         self.diagnostics.add_for_model(for_test_users)
         for task in self.tasks:
@@ -135,15 +140,10 @@ class _SplitBacktest:
         lists = read_present_lists(source, self.evaluator.training, self.evaluator.test_users)
         self._measure_users_lists(PRESENT, lists)
 
-    def _fit(self, model_name: str) -> FittedModel:
-        """Fit a model or a baseline's best variant, with the ranker for baskets if a task needs that."""
-        model_class = MODELS[model_name]
+    def _fit(self, model_name: str, variant: Variant) -> FittedModel:
+        """Fit a model or a baseline's variant, with the ranker for baskets if a task needs that."""
         training = self.evaluator.training
-        # Tries a baseline's variants on the last period of training. Other models get None and {}.
-        description, variant = pick_variant(model_class, training)
-        if description:
-            self.results.variants[model_name] = description
-        fitted = self.evaluator.fit_for_all_users(model_class, self.results.settings, variant)
+        fitted = self.evaluator.fit_for_all_users(MODELS[model_name], self.results.settings, variant)
         if any(task.needs_basket_ranker for task in self.tasks):
             # `on` makes the fit's back end own what this caches, so that both are freed together.
             fitted = fit_basket_ranker(fitted, training.on(fitted.backend, fitted.settings))

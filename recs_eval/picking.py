@@ -21,18 +21,18 @@ from recs_models.baseline import Baseline, Variant
 def pick_variant(model_class: type[Model], data: Dataset) -> tuple[str | None, Variant]:
     """Return the description of the baseline's variant with the best NDCG, and its arguments for `fit`.
 
-    The variants are compared on the last period of `data`, so the test period stays unseen. If the model has
-    no variants, or the log is too small to compare them, the result is None and {}, which fits the defaults.
+    The variants are compared on the last period of `data`, so the test period stays unseen. A log that is too
+    small to compare them gets the first. A model without variants gets None and {}, which fits its defaults.
     """
     variants = model_class.variants(data.settings) if issubclass(model_class, Baseline) else {}
-    if len(variants) < 2:
+    if not variants:
         return None, {}
     trial_data = data.for_one_fit()  # The same data on its own back end, which the `with` frees.
     with trial_data.backend:
         try:
             split = split_for_learning(trial_data)
         except NotEnoughData:
-            return None, {}
+            return next(iter(variants.items()))
         best = max(variants, key=lambda description: _total_ndcg(model_class, variants[description], split))
     return best, variants[best]
 

@@ -58,7 +58,7 @@ def _images(results: Results) -> dict[str, str]:
 def _chart_by_period(results: Results, metric: str) -> str:
     """Draw each model's NDCG in each test period, on the segment that the models are compared on."""
     ndcgs = {model: results.by_period(model, "ndcg", results.judged_by) for model in results.models}
-    return charts.by_period([period.tested_on for period in results.periods], ndcgs, metric)
+    return charts.by_period(results.tested_on, ndcgs, metric)
 
 
 def _coverage_chart(results: Results) -> str:

@@ -1,6 +1,7 @@
 """The results of a backtest, and the ways in which the report and the benchmarks look them up."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +43,15 @@ class Results:
     judged_by: str = ALL_USERS  # The segment that the comparisons go by.
     comparisons: list[Comparison] = field(default_factory=list)  # With the best baseline. Best model first.
     against_incumbent: list[Comparison] = field(default_factory=list)
-    fixed_blend_ndcgs: dict[str, list[float]] = field(default_factory=dict)  # One for each period.
+
+    # These three have a value for each period.
+    fixed_blend_ndcgs: dict[str, list[float]] = field(default_factory=dict)
+    is_ranked: dict[str, list[bool]] = field(default_factory=dict)  # Whether the lists came from the ranker.
+    variants: dict[str, list[str]] = field(default_factory=dict)  # The description of a baseline's variant.
 
     # The rest is of the last period.
     input_counts: dict[str, int] = field(default_factory=dict)  # Of events, users and items.
     rejected_counts: dict[str, int] = field(default_factory=dict)  # By table and reason.
-    variants: dict[str, str] = field(default_factory=dict)  # The description of a baseline's picked variant.
     ranker_reports: dict[str, dict[str, Any]] = field(default_factory=dict)  # As a manifest's `ranker`.
     ablations: dict[str, dict[str, float]] = field(default_factory=dict)  # The NDCG without each part.
     objectives: dict[str, list[float]] = field(default_factory=dict)  # After each round of training.
@@ -59,6 +63,11 @@ class Results:
     @property
     def last_period(self) -> TestedPeriod:
         return self.periods[-1]
+
+    @property
+    def tested_on(self) -> list[str]:
+        """What each split was tested on, such as a period's label, earliest first."""
+        return [period.tested_on for period in self.periods]
 
     @property
     def models(self) -> list[str]:
@@ -137,12 +146,25 @@ class Results:
 
     def fixed_blend_ndcg(self, model: str) -> float | None:
         """Return a model's mean NDCG without its ranker, or None if no period's lists came from a ranker."""
-        ndcgs = self.fixed_blend_ndcgs.get(model)
-        # In a period with no ranker, the fixed blend's NDCG is a copy of the model's own.
-        if ndcgs is None or ndcgs == self.by_period(model, "ndcg"):
+        if not self.ranked_periods(model):
             return None
         user_counts = [count or 0 for count in self.by_period(model, "users")]
-        return float(np.average(ndcgs, weights=user_counts))
+        return float(np.average(self.fixed_blend_ndcgs[model], weights=user_counts))
+
+    def ranked_periods(self, model: str) -> list[str]:
+        """Name the tested periods in which a model's lists came from its ranker."""
+        return list(compress(self.tested_on, self.is_ranked.get(model, [])))
+
+    def describe_variants(self, model: str) -> str:
+        """Say what was picked for a baseline. If the periods got different variants, say which got each."""
+        periods_by_variant: dict[str, list[str]] = {}
+        for period, variant in zip(self.tested_on, self.variants[model], strict=True):
+            periods_by_variant.setdefault(variant, []).append(period)
+        if len(periods_by_variant) == 1:
+            return self.variants[model][0]
+        return "; ".join(
+            f"{variant} for {', '.join(periods)}" for variant, periods in periods_by_variant.items()
+        )
 
     def users_tested(self, segment: str) -> float:
         """Count a segment's users, or a task's cases, once for each period."""

@@ -142,6 +142,7 @@ def test_repeats_are_hits_when_seen_items_may_be_listed(spark, tmp_path):
     )
     assert [tested for _, tested in results.periods] == ["2024-02", "2024-03"]
     assert results.value("trending", "ndcg") == 1
+    assert results.variants == {"trending": ["a 7-day half-life"] * 2}  # The log is too small for a pick.
     with pytest.raises(InputError, match="No event of 2024-02 is a hit"):
         backtest(spark, Settings(**sections, output={"path": str(tmp_path)}), None)
 
