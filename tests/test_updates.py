@@ -29,6 +29,18 @@ def night(day, **options):
     return wide_log(f"2024-03-{day:02}", days=1, count=60, seed=day, **options)
 
 
+def launches():
+    """Each week a new item sells to even users for five days, which teaches the ranker what one is worth."""
+    days = pd.date_range("2024-01-14", "2024-02-25", freq="7D")
+    weeks = [
+        wide_log(day, days=5, count=400, seed=week, items=2)
+        .query("item == 'i0'")
+        .assign(item=f"i{100 + 2 * week}")
+        for week, day in enumerate(days)
+    ]
+    return pd.concat(weeks)
+
+
 def events_of(users, items, time="2024-03-07 12:00"):
     return pd.MultiIndex.from_product([users, items], names=["user", "item"]).to_frame().assign(time=time)
 
@@ -91,7 +103,8 @@ def by_item(nights, table):
 
 @BOTH
 def test_a_night_remakes_the_lists_of_acting_users_and_carries_the_rest(nights):
-    nights.publish(events=wide_log())
+    first_log = pd.concat([wide_log(), launches()])
+    nights.publish(events=first_log)
     assert nights.manifest["update"] == {
         "kind": "refit",
         "reason": "there is no earlier run",
@@ -110,7 +123,7 @@ def test_a_night_remakes_the_lists_of_acting_users_and_carries_the_rest(nights):
     partners = nights.table("similar_items").query("item == 'a new item' and score > 0").similar_item
     assert len(partners) == 5
     assert all(int(item[1:]) % 2 == 0 for item in partners)
-    assert nights.table().merge(pd.concat([wide_log(), events]), on=["user", "item"]).empty
+    assert nights.table().merge(pd.concat([first_log, events]), on=["user", "item"]).empty
 
     tables = all_tables(nights)
     assert update(nights) == set()
@@ -189,6 +202,7 @@ def test_every_rule_holds_in_carried_lists(blended, monkeypatch):
     blocked = pd.concat([blocked, before.tail(1)[["user", "item"]]])
     write_tables()
     update(blended, events=night(7))
+    assert "2 changed items" in blended.said
 
     lists = blended.table().merge(users, how="left")
     assert blended.manifest["update"]["lists_carried"] > 150
@@ -257,6 +271,7 @@ def test_the_check_remakes_idle_users_lists_when_a_new_item_takes_over(blended, 
     blended.publish(events=wide_log())
     differing = update(blended, events=events_of([f"u{n}" for n in range(200)], ["news"]))
     assert "more are made anew" in blended.said
+    assert blended.manifest["update"]["measured_loss"] > 0.01
     assert len(differing) > 500
     assert blended.table().query("item == 'news'").user.nunique() > 300
 

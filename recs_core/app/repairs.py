@@ -49,6 +49,8 @@ def roll_back(model_name: str, spark: SparkSession, settings: Settings, run_name
         _erase_elsewhere(spark, settings, runs, forgotten)
         runs.entries.sweep(runs.lease)
     log.info(f"The latest run is now {run.folder}. The next job to publish deletes any later ones.")
+    if settings.history:
+        log.info("The history keeps the later runs' events. To take some out, use --drop-delivery.")
 
 
 def _erase_elsewhere(spark: SparkSession, settings: Settings, runs: RunStore, forgotten: IdSet) -> None:

@@ -1,6 +1,7 @@
 """The lists that an update may not carry over, since their users have changed or they break a rule now."""
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -50,17 +51,24 @@ def users_with_other_rows(checkpoint: Checkpoint, hashes: DataFrame | None) -> l
 
 
 def outdated_users(
-    checkpoint: Checkpoint, tables: CheckedTables, hashes: DataFrame | None
+    checkpoint: Checkpoint, tables: CheckedTables, hashes: DataFrame | None, changed_items: pa.Array
 ) -> list[DataFrame]:
     """Return frames that together have every user who needs a new list, or must lose the earlier one."""
     return [
         tables.events.usable.where(IS_NEW),
         *users_with_other_rows(checkpoint, hashes),
-        *_users_with_an_outdated_item(checkpoint, tables),
+        *_users_with_an_outdated_item(checkpoint, tables, changed_items),
         *_users_with_a_short_list(checkpoint, tables.settings),
         *_users_turned_dormant(checkpoint, tables),
         *_users_who_exclude_a_new_item(checkpoint, tables),
     ]
+
+
+def outdated_item_ids(checkpoint: Checkpoint, tables: CheckedTables) -> pa.Array:
+    """Return the items for which a list that names them must be made anew, such as those out of stock."""
+    earlier = checkpoint.catalogue
+    keeps_new_item_slots = bool(tables.settings.output.new_item_slots)
+    return earlier.ids.filter(outdated_items(earlier, tables.catalogue, keeps_new_item_slots))
 
 
 def outdated_items(earlier: Catalogue, catalogue: Catalogue, keeps_new_item_slots: bool) -> np.ndarray:
@@ -91,16 +99,16 @@ def _has_joined_a_category(earlier: np.ndarray, current: np.ndarray) -> np.ndarr
     return (current >= 0) & ((earlier != usual) | (earlier < 0))
 
 
-def _users_with_an_outdated_item(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:
-    """Find the users whose list holds an outdated item, or names one as a reason."""
-    earlier = checkpoint.catalogue
-    is_outdated = outdated_items(earlier, tables.catalogue, bool(tables.settings.output.new_item_slots))
-    if not is_outdated.any():
+def _users_with_an_outdated_item(
+    checkpoint: Checkpoint, tables: CheckedTables, ids: pa.Array
+) -> list[DataFrame]:
+    """Find the users whose list holds one of these items, or names one as a reason."""
+    if len(ids) == 0:
         return []
     lists = checkpoint.run.frame(LISTS)
     item_columns = [name for name in (ITEM, BECAUSE) if name in lists.columns]
     named_items = lists.select(USER, F.explode(F.array(*item_columns)).alias(ITEM))
-    return [item_set(earlier.ids.filter(is_outdated), tables).rows_in(named_items)]
+    return [item_set(ids, tables).rows_in(named_items)]
 
 
 def _users_with_a_short_list(checkpoint: Checkpoint, settings: Settings) -> list[DataFrame]:

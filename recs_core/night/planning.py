@@ -10,7 +10,12 @@ from recs_core.night.checking import sampled_users
 from recs_core.night.checkpoint import Checkpoint, items_hash, user_hashes
 from recs_core.night.deciding import Decision, confirm
 from recs_core.night.id_sets import UserSet
-from recs_core.night.outdated import outdated_users, users_with_other_rows, why_nothing_is_carried
+from recs_core.night.outdated import (
+    outdated_item_ids,
+    outdated_users,
+    users_with_other_rows,
+    why_nothing_is_carried,
+)
 from recs_core.night.refitting import Refit
 from recs_core.night.rerunning import Rerun
 from recs_core.night.selecting import pack_users, why_all_are_packed
@@ -48,8 +53,9 @@ def plan_run(
         return Update(model_class, tables, pack(tables, block_rows), checkpoint, reason, None, hashes)
 
     with tables.timer.step("find outdated lists") as step:
-        outdated = UserSet.of(tables, outdated_users(checkpoint, tables, hashes))
-        step.sizes(users=outdated.count)
+        changed_items = outdated_item_ids(checkpoint, tables)
+        outdated = UserSet.of(tables, outdated_users(checkpoint, tables, hashes, changed_items))
+        step.sizes(users=outdated.count, changed_items=len(changed_items))
     if setting := why_all_are_packed(tables):
         log.info(f"  All users' events are read, for {setting}.")
         data = pack(tables, block_rows)

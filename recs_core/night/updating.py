@@ -61,12 +61,12 @@ class Update:
     ) -> tuple[Tables, RemadeLists]:
         """Make lists for the `outdated` users and for those whom the check adds, and carry over the rest."""
         data = self.data
-        users = self._with_users_who_fell_behind(outdated, fitted)
+        users, loss = self._with_users_who_fell_behind(outdated, fitted)
         if data.is_partial and users.count > outdated.count:
             data = pack_users(users, self.checkpoint, self.tables, self.model_class.block_rows(data.settings))
             fitted = with_users_of(fitted, data)
 
-        remade = self._remade_lists(users, fitted)
+        remade = self._remade_lists(users, fitted)._replace(measured_loss=loss)
         tables = (
             self._tables_with_carried_users(users, fitted, data)
             if data.is_partial
@@ -75,18 +75,18 @@ class Update:
         tables[LISTS] = carried_rows(self.checkpoint, LISTS, users.ids).unionByName(remade.rows)
         return tables, remade
 
-    def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> UserSet:
-        """Add to the `outdated` users as many idle ones as the check asks for, the least idle first."""
+    def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> tuple[UserSet, float]:
+        """Add to the `outdated` users as many idle ones as the check asks for, and return its loss too."""
         with self.data.timer.step("check carried lists") as step:
             verdict = check_carried_lists(fitted, self.data, self.checkpoint, outdated)
             step.summary = f"they lose {verdict.loss:.2%} of fresh lists' worth"
             if verdict.remake_from is None:
-                return outdated
+                return outdated, verdict.loss
             earlier_users = self.checkpoint.run.frame(USER_COUNTS)
             behind = earlier_users.where(F.col("served") & (F.col("latest") >= verdict.remake_from))
             users = UserSet.of(self.tables, [outdated.frame, behind])
             step.summary += f", so {users.count - outdated.count:,} more are made anew"
-        return users
+        return users, verdict.loss
 
     def _remade_lists(self, users: UserSet, fitted: FittedModel) -> RemadeLists:
         """Make these users' lists now and keep them, since the table `changed` reads them too."""

@@ -19,6 +19,8 @@ class RemadeLists(NamedTuple):
     users: IdSet  # Their earlier lists are not carried over. Some may have no list now.
     rows: DataFrame
     list_count: int
+    # What the check found that carrying lists would lose, before it added users. None if there was no check.
+    measured_loss: float | None = None
 
 
 class RunContents(NamedTuple):

@@ -50,15 +50,9 @@ def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunCon
         _write_tables(run, other_tables, data.timer)
         run.write("rejected", NO_REJECTED_ROWS if data.rejected is None else data.rejected)
         add_health(run, data, earlier_health)
-        lists_made = contents.remade.list_count if contents.remade else list_counts.lists
         run.manifest.update(
             contents.manifest,
-            update={
-                "kind": contents.kind,
-                "reason": contents.reason,
-                "lists_made": lists_made,
-                "lists_carried": list_counts.lists - lists_made,
-            },
+            update=_update_report(contents, list_counts.lists),
             input=data.counts,
             new_events=audited.new_events,
             event_rows=data.row_counts.as_json(),
@@ -67,6 +61,21 @@ def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunCon
             seconds=data.timer.seconds,
         )
     return run
+
+
+def _update_report(contents: RunContents, list_count: int) -> dict[str, object]:
+    """Return the manifest's "update": which kind of run this is, why, and how many lists it made anew."""
+    remade = contents.remade
+    lists_made = remade.list_count if remade else list_count
+    report: dict[str, object] = {
+        "kind": contents.kind,
+        "reason": contents.reason,
+        "lists_made": lists_made,
+        "lists_carried": list_count - lists_made,
+    }
+    if remade and remade.measured_loss is not None:
+        report["measured_loss"] = remade.measured_loss
+    return report
 
 
 def _write_lists(run: Entry, lists: DataFrame, timer: StepTimer) -> ListCounts:
