@@ -71,7 +71,7 @@ class Checkpoint:
         """The run's `model/items`."""
         return self.run.read(ITEMS)
 
-    @property
+    @cached_property
     def catalogue(self) -> Catalogue:
         """The items as the rules saw them in that run."""
         return catalogue_from_table(self.item_table, self.run.manifest["markets"])

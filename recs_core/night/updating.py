@@ -66,7 +66,7 @@ class Update:
             data = pack_users(users, self.checkpoint, self.tables, self.model_class.block_rows(data.settings))
             fitted = with_users_of(fitted, data)
 
-        remade = self._remade_lists(users, fitted)._replace(measured_loss=loss)
+        remade = self._remade_lists(users, fitted, loss)
         tables = (
             self._tables_with_carried_users(users, fitted, data)
             if data.is_partial
@@ -88,13 +88,13 @@ class Update:
             step.summary += f", so {users.count - outdated.count:,} more are made anew"
         return users, verdict.loss
 
-    def _remade_lists(self, users: UserSet, fitted: FittedModel) -> RemadeLists:
+    def _remade_lists(self, users: UserSet, fitted: FittedModel, measured_loss: float) -> RemadeLists:
         """Make these users' lists now and keep them, since the table `changed` reads them too."""
         with self.data.timer.step("new lists") as step:
             rows, _ = computed(fitted.backend, recommend(users.kept_in(fitted)), "new lists")
             list_count = rows.where(F.col(RANK) == 1).count()
             step.sizes(lists=list_count)
-        return RemadeLists(self.checkpoint.run, users.ids, rows, list_count)
+        return RemadeLists(self.checkpoint.run, users.ids, rows, list_count, measured_loss)
 
     def _tables_with_carried_users(self, users: UserSet, fitted: FittedModel, data: Dataset) -> Tables:
         """Return the run's tables, in which the model's rows of all but these users are carried over."""
