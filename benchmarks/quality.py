@@ -5,6 +5,8 @@ Each table is a function, whose docstring is its title.
 """
 
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from pyspark.sql import SparkSession
 from scorers import compare_scorers
@@ -30,6 +32,25 @@ SEQUENCE_LOGS = dict.fromkeys(("beauty", "sports", "tafeng"), "2024-06-29")
 LAST_TRAINED = MONTHLY_LOGS | SEQUENCE_LOGS
 
 
+class Feed(NamedTuple):
+    """A log with short periods, and the last period of training for each of its tests."""
+
+    title: str
+    log: str
+    last_trained: list[str]
+    overrides: tuple[str, ...] = ()
+
+
+FEEDS = [
+    Feed("Globo, next day", "globo", [f"2017-10-{day:02}" for day in range(9, 14)]),
+    Feed(
+        "Globo, next hour", "globo", [f"2017-10-11T{hour}" for hour in (11, 14, 17)], ("period.length=hour",)
+    ),
+    Feed("Deskdrop, next day", "deskdrop", [f"2016-07-{day}" for day in (12, 13, 14, 17, 18, 19, 20)]),
+    Feed("Taobao, next day's purchases", "taobao", ["2017-12-01"]),
+]
+
+
 def settings_of(log: str, *overrides: str) -> Settings:
     """Load a log's config from conf/, with overrides as --set takes them."""
     return load_settings(CONF / f"{log}.toml", [f"output.path=out/quality/{log}", *overrides])
@@ -40,14 +61,20 @@ def backtest_log(spark: SparkSession, log: str, settings: Settings) -> Results:
 
 
 def backtest_lists(spark: SparkSession, log: str, settings: Settings, *models: str) -> Results:
-    """Backtest only these models' lists for users, without the tasks and the variety curve."""
+    return backtest_log(spark, log, _for_lists(settings, *models))
+
+
+def _for_lists(settings: Settings, *models: str) -> Settings:
+    """Have a backtest measure only these models' lists for users, without the tasks and the variety curve."""
     changes = {"evaluation.models": list(models), "evaluation.tasks": [], "evaluation.varieties": []}
-    return backtest_log(spark, log, settings.changed(changes))
+    return settings.changed(changes)
 
 
 def timed(spark: SparkSession) -> Rows:
     """NDCG@10 on the next month, with default settings"""
-    yield from _ndcg_rows(spark, list(MONTHLY_LOGS), ["trending", "knn", "ease", "als", "popular"])
+    yield from _ndcg_rows(
+        spark, list(MONTHLY_LOGS), ["trending", "covisits", "knn", "ease", "als", "popular"]
+    )
 
 
 def repeats(spark: SparkSession) -> Rows:
@@ -60,17 +87,48 @@ def sequences(spark: SparkSession) -> Rows:
     yield from _ndcg_rows(spark, list(SEQUENCE_LOGS), ["knn", "popular"])
 
 
+def feeds(spark: SparkSession) -> Rows:
+    """NDCG@10 on the next day or hour, with default settings: the mean over each log's tests"""
+    yield _header(["trending", "covisits", "repeats"])
+    for feed in FEEDS:
+        settings = settings_of(feed.log, *feed.overrides)
+        baselines = (
+            ["trending", "covisits", "repeats"] if settings.allows_repeats else ["trending", "covisits"]
+        )
+        settings = _for_lists(settings, *MAIN_MODELS, *baselines)
+        tests = [
+            backtest(spark, settings, requested_period(period, settings)) for period in feed.last_trained
+        ]
+        yield _row(feed.title, tests, ["trending", "covisits", "repeats"])
+
+
 def _ndcg_rows(spark: SparkSession, logs: list[str], baselines: list[str], *overrides: str) -> Rows:
     """Yield a row for each log: the main models with default settings, with and without the ranker."""
-    yield ["Log", "Fire", "Its fixed blend", "DFM", "Its fixed blend", *(TITLES[name] for name in baselines)]
+    yield _header(baselines)
     for log in logs:
         settings = settings_of(log, "fire={}", "ranker={}", *overrides)
-        results = backtest_lists(spark, log, settings, *MAIN_MODELS, *baselines)
-        row = [log]
+        yield _row(log, [backtest_lists(spark, log, settings, *MAIN_MODELS, *baselines)], baselines)
+
+
+def _header(baselines: list[str]) -> list[object]:
+    of_main_models = [title for model in MAIN_MODELS for title in (TITLES[model], "Its fixed blend")]
+    of_baselines = [TITLES[name] for name in baselines]
+    return ["Log", *of_main_models, *of_baselines, "FIRE for new users", "FIRE for new items"]
+
+
+def _row(title: str, tests: list[Results], baselines: list[str]) -> list[object]:
+    """Return the figures under `_header`, each as the mean over the tests that have it."""
+    by_test = []
+    for results in tests:
+        figures = []
         for model in MAIN_MODELS:
-            row += [results.value(model, "ndcg"), results.fixed_blend_ndcg(model) or "kept"]
-        row += [results.value(name, "ndcg") for name in baselines]
-        yield row
+            ndcg = results.value(model, "ndcg")
+            figures += [ndcg, results.fixed_blend_ndcg(model) or ndcg]
+        figures += [results.value(name, "ndcg") for name in baselines]
+        figures += [results.value("fire", "ndcg", segment) for segment in ("new_users", "new_items")]
+        by_test.append(figures)
+    columns = [[figure for figure in column if figure is not None] for column in zip(*by_test, strict=True)]
+    return [title, *(fmean(column) if column else "" for column in columns)]
 
 
 def shop(spark: SparkSession) -> Rows:
@@ -162,4 +220,4 @@ def codes(spark: SparkSession) -> Rows:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, timed, repeats, sequences, shop, ablation, gowalla, ratings, codes)
+    print_tables(__doc__, timed, feeds, repeats, sequences, shop, ablation, gowalla, ratings, codes)

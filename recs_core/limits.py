@@ -49,6 +49,9 @@ CONTEXT_VALUES = Limit(
     unit="values or more",
     advice="Make it coarser in events.context, as hour(time) does for a time.",
 )
+KINDS = Limit(
+    most=16, unit="values or more", advice="Group them by SQL, such as CASE WHEN … THEN 'view' ELSE … END."
+)
 GRAPH_ENTRIES = Limit(
     most=2_000_000_000, unit="entries at most", advice="Give it fewer neighbours; 0 keeps all."
 )

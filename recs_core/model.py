@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from recs_core.columns import ITEM
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.increment import Increment
 from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
-from recs_core.runs.warm_start import PreviousRun
+from recs_core.runs.warm_start import PreviousRun, RunInMemory
 from recs_core.scorer import Scorer
 from recs_core.spark.blocks import Blocks
 from recs_core.storage.entries import Entry
@@ -98,6 +100,29 @@ class Model(ABC):
         The result's users are the dataset's as they came, and the pipeline then folds them in.
         """
         raise NotImplementedError
+
+    def updated(self, increment: Increment) -> Self:
+        """Bring this model up to date, as the next run would if it had been stored, and fold in the users."""
+        settings = increment.data.settings
+        for_update = self.save_for_update()
+        saved = {**self.save(loadable=False).tables, **for_update.tables}
+        tables = {name: table for name, table in saved.items() if isinstance(table, pa.Table)}
+        rows = {name: len(table) for name, table in tables.items()}
+        run = RunInMemory(tables, {"settings": settings.as_json(), "rows": rows, **self.manifest()})
+        item_table = pa.table({ITEM: self.catalogue.ids, **(for_update.item_columns or {})})
+        return self.update(PreviousRun(run, settings), item_table, increment).with_users_of(increment.data)
+
+    def with_users_of(self, data: Dataset) -> Self:
+        """Return the model with the dataset's users folded in, in place of those that it had."""
+        broadcast = data.backend.broadcast(
+            (self.scorer, data.catalogue.index.mapping_to(self.catalogue.index))
+        )
+
+        def fold_in(users: Users, events: EventBlock) -> Users:
+            scorer, to_model_index = broadcast.value
+            return scorer.fold_in(users.reindexed(to_model_index), events.reindexed(to_model_index))
+
+        return self.with_folded_users(data.users.zip_with(data.events, fold_in).cache("folded users"))
 
     def with_folded_users(self, users: Blocks[Users]) -> Self:
         """Return the model with these users, whom its scorer has folded in block by block."""

@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from recs_core.app.cli import run_job
-from recs_core.config.evaluation import PRESENT
+from recs_core.config.evaluation import PRESENT, EvaluationSettings
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer, log
@@ -22,10 +22,12 @@ from recs_eval.report import render_report
 from recs_eval.results import Results
 from recs_eval.splits import backtest_splits
 from recs_eval.verdict import verdict
+from recs_models.counts import Repeats
 
 
 def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> Results:
     """Measure the models of `evaluation.models`, and publish the results. `period` is the last trained on."""
+    settings = _with_own_repeats(settings)
     # `PRESENT` names the lists of the team's present system, which is not a model to fit.
     check_models([name for name in settings.evaluation.models if name != PRESENT], settings)
     if settings.output.rest_periods:
@@ -50,6 +52,14 @@ def backtest(spark: SparkSession, settings: Settings, period: Period | None) -> 
     return results
 
 
+def _with_own_repeats(settings: Settings) -> Settings:
+    """Add the baseline of users' own items to the default models, if lists may hold those."""
+    models = settings.evaluation.models
+    if settings.allows_repeats and models == EvaluationSettings().models:
+        return settings.changed({"evaluation.models": [*models, Repeats.name]})
+    return settings
+
+
 def _manifest_entries(results: Results) -> dict[str, Any]:
     """Return what a backtest adds to its run's manifest, for programs that do not read the report."""
     return {
@@ -57,7 +67,8 @@ def _manifest_entries(results: Results) -> dict[str, Any]:
         "rejected": results.rejected_counts,
         "rankers": results.ranker_reports,
         "fixed_blend_ndcg": {name: results.fixed_blend_ndcg(name) for name in results.ranker_reports},
-        "ranked_periods": {name: results.ranked_periods(name) for name in results.ranker_reports},
+        "ranked_periods": {name: results.periods_with(name, "ranker") for name in results.ranker_reports},
+        "rule_periods": {name: results.periods_with(name, "rule") for name in results.ranker_reports},
         "baselines": {name: results.describe_variants(name) for name in results.variants},
         "judged_by": results.judged_by,  # The segment that the models are compared on.
         # NDCG and coverage at each value of output.variety.

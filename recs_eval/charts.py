@@ -26,6 +26,7 @@ _PALETTE = [
     "#111827",
     "#c2619b",
     "#8c5e3c",
+    "#c4532d",
 ]
 COLOURS = dict(zip(TITLES, cycle(_PALETTE)))  # By the model's name.
 

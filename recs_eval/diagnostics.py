@@ -60,7 +60,7 @@ class Diagnostics:
             return
         model_name = fitted.model.name
         self.results.ranker_reports[model_name] = fitted.ranker_report
-        self.results.is_ranked.setdefault(model_name, []).append(fitted.ranker is not None)
+        self.results.choices.setdefault(model_name, []).append(fitted.ranker_report["choice"])
         log.info(f"  {describe_ranker(fitted.ranker_report)}")
         if fitted.ranker:
             with self.timer.step("its fixed blend") as step:

@@ -120,7 +120,7 @@ class _SplitBacktest:
     def measure_model(self, model_name: str) -> None:
         """Fit a model on this split, add its metrics for users' lists and each task, and uncache the fit."""
         with self.timer.step(f"fit {model_name}") as step:
-            # Tries a baseline's variants on the last period of training. Other models get None and {}.
+            # Tries a baseline's variants on the last periods of training. Other models get None and {}.
             description, variant = pick_variant(MODELS[model_name], self.evaluator.training)
             if description:
                 self.results.variants.setdefault(model_name, []).append(description)

@@ -1,9 +1,12 @@
-"""Picking a baseline's variant on the last period of training, so that the comparison with it is fair."""
+"""Picking a baseline's variant on the last periods of training, so that the comparison with it is fair."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from recs_core.dataset.dataset import Dataset
-from recs_core.dataset.splitting import NotEnoughData, Split, split_for_learning
+from recs_core.dataset.hold_outs import NotEnoughData, SplitNeeds
+from recs_core.dataset.splitting import Split, splits_for_learning
 from recs_core.model import Model
 from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints
@@ -12,46 +15,53 @@ from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.users import Users
 from recs_core.ranker.examples import gains_of
 from recs_core.ranker.kernels.candidates import entries_in
-from recs_core.ranker.kernels.learning import VALIDATION_TOP_N, dcg
+from recs_core.ranker.kernels.measures import VALIDATION_TOP_N, dcg
 from recs_core.ranker.training import labelled_users
 from recs_core.scorer import Scorer
 from recs_models.baseline import Baseline, Variant
+
+_WANTED_CASES = 500  # Users with a hit, in all periods together. Fewer would leave the pick to chance.
+_MAX_CASES = 5000
 
 
 def pick_variant(model_class: type[Model], data: Dataset) -> tuple[str | None, Variant]:
     """Return the description of the baseline's variant with the best NDCG, and its arguments for `fit`.
 
-    The variants are compared on the last period of `data`, so the test period stays unseen. A log that is too
-    small to compare them gets the first. A model without variants gets None and {}, which fits its defaults.
+    The variants are compared on the last periods of `data`, so the test period stays unseen. A log that is
+    too small to compare them gets the first. A model without variants gets None and {}: its defaults.
     """
-    variants = model_class.variants(data.settings) if issubclass(model_class, Baseline) else {}
-    if not variants:
+    if not issubclass(model_class, Baseline) or not (variants := model_class.variants(data)):
         return None, {}
+    needs = SplitNeeds(_WANTED_CASES, max_cases=_MAX_CASES, max_splits=model_class.picking_periods)
     trial_data = data.for_one_fit()  # The same data on its own back end, which the `with` frees.
     with trial_data.backend:
         try:
-            split = split_for_learning(trial_data)
+            splits = splits_for_learning(trial_data, needs=needs)
         except NotEnoughData:
             return next(iter(variants.items()))
-        best = max(variants, key=lambda description: _total_ndcg(model_class, variants[description], split))
-    return best, variants[best]
+        by_split = [_ndcg_sums(model_class, variants.values(), split) for split in splits]
+    return list(variants.items())[np.sum(by_split, axis=0).argmax()]
 
 
-def _total_ndcg(model_class: type[Model], variant: Variant, split: Split) -> float:
-    """Fit a variant on the training split, and sum its NDCG over the users who have labels."""
+def _ndcg_sums(baseline: type[Baseline], variants: Iterable[Variant], split: Split) -> list[float]:
+    """Fit each variant on the training split, and sum its NDCG over the users who have labels."""
     training = split.training.for_one_fit()  # The same data on its own back end, which the `with` frees.
-    min_weight = training.settings.evaluation.min_weight or 0
     with training.backend:
-        model = model_class.fit(training, **variant)
-        constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
-        broadcast = training.backend.broadcast((model.scorer, constraints))
+        return [_ndcg_sum(model, split) for model in baseline.fit_variants(training, variants)]
 
-        def ndcg_of_block(block: tuple[Users, Labels]) -> float:
-            scorer, constraints = broadcast.value
-            users, labels = block
-            return _block_ndcg(scorer, constraints, users, labels, min_weight)
 
-        return sum(labelled_users(model, split).map(ndcg_of_block).collect())
+def _ndcg_sum(model: Model, split: Split) -> float:
+    """Sum the NDCG of a model of the training split over the users who have labels."""
+    min_weight = split.training.settings.evaluation.min_weight or 0
+    constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
+    broadcast = model.users.broadcast((model.scorer, constraints))
+
+    def ndcg_of_block(block: tuple[Users, Labels]) -> float:
+        scorer, constraints = broadcast.value
+        users, labels = block
+        return _block_ndcg(scorer, constraints, users, labels, min_weight)
+
+    return sum(labelled_users(model, split).map(ndcg_of_block).collect())
 
 
 def _block_ndcg(

@@ -46,7 +46,7 @@ class Results:
 
     # These three have a value for each period.
     fixed_blend_ndcgs: dict[str, list[float]] = field(default_factory=dict)
-    is_ranked: dict[str, list[bool]] = field(default_factory=dict)  # Whether the lists came from the ranker.
+    choices: dict[str, list[str]] = field(default_factory=dict)  # "ranker", "rule" or "fixed blend".
     variants: dict[str, list[str]] = field(default_factory=dict)  # The description of a baseline's variant.
 
     # The rest is of the last period.
@@ -145,15 +145,15 @@ class Results:
         return [self.value(model, metric, segment, period.trained_through.label) for period in self.periods]
 
     def fixed_blend_ndcg(self, model: str) -> float | None:
-        """Return a model's mean NDCG without its ranker, or None if no period's lists came from a ranker."""
-        if not self.ranked_periods(model):
+        """Return a model's mean NDCG without its ranker, or None if the fixed blend always served."""
+        if not (self.periods_with(model, "ranker") or self.periods_with(model, "rule")):
             return None
         user_counts = [count or 0 for count in self.by_period(model, "users")]
         return float(np.average(self.fixed_blend_ndcgs[model], weights=user_counts))
 
-    def ranked_periods(self, model: str) -> list[str]:
-        """Name the tested periods in which a model's lists came from its ranker."""
-        return list(compress(self.tested_on, self.is_ranked.get(model, [])))
+    def periods_with(self, model: str, choice: str) -> list[str]:
+        """Name the tested periods in which a model's lists came from its "ranker", or from a "rule"."""
+        return list(compress(self.tested_on, [made == choice for made in self.choices.get(model, [])]))
 
     def describe_variants(self, model: str) -> str:
         """Say what was picked for a baseline. If the periods got different variants, say which got each."""

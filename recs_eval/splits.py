@@ -16,9 +16,10 @@ from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 from recs_core.console import StepTimer
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.hold_outs import HoldOut, NotEnoughData
 from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.dataset.respelling import respelled
-from recs_core.dataset.splitting import HoldOut, NotEnoughData, split_whole
+from recs_core.dataset.splitting import split_whole
 from recs_core.errors import InputError
 from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.events import CheckedEvents, read_events
@@ -204,8 +205,8 @@ def _settings_for_test_table(settings: Settings, table: Table) -> Settings:
     def table_has(expression: str | None) -> bool:
         return bool(expression and table.has_column_or_expression(expression))
 
-    # An event's id and the SQL for which events make an item seen matter only in training.
-    changes: dict[str, object] = {"id": None, "seen": None}
+    # An event's id, its kind and the SQL for which events make an item seen matter only in training.
+    changes: dict[str, object] = {"id": None, "kind": None, "seen": None}
     if not table_has(events.time):
         changes |= {"time": None, "time_format": None}
     if not table_has(events.basket):

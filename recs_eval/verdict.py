@@ -9,7 +9,7 @@ from recs_eval.titles import TITLES, title_in_sentence
 def verdict(results: Results) -> list[str]:
     """Return a backtest's outcome as a few sentences, for the console and the top of the report.
 
-    The first is the headline: the best main model against what it would replace.
+    The first is the headline: the best main model against its strongest rival.
     """
     # The task of the next item was not measured, so only users' lists are there to go by.
     if results.is_session_log and results.judged_by == ALL_USERS:
@@ -22,11 +22,10 @@ def verdict(results: Results) -> list[str]:
     has_main_model = any(model in MAIN_MODELS for model in results.models)
     has_other_incumbent = results.incumbent not in (None, results.best_baseline)
 
-    sentences = []
+    # The last argument is a template for the rival's title.
+    sentences = [_describe_comparison(results.comparisons, metric, "the best baseline, {},")]
     if has_main_model and has_other_incumbent:
-        # The last argument is a template for the rival's title.
         sentences.append(_describe_comparison(results.against_incumbent, metric, "{}"))
-    sentences.append(_describe_comparison(results.comparisons, metric, "the best baseline, {},"))
     if results.is_session_log:
         sentences.append("Hardly a tested user was known, so this goes by the next item of each session.")
     return sentences

@@ -101,11 +101,12 @@ class Als(Baseline):
         return cls.from_scorer(scorer, data, _users_with_factors(data, fitted.userFactors, rank))
 
     @classmethod
-    def variants(cls, settings: Settings) -> dict[str, Variant]:
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the values of `alpha` that a backtest tries, as arguments of `fit` by their descriptions.
 
         There are none to try for explicit ratings, or if `evaluation.als` sets alpha.
         """
+        settings = data.settings
         uses_alpha = _estimator(settings).getImplicitPrefs()
         if not uses_alpha or "alpha" in settings.evaluation.als:
             return {}

@@ -1,11 +1,11 @@
 """The base class of a simple model, which needs only a `fit` that makes a `DenseScorer`."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.model import Model, ModelTables, StoredModel
 from recs_core.numerics.arrow import matrix_table, table_matrix
@@ -22,15 +22,22 @@ class Baseline(Model):
     """A model whose whole state is its scorer's arrays, each of which is saved as a table of its name."""
 
     scorer_class: ClassVar[type[DenseScorer]]
+    # On a quiet log, its variant is picked on up to so many periods. Only a cheap fit can afford several.
+    picking_periods: ClassVar[int] = 1
     scorer: DenseScorer
 
     @classmethod
-    def variants(cls, settings: Settings) -> dict[str, Variant]:
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the sets of keyword arguments to try in `fit`, by their descriptions. By default, none.
 
-        A backtest picks the best of them on the last period of training.
+        A backtest picks the best of them on the last periods of training.
         """
         return {}
+
+    @classmethod
+    def fit_variants(cls, data: Dataset, variants: Iterable[Variant]) -> Iterator[Self]:
+        """Fit each of these variants. A baseline whose variants share most of their work overrides this."""
+        return (cls.fit(data, **variant) for variant in variants)
 
     @classmethod
     def from_scorer(

@@ -8,15 +8,15 @@ import numpy as np
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.numerics.events import EventBlock, decayed_matrix
+from recs_core.numerics.events import EventBlock, decayed_matrix, weights_by_recency
 from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
+from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_half_lives
 
-_DEFAULT_HALF_LIFE_DAYS = 7  # Of the trend, on a log that is too small to pick a variant on.
-_HALF_LIVES_IN_DAYS = (_DEFAULT_HALF_LIFE_DAYS, 1, 3, 15, 30)
 _REPEATS_HALF_LIFE_DAYS = 60
+_WEIGHT_OF_OTHER_KINDS = 1e-3  # Beside an event of the kind that is to come first.
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,19 @@ class Trending(Baseline):
     name = "trending"
     title = "Trending items"
     scorer_class = SameForAll
+    picking_periods = PICKING_PERIODS
 
     @classmethod
     def fit(
-        cls, data: Dataset, previous: PreviousRun | None = None, days: float = _DEFAULT_HALF_LIFE_DAYS
+        cls, data: Dataset, previous: PreviousRun | None = None, days: float = DEFAULT_HALF_LIFE_DAYS
     ) -> Self:
         """Score each item by its trend with a half-life of `days`, for every user alike."""
         return cls.from_scorer(SameForAll(data.trend(days)), data)
 
     @classmethod
-    def variants(cls, settings: Settings) -> dict[str, Variant]:
-        """Return the half-lives that a backtest tries, as `fit`'s arguments. A log without times has none."""
-        if not settings.events.time:
-            return {}
-        return {f"a {days}-day half-life": {"days": days} for days in _HALF_LIVES_IN_DAYS}
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
+        """Return the half-lives that a backtest tries, as `fit`'s arguments."""
+        return {description: {"days": days} for description, days in trend_half_lives(data).items()}
 
 
 class Repeats(Baseline):
@@ -89,13 +88,41 @@ class Repeats(Baseline):
     name = "repeats"
     title = "Own repeats"
     scorer_class = OwnItemsFirst
+    picking_periods = PICKING_PERIODS
 
     @classmethod
-    def fit(cls, data: Dataset, previous: PreviousRun | None = None) -> Self:
-        """Make the baseline that lists a user's own items first, and then the trending ones."""
+    def fit(
+        cls,
+        data: Dataset,
+        previous: PreviousRun | None = None,
+        days: float | None = None,
+        kind: str | None = None,
+    ) -> Self:
+        """Make the baseline that lists a user's own items first, and then the trending ones.
+
+        A variant orders the own items at a half-life of `days`, and may put those of one `kind` first.
+        """
         # A trend is at most 1, so these scores are at most 0. A user's own items score above 0.
-        below_own_items = data.trend(_DEFAULT_HALF_LIFE_DAYS) - 1
-        return cls.from_scorer(OwnItemsFirst(below_own_items), data)
+        scorer = OwnItemsFirst(data.trend(DEFAULT_HALF_LIFE_DAYS) - 1)
+        if days is None:
+            return cls.from_scorer(scorer, data)
+
+        def with_own_items(users: Users, events: EventBlock) -> Users:
+            factors = np.where(events.is_of_kind(kind), 1, _WEIGHT_OF_OTHER_KINDS) if kind else 1
+            return replace(users, interactions=weights_by_recency(events, days, factors))
+
+        return cls.from_scorer(scorer, data, data.users.zip_with(data.events, with_own_items))
+
+    @classmethod
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
+        """Return the orders of a user's own items that a backtest tries: by count, by recency and by kind."""
+        if not data.settings.events.time:
+            return {}
+        days = data.period.days
+        variants: dict[str, Variant] = {"the most chosen first": {}, "the latest first": {"days": days}}
+        for kind in data.kinds:
+            variants[f'the latest of the kind "{kind}" first'] = {"days": days, "kind": kind}
+        return variants
 
     @classmethod
     def check(cls, settings: Settings) -> None:

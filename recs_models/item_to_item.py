@@ -78,14 +78,13 @@ class ItemKnn(Baseline):
 
         W is users × items, and has the events' weights at a half-life of `days`.
         """
-        cosines = cooccurrence_graph(_decayed_weights(data, days), neighbours, _roots_with_unit_columns)
-        scorer = ItemToItem(cosines, np.array([days], float))
+        scorer = ItemToItem(nearest_by_cosine(data, days, neighbours), np.array([days], float))
         return cls.from_scorer(scorer, data, trend_half_life_days=days)
 
     @classmethod
-    def variants(cls, settings: Settings) -> dict[str, Variant]:
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the counts of neighbours and the half-lives that a backtest tries, as arguments of `fit`."""
-        return _variants("neighbours", _NEIGHBOUR_COUNTS, settings)
+        return _variants("neighbours", _NEIGHBOUR_COUNTS, data.settings)
 
 
 class Ease(Baseline):
@@ -119,9 +118,14 @@ class Ease(Baseline):
         return cls.from_scorer(scorer, data, trend_half_life_days=days)
 
     @classmethod
-    def variants(cls, settings: Settings) -> dict[str, Variant]:
+    def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the ridge penalties and the half-lives that a backtest tries, as arguments of `fit`."""
-        return _variants("penalty", _PENALTIES, settings)
+        return _variants("penalty", _PENALTIES, data.settings)
+
+
+def nearest_by_cosine(data: Dataset, half_life_days: float, neighbours: int = _DEFAULT_NEIGHBOURS) -> Csr:
+    """Link each item to its nearest, by the cosines of the columns of √W at this half-life."""
+    return cooccurrence_graph(_decayed_weights(data, half_life_days), neighbours, _roots_with_unit_columns)
 
 
 def _decayed_weights(data: Dataset, half_life_days: float) -> Interactions:

@@ -8,15 +8,18 @@ from recs_core.config.section import Finite, Section
 from recs_core.config.sources import Source
 
 PRESENT: Final = "present"  # The name that the lists in `evaluation.recommendations` have among the models.
-ModelName = Literal["fire", "dfm", "als", "bias", "popular", "trending", "repeats", "knn", "ease", "present"]
+ModelName = Literal[
+    "fire", "dfm", "als", "bias", "popular", "trending", "repeats", "knn", "ease", "covisits", "present"
+]
 TaskName = Literal["next_item", "rest_of_basket", "bought_together", "audiences", "in_context"]
 
 
 class EvaluationSettings(Section):
     """For [backtests and tuning](evaluation.md)."""
 
-    models: list[ModelName] = Field(["fire", "dfm", "als", "knn", "trending", "popular"])
-    """[The models](evaluation.md#models) to compare. Tuning takes the first that is no baseline."""
+    models: list[ModelName] = Field(["fire", "dfm", "als", "knn", "covisits", "trending", "popular"])
+    """[The models](evaluation.md#models) to compare. Where lists may hold seen items, the default has
+    `"repeats"` too. Tuning takes the first that is no baseline."""
     tasks: list[TaskName] | None = None
     """[The other jobs](evaluation.md#other-jobs) to measure. Unset, those that the config and the log call
     for."""

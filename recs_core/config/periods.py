@@ -28,6 +28,10 @@ class Period:
     start: int
     end: int  # The first moment of the next period.
 
+    @property
+    def days(self) -> float:
+        return (self.end - self.start) / DAY
+
 
 ALL = Period("all", start=0, end=1)  # Of a log without time, whose events all carry time 0.
 

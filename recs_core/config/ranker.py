@@ -4,7 +4,7 @@ from recs_core.config.section import Days, Section
 
 
 class RankerSettings(Section):
-    """[The ranker](ranker.md), which learns from the log's last period how to weigh a model's signals."""
+    """[The ranker](ranker.md), which learns from the log's last periods how to weigh a model's signals."""
 
     enabled: bool = True
     """`false` turns the ranker off, so that the lists come from [the model's fixed

@@ -96,6 +96,7 @@ class Settings(Section):
         """Refuse the settings that count days or periods, if the events have no times."""
         for key in (
             "history.keep_periods",
+            "items.published",
             "output.active_days",
             "output.rest_periods",
             "output.exclude_seen_days",

@@ -155,6 +155,9 @@ class EventSettings(Source):
     """A column that identifies an event, so that [a later delivery can correct it](input.md#events)."""
     basket: str | None = None
     """The column of orders. It adds the table [`bought_together`](shop.md#bought-together)."""
+    kind: str | None = None
+    """A column or SQL with a few values, such as view, cart and purchase, which
+    [the ranker](ranker.md#signals) then tells apart."""
     seen: str | None = None
     """SQL: the events that make an item seen. By default all do."""
     forget: PathOrSource | None = None
@@ -254,7 +257,11 @@ class ItemSettings(EntitySettings):
     category: str | None = None
     """The column that `output.max_per_category` counts."""
     eligible: str | None = None
-    """SQL: only these items are recommended. An item that the table lacks is then not eligible."""
+    """SQL: only these items are recommended. An item that the table lacks is then not eligible. It may use
+    [`run_time()`](rules.md#items-with-a-life)."""
+    published: str | None = None
+    """A column or SQL: [when an item appeared](rules.md#items-with-a-life). No list holds it earlier, and the
+    ranker learns from its age."""
     market: str | None = None
     """A column or SQL: the markets where an item is sold."""
 

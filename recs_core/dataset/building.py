@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recs_core import limits
 from recs_core.columns import FINGERPRINT, ID, LABEL, USER
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer
@@ -80,6 +81,8 @@ def build_dataset(tables: CheckedTables, block_rows: int, selection: UserSelecti
     totals: Counter[str] = sum((summary.counts for summary in block_summaries), Counter())
     for summary in block_summaries:
         refuse_two_readings(USER, settings.events, summary.twice_in_table, summary.twice_in_events)
+    kinds = sorted({kind for summary in block_summaries for kind in summary.kinds})
+    limits.KINDS.check(len(kinds), "events.kind")
     if selection is None:
         _check_user_ids(tables, totals, block_summaries)
     else:
@@ -101,6 +104,7 @@ def build_dataset(tables: CheckedTables, block_rows: int, selection: UserSelecti
         users=user_blocks,
         user_profiles=user_profiles,
         item_profiles=tables.items.profiles if tables.items else NO_PROFILES,
+        kinds=tuple(kinds),
         requests=tables.requests,
         absent_users=tables.absent_users,
         # The users table's rows, if they have names to display. These are not the ranker's labels.

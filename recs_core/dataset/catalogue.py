@@ -6,13 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from recs_core import limits
-from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, PRICE, SIGNAL
+from recs_core.columns import FINGERPRINT, ID, ITEM, LABEL, PRICE, PUBLISHED, SIGNAL
+from recs_core.config.periods import to_datetime
 from recs_core.config.settings import Settings
 from recs_core.dataset import id_warnings
+from recs_core.errors import InputError
 from recs_core.inputs.entities import Entities
+from recs_core.inputs.events import CheckedEvents
 from recs_core.inputs.spellings import refuse_two_readings
 from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import NEVER
 from recs_core.numerics.spellings import match_ids, merge_ids
 from recs_core.rules.registry import rules_of
 from recs_core.spark.backend import Backend
@@ -22,7 +26,7 @@ _BYTES_PER_ROW = 200  # An estimate for a row of the items table, with its id an
 
 
 def build_catalogue(
-    ids_in_events: pa.Array,
+    events: CheckedEvents,
     items: Entities | None,
     users: Entities | None,
     settings: Settings,
@@ -33,6 +37,7 @@ def build_catalogue(
     Each item gets its properties from the items table, and then what the rules decide of it. The users table
     is there for the rules, which read its markets. Of an id's spellings, such as 007 and 7, one is kept.
     """
+    ids_in_events = events.items
     exactly = settings.events.matches_exactly(ITEM)
     # The items table's usable rows, collected on the driver.
     listed = pa.table({ID: ids_in_events[:0]})
@@ -68,6 +73,19 @@ def build_catalogue(
     )
     if PRICE in rows.column_names:
         catalogue = replace(catalogue, prices=rows[PRICE].to_numpy())
+    if PUBLISHED in rows.column_names:
+        catalogue = _with_published(catalogue, rows[PUBLISHED], events.latest)
     for rule in rules_of(settings):
         catalogue = rule.on_items(catalogue, rows, users.listed if users else None)
+    return catalogue
+
+
+def _with_published(catalogue: Catalogue, published: pa.ChunkedArray, latest: int) -> Catalogue:
+    """Record when each item appears, and leave eligible only those that are out by the `latest` event."""
+    catalogue = replace(catalogue, published=published.fill_null(NEVER).to_numpy()).as_of(latest)
+    if not catalogue.eligible.any():
+        raise InputError(
+            "By items.published, no item is out at the latest event, "
+            f"{to_datetime(latest):%Y-%m-%d %H:%M} UTC, so every list would be empty. Check that column."
+        )
     return catalogue

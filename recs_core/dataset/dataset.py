@@ -38,6 +38,7 @@ class Dataset:
     users: Blocks[Users]
     user_profiles: Profiles
     item_profiles: Profiles
+    kinds: tuple[str, ...]  # The values of `events.kind` in the blocks, sorted.
     requests: DataFrame | None  # Rows of user and context, each of which gets a list of its own.
     absent_users: tuple[IdSet, ...]  # The forgotten and the left-out users, whom no table may name.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from recs_core.columns import ITEM, PRICE, SIGNAL, USER
+from recs_core.columns import ITEM, PRICE, PUBLISHED, SIGNAL, USER
 from recs_core.config.periods import Period
 from recs_core.config.settings import Settings
 from recs_core.config.sources import EntitySettings, ItemSettings, Source, UserSettings
@@ -20,6 +20,7 @@ from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.features import number_column
 from recs_core.inputs.id_tables import id_column_name, require_dataframe
 from recs_core.inputs.ids import id_column
+from recs_core.inputs.item_times import published_column, with_run_time
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.sources import apply_sql_and_where, open_table
 from recs_core.inputs.table import Table
@@ -147,13 +148,15 @@ def _pair_table(table: Table, settings: Settings) -> Table:
 def _entity_table(table: Table, settings: Settings) -> EntityTable:
     """Check the users or the items table, and pick its ids and the columns that later steps need.
 
-    Those are the rules' columns, and for items the price and the ranker's signals. The result's `checks`
-    are conditions under which a row is rejected. Bad settings go to `table.errors`, which the caller raises
-    together with those of the other tables.
+    Those are the rules' columns, and for items the price, the time of publishing and the ranker's signals.
+    The result's `checks` are conditions under which a row is rejected. Bad settings go to `table.errors`,
+    which the caller raises together with those of the other tables.
     """
     table = table.catching_failures()  # Reading the table lists the rows that its SQL fails on.
-    assert isinstance(table.source, EntitySettings)
     section = table.section
+    if section == "items" and settings.events.time:
+        table = with_run_time(table, 0)  # Ingest sets the true time, once it has read the events.
+    assert isinstance(table.source, EntitySettings)
     id_setting = table.source.id
     name_in_events = settings.events.user if section == "users" else settings.events.item
     # The id setting has its default, yet the table names its ids as the events do: advise that name.
@@ -172,7 +175,7 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
 
 
 def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], list[Check]]:
-    """Pick the columns of `ranker.signals` and `items.price`, with the checks that they hold numbers."""
+    """Pick `ranker.signals`, `items.price` and `items.published` as numbers, with their cells' checks."""
     columns = {}
     checks = []
     for number, sql in enumerate(settings.ranker.signals):
@@ -185,4 +188,7 @@ def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], 
         columns[PRICE] = column
         # Sums of money would be wrong without these prices, so they count toward `events.max_rejected`.
         checks += [replace(check, is_minor=False) for check in column_checks]
+    if settings.items and settings.items.published:
+        columns[PUBLISHED], check = published_column(table, settings.items.published)
+        checks.append(check)
     return columns, checks

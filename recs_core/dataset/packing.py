@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recs_core import limits
 from recs_core.columns import FINGERPRINT, ITEM, TIME, USER
 from recs_core.config.periods import DAY
 from recs_core.config.settings import Settings
@@ -37,6 +38,7 @@ class BlockSummary(NamedTuple):
     counts: Counter[str]
     by_day: DailyCounts
     new_by_day: DailyCounts  # Of the events that are marked as new.
+    kinds: list[str]  # The values of `events.kind`, but at most one more than are allowed.
     sample: UserSample
     # A user whom the users table lists in two spellings, and one whom only the events have, in two.
     twice_in_table: Spellings | None
@@ -137,6 +139,7 @@ class Packer:
             counts=counts,
             by_day=_count_by_day(events.times),
             new_by_day=DailyCounts() if events.is_new is None else _count_by_day(events.times[events.is_new]),
+            kinds=events.kind_names[: limits.KINDS.most + 1],
             sample=UserSample.of(events, is_listed),
             twice_in_table=merged.twice_in_table,
             twice_in_events=merged.twice_in_events,

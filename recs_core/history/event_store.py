@@ -41,6 +41,7 @@ _COLUMN_SETTINGS = [
     "events.time",
     "events.weight",
     "events.id",
+    "events.kind",
     "events.seen",
     "events.context",
     "events.basket",

@@ -15,6 +15,7 @@ from recs_core.columns import (
     ID,
     IS_TARGET,
     ITEM,
+    KIND,
     REASON,
     SEEN,
     TIME,
@@ -66,7 +67,8 @@ class EventLog:
 
     table: Table  # What the rows were parsed from.
     # The columns are user, item, time, weight, copies, reason and `ROW_DETAILS`. Depending on the settings,
-    # there are also id, delivered, basket, seen, `IS_TARGET` and the contexts. A history's have appended.
+    # there are also id, delivered, basket, kind, seen, `IS_TARGET` and the contexts. A history's have
+    # appended.
     rows: DataFrame
     checks: list[Check]  # Empty once they have been enforced.
     period: Period | None  # The period that the caller asked for.
@@ -274,8 +276,9 @@ def _parse_weight(table: Table) -> tuple[Column, list[Check]]:
 def _optional_columns(table: Table, settings: EventSettings, ranker_where: str | None) -> dict[str, Column]:
     """Return the events' columns that exist only if a setting asks for them, by our names.
 
-    Those are each context as text, a hash of the order's id (`BASKET`), whether the event makes its item
-    count as seen (`SEEN`), and whether it may be a label for the ranker (`IS_TARGET`).
+    Those are each context as text, a hash of the order's id (`BASKET`), the event's `KIND` in lower case,
+    whether it makes its item count as seen (`SEEN`), and whether it may be a label for the ranker
+    (`IS_TARGET`).
     """
     columns = {}
     for index, sql in enumerate(settings.named_contexts.values()):
@@ -284,6 +287,8 @@ def _optional_columns(table: Table, settings: EventSettings, ranker_where: str |
         basket = value_text(table.column(setting="basket", sql=settings.basket))
         # `missing_ids` are texts such as "NA", which stand for no order.
         columns[BASKET] = F.when(~basket.isin(settings.missing_ids), F.xxhash64(basket))
+    if settings.kind:
+        columns[KIND] = F.lower(value_text(table.column(setting="kind", sql=settings.kind)))
     if settings.seen:
         columns[SEEN] = table.condition(setting="seen", sql=settings.seen)
     if ranker_where:

@@ -33,7 +33,8 @@ _BYTES_PER_TOTAL = 100  # An estimate for a row of counts, with its item's id.
 class CheckedEvents:
     """The usable events up to a period's end, and the rows that were rejected."""
 
-    usable: DataFrame  # user, item, time and weight; and if set: basket, seen, `IS_TARGET` and the contexts
+    # user, item, time and weight; and if set: basket, kind, seen, `IS_TARGET` and the contexts
+    usable: DataFrame
     rejected: DataFrame | None
     rejected_counts: dict[str, int]  # By reason.
     rows: int  # The number of rows in `usable`.

@@ -12,7 +12,7 @@ from recs_core.inputs.table import Table
 from recs_core.numerics.profiles import Feature
 
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
-_MISSING_VALUE = r"(?i)^\s*(|na|n/a|nan|null|none)\s*$"
+MISSING_VALUE = r"(?i)^\s*(|na|n/a|nan|null|none)\s*$"
 _WORD = r"[\p{L}\p{M}\p{N}]+"  # Letters, combining accents and digits.
 _QUANTILE_ACCURACY = 1_000_000  # Spark's approximate quantiles are exact for up to half as many rows.
 
@@ -59,7 +59,7 @@ def number_column(table: Table, key: str, name: str) -> tuple[Column, list[Check
     """
     text = table.as_plain_number(_text_column(table, key, name))
     number = F.when(text.rlike(_NUMBER), text.cast("double"))
-    is_unreadable = number.isNull() & ~text.rlike(_MISSING_VALUE)
+    is_unreadable = number.isNull() & ~text.rlike(MISSING_VALUE)
     advice = f"Write numbers with no unit, or strip it by SQL in {table.section}.{key}."
     checks = [decimal_comma_check(table, text), cell_check(f"{name} is not a number", is_unreadable, advice)]
     return number, checks
@@ -124,7 +124,7 @@ def _vector_column(table: Table, name: str) -> tuple[Column, Column]:
     if isinstance(data_type, StringType | NullType):
         text = column.cast("string")
         vector = F.from_json(text, "array<float>")
-        is_unreadable = vector.isNull() & ~text.rlike(_MISSING_VALUE)
+        is_unreadable = vector.isNull() & ~text.rlike(MISSING_VALUE)
     elif isinstance(data_type, ArrayType) and isinstance(data_type.elementType, NumericType):
         vector = column.cast("array<float>")
         is_unreadable = F.lit(False)

@@ -11,7 +11,8 @@ ColumnPath = tuple[str, ...]  # The names that lead to a nested field, such as (
 
 _FUNCTIONS_WITH_A_DEFAULT = ("coalesce", "nvl", "ifnull")
 _RANDOM_FUNCTIONS = ("rand", "randn", "random", "uniform", "uuid")
-_QUOTED_TEXT_OR_DOLLAR_KEY = re.compile(r"""(['"`])(?:\\.|(?!\1).)*\1|(?<=\.)(?P<key>\$\w+)""", re.DOTALL)
+_QUOTED_TEXT = r"""(['"`])(?:\\.|(?!\1).)*\1"""
+_QUOTED_TEXT_OR_DOLLAR_KEY = re.compile(rf"{_QUOTED_TEXT}|(?<=\.)(?P<key>\$\w+)", re.DOTALL)
 
 
 def with_quoted_dollar_keys(sql: str) -> str:
@@ -19,6 +20,12 @@ def with_quoted_dollar_keys(sql: str) -> str:
     return _QUOTED_TEXT_OR_DOLLAR_KEY.sub(
         lambda match: f"`{match['key']}`" if match["key"] else match[0], sql
     )
+
+
+def with_column_for_call(sql: str, function: str, column: str) -> str:
+    """Put a column's name in place of each call of a function without arguments. Quoted text stays."""
+    text_or_call = re.compile(rf"{_QUOTED_TEXT}|(?P<call>\b{function}\s*\(\s*\))", re.DOTALL | re.IGNORECASE)
+    return text_or_call.sub(lambda match: column if match["call"] else match[0], sql)
 
 
 def names_in(expressions: list[str]) -> set[str]:

@@ -17,7 +17,7 @@ from recs_core.config.sources import EntitySettings, EventSettings, Source
 from recs_core.errors import Advice, ErrorCollector, InputError, Remedy, first_line, suggestion
 from recs_core.inputs.conventions import Conventions, Recall
 from recs_core.inputs.numbers_in_sql import NumberRewriter, mentions
-from recs_core.inputs.sql_parts import with_quoted_dollar_keys
+from recs_core.inputs.sql_parts import with_column_for_call, with_quoted_dollar_keys
 from recs_core.inputs.thousands import thousands_pattern
 from recs_core.inputs.watched_files import WatchedFiles
 from recs_core.spark.runtimes import analysed
@@ -36,6 +36,7 @@ ORIGIN = f"{INTERNAL_PREFIX}origin"
 PLACE_IN_SOURCE = f"{INTERNAL_PREFIX}place"
 # In a row on which the table's `sql` or `where` fails, the cells that are used, as JSON. Otherwise null.
 SQL_FAILURE = f"{INTERNAL_PREFIX}failure"
+RUN_TIME = f"{INTERNAL_PREFIX}run_time"  # In the items table: what `run_time()` stands for.
 _TEMPORARY = f"{INTERNAL_PREFIX}value"
 _LAST_POSITION = 2**63 - 1
 
@@ -171,6 +172,8 @@ class Table:
                 advice = Advice(f"To make more rows or fewer, use {self.section}.sql.")
             else:
                 advice = self.missing_column_advice(sql)
+            if "UNRESOLVED_ROUTINE" in cause and "run_time" in cause:
+                advice = Advice("run_time() is for the columns of [items], such as items.eligible.")
             if "UNRESOLVED_COLUMN" in cause:
                 cause += " In SQL, text stands in single quotes."
             return self.report_error(sql, f"{assignment} fails: {cause}\n{advice}", advice.remedies)
@@ -349,6 +352,8 @@ class Table:
 
     def _row_expression(self, sql: str) -> Column:
         """Return SQL as a column. Raises `AnalysisException` unless it gives one value for each row."""
+        if RUN_TIME in self.frame.columns:
+            sql = with_column_for_call(sql, "run_time", RUN_TIME)
         column = F.expr(sql)
         # Spark accepts `explode` as a whole column, and refuses it inside `isnull`.
         analysed(self.frame.withColumn(_TEMPORARY, F.isnull(column)))

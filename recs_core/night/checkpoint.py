@@ -31,7 +31,7 @@ from recs_core.storage.entries import Entry
 
 _KEY = "checkpoint"
 # A refit follows a run with another version, so a change to what an update reads needs no migration.
-_FORMAT = 1
+_FORMAT = 2
 
 
 class LastRefit(NamedTuple):

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recs_core.columns import ID
 from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.constraints import Constraints
+from recs_core.numerics.events import NEVER
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.markets import NO_MARKETS, all_markets
 from recs_core.numerics.users import Users
@@ -27,6 +28,7 @@ class Catalogue:
     profiles: np.ndarray  # The item's profile, or −1 if it has no features.
     numbers: np.ndarray  # items × the columns that `ranker.signals` names, with NaN for a missing value.
     prices: np.ndarray  # NaN for an item without a price.
+    published: np.ndarray  # The time in `items.published`, or `NEVER` for an item that has always been there.
     # The rules fill in the rest. `Constraints` and `Preferences` say what these fields mean.
     boosts: np.ndarray
     eligible: np.ndarray
@@ -49,6 +51,7 @@ class Catalogue:
             profiles=np.full(count, -1, np.int32),
             numbers=np.zeros((count, 0)),
             prices=np.full(count, np.nan),
+            published=np.full(count, NEVER),
             boosts=np.ones(count, np.float32),
             eligible=np.ones(count, bool),
             categories=np.full(count, -1, np.int32),
@@ -73,6 +76,10 @@ class Catalogue:
         """Return a catalogue of the items with these indices, numbered in this order."""
         arrays = {name: array[order] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         return replace(self, index=self.index.take(order), labels=self.labels.take(order), **arrays)
+
+    def as_of(self, time: int) -> "Catalogue":
+        """Return the catalogue in which no item that is published after this time is eligible."""
+        return replace(self, eligible=self.eligible & (self.published <= time))
 
     def without_labels(self) -> "Catalogue":
         """Return the catalogue as workers get it, without the labels: the items' titles for display.

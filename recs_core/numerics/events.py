@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recs_core.columns import BASKET, CONTEXT, IS_NEW, IS_TARGET, ITEM, SEEN, TIME, USER, WEIGHT
+from recs_core.columns import BASKET, CONTEXT, IS_NEW, IS_TARGET, ITEM, KIND, SEEN, TIME, USER, WEIGHT
 from recs_core.config.periods import DAY, Period
 from recs_core.config.sources import EventSettings, Repeats
 from recs_core.numerics.item_index import ItemMapping
@@ -35,7 +35,7 @@ class Timeline(NamedTuple):
     period: Period  # The period that the lists are for. Events decay up to its start.
     latest: int  # The time that an event's age counts back from.
     repeats: Repeats  # How the events of one pair combine.
-    merges_equal_rows: bool  # Whether events with the same user, item, time and weight count once.
+    merges_equal_rows: bool  # Whether events with the same user, item, time, weight and kind count once.
 
     @staticmethod
     def of(period: Period, latest: int, events: EventSettings) -> "Timeline":
@@ -63,6 +63,7 @@ class EventBlock:
     catalogue_size: int
     timeline: Timeline
     baskets: np.ndarray | None = None  # A hash of each event's `events.basket`, or `NO_BASKET`.
+    kinds: pa.DictionaryArray | None = None  # Each event's `events.kind`, which may be null.
     is_new: np.ndarray | None = None  # In an update: whether the earlier run lacked the event.
 
     @property
@@ -98,6 +99,17 @@ class EventBlock:
         times = np.full(len(self.users), NEVER)
         times[self.has_events] = np.maximum.reduceat(self.times, self.indptr[:-1][self.has_events])
         return times
+
+    @property
+    def kind_names(self) -> list[str]:
+        """The kinds of event that occurred in the block when it was packed."""
+        return [] if self.kinds is None else self.kinds.dictionary.to_pylist()
+
+    def is_of_kind(self, kind: str) -> np.ndarray:
+        """Mark the events whose `events.kind` is this one."""
+        if self.kinds is None or kind not in self.kind_names:
+            return np.zeros(len(self.items), bool)
+        return _kind_numbers(self.kinds) == self.kind_names.index(kind)
 
     def of_acting_users(self) -> "EventBlock":
         """Return a block with all events of the users who have a new one. The others keep an empty row."""
@@ -143,6 +155,7 @@ class EventBlock:
             is_target=self.is_target[kept],
             contexts=contexts,
             baskets=None if self.baskets is None else self.baskets[kept],
+            kinds=None if self.kinds is None else self.kinds.filter(kept),
             is_new=None if self.is_new is None else self.is_new[kept],
         )
 
@@ -161,18 +174,25 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
     is_target = _flags_or_true(events, IS_TARGET)
     contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
     baskets = events[BASKET].fill_null(NO_BASKET).to_numpy() if BASKET in events.column_names else None
+    kinds = events[KIND].combine_chunks().dictionary_encode() if KIND in events.column_names else None
 
     # Every column takes part in the sort, so the block does not depend on the order in which rows arrive.
     # The flags are inverted to put true first, since merging keeps the first of equal rows.
     pair_keys = user_rows.astype(np.int64) * catalogue_size + items
-    tie_breakers = [times, weights, ~seen, *contexts, ~is_target]
+    kind_texts = [] if kinds is None else [events[KIND]]
+    tie_breakers = [times, weights, *kind_texts, ~seen, *contexts, ~is_target]
     if baskets is not None:
         tie_breakers.append(baskets)
     order = _sort_order(pair_keys, tie_breakers)
     is_new = events[IS_NEW].to_numpy()[order] if IS_NEW in events.column_names else None
     if timeline.merges_equal_rows:
-        # Keep the first of each stretch of rows with the same user, item, time and weight.
-        first_rows = run_starts(pair_keys[order], times[order], weights[order])
+        # Keep the first of each stretch of rows with the same user, item, time, weight and kind.
+        keys = (
+            [pair_keys, times, weights]
+            if kinds is None
+            else [pair_keys, times, weights, _kind_numbers(kinds)]
+        )
+        first_rows = run_starts(*(key[order] for key in keys))
         order = order[first_rows]
         if is_new is not None:  # A new row that equals an old one is no new event.
             is_new = np.logical_and.reduceat(is_new, first_rows)
@@ -189,8 +209,14 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         catalogue_size=catalogue_size,
         timeline=timeline,
         baskets=None if baskets is None else baskets[order],
+        kinds=None if kinds is None else kinds.take(order),
         is_new=is_new,
     )
+
+
+def _kind_numbers(kinds: pa.DictionaryArray) -> np.ndarray:
+    """Return the position of each event's kind in the block's dictionary, or −1 if it has no kind."""
+    return kinds.indices.fill_null(-1).to_numpy()
 
 
 def _flags_or_true(events: pa.Table, column: str) -> np.ndarray:
@@ -289,6 +315,16 @@ def decayed_matrix(
     return pair_weights(
         block.user_rows, block.items, decayed_weights, repeats or block.timeline.repeats, shape
     )
+
+
+def weights_by_recency(block: EventBlock, half_life_days: float, factors: np.ndarray | float = 1) -> Csr:
+    """Sum each pair's net weights times the events' `factors`, decayed to the time of the log's latest event.
+
+    Unlike `decayed_matrix`, this tells apart the events within the period.
+    """
+    shares = np.maximum(_freshness(block.times, block.timeline.latest, half_life_days), DECAY_FLOOR)
+    shape = (len(block.users), block.catalogue_size)
+    return pair_weights(block.user_rows, block.items, block.net_weights * factors * shares, "sum", shape)
 
 
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:

@@ -32,6 +32,7 @@ class OwnItems(NamedTuple):
     indptr: np.ndarray
     items: np.ndarray
     facts: np.ndarray  # float32, entries × `FACTS`
+    kinds: np.ndarray  # int32. Bit k of an entry says that it has an event of the ranker's kind number k.
 
     @staticmethod
     def none(users: int) -> "OwnItems":
@@ -43,6 +44,7 @@ class OwnItems(NamedTuple):
             indptr=np.zeros(users + 1, np.int64),
             items=np.zeros(0, np.int32),
             facts=np.zeros((0, len(FACTS)), np.float32),
+            kinds=np.zeros(0, np.int32),
         )
 
     def matrix(self, fact: str, width: int) -> Csr:
@@ -52,7 +54,11 @@ class OwnItems(NamedTuple):
         """
         return csr(self.indptr, self.items, self.facts[:, FACTS.index(fact)], width)
 
+    def has_kind(self, number: int) -> np.ndarray:
+        """Mark the entries with an event of the ranker's kind of this number."""
+        return self.kinds & (1 << number) != 0
+
     def take(self, rows: np.ndarray) -> "OwnItems":
         """Return the users in these rows. Row −1 gives a user without items."""
         indptr, entries = entries_of(self.indptr, rows)
-        return OwnItems(indptr, self.items[entries], self.facts[entries])
+        return OwnItems(indptr, self.items[entries], self.facts[entries], self.kinds[entries])

@@ -11,7 +11,7 @@ from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.ranker.baskets import train_basket_ranker
-from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
+from recs_core.ranker.feature_tables import feature_tables_of, signal_set_of, with_own_items
 from recs_core.ranker.scorer import RankedScorer
 from recs_core.ranker.totals import count_totals
 from recs_core.ranker.training import describe_ranker, train_ranker, why_not_ranked
@@ -36,7 +36,7 @@ def fit(
 
 
 def _fit_with_ranker(model_class: type[Model], data: Dataset, previous: PreviousRun | None) -> FittedModel:
-    """Fit a model, and put a ranker over it if that beats the model's fixed blend on held-out events.
+    """Fit a model, and put a ranker or a rule over it if that beats its fixed blend on held-out events.
 
     `previous` is an earlier run to start warm from. A baseline never gets a ranker.
     """
@@ -47,15 +47,15 @@ def _fit_with_ranker(model_class: type[Model], data: Dataset, previous: Previous
     training = train_ranker(model_class, data)
     model = model_class.fit(data, previous)
     fitted = replace(FittedModel.of(model, data), ranker_report=training.as_json())
-    # There is a ranking model only if it won. Its signals are then computed from the whole log.
+    # There is a ranking model only if the blend lost. Its signals are then computed from the whole log.
     if training.ranking_model:
         with data.timer.step("ranker's signals") as step:
-            totals = count_totals(data, model.catalogue.index)
+            totals = count_totals(data, model.catalogue.index, signal_set_of(data))
             tables = feature_tables_of(totals, data, model.catalogue)
             ranker = RankedScorer(model.scorer, data.backend.broadcast(tables), training.ranking_model)
             # The ranker also needs to know how often and how recently each user had each of their items.
             fitted = replace(fitted, ranker=ranker, ranker_totals=totals)
-            fitted = fitted.with_users(with_own_items(data, model))
+            fitted = fitted.with_users(with_own_items(data, model, totals.signal_set))
             # For the console: the links in the two graphs of visits.
             step.sizes(edges=len(tables.follows.values) + len(tables.near.values))
     log.log(data.timer.level, f"  {describe_ranker(training.as_json())}")
@@ -102,7 +102,7 @@ def fit_basket_ranker(fitted: FittedModel, data: Dataset) -> FittedModel:
         if fitted.ranker:
             tables = fitted.ranker.feature_tables
         else:
-            totals = count_totals(data, model.catalogue.index)
+            totals = count_totals(data, model.catalogue.index, signal_set_of(data))
             tables = data.backend.broadcast(feature_tables_of(totals, data, model.catalogue))
             fitted = replace(fitted, ranker_totals=totals)
     return replace(fitted, basket_ranker=RankedScorer(model.scorer, tables, training.ranking_model))

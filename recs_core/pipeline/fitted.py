@@ -34,8 +34,9 @@ class FittedModel:
     period: Period
     latest: int  # The time of the latest event that it was fitted on.
     ids: IdColumns
-    ranker: RankedScorer | None = None  # None if the lists come from the model's fixed blend.
-    ranker_report: dict[str, Any] | None = None  # The manifest's `ranker`: whether it is used, and why.
+    # It orders by the learned function or by a rule of thumb. None if the lists come from the fixed blend.
+    ranker: RankedScorer | None = None
+    ranker_report: dict[str, Any] | None = None  # The manifest's `ranker`: what orders the lists, and why.
     basket_ranker: RankedScorer | None = None
     ranker_totals: RankerTotals | None = None  # What either ranker's signals were made from, for an update.
     bought_together: pa.Table | None = None
@@ -82,9 +83,14 @@ class FittedModel:
     def basket_list_maker(self) -> Broadcast[ListMaker]:
         """The scorer for baskets under the shop's rules, sent to the workers on first use.
 
-        Without a ranker of their own, baskets are ranked as new users are.
+        Without a ranker of their own, baskets are ranked as new users are. But a rule of thumb for users may
+        ignore a basket's items, so under one they get the fixed blend.
         """
-        return self._broadcast_list_maker(self.basket_ranker) if self.basket_ranker else self.list_maker
+        if self.basket_ranker:
+            return self._broadcast_list_maker(self.basket_ranker)
+        if self.ranker_report and self.ranker_report.get("choice") == "rule":
+            return self._broadcast_list_maker(self.model.scorer)
+        return self.list_maker
 
     def with_users(self, users: Blocks[Users]) -> "FittedModel":
         """Return a copy whose model holds this state of its users."""

@@ -25,6 +25,7 @@ from recs_core.inputs.forgetting import forgotten_users, refuse_ambiguous_forget
 from recs_core.inputs.id_sets import IdSet, without_any_of
 from recs_core.inputs.id_tables import IdColumns, require_dataframe
 from recs_core.inputs.ids import as_type, shared_type
+from recs_core.inputs.item_times import with_run_time
 from recs_core.inputs.left_out import left_out_ids
 from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.sources import apply_sql_and_where, open_table
@@ -81,9 +82,11 @@ def read_tables(
             events = read_events(log, settings, earlier)
             step.sizes(rows=events.rows, rejected=sum(events.rejected_counts.values()))
         users = _read_entities(user_table, settings, backend, timer)
+        if item_table:
+            item_table = item_table._replace(table=with_run_time(item_table.table, events.latest))
         items = _read_entities(item_table, settings, backend, timer)
         with as_input_errors("events"):
-            catalogue = build_catalogue(events.items, items, users, settings, backend)
+            catalogue = build_catalogue(events, items, users, settings, backend)
 
         schema = events.usable.schema
         ids = IdColumns.of(settings, schema[USER].dataType, schema[ITEM].dataType)

@@ -30,6 +30,7 @@ _USER_COLUMNS = {
     "weights",
     "own_items",
     "own_facts",
+    "own_kinds",
     "disliked",
 }
 
@@ -90,6 +91,7 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
         lists["own_items"] = pa.LargeListArray.from_arrays(own.indptr, own.items)
         # Each own item has a row of numbers, `FACTS`, and a user's rows are stored as one flat list.
         lists["own_facts"] = pa.LargeListArray.from_arrays(own.indptr * len(FACTS), own.facts.ravel())
+        lists["own_kinds"] = pa.LargeListArray.from_arrays(own.indptr, own.kinds)
     if "disliked" in model_columns:
         lists["disliked"], _ = csr_lists(users.disliked or sparse.empty(len(users), users.excluded.width))
     for name, vectors in users.vectors.items():
@@ -107,9 +109,9 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
 def users_from_table(table: pa.Table, item_count: int) -> Users:
     """Restore a block of users from its rows of `model/users`.
 
-    `hidden` has a user's excluded items, and `items` with `weights` the model's interactions. `own_items` and
-    `own_facts` say how often and how recently the user had each item, for the ranker. Any column that is not
-    common to all models is one of the model's per-user vectors.
+    `hidden` has a user's excluded items, and `items` with `weights` the model's interactions. The columns
+    `own_…` say how often, how recently and in which kinds of event the user had each item, for the ranker.
+    Any column that is not common to all models is one of the model's per-user vectors.
     """
     names = table.column_names
     interactions = sparse.empty(len(table), item_count)
@@ -119,7 +121,10 @@ def users_from_table(table: pa.Table, item_count: int) -> Users:
     if "own_items" in names:
         own = as_csr(table["own_items"], values=None, width=item_count)
         facts = as_vector(pc.list_flatten(table["own_facts"])).reshape(-1, len(FACTS))
-        own_items = OwnItems(own.indptr, own.indices, facts)
+        kinds = np.zeros(len(facts), np.int32)
+        if "own_kinds" in names:  # Format 1 allows a table without it.
+            kinds = as_vector(pc.list_flatten(table["own_kinds"]))
+        own_items = OwnItems(own.indptr, own.indices, facts, kinds)
     # Format 1 allows a table without `activity`. The number of hidden items is the nearest thing to it.
     activity = table["activity"] if "activity" in names else pc.list_value_length(table["hidden"])
     return Users(

@@ -13,9 +13,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.increment import Increment
 from recs_core.dataset.supported_pairs import updated_supported_pairs
 from recs_core.model import Model
-from recs_core.numerics.events import EventBlock
 from recs_core.numerics.item_index import ItemIndex
-from recs_core.numerics.users import Users
 from recs_core.pipeline.fit import users_with_dislikes
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.storing import load_supported_pairs
@@ -58,17 +56,10 @@ def update(model_class: type[Model], earlier: Entry, item_table: pa.Table, data:
 
 def with_users_of(fitted: FittedModel, data: Dataset) -> FittedModel:
     """Return the model with the dataset's users folded in, in place of those that it had."""
-    model = fitted.model
-    broadcast = data.backend.broadcast((model.scorer, data.catalogue.index.mapping_to(model.catalogue.index)))
-
-    def fold_in(users: Users, events: EventBlock) -> Users:
-        scorer, to_model_index = broadcast.value
-        return scorer.fold_in(users.reindexed(to_model_index), events.reindexed(to_model_index))
-
-    folded_users = data.users.zip_with(data.events, fold_in).cache("folded users")
-    model = model.with_folded_users(folded_users)
+    model = fitted.model.with_users_of(data)
     if fitted.ranker:
-        model = replace(model, users=with_own_items(data, model))
+        signal_set = fitted.ranker.feature_tables.value.signal_set
+        model = replace(model, users=with_own_items(data, model, signal_set))
     if fitted.gives_reasons and data.settings.events.weight:
         model = replace(model, users=users_with_dislikes(model, data, fitted.min_liked_rating))
     return fitted.with_users(model.users)

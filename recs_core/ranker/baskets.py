@@ -6,21 +6,17 @@ import numpy as np
 
 from recs_core.config.periods import DAY
 from recs_core.dataset.dataset import Dataset
-from recs_core.dataset.splitting import (
-    MAX_LABELLED_USERS,
-    MIN_LABELLED_USERS,
-    NotEnoughData,
-    Split,
-    split_for_learning,
-)
+from recs_core.dataset.hold_outs import MAX_LABELLED_USERS, MIN_LABELLED_USERS, NotEnoughData
+from recs_core.dataset.splitting import Split, splits_for_learning
 from recs_core.model import Model
 from recs_core.numerics.events import EventBlock, Timeline
 from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.users import Users
+from recs_core.ranker.feature_tables import signal_set_of
 from recs_core.ranker.kernels.baskets import baskets_in
-from recs_core.ranker.kernels.learning import learn
+from recs_core.ranker.kernels.contest import hold_contest
 from recs_core.ranker.kernels.visits import own_items
-from recs_core.ranker.training import RankerTraining, collect_examples, fit_training_split
+from recs_core.ranker.training import RankerTraining, collect_examples, enough_examples, fit_training_split
 from recs_core.rules.registry import apply_to_users, rules_of
 from recs_core.spark.blocks import Blocks
 
@@ -35,23 +31,19 @@ def train_basket_ranker(model_class: type[Model], data: Dataset) -> RankerTraini
     The result has no ranking model if the log is too small, or if the fixed blend validates better.
     """
     if data.counts["users"] < MIN_LABELLED_USERS:  # The split would find the same, after two Spark jobs.
-        return RankerTraining(
-            ranking_model=None, reason=f"not done, since it takes {MIN_LABELLED_USERS} users"
-        )
+        return RankerTraining(f"not done, since it takes {MIN_LABELLED_USERS} users")
     # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
         with side_data.backend:
-            split = split_for_learning(side_data, _horizon_days(side_data))
+            [split] = splits_for_learning(side_data, _horizon_days(side_data))
             model = fit_training_split(model_class, split)
-            examples = collect_examples(model, split, _labelled_baskets(model, split))
+            parts = collect_examples(model, split, _labelled_baskets(model, split), signal_set_of(data))
+            examples = enough_examples(parts, split)
     except NotEnoughData as error:
-        return RankerTraining(ranking_model=None, reason=f"not done, since {error}")
-    ranking_model, scores = learn(examples, data.settings.seed)
-    reason = (
-        f"NDCG {scores.ndcg:.4f} on {scores.users:,} baskets, and the fixed blend's {scores.fixed_ndcg:.4f}"
-    )
-    return RankerTraining(ranking_model if scores.ndcg >= scores.fixed_ndcg else None, reason, scores)
+        return RankerTraining(f"not done, since {error}")
+    contest = hold_contest(examples, data.settings.seed, favours_a_trend=False)
+    return RankerTraining.of(contest, f"{examples.user_count:,} baskets")
 
 
 def _horizon_days(data: Dataset) -> float:
@@ -64,7 +56,7 @@ def _horizon_days(data: Dataset) -> float:
     times = np.concatenate(data.events.map(lambda events: events.times[::stride]).collect())
     # Times are in microseconds. The 1 keeps the horizon above zero.
     longest = (data.latest - np.quantile(times, 1 - _MAX_HELD_OUT_SHARE) + 1) / DAY
-    for_users = data.settings.ranker.horizon_days or (data.period.end - data.period.start) / DAY
+    for_users = data.settings.ranker.horizon_days or data.period.days
     return min(for_users, longest)
 
 

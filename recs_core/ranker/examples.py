@@ -9,7 +9,8 @@ from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.kernels.candidates import entries_in
-from recs_core.ranker.kernels.learning import Examples, concatenate_examples, ideal_dcg
+from recs_core.ranker.kernels.learning import Examples, concatenate_examples
+from recs_core.ranker.kernels.measures import ideal_dcg
 from recs_core.ranker.kernels.pairs import take_rows
 from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.shortlisting import Shortlist, shortlists
@@ -59,6 +60,7 @@ def _batch_examples(shortlist: Shortlist, gains: Csr, user_hashes: np.ndarray) -
         signals=signals[:, has_hit[pairs.rows]],
         gains=take_rows(candidate_gains, np.flatnonzero(has_hit)),
         hashes=user_hashes[has_hit],
+        splits=np.zeros(has_hit.sum(), int),
         user_count=int(gains.has_entries.sum()),
         label_count=len(gains.values),
     )

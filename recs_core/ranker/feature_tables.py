@@ -2,15 +2,23 @@
 
 from dataclasses import replace
 
+from recs_core.config.periods import DAY
 from recs_core.dataset.dataset import Dataset
+from recs_core.dataset.hold_outs import learning_horizon
 from recs_core.model import Model
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.ranker.kernels import items, visits
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.totals import RankerTotals
 from recs_core.spark.blocks import Blocks
+
+
+def signal_set_of(data: Dataset) -> SignalSet:
+    """Choose a log's time scales and kinds of event, which both rankers and all splits share."""
+    return SignalSet.for_horizon(learning_horizon(data, data.settings.ranker.horizon_days) / DAY, data.kinds)
 
 
 def feature_tables_of(totals: RankerTotals, data: Dataset, catalogue: Catalogue) -> FeatureTables:
@@ -19,7 +27,9 @@ def feature_tables_of(totals: RankerTotals, data: Dataset, catalogue: Catalogue)
     The tables also have the graphs of visits, and each item's feature vector, for its likeness to a user's
     items.
     """
-    trends = items.item_signals(totals.sums, totals.extremes)
+    trends = items.item_signals(totals.sums, totals.extremes, totals.signal_set)
+    if data.settings.value("items.published"):
+        trends["freshness"] = items.freshness(catalogue.published, data.latest, totals.signal_set)
     signals = {f"trend.{name}": values for name, values in trends.items()}
     # `catalogue.numbers` has the items table's columns that `ranker.signals` names.
     for name, values in zip(data.settings.ranker.signals, catalogue.numbers.T, strict=True):
@@ -28,10 +38,10 @@ def feature_tables_of(totals: RankerTotals, data: Dataset, catalogue: Catalogue)
     return FeatureTables.of(signals, totals.follows, totals.near, features)
 
 
-def with_own_items(data: Dataset, model: Model) -> Blocks[Users]:
+def with_own_items(data: Dataset, model: Model, signal_set: SignalSet) -> Blocks[Users]:
     """Return the model's users, each with how often and how lately they had each of their items."""
 
     def add_own_items(users: Users, events: EventBlock) -> Users:
-        return replace(users, own_items=visits.own_items(events))
+        return replace(users, own_items=visits.own_items(events, signal_set.kinds))
 
     return model.users.zip_with(data.events_in(model.catalogue.index), add_own_items)

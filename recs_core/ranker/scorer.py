@@ -122,7 +122,8 @@ class RankedScorer(Scorer):
 
         The ranker's candidates and signals are computed from those `own_items`.
         """
-        return replace(self.model.fold_in(users, events), own_items=own_items(events))
+        kinds = self.feature_tables.value.signal_set.kinds
+        return replace(self.model.fold_in(users, events), own_items=own_items(events, kinds))
 
     def fold_in_baskets(self, baskets: Users, events: EventBlock) -> Users:
         """Compute the model's state of the baskets, and add their `own_items`, as for users."""

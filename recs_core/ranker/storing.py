@@ -8,6 +8,7 @@ from recs_core.numerics.arrow import as_lists, as_matrix, as_vector, matrix_tabl
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.learning import RankingModel
 from recs_core.ranker.kernels.network import Network, Scaling
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.scorer import RankedScorer
 from recs_core.ranker.totals import RankerTotals
@@ -73,6 +74,7 @@ def load_totals(entry: Entry) -> RankerTotals:
         near=_read_matrix(entry, "near"),
         degrees=as_vector(table["degree"]),
         user_share=table["user_share"][0].as_py(),
+        signal_set=SignalSet.of(entry.read(f"{_USER_RANKER}_items").column_names),
     )
 
 

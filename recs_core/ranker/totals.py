@@ -16,6 +16,7 @@ from recs_core.numerics.own_items import OwnItems
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels import items, visits
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.spark import spool
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
 from recs_core.spark.totals import Totals
@@ -40,9 +41,10 @@ class RankerTotals(NamedTuple):
     near: Csr  # Links it to those in the same or earlier visits.
     degrees: np.ndarray  # By whose roots the edges of both graphs are divided.
     user_share: float  # The graphs come from this share of the users. A log without times has 0.
+    signal_set: SignalSet  # Decides the columns of `sums`.
 
 
-def count_totals(data: Dataset, index: ItemIndex) -> RankerTotals:
+def count_totals(data: Dataset, index: ItemIndex, signal_set: SignalSet) -> RankerTotals:
     """Sum the ranker's totals over all users, with the items numbered by `index`."""
     item_count = len(index)
     user_share = _sampled_user_share(data, item_count)
@@ -50,8 +52,8 @@ def count_totals(data: Dataset, index: ItemIndex) -> RankerTotals:
 
     def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
         """Return a block's part of the sums, the extremes and the degrees, and its visits × items."""
-        own_items = visits.own_items(events)
-        sums = Totals.of(items.item_sums(own_items, events))
+        own_items = visits.own_items(events, signal_set.kinds)
+        sums = Totals.of(items.item_sums(own_items, events, signal_set))
         visit_matrix = visits.visit_matrix(_sampled(events, user_share, seed))
         return (
             sums,
@@ -66,12 +68,13 @@ def count_totals(data: Dataset, index: ItemIndex) -> RankerTotals:
     )
     no_graph = sparse.empty(item_count, item_count)
     totals = RankerTotals(
-        sums=sums.reduce((item_count, len(items.SUMS))),
+        sums=sums.reduce((item_count, len(items.sum_names(signal_set)))),
         extremes=extremes.reduce((item_count, 2), itemsize=4),
         follows=no_graph,
         near=no_graph,
         degrees=degrees.reduce((item_count,)),
         user_share=user_share,
+        signal_set=signal_set,
     )
     if user_share > 0:
         all_degrees = visit_matrices.broadcast(totals.degrees)
@@ -88,11 +91,15 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
     """Bring an `earlier` run's totals up to date, and number the items by the increment's index."""
     item_count = len(increment.index)
     user_share = earlier.user_share
+    signal_set = earlier.signal_set
     seed = increment.data.settings.seed
+
+    def sums_of(events: EventBlock) -> np.ndarray:
+        return items.item_sums(visits.own_items(events, signal_set.kinds), events, signal_set)
 
     def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, tuple[Csr, Csr]]:
         """Return what a block adds to the sums, extremes and degrees, and its visits now and before."""
-        sums = added_share(events, lambda version: items.item_sums(visits.own_items(version), version))
+        sums = added_share(events, sums_of)
         sampled = _sampled(events, user_share, seed)
         present = visits.visit_matrix(sampled)
         before = visits.visit_matrix(sampled.without_new_events())
@@ -104,7 +111,7 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
         "visits", summarise_block, part_count=4
     )
     mapping = increment.from_earlier
-    aged_sums = mapping.translate_rows(items.aged_sums(earlier.sums, increment.elapsed_days))
+    aged_sums = mapping.translate_rows(items.aged_sums(earlier.sums, signal_set, increment.elapsed_days))
     aged_extremes = mapping.translate_rows(
         items.aged_extremes(earlier.extremes, increment.elapsed_days), -np.inf
     )
@@ -117,6 +124,7 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
         near=mapping.translate_graph(earlier.near),
         degrees=np.maximum(earlier_degrees + degrees.reduce((item_count,)), 0),
         user_share=user_share,
+        signal_set=signal_set,
     )
     if user_share > 0:
         totals = _with_updated_graphs(totals, np.sqrt(earlier_degrees), visit_matrices)

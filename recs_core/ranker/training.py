@@ -1,28 +1,32 @@
-"""Training the ranker: fit the model on a training split, and learn from what its users chose next."""
+"""Training the ranker: fit the model on training splits, and learn from what their users chose next."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
-from recs_core.dataset.splitting import NotEnoughData, Split, split_for_learning
+from recs_core.dataset.hold_outs import NotEnoughData, SplitNeeds
+from recs_core.dataset.increment import Increment
+from recs_core.dataset.splitting import Split, splits_for_learning
 from recs_core.errors import InputError
 from recs_core.model import Model
 from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.users import Users
 from recs_core.ranker.examples import examples_of
-from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
-from recs_core.ranker.kernels.learning import (
-    VALIDATION_TOP_N,
-    Examples,
-    RankingModel,
-    ValidationScores,
-    concatenate_examples,
-    learn,
-)
+from recs_core.ranker.feature_tables import feature_tables_of, signal_set_of, with_own_items
+from recs_core.ranker.kernels.contest import Choice, Contest, ValidationScores, hold_contest
+from recs_core.ranker.kernels.learning import Examples, RankingModel, concatenate_examples
+from recs_core.ranker.kernels.measures import VALIDATION_TOP_N
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.totals import count_totals
 from recs_core.spark.blocks import Blocks
 
+# A quiet log needs several splits for its users, and a feed needs them to show enough items rise and fall.
+_NEEDS = SplitNeeds(wanted_cases=3000, wanted_items=300, max_splits=12)
 _MIN_USERS_WITH_A_HIT = 100  # Users who chose one of their candidates.
 _HEAP_FACTOR = 2  # While the examples are collected, their cached copy takes as much of the heap again.
 
@@ -30,48 +34,55 @@ _HEAP_FACTOR = 2  # While the examples are collected, their cached copy takes as
 class RankerTraining(NamedTuple):
     """The outcome of training a ranker."""
 
-    ranking_model: RankingModel | None  # None if the lists are to come from the fixed blend.
-    reason: str  # Why, as the end of a sentence.
+    reason: str  # Why the lists come from the choice, as the end of a sentence.
+    choice: Choice = "fixed blend"
+    ranking_model: RankingModel | None = None  # Orders candidates as the ranker or the rule does.
     scores: ValidationScores | None = None  # None if training did not get as far as validation.
+
+    @staticmethod
+    def of(contest: Contest, tested_on: str) -> "RankerTraining":
+        """Put a contest's figures in words. `tested_on` describes its cases."""
+        scores = contest.scores
+        reason = (
+            f"the ranker's NDCG@{VALIDATION_TOP_N} is {scores.ndcg:.4f}, "
+            f"the fixed blend's {scores.fixed_ndcg:.4f} "
+            f"and the best rule's {scores.rule_ndcg:.4f} ({scores.rule}), tested on {tested_on}"
+        )
+        return RankerTraining(reason, *contest)
 
     def as_json(self) -> dict[str, Any]:
         """Return the manifest's entry `ranker`.
 
-        It says whether the ranker is used and why, with the validation's scores, or nulls if there was none.
+        It says what orders the lists and why, with the validation's scores, or nulls if there was none.
         """
         scores = self.scores._asdict() if self.scores else dict.fromkeys(ValidationScores._fields)
-        return {"used": self.ranking_model is not None, "reason": self.reason, **scores}
+        return {"used": self.choice == "ranker", "choice": self.choice, "reason": self.reason, **scores}
 
 
 def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
-    """Learn to rank users' lists from the log's last period, and keep the result if it passes validation.
+    """Learn to rank users' lists from the log's last periods, and choose what validates best.
 
-    It passes if its NDCG is at least the fixed blend's. Otherwise, or if the settings or a small log rule a
-    ranker out, the result has no ranking model. It always has the reason.
+    That is the ranker, a rule of thumb or the fixed blend. The blend also stays if the settings or a small
+    log rule a ranker out.
     """
     if reason := why_not_ranked(model_class, data.settings):
-        return RankerTraining(ranking_model=None, reason=reason)
+        return RankerTraining(reason)
     # The same data with a backend of its own, so that leaving the `with` frees only this fit.
     side_data = data.for_one_fit()
     try:
         with data.timer.step("fit the training split") as step, side_data.backend:
-            split = split_for_learning(side_data, data.settings.ranker.horizon_days)
-            examples = user_examples(model_class, split)
-            step.sizes(sampled_users=examples.user_count, examples=len(examples.gains.values))
+            splits = splits_for_learning(side_data, data.settings.ranker.horizon_days, _NEEDS)
+            examples = user_examples(model_class, splits, signal_set_of(data))
+            step.sizes(
+                splits=len(splits), sampled_users=examples.user_count, examples=len(examples.gains.values)
+            )
     except NotEnoughData as error:
-        return RankerTraining(ranking_model=None, reason=str(error))
+        return RankerTraining(str(error))
 
     with data.timer.step("learn the ranker") as step:
-        # The last argument says whether the log has times, without which the latest trend gets no extra
-        # weight.
-        ranking_model, scores = learn(examples, data.settings.seed, bool(data.settings.events.time))
-        step.sizes(signals=len(ranking_model.names))
-    reason = (
-        f"the ranker's NDCG@{VALIDATION_TOP_N} is {scores.ndcg:.4f} "
-        f"and the fixed blend's {scores.fixed_ndcg:.4f}, "
-        f"tested on {split.description} for {scores.users:,} users"
-    )
-    return RankerTraining(ranking_model if scores.ndcg >= scores.fixed_ndcg else None, reason, scores)
+        contest = hold_contest(examples, data.settings.seed, favours_a_trend=bool(data.settings.events.time))
+        step.sizes(signals=len(examples.names))
+    return RankerTraining.of(contest, f"{splits[0].description} for {examples.user_count:,} lists")
 
 
 def why_not_ranked(model_class: type[Model], settings: Settings) -> str | None:
@@ -83,16 +94,32 @@ def why_not_ranked(model_class: type[Model], settings: Settings) -> str | None:
 
 def describe_ranker(report: dict[str, Any]) -> str:
     """Put a manifest's entry `ranker` in a sentence."""
-    origin = "ranker" if report["used"] else "fixed blend"
+    origin = "best rule of thumb" if report["choice"] == "rule" else report["choice"]
     return f"The lists come from the {origin}, since {report['reason']}."
 
 
-def user_examples(model_class: type[Model], split: Split) -> Examples:
-    """Make the examples for users' lists: each sampled user's candidates as of the split, with labels."""
-    model = fit_training_split(model_class, split)
-    # The signals need to know how often and how lately each user had each of their items.
-    model = replace(model, users=with_own_items(split.training, model))
-    return collect_examples(model, split, labelled_users(model, split))
+def user_examples(model_class: type[Model], splits: list[Split], signal_set: SignalSet) -> Examples:
+    """Make the examples for users' lists: each sampled user's candidates as of each split, with labels."""
+    parts = []
+    for number, (split, model) in enumerate(zip(splits, _models_of(model_class, splits), strict=True)):
+        # The signals need to know how often and how lately each user had each of their items.
+        model = replace(model, users=with_own_items(split.training, model, signal_set))
+        for part in collect_examples(model, split, labelled_users(model, split), signal_set):
+            parts.append(part._replace(splits=np.full(len(part.hashes), number)))
+    return enough_examples(parts, splits[0])
+
+
+def _models_of(model_class: type[Model], splits: list[Split]) -> Iterator[Model]:
+    """Yield a model of each training split: a fit of the oldest, and then an update for each other."""
+    model = fit_training_split(model_class, splits[0])
+    yield model
+    for earlier, split in pairwise(splits):
+        if model_class.why_not_updated(split.training.settings):
+            model = fit_training_split(model_class, split)
+        else:
+            period, latest = earlier.training.period, earlier.training.latest
+            model = model.updated(Increment.of(split.training, model.catalogue.index, period, latest))
+        yield model
 
 
 def fit_training_split(model_class: type[Model], split: Split) -> Model:
@@ -115,13 +142,15 @@ def labelled_users(model: Model, split: Split) -> Blocks[tuple[Users, Labels]]:
     return model.users.zip(split.labels(model.catalogue.index, model.default_context)).map(look_up)
 
 
-def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labels]]) -> Examples:
-    """Compute the ranker's training examples on the workers, and bring them to the driver.
+def collect_examples(
+    model: Model, split: Split, cases: Blocks[tuple[Users, Labels]], signal_set: SignalSet
+) -> list[Examples]:
+    """Compute the ranker's training examples on the workers, and bring each block's to the driver.
 
     `cases` has users, or baskets as users, with their labels, and `model` was fitted on the training split.
-    An example is a candidate with its signals and gain. Raises `NotEnoughData` if too few users have a hit.
+    An example is a candidate with its signals and gain.
     """
-    totals = count_totals(split.training, model.catalogue.index)
+    totals = count_totals(split.training, model.catalogue.index, signal_set)
     feature_tables = feature_tables_of(totals, split.training, model.catalogue)
     constraints = model.catalogue.constraints(model.trend, VALIDATION_TOP_N)
     broadcast = cases.broadcast((model.scorer, feature_tables, constraints))
@@ -135,12 +164,16 @@ def collect_examples(model: Model, split: Split, cases: Blocks[tuple[Users, Labe
 
     # The 2 results are cached apart, so that the sizes can be read first. Large examples go through disk.
     blocks, sizes = cases.cache_parts("examples", examples_with_size, part_count=2)
-    parts = [part for part in blocks.collect(_HEAP_FACTOR * sum(sizes.collect())) if part]
+    return [part for part in blocks.collect(_HEAP_FACTOR * sum(sizes.collect())) if part]
+
+
+def enough_examples(parts: list[Examples], oldest_split: Split) -> Examples:
+    """Join the examples of all blocks and splits. Raises `NotEnoughData` if too few users have a hit."""
     # The examples keep only the users with a hit, and have one hash for each.
     users_with_a_hit = sum(len(part.hashes) for part in parts)
     if users_with_a_hit < _MIN_USERS_WITH_A_HIT:
         raise NotEnoughData(
-            f"the log is too small: in {split.description}, {users_with_a_hit} users chose one of their "
-            f"candidates, and it takes {_MIN_USERS_WITH_A_HIT}"
+            f"the log is too small: in {oldest_split.description}, {users_with_a_hit} users chose one of "
+            f"their candidates, and it takes {_MIN_USERS_WITH_A_HIT}"
         )
     return concatenate_examples(parts)

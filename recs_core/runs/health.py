@@ -65,18 +65,22 @@ def find_earlier_health(runs: RunStore, latest: Entry | None, data: Dataset) -> 
     return EarlierHealth(runs.latest_with_events_before(data.latest), tuple(earlier_history))
 
 
-def add_health(run: Entry, data: Dataset, earlier: EarlierHealth) -> None:
+def add_health(
+    run: Entry, data: Dataset, earlier: EarlierHealth, ranker_report: dict[str, Any] | None
+) -> None:
     """Add the health figures to a draft run whose lists are written, so that a shop can watch for decay.
 
     The figures are the previous lists' hit rate, and the new lists' coverage and churn. They go into the
-    manifest, alone and appended to those of the `earlier` runs, and health.html charts them.
+    manifest, alone and appended to those of the `earlier` runs, and health.html charts them. The page also
+    shows what orders the lists, from `ranker_report`: the manifest's "ranker", which a baseline lacks.
     """
     with data.timer.step("health") as step:
         health = _measure(run, earlier.previous_run, data)
+        health["choice"] = ranker_report["choice"] if ranker_report else None
         step.summary = _summary(health)
         history = [*earlier.history, health][-_MAX_HISTORY_LENGTH:]
         run.manifest.update(health=health, health_history=history)
-        (run.folder / "health.html").write_text(render_health_page(history))
+        (run.folder / "health.html").write_text(render_health_page(history, ranker_report))
 
 
 def _measure(run: Entry, previous_run: Entry | None, data: Dataset) -> dict[str, Any]:

@@ -44,10 +44,11 @@ class Chart(NamedTuple):
     points: list[Point]
 
 
-def render_health_page(history: list[dict[str, Any]]) -> str:
+def render_health_page(history: list[dict[str, Any]], ranker_report: dict[str, Any] | None) -> str:
     """Return the HTML of health.html, which charts hit rate, coverage and churn from run to run.
 
-    `history` has the manifest's "health" of each run, oldest first.
+    `history` has the manifest's "health" of each run, oldest first. `ranker_report` is the latest run's
+    "ranker", with the figures by which it chose what orders the lists.
     """
     charts = []
     for measure in _MEASURES:
@@ -60,7 +61,7 @@ def render_health_page(history: list[dict[str, Any]]) -> str:
     templates = Environment(
         loader=PackageLoader("recs_core.runs", "."), autoescape=True, undefined=StrictUndefined
     )
-    return templates.get_template("health.html").render(charts=charts, history=history)
+    return templates.get_template("health.html").render(charts=charts, history=history, ranker=ranker_report)
 
 
 def _points(history: list[dict[str, Any]], measure: Measure) -> list[Point]:

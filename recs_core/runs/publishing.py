@@ -49,7 +49,7 @@ def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunCon
             add_changed_users(run, audited.previous, data, contents.remade)
         _write_tables(run, other_tables, data.timer)
         run.write("rejected", NO_REJECTED_ROWS if data.rejected is None else data.rejected)
-        add_health(run, data, earlier_health)
+        add_health(run, data, earlier_health, contents.manifest.get("ranker"))
         run.manifest.update(
             contents.manifest,
             update=_update_report(contents, list_counts.lists),

@@ -1,22 +1,46 @@
 """An earlier period's run, as far as a new fit may start from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from recs_core.config.settings import Settings
-from recs_core.storage.entries import Entry
 
 # These values count as equal: a config without `[items]` has no features, just as one with a bare `[items]`.
 _UNSET_VALUES: tuple[object, ...] = (None, [], {})
+
+
+class RunTables(Protocol):
+    """What a model reads of an earlier run. A stored `Entry` is one."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def manifest(self) -> dict[str, Any]: ...
+
+    def read(self, table: str) -> pa.Table: ...
+
+
+@dataclass(frozen=True)
+class RunInMemory:
+    """A model's tables and manifest as a run would store them, for an update within one job."""
+
+    tables: Mapping[str, pa.Table]
+    manifest: dict[str, Any]
+    name: str = "in memory"
+
+    def read(self, table: str) -> pa.Table:
+        return self.tables[table]
 
 
 @dataclass(frozen=True)
 class PreviousRun:
     """An earlier run, with the settings of the new fit."""
 
-    run: Entry
+    run: RunTables
     settings: Settings
 
     def table(self, name: str, depends_on: Iterable[str] = ()) -> pa.Table | None:

@@ -15,7 +15,8 @@ def test_a_baselines_label_names_the_variant_of_every_period():
 
 
 def test_the_periods_in_which_the_ranker_ran_are_named():
-    measured = three_periods(is_ranked={"fire": [True, False, True], "dfm": [False] * 3})
-    assert measured.ranked_periods("fire") == ["Mon", "Wed"]
-    assert measured.ranked_periods("dfm") == measured.ranked_periods("als") == []
+    measured = three_periods(choices={"fire": ["ranker", "rule", "ranker"], "dfm": ["fixed blend"] * 3})
+    assert measured.periods_with("fire", "ranker") == ["Mon", "Wed"]
+    assert measured.periods_with("fire", "rule") == ["Tue"]
+    assert measured.periods_with("dfm", "ranker") == measured.periods_with("als", "ranker") == []
     assert measured.fixed_blend_ndcg("dfm") is None

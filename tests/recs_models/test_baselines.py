@@ -21,6 +21,7 @@ LOG = pd.DataFrame(
     columns=["user", "item", "rating", "time"],
 )
 BEST_FOR_USER_99 = {"popular": 0, "bias": 1, "trending": 2, "repeats": 3, "knn": 4, "ease": 4, "als": 4}
+BEST_FOR_USER_99 |= {"covisits": 2}  # Its trend outweighs a link to an item that has long been idle.
 
 
 @pytest.fixture(scope="module")

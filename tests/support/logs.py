@@ -43,6 +43,33 @@ def by_device(users=400, seed=0):
     return events.assign(item=items, device=np.where(is_desk, "desk", "phone"))
 
 
+def feed(hours=12, clicks_an_hour=400, seed=0):
+    """Clicks and articles from 2024-01-01 on. One appears every 6 minutes, and is read for about an hour."""
+    random, start = np.random.default_rng(seed), pd.Timestamp("2024-01-01", tz="UTC")
+    appeal = random.lognormal(size=10 * hours)
+    items = random.choice(len(appeal), hours * clicks_an_hour, p=appeal / appeal.sum())
+    minutes = 6 * items + random.exponential(60, len(items))
+    times = start + pd.to_timedelta(minutes, unit="m").round("s")
+    clicks = pd.DataFrame({"user": random.integers(1500, size=len(items)), "item": items, "time": times})
+    articles = pd.DataFrame({"item": range(len(appeal) + 20)})  # The last ones are scheduled.
+    articles["created"] = start + pd.to_timedelta(6 * articles.item, unit="m")
+    return clicks[minutes < 60 * hours], articles
+
+
+def carts(users=600, seed=0):
+    """January to March 2024. Each month a user views five items, and carts one to buy a month later."""
+    random, count = np.random.default_rng(seed), 18 * users
+    days = np.tile(np.repeat([0, 30, 60], 6), users) + random.uniform(0, 30, count)
+    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(days, unit="D").round("s")
+    kinds = np.tile(["Cart", *["view"] * 5], 3 * users)
+    events = {"user": np.repeat(range(users), 18), "item": random.integers(400, size=count)}
+    looks = pd.DataFrame(events | {"time": times, "kind": kinds})
+    carted = looks[(looks.kind == "Cart") & (days < 60)]
+    return pd.concat(
+        [looks, carted.assign(kind="buy", time=carted.time + pd.Timedelta(days=30))], ignore_index=True
+    )
+
+
 def saved(table, path):
     table.to_parquet(path, coerce_timestamps="us", index=False)
     return {"path": str(path)}

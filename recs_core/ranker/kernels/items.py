@@ -2,19 +2,18 @@
 
 import numpy as np
 
+from recs_core.config.periods import DAY
 from recs_core.numerics import sparse
-from recs_core.numerics.events import EventBlock
+from recs_core.numerics.events import NEVER, EventBlock
 from recs_core.numerics.matrix import keep_entries, mark_heaviest
 from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.sparse import Csr
+from recs_core.ranker.kernels.signal_set import HALF_LIVES, SignalSet
 
-# A *trend* counts an item's users, each of whom counts half after so many days.
-_HALF_LIVES = {"6_hours": 0.25, "day": 1, "3_days": 3, "week": 7, "month": 30, "season": 120, "ever": np.inf}
 # These trends count only the *newcomers*: users who had the item within a day of their very first event.
 _NEWCOMER_HALF_LIVES = {"newcomers_week": 7, "newcomers_month": 30}
-_TRENDS = [*_HALF_LIVES, *_NEWCOMER_HALF_LIVES]
-SUMS = [*_TRENDS, "repeaters", "events", "weight"]  # The columns of `item_sums`.
+_MAX_HALF_LIVES = 60  # An older event adds nothing to a trend that a float32 could show.
 
 # Every item is credited with this many users and events, so that a rare item's signals are not extreme.
 _PRIOR_USERS = 0.3
@@ -22,12 +21,18 @@ _PRIOR_EVENTS = 5
 _MAX_FEATURE_ENTRIES = 32  # Of an item's tokens, and again of its embedding.
 
 
-def item_sums(own_items: OwnItems, events: EventBlock) -> np.ndarray:
-    """Return one block's part of the items' totals, as items × `SUMS`. The blocks' parts add up.
+def sum_names(signal_set: SignalSet) -> list[str]:
+    """Name the columns of `item_sums`."""
+    kinds = [f"kind_{kind}" for kind in signal_set.kinds]
+    return [*signal_set.trends, *_NEWCOMER_HALF_LIVES, "repeaters", "events", "weight", *kinds]
+
+
+def item_sums(own_items: OwnItems, events: EventBlock, signal_set: SignalSet) -> np.ndarray:
+    """Return one block's part of the items' totals, as items × `sum_names`. The blocks' parts add up.
 
     The ranker's item signals are made from them. The columns count an item's users at several half-lives, and
-    likewise its *newcomers*, who had it within a day of their very first event. The last three are the users
-    who had it more than once, its events, and their weight.
+    likewise its *newcomers*, who had it within a day of their very first event. Then come the users
+    who had it more than once, its events, their weight, and its users with an event of each kind.
 
     `own_items` has *facts* for each pair of a user and an item, such as the ages of its first and latest
     event.
@@ -47,14 +52,17 @@ def item_sums(own_items: OwnItems, events: EventBlock) -> np.ndarray:
         return np.bincount(own_items.items, values, item_count)
 
     sums = {}
-    for name, half_life in _HALF_LIVES.items():
-        sums[name] = sum_by_item(np.exp2(-days_since_latest / half_life))
+    for name in signal_set.trends:
+        half_lives = np.minimum(days_since_latest / np.float32(HALF_LIVES[name]), _MAX_HALF_LIVES)
+        sums[name] = sum_by_item(np.exp2(-half_lives))
     for name, half_life in _NEWCOMER_HALF_LIVES.items():
         sums[name] = sum_by_item(is_newcomer * np.exp2(-days_since_first / half_life))
     sums["repeaters"] = sum_by_item(facts["events"] > 1)
     sums["events"] = sum_by_item(facts["events"])
     sums["weight"] = np.bincount(events.items, events.net_weights, item_count)
-    return np.stack([sums[name] for name in SUMS], axis=1, dtype=float)
+    for number, kind in enumerate(signal_set.kinds):
+        sums[f"kind_{kind}"] = sum_by_item(own_items.has_kind(number))
+    return np.stack([sums[name] for name in sum_names(signal_set)], axis=1, dtype=float)
 
 
 def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
@@ -71,10 +79,10 @@ def item_extremes(own_items: OwnItems, item_count: int) -> np.ndarray:
     return np.stack([ages, negated_idle_days], axis=1)
 
 
-def aged_sums(sums: np.ndarray, days: float) -> np.ndarray:
+def aged_sums(sums: np.ndarray, signal_set: SignalSet, days: float) -> np.ndarray:
     """Return the totals of `item_sums` as they are so many days later, if no event has come."""
-    half_lives = _HALF_LIVES | _NEWCOMER_HALF_LIVES
-    return sums * np.exp2([-days / half_lives.get(name, np.inf) for name in SUMS])
+    half_lives = HALF_LIVES | _NEWCOMER_HALF_LIVES
+    return sums * np.exp2([-days / half_lives.get(name, np.inf) for name in sum_names(signal_set)])
 
 
 def aged_extremes(extremes: np.ndarray, days: float) -> np.ndarray:
@@ -82,13 +90,13 @@ def aged_extremes(extremes: np.ndarray, days: float) -> np.ndarray:
     return extremes + np.array([days, -days], np.float32)
 
 
-def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray]:
+def item_signals(sums: np.ndarray, extremes: np.ndarray, signal_set: SignalSet) -> dict[str, np.ndarray]:
     """Compute the ranker's signals that depend only on the item, from its totals over the whole log.
 
-    `sums` is items × `SUMS`. Its *trends* count an item's users, and are named after the half-life of that
-    count, where "ever" has no decay. Those named "newcomers" count only the users who had the item within a
-    day of their very first event. "repeaters" counts the users who had it more than once, and "events" and
-    "weight" are its events' number and total weight.
+    `sums` is items × `sum_names`. Its *trends* count an item's users, and are named after the half-life of
+    that count, where "ever" has no decay. Those named "newcomers" count only the users who had the item
+    within a day of their very first event. "repeaters" counts the users who had it more than once, and
+    "events" and "weight" are its events' number and total weight.
 
     `extremes` is items × 2: the days since the item's first event, and minus the days since its latest. Both
     are −∞ for an item without events.
@@ -96,9 +104,9 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
     A trend becomes the logarithm of the item's share of all items, so that it means the same in a busier
     month.
     """
-    totals = dict(zip(SUMS, sums.T, strict=True))
+    totals = dict(zip(sum_names(signal_set), sums.T, strict=True))
     log_shares = {}
-    for name in _TRENDS:
+    for name in (*signal_set.trends, *_NEWCOMER_HALF_LIVES):
         # Every item is credited with a fraction of a user, so that its logarithm is finite.
         smoothed = totals[name] + _PRIOR_USERS
         log_shares[name] = np.log(smoothed / np.sum(smoothed))
@@ -115,14 +123,27 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray) -> dict[str, np.ndarray
         "rising": log_shares["3_days"] - log_shares["month"],
         "in_season": log_shares["week"] - log_shares["ever"],
         "for_newcomers": log_shares["newcomers_month"] - log_shares["month"],
-        "age": np.log1p(ages),
+        "age": np.log1p(ages / signal_set.time_unit),
         "relative_age": ages / (max_age or 1),
-        "idle": np.log1p(idle_days),
+        "idle": np.log1p(idle_days / signal_set.time_unit),
         # These two are relative to the mean over all items, and are pulled toward it for a rare item.
         "mean_weight": np.log(_relative_mean(totals["weight"], totals["events"])),
         "repeat_rate": _relative_mean(totals["repeaters"], totals["ever"]),
     }
+    for kind in signal_set.kinds:
+        signals[f"kind_{kind}"] = _relative_mean(totals[f"kind_{kind}"], totals["ever"])
     return {name: values.astype(np.float32) for name, values in signals.items()}
+
+
+def freshness(published: np.ndarray, latest: int, signal_set: SignalSet) -> np.ndarray:
+    """Make the signal that falls from 0 with the time since each item was `published`, up to `latest`.
+
+    An item without that time, or with a later one, counts as the oldest.
+    """
+    is_out = (published != NEVER) & (published <= latest)
+    ages = (latest - np.where(is_out, published, latest)) / DAY
+    ages[~is_out] = ages.max()
+    return -np.log1p(ages / signal_set.time_unit).astype(np.float32)
 
 
 def _relative_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.candidates import entries_in
 from recs_core.ranker.kernels.pairs import feature_scores, graph_scores, reduce_rows
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.tables import FeatureTables, Signals, UserActivity
 
 _MAX_SHARE = 2  # Only a pair that is no candidate can score above the user's best candidate.
@@ -47,14 +48,14 @@ def compute_signals(
         signals[f"{name}_log"] = np.log1p(signals[name] / _SMALL_SHARE)
 
     pairs_per_user = np.diff(pairs.indptr)
-    for name, by_user in _user_signals(activity.own_items, feature_tables.items).items():
+    for name, by_user in _user_signals(activity.own_items, feature_tables).items():
         signals[name] = np.repeat(by_user.astype(np.float32), pairs_per_user)
     for name, by_item in feature_tables.items.items():
         signals[name] = by_item.take(pairs.indices)
 
     # That signal is log(1 + visits), so this recovers the count.
     visit_counts = np.expm1(signals["user.visits"])
-    signals |= _repeat_signals(pairs, activity.own_items, visit_counts)
+    signals |= _repeat_signals(pairs, activity.own_items, visit_counts, feature_tables.signal_set)
     return signals, preceding_items
 
 
@@ -95,13 +96,14 @@ def _share_of_best_candidate(scores: np.ndarray, pairs: Csr, is_candidate: np.nd
     return np.minimum(np.maximum(scores, 0) / divisors, _MAX_SHARE)
 
 
-def _user_signals(own_items: OwnItems, item_signals: Signals) -> Signals:
+def _user_signals(own_items: OwnItems, feature_tables: FeatureTables) -> Signals:
     """Compute the signals that depend only on the user, with a value for each user.
 
     `own_items` has *facts* for each pair of a user and an item: its number of "events", the "days" since the
-    latest of them, and the age of the first in days and in visits. `item_signals` has a value for each item:
-    "trend.ever" is its popularity with no decay, and "trend.in_season" compares the week's with that.
+    latest of them, and the age of the first in days and in visits. Of the items' signals, "trend.ever" is the
+    popularity with no decay, and "trend.in_season" compares the week's with that.
     """
+    time_unit = feature_tables.signal_set.time_unit
     facts = dict(zip(FACTS, own_items.facts.T, strict=True))
     indptr = own_items.indptr
     item_counts = np.diff(indptr)
@@ -112,7 +114,7 @@ def _user_signals(own_items: OwnItems, item_signals: Signals) -> Signals:
 
     def mean_over_own_items(signal: str) -> np.ndarray:
         """Average an item signal over each user's items, relative to its mean over the catalogue."""
-        values = item_signals[signal]
+        values = feature_tables.items[signal]
         deviations = values[own_items.items] - values.mean()
         return reduce_rows(np.add, deviations, indptr) / np.maximum(item_counts, 1)
 
@@ -120,30 +122,37 @@ def _user_signals(own_items: OwnItems, item_signals: Signals) -> Signals:
         "user.is_new": item_counts == 0,
         "user.events": np.log1p(event_counts),
         "user.visits": np.log1p(visit_counts),
-        "user.idle": np.log1p(days_since_latest),
-        "user.age": np.log1p(days_since_first),
+        "user.idle": np.log1p(days_since_latest / time_unit),
+        "user.age": np.log1p(days_since_first / time_unit),
         "user.repeats": (event_counts - item_counts) / np.maximum(event_counts, 1),
         "user.popularity": mean_over_own_items("trend.ever"),
         "user.in_season": mean_over_own_items("trend.in_season"),
     }
 
 
-def _repeat_signals(pairs: Csr, own_items: OwnItems, visit_counts: np.ndarray) -> Signals:
+def _repeat_signals(
+    pairs: Csr, own_items: OwnItems, visit_counts: np.ndarray, signal_set: SignalSet
+) -> Signals:
     """Compute how often and how lately the user had each entry's item. All are zero if the user never had it.
 
     `visit_counts` has, for each entry, the number of its user's visits.
 
     `pairs` is the shortlists, users × items. `own_items` has *facts* for each item that a user had: the
     number of events, their ages in days and in visits, and two decayed sums. Each fact's logarithm is a
-    signal.
+    signal, and so is each kind of event that the user had with the item.
     """
     own_entries = entries_in(own_items.matrix("events", pairs.width), pairs)
     repeats = np.flatnonzero(own_entries >= 0)
-    facts = own_items.facts[own_entries[repeats]].T  # facts × repeats
+    repeated_entries = own_entries[repeats]
+    facts = dict(zip(FACTS, own_items.facts[repeated_entries].T, strict=True))
+    for name in ("days", "first_days"):
+        facts[name] = facts[name] / signal_set.time_unit
 
-    values_at_repeats = dict(zip(FACTS, np.log1p(facts), strict=True))
+    values_at_repeats = {name: np.log1p(values) for name, values in facts.items()}
     values_at_repeats["had"] = np.ones(len(repeats))
-    values_at_repeats["per_visit"] = facts[FACTS.index("events")] / visit_counts[repeats]
+    values_at_repeats["per_visit"] = facts["events"] / visit_counts[repeats]
+    for number, kind in enumerate(signal_set.kinds):
+        values_at_repeats[f"kind_{kind}"] = own_items.has_kind(number)[repeated_entries]
     signals = {}
     for name, values in values_at_repeats.items():
         signal = np.zeros(len(own_entries), np.float32)

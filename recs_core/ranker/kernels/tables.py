@@ -6,11 +6,20 @@ import numpy as np
 
 from recs_core.numerics.own_items import OwnItems
 from recs_core.numerics.sparse import Csr
+from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.visits import latest_visits
 
 Signals = dict[str, np.ndarray]  # Each signal's values, under its name `group.name`.
 
-_CANDIDATE_TRENDS = ("trend.day", "trend.month", "trend.newcomers_month")
+# The top items of each of these signals are candidates, if the log has the signal.
+_CANDIDATE_TRENDS = (
+    "trend.day",
+    "trend.month",
+    "trend.newcomers_month",
+    "trend.10_minutes",
+    "trend.2_hours",
+    "trend.freshness",
+)
 _TRENDING_DEPTH = 2000  # How far down a trend to look for items that a user's list may hold.
 _RECENT_VISITS = 10
 
@@ -23,6 +32,7 @@ class FeatureTables(NamedTuple):
     near: Csr  # items × items: what comes in the same visit as an item, or in the visits before it.
     features: Csr  # items × features, in rows of length 1.
     trending: list[np.ndarray]  # For each trend that gives candidates, its top items in order.
+    signal_set: SignalSet  # The time scales and the kinds of event that `items` has.
 
     @staticmethod
     def of(items: Signals, follows: Csr, near: Csr, features: Csr) -> "FeatureTables":
@@ -33,10 +43,10 @@ class FeatureTables(NamedTuple):
         trend's top items to a user's candidates.
         """
         trending = []
-        for name in _CANDIDATE_TRENDS:
+        for name in filter(items.__contains__, _CANDIDATE_TRENDS):
             by_falling_trend = np.argsort(-items[name], kind="stable")
             trending.append(by_falling_trend[:_TRENDING_DEPTH].astype(np.int32))
-        return FeatureTables(items, follows, near, features, trending)
+        return FeatureTables(items, follows, near, features, trending, SignalSet.of(items))
 
 
 class UserActivity(NamedTuple):

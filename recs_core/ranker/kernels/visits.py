@@ -1,6 +1,6 @@
 """The order of a user's events. A *visit* is their events at one time, such as the lines of an order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -25,11 +25,12 @@ _WEIGHT_HALF_LIFE_DAYS = 60
 _ENTRIES_AT_ONCE = 1_000_000
 
 
-def own_items(events: EventBlock) -> OwnItems:
+def own_items(events: EventBlock, kinds: Sequence[str] = ()) -> OwnItems:
     """Summarise how often and how lately each user had each item. Events without net weight are left out.
 
     The result has a row of *facts* for each pair of a user and an item, from which the ranker makes signals.
     Ages are in days before the log's latest time, or in *visits back*, where the user's latest visit is 0.
+    Each pair also says which of the `kinds` of event it has.
     """
     events = events.after_refunds()
     users = events.user_rows
@@ -52,11 +53,15 @@ def own_items(events: EventBlock) -> OwnItems:
         # The sum of the events' weights, in which those of earlier days count less.
         "recent_weight": np.add.reduceat(decayed_by_days, first_events),
     }
+    kind_bits = np.zeros(len(first_events), np.int32)
+    for number, kind in enumerate(kinds):
+        kind_bits[np.logical_or.reduceat(events.is_of_kind(kind), first_events)] |= 1 << number
     items_per_user = np.bincount(users[first_events], minlength=len(events.users))
     return OwnItems(
         indptr=sparse.offsets(items_per_user),
         items=events.items[first_events],
         facts=np.stack([facts[name] for name in FACTS], axis=1, dtype=np.float32),
+        kinds=kind_bits,
     )
 
 

@@ -7,9 +7,12 @@ import pytest
 from dfm_spark.model import Dfm
 from fire_spark.model import Fire
 from recs_core import InputError, Settings
-from recs_core.dataset import splitting
-from recs_core.dataset.splitting import HoldOut, split_for_learning, split_whole
+from recs_core.config.periods import DAY
+from recs_core.dataset import hold_outs
+from recs_core.dataset.hold_outs import HoldOut, SplitNeeds, learning_horizon
+from recs_core.dataset.splitting import split_whole, splits_for_learning
 from recs_core.ranker import training
+from recs_core.ranker.feature_tables import signal_set_of
 from recs_core.ranker.training import train_ranker, user_examples, why_not_ranked
 from tests.support.frames import dataset, events_of
 from tests.support.logs import saved, two_tastes, walks
@@ -32,13 +35,20 @@ def data_of(spark, tmp_path):
         data.backend.release()
 
 
+def last_split(data):
+    [split] = splits_for_learning(data)
+    return split
+
+
 def signals_by_user(data):
-    """The candidates and signals of each user that has a hit, by that user's random number."""
-    examples = user_examples(Fire, split_for_learning(data))
+    """The candidates and signals of each user that has a hit, by the split and that user's random number."""
+    splits = splits_for_learning(data, needs=SplitNeeds(wanted_cases=10_000, max_splits=2))
+    examples = user_examples(Fire, splits, signal_set_of(data))
+    keys = zip(examples.splits, examples.hashes, strict=True)
     spans = map(slice, examples.gains.indptr, examples.gains.indptr[1:])
     return {
-        user_hash: np.vstack([examples.gains.indices[span], examples.signals[:, span]])
-        for user_hash, span in zip(examples.hashes, spans, strict=True)
+        key: np.vstack([examples.gains.indices[span], examples.signals[:, span]])
+        for key, span in zip(keys, spans, strict=True)
     }
 
 
@@ -60,15 +70,15 @@ def test_events_after_the_split_or_after_the_period_change_no_signal(data_of, tm
     after = signals_by_user(data_of(pd.concat(rewritten), "2024-03", **sections))
 
     in_both = before.keys() & after.keys()
-    assert len(in_both) > 200
+    assert min(np.bincount([split for split, _ in in_both], minlength=2)) > 200
     for user in in_both:
         np.testing.assert_array_equal(before[user], after[user])
 
 
 def test_a_large_log_gives_the_training_split_whole_users_including_all_with_labels(data_of, monkeypatch):
-    monkeypatch.setattr(splitting, "_MAX_TRAINING_EVENTS", 2000)
+    monkeypatch.setattr(hold_outs, "_MAX_TRAINING_EVENTS", 2000)
     data = data_of(log := walks())
-    split, earlier = split_for_learning(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
+    split, earlier = last_split(data), log[log.time <= log.time.max() - pd.Timedelta(days=31)]
     counts = pd.Series([user for user, *_ in events_of(split.training)]).value_counts()
     labelled = {
         user
@@ -80,9 +90,45 @@ def test_a_large_log_gives_the_training_split_whole_users_including_all_with_lab
     assert set(counts.index) >= labelled & set(earlier.user) > set()
 
 
+@pytest.mark.parametrize(
+    ("needs", "count"),
+    [({}, 1), ({"wanted_cases": 700}, 3), ({"wanted_items": 350}, 2), ({"wanted_cases": 10_000}, 5)],
+)
+def test_a_log_is_split_as_often_as_it_takes_and_each_split_adds_the_last_ones_labels(data_of, needs, count):
+    """A week has about 320 users and 200 items."""
+    data = data_of(log := walks(), period={"length": "week"})
+    splits = splits_for_learning(data, needs=SplitNeeds(**needs, max_splits=5))
+    cuts = [log.time.max() - pd.Timedelta(weeks=back) for back in range(count, -1, -1)]
+    assert len(splits) == count
+    for number, split in enumerate(splits):
+        blocks = split.training.events.collect()
+        assert sum(len(block.times) for block in blocks) == (log.time <= cuts[number]).sum()
+        held_out = sum(len(block.times) for block in split.held_out.collect())
+        assert held_out == log.time.between(cuts[number], cuts[number + 1], "right").sum()
+        if number > 0:
+            new_count = sum(block.is_new.sum() for block in blocks)
+            assert new_count == log.time.between(cuts[number - 1], cuts[number], "right").sum()
+
+
+def test_a_quiet_last_day_is_made_up_for_by_earlier_days(data_of):
+    log = walks()
+    is_kept = (log.time <= log.time.max() - pd.Timedelta(days=1)) | (log.time == log.time.max())
+    splits = splits_for_learning(
+        data_of(log[is_kept], period={"length": "day"}), needs=SplitNeeds(max_splits=12)
+    )
+    assert splits[-1].labelled_users == 1
+    assert sum(split.labelled_users for split in splits) >= 200
+
+
+def test_a_log_that_is_shorter_than_a_period_holds_out_a_quarter_of_its_span(data_of):
+    assert learning_horizon(data_of(walks(), period={"length": "year"})) / DAY == pytest.approx(
+        91 / 4, abs=0.1
+    )
+
+
 def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
     log = walks().drop(columns="time").drop_duplicates()
-    split = split_for_learning(data_of(log))
+    split = last_split(data_of(log))
     ids = split.training.catalogue.ids.to_pylist()
     chosen = {
         (block.users[row].as_py(), ids[item])
@@ -111,7 +157,7 @@ def test_tunings_split_excludes_blocked_and_training_pairs_and_no_held_out_one(d
 
 
 def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
-    split = split_for_learning(data_of(walks(), ranker={"where": "item % 2 = 0"}))
+    split = last_split(data_of(walks(), ranker={"where": "item % 2 = 0"}))
     chosen = np.concatenate(
         [block.weights.indices for block in split.labels(split.training.catalogue.index, {}).collect()]
     )
@@ -122,7 +168,7 @@ def test_only_the_events_of_ranker_where_are_aimed_for(data_of):
 @pytest.mark.parametrize(
     ("log", "ranker", "reason"),
     [
-        (two_tastes(), {}, "UTC are of 115 users, and it takes 200"),
+        (two_tastes(), {}, "UTC are of 120 users, and it takes 200"),
         (walks(), {"horizon_days": 88}, "too short: 97% of it is the events after 2024-01-03"),
         (walks(), {"enabled": False}, "the config turns the ranker off"),
     ],
@@ -144,7 +190,7 @@ def test_a_ranker_that_loses_its_validation_is_not_used(data_of, monkeypatch):
     report = train_ranker(Fire, data_of(walks())).as_json()
     assert not report["used"]
     assert 0 < report["ndcg"] < report["fixed_ndcg"]
-    assert f"{report['ndcg']:.4f} and the fixed blend's {report['fixed_ndcg']:.4f}" in report["reason"]
+    assert f"{report['ndcg']:.4f}, the fixed blend's {report['fixed_ndcg']:.4f}" in report["reason"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import pytest
 from scipy.special import log_softmax
 
 from recs_core.numerics import sparse
-from recs_core.ranker.kernels.learning import Examples, dcg, ideal_dcg, learn
+from recs_core.ranker.kernels.learning import Examples, learn
+from recs_core.ranker.kernels.measures import Quality, dcg, ideal_dcg
 from recs_core.ranker.kernels.network import Network, average_networks, loss_gradient
 
 USERS, CANDIDATES = 400, 30
@@ -46,6 +47,7 @@ def test_dcg_counts_the_top_ten_and_gives_ties_to_the_earlier_entry():
     keys = np.array([1, 0, 1, *range(12, 0, -1)])
     assert dcg(gains, keys) == pytest.approx([1 / np.log2(3) + 2 / np.log2(4), 0])
     assert ideal_dcg(gains) == pytest.approx([2 + 1 / np.log2(3), 5])
+    assert Quality.of(gains, keys, user_count=4) == pytest.approx(((1 / np.log2(3) + 1) / 4, 1 / 4))
 
 
 def examples_where(chosen_of):
@@ -55,19 +57,21 @@ def examples_where(chosen_of):
         np.tile(np.arange(CANDIDATES), (USERS, 1)), sparse.empty(USERS, CANDIDATES)
     )
     names, hashes = ["history.P3", "sequence.follows", "trend.day"], np.arange(USERS) / USERS
-    return Examples(names, signals.reshape(3, -1), pairs.with_values(gains.ravel()), hashes, USERS, 2 * USERS)
+    return Examples(
+        names,
+        signals.reshape(3, -1),
+        pairs.with_values(gains.ravel()),
+        hashes,
+        np.zeros(USERS, int),
+        USERS,
+        2 * USERS,
+    )
 
 
 def test_the_signal_that_decides_is_found_even_if_no_weighted_sum_shows_it():
-    _, validation = learn(examples_where(lambda signals: np.abs(signals[1] - 0.5).argmin(axis=1)), seed=0)
-    assert validation.ndcg > 0.7 > 0.2 > validation.fixed_ndcg
-    assert (
-        validation.worth["sequence"]
-        > 0.5
-        > 0.05
-        > max(validation.worth["history"], validation.worth["trend"])
-    )
-    assert validation.candidate_recall == 0.5
+    learned = learn(examples_where(lambda signals: np.abs(signals[1] - 0.5).argmin(axis=1)), seed=0)
+    assert learned.quality.ndcg > 0.7
+    assert learned.worth["sequence"] > 0.5 > 0.05 > max(learned.worth["history"], learned.worth["trend"])
 
 
 def test_validation_is_on_users_that_were_not_learned_from():
@@ -75,6 +79,20 @@ def test_validation_is_on_users_that_were_not_learned_from():
     # So many random signals let a network memorise its training users.
     marks = np.random.default_rng(1).random((200, USERS * CANDIDATES), np.float32)
     examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
-    learned, validation = learn(examples, seed=0)
-    assert dcg(examples.gains, learned.network.scores(examples.signals.T)).mean() > 0.5
-    assert validation.ndcg < 0.2 < validation.fixed_ndcg == 1
+    learned = learn(examples, seed=0)
+    assert dcg(examples.gains, learned.ranking_model.network.scores(examples.signals.T)).mean() > 0.5
+    assert learned.quality.ndcg < 0.2
+
+
+@pytest.mark.parametrize(("is_told_the_splits", "is_fooled"), [(True, False), (False, True)])
+def test_with_several_splits_validation_is_on_splits_that_were_not_learned_from(
+    is_told_the_splits, is_fooled
+):
+    """In each split all users choose one item, which only a mark of that split gives away."""
+    splits = np.arange(USERS) // (USERS // 4)
+    examples = examples_where(lambda _: np.full(USERS, CANDIDATES - 1))
+    marks = np.float32(np.repeat(splits, CANDIDATES) == np.arange(4)[:, None]) * examples.gains.values
+    examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(4)])
+    if is_told_the_splits:
+        examples = examples._replace(splits=splits)
+    assert (learn(examples, seed=0).quality.ndcg > 0.5) == is_fooled
