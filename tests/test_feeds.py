@@ -8,6 +8,9 @@ import pytest
 from recs_core import InputError, Settings, open_latest
 from recs_core.app.job import run_period
 from recs_core.config.periods import requested_period
+from recs_core.ranker.kernels import contest
+from recs_core.ranker.kernels.learning import Learned
+from recs_core.ranker.kernels.measures import Quality
 from recs_eval.backtest import backtest
 from recs_eval.picking import pick_variant
 from recs_eval.verdict import verdict
@@ -15,6 +18,7 @@ from recs_models.counts import Trending
 from recs_models.registry import MODELS
 from tests.support.frames import dataset, rows
 from tests.support.logs import feed, saved
+from tests.support.models import calls_of
 
 CLICKS = pd.DataFrame(
     {"user": [1, 1, 2], "item": [1, 2, 1], "time": ["2024-03-01", "2024-03-09", "2024-03-20"]}
@@ -91,6 +95,26 @@ def test_an_hours_lists_hold_articles_that_are_out_and_fresh(spark, settings, tm
     assert run.manifest["health"]["choice"] == report["choice"] != "fixed blend"
     page = Path(run.path, "health.html").read_text()
     assert f"{report['rule']}</td><td>{report['rule_hit_rate']:.1%}" in page
+
+
+@pytest.mark.slow
+def test_a_rule_that_serves_is_saved_and_updated_as_the_ranker_is(spark, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        contest, "learn", lambda *_, **__: Learned(None, Quality(ndcg=0, hit_rate=0), worth={})
+    )
+    changes = {"history": {"path": f"{tmp_path}/history"}, "output.save_model": True, "ranker.baskets": False}
+    settings = settings.changed(changes)
+    for hour, kind in [(10, "refit"), (11, "update")]:
+        run_period(MODELS["fire"], spark, settings, requested_period(f"2024-01-01T{hour}", settings))
+        run = open_latest(spark, tmp_path / "fire")
+        report = run.manifest["ranker"]
+        assert (run.manifest["update"]["kind"], report["choice"], report["used"]) == (kind, "rule", False)
+        published = rows(run.table("recommendations"))
+        assert (published.item >= 10 * hour - 10).mean() > 0.7
+
+    model = calls_of("fire").load(spark, tmp_path / "fire")
+    pd.testing.assert_frame_equal(rows(model.recommendations()), published, atol=1e-5)
+    model.close()
 
 
 @pytest.mark.slow

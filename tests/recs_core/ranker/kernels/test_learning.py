@@ -84,15 +84,16 @@ def test_validation_is_on_users_that_were_not_learned_from():
     assert learned.quality.ndcg < 0.2
 
 
-@pytest.mark.parametrize(("is_told_the_splits", "is_fooled"), [(True, False), (False, True)])
-def test_with_several_splits_validation_is_on_splits_that_were_not_learned_from(
-    is_told_the_splits, is_fooled
-):
-    """In each split all users choose one item, which only a mark of that split gives away."""
-    splits = np.arange(USERS) // (USERS // 4)
-    examples = examples_where(lambda _: np.full(USERS, CANDIDATES - 1))
-    marks = np.float32(np.repeat(splits, CANDIDATES) == np.arange(4)[:, None]) * examples.gains.values
-    examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(4)])
-    if is_told_the_splits:
-        examples = examples._replace(splits=splits)
-    assert (learn(examples, seed=0).quality.ndcg > 0.5) == is_fooled
+def test_with_several_splits_validation_is_on_splits_that_were_not_learned_from():
+    """In each split another signal decides, so nothing that is learned holds for the next split."""
+    splits = np.arange(USERS) % 4
+    signals = np.random.default_rng(1).random((4, USERS, CANDIDATES), np.float32)
+
+    def ndcg_with(told_splits):
+        examples = examples_where(lambda _: signals[splits, np.arange(USERS)].argmax(axis=1))
+        names = [f"history.{number}" for number in range(4)]
+        hashes = np.random.default_rng(2).random(USERS)
+        told = examples._replace(signals=signals.reshape(4, -1).copy(), names=names, hashes=hashes)
+        return learn(told._replace(splits=told_splits), seed=0).quality.ndcg
+
+    assert ndcg_with(splits) < 0.2 < 0.35 < ndcg_with(np.zeros(USERS, int))

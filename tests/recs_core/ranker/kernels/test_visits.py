@@ -6,6 +6,7 @@ from recs_core.config.periods import DAY, Period
 from recs_core.numerics.events import Timeline, pack_events
 from recs_core.numerics.own_items import FACTS
 from recs_core.ranker.kernels import items, visits
+from recs_core.ranker.kernels.signal_set import SignalSet
 
 ITEMS = 12
 
@@ -54,7 +55,9 @@ def test_the_graphs_equal_their_formulas_in_any_blocks(seed):
 def test_an_items_signals_tell_a_new_favourite_from_an_old_one():
     block = block_of([0, 1, 2, 3, 0, 1], [0, 0, 0, 0, 1, 1], [50, 50, 50, 50, 1, 0])
     own = visits.own_items(block)
-    signals = items.item_signals(items.item_sums(own, block), items.item_extremes(own, ITEMS))
+    monthly = SignalSet.for_horizon(30)
+    sums = items.item_sums(own, block, monthly)
+    signals = items.item_signals(sums, items.item_extremes(own, ITEMS), monthly)
     for name in ("ever", "newcomers_month", "age", "idle"):
         assert signals[name][0] > signals[name][1], name
     for name in ("day", "rising", "in_season"):
