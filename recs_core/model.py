@@ -101,11 +101,12 @@ class Model(ABC):
         """
         raise NotImplementedError
 
-    def updated(self, increment: Increment) -> Self:
+    def updated_in_memory(self, increment: Increment) -> Self:
         """Bring this model up to date, as the next run would if it had been stored, and fold in the users."""
         settings = increment.data.settings
         for_update = self.save_for_update()
         saved = {**self.save(loadable=False).tables, **for_update.tables}
+        # The DataFrames have rows by user, which no update reads.
         tables = {name: table for name, table in saved.items() if isinstance(table, pa.Table)}
         rows = {name: len(table) for name, table in tables.items()}
         run = RunInMemory(tables, {"settings": settings.as_json(), "rows": rows, **self.manifest()})

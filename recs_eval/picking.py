@@ -20,7 +20,7 @@ from recs_core.ranker.training import labelled_users
 from recs_core.scorer import Scorer
 from recs_models.baseline import Baseline, Variant
 
-_WANTED_CASES = 500  # Users with a hit, in all periods together. Fewer would leave the pick to chance.
+_WANTED_CASES = 3000  # Users with a hit, in all periods together. Fewer leave much of the pick to chance.
 _MAX_CASES = 5000
 
 

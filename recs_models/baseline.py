@@ -22,7 +22,7 @@ class Baseline(Model):
     """A model whose whole state is its scorer's arrays, each of which is saved as a table of its name."""
 
     scorer_class: ClassVar[type[DenseScorer]]
-    # On a quiet log, its variant is picked on up to so many periods. Only a cheap fit can afford several.
+    # On a small log, its variant is picked on up to so many periods. Only a cheap fit can afford several.
     picking_periods: ClassVar[int] = 1
     scorer: DenseScorer
 

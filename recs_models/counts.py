@@ -5,10 +5,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from recs_core.config.periods import DAY
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.numerics.events import EventBlock, decayed_matrix, weights_by_recency
+from recs_core.numerics import sparse
+from recs_core.numerics.events import EventBlock, decayed_matrix, run_starts
+from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
@@ -16,7 +19,6 @@ from recs_models.dense import DenseScorer
 from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_half_lives
 
 _REPEATS_HALF_LIFE_DAYS = 60
-_WEIGHT_OF_OTHER_KINDS = 1e-3  # Beside an event of the kind that is to come first.
 
 
 @dataclass(frozen=True)
@@ -95,33 +97,35 @@ class Repeats(Baseline):
         cls,
         data: Dataset,
         previous: PreviousRun | None = None,
-        days: float | None = None,
+        latest_first: bool = False,
         kind: str | None = None,
     ) -> Self:
         """Make the baseline that lists a user's own items first, and then the trending ones.
 
-        A variant orders the own items at a half-life of `days`, and may put those of one `kind` first.
+        A variant orders the own items by their latest event, and may put those with an event of one `kind`
+        first. That holds for the dataset's users. Baskets, which have no kinds, keep the default order.
         """
         # A trend is at most 1, so these scores are at most 0. A user's own items score above 0.
         scorer = OwnItemsFirst(data.trend(DEFAULT_HALF_LIFE_DAYS) - 1)
-        if days is None:
+        if not latest_first:
             return cls.from_scorer(scorer, data)
 
-        def with_own_items(users: Users, events: EventBlock) -> Users:
-            factors = np.where(events.is_of_kind(kind), 1, _WEIGHT_OF_OTHER_KINDS) if kind else 1
-            return replace(users, interactions=weights_by_recency(events, days, factors))
+        def in_order_of_recency(users: Users, events: EventBlock) -> Users:
+            return replace(users, interactions=_recency_scores(events, kind))
 
-        return cls.from_scorer(scorer, data, data.users.zip_with(data.events, with_own_items))
+        return cls.from_scorer(scorer, data, data.users.zip_with(data.events, in_order_of_recency))
 
     @classmethod
     def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the orders of a user's own items that a backtest tries: by count, by recency and by kind."""
         if not data.settings.events.time:
             return {}
-        days = data.period.days
-        variants: dict[str, Variant] = {"the most chosen first": {}, "the latest first": {"days": days}}
+        variants: dict[str, Variant] = {
+            "the most chosen first": {},
+            "the latest first": {"latest_first": True},
+        }
         for kind in data.kinds:
-            variants[f'the latest of the kind "{kind}" first'] = {"days": days, "kind": kind}
+            variants[f'the latest of the kind "{kind}" first'] = {"latest_first": True, "kind": kind}
         return variants
 
     @classmethod
@@ -129,3 +133,15 @@ class Repeats(Baseline):
         """Refuse settings that keep a user's own items out of every list, since this baseline lists those."""
         if not settings.allows_repeats:
             raise InputError("The model 'repeats' needs output.exclude_seen = false, or exclude_seen_days.")
+
+
+def _recency_scores(events: EventBlock, kind: str | None) -> Csr:
+    """Score each user's own items from 0 to 1 by their latest event, plus 1 for an event of this `kind`."""
+    events = events.after_refunds()
+    first_events = run_starts(events.user_rows, events.items)
+    ages = (events.timeline.latest - np.maximum.reduceat(events.times, first_events)) / DAY
+    scores = 1 / (1 + ages)
+    if kind:
+        scores += np.logical_or.reduceat(events.is_of_kind(kind), first_events)
+    shape = (len(events.users), events.catalogue_size)
+    return sparse.from_entries(events.user_rows[first_events], events.items[first_events], scores, shape)

@@ -97,6 +97,7 @@ def build_dataset(tables: CheckedTables, block_rows: int, selection: UserSelecti
         settings=settings,
         timer=tables.timer,
         period=events.period,
+        first=min(summary.first_time for summary in block_summaries),
         latest=events.latest,
         ids=tables.ids,
         catalogue=catalogue,

@@ -81,7 +81,10 @@ def build_catalogue(
 
 
 def _with_published(catalogue: Catalogue, published: pa.ChunkedArray, latest: int) -> Catalogue:
-    """Record when each item appears, and leave eligible only those that are out by the `latest` event."""
+    """Record when each item appears, and leave eligible only those that are out by the `latest` event.
+
+    An item without a time gets `NEVER`, which is before every event, so it has always been out.
+    """
     catalogue = replace(catalogue, published=published.fill_null(NEVER).to_numpy()).as_of(latest)
     if not catalogue.eligible.any():
         raise InputError(

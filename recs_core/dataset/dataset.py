@@ -31,6 +31,7 @@ class Dataset:
     settings: Settings
     timer: StepTimer
     period: Period
+    first: int  # The time of the first event in the blocks.
     latest: int  # The time of the latest event.
     ids: IdColumns
     catalogue: Catalogue  # Its index numbers the items in `events` and `users`.

@@ -30,7 +30,7 @@ class NotEnoughData(Exception):
 class SplitNeeds(NamedTuple):
     """How much there should be to learn from. A *case* is a user with a label in one held-out stretch."""
 
-    # Earlier stretches are held out too, until all together have so many cases and `chosen_items`.
+    # Earlier stretches are held out too, until all together have so many cases and effective items.
     wanted_cases: int = 0
     wanted_items: int = 0
     max_cases: int = MAX_LABELLED_USERS  # More are sampled.
@@ -50,12 +50,14 @@ def learning_horizon(data: Dataset, horizon_days: float | None = None) -> int:
     if horizon_days:
         return ceil(min(horizon_days, _MAX_HORIZON_DAYS) * DAY)
     period_length = data.period.end - data.period.start
-    last_training_day = (data.latest - period_length) // DAY
-    training_events = sum(count for day, count in data.by_day.items() if day <= last_training_day)
-    if training_events >= _MIN_TRAINING_SHARE * data.by_day.total():
+    cut = data.latest - period_length
+    training_events = sum(count for day, count in data.by_day.items() if day <= cut // DAY)
+    if data.first <= cut and training_events >= _MIN_TRAINING_SHARE * data.by_day.total():
         return period_length
-    first_day = min(day for day in data.by_day if day > last_training_day)
-    return max((data.latest - first_day * DAY) // _HORIZONS_IN_A_SHORT_LOG, 1)
+    # A few much older events do not count toward the span.
+    first_day = min(day for day in data.by_day if day >= cut // DAY)
+    span = data.latest - max(first_day * DAY, data.first)
+    return max(span // _HORIZONS_IN_A_SHORT_LOG, 1)
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ class SurveyedHoldOut(NamedTuple):
 
     hold_out: HoldOut
     has_training_event: np.ndarray  # By item.
-    # How many equally popular items the latest stretch's labels amount to: 1 / the sum of the squared shares.
-    chosen_items: float
+    # How many equally popular items the labels amount to: 1 / the sum of the items' squared shares. It is
+    # measured on the latest stretch, and taken to hold for the earlier ones.
+    effective_items: float
     latest_training_time: int
     training_events: int
     labelled_users: int  # Those with a label among the held-out events.
@@ -152,12 +155,12 @@ def hold_outs_for_learning(
 
 
 def _is_enough(stretches: list[SurveyedHoldOut], needs: SplitNeeds) -> bool:
-    """Say whether these stretches, the latest first, have as many users, cases and items as are needed."""
+    """Say whether these stretches, the latest first, have enough users, cases and effective items."""
     return (
         len(stretches) > 0
         and stretches[-1].labelled_users_so_far >= MIN_LABELLED_USERS
         and sum(stretch.labelled_users for stretch in stretches) >= needs.wanted_cases
-        and sum(stretch.chosen_items for stretch in stretches) >= needs.wanted_items
+        and sum(stretch.effective_items for stretch in stretches) >= needs.wanted_items
     )
 
 
@@ -176,12 +179,14 @@ def survey(data: Dataset, hold_outs: list[HoldOut]) -> list[SurveyedHoldOut]:
     first_times, label_counts, counts = data.events.cache_parts("survey", survey_block, part_count=3)
     first_training_times = first_times.reduce((len(data.catalogue),))
     labels_by_item = label_counts.reduce((len(data.catalogue),)).astype(float)
-    chosen_items = labels_by_item.sum() ** 2 / max(np.sum(labels_by_item**2), 1)
+    effective_items = labels_by_item.sum() ** 2 / max(np.sum(labels_by_item**2), 1)
     by_block = np.stack(counts.collect())
     latest_times = by_block[:, :, 0].max(axis=0).tolist()
     sums = by_block[:, :, 1:].sum(axis=0).tolist()
     return [
-        SurveyedHoldOut(hold_out, first_training_times <= hold_out.cut, chosen_items, latest_time, *own_sums)
+        SurveyedHoldOut(
+            hold_out, first_training_times <= hold_out.cut, effective_items, latest_time, *own_sums
+        )
         for hold_out, latest_time, own_sums in zip(hold_outs, latest_times, sums, strict=True)
     ]
 

@@ -36,6 +36,7 @@ class BlockSummary(NamedTuple):
     """What the driver wants to know of a block."""
 
     counts: Counter[str]
+    first_time: int  # Of an event. A block without events has the log's latest time.
     by_day: DailyCounts
     new_by_day: DailyCounts  # Of the events that are marked as new.
     kinds: list[str]  # The values of `events.kind`, but at most one more than are allowed.
@@ -137,6 +138,7 @@ class Packer:
         )
         summary = BlockSummary(
             counts=counts,
+            first_time=int(events.times.min(initial=self.timeline.latest)),
             by_day=_count_by_day(events.times),
             new_by_day=DailyCounts() if events.is_new is None else _count_by_day(events.times[events.is_new]),
             kinds=events.kind_names[: limits.KINDS.most + 1],

@@ -62,14 +62,14 @@ def splits_for_learning(
 ) -> list[Split]:
     """Split a dataset at one time or several, to train a ranker or pick a variant. The oldest split is first.
 
-    Each split holds out `horizon_days`, by default one period, and the next one has those events as new ones.
-    A large log keeps only a sample of its users, and a small one raises `NotEnoughData`.
-    Every published item is eligible, and no pair is blocked.
+    Each split holds out `horizon_days`, by default one period. In the following split those events are
+    training events, and are marked as new, so that a model can be updated from split to split. A large log
+    keeps only a sample of its users, and a small one raises `NotEnoughData`.
     """
     stretches = hold_outs_for_learning(data, horizon_days, needs)
     training_share = stretches[-1].training_share
     max_labelled_users = needs.max_cases / len(stretches)
-    # What is in stock today says nothing of what could be chosen before the split.
+    # Today's stock and blocked pairs say nothing of what could be chosen back then, so neither applies.
     data = replace(data, catalogue=replace(data.catalogue, eligible=np.ones(len(data.catalogue), bool)))
     earlier_cuts = [None, *(stretch.hold_out.cut for stretch in stretches[:-1])]
     return [

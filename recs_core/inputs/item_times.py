@@ -13,9 +13,10 @@ from recs_core.inputs.table import RUN_TIME, Table
 
 
 def with_run_time(table: Table, time: int) -> Table:
-    """Return the table in whose settings `run_time()` is this time, in microseconds.
+    """Give the table the column that `run_time()` stands for in SQL, with this time in microseconds.
 
-    Columns that were picked from the table earlier get the new time too, since they refer to it by a name.
+    The settings are checked with any time, before the events are read. Ingest then sets that of the latest
+    event, which also reaches the columns that were picked earlier, since they refer to it by name.
     """
     return replace(table, frame=table.frame.withColumn(RUN_TIME, F.timestamp_micros(F.lit(time))))
 

@@ -317,14 +317,14 @@ def decayed_matrix(
     )
 
 
-def weights_by_recency(block: EventBlock, half_life_days: float, factors: np.ndarray | float = 1) -> Csr:
-    """Sum each pair's net weights times the events' `factors`, decayed to the time of the log's latest event.
+def weights_by_recency(block: EventBlock, half_life_days: float) -> Csr:
+    """Sum each pair's net weights, decayed to the time of the log's latest event.
 
     Unlike `decayed_matrix`, this tells apart the events within the period.
     """
     shares = np.maximum(_freshness(block.times, block.timeline.latest, half_life_days), DECAY_FLOOR)
     shape = (len(block.users), block.catalogue_size)
-    return pair_weights(block.user_rows, block.items, block.net_weights * factors * shares, "sum", shape)
+    return pair_weights(block.user_rows, block.items, block.net_weights * shares, "sum", shape)
 
 
 def recent_users(block: EventBlock, half_life_days: float) -> np.ndarray:

@@ -105,7 +105,8 @@ def user_examples(model_class: type[Model], splits: list[Split], signal_set: Sig
         # The signals need to know how often and how lately each user had each of their items.
         model = replace(model, users=with_own_items(split.training, model, signal_set))
         for part in collect_examples(model, split, labelled_users(model, split), signal_set):
-            parts.append(part._replace(splits=np.full(len(part.hashes), number)))
+            # Each row gets its split's number, so that validation can leave whole splits out.
+            parts.append(part._replace(splits=np.full(part.gains.height, number)))
     return enough_examples(parts, splits[0])
 
 
@@ -118,7 +119,9 @@ def _models_of(model_class: type[Model], splits: list[Split]) -> Iterator[Model]
             model = fit_training_split(model_class, split)
         else:
             period, latest = earlier.training.period, earlier.training.latest
-            model = model.updated(Increment.of(split.training, model.catalogue.index, period, latest))
+            model = model.updated_in_memory(
+                Increment.of(split.training, model.catalogue.index, period, latest)
+            )
         yield model
 
 
@@ -169,8 +172,8 @@ def collect_examples(
 
 def enough_examples(parts: list[Examples], oldest_split: Split) -> Examples:
     """Join the examples of all blocks and splits. Raises `NotEnoughData` if too few users have a hit."""
-    # The examples keep only the users with a hit, and have one hash for each.
-    users_with_a_hit = sum(len(part.hashes) for part in parts)
+    # The examples have a row only for the users with a hit.
+    users_with_a_hit = sum(part.gains.height for part in parts)
     if users_with_a_hit < _MIN_USERS_WITH_A_HIT:
         raise NotEnoughData(
             f"the log is too small: in {oldest_split.description}, {users_with_a_hit} users chose one of "

@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 from recs_core.pipeline.fit import fit
+from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.recommend import recommend
 from recs_core.pipeline.storing import load_model, save_model
+from recs_models.counts import Repeats
 from recs_models.registry import MODELS
 from tests.support.frames import dataset, lists, rows
 from tests.support.logs import saved
@@ -46,3 +48,23 @@ def test_a_baseline_goes_by_its_own_signal_and_loads_with_the_same_lists(data, t
     save_model(fitted, tmp_path / "saved")
     loaded = load_model(MODELS[name], data.backend, tmp_path / "saved")
     pd.testing.assert_frame_equal(rows(recommend(loaded)), found, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("description", "order"),
+    [
+        ("the most chosen first", [3, 2, 1]),
+        ("the latest first", [2, 3, 1]),
+        ('the latest of the kind "cart" first', [1, 2, 3]),
+    ],
+)
+def test_each_order_of_a_users_own_items_is_what_its_label_says(spark, tmp_path, description, order):
+    days = ["2024-01-01", "2024-03-01", "2024-02-20", "2024-02-21"]
+    log = pd.DataFrame(
+        {"user": 1, "item": [1, 2, 3, 3], "time": days, "kind": ["cart", "view", "view", "view"]}
+    )
+    events = saved(log, tmp_path / "log.parquet") | {"time": "time", "kind": "kind"}
+    data = dataset(spark, events=events, output={"exclude_seen": False}, period={"length": "hour"})
+    with data.backend:
+        model = Repeats.fit(data, **Repeats.variants(data)[description])
+        assert lists(recommend(FittedModel.of(model, data))) == {1: order}

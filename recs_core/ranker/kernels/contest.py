@@ -37,9 +37,10 @@ class Contest(NamedTuple):
 
 
 def hold_contest(examples: Examples, seed: int, favours_a_trend: bool) -> Contest:
-    """Learn a ranker, and choose the contender with the best NDCG. `examples.signals` is used up.
+    """Learn a ranker, and choose the contender with the best NDCG.
 
-    If it `favours_a_trend`, the ranker gives extra weight to the trend that did best alone.
+    With `favours_a_trend`, the ranker gives extra weight to the trend that did best alone, which suits lists
+    for a later period. Learning overwrites `examples.signals`, so the rules are measured first.
     """
     signal_set = SignalSet.of(examples.names)
     signals = dict(zip(examples.names, examples.signals, strict=True))

@@ -21,8 +21,10 @@ HALF_LIVES = {
 }
 # What happened in the last minutes can tell of the next day, but not of the next month.
 _MAX_HORIZON_IN_HALF_LIVES = 150
-_ALWAYS_FROM = HALF_LIVES["6_hours"]
-_HALF_LIVES_IN_A_TIME_UNIT = 4
+_ALWAYS_FROM = HALF_LIVES["6_hours"]  # Every log has the trends from here on, since other signals use them.
+_HALF_LIVES_IN_A_TIME_UNIT = (
+    4  # So a horizon of a month, whose shortest half-life is 6 hours, counts in days.
+)
 _KIND_PREFIX = "trend.kind_"
 
 
@@ -35,7 +37,9 @@ class SignalSet(NamedTuple):
     @staticmethod
     def for_horizon(horizon_days: float, kinds: Iterable[str] = ()) -> "SignalSet":
         """Choose the trends that can help to foresee so many days. A log without times has the horizon 0."""
-        shortest = min(horizon_days / _MAX_HORIZON_IN_HALF_LIVES or inf, _ALWAYS_FROM)
+        shortest = _ALWAYS_FROM
+        if horizon_days > 0:
+            shortest = min(horizon_days / _MAX_HORIZON_IN_HALF_LIVES, shortest)
         return SignalSet(tuple(name for name, days in HALF_LIVES.items() if days >= shortest), tuple(kinds))
 
     @staticmethod
@@ -46,5 +50,5 @@ class SignalSet(NamedTuple):
 
     @property
     def time_unit(self) -> float:
-        """The unit of ages before their logarithm, in days: a day in a shop, and some minutes in a feed."""
+        """The days that count as 1 in a signal of age, log(1 + age). Much smaller ages all look alike."""
         return _HALF_LIVES_IN_A_TIME_UNIT * HALF_LIVES[self.trends[0]]

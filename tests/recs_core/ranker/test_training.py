@@ -120,10 +120,11 @@ def test_a_quiet_last_day_is_made_up_for_by_earlier_days(data_of):
     assert sum(split.labelled_users for split in splits) >= 200
 
 
-def test_a_log_that_is_shorter_than_a_period_holds_out_a_quarter_of_its_span(data_of):
-    assert learning_horizon(data_of(walks(), period={"length": "year"})) / DAY == pytest.approx(
-        91 / 4, abs=0.1
-    )
+@pytest.mark.parametrize(("length", "minutes"), [("hour", 50), ("day", 180), ("month", 20_000)])
+def test_a_log_that_is_shorter_than_a_period_holds_out_a_quarter_of_its_span(data_of, length, minutes):
+    times = pd.Timestamp("2024-01-01 20:00", tz="UTC") + pd.to_timedelta([0, minutes], unit="m")
+    data = data_of(pd.DataFrame({"user": [1, 2], "item": [1, 2], "time": times}), period={"length": length})
+    assert learning_horizon(data) / DAY == pytest.approx(minutes / 4 / (24 * 60))
 
 
 def test_without_times_a_fifth_of_the_pairs_are_held_out(data_of):
