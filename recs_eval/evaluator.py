@@ -34,9 +34,8 @@ class Evaluator:
     tested_on: str  # What the test events are, such as a period's label.
     test_events: DataFrame  # Hits or not.
     test_users: DataFrame  # user, item_count
-    hits: (
-        DataFrame  # segment, user, item, weight, and perhaps price. A hit has a row in each of its segments.
-    )
+    # segment, user, item, weight, and perhaps price. A hit has a row in each of its segments.
+    hits: DataFrame
     items: DataFrame  # item, item_index, is_popular, is_new, eligible, and perhaps price
 
     @property

@@ -36,8 +36,14 @@ class Baseline(Model):
 
     @classmethod
     def fit_variants(cls, data: Dataset, variants: Iterable[Variant]) -> Iterator[Self]:
-        """Fit each of these variants. A baseline whose variants share most of their work overrides this."""
-        return (cls.fit(data, **variant) for variant in variants)
+        """Fit each of these variants, and free it once the next is asked for.
+
+        A baseline whose variants share most of their work overrides this.
+        """
+        for variant in variants:
+            own_data = data.for_one_fit()
+            with own_data.backend:
+                yield cls.fit(own_data, **variant)
 
     @classmethod
     def from_scorer(

@@ -5,18 +5,17 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from recs_core.config.periods import DAY
 from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.errors import InputError
-from recs_core.numerics import sparse
-from recs_core.numerics.events import EventBlock, decayed_matrix, run_starts
+from recs_core.numerics.events import EventBlock, decayed_matrix
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
+from recs_core.ranker.kernels.visits import own_items
 from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
-from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_half_lives
+from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_variants
 
 _REPEATS_HALF_LIFE_DAYS = 60
 
@@ -81,7 +80,7 @@ class Trending(Baseline):
     @classmethod
     def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the half-lives that a backtest tries, as `fit`'s arguments."""
-        return {description: {"days": days} for description, days in trend_half_lives(data).items()}
+        return trend_variants(data)
 
 
 class Repeats(Baseline):
@@ -137,11 +136,6 @@ class Repeats(Baseline):
 
 def _recency_scores(events: EventBlock, kind: str | None) -> Csr:
     """Score each user's own items from 0 to 1 by their latest event, plus 1 for an event of this `kind`."""
-    events = events.after_refunds()
-    first_events = run_starts(events.user_rows, events.items)
-    ages = (events.timeline.latest - np.maximum.reduceat(events.times, first_events)) / DAY
-    scores = 1 / (1 + ages)
-    if kind:
-        scores += np.logical_or.reduceat(events.is_of_kind(kind), first_events)
-    shape = (len(events.users), events.catalogue_size)
-    return sparse.from_entries(events.user_rows[first_events], events.items[first_events], scores, shape)
+    own = own_items(events, [kind] if kind else [])
+    ages = own.matrix("days", events.catalogue_size)
+    return ages.with_values(1 / (1 + ages.values) + own.has_kind(0))

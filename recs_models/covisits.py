@@ -13,7 +13,7 @@ from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 from recs_models.baseline import Baseline, Variant
 from recs_models.dense import DenseScorer
-from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_half_lives
+from recs_models.half_lives import DEFAULT_HALF_LIFE_DAYS, PICKING_PERIODS, trend_variants
 from recs_models.item_to_item import nearest_by_cosine
 
 # Of the user's strongest link. Every item gets this much, so that the trend orders those without a link.
@@ -60,7 +60,7 @@ class Covisits(Baseline):
     @classmethod
     def variants(cls, data: Dataset) -> dict[str, Variant]:
         """Return the trend's half-lives that a backtest tries, as `fit`'s arguments."""
-        return {description: {"days": days} for description, days in trend_half_lives(data).items()}
+        return trend_variants(data)
 
     @classmethod
     def fit_variants(cls, data: Dataset, variants: Iterable[Variant]) -> Iterator[Self]:

@@ -1,6 +1,7 @@
 """The half-lives that a backtest tries for the rules of thumb."""
 
 from recs_core.dataset.dataset import Dataset
+from recs_models.baseline import Variant
 
 DEFAULT_HALF_LIFE_DAYS = 7  # Of a trend, on a log that is too small to pick a variant on.
 PICKING_PERIODS = 6
@@ -20,9 +21,14 @@ _DAYS_BY_DESCRIPTION = {
 _MAX_PERIOD_IN_HALF_LIVES = 1000  # The last minutes of a month say nothing of the next month.
 
 
-def trend_half_lives(data: Dataset) -> dict[str, float]:
-    """Return the half-lives in days by their descriptions, the default first. Without times, none."""
+def trend_variants(data: Dataset) -> dict[str, Variant]:
+    """Return the half-lives as `fit`'s argument `days`, by their descriptions. The default is first.
+
+    A log without times has none.
+    """
     if not data.settings.events.time:
         return {}
     shortest = min(data.period.days / _MAX_PERIOD_IN_HALF_LIVES, 1)
-    return {description: days for description, days in _DAYS_BY_DESCRIPTION.items() if days >= shortest}
+    return {
+        description: {"days": days} for description, days in _DAYS_BY_DESCRIPTION.items() if days >= shortest
+    }

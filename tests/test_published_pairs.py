@@ -40,6 +40,8 @@ def special_orders():
     lines += orders_of(range(620, 624), SEPARATE_ORDERS)
     lines += orders_of([620], SEPARATE_ORDERS + 1) + orders_of([621, 622], SEPARATE_ORDERS + 1, days_ago=1)
     lines += orders_of(range(630, 633), THREE_USERS, THREE_USERS + 1) + orders_of([633], THREE_USERS)
+    # The ranker learns from `walks` to list what follows an item, so the next item must also come later.
+    lines += orders_of(range(640, 645), REFUNDED, days_ago=1)
     lines += orders_of(range(640, 645), REFUNDED, REFUNDED + 1)
     # User 645 keeps the item, and user 646 views it, buys it and sends it back.
     lines += orders_of([645, 646], REFUNDED, days_ago=2)

@@ -101,9 +101,8 @@ class Packer:
             in_table=rows[USER].filter(is_from_users_table).combine_chunks(),
             exactly=self.exact_users,
         )
-        ids = (
-            merged.ids if len(merged.ids) > 0 else sorted_unique(rows[USER])
-        )  # No block may be without users.
+        # No block may be without users.
+        ids = merged.ids if len(merged.ids) > 0 else sorted_unique(rows[USER])
         user_rows = match_ids(rows[USER], ids, self.exact_users)
         items = match_ids(rows[ITEM], self.catalogue.ids, self.exact_items)
         events = self._events(rows, ids, user_rows, items)

@@ -23,7 +23,7 @@ from recs_core.dataset.hold_outs import (
     survey,
 )
 from recs_core.numerics.catalogue import Catalogue
-from recs_core.numerics.events import NEVER, EventBlock
+from recs_core.numerics.events import EventBlock
 from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.holding_out import Labels, labels_in
 from recs_core.numerics.item_index import NO_ITEM, ItemIndex, ItemMapping
@@ -40,9 +40,8 @@ class Split(NamedTuple):
 
     training: Dataset
     held_out: Blocks[EventBlock]
-    held_out_index: (
-        ItemIndex  # The whole dataset's, since held-out events may have items that training lacks.
-    )
+    # The whole dataset's index, since held-out events may have items that training lacks.
+    held_out_index: ItemIndex
     description: str  # Of the held-out events.
     labelled_users: int  # About how many users have a label among them.
 
@@ -67,15 +66,16 @@ def splits_for_learning(
     keeps only a sample of its users, and a small one raises `NotEnoughData`.
     """
     stretches = hold_outs_for_learning(data, horizon_days, needs)
-    training_share = stretches[-1].training_share
-    max_labelled_users = needs.max_cases / len(stretches)
+    sampling = _Sampling(
+        training_share=stretches[-1].training_share,
+        max_labelled_users=needs.max_cases / len(stretches),
+        keeps_exclusions=False,
+    )
     # Today's stock and blocked pairs say nothing of what could be chosen back then, so neither applies.
     data = replace(data, catalogue=replace(data.catalogue, eligible=np.ones(len(data.catalogue), bool)))
     earlier_cuts = [None, *(stretch.hold_out.cut for stretch in stretches[:-1])]
     return [
-        _split(
-            data, stretch, _Sampling(training_share, max_labelled_users, keeps_exclusions=False), earlier_cut
-        )
+        _split(data, stretch, sampling, earlier_cut)
         for stretch, earlier_cut in zip(stretches, earlier_cuts, strict=True)
     ]
 
@@ -96,17 +96,15 @@ class _Sampling(NamedTuple):
 
     training_share: float  # Of the users.
     max_labelled_users: float
-    keeps_exclusions: (
-        bool  # Whether blocked pairs stay excluded. Seen items always follow the training events.
-    )
+    # Whether blocked pairs stay excluded. Seen items always follow the training events.
+    keeps_exclusions: bool
 
 
 def _training_catalogue(catalogue: Catalogue, surveyed: SurveyedHoldOut) -> Catalogue:
     """Keep the items that were known at the cut: those with a training event, and those published by then."""
     cut = surveyed.hold_out.cut
-    was_published = (catalogue.published != NEVER) & (catalogue.published <= cut)
     catalogue = replace(catalogue.as_of(cut), is_new=~surveyed.has_training_event)
-    return catalogue.take(np.flatnonzero(surveyed.has_training_event | was_published))
+    return catalogue.take(np.flatnonzero(surveyed.has_training_event | catalogue.was_published_by(cut)))
 
 
 def _split(data: Dataset, surveyed: SurveyedHoldOut, sampling: _Sampling, earlier_cut: int | None) -> Split:
@@ -125,9 +123,8 @@ def _split(data: Dataset, surveyed: SurveyedHoldOut, sampling: _Sampling, earlie
     divider = _BlockDivider(
         hold_out=hold_out,
         earlier_cut=earlier_cut,
-        training_share=sampling.training_share,
+        sampling=sampling,
         labelled_share=labelled_share,
-        keeps_exclusions=sampling.keeps_exclusions,
         period=period,
         latest=latest,
         catalogue=catalogue.without_labels(),
@@ -140,10 +137,9 @@ def _split(data: Dataset, surveyed: SurveyedHoldOut, sampling: _Sampling, earlie
         "training split", lambda block: broadcast.value.divide(*block), part_count=3
     )
 
-    kept_share = sampling.training_share
     counts = {
-        "events": ceil(surveyed.training_events * kept_share),
-        "users": ceil(data.counts["users"] * kept_share),
+        "events": ceil(surveyed.training_events * sampling.training_share),
+        "users": ceil(data.counts["users"] * sampling.training_share),
         "items": len(catalogue),
     }
     training = replace(
@@ -156,7 +152,7 @@ def _split(data: Dataset, surveyed: SurveyedHoldOut, sampling: _Sampling, earlie
         counts=counts,
         recent_users_cache={},
     )
-    labelled_users = ceil(surveyed.labelled_users * min(labelled_share, 1))
+    labelled_users = ceil(surveyed.labelled_users * labelled_share)
     return Split(training, held_out, data.catalogue.index, hold_out.description, labelled_users)
 
 
@@ -166,9 +162,8 @@ class _BlockDivider:
 
     hold_out: HoldOut
     earlier_cut: int | None  # Later training events are marked as new.
-    training_share: float
-    labelled_share: float
-    keeps_exclusions: bool
+    sampling: _Sampling
+    labelled_share: float  # Of all users, those whose held-out events are kept.
     period: Period
     latest: int
     catalogue: Catalogue
@@ -180,7 +175,7 @@ class _BlockDivider:
         # One random number for each user decides both samples, so the users with labels are among those
         # trained on.
         hashes = hash_ids(events.users, self.hold_out.seed)
-        is_sampled = hashes < self.training_share
+        is_sampled = hashes < self.sampling.training_share
         events = events.filter(is_sampled[events.user_rows])
         is_training, is_held_out = self.hold_out.mark(events)
         is_labelled = hashes < self.labelled_share
@@ -205,7 +200,7 @@ class _BlockDivider:
             markets=users.markets[rows],
         )
         # Blocked pairs may carry over. The rules, below, exclude the items seen in the training events.
-        if self.keeps_exclusions:
+        if self.sampling.keeps_exclusions:
             kept = self._exclusions_in_training(users, held_out).take(rows)
             training_users = training_users.excluding(kept.rows, kept.indices)
         return apply_to_users(self.rules, training_users, training, self.catalogue), training, held_out

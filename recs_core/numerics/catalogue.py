@@ -81,6 +81,10 @@ class Catalogue:
         """Return the catalogue in which no item that is published after this time is eligible."""
         return replace(self, eligible=self.eligible & (self.published <= time))
 
+    def was_published_by(self, time: int) -> np.ndarray:
+        """Mark the items that have a time in `items.published`, which is no later than this one."""
+        return (self.published != NEVER) & (self.published <= time)
+
     def without_labels(self) -> "Catalogue":
         """Return the catalogue as workers get it, without the labels: the items' titles for display.
 

@@ -36,9 +36,8 @@ class Constraints(NamedTuple):
     categories: np.ndarray  # int32, with −1 for none.
 
     category_cap: int = 0  # The most items of one category in a list, or 0 for any number.
-    cold_items: np.ndarray = np.zeros(
-        0, np.int32
-    )  # Items without events. Scorers also find the best of them.
+    # Items without events. Scorers also find the best of them.
+    cold_items: np.ndarray = np.zeros(0, np.int32)
     promoted: np.ndarray = np.zeros(0, np.int32)  # Items that a pool should hold, however they score.
     min_reason_strength: float = 0.0  # A weaker link between two items is not shown as a `because`.
     # items × items: the pairs that enough users share to be shown as a `because`. Without rows, all may be.

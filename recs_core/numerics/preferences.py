@@ -17,9 +17,8 @@ class Preferences(NamedTuple):
     """What a shop would rather show in a list, where `Constraints` say what it allows."""
 
     factors: np.ndarray  # float32. What each item's score is multiplied by.
-    crowding: (
-        Csr  # items × items. Once item i is listed, item j loses the share `crowding[i, j]` of its score.
-    )
+    # items × items. Once item i is listed, item j loses the share `crowding[i, j]` of its score.
+    crowding: Csr
 
     @staticmethod
     def none(items: int) -> "Preferences":

@@ -100,9 +100,8 @@ def user_table(users: Users, model_columns: Sequence[str]) -> pa.Table:
 
     columns = {USER: users.ids, "profile": users.profiles, "served": users.served, "activity": users.activity}
     for name, values in lists.items():
-        columns[name] = values.cast(
-            pa.list_(values.type.value_type)
-        )  # Spark cannot read Arrow's large lists.
+        # Spark cannot read Arrow's large lists.
+        columns[name] = values.cast(pa.list_(values.type.value_type))
     return pa.table(columns)
 
 

@@ -29,7 +29,7 @@ def feature_tables_of(totals: RankerTotals, data: Dataset, catalogue: Catalogue)
     """
     trends = items.item_signals(totals.sums, totals.extremes, totals.signal_set)
     if data.settings.value("items.published"):
-        trends["freshness"] = items.freshness(catalogue.published, data.latest, totals.signal_set)
+        trends["freshness"] = items.freshness(catalogue, data.latest, totals.signal_set)
     signals = {f"trend.{name}": values for name, values in trends.items()}
     # `catalogue.numbers` has the items table's columns that `ranker.signals` names.
     for name, values in zip(data.settings.ranker.signals, catalogue.numbers.T, strict=True):

@@ -27,7 +27,7 @@ from recs_core.spark.blocks import Blocks
 
 # A quiet log needs several splits for its users, and a feed needs them to show enough items rise and fall.
 _NEEDS = SplitNeeds(wanted_cases=3000, wanted_items=300, max_splits=12)
-_MIN_USERS_WITH_A_HIT = 100  # Users who chose one of their candidates.
+_MIN_LISTS_WITH_A_HIT = 100  # A user has a list in each split.
 _HEAP_FACTOR = 2  # While the examples are collected, their cached copy takes as much of the heap again.
 
 
@@ -171,12 +171,12 @@ def collect_examples(
 
 
 def enough_examples(parts: list[Examples], oldest_split: Split) -> Examples:
-    """Join the examples of all blocks and splits. Raises `NotEnoughData` if too few users have a hit."""
-    # The examples have a row only for the users with a hit.
-    users_with_a_hit = sum(part.gains.height for part in parts)
-    if users_with_a_hit < _MIN_USERS_WITH_A_HIT:
+    """Join the examples of all blocks and splits. Raises `NotEnoughData` if too few lists have a hit."""
+    # The examples have a row only for the lists with a hit.
+    lists_with_a_hit = sum(part.gains.height for part in parts)
+    if lists_with_a_hit < _MIN_LISTS_WITH_A_HIT:
         raise NotEnoughData(
-            f"the log is too small: in {oldest_split.description}, {users_with_a_hit} users chose one of "
-            f"their candidates, and it takes {_MIN_USERS_WITH_A_HIT}"
+            f"the log is too small: in {oldest_split.description}, {lists_with_a_hit} lists had a chosen "
+            f"item among their candidates, and it takes {_MIN_LISTS_WITH_A_HIT}"
         )
     return concatenate_examples(parts)

@@ -4,7 +4,8 @@ import numpy as np
 
 from recs_core.config.periods import DAY
 from recs_core.numerics import sparse
-from recs_core.numerics.events import NEVER, EventBlock
+from recs_core.numerics.catalogue import Catalogue
+from recs_core.numerics.events import EventBlock
 from recs_core.numerics.matrix import keep_entries, mark_heaviest
 from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.profiles import Profiles
@@ -135,13 +136,13 @@ def item_signals(sums: np.ndarray, extremes: np.ndarray, signal_set: SignalSet) 
     return {name: values.astype(np.float32) for name, values in signals.items()}
 
 
-def freshness(published: np.ndarray, latest: int, signal_set: SignalSet) -> np.ndarray:
-    """Make the signal that falls from 0 with the time since each item was `published`, up to `latest`.
+def freshness(catalogue: Catalogue, latest: int, signal_set: SignalSet) -> np.ndarray:
+    """Make the signal that falls from 0 with the time since each item was published, up to `latest`.
 
     An item without that time, or with a later one, counts as the oldest.
     """
-    is_out = (published != NEVER) & (published <= latest)
-    ages = (latest - np.where(is_out, published, latest)) / DAY
+    is_out = catalogue.was_published_by(latest)
+    ages = (latest - np.where(is_out, catalogue.published, latest)) / DAY
     ages[~is_out] = ages.max()
     return -np.log1p(ages / signal_set.time_unit).astype(np.float32)
 

@@ -18,9 +18,8 @@ from recs_core.ranker.kernels.tables import Signals
 
 _FOLDS = 4
 _FAVOURED_TREND_WEIGHT = 0.15
-_SCALE_OF_RAW_SIGNALS = (
-    1 / 16
-)  # Brings a signal that is not standardised within the range that is not clipped.
+# Brings a signal that is not standardised within the range that is not clipped.
+_SCALE_OF_RAW_SIGNALS = 1 / 16
 
 
 class Examples(NamedTuple):

@@ -48,7 +48,7 @@ def personal_rules(signal_set: SignalSet, signals: Signals) -> list[RuleOfThumb]
         rules.append(RuleOfThumb("the user's most chosen items", _OWN_ITEMS_FIRST | _MOST_CHOSEN_FIRST))
         for kind in signal_set.kinds:
             weights = latest_first | {f"repeat.kind_{kind}": _WEIGHT_OF_A_KIND}
-            rules.append(RuleOfThumb(f'the user\'s latest items of the kind "{kind}"', weights))
+            rules.append(RuleOfThumb(f'the user\'s latest items, favouring the kind "{kind}"', weights))
     return rules
 
 

@@ -22,9 +22,8 @@ HALF_LIVES = {
 # What happened in the last minutes can tell of the next day, but not of the next month.
 _MAX_HORIZON_IN_HALF_LIVES = 150
 _ALWAYS_FROM = HALF_LIVES["6_hours"]  # Every log has the trends from here on, since other signals use them.
-_HALF_LIVES_IN_A_TIME_UNIT = (
-    4  # So a horizon of a month, whose shortest half-life is 6 hours, counts in days.
-)
+# A horizon of a month, whose shortest half-life is 6 hours, thus counts ages in days.
+_HALF_LIVES_IN_A_TIME_UNIT = 4
 _KIND_PREFIX = "trend.kind_"
 
 

@@ -52,7 +52,7 @@ def first_choices(ranking_model, signals):
         ("the trend over 10 minutes", lambda of: of["trend.10_minutes"] + 0.001 * of["trend.ever"]),
         ("popularity", lambda of: of["trend.ever"]),
         (
-            'the user\'s latest items of the kind "cart"',
+            'the user\'s latest items, favouring the kind "cart"',
             lambda of: (
                 20 * of["repeat.had"] + 5 * of["repeat.kind_cart"] - of["repeat.days"] + of["trend.week"] / 10
             ),
