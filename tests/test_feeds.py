@@ -44,6 +44,23 @@ def test_no_item_is_eligible_before_it_is_published(spark, tmp_path, through, ex
     assert eligible_items(spark, tmp_path, through, published="created") == expected
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("01/02/2024", "19/03/2024 23:00", "04/03/2099"),
+        ("2/1/2024 9:00 AM", "3/19/2024 11:00 PM", "4/1/2024"),
+        ("1706745600000", "1710889200000", "1711929600000"),
+        ("20240201", "20240319", "20240401"),
+        ("45323", "45370.96", "45383"),
+    ],
+    ids=["day first", "month first", "milliseconds", "digits", "spreadsheet"],
+)
+def test_the_format_of_publishing_times_is_found(spark, tmp_path, times):
+    articles = "item,created\n1,{}\n2,{}\n3,{}\n4,NA\n".format(*times)
+    assert eligible_items(spark, tmp_path, articles=articles, published="created") == [1, 2, 4]
+
+
 @pytest.mark.parametrize(("through", "expected"), [(None, [3]), ("2024-03-09", [2])])
 def test_run_time_is_the_latest_event_of_the_run(spark, tmp_path, through, expected):
     eligible = "created > RUN_TIME() - INTERVAL 7 DAYS AND 'run_time()' = 'run_' || 'time()'"
@@ -53,12 +70,13 @@ def test_run_time_is_the_latest_event_of_the_run(spark, tmp_path, through, expec
 @pytest.mark.parametrize(
     ("articles", "items", "message"),
     [
-        ("item,created\n1,1/2/2024\n2,20240308\n", {"published": "created"}, r"to_timestamp\(created"),
+        ("item,created\n1,2024-02-01\n2,20240308\n", {"published": "created"}, "unreadable time in items"),
+        ("item,created\n1,1/2/2024\n2,3/2/2099\n", {"published": "created"}, r'\(created, "d/M/yyyy.* or '),
         (ARTICLES, {"published": "1"}, "items.published = '1' must be a time"),
         ("item,created\n1,2030-01-01\n2,2030-01-01\n", {"published": "created"}, "no item is out"),
         (ARTICLES, {"where": "created < run_time()"}, r"run_time\(\) is for the columns of \[items\]"),
     ],
-    ids=["unreadable", "a number", "all later", "in where"],
+    ids=["unreadable", "ambiguous", "a number", "all later", "in where"],
 )
 def test_times_that_cannot_be_used_are_refused(spark, tmp_path, articles, items, message):
     with pytest.raises(InputError, match=message):

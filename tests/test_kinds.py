@@ -42,7 +42,8 @@ def test_carted_items_come_first_in_a_refit_an_update_and_a_loaded_model(spark, 
 
 
 def test_kinds_ignore_case_and_keep_events_of_one_moment_apart(spark, tmp_path):
-    log = pd.DataFrame({"user": 1, "item": 7, "time": "2024-01-01", "kind": ["View", "view ", "cart", None]})
+    kinds = ["View", "view ", "\uff56iew", "cart", None]  # The third has a full-width letter.
+    log = pd.DataFrame({"user": 1, "item": 7, "time": "2024-01-01", "kind": kinds})
     data = dataset(spark, events=saved(log, tmp_path / "log.parquet") | {"time": "time", "kind": "kind"})
     with data.backend:
         assert (data.kinds, data.counts["events"]) == (("cart", "view"), 3)

@@ -43,7 +43,7 @@ def flag_parser(command: str, description: str, is_model_job: bool) -> argparse.
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--config", metavar="FILE", help="the settings, in TOML")
-    period_help = "a label (2011-11, 2011-W45, 2011-11-07) or a date inside the period (default: the latest)"
+    period_help = "a label (2011-11, 2011-W45, 2011-11-07, 2011-11-07T14) or a date in it (default: the last)"
     if is_model_job:
         period_help += "; FIRST..LAST backfills a range"
     parser.add_argument("--period", metavar="P", help=period_help)

@@ -20,7 +20,7 @@ from recs_core.inputs.event_log import EventLog, parse_log
 from recs_core.inputs.features import number_column
 from recs_core.inputs.id_tables import id_column_name, require_dataframe
 from recs_core.inputs.ids import id_column
-from recs_core.inputs.item_times import published_column, with_run_time
+from recs_core.inputs.item_times import parse_published, with_run_time
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.sources import apply_sql_and_where, open_table
 from recs_core.inputs.table import Table
@@ -169,13 +169,16 @@ def _entity_table(table: Table, settings: Settings) -> EntityTable:
     if section == "items":
         numbers, checks = _item_numbers(table, settings)
         columns |= numbers
+        if settings.items and settings.items.published:
+            table, columns[PUBLISHED], check = parse_published(table, settings.items.published)
+            checks.append(check)
     check_entities(EntityTable(table, ids, columns, checks))
     # Without `errors` to gather them, any later error is raised at once.
     return EntityTable(replace(table, errors=None), ids, columns, checks)
 
 
 def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], list[Check]]:
-    """Pick `ranker.signals`, `items.price` and `items.published` as numbers, with their cells' checks."""
+    """Pick `ranker.signals` and `items.price` as numbers, with their cells' checks."""
     columns = {}
     checks = []
     for number, sql in enumerate(settings.ranker.signals):
@@ -188,7 +191,4 @@ def _item_numbers(table: Table, settings: Settings) -> tuple[dict[str, Column], 
         columns[PRICE] = column
         # Sums of money would be wrong without these prices, so they count toward `events.max_rejected`.
         checks += [replace(check, is_minor=False) for check in column_checks]
-    if settings.items and settings.items.published:
-        columns[PUBLISHED], check = published_column(table, settings.items.published)
-        checks.append(check)
     return columns, checks

@@ -23,7 +23,7 @@ from recs_core.inputs.time_patterns import (
     without_weekday,
 )
 
-RAW_TIME = f"{INTERNAL_PREFIX}time"  # The value of `events.time`, before it is parsed.
+RAW_TIME = f"{INTERNAL_PREFIX}time"  # The value of `events.time` or `items.published`, before it is parsed.
 SPREADSHEET = "spreadsheet"  # Days since 1899-12-30 by the wall clock, as Excel and its like store a date.
 
 
@@ -123,17 +123,22 @@ def fitting_formats(table: Table) -> list[str]:
     return _leading(table, _formats_that_fit_most_first_rows(table), SAMPLED_ROWS)
 
 
+def candidate_formats(table: Table) -> tuple[str, ...]:
+    """Return the formats that the look of most of the first times allows. None of them is tried yet."""
+    first_times = rows_with_a_time(table).select(raw_time_as_text(raw_type(table))).head(SAMPLED_ROWS)
+    candidates = Counter(_formats_for(text or "") for (text,) in first_times)
+    return candidates.most_common(1)[0][0] if candidates else ()
+
+
 def _formats_that_fit_most_first_rows(table: Table) -> list[str]:
     """List the formats that give over half of the events' first rows a likely time."""
-    first_rows = rows_with_a_time(table).select(RAW_TIME).limit(SAMPLED_ROWS)
-    examples = [text for (text,) in first_rows.select(raw_time_as_text(raw_type(table))).collect()]
-    candidates = Counter(_formats_for(example or "") for example in examples)
-    formats = candidates.most_common(1)[0][0] if candidates else ()
+    formats = candidate_formats(table)
     if not formats:
         return []
     fits = [is_likely(parsed_time(raw_type(table), time_format)) for time_format in formats]
-    [counts] = first_rows.agg(*map(F.count_if, fits)).collect()
-    return [name for name, count in zip(formats, counts, strict=True) if 2 * count > len(examples)]
+    first_rows = rows_with_a_time(table).select(RAW_TIME).limit(SAMPLED_ROWS)
+    [(row_count, *counts)] = first_rows.agg(F.count("*"), *map(F.count_if, fits)).collect()
+    return [name for name, count in zip(formats, counts, strict=True) if 2 * count > row_count]
 
 
 def _formats_for(example: str) -> tuple[str, ...]:

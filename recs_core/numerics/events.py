@@ -174,7 +174,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
     is_target = _flags_or_true(events, IS_TARGET)
     contexts = [events[name] for name in events.column_names if name.startswith(CONTEXT)]
     baskets = events[BASKET].fill_null(NO_BASKET).to_numpy() if BASKET in events.column_names else None
-    kinds = events[KIND].combine_chunks().dictionary_encode() if KIND in events.column_names else None
+    kinds = _kinds_of(events[KIND]) if KIND in events.column_names else None
 
     # Every column takes part in the sort, so the block does not depend on the order in which rows arrive.
     # The flags are inverted to put true first, since merging keeps the first of equal rows.
@@ -212,6 +212,11 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
         kinds=None if kinds is None else kinds.take(order),
         is_new=is_new,
     )
+
+
+def _kinds_of(texts: pa.ChunkedArray) -> pa.DictionaryArray:
+    """Number the events' kinds. Letters that Unicode can write in several ways count as the same."""
+    return pc.utf8_normalize(texts.combine_chunks(), "NFKC").dictionary_encode()
 
 
 def _kind_numbers(kinds: pa.DictionaryArray) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recs_core.columns import ITEM
 from recs_core.config.periods import parse_iso_time, requested_period
+from recs_core.console import log
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.increment import Increment
 from recs_core.dataset.supported_pairs import updated_supported_pairs
@@ -21,6 +22,7 @@ from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
 from recs_core.ranker.scorer import RankedScorer
 from recs_core.ranker.storing import load_ranking_models, load_totals
 from recs_core.ranker.totals import updated_totals
+from recs_core.ranker.training import origin_of_lists
 from recs_core.runs.warm_start import PreviousRun
 from recs_core.storage.entries import Entry
 
@@ -42,6 +44,9 @@ def update(model_class: type[Model], earlier: Entry, item_table: pa.Table, data:
         ranker_report=manifest.get("ranker"),
         min_liked_rating=manifest.get("min_liked_rating"),
     )
+
+    if fitted.ranker_report:
+        log.log(data.timer.level, f"  {origin_of_lists(fitted.ranker_report)}, as the last refit chose.")
 
     increment = increment.in_index(model.catalogue.index)
     fitted = _with_updated_rankers(fitted, earlier, increment)

@@ -94,8 +94,13 @@ def why_not_ranked(model_class: type[Model], settings: Settings) -> str | None:
 
 def describe_ranker(report: dict[str, Any]) -> str:
     """Put a manifest's entry `ranker` in a sentence."""
+    return f"{origin_of_lists(report)}, since {report['reason']}."
+
+
+def origin_of_lists(report: dict[str, Any]) -> str:
+    """Begin a sentence with what orders the lists, by a manifest's entry `ranker`."""
     origin = "best rule of thumb" if report["choice"] == "rule" else report["choice"]
-    return f"The lists come from the {origin}, since {report['reason']}."
+    return f"The lists come from the {origin}"
 
 
 def user_examples(model_class: type[Model], splits: list[Split], signal_set: SignalSet) -> Examples:

@@ -40,5 +40,8 @@ class EligibleItems(Rule):
         """
         eligible = catalogue.eligible & items["eligible"].fill_null(False).to_numpy()
         if not eligible.any():
-            raise InputError("No item meets items.eligible, so every list would be empty. Check the rule.")
+            raise InputError(
+                f"No item meets items.eligible = {self.condition!r}, so every list would be empty. "
+                "Check the rule. One about an item's age should count from run_time(), not from the clock."
+            )
         return replace(catalogue, eligible=eligible)

@@ -21,7 +21,7 @@ _MEASURES = [
     Measure(
         "hit_rate",
         "Hit rate",
-        "Of the users who chose something since the run before, those whose list held it.",
+        "Of the users who had a list and then chose something it could have held, those whose list held it.",
     ),
     Measure("coverage", "Coverage", "The share of the eligible items that are in some list."),
     Measure("churn", "Churn", "The share of places with an item that the user’s list did not hold before."),
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     position: float  # From 0 at the left edge to 1 at the right.
     value: float
-    day: str
+    time: str
 
 
 class Chart(NamedTuple):
@@ -77,5 +77,5 @@ def _points(history: list[dict[str, Any]], measure: Measure) -> list[Point]:
         value = health[measure.key]
         if value is not None:
             position = (time - times[0]) / span if span else 0.5
-            points.append(Point(position, value, f"{time:%Y-%m-%d}"))
+            points.append(Point(position, value, f"{time:%Y-%m-%d %H:%M}"))
     return points

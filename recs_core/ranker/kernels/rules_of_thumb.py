@@ -53,8 +53,8 @@ def personal_rules(signal_set: SignalSet, signals: Signals) -> list[RuleOfThumb]
 
 
 def _describe_trend(trend: str) -> str:
-    """Put a key of `HALF_LIVES` in words: "the trend over 10 minutes", "the trend over a day"."""
+    """Put a key of `HALF_LIVES` in words: "the trend with a half-life of 10 minutes"."""
     if trend == "ever":
         return "popularity"
     span = trend.replace("_", " ") if "_" in trend else f"a {trend}"
-    return f"the trend over {span}"
+    return f"the trend with a half-life of {span}"

@@ -49,7 +49,10 @@ def first_choices(ranking_model, signals):
 @pytest.mark.parametrize(
     ("description", "score_of"),
     [
-        ("the trend over 10 minutes", lambda of: of["trend.10_minutes"] + 0.001 * of["trend.ever"]),
+        (
+            "the trend with a half-life of 10 minutes",
+            lambda of: of["trend.10_minutes"] + 0.001 * of["trend.ever"],
+        ),
         ("popularity", lambda of: of["trend.ever"]),
         (
             'the user\'s latest items, favouring the kind "cart"',
