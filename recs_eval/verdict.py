@@ -51,5 +51,4 @@ def _describe_comparison(best_first: list[Comparison], metric: str, baseline_phr
     is_over_one_percent = 100 * gap > baseline_ndcg
     if baseline_ndcg > 0 and is_over_one_percent:
         claim += f" by {gap / baseline_ndcg:.0%}"
-    interval = f"The gap's 95% interval is {main.difference.low:+.3f} to {main.difference.high:+.3f}."
-    return f"{claim.rstrip(',')}: {figures}. {interval}"
+    return f"{claim.rstrip(',')}: {figures}."
