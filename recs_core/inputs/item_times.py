@@ -10,9 +10,11 @@ from pyspark.sql.types import DateType, NullType, NumericType, StringType, Times
 from recs_core.config.periods import to_microseconds
 from recs_core.errors import Advice
 from recs_core.inputs.features import MISSING_VALUE
+from recs_core.inputs.read_failures import as_input_errors
 from recs_core.inputs.rejects import Check
 from recs_core.inputs.table import RUN_TIME, Table
 from recs_core.inputs.time_formats import RAW_TIME, candidate_formats, parsed_time, raw_type, rows_with_a_time
+from recs_core.inputs.time_patterns import DIGIT_PATTERNS
 
 # A format must give times in these years. That tells seconds from milliseconds, and a time from a count.
 _EARLIEST = to_microseconds(datetime(1980, 1, 1, tzinfo=UTC))
@@ -36,7 +38,8 @@ def parse_published(table: Table, sql: str) -> tuple[Table, Column, Check]:
     value = table.column(setting="published", sql=sql)
     is_given = ~value.cast("string").rlike(MISSING_VALUE)
     table = replace(table, frame=table.frame.withColumn(RAW_TIME, F.when(is_given, value)))
-    time = _published_time(table, sql)
+    with as_input_errors(table.section):  # Finding the format reads the table.
+        time = _published_time(table, sql)
     is_unreadable = F.col(RAW_TIME).isNotNull() & time.isNull()
     advice = Advice(f"Write all times alike, or convert them by SQL, such as {_conversion(sql)}.")
     # Without its time an item could be listed too early, so such rows count toward `events.max_rejected`.
@@ -61,7 +64,7 @@ def _published_time(table: Table, sql: str) -> Column:
 
 
 def _best_formats(table: Table) -> list[str | None]:
-    """List the formats that read the most rows, or only None if ISO text is among them.
+    """List the formats that read the most rows. None stands for ISO text.
 
     Unlike an event, an item may be dated in the future. So a format is no worse for giving later times.
     """
@@ -71,7 +74,9 @@ def _best_formats(table: Table) -> list[str | None]:
     if row_count > 0 and max(counts) == 0:
         return []
     best = [name for name, count in zip(formats, counts, strict=True) if count == max(counts)]
-    return [None] if None in best else best
+    # ISO text also fits a pattern, and a date in digits such as 2024030112 may also pass for seconds.
+    has_one_reading = best[0] in (None, *DIGIT_PATTERNS)
+    return best[:1] if has_one_reading else best
 
 
 def _conversion(sql: str, pattern: str = "d/M/yyyy H:mm") -> str:
