@@ -95,7 +95,9 @@ class Postgres(ServerSink):
             finally:
                 if not database.broken:
                     self._drop_staging_tables(database)
-            database.execute(f"ANALYZE {', '.join(self._sql_name(table) for table in tables_to_export(run))}")
+            for staged in staged_tables:
+                if staged.is_whole:  # A few changed lists leave the planner's figures as good as they were.
+                    database.execute(f"ANALYZE {self._sql_name(staged.name)}")
         return describe_export(changes_by_table)
 
     def _usable_changes(self, database: Connection, changes: Changes) -> dict[str, TableChanges]:
