@@ -8,15 +8,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dfm_spark.codes_table import codes_table
-from dfm_spark.kernels.factors import Factors, Parameters
-from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.kernels.objective import Objective
+from dfm_spark.kernels.factors import Parameters
 from dfm_spark.scorer import USER_VECTORS, DfmScorer, build_scorer
+from dfm_spark.stored_factors import OBJECTIVE_NUMBERS, load_machine, parameters_of
 from dfm_spark.training.queries import cache_queries, cache_sessions, feature_space, features_and_rating_range
 from dfm_spark.training.summary import summarize
 from dfm_spark.training.train import train
 from dfm_spark.updating import TrainingTotals, update_items
-from dfm_spark.warm_start import factor_table, factors_from_table, renumbered_factors, values_of
+from dfm_spark.warm_start import factor_table, renumbered_factors, values_of
 from recs_core import limits
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
@@ -25,13 +24,12 @@ from recs_core.dataset.increment import Increment
 from recs_core.dataset.packing import BLOCK_ROWS, SMALL_BLOCK_ROWS
 from recs_core.errors import InputError, suggestion
 from recs_core.model import Model, ModelTables, StoredModel
-from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.arrow import as_lists, as_matrix, as_vector, csr_lists
 from recs_core.numerics.events import as_trend
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.runs.warm_start import PreviousRun
 
-_OBJECTIVE_NUMBERS = ("scale", "confidence", "penalty", "balance")  # As the manifest keeps them.
 _QUERY_GRAMS = "model/query_grams"
 
 
@@ -110,7 +108,7 @@ class Dfm(Model):
             contexts = {name: values_of(factors, f"context.{name}") for name in manifest["contexts"]}
             space = feature_space(data, contexts)
             real_factors, code_factors = renumbered_factors(factors, manifest, data.catalogue.ids, space)
-            codes, real = _parameters(manifest, code_factors, real_factors)
+            codes, real = parameters_of(manifest, code_factors, real_factors)
 
             grams = previous.run.read(_QUERY_GRAMS)
             totals = TrainingTotals(
@@ -165,19 +163,9 @@ class Dfm(Model):
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
         """Rebuild the codes, the real-valued model and their scorer from a loadable run."""
-        manifest = stored.entry.manifest
-        item_count = len(stored.catalogue)
-        # This table has a row for each item, and then one for each shared feature.
-        factors = stored.entry.read("model/factors")
-        real_factors, code_factors = factors_from_table(factors, manifest, item_count)
-        codes, real = _parameters(manifest, code_factors, real_factors)
-
-        space = _feature_space(stored, shared_features=factors[item_count:])
-        lowest, highest = manifest["ratings"] or (0, 0)  # Ranking ignores the range.
+        scorer, codes, real = load_machine(stored)
         return cls(
-            scorer=build_scorer(
-                stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real
-            ),
+            scorer=scorer,
             catalogue=stored.catalogue,
             users=stored.users,
             trend=stored.trend,
@@ -195,7 +183,7 @@ class Dfm(Model):
         objective = self.codes.objective
         return {
             "intercept": self.codes.factors.intercept,
-            **{name: getattr(objective, name) for name in _OBJECTIVE_NUMBERS},
+            **{name: getattr(objective, name) for name in OBJECTIVE_NUMBERS},
             "real_intercept": self.real.factors.intercept,
             "ridge": self.real.objective.ridge,
             "fields": list(self.scorer.space.fields),
@@ -257,15 +245,6 @@ class Dfm(Model):
         return SMALL_BLOCK_ROWS if settings.dfm.session or settings.events.context else BLOCK_ROWS
 
 
-def _parameters(manifest: dict[str, Any], codes: Factors, real: Factors) -> tuple[Parameters, Parameters]:
-    """Give the codes and the real-valued factors the objectives that a run's manifest describes."""
-    numbers = {name: manifest[name] for name in _OBJECTIVE_NUMBERS}
-    # "ratings" is the lowest and the highest rating, or None for a model that ranks.
-    objective = Objective(ranking=manifest["ratings"] is None, binary=True, ridge=0.0, **numbers)
-    # `relaxed` is the same loss for real-valued factors, with a ridge on their vectors.
-    return Parameters(objective, codes), Parameters(objective.relaxed(manifest["ridge"]), real)
-
-
 def _with_vectors(users: Users, session: np.ndarray, code: np.ndarray, real: np.ndarray) -> Users:
     """Attach each user's latest items, and the user's factor in the codes and in the real-valued model."""
     return replace(users, vectors={"session": session, "code": code, "real": real})
@@ -275,23 +254,3 @@ def _profile_table(profiles: Csr) -> pa.Table:
     """Make a row for each profile, with the indices of its shared features and their values x."""
     features, values = csr_lists(profiles)
     return pa.table({"features": features, "x": values})
-
-
-def _feature_space(stored: StoredModel, shared_features: pa.Table) -> FeatureSpace:
-    """Restore a saved run's numbering of the shared features, and each user and item profile's x over them.
-
-    `shared_features` is their rows of `model/factors`. Each has a field, such as "user.country", and a value.
-    """
-
-    def read_profiles(name: str) -> Csr:
-        table = stored.entry.read(name)
-        return as_csr(table["features"], table["x"], len(shared_features))
-
-    manifest = stored.entry.manifest
-    fields = {name: values_of(shared_features, name) for name in manifest["fields"]}
-    return FeatureSpace(
-        fields,
-        read_profiles("model/user_profiles"),
-        read_profiles("model/item_profiles"),
-        manifest["contexts"],
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from dfm_spark.kernels import scoring
 from dfm_spark.kernels.factors import Parameters, has_code
 from dfm_spark.kernels.feature_neighbours import ItemFeatures, nearest_in_features
 from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.kernels.fold_in import fit_user_factors
+from dfm_spark.kernels.fold_in import fit_user_factors, trained_items_gram
 from dfm_spark.kernels.hamming import PackedItems, pack_items
 from dfm_spark.kernels.neighbours import cluster_codes, code_similarities, nearest_in_code
 from dfm_spark.kernels.queries import build_queries, context_indices, latest_sessions
@@ -129,11 +130,11 @@ class DfmScorer(Scorer):
     def fold_in(self, users: Users, events: EventBlock) -> Users:
         """Return the users with their session and their factor in each model, computed from their events."""
         queries = build_queries(events, users.profiles, self.space, self.settings, self.rating_range)
-        is_trained_item = self.models.packed_items.scales > 0  # An item without a code has the scale 0.
+        code_gram, real_gram = self._item_grams
         vectors = {
             "session": latest_sessions(events, self.settings),
-            "code": fit_user_factors(queries, self.models.codes, is_trained_item),
-            "real": fit_user_factors(queries, self.models.real, is_trained_item),
+            "code": fit_user_factors(queries, self.models.codes, code_gram),
+            "real": fit_user_factors(queries, self.models.real, real_gram),
         }
         return replace(users, vectors=vectors)
 
@@ -162,6 +163,13 @@ class DfmScorer(Scorer):
             profiles=users.profiles,
             context_and_session=self.space.context_and_session_features(contexts, users.vectors["session"]),
         )
+
+    @cached_property
+    def _item_grams(self) -> tuple[np.ndarray, np.ndarray]:
+        """What folding in needs of all items, in the codes and in the real-valued model."""
+        is_trained_item = self.models.packed_items.scales > 0  # An item without a code has the scale 0.
+        code_gram = trained_items_gram(self.models.codes, is_trained_item)
+        return code_gram, trained_items_gram(self.models.real, is_trained_item)
 
     def _default_contexts(self, row_count: int) -> list[pa.Array]:
         """Return a column for each context, filled with its value in `dfm.context`, or with nulls."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from dfm_spark.kernels.factors import Parameters, has_code
 from dfm_spark.kernels.features import FeatureSpace
-from dfm_spark.kernels.fold_in import fit_user_factors
+from dfm_spark.kernels.fold_in import fit_user_factors, trained_items_gram
 from dfm_spark.kernels.growing_items import GrowingItems, moved_factors
 from dfm_spark.kernels.items import QueryBatch
 from dfm_spark.kernels.objective import sum_towers
@@ -66,7 +66,7 @@ def update_items(
         queries = build_queries(_of_new_pairs(events), users.profiles, space, settings, _NO_RATINGS)
         batches = []
         for model in models:
-            user_factors = fit_user_factors(all_queries, model, is_trained_item)
+            user_factors = fit_user_factors(all_queries, model, trained_items_gram(model, is_trained_item))
             towers = sum_towers(
                 user_factors[queries.user_rows], queries.features, model.shared, model.objective
             )

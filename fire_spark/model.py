@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from fire_spark import warm_start
-from fire_spark.kernels.filters import ItemFilters, SideFilter
+from fire_spark import stored_filters, warm_start
+from fire_spark.kernels.filters import SideFilter
 from fire_spark.low_pass import LowPass, most_frequent_items, singular_vectors
 from fire_spark.neighbourhoods import with_neighbourhoods
 from fire_spark.scorer import FireScorer
@@ -16,14 +16,13 @@ from fire_spark.sides import fit_side
 from fire_spark.updating import updated_basis, updated_graph
 from recs_core import limits
 from recs_core.columns import ITEM, USER
-from recs_core.config.fire import SideSettings
 from recs_core.config.settings import Settings
 from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.increment import Increment
 from recs_core.model import Model, ModelTables, StoredModel
 from recs_core.numerics import sparse
-from recs_core.numerics.arrow import as_csr, as_lists, as_matrix, as_vector, csr_lists
+from recs_core.numerics.arrow import as_matrix, as_vector
 from recs_core.numerics.events import as_trend, decayed_matrix
 from recs_core.numerics.item_index import ItemIndex
 from recs_core.numerics.sparse import Csr
@@ -85,7 +84,7 @@ class Fire(Model):
                 as_vector(item_table["recent_users"]), data.settings.fire.trend_half_life_days
             )
             earlier_degrees = as_vector(item_table["degree"])
-            updated = updated_graph(_edges_in(item_table), earlier_degrees, increment)
+            updated = updated_graph(stored_filters.edges_in(item_table), earlier_degrees, increment)
             # The stored vectors are D_I^½ V.
             scales = sparse.inverse_root(earlier_degrees).astype(np.float32)
             earlier_low_pass = LowPass(
@@ -144,32 +143,26 @@ class Fire(Model):
             return ModelTables(self.warm_start_tables)
         filters = self.scorer.filters.value
         tables = self.warm_start_tables | {
-            "model/user_filter": pa.table(_edge_columns(self.user_side.profile_links)),
-            "model/item_filter": pa.table(_edge_columns(filters.side.profile_links)),
+            "model/user_filter": pa.table(stored_filters.edge_columns(self.user_side.profile_links)),
+            "model/item_filter": pa.table(stored_filters.edge_columns(filters.side.profile_links)),
         }
         # The last argument has the pipeline store `Users.interactions`, which is W, in `model/users`.
-        return ModelTables(tables, _item_columns(filters), ["interactions"])
+        return ModelTables(tables, stored_filters.item_columns(filters), ["interactions"])
 
     def save_for_update(self) -> ModelTables:
         """Return σ², and each item's degree, low-pass vector, row of G and count of recent users."""
         assert self.recent_users is not None
-        item_columns = _item_columns(self.scorer.filters.value) | {"recent_users": self.recent_users}
+        item_columns = stored_filters.item_columns(self.scorer.filters.value) | {
+            "recent_users": self.recent_users
+        }
         return ModelTables({_EIGENVALUES: pa.table({"value": self.eigenvalues})}, item_columns)
 
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
         """Rebuild the filters and the scorer from the tables that `save` wrote for a loadable run."""
-        settings = stored.settings.fire
-        user_side = _side_filter(stored.entry.read("model/user_filter"), settings.user_side)
-        filters = ItemFilters.of(
-            graph=_edges_in(stored.item_table),
-            vectors=as_matrix(stored.item_table["vector"]),
-            degrees=as_vector(stored.item_table["degree"]),
-            side=_side_filter(stored.entry.read("model/item_filter"), settings.item_side),
-            profiles=stored.catalogue.profiles,
-        )
+        user_side = stored_filters.load_user_side(stored)
         return cls(
-            scorer=FireScorer(settings, stored.users.broadcast(filters), stored.trend),
+            scorer=stored_filters.load_scorer(stored, stored.users.broadcast),
             catalogue=stored.catalogue,
             # P1 needs the sums of W over similar profiles. They are not stored, so they are computed again.
             users=with_neighbourhoods(stored.users, user_side),
@@ -255,27 +248,3 @@ def _users_with_interactions(data: Dataset, matrix: Interactions, scoring_index:
         return replace(users, interactions=weights).reindexed(to_scoring_index.value)
 
     return data.users.zip_with(matrix.blocks, with_interactions)
-
-
-def _item_columns(filters: ItemFilters) -> dict[str, pa.Array | np.ndarray]:
-    """Return FIRE's columns of `model/items`: each item's degree, its low-pass vector and its row of G."""
-    return {"degree": filters.degrees, "vector": as_lists(filters.vectors), **_edge_columns(filters.graph)}
-
-
-def _edge_columns(graph: Csr) -> dict[str, pa.Array]:
-    """Turn a sparse square matrix into two list columns for Parquet: each row's indices and its values."""
-    neighbours, weights = csr_lists(graph)
-    return {"neighbours": neighbours, "weights": weights}
-
-
-def _edges_in(table: pa.Table) -> Csr:
-    """Read back the square matrix that `_edge_columns` wrote."""
-    return as_csr(table["neighbours"], table["weights"], len(table))
-
-
-def _side_filter(table: pa.Table, settings: SideSettings) -> SideFilter:
-    """Read back the side filter Ŝ from the table of its links between profiles.
-
-    Ŝ also links each user or item to itself. That weight is the setting `coefficients[0]`, and is not stored.
-    """
-    return SideFilter(float(settings.coefficients[0]), _edges_in(table))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fire_spark.kernels.filters import Neighbourhood, SideFilter
+from fire_spark.kernels.filters import Neighbourhood, SideFilter, sum_by_profile
 from recs_core.numerics import sparse
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
@@ -68,7 +68,7 @@ def _requests(sender: int, users: Users, profile_links: Csr, ranges: list[slice]
     block's part of the range's sums, and asks for the whole sums of the profiles that `profile_links`, which
     is Ŝ_users, links to the block's users.
     """
-    partial_sums = _sum_by_profile(users.interactions, users.profiles, profile_links.height)
+    partial_sums = sum_by_profile(users.interactions, users.profiles, profile_links.height)
     summed_profiles = np.flatnonzero(partial_sums.has_entries)
     wanted_profiles = _linked_profiles(users, profile_links)
     for profile_range in ranges:
@@ -85,7 +85,7 @@ def _replies(requests: list[_Request], profile_count: int) -> list[tuple[int, Cs
     """
     partial_sums = sparse.stack(request.partial_sums for request in requests)
     profiles = np.concatenate([request.summed_profiles for request in requests])
-    sums = _sum_by_profile(partial_sums, profiles, profile_count)
+    sums = sum_by_profile(partial_sums, profiles, profile_count)
     return [(request.sender, sums.take(request.wanted_profiles)) for request in requests]
 
 
@@ -115,12 +115,6 @@ def _linked_profiles(users: Users, profile_links: Csr) -> np.ndarray:
     """Return the sorted profiles that Ŝ_users links to the profile of any of these users."""
     block_profiles = np.unique(users.profiles[users.profiles >= 0])
     return np.unique(profile_links.take(block_profiles).indices)
-
-
-def _sum_by_profile(matrix: Csr, row_profiles: np.ndarray, profile_count: int) -> Csr:
-    """Add up the rows that have the same profile, into a row per profile. Rows of profile −1 are left out."""
-    membership = sparse.one_hot(row_profiles, profile_count)
-    return sparse.from_scipy(membership.scipy().T @ matrix.scipy())
 
 
 def _in_range(profiles: np.ndarray, profile_range: slice) -> np.ndarray:

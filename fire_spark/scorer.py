@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from fire_spark.kernels import scoring
 from fire_spark.kernels.approximate_similar import approximate_similar_items
+from fire_spark.kernels.blend import TrendTerms, trend_terms
 from fire_spark.kernels.filters import ItemFilters, Neighbourhood
 from fire_spark.kernels.reasons import fill_reasons
 from fire_spark.kernels.scoring import ScoreInputs
@@ -19,10 +21,10 @@ from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints, blank_lists
 from recs_core.numerics.events import EventBlock, decayed_matrix
 from recs_core.numerics.reasons import REASON_DETAILS, Reasons
+from recs_core.numerics.sharing import Shared
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer, Shortlists
-from recs_core.spark.broadcast import Broadcast
 from recs_core.tables.similar_items import search_similar
 
 
@@ -31,7 +33,7 @@ class FireScorer(Scorer):
     """The filters on the items' side, and the trend. What P1 needs comes with each block of users."""
 
     settings: FireSettings
-    filters: Broadcast[ItemFilters]
+    filters: Shared[ItemFilters]
     trend: np.ndarray  # t of each item.
 
     details: ClassVar = {SOURCE: SOURCES, **REASON_DETAILS}
@@ -112,7 +114,7 @@ class FireScorer(Scorer):
         """Search the whole catalogue, for a made-up user per item who has only that item."""
         users = Users.from_interactions(sparse.one_hot(items, len(self.trend)))
         without_trend = self.settings.model_copy(update={"trend_weight": 0, "trend_power": 0})
-        inputs = self._score_inputs(users)._replace(settings=without_trend)
+        inputs = self._score_inputs(users)._replace(trend=trend_terms(self.trend, without_trend))
         for rows, lists in scoring.best_items(inputs, constraints, with_reasons=False):
             yield Candidates(np.arange(rows.start, rows.stop), lists.items, lists.scores)
 
@@ -140,6 +142,11 @@ class FireScorer(Scorer):
         weights = decayed_matrix(events, self.settings.half_life_days, self.settings.decay)
         return replace(users, interactions=weights)
 
+    @cached_property
+    def _trend_terms(self) -> TrendTerms:
+        """How each item's trend enters its score. It is kept, since it takes a pass over the catalogue."""
+        return trend_terms(self.trend, self.settings)
+
     def _score_inputs(self, users: Users) -> ScoreInputs:
         """Gather what these users' scores are computed from, with the users in their given order.
 
@@ -157,7 +164,7 @@ class FireScorer(Scorer):
             profiles=profiles,
             neighbourhood=neighbourhood,
             filters=self.filters.value,
-            trend=self.trend,
+            trend=self._trend_terms,
             settings=self.settings,
         )
 

@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from recs_core.config.loading import load_settings
     from recs_core.config.settings import Settings
     from recs_core.errors import InputError
+    from recs_core.local.recommender import LocalRecommender
     from recs_core.runs.reading import Run, open_latest
 
-__all__ = ["InputError", "Run", "Settings", "load_settings", "open_latest"]
+__all__ = ["InputError", "LocalRecommender", "Run", "Settings", "load_settings", "open_latest"]
 
 _MODULES = {
     "InputError": "recs_core.errors",
+    "LocalRecommender": "recs_core.local.recommender",
     "Run": "recs_core.runs.reading",
     "Settings": "recs_core.config.settings",
     "load_settings": "recs_core.config.loading",

@@ -32,6 +32,9 @@ BECAUSE = "because"
 STRENGTH = "because_strength"
 SIMILAR_ITEM = "similar_item"
 OTHER_ITEM = "other_item"
+GROUP = "group"  # The value of `lists.NAME.per` that a list is for.
+GROUP_RANK = "group_rank"
+ARM = "arm"  # In an experiment: "model" or "control".
 
 # The table of rejected rows.
 TABLE = "table"  # The config section of the table that the row came from.

@@ -63,3 +63,6 @@ RANKER_ENTRIES = Limit(
 MARKETS = Limit(
     most=4000, unit="markets or more", advice="Group them, or block single pairs with output.exclude."
 )
+GROUPS = Limit(
+    most=1000, unit="values", advice="Choose a coarser column, or narrow the list by its eligible."
+)

@@ -18,10 +18,10 @@ from recs_core.dataset.packing import BLOCK_ROWS
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
+from recs_core.runs.stored_items import StoredItems
 from recs_core.runs.warm_start import PreviousRun, RunInMemory
 from recs_core.scorer import Scorer
 from recs_core.spark.blocks import Blocks
-from recs_core.storage.entries import Entry
 
 
 class ModelTables(NamedTuple):
@@ -32,15 +32,11 @@ class ModelTables(NamedTuple):
     user_columns: Sequence[str] = ()  # "interactions", and keys of `Users.vectors`.
 
 
-class StoredModel(NamedTuple):
-    """A saved model's folder, with the parts that all models have already read back."""
+@dataclass(frozen=True)
+class StoredModel(StoredItems):
+    """A saved model as Spark loads it, with its users in blocks."""
 
-    entry: Entry
-    settings: Settings
-    item_table: pa.Table  # `model/items`, with the model's `item_columns`.
-    catalogue: Catalogue
     users: Blocks[Users]
-    trend: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)

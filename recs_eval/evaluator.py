@@ -59,7 +59,8 @@ class Evaluator:
         if settings.output.new_item_slots:
             # The places kept for new items are a list's last, so a shorter list would move them up.
             top_n = max(top_n, settings.output.top_n)
-        data = self.training.for_one_fit(settings.changed({"output.top_n": top_n}))
+        # A backtest measures the model's lists, so it has no control group.
+        data = self.training.for_one_fit(settings.changed({"output.top_n": top_n, "experiment": None}))
         if variant:
             return FittedModel.of(model_class.fit(data, **variant), data)
         return fit(model_class, data, similar_items=False)

@@ -12,11 +12,18 @@ from recs_core.numerics.sparse import Csr
 _UPDATES = 3
 
 
-def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.ndarray) -> np.ndarray:
+def trained_items_gram(model: TowerModel, is_trained_item: np.ndarray) -> np.ndarray:
+    """Return the Gram matrix that gives the ranking loss of the items that a user did not choose.
+
+    `is_trained_item` marks the items that had entries in training.
+    """
+    return all_pairs_gram(model.item_towers[is_trained_item], model.objective)
+
+
+def fit_user_factors(queries: Queries, model: TowerModel, item_gram: np.ndarray) -> np.ndarray:
     """Fold in the users of the queries: repeat training's update of their factors, with the model fixed.
 
-    Returns users × (bits + 1). A user without entries gets zeros. `is_trained_item` marks the items that had
-    entries in training.
+    Returns users × (bits + 1). A user without entries gets zeros. `item_gram` is `trained_items_gram`.
     """
     objective = model.objective
     factors = np.zeros((queries.user_count, model.item_towers.shape[1]), np.float32)
@@ -24,8 +31,6 @@ def fit_user_factors(queries: Queries, model: TowerModel, is_trained_item: np.nd
         # A code must start as ±1, since its update only flips bits. The weight in the last column starts at
         # 0.
         factors[:, :-1] = starting_codes(queries.entries_by_user, model.item_towers)
-    # This Gram matrix gives the ranking loss of the items that a user did not choose.
-    item_gram = all_pairs_gram(model.item_towers[is_trained_item], objective)
     for _ in range(_UPDATES):
         query_towers = sum_towers(factors[queries.user_rows], queries.features, model.shared, objective)
         # Changes `factors` in place. Unlike in training, no delegate pulls on the codes.

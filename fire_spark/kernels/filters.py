@@ -77,6 +77,12 @@ class Neighbourhood(NamedTuple):
         return Neighbourhood(float(self_weight), sparse.empty(0, 0), sparse.empty(0, item_count))
 
 
+def sum_by_profile(matrix: Csr, row_profiles: np.ndarray, profile_count: int) -> Csr:
+    """Add up the rows that have the same profile, into a row per profile. Rows of profile −1 are left out."""
+    membership = sparse.one_hot(row_profiles, profile_count)
+    return sparse.from_scipy(membership.scipy().T @ matrix.scipy())
+
+
 def row_lengths(vectors: np.ndarray) -> np.ndarray:
     """Return the Euclidean length of each row."""
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))

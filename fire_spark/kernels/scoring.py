@@ -17,7 +17,6 @@ from fire_spark.kernels.blend import (
     blended_score,
     largest_source,
     term_weights,
-    trend_terms,
     unweighted_parts,
 )
 from fire_spark.kernels.filters import ItemFilters, Neighbourhood
@@ -62,7 +61,7 @@ class ScoreInputs(NamedTuple):
     profiles: np.ndarray  # Each user's profile, or −1.
     neighbourhood: Neighbourhood
     filters: ItemFilters
-    trend: np.ndarray  # t of each item.
+    trend: TrendTerms
     settings: FireSettings
 
 
@@ -162,7 +161,6 @@ def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice
     settings = inputs.settings
     filters = inputs.filters
     weights_of_terms = term_weights(settings)
-    trend = trend_terms(inputs.trend, settings)
     queries = low_pass_queries(inputs.weights, filters, settings.low_pass)
     # Ŝ_items is all zeros if it links no profiles, and no item to itself.
     has_item_side = len(filters.side.profile_links.values) > 0 or filters.side.self_weight != 0
@@ -185,7 +183,7 @@ def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice
             term_weights=weights_of_terms,
             is_scaled=settings.blend == "scaled",
             needs_similar_items=bool(needs_similar_items),
-            trend=trend,
+            trend=inputs.trend,
             dot_counts=np.zeros(rows.stop - rows.start, np.int64),
         )
         yield rows, chunk

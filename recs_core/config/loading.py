@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from recs_core.config.secrets import may_be_quoted
-from recs_core.config.section import Section, section_type
+from recs_core.config.section import Section, has_named_sections, section_type
 from recs_core.config.settings import Settings
 from recs_core.errors import InputError, Remedy, SeveralErrors, suggestion
 
@@ -87,7 +87,7 @@ def _toml_or_text(text: str) -> Any:
 
 def _as_input_error(problem: Mapping[str, Any]) -> InputError:
     """Turn one of pydantic's error records into an error that names the setting by its dotted key."""
-    path = [str(part) for part in problem["loc"]]
+    path = [str(part) for part in problem["loc"] if part != "[key]"]  # That marks a bad name of a section.
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
         known_keys = _section_at(path[:-1]).model_fields
@@ -109,6 +109,10 @@ def _as_input_error(problem: Mapping[str, Any]) -> InputError:
 def _section_at(path: list[str]) -> type[Section]:
     """Return the class of the section that these nested names lead to."""
     section: type[Section] = Settings
-    for name in path:
-        section = section_type(section.model_fields[name]) or section
+    names = iter(path)
+    for name in names:
+        field = section.model_fields[name]
+        section = section_type(field) or section
+        if has_named_sections(field):
+            next(names, None)  # Skips the NAME of `[lists.NAME]`.
     return section

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic.fields import FieldInfo
 
-from recs_core.config.section import Section, section_type
+from recs_core.config.section import Section, has_named_sections, section_type
 from recs_core.config.settings import Settings
 from recs_core.config.sources import Source
 
@@ -82,7 +82,8 @@ def _tables() -> Iterator[_Table]:
     for name, field in Settings.model_fields.items():
         section = section_type(field)
         if section:
-            yield _Table(f"`[{name}]`", _on_one_line(section.__doc__), _rows(section, listed))
+            title = f"`[{name}.NAME]`" if has_named_sections(field) else f"`[{name}]`"
+            yield _Table(title, _on_one_line(section.__doc__), _rows(section, listed))
 
 
 def _rows(section: type[Section], listed: set[tuple[type, str]], prefix: str = "") -> list[_Row]:

@@ -4,7 +4,7 @@ The docstring under a field is its entry in docs/settings.md and in --help.
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SerializationInfo
 from pydantic.fields import FieldInfo
@@ -44,9 +44,19 @@ def sections_in(section: Section) -> Iterator[Section]:
             yield from sections_in(value)
 
 
+def has_named_sections(field: FieldInfo) -> bool:
+    """Say whether a field holds sections by names that the user chooses, as `[lists.NAME]` does."""
+    if get_origin(field.annotation) is not dict:
+        return False
+    _, value_type = get_args(field.annotation)
+    return isinstance(value_type, type) and issubclass(value_type, Section)
+
+
 def section_type(field: FieldInfo) -> type[Section] | None:
     """Return the class of the section that a field holds, or None if the field holds a plain value."""
     annotation: Any = field.annotation
+    if has_named_sections(field):
+        _, annotation = get_args(annotation)
     while get_args(annotation):  # Unwraps `X | None` and `Annotated[X, ...]`.
         annotation = get_args(annotation)[0]
     is_section = isinstance(annotation, type) and issubclass(annotation, Section)

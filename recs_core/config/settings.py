@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.evaluation import EvaluationSettings
 from recs_core.config.fire import FireSettings
+from recs_core.config.lists import ExperimentSettings, ListName, ListSettings
 from recs_core.config.ranker import RankerSettings
 from recs_core.config.runs import (
     GuardSettings,
@@ -31,6 +32,8 @@ class Settings(Section):
     items: ItemSettings | None = None
     period: PeriodSettings = PeriodSettings()
     output: OutputSettings = OutputSettings()
+    lists: dict[ListName, ListSettings] = {}
+    experiment: ExperimentSettings | None = None
     history: HistorySettings | None = None
     update: UpdateSettings = UpdateSettings()
     deliver: DeliverSettings = DeliverSettings()
@@ -52,6 +55,10 @@ class Settings(Section):
         """Whether a list can hold an item that its user has had."""
         # Seen items may be allowed or come back after some days, or only some events may count as seen.
         return not self.output.exclude_seen or bool(self.output.exclude_seen_days or self.events.seen)
+
+    def top_n_of(self, list_name: str) -> int:
+        """Return the length of the lists that the section `[lists.NAME]` asks for."""
+        return self.lists[list_name].top_n or self.output.top_n
 
     def value(self, key: str) -> Any:
         """Look up a dotted key, such as "items.label". A key of a section that is not set gives None."""
@@ -95,6 +102,7 @@ class Settings(Section):
     def _durations_have_times(self) -> Self:
         """Refuse the settings that count days or periods, if the events have no times."""
         for key in (
+            "experiment.control",
             "history.keep_periods",
             "items.published",
             "output.active_days",
@@ -131,4 +139,16 @@ class Settings(Section):
             raise ValueError("output.new_item_slots cannot be more than top_n")
         if self.output.new_item_slots and not (self.items and self.items.features):
             raise ValueError("output.new_item_slots needs features in [items], to match new items with users")
+        return self
+
+    @model_validator(mode="after")
+    def _named_lists_can_be_made(self) -> Self:
+        """Refuse a `[lists.NAME]` whose columns or length do not fit the other sections."""
+        for name, named_list in self.lists.items():
+            if (named_list.eligible or named_list.per) and not self.items:
+                raise ValueError(f"[lists.{name}] needs [items], the table that has its columns")
+            if self.items and named_list.per in self.items.multi:
+                raise ValueError(f"lists.{name}.per needs one value for each item, and is in items.multi")
+            if self.output.new_item_slots > self.top_n_of(name):
+                raise ValueError(f"output.new_item_slots cannot be more than lists.{name}.top_n")
         return self

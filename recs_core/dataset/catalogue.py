@@ -49,7 +49,7 @@ def build_catalogue(
     refuse_two_readings(ITEM, settings.events, merged.twice_in_table, merged.twice_in_events)
     ids = merged.ids
     if items is None:
-        return Catalogue.of(ids)
+        return _under_rules(Catalogue.of(ids), pa.table({}), users, settings)
     items.uncache()
     is_unlisted = match_ids(ids_in_events, ids_in_table, exactly) < 0
     if is_unlisted.all():
@@ -75,6 +75,13 @@ def build_catalogue(
         catalogue = replace(catalogue, prices=rows[PRICE].to_numpy())
     if PUBLISHED in rows.column_names:
         catalogue = _with_published(catalogue, rows[PUBLISHED], events.latest)
+    return _under_rules(catalogue, rows, users, settings)
+
+
+def _under_rules(
+    catalogue: Catalogue, rows: pa.Table, users: Entities | None, settings: Settings
+) -> Catalogue:
+    """Add what each rule decides of the items, from their `rows` of the items table."""
     for rule in rules_of(settings):
         catalogue = rule.on_items(catalogue, rows, users.listed if users else None)
     return catalogue

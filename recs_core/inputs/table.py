@@ -195,6 +195,10 @@ class Table:
             column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be true or false.")
         return F.coalesce(self._null_where_it_fails(sql, column.cast("boolean")), F.lit(False))
 
+    def texts(self, setting: str, sql: str) -> Column:
+        """Return `sql`, the column or expression in the key `setting`, as trimmed text or null."""
+        return value_text(self.column(setting, sql))
+
     def numbers(self, setting: str, sql: str) -> Column:
         """Return `sql`, the column or expression in the config key `setting`, as doubles.
 

@@ -94,7 +94,7 @@ def items_hash(tables: CheckedTables) -> str:
     """Hash all that lists depend on of the items: their ids, their features and the rules' arrays."""
     catalogue = tables.catalogue
     digest = hashlib.sha256()
-    for texts in (ids_as_text(catalogue.ids), catalogue.market_names):
+    for texts in (ids_as_text(catalogue.ids), catalogue.market_names, *catalogue.list_groups.values()):
         digest.update(repr(texts.to_pylist()).encode())
     arrays = [array for array in vars(catalogue).values() if isinstance(array, np.ndarray)]
     if tables.items:

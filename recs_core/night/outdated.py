@@ -1,19 +1,24 @@
 """The lists that an update may not carry over, since their users have changed or they break a rule now."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recs_core.columns import BECAUSE, IS_NEW, ITEM, RANK, USER
+from recs_core.columns import BECAUSE, IS_NEW, ITEM, USER
 from recs_core.config.periods import DAY
-from recs_core.config.settings import Settings
 from recs_core.dataset.building import CheckedTables
 from recs_core.night.checkpoint import Checkpoint
 from recs_core.night.id_sets import item_set
+from recs_core.night.list_changes import ListChanges
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.runs.user_tables import LISTS, USER_COUNTS, USER_HASHES
 from recs_core.storage.differences import keys_whose_list_differs
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
+
+_MAX_JOINED_SHARE = 0.05  # Of a named list's items. So many may be missing from its carried lists.
 
 
 def why_nothing_is_carried(checkpoint: Checkpoint, tables: CheckedTables) -> str | None:
@@ -38,6 +43,10 @@ def why_nothing_is_carried(checkpoint: Checkpoint, tables: CheckedTables) -> str
     was_cold = np.isin(catalogue.cold_items, to_current.translate(earlier.cold_items))
     if settings.output.new_item_slots and (~was_cold | has_gained_a_market[catalogue.cold_items]).any():
         return "there are new items for output.new_item_slots"
+    for name in settings.lists:
+        joined_count = ListChanges.of(name, earlier, catalogue).has_joined.sum()
+        if joined_count > _MAX_JOINED_SHARE * catalogue.on_list(name).eligible.sum():
+            return f"many items have joined [lists.{name}]"
     return None
 
 
@@ -57,8 +66,9 @@ def outdated_users(
     return [
         tables.events.usable.where(IS_NEW),
         *users_with_other_rows(checkpoint, hashes),
-        *_users_with_an_outdated_item(checkpoint, tables, changed_items),
-        *_users_with_a_short_list(checkpoint, tables.settings),
+        *_users_with_an_outdated_item(checkpoint, LISTS, tables, changed_items),
+        *_users_with_a_short_list(checkpoint, LISTS, tables.settings.output.top_n),
+        *_users_with_an_outdated_named_list(checkpoint, tables, changed_items),
         *_users_turned_dormant(checkpoint, tables),
         *_users_who_exclude_a_new_item(checkpoint, tables),
     ]
@@ -99,27 +109,44 @@ def _has_joined_a_category(earlier: np.ndarray, current: np.ndarray) -> np.ndarr
     return (current >= 0) & ((earlier != usual) | (earlier < 0))
 
 
+def _users_with_an_outdated_named_list(
+    checkpoint: Checkpoint, tables: CheckedTables, changed_items: pa.Array
+) -> Iterator[DataFrame]:
+    """Find the users with a named list that holds an outdated item, or that could now be longer."""
+    settings = tables.settings
+    for name, named_list in settings.lists.items():
+        table = NAMED_LISTS_PREFIX + name
+        changes = ListChanges.of(name, checkpoint.catalogue, tables.catalogue)
+        item_ids = pa.concat_arrays([changed_items, checkpoint.catalogue.ids.filter(changes.has_left)])
+        yield from _users_with_an_outdated_item(checkpoint, table, tables, item_ids)
+
+        # Lists from a few items are short for good, so they are made anew only if the rules may allow more.
+        allows_more_with_time = settings.output.exclude_seen_days or settings.output.max_per_category
+        if changes.has_joined.any() or allows_more_with_time:
+            row_count = settings.top_n_of(name) * named_list.lists_per_user
+            yield from _users_with_a_short_list(checkpoint, table, row_count)
+
+
 def _users_with_an_outdated_item(
-    checkpoint: Checkpoint, tables: CheckedTables, ids: pa.Array
+    checkpoint: Checkpoint, table: str, tables: CheckedTables, ids: pa.Array
 ) -> list[DataFrame]:
-    """Find the users whose list holds one of these items, or names one as a reason."""
+    """Find the users whose list in a `table` holds one of these items, or names one as a reason."""
     if len(ids) == 0:
         return []
-    lists = checkpoint.run.frame(LISTS)
+    lists = checkpoint.run.frame(table)
     item_columns = [name for name in (ITEM, BECAUSE) if name in lists.columns]
     named_items = lists.select(USER, F.explode(F.array(*item_columns)).alias(ITEM))
     return [item_set(ids, tables).rows_in(named_items)]
 
 
-def _users_with_a_short_list(checkpoint: Checkpoint, settings: Settings) -> list[DataFrame]:
-    """Find the served users whose list is short or missing, since the rules may now allow them more."""
+def _users_with_a_short_list(checkpoint: Checkpoint, table: str, full_row_count: int) -> list[DataFrame]:
+    """Find the served users with fewer rows in a table of lists, since the rules may now allow them more."""
     run = checkpoint.run
-    top_n = settings.output.top_n
-    are_all_full = run.manifest["rows"][LISTS] == top_n * run.manifest["guard"]["served"]
+    are_all_full = run.manifest["rows"][table] == full_row_count * run.manifest["guard"]["served"]
     if are_all_full:
         return []
-    last_places = run.frame(LISTS).where(F.col(RANK) == top_n)
-    return [run.frame(USER_COUNTS).where("served").join(last_places, USER, "left_anti")]
+    with_full_lists = run.frame(table).groupBy(USER).count().where(F.col("count") == full_row_count)
+    return [run.frame(USER_COUNTS).where("served").join(with_full_lists, USER, "left_anti")]
 
 
 def _users_turned_dormant(checkpoint: Checkpoint, tables: CheckedTables) -> list[DataFrame]:

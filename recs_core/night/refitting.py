@@ -31,7 +31,7 @@ class Refit:
         if data.settings.output.save_model:  # Only a program that loads the model can ask for baskets.
             fitted = fit_basket_ranker(fitted, data)
 
-        tables = run_tables(fitted, data)
+        tables = run_tables(fitted, data, audited.previous)
         warm_start = audited.warm_start.run.name if audited.warm_start and fitted.model.started_warm else None
         manifest = model_manifest(fitted) | {"warm_start": warm_start}
         if not why_never_updated(self.model_class, data.settings):

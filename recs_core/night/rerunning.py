@@ -8,7 +8,7 @@ from recs_core.inputs.id_sets import IdSet
 from recs_core.night.checkpoint import Checkpoint
 from recs_core.runs.auditing import AuditedRun
 from recs_core.runs.contents import RemadeLists, RunContents, Tables
-from recs_core.runs.user_tables import LISTS, TABLES_WITH_USERS
+from recs_core.runs.user_tables import LISTS, has_rows_by_user
 
 # Publishing makes these for each run.
 _OWN_TABLES = ("changed", "rejected")
@@ -35,7 +35,7 @@ class Rerun:
         """Return the latest run's tables. Those that grow with the users are copied by Spark."""
         earlier = self.checkpoint.run
         tables: Tables = {
-            name: earlier.frame(name) if name in TABLES_WITH_USERS else earlier
+            name: earlier.frame(name) if has_rows_by_user(name) else earlier
             for name in earlier.manifest["rows"]
             if name not in _OWN_TABLES
         }

@@ -3,22 +3,41 @@
 from pyspark.sql import DataFrame
 
 from recs_core.dataset.dataset import Dataset
+from recs_core.experiment.outcomes import outcomes, start_of_experiment
 from recs_core.night.checkpoint import user_counts
 from recs_core.pipeline.fitted import FittedModel
-from recs_core.pipeline.recommend import fallback, recommend, recommend_in_contexts, similar_items
+from recs_core.pipeline.latest_events import latest_events
+from recs_core.pipeline.recommend import (
+    fallback,
+    recommend,
+    recommend_in_contexts,
+    recommend_named,
+    similar_items,
+)
 from recs_core.pipeline.storing import model_tables, tables_for_update
 from recs_core.runs.contents import Tables
-from recs_core.runs.user_tables import LISTS, USER_COUNTS, USER_HASHES
+from recs_core.runs.user_tables import LISTS, OUTCOMES, USER_COUNTS, USER_HASHES
+from recs_core.storage.entries import Entry
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.tables.audiences import audiences
 
 
-def run_tables(fitted: FittedModel, data: Dataset) -> Tables:
-    """Return the tables of lists and those of the model, for the users that `fitted` holds."""
+def run_tables(fitted: FittedModel, data: Dataset, previous: Entry | None) -> Tables:
+    """Return the tables of lists and those of the model, for the users that `fitted` and `data` hold.
+
+    `previous` is the run that this one follows, whose experiment may go on.
+    """
     lists = recommend(fitted) if data.requests is None else recommend_in_contexts(fitted, data.requests)
     tables: Tables = {LISTS: lists, "similar_items": similar_items(fitted), "fallback": fallback(fitted)}
+    for name in fitted.settings.lists:
+        tables[NAMED_LISTS_PREFIX + name] = recommend_named(fitted, name)
+    if fitted.settings.experiment:
+        tables[OUTCOMES] = outcomes(data, start_of_experiment(previous, data))
     if size := fitted.settings.output.audience_size:
         tables["audiences"] = audiences(fitted.model, fitted.scorer, fitted.ids, size)
     tables.update(model_tables(fitted, loadable=fitted.settings.output.save_model))
+    if fitted.settings.output.save_model:
+        tables["model/events"] = latest_events(data, fitted.model.catalogue.index)
     return tables
 
 

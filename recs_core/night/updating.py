@@ -18,13 +18,14 @@ from recs_core.night.selecting import pack_users
 from recs_core.night.tables import checkpoint_tables, run_tables
 from recs_core.pipeline.fit import fit_bought_together
 from recs_core.pipeline.fitted import FittedModel
-from recs_core.pipeline.recommend import recommend
+from recs_core.pipeline.recommend import recommend, recommend_named
 from recs_core.pipeline.storing import model_manifest
 from recs_core.pipeline.update import update, with_users_of
 from recs_core.runs.auditing import AuditedRun
 from recs_core.runs.contents import RemadeLists, RunContents, Tables
-from recs_core.runs.user_tables import LISTS, USER_COUNTS
+from recs_core.runs.user_tables import LISTS, OUTCOMES, USER_COUNTS
 from recs_core.spark.caching import computed
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Update:
 
     def _tables(self, fitted: FittedModel, data: Dataset) -> Tables:
         """Return all tables, with rows for the users that `fitted` and `data` hold."""
-        return run_tables(fitted, data) | checkpoint_tables(fitted, data, self.user_hashes)
+        return run_tables(fitted, data, self.checkpoint.run) | checkpoint_tables(
+            fitted, data, self.user_hashes
+        )
 
     def _tables_with_carried_lists(
         self, fitted: FittedModel, outdated: UserSet
@@ -72,7 +75,11 @@ class Update:
             if data.is_partial
             else self._tables(fitted, data)
         )
-        tables[LISTS] = carried_rows(self.checkpoint, LISTS, users.ids).unionByName(remade.rows)
+        new_lists = {LISTS: remade.rows}
+        for name in data.settings.lists:
+            new_lists[NAMED_LISTS_PREFIX + name] = recommend_named(users.kept_in(fitted), name)
+        for table, rows in new_lists.items():
+            tables[table] = carried_rows(self.checkpoint, table, users.ids).unionByName(rows)
         return tables, remade
 
     def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> tuple[UserSet, float]:
@@ -100,10 +107,10 @@ class Update:
         """Return the run's tables, in which the model's rows of all but these users are carried over."""
         fitted = users.kept_in(fitted)
         tables = self._tables(fitted, data)
-        for name in tables.keys() & {USER_COUNTS, "codes", "model/users"}:
+        for name in tables.keys() & {USER_COUNTS, OUTCOMES, "codes", "model/users"}:
             rows = cast(DataFrame, tables[name])
             carried = carried_rows(self.checkpoint, name, users.ids)
-            if name == USER_COUNTS:  # The dataset also has users whose lists are carried.
+            if name in (USER_COUNTS, OUTCOMES):  # The dataset also has users whose lists are carried.
                 rows = users.ids.rows_in(rows)
             if name == "model/users":
                 carried = renumbered(

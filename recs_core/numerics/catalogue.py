@@ -1,6 +1,7 @@
 """The items and their properties, which the driver holds. Kernels know an item by its index here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,8 @@ class Catalogue:
     categories: np.ndarray
     markets: np.ndarray
     market_names: pa.Array  # One for each market, in the order of the bits of `markets`.
+    # For each `[lists.NAME]`, each item's value of `per`. It is "" without `per`, and null off that list.
+    list_groups: Mapping[str, pa.Array] = field(default_factory=dict)
 
     @staticmethod
     def of(ids: pa.Array) -> "Catalogue":
@@ -75,7 +78,13 @@ class Catalogue:
     def take(self, order: np.ndarray) -> "Catalogue":
         """Return a catalogue of the items with these indices, numbered in this order."""
         arrays = {name: array[order] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
-        return replace(self, index=self.index.take(order), labels=self.labels.take(order), **arrays)
+        list_groups = {name: groups.take(order) for name, groups in self.list_groups.items()}
+        labels = self.labels.take(order)
+        return replace(self, index=self.index.take(order), labels=labels, list_groups=list_groups, **arrays)
+
+    def on_list(self, name: str) -> "Catalogue":
+        """Return the catalogue in which only the items that `[lists.NAME]` may hold are eligible."""
+        return replace(self, eligible=self.eligible & np.array(self.list_groups[name].is_valid()))
 
     def as_of(self, time: int) -> "Catalogue":
         """Return the catalogue in which no item that is published after this time is eligible."""

@@ -17,6 +17,7 @@ from recs_core.numerics.markets import all_markets
 from recs_core.numerics.sparse import Csr
 
 _SCORES_PER_CHECK = 64  # So many scores are compared with a heap's threshold at once.
+_FIRST_ITEMS = 2048
 _CACHED_CATEGORIES = 32
 _NOT_CACHED = -2  # Unlike any category, and unlike the −1 of an item that has none.
 
@@ -54,13 +55,10 @@ class Constraints(NamedTuple):
 
         A heap that never fills has no threshold, and its scorer would have to check every item.
         """
-        # The eligible items by category. Adding 1 puts those without a category, −1, in the first count.
-        counts = np.bincount(self.categories[self.eligible] + 1, minlength=1)
-        uncategorised_count = counts[0]
-        # A cap of 0 is no cap.
-        capped_counts = np.minimum(counts[1:], self.category_cap or self.top_n)
-        fillable = int(uncategorised_count + capped_counts.sum())
-        return max(1, min(self.top_n, fillable))
+        # The first items can nearly always fill a list, which saves a single request a pass over them all.
+        if self._fillable_from(slice(_FIRST_ITEMS)) >= self.top_n:
+            return self.top_n
+        return max(1, min(self.top_n, self._fillable_from(slice(None))))
 
     @property
     def width(self) -> int:
@@ -101,6 +99,15 @@ class Constraints(NamedTuple):
         """
         growth = max(size // self.top_n, 1)
         return self._replace(top_n=max(size, self.top_n), category_cap=self.category_cap * growth)
+
+    def _fillable_from(self, items: slice) -> int:
+        """Count the places that the eligible ones among these items could fill under the category cap."""
+        # The items by category. Adding 1 puts those without a category, −1, in the first count.
+        counts = np.bincount(self.categories[items][self.eligible[items]] + 1, minlength=1)
+        uncategorised_count = counts[0]
+        # A cap of 0 is no cap.
+        capped_counts = np.minimum(counts[1:], self.category_cap or self.top_n)
+        return int(uncategorised_count + capped_counts.sum())
 
 
 def blank_lists(count: int, length: int) -> np.ndarray:

@@ -99,6 +99,15 @@ class Users:
         users = self.take(indices_of(ids, self.ids))
         return replace(users, ids=ids, served=np.ones(len(ids), bool))
 
+    def as_unknown(self, is_marked: np.ndarray) -> "Users":
+        """Return the users without what the model knows of the marked ones. What they may get stays."""
+        if not is_marked.any():
+            return self
+        blanked = self.take(np.where(is_marked, -1, np.arange(len(self))))
+        return replace(
+            blanked, ids=self.ids, excluded=self.excluded, markets=self.markets, contexts=self.contexts
+        )
+
     def excluding(self, rows: np.ndarray, items: np.ndarray) -> "Users":
         """Return the users with `items[n]` also excluded for the user in `rows[n]`, for each n."""
         all_rows = np.append(self.excluded.rows, rows)

@@ -1,7 +1,7 @@
 """The result of fit: a model together with all that the pipeline has added to it."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,17 +12,19 @@ from recs_core.config.settings import Settings
 from recs_core.dataset.dataset import Dataset
 from recs_core.inputs.id_tables import IdColumns
 from recs_core.model import Model
+from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
-from recs_core.ranker.scorer import RankedScorer
+from recs_core.ranker.scorer import RankedScorer, scorer_for_visits
 from recs_core.ranker.totals import RankerTotals
-from recs_core.rules.registry import rules_of
+from recs_core.rules.rule import FittedItems
 from recs_core.scorer import Scorer
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import Blocks
 from recs_core.spark.broadcast import Broadcast
 from recs_core.tables.lists import ListMaker
-from recs_core.tables.neighbours import ModelItems
+from recs_core.tables.named_lists import GroupedListMaker
+from recs_core.tables.neighbours import find_neighbours
 
 
 @dataclass(frozen=True)
@@ -77,20 +79,26 @@ class FittedModel:
     @cached_property
     def list_maker(self) -> Broadcast[ListMaker]:
         """The scorer under the shop's rules, sent to the workers on first use."""
-        return self._broadcast_list_maker(self.scorer)
+        return self.backend.broadcast(self._list_maker(self.scorer))
 
     @cached_property
     def basket_list_maker(self) -> Broadcast[ListMaker]:
-        """The scorer for baskets under the shop's rules, sent to the workers on first use.
+        """The scorer for baskets under the shop's rules, sent to the workers on first use."""
+        scorer = self.basket_ranker or scorer_for_visits(self.model.scorer, self.ranker, self.ranker_report)
+        # A basket's id is no user's, so it is in no control group.
+        return self.backend.broadcast(replace(self._list_maker(scorer), experiment=None))
 
-        Without a ranker of their own, baskets are ranked as new users are. But a rule of thumb for users may
-        ignore a basket's items, so under one they get the fixed blend.
-        """
-        if self.basket_ranker:
-            return self._broadcast_list_maker(self.basket_ranker)
-        if self.ranker_report and self.ranker_report.get("choice") == "rule":
-            return self._broadcast_list_maker(self.model.scorer)
-        return self.list_maker
+    def named_list_maker(self, name: str) -> ListMaker | GroupedListMaker:
+        """Put the scorer under the shop's rules, and under the filter and the length of `[lists.NAME]`."""
+        named_list = self.settings.lists[name]
+        catalogue = self.model.catalogue
+        list_maker = self._list_maker(self.scorer, catalogue.on_list(name))
+        list_maker = list_maker.constrained(top_n=self.settings.top_n_of(name))
+        if named_list.per is None:
+            return list_maker
+        if named_list.per == self.settings.value("items.category"):  # Each list is then of one category.
+            list_maker = list_maker.constrained(category_cap=0)
+        return GroupedListMaker.of(list_maker, catalogue.list_groups[name], named_list.groups)
 
     def with_users(self, users: Blocks[Users]) -> "FittedModel":
         """Return a copy whose model holds this state of its users."""
@@ -103,10 +111,8 @@ class FittedModel:
         # Other weights give other similar items, so the cached ones are dropped.
         return replace(self, model=self.model.with_blend(settings, data), neighbours_cache={})
 
-    def _broadcast_list_maker(self, scorer: Scorer) -> Broadcast[ListMaker]:
-        """Put a scorer together with the shop's rules, and send both to the workers, which make the lists."""
-        # What the rules may ask of the model: its catalogue, its trend and each item's similar items.
-        items = ModelItems(self.model, self.neighbours_cache)
-        top_n = self.settings.output.top_n
-        list_maker = ListMaker.of(scorer, items, rules_of(self.settings), top_n, self.supported_pairs)
-        return self.backend.broadcast(list_maker)
+    def _list_maker(self, scorer: Scorer, narrowed: Catalogue | None = None) -> ListMaker:
+        """Put a scorer together with the shop's rules. A `narrowed` catalogue has fewer eligible items."""
+        neighbours = partial(find_neighbours, self.model, self.neighbours_cache)
+        items = FittedItems(narrowed or self.model.catalogue, self.model.trend, neighbours)
+        return ListMaker.of(scorer, items, self.settings, self.supported_pairs)

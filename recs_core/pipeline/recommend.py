@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.types import FloatType, IntegerType, StructType
+from pyspark.sql.types import FloatType, IntegerType, StringType, StructType
 
-from recs_core.columns import BASKET, CONTEXT, ITEM, RANK, SCORE, SIMILAR_ITEM, USER
+from recs_core.columns import BASKET, CONTEXT, GROUP, GROUP_RANK, ITEM, RANK, SCORE, SIMILAR_ITEM, USER
 from recs_core.dataset.baskets import basket_rows
 from recs_core.dataset.packing import SMALL_BLOCK_ROWS, Packer
 from recs_core.inputs.events import CheckedEvents
@@ -16,12 +16,14 @@ from recs_core.inputs.table import Table
 from recs_core.numerics.arrow import sorted_unique
 from recs_core.numerics.dislikes import disliked_items
 from recs_core.numerics.events import Timeline
+from recs_core.numerics.sharing import Shared
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.spark.blocks import Blocks
-from recs_core.spark.broadcast import Broadcast
 from recs_core.tables.contexts import in_contexts, warn_of_unknown_values
-from recs_core.tables.lists import ListMaker, list_schema
+from recs_core.tables.list_schema import list_schema
+from recs_core.tables.lists import ListMaker
+from recs_core.tables.named_lists import GroupedListMaker
 from recs_core.tables.neighbours import item_ranges
 
 
@@ -31,11 +33,16 @@ def recommend(fitted: FittedModel, events: CheckedEvents | None = None) -> DataF
     Users in `events` are folded in from those events alone. A served user is one whom no rule, such as
     `output.active_days`, has left without a list.
     """
-    if events is None:
-        users = fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
-    else:
-        users = fold_in(fitted, events)
-    return _lists(fitted.list_maker, users, list_schema(fitted.scorer, fitted.ids.types))
+    users = _served_users(fitted) if events is None else fold_in(fitted, events)
+    return _lists(fitted.list_maker, users, _schema_of(fitted))
+
+
+def recommend_named(fitted: FittedModel, name: str) -> DataFrame:
+    """Make the lists of the section `[lists.NAME]`, for each served user of the model's own fit."""
+    schema = _schema_of(fitted)
+    if fitted.settings.lists[name].per:
+        schema = schema.add(GROUP, StringType()).add(GROUP_RANK, IntegerType())
+    return _lists(fitted.backend.broadcast(fitted.named_list_maker(name)), _served_users(fitted), schema)
 
 
 def fold_in(fitted: FittedModel, events: CheckedEvents) -> Blocks[Users]:
@@ -70,9 +77,7 @@ def recommend_for_ids(fitted: FittedModel, user_ids: DataFrame) -> DataFrame:
 
     The fallback is the list for a visitor of whom nothing is known.
     """
-    return _lists(
-        fitted.list_maker, find_users(fitted, user_ids), list_schema(fitted.scorer, fitted.ids.types)
-    )
+    return _lists(fitted.list_maker, find_users(fitted, user_ids), _schema_of(fitted))
 
 
 def recommend_in_contexts(fitted: FittedModel, requests: DataFrame) -> DataFrame:
@@ -83,7 +88,7 @@ def recommend_in_contexts(fitted: FittedModel, requests: DataFrame) -> DataFrame
     blocks = fitted.model.users.with_rows(requests, USER, fitted.no_users)
     # A row for each request, and one in the default context for each served user who has no request.
     users = blocks.map(lambda block: in_contexts(*block, default_context))
-    schema = list_schema(fitted.scorer, fitted.ids.types).add(CONTEXT, requests.schema[CONTEXT].dataType)
+    schema = _schema_of(fitted).add(CONTEXT, requests.schema[CONTEXT].dataType)
     return _lists(fitted.list_maker, users, schema)
 
 
@@ -155,6 +160,17 @@ def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Us
     return fitted.model.users.only_blocks_of(rows, USER).with_rows(rows, USER, fitted.no_users)
 
 
-def _lists(list_maker: Broadcast[ListMaker], users: Blocks[Users], schema: StructType) -> DataFrame:
+def _served_users(fitted: FittedModel) -> Blocks[Users]:
+    return fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
+
+
+def _schema_of(fitted: FittedModel) -> StructType:
+    """Return the schema of the model's lists for users."""
+    return list_schema(fitted.scorer, fitted.ids.types, has_arms=fitted.settings.experiment is not None)
+
+
+def _lists(
+    list_maker: Shared[ListMaker | GroupedListMaker], users: Blocks[Users], schema: StructType
+) -> DataFrame:
     """Make each block's lists on the workers, under the shop's rules, as a DataFrame with this `schema`."""
     return users.to_rows(lambda block: list_maker.value.recommendations(block), schema)

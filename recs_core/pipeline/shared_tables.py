@@ -18,6 +18,7 @@ from recs_core.numerics.item_index import NO_ITEM, ItemMapping
 from recs_core.numerics.own_items import FACTS, OwnItems
 from recs_core.numerics.users import Users
 
+_LIST_PREFIX = "list_"  # In `model/items`, before the name of each `[lists.NAME]`.
 # Any other column of `model/users` is one of the model's `Users.vectors`.
 _USER_COLUMNS = {
     USER,
@@ -52,7 +53,8 @@ def item_table(
         "boost": catalogue.boosts,
         "markets": as_lists(catalogue.markets.view(np.int64)),  # Spark has no unsigned type.
     }
-    return pa.table({**columns, **model_columns})
+    list_columns = {_LIST_PREFIX + name: groups for name, groups in catalogue.list_groups.items()}
+    return pa.table({**columns, **list_columns, **model_columns})
 
 
 def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
@@ -69,6 +71,11 @@ def catalogue_from_table(items: pa.Table, market_names: list[str]) -> Catalogue:
         categories=as_vector(items["category"]),
         markets=as_matrix(items["markets"]).view(np.uint64),
         market_names=pa.array(market_names, pa.string()),
+        list_groups={
+            column.removeprefix(_LIST_PREFIX): items[column].combine_chunks()
+            for column in items.column_names
+            if column.startswith(_LIST_PREFIX)
+        },
     )
     if "boost" in items.column_names:  # Format 1 allows a table without boosts.
         catalogue = replace(catalogue, boosts=as_vector(items["boost"]))

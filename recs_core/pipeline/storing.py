@@ -17,13 +17,14 @@ from recs_core.numerics.arrow import as_csr, as_vector, csr_lists
 from recs_core.numerics.sparse import Csr
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.shared_tables import catalogue_from_table, item_table, user_table, users_from_table
-from recs_core.ranker.storing import load_rankers, ranker_tables, totals_tables
-from recs_core.runs.reading import RUN_FORMAT, latest_run, latest_run_path, open_run
+from recs_core.ranker.storing import load_rankers, ranker_tables
+from recs_core.ranker.storing_totals import totals_tables
+from recs_core.runs.reading import latest_run, latest_run_path, open_run
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import Blocks
 from recs_core.spark.gateway import spark_schema
 from recs_core.storage.entries import Entry, new_entry
-from recs_core.storage.layout import MANIFEST
+from recs_core.storage.layout import MANIFEST, RUN_FORMAT
 from recs_core.storage.location import Location
 
 ITEMS = "model/items"
@@ -135,7 +136,7 @@ def load_model(model_class: type[Model], backend: Backend, path: str | Path) -> 
         trend=as_vector(items["trend"]),
     )
     model = model_class.load(stored)
-    ranker, basket_ranker = load_rankers(entry, model)
+    ranker, basket_ranker = load_rankers(entry, model.scorer, backend.broadcast)
     item_type = entry.frame(ITEMS).schema[ITEM].dataType
     return FittedModel(
         model=model,

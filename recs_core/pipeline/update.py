@@ -20,7 +20,8 @@ from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.storing import load_supported_pairs
 from recs_core.ranker.feature_tables import feature_tables_of, with_own_items
 from recs_core.ranker.scorer import RankedScorer
-from recs_core.ranker.storing import load_ranking_models, load_totals
+from recs_core.ranker.storing import load_ranking_models
+from recs_core.ranker.storing_totals import load_totals
 from recs_core.ranker.totals import updated_totals
 from recs_core.ranker.training import origin_of_lists
 from recs_core.runs.warm_start import PreviousRun

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from recs_core.numerics.arrow import take_or
 from recs_core.numerics.constraints import Constraints, blank_lists, select_per_row
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.matrix import keep_entries
+from recs_core.numerics.sharing import Shared
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.explaining import add_sequence_reasons, leading_groups, sources_of
@@ -21,7 +23,6 @@ from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.kernels.visits import own_items
 from recs_core.ranker.shortlisting import Shortlist, shortlists
 from recs_core.scorer import Candidates, DetailType, Scorer
-from recs_core.spark.broadcast import Broadcast
 
 _MAX_LOGIT_GAP = 60  # Keeps every exponential within the range of a float32, and above zero.
 _JUST_BELOW_ONE = 1 - 1e-4
@@ -32,7 +33,7 @@ class RankedScorer(Scorer):
     """The model finds candidates, the ranker adds its own, and the ranking model puts them in order."""
 
     model: Scorer
-    feature_tables: Broadcast[FeatureTables]
+    feature_tables: Shared[FeatureTables]
     ranking_model: RankingModel
 
     @property
@@ -181,6 +182,17 @@ class RankedScorer(Scorer):
             add_sequence_reasons(details, self.feature_tables.value, shortlist, entries, groups)
         in_column_order = {name: details[name] for name in self.details}
         return Candidates(shortlist.rows, items, take_or(scores, entries, absent=0), in_column_order)
+
+
+def scorer_for_visits(
+    model: Scorer, ranker: RankedScorer | None, ranker_report: dict[str, Any] | None
+) -> Scorer:
+    """Return the users' scorer that heeds what has just been chosen. `ranker_report` is the manifest's.
+
+    That is their ranker. But a rule of thumb may ignore those items, so under one it is the fixed blend.
+    """
+    is_rule_of_thumb = ranker_report is not None and ranker_report.get("choice") == "rule"
+    return model if ranker is None or is_rule_of_thumb else ranker
 
 
 def _softmax_over_candidates(logits: np.ndarray, shortlist: Shortlist) -> np.ndarray:

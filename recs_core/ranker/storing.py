@@ -1,23 +1,20 @@
 """The rankers as Parquet tables, and back. docs/output.md has their columns."""
 
-import numpy as np
 import pyarrow as pa
 
-from recs_core.model import Model
 from recs_core.numerics.arrow import as_lists, as_matrix, as_vector, matrix_table, table_matrix
+from recs_core.numerics.sharing import Share
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.learning import RankingModel
 from recs_core.ranker.kernels.network import Network, Scaling
-from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.tables import FeatureTables
 from recs_core.ranker.scorer import RankedScorer
-from recs_core.ranker.totals import RankerTotals
-from recs_core.storage.entries import Entry
+from recs_core.runs.warm_start import RunTables
+from recs_core.scorer import Scorer
 
 # How the names of each ranker's tables begin. The feature tables, which both use, are under the first.
-_USER_RANKER = "model/ranker"
+USER_RANKER = "model/ranker"
 _BASKET_RANKER = "model/basket_ranker"
-_TOTALS = "model/ranker_totals"
 
 
 def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | None) -> dict[str, pa.Table]:
@@ -30,52 +27,29 @@ def ranker_tables(ranker: RankedScorer | None, basket_ranker: RankedScorer | Non
     if either := ranker or basket_ranker:
         tables |= _save_feature_tables(either.feature_tables.value)
     if ranker:
-        tables |= _save_ranking_model(ranker.ranking_model, _USER_RANKER)
+        tables |= _save_ranking_model(ranker.ranking_model, USER_RANKER)
     if basket_ranker:
         tables |= _save_ranking_model(basket_ranker.ranking_model, _BASKET_RANKER)
     return tables
 
 
-def load_rankers(entry: Entry, model: Model) -> tuple[RankedScorer | None, RankedScorer | None]:
+def load_rankers(
+    entry: RunTables, model: Scorer, share: Share
+) -> tuple[RankedScorer | None, RankedScorer | None]:
     """Return the ranker for users and the ranker for baskets, with None for one that was not saved."""
     for_users, for_baskets = load_ranking_models(entry)
     if for_users is None and for_baskets is None:
         return None, None
-    feature_tables = model.users.broadcast(_load_feature_tables(entry))
+    feature_tables = share(_load_feature_tables(entry))
     return (
-        for_users and RankedScorer(model.scorer, feature_tables, for_users),
-        for_baskets and RankedScorer(model.scorer, feature_tables, for_baskets),
+        for_users and RankedScorer(model, feature_tables, for_users),
+        for_baskets and RankedScorer(model, feature_tables, for_baskets),
     )
 
 
-def load_ranking_models(entry: Entry) -> tuple[RankingModel | None, RankingModel | None]:
+def load_ranking_models(entry: RunTables) -> tuple[RankingModel | None, RankingModel | None]:
     """Return the learned functions for users and for baskets, with None for one that was not saved."""
-    return _load_ranking_model(entry, _USER_RANKER), _load_ranking_model(entry, _BASKET_RANKER)
-
-
-def totals_tables(totals: RankerTotals) -> dict[str, pa.Table]:
-    """Return the table that an update needs besides `ranker_tables`, which has the totals' two graphs."""
-    columns = {
-        "sums": as_lists(totals.sums),
-        "extremes": as_lists(totals.extremes),
-        "degree": totals.degrees,
-        "user_share": np.full(len(totals.degrees), totals.user_share, float),
-    }
-    return {_TOTALS: pa.table(columns)}
-
-
-def load_totals(entry: Entry) -> RankerTotals:
-    """Read the sums over users that a run's feature tables were made from."""
-    table = entry.read(_TOTALS)
-    return RankerTotals(
-        sums=as_matrix(table["sums"]),
-        extremes=as_matrix(table["extremes"]),
-        follows=_read_matrix(entry, "follows"),
-        near=_read_matrix(entry, "near"),
-        degrees=as_vector(table["degree"]),
-        user_share=table["user_share"][0].as_py(),
-        signal_set=SignalSet.of(entry.read(f"{_USER_RANKER}_items").column_names),
-    )
+    return _load_ranking_model(entry, USER_RANKER), _load_ranking_model(entry, _BASKET_RANKER)
 
 
 def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
@@ -85,29 +59,29 @@ def _save_feature_tables(tables: FeatureTables) -> dict[str, pa.Table]:
     later visits, and `near` to those in the same or earlier visits.
     """
     return {
-        f"{_USER_RANKER}_items": pa.table(tables.items),
-        f"{_USER_RANKER}_follows": matrix_table(tables.follows),
-        f"{_USER_RANKER}_near": matrix_table(tables.near),
-        f"{_USER_RANKER}_features": matrix_table(tables.features),
+        f"{USER_RANKER}_items": pa.table(tables.items),
+        f"{USER_RANKER}_follows": matrix_table(tables.follows),
+        f"{USER_RANKER}_near": matrix_table(tables.near),
+        f"{USER_RANKER}_features": matrix_table(tables.features),
     }
 
 
-def _load_feature_tables(entry: Entry) -> FeatureTables:
+def _load_feature_tables(entry: RunTables) -> FeatureTables:
     """Read a saved run's feature tables: the items' signals, the two graphs of visits and the features.
 
     The graph `follows` links an item to those in later visits, and `near` to those in the same or earlier
     visits. The rankers for users and for baskets share these tables.
     """
 
-    items = entry.read(f"{_USER_RANKER}_items")
+    items = entry.read(f"{USER_RANKER}_items")
     signals = {name: as_vector(items[name]) for name in items.column_names}
-    follows, near, features = (_read_matrix(entry, name) for name in ("follows", "near", "features"))
+    follows, near, features = (read_matrix(entry, name) for name in ("follows", "near", "features"))
     return FeatureTables.of(signals, follows, near, features)
 
 
-def _read_matrix(entry: Entry, name: str) -> Csr:
+def read_matrix(entry: RunTables, name: str) -> Csr:
     """Read one of the feature tables' sparse matrices."""
-    matrix = table_matrix(entry.read(f"{_USER_RANKER}_{name}"))
+    matrix = table_matrix(entry.read(f"{USER_RANKER}_{name}"))
     assert isinstance(matrix, Csr)
     return matrix
 
@@ -130,7 +104,7 @@ def _save_ranking_model(ranking_model: RankingModel, prefix: str) -> dict[str, p
     return {f"{prefix}_signals": pa.table(signals), f"{prefix}_units": pa.table(units)}
 
 
-def _load_ranking_model(entry: Entry, prefix: str) -> RankingModel | None:
+def _load_ranking_model(entry: RunTables, prefix: str) -> RankingModel | None:
     """Read a ranker's network, if the run has it. `prefix` tells the users' ranker from the baskets'.
 
     One table has a row per signal, which is standardised as (signal − mean) · factor, with its direct weight

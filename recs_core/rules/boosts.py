@@ -1,20 +1,25 @@
 """`items.boost`: lists show more of what the shop would rather sell."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
 
 from recs_core.columns import ID
 from recs_core.config.settings import Settings
 from recs_core.errors import InputError
-from recs_core.inputs.table import Table
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.preferences import Preferences
 from recs_core.rules.rule import FittedItems, Rule
+
+if TYPE_CHECKING:  # A web process applies the rules without Spark.
+    from pyspark.sql import Column, DataFrame
+
+    from recs_core.inputs.table import Table
 
 _MAX_BOOST = 1e6
 _MAX_PROMOTED = 200

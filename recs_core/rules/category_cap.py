@@ -1,17 +1,22 @@
 """`output.max_per_category`: no category takes over a list."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
 
 from recs_core.config.settings import Settings
-from recs_core.inputs.table import Table, value_text
 from recs_core.numerics.arrow import indices_of, sorted_unique
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.constraints import Constraints
 from recs_core.rules.rule import Rule
+
+if TYPE_CHECKING:  # A web process applies the rules without Spark.
+    from pyspark.sql import Column, DataFrame
+
+    from recs_core.inputs.table import Table
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class CategoryCap(Rule):
         """Ask the items table for the column `category`, as trimmed text. Other tables give none."""
         if table.section != "items":
             return {}
-        return {"category": value_text(table.column(setting="category", sql=self.column))}
+        return {"category": table.texts(setting="category", sql=self.column)}
 
     def on_items(self, catalogue: Catalogue, items: pa.Table, users: DataFrame | None) -> Catalogue:
         """Number the categories, and record each item's number, or −1 if it has no category.

@@ -9,33 +9,20 @@ from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.users import Users
 from recs_core.rules.active_users import ActiveUsers
-from recs_core.rules.boosts import Boosts
-from recs_core.rules.category_cap import CategoryCap
 from recs_core.rules.eligible_items import EligibleItems
 from recs_core.rules.markets import Markets
-from recs_core.rules.new_item_slots import NewItemSlots
-from recs_core.rules.reasons import StrongReasons
+from recs_core.rules.named_lists import NamedLists
 from recs_core.rules.rule import Rule
-from recs_core.rules.seen_items import SeenItems
-from recs_core.rules.variety import Variety
+from recs_core.rules.serving import serving_rules_of
 
-RULES: tuple[type[Rule], ...] = (
-    ActiveUsers,
-    Boosts,
-    CategoryCap,
-    EligibleItems,
-    Markets,
-    NewItemSlots,
-    StrongReasons,
-    SeenItems,
-    Variety,
-)
+# These do all their work at ingest, and a saved model holds the result. `serving.py` has the others.
+_INGEST_RULES: tuple[type[Rule], ...] = (ActiveUsers, EligibleItems, Markets, NamedLists)
 
 
 def rules_of(settings: Settings) -> list[Rule]:
-    """Return the rules that the settings ask for."""
-    rules = [rule_class.from_settings(settings) for rule_class in RULES]
-    return [rule for rule in rules if rule is not None]
+    """Return all rules that the settings ask for."""
+    rules = [rule_class.from_settings(settings) for rule_class in _INGEST_RULES]
+    return [rule for rule in rules if rule is not None] + serving_rules_of(settings)
 
 
 def rule_columns(table: Table, settings: Settings) -> dict[str, Column]:

@@ -3,15 +3,16 @@
 The first three run at ingest, and what they decide is saved with a model. The others run at recommend.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from typing import Protocol, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
 
 from recs_core.config.settings import Settings
-from recs_core.inputs.table import Table
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.events import EventBlock
@@ -19,22 +20,19 @@ from recs_core.numerics.preferences import Preferences
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 
+if TYPE_CHECKING:  # A web process applies the rules without Spark.
+    from pyspark.sql import Column, DataFrame
 
-class FittedItems(Protocol):
+    from recs_core.inputs.table import Table
+
+
+class FittedItems(NamedTuple):
     """What a fitted model can tell a rule about the items."""
 
-    @property
-    def catalogue(self) -> Catalogue: ...
-
-    @property
-    def trend(self) -> np.ndarray:
-        """Each item's recent popularity, with 1 for the most popular."""
-
-    def neighbours(self, count: int) -> Csr:
-        """Find each item's `count` most similar items, best first. This runs a Spark job.
-
-        The result is items × items, with the model's similarity scores.
-        """
+    catalogue: Catalogue
+    trend: np.ndarray  # Each item's recent popularity, with 1 for the most popular.
+    # Finds so many of each item's most similar items, best first, as items × items of scores. This is slow.
+    neighbours: Callable[[int], Csr]
 
 
 class Rule(ABC):

@@ -1,4 +1,6 @@
-"""The table `changed`: the users whose list differs from the previous run's."""
+"""The table `changed`: the users with a list that differs from the previous run's."""
+
+from functools import reduce
 
 from pyspark.sql import DataFrame
 
@@ -7,7 +9,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.inputs.id_sets import without_any_of
 from recs_core.runs.contents import RemadeLists
 from recs_core.runs.erasure_notes import noted_users
-from recs_core.runs.user_tables import LISTS
+from recs_core.runs.user_tables import LISTS, holds_users_lists
 from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_list
 from recs_core.storage.entries import Entry
 
@@ -24,13 +26,28 @@ def add_changed_users(run: Entry, previous: Entry | None, data: Dataset, remade:
             users = keys_with_a_list(lists, USER)
             run.manifest["changed_since"] = None
         else:
-            if remade and remade.earlier.name == previous.name:  # The carried lists need no comparison.
-                users = keys_whose_list_differs(remade.users.rows_in(old_lists), remade.rows, USER)
-            else:
-                users = keys_whose_list_differs(old_lists, lists, USER)
+            # The carried lists need no comparison.
+            compared = remade if remade and remade.earlier.name == previous.name else None
+            tables = sorted(filter(holds_users_lists, run.manifest["rows"] | previous.manifest["rows"]))
+            by_table = [_users_whose_rows_differ(table, previous, run, compared) for table in tables]
+            users = reduce(lambda some, more: some.union(more).distinct(), by_table)
             users = _that_may_be_named(users, previous, lists, data)
             run.manifest["changed_since"] = previous.name
         step.sizes(users=run.write("changed", users))
+
+
+def _users_whose_rows_differ(
+    table: str, previous: Entry, run: Entry, remade: RemadeLists | None
+) -> DataFrame:
+    """Compare a table of lists in two runs, of which one may lack it, for all users or the `remade`."""
+    versions = [entry.frame(table) for entry in (previous, run) if table in entry.manifest["rows"]]
+    if len(versions) == 1:
+        return keys_with_a_list(versions[0], USER)
+    old, new = versions
+    if remade:
+        old = remade.users.rows_in(old)
+        new = remade.rows if table == LISTS else remade.users.rows_in(new)
+    return keys_whose_list_differs(old, new, USER)
 
 
 def _that_may_be_named(users: DataFrame, previous: Entry, lists: DataFrame, data: Dataset) -> DataFrame:

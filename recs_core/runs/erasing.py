@@ -17,7 +17,7 @@ from recs_core.inputs.id_sets import IdSet
 from recs_core.runs.erasure_notes import add_note, noted_users
 from recs_core.runs.publishing import NO_REJECTED_ROWS
 from recs_core.runs.run_store import RunStore
-from recs_core.runs.user_tables import TABLES_WITH_USERS, user_of, without_users
+from recs_core.runs.user_tables import has_rows_by_user, user_of, without_users
 from recs_core.storage.entries import Entry
 
 DAYS_TO_ERASE = 14
@@ -51,7 +51,7 @@ def erase_when_due(runs: RunStore, forgotten: IdSet, spared: Entry | None) -> No
 
 def _note_users(run: Entry, forgotten: IdSet) -> None:
     """Add a note to the run of the forgotten users that it holds, unless earlier notes have them all."""
-    tables = [_users_in(run, name) for name in TABLES_WITH_USERS if forgotten and _has_users(run, name)]
+    tables = [_users_in(run, name) for name in run.manifest["rows"] if forgotten and _has_users(run, name)]
     if not tables:
         return
     held = forgotten.rows_in(reduce(lambda users, more: users.union(more), tables)).distinct()
@@ -78,7 +78,7 @@ def _amend(runs: RunStore, run: Entry, erased: IdSet) -> None:
 
 def _has_users(run: Entry, table: str) -> bool:
     """Say whether the run has rows in this table, and the table says whose they are."""
-    if table not in TABLES_WITH_USERS or run.manifest["rows"].get(table, 0) == 0:
+    if not has_rows_by_user(table) or run.manifest["rows"][table] == 0:
         return False
     return table != "rejected" or USER in run.frame(table).columns
 

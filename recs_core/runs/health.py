@@ -66,17 +66,24 @@ def find_earlier_health(runs: RunStore, latest: Entry | None, data: Dataset) -> 
 
 
 def add_health(
-    run: Entry, data: Dataset, earlier: EarlierHealth, ranker_report: dict[str, Any] | None
+    run: Entry,
+    data: Dataset,
+    earlier: EarlierHealth,
+    ranker_report: dict[str, Any] | None,
+    experiment: dict[str, Any] | None,
 ) -> None:
     """Add the health figures to a draft run whose lists are written, so that a shop can watch for decay.
 
     The figures are the previous lists' hit rate, and the new lists' coverage and churn. They go into the
     manifest, alone and appended to those of the `earlier` runs, and health.html charts them. The page also
-    shows what orders the lists, from `ranker_report`: the manifest's "ranker", which a baseline lacks.
+    shows what orders the lists, from `ranker_report`: the manifest's "ranker", which a baseline lacks. The
+    report of an `experiment` becomes a part of the figures.
     """
     with data.timer.step("health") as step:
         health = _measure(run, earlier.previous_run, data)
         health["choice"] = ranker_report["choice"] if ranker_report else None
+        if experiment:
+            health["experiment"] = experiment
         step.summary = _summary(health)
         history = [*earlier.history, health][-_MAX_HISTORY_LENGTH:]
         run.manifest.update(health=health, health_history=history)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from recs_core.runs.lift_charts import lift_charts
+
 _AXIS_STEPS = 50  # A chart's upper edge is a multiple of 1/50, so that its middle line is at a whole percent.
 
 
@@ -61,7 +63,8 @@ def render_health_page(history: list[dict[str, Any]], ranker_report: dict[str, A
     templates = Environment(
         loader=PackageLoader("recs_core.runs", "."), autoescape=True, undefined=StrictUndefined
     )
-    return templates.get_template("health.html").render(charts=charts, history=history, ranker=ranker_report)
+    page = templates.get_template("health.html")
+    return page.render(charts=charts, lift_charts=lift_charts(history), history=history, ranker=ranker_report)
 
 
 def _points(history: list[dict[str, Any]], measure: Measure) -> list[Point]:

@@ -1,14 +1,16 @@
 """Publishing a job's tables as a run: writing them, checking the lists, and moving the pointer."""
 
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recs_core.columns import FILE, RANK, REASON, ROW, ROW_NUMBER, TABLE, USER
-from recs_core.console import StepTimer
+from recs_core.console import StepTimer, log
 from recs_core.dataset.dataset import Dataset
+from recs_core.experiment.outcomes import experiment_report, start_of_experiment
 from recs_core.guard.alarms import raise_if_any
 from recs_core.guard.run_checks import check_lists
 from recs_core.guard.summaries import ListCounts
@@ -17,7 +19,7 @@ from recs_core.runs.changed import add_changed_users
 from recs_core.runs.contents import RunContents, Tables
 from recs_core.runs.health import add_health, find_earlier_health
 from recs_core.runs.run_store import RunStore
-from recs_core.runs.user_tables import LISTS
+from recs_core.runs.user_tables import LISTS, OUTCOMES
 from recs_core.storage.entries import Entry
 
 NO_REJECTED_ROWS = pa.schema(
@@ -45,11 +47,12 @@ def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunCon
     with runs.publishing(data.period, audited.replaced, audited.replaces_all) as run:
         list_counts = _write_lists(run, lists, data.timer)
         raise_if_any(check_lists(list_counts, audited.comparison, data.settings.guard))
+        _write_tables(run, other_tables, data.timer)
         if data.settings.history:
             add_changed_users(run, audited.previous, data, contents.remade)
-        _write_tables(run, other_tables, data.timer)
         run.write("rejected", NO_REJECTED_ROWS if data.rejected is None else data.rejected)
-        add_health(run, data, earlier_health, contents.manifest.get("ranker"))
+        experiment = _measure_experiment(run, audited.previous, data)
+        add_health(run, data, earlier_health, contents.manifest.get("ranker"), experiment)
         run.manifest.update(
             contents.manifest,
             update=_update_report(contents, list_counts.lists),
@@ -61,6 +64,16 @@ def publish(runs: RunStore, audited: AuditedRun, data: Dataset, contents: RunCon
             seconds=data.timer.seconds,
         )
     return run
+
+
+def _measure_experiment(run: Entry, previous: Entry | None, data: Dataset) -> dict[str, Any] | None:
+    """Compare the arms of the draft run's experiment, if it has one, and say the verdict on the console."""
+    if not data.settings.experiment:
+        return None
+    with data.timer.step(OUTCOMES, quiet=True):
+        report = experiment_report(run.frame(OUTCOMES), data, start_of_experiment(previous, data))
+    log.info(f"  {report['verdict']}")
+    return report
 
 
 def _update_report(contents: RunContents, list_count: int) -> dict[str, object]:

@@ -8,11 +8,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recs_core.errors import InputError
 from recs_core.storage.entries import Entry, read_manifest
-from recs_core.storage.layout import POINTER
+from recs_core.storage.layout import POINTER, RUN_FORMAT
 from recs_core.storage.location import Location
 from recs_core.storage.records import read_record
-
-RUN_FORMAT = 1
 
 
 @dataclass(frozen=True, repr=False)

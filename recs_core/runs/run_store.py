@@ -21,9 +21,9 @@ from recs_core.config.runs import OutputSettings
 from recs_core.console import log
 from recs_core.errors import InputError, suggestion
 from recs_core.rules.rest import NO_REST, RestWindow
-from recs_core.runs.reading import RUN_FORMAT, latest_run_path
+from recs_core.runs.reading import latest_run_path
 from recs_core.storage.entries import Entry, EntryFolder
-from recs_core.storage.layout import POINTER, RUNS
+from recs_core.storage.layout import POINTER, RUN_FORMAT, RUNS
 from recs_core.storage.leases import Lease
 from recs_core.storage.location import Location
 

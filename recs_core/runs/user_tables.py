@@ -7,20 +7,33 @@ from pyspark.sql.types import BinaryType
 from recs_core.columns import ITEM, RANK, USER
 from recs_core.inputs.id_sets import IdSet
 from recs_core.storage.entries import Entry
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 
 LISTS = "recommendations"
 USER_COUNTS = "model/user_counts"
 USER_HASHES = "model/user_hashes"
-TABLES_WITH_USERS = (
-    LISTS,
+OUTCOMES = "experiment"
+_OTHER_TABLES_WITH_USERS = (
     "changed",
     "audiences",
     "codes",
     "model/users",
+    "model/events",
     USER_COUNTS,
     USER_HASHES,
+    OUTCOMES,
     "rejected",
 )
+
+
+def holds_users_lists(table: str) -> bool:
+    """Say whether the table of this name is `recommendations`, or that of a `[lists.NAME]`."""
+    return table == LISTS or table.startswith(NAMED_LISTS_PREFIX)
+
+
+def has_rows_by_user(table: str) -> bool:
+    """Say whether the table of this name has rows that belong to users."""
+    return holds_users_lists(table) or table in _OTHER_TABLES_WITH_USERS
 
 
 def user_of(table: str) -> Column:

@@ -10,10 +10,11 @@ from recs_core.errors import InputError, StoreError, first_line
 from recs_core.inputs.table import backticked
 from recs_core.sinks.changes import Changes
 from recs_core.sinks.sink import Sink
-from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
+from recs_core.sinks.tables import possible_tables, tables_to_export
 from recs_core.spark.gateway import SPARK_ERRORS
 from recs_core.spark.runtimes import analysed
 from recs_core.storage.entries import Entry
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.storage.location import Location
 
 _PREFIX = re.compile(r"([\w-]+\.)??(\w+\.)?\w*", re.ASCII)  # [catalog.][database.]start of a table's name
@@ -116,17 +117,24 @@ class CatalogTables(Sink):
     def _existing_tables(self) -> list[str]:
         """List the exported tables that the catalog has, without their prefix. Refuse another owner's.
 
-        `LOOKUP_COLUMNS` names all tables that a sink may get. This job's own have its mark, a text with its
-        output folder, as their description.
+        This job's own have its mark, a text with its output folder, as their description.
         """
         catalog = self.spark.catalog
-        existing = [table for table in LOOKUP_COLUMNS if catalog.tableExists(self._sql_name(table))]
+        tables = possible_tables([*self.named_list_tables, *self._marked_list_tables()])
+        existing = [table for table in tables if catalog.tableExists(self._sql_name(table))]
         for table in existing:
             details = catalog.getTable(self._sql_name(table))
             # Dropping a managed table would delete its files, so such a table never counts as this job's.
             mark = details.description if details.tableType == "EXTERNAL" else None
             self.require_owner_mark(self.prefix + table, mark)
         return existing
+
+    def _marked_list_tables(self) -> list[str]:
+        """List the tables of named lists that have this job's mark, whether or not those are still set."""
+        database, _, _ = self._sql_name("any_table").rpartition(".")
+        _, _, start_of_name = self.prefix.rpartition(".")
+        tables = self.spark.catalog.listTables(database or None, f"{start_of_name}{NAMED_LISTS_PREFIX}*")
+        return [table.name[len(start_of_name) :] for table in tables if table.description == self.owner_mark]
 
     def _sql_name(self, table: str) -> str:
         """Return the prefixed and quoted name of a run's table, such as `shop`.`recs_fallback`."""

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
+from recs_core.columns import USER
+from recs_core.sinks.tables import lookup_column, tables_to_export
 from recs_core.spark.backend import Backend
 from recs_core.spark.caching import computed, for_joining
 from recs_core.storage.differences import keys_whose_list_differs, keys_with_a_list
@@ -73,8 +74,8 @@ class Changes:
         if old.dtypes != new.dtypes:
             return None
 
-        key = LOOKUP_COLUMNS[table]
-        if table == "recommendations":
+        key = lookup_column(table)
+        if key == USER:
             # `changed` does not name a forgotten user, whose list must go too.
             gone = keys_with_a_list(old, key).subtract(keys_with_a_list(new, key))
             keys = self.run.frame("changed").union(gone).distinct()

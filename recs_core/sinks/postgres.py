@@ -17,7 +17,7 @@ from recs_core.errors import InputError
 from recs_core.sinks.changes import Changes, TableChanges, describe_export
 from recs_core.sinks.postgres_copy import Connection, connect, copy_partition, postgres_type, with_csv_types
 from recs_core.sinks.server import ServerSink, load_partitions
-from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
+from recs_core.sinks.tables import lookup_column, possible_tables, tables_to_export
 from recs_core.storage.entries import Entry
 
 ColumnTypes = dict[str, str]  # Column name -> its type in Postgres.
@@ -26,6 +26,7 @@ _RUN_TABLE = "run"  # After the prefix: the table whose one row says which run t
 _MAX_WRITERS = 4  # A connection for each task of a cluster could lock the shop out of its database.
 _NO_LIMIT = -1
 _MAX_PREFIX_LENGTH = 30  # Postgres silently cuts a name at 63 bytes.
+_MAX_TABLE_NAME_LENGTH = 56  # The names of its index and its staging table have 7 more characters.
 # A prefix is [schema.]start of a name.
 _PREFIX = re.compile(rf"([\w-]{{1,63}}\.)?[\w-]{{0,{_MAX_PREFIX_LENGTH}}}", re.ASCII)
 
@@ -69,6 +70,13 @@ class Postgres(ServerSink):
                 f"{self.setting}.prefix takes up to {_MAX_PREFIX_LENGTH} letters, digits and underscores, "
                 f"after any schema: such as {self.setting}.prefix = 'recs_'."
             )
+        _, _, start_of_name = self.prefix.rpartition(".")
+        for table in self.named_list_tables:
+            if len(start_of_name + table) > _MAX_TABLE_NAME_LENGTH:
+                raise InputError(
+                    f"[{self.setting}]: the name {start_of_name + table} has over {_MAX_TABLE_NAME_LENGTH} "
+                    "characters. Shorten the prefix, or the list's name."
+                )
         with connect(self.url) as database, database.transaction(force_rollback=True):
             _writer_count(database)
             for table in self._existing_tables(database):
@@ -175,7 +183,7 @@ class Postgres(ServerSink):
 
     def _delete_changed_lists(self, database: Connection, staged: _StagedTable) -> None:
         """Delete from the readers' table each list whose key, such as its user, is in the staging table."""
-        key = LOOKUP_COLUMNS[staged.name]
+        key = lookup_column(staged.name)
         # Without figures on the staging table, the planner would not know to use the index.
         database.execute(f'ANALYZE {staged.staging_table} ("{key}")')
         staged_keys = f'SELECT "{key}" FROM {staged.staging_table}'
@@ -190,14 +198,14 @@ class Postgres(ServerSink):
         inserted_count = database.execute(f"INSERT INTO {sql_name} ({column_names}) {staged_rows}").rowcount
 
         # The column by which a shop looks a list up, such as the user.
-        lookup_column = LOOKUP_COLUMNS[staged.name]
+        key = lookup_column(staged.name)
         # The fallback, the list for unknown visitors, has its lookup column only if there are markets.
-        if lookup_column in staged.columns:
+        if key in staged.columns:
             index = self._sql_name(f"{staged.name}_lookup")
             # IF NOT EXISTS would not do, since it needs the table's owner even if the index exists.
             if database.execute("SELECT to_regclass(%s)", [index]).fetchone() == (None,):
                 _, _, index_without_schema = index.rpartition(".")
-                database.execute(f'CREATE INDEX {index_without_schema} ON {sql_name} ("{lookup_column}")')
+                database.execute(f'CREATE INDEX {index_without_schema} ON {sql_name} ("{key}")')
 
         row_count = inserted_count if staged.is_whole else self._row_count(database, staged.name)
         if row_count != staged.row_count:
@@ -217,13 +225,23 @@ class Postgres(ServerSink):
         """
         comment_query = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
         existing = []
-        for table in (*LOOKUP_COLUMNS, _RUN_TABLE):
+        for table in (
+            *possible_tables([*self.named_list_tables, *self._marked_tables(database)]),
+            _RUN_TABLE,
+        ):
             row = database.execute(comment_query, [self._sql_name(table)]).fetchone()
             if row is not None:
                 [comment] = row
                 self.require_owner_mark(self.prefix + table, comment)
                 existing.append(table)
         return existing
+
+    def _marked_tables(self, database: Connection) -> list[str]:
+        """List the tables with this job's prefix and mark, even those of lists that are no longer set."""
+        query = "SELECT relname FROM pg_class WHERE obj_description(oid, 'pg_class') = %s"
+        _, _, start_of_name = self.prefix.rpartition(".")
+        names = [name for (name,) in database.execute(query, [self.owner_mark])]
+        return [name.removeprefix(start_of_name) for name in names if name.startswith(start_of_name)]
 
     def _create_staging_table(self, database: Connection, sql_name: str, definitions: str) -> None:
         """Create a table that workers load before readers get its rows. `definitions` are its columns in SQL.

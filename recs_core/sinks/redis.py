@@ -15,12 +15,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType
 
-from recs_core.columns import CONTEXT, RANK
+from recs_core.columns import CONTEXT, GROUP_RANK, RANK
 from recs_core.numerics.ranges import chunks
 from recs_core.sinks.changes import Changes, TableChanges, describe_export
 from recs_core.sinks.redis_transactions import Client, Command, run_transaction, watching
 from recs_core.sinks.server import Partition, ServerSink, load_partitions
-from recs_core.sinks.tables import LOOKUP_COLUMNS, tables_to_export
+from recs_core.sinks.tables import lookup_column, possible_tables, tables_to_export
 from recs_core.storage.differences import keys_with_a_list
 from recs_core.storage.entries import Entry
 
@@ -32,7 +32,7 @@ _MAX_CHANGED_ROWS = 4_000_000
 _STAGING_SECONDS = 6 * 3600  # Staging hashes expire, so that what a dead job has loaded goes by itself.
 _TRIAL_SECONDS = 60
 _LISTS_PER_COMMAND = 500
-_STARTS_OF_A_LIST = (f'[{{"{RANK}":1,', f'[{{"{CONTEXT}":{{')
+_STARTS_OF_A_LIST = (f'[{{"{RANK}":1,', f'[{{"{CONTEXT}":{{', f'[{{"{GROUP_RANK}":1,')
 _ALLOCATOR_FACTOR = 1.25  # Redis's allocator rounds a size up by as much.
 _BYTES_PER_FIELD = 100  # For a field's entry in its hash.
 
@@ -92,13 +92,13 @@ class Redis(ServerSink):
             for table in tables_to_export(run)
         }
         with _connect(self.url) as client:
-            self._require_own_keys(client)
+            self._require_own_keys(client, run)
             shown_run = client.hget(self.prefix + _RUN_HASH, "run")
             changes_by_table = self._usable_changes(client, changes.since(shown_run))
             lists = {}
             for table in staging_keys:
                 rows = changes_by_table[table].rows if table in changes_by_table else run.frame(table)
-                lists[table] = _lists_as_json(rows, LOOKUP_COLUMNS[table])
+                lists[table] = _lists_as_json(rows, lookup_column(table))
             # Changed lists are held twice: in their staging hash, and in the transaction.
             _require_room(client, [*lists.values(), *(lists[table] for table in changes_by_table)])
             try:
@@ -119,7 +119,7 @@ class Redis(ServerSink):
             return {}
         usable = {}
         for table, table_changes in changes.items():
-            list_count = keys_with_a_list(table_changes.previous, LOOKUP_COLUMNS[table]).count()
+            list_count = keys_with_a_list(table_changes.previous, lookup_column(table)).count()
             if client.hlen(self.prefix + table) == list_count:
                 usable[table] = table_changes
         return usable
@@ -131,7 +131,7 @@ class Redis(ServerSink):
 
         `shown_run` is the run that readers saw when the export began, on which any changed lists build.
         """
-        self._require_own_keys(client)
+        self._require_own_keys(client, run)
         run_key = self.prefix + _RUN_HASH
         staging_keys = [table.staging_key for table in staged_tables]
         kept_keys = [self.prefix + table.name for table in staged_tables if not table.is_whole]
@@ -155,7 +155,8 @@ class Redis(ServerSink):
         """Yield the commands that put the staged lists in the readers' hashes, and record the run."""
         partly_replaced = {table.name for table in staged_tables if not table.is_whole}
         # UNLINK frees the old hashes in the background. RENAME alone would block the server to free them.
-        yield "UNLINK", *(self.prefix + name for name in LOOKUP_COLUMNS if name not in partly_replaced)
+        replaced = [name for name in self._tables(client, run) if name not in partly_replaced]
+        yield "UNLINK", *(self.prefix + name for name in replaced)
         for table in staged_tables:
             key = self.prefix + table.name
             if not table.is_whole:
@@ -164,9 +165,21 @@ class Redis(ServerSink):
                 yield "RENAME", table.staging_key, key
                 yield "PERSIST", key  # A rename keeps the key's expiry.
         run_fields = {"owner": self.owner_mark, "run": run.name, "period": run.manifest["period"]}
+        run_fields["tables"] = " ".join(tables_to_export(run))
         yield "HSET", self.prefix + _RUN_HASH, *chain.from_iterable(run_fields.items())
 
-    def _require_own_keys(self, client: Client) -> None:
+    def _tables(self, client: Client, run: Entry | None) -> list[str]:
+        """List the tables whose hashes an export replaces, even those of lists that are no longer set."""
+        of_run = tables_to_export(run) if run else self.named_list_tables
+        return possible_tables([*self._exported_tables(client), *of_run])
+
+    def _exported_tables(self, client: Client) -> list[str]:
+        """List the tables of the latest export, as far as the hash "run" records them."""
+        run_key = self.prefix + _RUN_HASH
+        names = client.hget(run_key, "tables") if client.type(run_key) == "hash" else None
+        return (names or "").split()
+
+    def _require_own_keys(self, client: Client, run: Entry | None = None) -> None:
         """Raise if a key that an export replaces exists, and was not made by this job.
 
         There is a key for each table of lists, and one for the hash "run". That hash's field "owner" has the
@@ -175,10 +188,13 @@ class Redis(ServerSink):
         """
         run_key = self.prefix + _RUN_HASH
         mark = client.hget(run_key, "owner") if client.type(run_key) == "hash" else None
-        for name in (*LOOKUP_COLUMNS, _RUN_HASH):
+        # The mark does not cover a key that has the name of a list which has never been exported.
+        marked = [*possible_tables(self._exported_tables(client)), _RUN_HASH]
+        for name in (*self._tables(client, run), _RUN_HASH):
             key = self.prefix + name
-            if client.exists(key) and not (mark is None and _holds_our_lists(client, key)):
-                self.require_owner_mark(key, mark)
+            key_mark = mark if name in marked else None
+            if client.exists(key) and not (key_mark is None and _holds_our_lists(client, key)):
+                self.require_owner_mark(key, key_mark)
 
 
 def _merging_commands(client: Client, staging_key: str, key: str) -> Iterator[Command]:
@@ -232,8 +248,8 @@ def _connect(url: str) -> Client:
     )
 
 
-def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
-    """Return a row for each list: its `id`, from `lookup_column`, and its rows as a `json` array.
+def _lists_as_json(rows: DataFrame, key_column: str) -> DataFrame:
+    """Return a row for each list: its `id`, from `key_column`, and its rows as a `json` array.
 
     For example, "42" and '[{"rank":1,"item":"a"},{"rank":2,"item":"b"}]'. The fallback, the list for unknown
     visitors, is looked up by market. Where it has no market, its id is "". A changed row without a rank,
@@ -242,11 +258,11 @@ def _lists_as_json(rows: DataFrame, lookup_column: str) -> DataFrame:
     for field in rows.schema:
         if isinstance(field.dataType, BinaryType):  # Ids of bytes become hexadecimal text, as in Postgres.
             rows = rows.withColumn(field.name, F.hex(field.name))
-    sort_columns = [name for name in (CONTEXT, RANK) if name in rows.columns]
-    other_columns = [name for name in rows.columns if name not in (lookup_column, *sort_columns)]
+    sort_columns = [name for name in (CONTEXT, GROUP_RANK, RANK) if name in rows.columns]
+    other_columns = [name for name in rows.columns if name not in (key_column, *sort_columns)]
     list_entry = F.struct(*sort_columns, *other_columns)  # Structs sort by their first fields.
     list_json = F.to_json(F.sort_array(F.collect_list(list_entry)), {"ignoreNullFields": "false"})
-    id_or_null = F.col(lookup_column).cast("string") if lookup_column in rows.columns else F.lit(None)
+    id_or_null = F.col(key_column).cast("string") if key_column in rows.columns else F.lit(None)
     list_id = F.coalesce(id_or_null, F.lit(""))
     json_or_gone = F.when(F.count(RANK) > 0, list_json).otherwise(F.lit(_GONE))
     return rows.groupBy(list_id.alias("id")).agg(json_or_gone.alias("json"))

@@ -14,6 +14,7 @@ from recs_core.errors import ExportError, InputError
 from recs_core.sinks.changes import Changes
 from recs_core.spark.backend import Backend
 from recs_core.storage.entries import Entry
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.storage.location import Location
 
 # A traceback's line that names an exception, such as "psycopg.OperationalError: ..." or "ValueError: ...".
@@ -47,6 +48,11 @@ class Sink(ABC):
     def prefix(self) -> str:
         """The start of the name of every table or key that this job makes in the sink."""
         return self.settings.value(f"{self.setting}.prefix").replace("{model}", self.model_name)
+
+    @property
+    def named_list_tables(self) -> list[str]:
+        """The table of each `[lists.NAME]` in the settings."""
+        return [NAMED_LISTS_PREFIX + name for name in self.settings.lists]
 
     @property
     def output_folder(self) -> Location:

@@ -4,12 +4,14 @@ import re
 import uuid
 from datetime import UTC, datetime
 
+RUN_FORMAT = 1  # The version of a run's manifest and tables.
 MANIFEST = "manifest.json"
 POINTER = "latest.json"
 RUNS = "runs"
 BATCHES = "batches"
 LEASES = ".leases"
 SAMPLE = "generated-shop"
+NAMED_LISTS_PREFIX = "recommendations_"  # Of the table of each `[lists.NAME]`.
 
 # The prefix is "batch", or a run's period: "all", or a label such as 2024-05 or 2024-W19.
 _ENTRY_NAME = re.compile(r"(batch|all|\d{4}[\dWT-]*)-\d{8}T\d{6}-[0-9a-f]{6}")

@@ -6,13 +6,16 @@ candidates' scores and details.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql.types import DataType, FloatType, IntegerType, StringType, StructType
 
-from recs_core.columns import CONTEXT, ITEM, MARKET, RANK, SCORE, SIMILAR_ITEM, USER
+from recs_core.columns import ARM, CONTEXT, ITEM, MARKET, RANK, SCORE, SIMILAR_ITEM, USER
+from recs_core.config.lists import ExperimentSettings
+from recs_core.config.settings import Settings
+from recs_core.experiment.arms import arm_names, in_control_group
 from recs_core.numerics import sparse
 from recs_core.numerics.arrow import indices_of, sorted_unique, take_or_null
 from recs_core.numerics.constraints import Constraints, blank_lists
@@ -21,6 +24,7 @@ from recs_core.numerics.preferences import Preferences, scale_scores, select_gre
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.rules.rule import FittedItems, Rule
+from recs_core.rules.serving import serving_rules_of
 from recs_core.scorer import Candidates, Scorer
 from recs_core.tables.supported_similar import supported_similar_items
 
@@ -36,10 +40,11 @@ class ListMaker:
     item_constraints: Constraints  # Those on lists of similar items, which have no category cap, for example.
     preferences: Preferences | None = None  # None if no rule changes a score.
     supported_pairs: Csr | None = None  # The pairs that may be shown by behaviour. None allows all.
+    experiment: ExperimentSettings | None = None  # Its control group gets an unknown visitor's lists.
 
     @staticmethod
     def of(
-        scorer: Scorer, items: FittedItems, rules: list[Rule], top_n: int, supported_pairs: Csr | None
+        scorer: Scorer, items: FittedItems, settings: Settings, supported_pairs: Csr | None
     ) -> "ListMaker":
         """Gather what a worker needs to make lists: ask each rule what it allows, and what it prefers.
 
@@ -48,7 +53,8 @@ class ListMaker:
         None.
         """
         catalogue = items.catalogue
-        item_constraints = catalogue.constraints(items.trend, top_n)
+        rules = serving_rules_of(settings)
+        item_constraints = catalogue.constraints(items.trend, settings.output.top_n)
         user_constraints = item_constraints
         if supported_pairs is not None:
             user_constraints = user_constraints._replace(supported_pairs=supported_pairs)
@@ -64,13 +70,14 @@ class ListMaker:
             item_constraints=item_constraints,
             preferences=preferences if preferences.are_set else None,
             supported_pairs=supported_pairs,
+            experiment=settings.experiment,
         )
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
         """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
-        constraints = self.user_constraints.for_rows(users.excluded, users.markets)
-        if users.disliked is not None:
-            constraints = constraints._replace(disliked=users.disliked)
+        is_control = self._in_control_group(users)
+        users = users.as_unknown(is_control)
+        constraints = self._constraints_on(users)
         length = constraints.length
         for candidates in self._candidates(users, constraints):
             # For each place, the column of the candidates that it shows, or −1. A list starts as its first
@@ -79,9 +86,24 @@ class ListMaker:
             for rule in self.rules:
                 rule.on_lists(shown_columns, candidates.items, constraints)
             user_rows, fields = self._output_rows(candidates, shown_columns)
+            if self.experiment:
+                fields[ARM] = arm_names(is_control[user_rows])
             if users.contexts is not None:
                 fields[CONTEXT] = users.contexts.take(user_rows)
             yield pa.RecordBatch.from_pydict({USER: users.ids.take(user_rows), **fields})
+
+    def best_items(self, users: Users) -> np.ndarray:
+        """Return users × places of item indices, with −1 for none. No place is kept for cold items."""
+        users = users.as_unknown(self._in_control_group(users))
+        constraints = self._constraints_on(users)
+        items = blank_lists(len(users), constraints.length)
+        for candidates in self._candidates(users, constraints):
+            items[candidates.rows] = candidates.items[:, : items.shape[1]]
+        return items
+
+    def constrained(self, **changes: Any) -> "ListMaker":
+        """Return a copy whose `user_constraints` have other values, such as another `top_n`."""
+        return replace(self, user_constraints=self.user_constraints._replace(**changes))
 
     def similar_items(self, items: np.ndarray) -> Iterator[pa.RecordBatch]:
         """Yield a list for each of these item indices, as rows of item, similar item, rank and score."""
@@ -137,6 +159,7 @@ class ListMaker:
         Each item's multiplier from boosts and variety applies. Crowding does not, since it needs a list.
         """
         pair_users = users.find(sorted_unique(pairs[USER]))
+        pair_users = pair_users.as_unknown(self._in_control_group(pair_users))
         user_rows = indices_of(pairs[USER], pair_users.ids)
         items = indices_of(pairs[ITEM], self.item_ids)
         constraints = self.user_constraints.for_rows(pair_users.excluded, pair_users.markets)
@@ -145,6 +168,15 @@ class ListMaker:
             factors = np.append(self.preferences.factors, 1)  # The last is for an unknown item, at index −1.
             scores = scale_scores(scores, factors[items])
         return pairs.append_column(SCORE, pa.array(scores, pa.float32())).to_batches()
+
+    def _in_control_group(self, users: Users) -> np.ndarray:
+        """Mark the users of the control group, who are none without an experiment."""
+        return in_control_group(users.ids, self.experiment) if self.experiment else np.zeros(len(users), bool)
+
+    def _constraints_on(self, users: Users) -> Constraints:
+        """Return the constraints with a row for each of these users."""
+        constraints = self.user_constraints.for_rows(users.excluded, users.markets)
+        return constraints if users.disliked is None else constraints._replace(disliked=users.disliked)
 
     def _candidates(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         """Yield each user's best items and then their best cold items, under any preferences.
@@ -192,24 +224,6 @@ class ListMaker:
             return take_or_null(self.item_ids, values)
         texts = pa.array(detail_type)
         return take_or_null(texts, values)
-
-
-def list_schema(scorer: Scorer, id_types: dict[str, DataType]) -> StructType:
-    """Return the schema of `ListMaker.recommendations`, given the types of the user's and the item's ids.
-
-    The scorer's `details` are its extra columns, such as `because`. Each is declared as `float` for a number,
-    as `int` for an item, or as a list of the texts that it may hold.
-    """
-    schema = StructType().add(USER, id_types[USER]).add(ITEM, id_types[ITEM])
-    schema = schema.add(RANK, IntegerType()).add(SCORE, FloatType())
-    for name, detail_type in scorer.details.items():
-        if detail_type is float:
-            schema = schema.add(name, FloatType())
-        elif detail_type is int:
-            schema = schema.add(name, id_types[ITEM])
-        else:
-            schema = schema.add(name, StringType())
-    return schema
 
 
 def _choose_from_pools(pools: Candidates, preferences: Preferences, constraints: Constraints) -> Candidates:

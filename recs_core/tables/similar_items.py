@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from recs_core.numerics import sparse
 from recs_core.numerics.constraints import Constraints
-from recs_core.scorer import Candidates
+from recs_core.numerics.sparse import Csr
+from recs_core.scorer import Candidates, Scorer
 
 # Takes item indices and constraints with a row for each, and yields those items' lists of similar items.
 Search = Callable[[np.ndarray, Constraints], Iterator[Candidates]]
@@ -36,3 +38,15 @@ def search_similar(
             # The exact search numbers only the items that it was given. Number its lists among all of
             # `items`.
             yield candidates._replace(rows=remaining_rows[candidates.rows])
+
+
+def neighbour_rows(scorer: Scorer, items: np.ndarray, constraints: Constraints) -> Csr:
+    """Return a sparse row for each item, with its similar items that score above zero, best first."""
+    similar = Candidates.concatenate(scorer.similar_items(items, constraints.for_similar_items(items)))
+    is_neighbour = (similar.items >= 0) & (similar.scores > 0)
+    return sparse.csr(
+        indptr=sparse.offsets(is_neighbour.sum(axis=1)),
+        indices=similar.items[is_neighbour],
+        values=similar.scores[is_neighbour],
+        width=len(constraints.eligible),
+    )

@@ -16,7 +16,7 @@ from recs_core.sinks import postgres as postgres_sink
 from recs_core.sinks.redis import Redis
 from tests.support import servers
 from tests.support.destinations import LISTED, in_postgres, in_redis, published
-from tests.support.jobs import Shop
+from tests.support.jobs import ITEMS, Shop
 from tests.support.stores import whole_run
 
 BOTH = "deliver.postgres.url_env=SHOP_DB", "deliver.redis.url_env=SHOP_CACHE"
@@ -217,3 +217,28 @@ def test_events_are_read_from_postgres_by_jdbc(urls, database, tmp_path):
     run = tmp_path / "out/fire" / whole_run(tmp_path / "out/fire")
     assert set(pd.read_parquet(run / "recommendations").item) == {f"0{n}" for n in range(7)}
     assert servers.PASSWORD not in (run / "manifest.json").read_text()
+
+
+def test_a_named_list_is_exported_for_as_long_as_it_is_set(shop, urls, tmp_path):
+    pd.DataFrame({"item": ITEMS, "aisle": [*"aaabbbccc"]}).to_parquet(tmp_path / "items.parquet")
+    table = "recommendations_aisles"
+
+    status, said = shop.job(f"items.path={tmp_path}/items.parquet", "lists.aisles={per='aisle',groups=2}")
+
+    assert status == 0, said
+    assert read(urls, table) == [published(shop.latest, table)] * 2 != [[], []]
+    assert shop.job("guard={tables=0}")[0] == 0
+    assert read(urls, table) == [[], []]
+
+
+def test_a_named_list_replaces_nothing_of_the_shops(shop, database, cache):
+    assert shop.job()[0] == 0
+    database.execute("CREATE TABLE recs_recommendations_sale AS SELECT 1 AS id")
+    cache.hset("recs:recommendations_sale", "id", "1")
+    assert shop.job()[0] == 0
+
+    for drop in ("SELECT 1", "DROP TABLE recs_recommendations_sale"):
+        database.execute(drop)
+        status, said = shop.job("lists.sale.top_n=2")
+        assert (status, "recommendations_sale exists, and was not made by fire-spark" in said) == (2, True)
+    assert cache.hgetall("recs:recommendations_sale") == {"id": "1"}

@@ -2,7 +2,7 @@
 
 import json
 
-from recs_core.sinks.tables import LOOKUP_COLUMNS
+from recs_core.sinks.tables import lookup_column
 
 # Each table's column with the ids that its lists hold.
 LISTED = {"recommendations": "item", "similar_items": "similar_item", "fallback": "item", "audiences": "user"}
@@ -11,8 +11,8 @@ LISTED = {"recommendations": "item", "similar_items": "similar_item", "fallback"
 def _rows(table, records):
     rows = []
     for record in records:
-        lookup_key = str(record.get(LOOKUP_COLUMNS[table]) or "")
-        rows.append((lookup_key, record["rank"], record[LISTED[table]]))
+        lookup_key = str(record.get(lookup_column(table)) or "")
+        rows.append((lookup_key, record["rank"], record[LISTED.get(table, "item")]))
     return sorted(rows)
 
 
@@ -39,5 +39,5 @@ def in_redis(url, table="recommendations"):
         json_by_key = server.hgetall(f"recs:{table}")
     records = []
     for lookup_key, list_json in json_by_key.items():
-        records += [entry | {LOOKUP_COLUMNS[table]: lookup_key} for entry in json.loads(list_json)]
+        records += [entry | {lookup_column(table): lookup_key} for entry in json.loads(list_json)]
     return _rows(table, records)

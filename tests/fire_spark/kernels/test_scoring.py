@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fire_spark.kernels.blend import trend_terms
 from fire_spark.kernels.filters import ItemFilters, Neighbourhood, SideFilter, row_lengths
 from fire_spark.kernels.scoring import ScoreInputs, best_items, fill_scores
 from recs_core.config.fire import FireSettings
@@ -41,7 +42,9 @@ def test_the_bounded_search_equals_scoring_everything_filtering_and_sorting(seed
     side = SideFilter(-identity, sparse.from_scipy(alike))
     filters = ItemFilters.of(sparse.from_scipy(graph), vectors, np.ones(ITEMS), side, item_profiles)
     neighbours = Neighbourhood(identity, sparse.from_scipy(between), sparse.from_scipy(sums))
-    inputs = ScoreInputs(sparse.from_scipy(weights), user_profiles, neighbours, filters, trend, fire)
+    inputs = ScoreInputs(
+        sparse.from_scipy(weights), user_profiles, neighbours, filters, trend_terms(trend, fire), fire
+    )
     [(_, lists)] = best_items(inputs, rules, with_reasons=True)
     pairs = sparse.from_scipy(sparse_quarters(random, 0.02, USERS, ITEMS))
     fill_scores(inputs, pairs)
@@ -78,7 +81,7 @@ def test_when_all_scores_are_zero_the_tie_ranks_make_the_list(seed):
         none[:USERS],
         Neighbourhood.without_links(0, ITEMS),
         filters,
-        zeros,
+        trend_terms(zeros, FireSettings()),
         FireSettings(),
     )
 

@@ -37,3 +37,16 @@ def test_a_url_in_the_place_of_a_variables_name_is_not_shown(capsys, spark, tmp_
     with pytest.raises((ValueError, InputError), match="url_env") as raised:
         Settings(deliver={"redis": {"url_env": url}})
     assert "hunter" not in str(raised.value)
+
+
+@pytest.mark.slow
+def test_a_named_list_has_a_table_for_as_long_as_it_is_set(spark, tmp_path, capsys):
+    shop = Shop(spark, tmp_path, capsys, "deliver.catalog.prefix=pages_")
+    assert shop.job("lists.short.top_n=2")[0] == 0
+    assert in_catalog(spark, "pages_recommendations_short") == published(shop.latest, "recommendations_short")
+
+    spark.sql("CREATE VIEW pages_recommendations_own AS SELECT 1 AS id")
+    assert shop.job()[0] == 0
+    assert not spark.catalog.tableExists("pages_recommendations_short")
+    status, said = shop.job("lists.own.top_n=2")
+    assert (status, "was not made by fire-spark" in said) == (2, True)

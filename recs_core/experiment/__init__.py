@@ -1,0 +1,1 @@
+"""`[experiment]`: a control group, what each user did during the experiment, and the lists' lift."""
