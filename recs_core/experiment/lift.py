@@ -77,7 +77,7 @@ def nightly_z(days: float) -> float:
     are such that a random walk which is watched from its seventh step on ever leaves the interval in under 5%
     of cases.
     """
-    return math.sqrt(6.2 + 2 * math.log1p(days / 20))
+    return math.sqrt(6.5 + 2 * math.log1p(days / 20))
 
 
 def days_until_shown(lift: float, standard_error: float, days: float, horizon: int) -> int | None:

@@ -62,7 +62,8 @@ class LoadedRun:
         model, self._neighbourhood = import_module(_LOADERS[run.manifest["model"]]).load_locally(
             stored, blocks
         )
-        ranker, basket_ranker = load_rankers(run, model, Held)
+        rankers = load_rankers(run, model, Held)
+        ranker, basket_ranker = (ranker and replace(ranker, has_details=False) for ranker in rankers)
         self._users_scorer = ranker or model
         self._visits_scorer = scorer_for_visits(model, ranker, run.manifest.get("ranker"))
         self._baskets_scorer = basket_ranker or self._visits_scorer

@@ -35,11 +35,12 @@ class RankedScorer(Scorer):
     model: Scorer
     feature_tables: Shared[FeatureTables]
     ranking_model: RankingModel
+    has_details: bool = True  # Explaining a list takes time, which a caller who shows no reasons can save.
 
     @property
     def details(self) -> dict[str, DetailType]:  # type: ignore[override]
         """The columns that a list has besides its item, rank and score. They are the wrapped model's."""
-        return self.model.details
+        return self.model.details if self.has_details else {}
 
     def recommend(self, users: Users, constraints: Constraints) -> Iterator[Candidates]:
         """Yield the users' lists, a few hundred at a time, with their candidates in the ranker's order.
@@ -174,6 +175,9 @@ class RankedScorer(Scorer):
         """
         entries = np.hstack([chosen_entries, shortlist.cold_entries])
         items = take_or(shortlist.pairs.indices, entries, -1)
+        listed_scores = take_or(scores, entries, absent=0)
+        if not self.has_details:
+            return Candidates(shortlist.rows, items, listed_scores)
         details = self.model.details_of(shortlist.users, items, shortlist.constraints)
         source_names = self.details.get(SOURCE)
         if isinstance(source_names, list):  # The model's lists have the columns `source` and `because`.
@@ -181,7 +185,7 @@ class RankedScorer(Scorer):
             details[SOURCE] = sources_of(groups, source_names, cold_count=shortlist.cold_entries.shape[1])
             add_sequence_reasons(details, self.feature_tables.value, shortlist, entries, groups)
         in_column_order = {name: details[name] for name in self.details}
-        return Candidates(shortlist.rows, items, take_or(scores, entries, absent=0), in_column_order)
+        return Candidates(shortlist.rows, items, listed_scores, in_column_order)
 
 
 def scorer_for_visits(
