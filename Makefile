@@ -33,6 +33,8 @@ bench: dist servers
 	$(IN_VENV) python benchmarks/similar.py
 	$(IN_VENV) python benchmarks/hamming.py
 	$(IN_VENV) python benchmarks/delivery.py
+	$(IN_VENV) python benchmarks/pages.py cost
+	$(IN_VENV) OPENBLAS_NUM_THREADS=1 python benchmarks/visits.py latency latency_large
 
 test: setup
 	$(IN_VENV) pytest -q -m "not slow" --numprocesses 2 --dist loadgroup $(ARGS)

@@ -232,7 +232,7 @@ def test_threads_are_served_while_the_recommender_moves_to_a_later_run(shop):
     assert all(answer in (old[n % 40], new[n % 40]) for n, answer in enumerate(answers))
     assert all(items_of(local.recommend(user)) == items for user, items in lists_in(shop, TABLES[0]).items())
     control = shop.table().query("arm == 'control'").user.iloc[0]
-    assert local.recommend(control, ["i78"]) == local.recommend(control, ["i79"]) == local.recommend(control)
+    assert local.recommend(control, ["i78"]) == local.recommend(control, ["i79"])
 
 
 def test_the_web_service_in_the_docs_runs_without_pyspark(shop, model):
@@ -248,3 +248,15 @@ def test_the_web_service_in_the_docs_runs_without_pyspark(shop, model):
 
     assert answer == LocalRecommender(shop.run).recommend("u1", ["i3", "i5"]).to_pylist()
     assert len(answer) == 5
+
+
+def test_a_new_visitor_in_the_control_group_gets_the_fallback_whatever_they_see(shop):
+    shop.publish(*CONTROL, "output.save_model=true", "output.exclude_seen=false", events=wide_log())
+    local = LocalRecommender(shop.run)
+    visitors = pa.array([f"new {number}" for number in range(20)])
+    is_control = in_control_group(visitors, ExperimentSettings(control=0.3))
+
+    lists = [items_of(local.recommend(visitor, ["i71", "i73"])) for visitor in visitors.to_pylist()]
+
+    fallback = shop.table("fallback").item.tolist()
+    assert [items == fallback for items in lists] == is_control.tolist()

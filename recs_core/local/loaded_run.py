@@ -65,8 +65,7 @@ class LoadedRun:
         rankers = load_rankers(run, model, Held)
         ranker, basket_ranker = (ranker and replace(ranker, has_details=False) for ranker in rankers)
         self._users_scorer = ranker or model
-        self._visits_scorer = scorer_for_visits(model, ranker, run.manifest.get("ranker"))
-        self._baskets_scorer = basket_ranker or self._visits_scorer
+        self._baskets_scorer = basket_ranker or scorer_for_visits(model, ranker, run.manifest.get("ranker"))
         self._list_maker = _list_maker(model, stored)
 
     def recommend(self, user: Any, recent: Sequence[Any], top_n: int | None, market: str | None) -> pa.Table:
@@ -126,13 +125,17 @@ class LoadedRun:
         """Compute the visitor's state after these items, and return it with the scorer that it is for."""
         item_count = len(self._catalogue)
         earlier = self._events.find(visitor.ids)
-        if len(earlier) == 0:
+        is_known = len(earlier) > 0
+        if is_known:
+            events = after_earlier_events(items, earlier, visitor.ids, item_count, self._timeline)
+        else:
             events = as_basket(items, visitor.ids, item_count, self._timeline)
-            scorer = self._baskets_scorer
-            return scorer.fold_in_baskets(self._under_rules(visitor, events), events), scorer
-        events = after_earlier_events(items, earlier, visitor.ids, item_count, self._timeline)
-        scorer = self._visits_scorer
-        return scorer.fold_in(self._under_rules(visitor, events), events), scorer
+        visitor = self._under_rules(visitor, events)
+
+        # The control group gets the fallback's order, which is that of the users' scorer.
+        if is_known or self._list_maker.in_control_group(visitor).any():
+            return self._users_scorer.fold_in(visitor, events), self._users_scorer
+        return self._baskets_scorer.fold_in_baskets(visitor, events), self._baskets_scorer
 
     def _under_rules(self, visitor: Users, events: EventBlock) -> Users:
         """Add to the visitor what the rules make of their events, such as the items that are now seen."""

@@ -75,7 +75,7 @@ class ListMaker:
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
         """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
-        is_control = self._in_control_group(users)
+        is_control = self.in_control_group(users)
         users = users.as_unknown(is_control)
         constraints = self._constraints_on(users)
         length = constraints.length
@@ -94,7 +94,7 @@ class ListMaker:
 
     def best_items(self, users: Users) -> np.ndarray:
         """Return users × places of item indices, with −1 for none. No place is kept for cold items."""
-        users = users.as_unknown(self._in_control_group(users))
+        users = users.as_unknown(self.in_control_group(users))
         constraints = self._constraints_on(users)
         items = blank_lists(len(users), constraints.length)
         for candidates in self._candidates(users, constraints):
@@ -159,7 +159,7 @@ class ListMaker:
         Each item's multiplier from boosts and variety applies. Crowding does not, since it needs a list.
         """
         pair_users = users.find(sorted_unique(pairs[USER]))
-        pair_users = pair_users.as_unknown(self._in_control_group(pair_users))
+        pair_users = pair_users.as_unknown(self.in_control_group(pair_users))
         user_rows = indices_of(pairs[USER], pair_users.ids)
         items = indices_of(pairs[ITEM], self.item_ids)
         constraints = self.user_constraints.for_rows(pair_users.excluded, pair_users.markets)
@@ -169,7 +169,7 @@ class ListMaker:
             scores = scale_scores(scores, factors[items])
         return pairs.append_column(SCORE, pa.array(scores, pa.float32())).to_batches()
 
-    def _in_control_group(self, users: Users) -> np.ndarray:
+    def in_control_group(self, users: Users) -> np.ndarray:
         """Mark the users of the control group, who are none without an experiment."""
         return in_control_group(users.ids, self.experiment) if self.experiment else np.zeros(len(users), bool)
 
