@@ -46,6 +46,7 @@ def main() -> None:
 
     queries = plain_queries(user_codes)
     packed_items = pack_items(item_codes, scale=1, profiles=np.zeros(ITEMS))
+    packed_items = packed_items.arranged(packed_items.scan_order)
     constraints = Catalogue.of(pa.array(range(ITEMS))).constraints(np.zeros(ITEMS), TOP_N)
     constraints = constraints.for_rows(sparse.empty(USERS, ITEMS), all_markets(USERS))
     lists = blank_lists(USERS, TOP_N)

@@ -167,7 +167,9 @@ class DfmScorer(Scorer):
     @cached_property
     def _item_grams(self) -> tuple[np.ndarray, np.ndarray]:
         """What folding in needs of all items, in the codes and in the real-valued model."""
-        is_trained_item = self.models.packed_items.scales > 0  # An item without a code has the scale 0.
+        packed_items = self.models.packed_items
+        is_trained_item = np.zeros(len(packed_items.scales), bool)
+        is_trained_item[packed_items.scan_order] = packed_items.scales > 0  # Without a code, the scale is 0.
         code_gram = trained_items_gram(self.models.codes, is_trained_item)
         return code_gram, trained_items_gram(self.models.real, is_trained_item)
 
@@ -194,7 +196,7 @@ def build_scorer(
     profile_vectors = space.item_profiles.scipy() @ codes.factors.shared[:, :-1]
     # Kernels take no negative index, so profile −1 becomes the index of the empty last profile.
     profile_rows = item_profiles % len(profile_vectors)
-    models = ScoringModels(
+    models = ScoringModels.of(
         packed_items=pack_items(codes.factors.items, codes.objective.scale, profile_rows),
         codes=tower_model(codes, item_features),
         real=tower_model(real, item_features),

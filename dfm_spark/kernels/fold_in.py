@@ -54,5 +54,5 @@ def starting_codes(entries: Csr, column_towers: np.ndarray) -> np.ndarray:
     The rows are users and the columns items, or the rows items and the columns queries. A row without
     entries gets zeros.
     """
-    sums = entries.scipy() @ column_towers[:, :-1]  # A tower's last column is its bias.
+    sums = entries.times(column_towers)[:, :-1]  # A tower's last column is its bias.
     return np.where(sums < 0, -1, 1) * entries.has_entries[:, None]

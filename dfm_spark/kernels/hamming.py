@@ -124,11 +124,10 @@ def best_by_code(
     The scores are those of the codes, and the result is exact. The search goes through the items in *tiles*,
     runs of consecutive items, and skips a tile whose upper bound, or *ceiling*, is too low for the query's
     list.
+
+    `items` must be `arranged` in their scan order, and so must the columns of `queries.base_scores`.
     """
     tile_edges = items.tile_edges()
-    # Put the items in the order of the search, also in the base scores, which are user profiles × items.
-    queries = queries._replace(base_scores=queries.base_scores.take(items.scan_order, axis=1))
-    items = items.arranged(items.scan_order)
     scan(queries, items, tile_edges, _ceilings(queries, items, tile_edges), constraints, best)
 
 

@@ -66,10 +66,12 @@ def build_queries(
 
     first_events = order[query_starts]  # All events of a query have the same features.
     query_users = user_rows[first_events]
-    features = space.user_profiles.scipy()[user_profiles[query_users]]
-    features += space.context_and_session_features(contexts[first_events], sessions[first_events]).scipy()
+    features = sparse.add(
+        space.user_profiles.take(user_profiles[query_users]),
+        space.context_and_session_features(contexts[first_events], sessions[first_events]),
+    )
     indptr = sparse.offsets(np.bincount(query_users, minlength=len(events.users)))
-    return Queries(indptr, sparse.from_scipy(features), entries)
+    return Queries(indptr, features, entries)
 
 
 def latest_sessions(events: EventBlock, settings: DfmSettings) -> np.ndarray:

@@ -31,12 +31,30 @@ class TowerModel(NamedTuple):
 class ScoringModels(NamedTuple):
     """All that scoring needs besides the requests."""
 
+    # These two are in the order in which the search scans the items.
     packed_items: PackedItems  # The codes of the items' ids.
+    item_biases: np.ndarray  # The last column of the items' towers in the codes.
+
     codes: TowerModel
     real: TowerModel
     user_profiles: Csr  # x, as user profiles × shared features.
     # Σ x b over the codes of each item profile's features. It has no rows if items have no features.
     item_profile_vectors: np.ndarray
+
+    @staticmethod
+    def of(
+        packed_items: PackedItems,
+        codes: TowerModel,
+        real: TowerModel,
+        user_profiles: Csr,
+        item_profile_vectors: np.ndarray,
+    ) -> "ScoringModels":
+        """Arrange the items for the search once, so that no request has to."""
+        scan_order = packed_items.scan_order
+        item_biases = codes.item_towers[scan_order, -1]
+        return ScoringModels(
+            packed_items.arranged(scan_order), item_biases, codes, real, user_profiles, item_profile_vectors
+        )
 
 
 class Requests(NamedTuple):
@@ -124,8 +142,8 @@ def query_towers(requests: Requests, models: ScoringModels, real: bool) -> np.nd
     """Return each request's tower, in the real-valued model or else in the codes."""
     model = models.real if real else models.codes
     id_factors = requests.real_factors if real else requests.code_factors
-    features = models.user_profiles.scipy()[requests.profiles] + requests.context_and_session.scipy()
-    return sum_towers(id_factors, sparse.from_scipy(features), model.shared, model.objective)
+    features = sparse.add(models.user_profiles.take(requests.profiles), requests.context_and_session)
+    return sum_towers(id_factors, features, model.shared, model.objective)
 
 
 def _chunks_by_profile(user_profiles: np.ndarray, models: ScoringModels) -> Iterator[np.ndarray]:
@@ -170,15 +188,15 @@ def _pack_queries(requests: Requests, models: ScoringModels) -> PackedQueries:
     distinct_profiles, profile_rows = np.unique(requests.profiles, return_inverse=True)
     base_scores = _user_profile_scores(distinct_profiles, models)
 
-    # `:-1` takes a factor's code without its weight. `code_factors` has the factor of each user's id.
-    shared_codes = models.codes.shared[:, :-1]
-    personal_vectors = requests.code_factors[:, :-1] + requests.context_and_session.scipy() @ shared_codes
+    # `code_factors` has the factor of each user's id. `:-1` takes a factor's code without its weight.
+    personal_factors = requests.code_factors + requests.context_and_session.times(models.codes.shared)
+    personal_vectors = personal_factors[:, :-1]
     item_profile_scores = scale * personal_vectors @ models.item_profile_vectors.T
 
     # Request n has the factors `indptr[n]` to `indptr[n + 1]`, each with its feature's value x.
-    indptr, personal_factors, feature_values = _personal_codes(requests, models.codes.shared)
+    indptr, factors, feature_values = _personal_codes(requests, models.codes.shared)
     return PackedQueries(
-        indptr, pack_words(personal_factors), feature_values, base_scores, profile_rows, item_profile_scores
+        indptr, pack_words(factors), feature_values, base_scores, profile_rows, item_profile_scores
     )
 
 
@@ -186,13 +204,14 @@ def _user_profile_scores(profiles: np.ndarray, models: ScoringModels) -> np.ndar
     """Return user profiles × items, with the part of the codes' ŷ that all users of a profile share.
 
     It is the item's bias + scale · ⟨the profile's Σ x b, the item's vector⟩. The last column of a factor or a
-    tower is its weight or bias, and the other columns are its vector.
+    tower is its weight or bias, and the other columns are its vector. The items come in their scan order.
     """
     codes = models.codes
-    profile_vectors = models.user_profiles.scipy()[profiles] @ codes.shared[:, :-1]
-    scores = np.tile(codes.item_towers[:, -1], (len(profiles), 1))
+    profile_vectors = models.user_profiles.take(profiles).times(codes.shared)[:, :-1]
+    scores = np.tile(models.item_biases, (len(profiles), 1))
     if profile_vectors.any():
-        scores += np.float32(codes.objective.scale) * profile_vectors @ codes.item_towers[:, :-1].T
+        products = np.float32(codes.objective.scale) * profile_vectors @ codes.item_towers[:, :-1].T
+        scores += products.take(models.packed_items.scan_order, axis=1)
     return scores
 
 

@@ -72,6 +72,12 @@ class Csr(NamedTuple):
         """Return the matrix with each entry (r, c) multiplied by `by_row[r]` and by `by_column[c]`."""
         return self.with_values(self.values * by_row[self.rows] * by_column[self.indices])
 
+    def times(self, dense: np.ndarray) -> np.ndarray:
+        """Multiply by a dense matrix. Cut columns from the result: SciPy would copy all of a cut `dense`."""
+        if len(self.values) == 0:
+            return np.zeros((self.height, dense.shape[1]), dense.dtype)
+        return self.scipy() @ dense
+
     def row_sums(self) -> np.ndarray:
         """Return the sum of each row, in float64."""
         return np.bincount(self.rows, self.values, self.height).astype(float)
@@ -98,6 +104,8 @@ def from_entries(rows: np.ndarray, columns: np.ndarray, values: Any, shape: tupl
 
     Values at the same row and column are summed, and each row's columns come out sorted.
     """
+    if len(rows) == 0:
+        return empty(*shape)
     values = np.broadcast_to(np.asarray(values, np.float32), len(rows))
     return from_scipy(scipy.sparse.coo_matrix((values, (rows, columns)), shape))
 
@@ -111,6 +119,15 @@ def one_hot(columns: np.ndarray, width: int) -> Csr:
     """Make a matrix whose row n has a 1 in the column `columns[n]`. A negative column gives an empty row."""
     has_entry = columns >= 0
     return csr(offsets(has_entry), columns[has_entry], np.ones(has_entry.sum()), width)
+
+
+def add(left: Csr, right: Csr) -> Csr:
+    """Add two matrices of one shape. If one has no entries, the result is the other itself."""
+    if len(right.values) == 0:
+        return left
+    if len(left.values) == 0:
+        return right
+    return from_scipy(left.scipy() + right.scipy())
 
 
 def stack(parts: Iterable[Csr]) -> Csr:

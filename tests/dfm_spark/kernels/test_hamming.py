@@ -15,6 +15,11 @@ TOP_N = 30
 SIGNS = np.float32([-1, 1])
 
 
+def search(queries, items, rules, best):
+    queries = queries._replace(base_scores=queries.base_scores.take(items.scan_order, axis=1))
+    best_by_code(queries, items.arranged(items.scan_order), rules, best)
+
+
 @pytest.mark.parametrize("steepness", [1, 4, 64])
 def test_skipping_the_light_items_loses_none_that_belongs(steepness):
     random = np.random.default_rng(steepness)
@@ -38,7 +43,7 @@ def test_skipping_the_light_items_loses_none_that_belongs(steepness):
     rules = random_rules(random, QUERIES, ITEMS, TOP_N)
     best = blank_lists(QUERIES, rules.length)
 
-    best_by_code(queries, pack_items(items, SCALE, profiles), rules, best)
+    search(queries, pack_items(items, SCALE, profiles), rules, best)
 
     for row, found in enumerate(best):
         tower = 0.5 * codes[queries.indptr[row] : queries.indptr[row + 1], :-1].sum(axis=0)
@@ -70,7 +75,7 @@ def test_counting_in_bytes_loses_no_near_code(bits):
     rules = random_rules(random, QUERIES, ITEMS, 5)
     best = blank_lists(QUERIES, rules.length)
 
-    best_by_code(queries, pack_items(items, SCALE, np.zeros(ITEMS)), rules, best)
+    search(queries, pack_items(items, SCALE, np.zeros(ITEMS)), rules, best)
 
     towers = np.add.reduceat(queries.feature_values[:, None] * codes[:, :-1], indptr[:-1])
     for row, scores in enumerate(items[:, -1] + SCALE * towers @ items[:, :-1].T):

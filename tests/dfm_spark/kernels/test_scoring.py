@@ -52,7 +52,9 @@ def test_lists_equal_scoring_everything_filtering_and_sorting(seed, bits, rerank
     real_model, real_scores = model_and_scores(real_users, real_items, real_shared)
     final_scores = real_scores if rerank else code_scores
     packed = pack_items(items, 0.25, item_profiles)
-    models = ScoringModels(packed, code_model, real_model, sparse.from_scipy(user_x), item_x @ shared[:, :-1])
+    models = ScoringModels.of(
+        packed, code_model, real_model, sparse.from_scipy(user_x), item_x @ shared[:, :-1]
+    )
     requests = Requests(users, real_users, user_profiles, sparse.from_scipy(context_x))
 
     [(rows, lists)] = recommend(requests, models, rules, rerank)
