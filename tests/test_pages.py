@@ -137,11 +137,12 @@ def test_the_control_group_gets_a_strangers_lists_and_is_compared_with_the_other
     later = wide_log("2024-03-07", days=9, count=1500, seed=1)
     later = later[~later.user.isin(rows.user[is_control]) | (later.index % 2 == 0)]
     shop.publish(events=later[:-20])
+    shop.write(products().assign(price=lambda items: 2 * items.price), "items.csv")
     shop.publish(events=later[-20:])
 
     assert shop.manifest["update"]["lists_carried"] > 500
     outcomes = shop.table("experiment").set_index("user")
-    revenue = (1.0 + later.item.str[1:].astype(int)).groupby(later.user).sum()
+    revenue = 2 * (1.0 + later.item.str[1:].astype(int)).groupby(later.user).sum()
     assert outcomes.revenue.to_dict() == revenue.reindex(log.user.unique(), fill_value=0).to_dict()
     report = shop.manifest["health"]["experiment"]
     columns = (outcomes.revenue.values, outcomes.revenue_before.values, (outcomes.arm == "control").values)

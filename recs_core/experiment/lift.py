@@ -34,13 +34,15 @@ class Lift(NamedTuple):
     estimate: float
     interval: Interval  # Holds at 95% for a reader who looks every night.
     single_look_interval: Interval  # Holds at 95% on a day that was chosen beforehand.
-    standard_error: float
+    standard_error: float  # Like the estimate, a share of the control group's mean.
 
 
 def measure_lift(model: ArmSums, control: ArmSums, days: float) -> Lift | None:
     """Estimate the lift after so many days, or return None if it is too early for an interval."""
     if days < MIN_DAYS or min(model.active_users, control.active_users) < MIN_ACTIVE_USERS:
         return None
+
+    # Regress the outcome y on the earlier figure x, over both arms. `slope` * x is the part that x predicts.
     both = ArmSums(*(ours + theirs for ours, theirs in zip(model, control, strict=True)))  # type: ignore[arg-type]
     mean_y = both.y / both.users
     mean_x = both.x / both.users
@@ -54,19 +56,22 @@ def measure_lift(model: ArmSums, control: ArmSums, days: float) -> Lift | None:
     error = math.sqrt(variance * (1 / model.users + 1 / control.users))
     model_share = model.users / both.users
 
+    def control_mean(gap: float) -> float:
+        """Return the control group's mean, if the model's arm is ahead of it by this gap."""
+        return mean_y - model_share * gap
+
     def as_lift(gap: float) -> float:
-        """Divide a gap between the arms by the control group's mean that it implies."""
-        return gap / (mean_y - model_share * gap)
+        return gap / control_mean(gap)
 
     nightly_margin = nightly_z(days) * error
-    if model_share * (difference + nightly_margin) >= mean_y:  # The control group's mean might be zero.
+    if control_mean(difference + nightly_margin) <= 0:  # The interval would have no upper end.
         return None
     single_margin = _SINGLE_LOOK_Z * error
     return Lift(
         estimate=as_lift(difference),
         interval=(as_lift(difference - nightly_margin), as_lift(difference + nightly_margin)),
         single_look_interval=(as_lift(difference - single_margin), as_lift(difference + single_margin)),
-        standard_error=error / mean_y,
+        standard_error=error / control_mean(difference),
     )
 
 

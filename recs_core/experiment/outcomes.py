@@ -69,15 +69,17 @@ def experiment_report(table: DataFrame, data: Dataset, start: int) -> dict[str, 
         "start": to_datetime(start).isoformat(),
         "days": days,
     }
+    lifts = {}
     for measure in _measures(data):
         sums = _sums_by_arm(table, measure)
-        lift = measure_lift(sums[MODEL], sums[CONTROL], days)
+        lift = lifts[measure] = measure_lift(sums[MODEL], sums[CONTROL], days)
         report["users"] = {arm: arm_sums.users for arm, arm_sums in sums.items()}
         report[measure] = {
             "per_user": {arm: arm_sums.y / max(arm_sums.users, 1) for arm, arm_sums in sums.items()},
             "lift": lift and lift._asdict(),
         }
-        report["verdict"] = verdict(lift, measure, days)
+    deciding_measure = "revenue" if "revenue" in lifts else "events"
+    report["verdict"] = verdict(lifts[deciding_measure], deciding_measure, days)
     return report
 
 
@@ -98,5 +100,8 @@ def _sums_by_arm(table: DataFrame, measure: str) -> dict[str, ArmSums]:
 
 
 def _cap_of(values: Column) -> Column:
-    """Return the aggregate that finds the cap. It ignores the arms, and so favours neither."""
+    """Return the aggregate that finds the most that a user may count for: a quantile of the positive values.
+
+    It ignores the arms, and so favours neither.
+    """
     return F.coalesce(F.percentile_approx(F.when(values > 0, values), CAP_QUANTILE), F.lit(0.0))

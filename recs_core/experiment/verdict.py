@@ -17,7 +17,7 @@ def verdict(lift: Lift | None, measure: str, days: float) -> str:
     if lift is None:
         return (
             "It is too early to tell whether the lists pay: "
-            f"that takes at least {MIN_ACTIVE_USERS} users with {measure} in each group."
+            f"that takes more users with {measure}, and at least {MIN_ACTIVE_USERS} in each group."
         )
 
     low, high = lift.interval

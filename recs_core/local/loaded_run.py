@@ -97,13 +97,16 @@ class LoadedRun:
         self.recommend(None, [], top_n=None, market=None)
 
     def _published_list(self, user_id: pa.Array, top_n: int) -> pa.Table:
-        """Return the start of the user's published list. It is empty unless that is what was asked for."""
+        """Return the first `top_n` places of the user's published list, or no rows if it cannot answer.
+
+        It cannot if it is too short, if it is by context, or if the user has none.
+        """
         output = self._settings.output
         rows = self._published.find(user_id)
         # A list that was cut would lose its slots for new items, which are its last places.
-        has_the_length = top_n == output.top_n or (top_n < output.top_n and not output.new_item_slots)
+        can_be_cut_to_top_n = top_n == output.top_n or (top_n < output.top_n and not output.new_item_slots)
         is_by_context = CONTEXT in rows.column_names
-        length = top_n if has_the_length and not is_by_context else 0
+        length = top_n if can_be_cut_to_top_n and not is_by_context else 0
         return rows.select(_COLUMNS).sort_by(RANK).slice(0, length)
 
     def _visitor(self, user_id: pa.Array, market: str | None) -> Users:

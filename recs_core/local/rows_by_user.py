@@ -19,14 +19,14 @@ from recs_core.local.run_folder import RunFolder
 
 
 class RowsByUser:
-    """The mapped rows, with a mapped index of each *stretch* of rows that have one user."""
+    """The mapped rows, with a mapped index of each range of consecutive rows that have one user."""
 
     def __init__(self, run: RunFolder, table: str, exactly: bool) -> None:
         """Copy and index the run's table. `exactly` says whether other spellings of an id are other users."""
         self._exactly = exactly
         self._rows = _mapped(run.schema(table), run.batches(table))
-        stretches = pa.table(self._stretches()).sort_by("hash").combine_chunks()
-        index = _mapped(stretches.schema, stretches.to_batches())
+        row_ranges = pa.table(self._row_ranges()).sort_by("hash").combine_chunks()
+        index = _mapped(row_ranges.schema, row_ranges.to_batches())
         self._hashes, self._starts, self._lengths = (column.to_numpy() for column in index.columns)
 
     def batches(self) -> Iterator[pa.Table]:
@@ -39,15 +39,15 @@ class RowsByUser:
         [user_hash] = _hashes_of(key)
         first = np.searchsorted(self._hashes, user_hash, "left")
         stop = np.searchsorted(self._hashes, user_hash, "right")
-        stretches = [self._rows.slice(self._starts[n], self._lengths[n]) for n in range(first, stop)]
+        row_ranges = [self._rows.slice(self._starts[n], self._lengths[n]) for n in range(first, stop)]
         # Two ids may share a hash, and no one may get another user's rows.
         own = [
-            rows for rows in stretches if id_keys(rows[USER][:1].combine_chunks(), self._exactly).equals(key)
+            rows for rows in row_ranges if id_keys(rows[USER][:1].combine_chunks(), self._exactly).equals(key)
         ]
         return pa.concat_tables(own) if own else self._rows.schema.empty_table()
 
-    def _stretches(self) -> dict[str, np.ndarray]:
-        """Find the hash of each stretch's user, its first row and its length."""
+    def _row_ranges(self) -> dict[str, np.ndarray]:
+        """Find the hash of each range's user, its first row and its length."""
         hashes = [np.zeros(0, np.uint64)]
         lengths = [np.zeros(0, np.int64)]
         for users in self._rows[USER].chunks:

@@ -23,7 +23,10 @@ _IS_REMADE = "is_remade"
 
 
 def sampled_users(checkpoint: Checkpoint) -> DataFrame:
-    """Return the earlier run's users on whom the check is made. They get a new list no sooner than others."""
+    """Return the sample of the earlier run's users whose carried lists are compared with fresh ones.
+
+    Their fresh lists are thrown away. If they were published, the sample would look better than all others.
+    """
     user_count = checkpoint.run.manifest["guard"]["served"]
     return checkpoint.run.frame(USER_COUNTS).where(F.col("served") & is_sampled(_SAMPLED_USERS, user_count))
 

@@ -120,9 +120,10 @@ def _users_with_an_outdated_named_list(
         item_ids = pa.concat_arrays([changed_items, checkpoint.catalogue.ids.filter(changes.has_left)])
         yield from _users_with_an_outdated_item(checkpoint, table, tables, item_ids)
 
-        # Lists from a few items are short for good, so they are made anew only if the rules may allow more.
-        allows_more_with_time = settings.output.exclude_seen_days or settings.output.max_per_category
-        if changes.has_joined.any() or allows_more_with_time:
+        # A list from a few items may be short for good, so it is made anew only if it could have grown: an
+        # item has joined, a seen item is allowed again, or an item has left a category that was at its cap.
+        may_allow_more = settings.output.exclude_seen_days or settings.output.max_per_category
+        if changes.has_joined.any() or may_allow_more:
             row_count = settings.top_n_of(name) * named_list.lists_per_user
             yield from _users_with_a_short_list(checkpoint, table, row_count)
 

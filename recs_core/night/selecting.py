@@ -23,7 +23,9 @@ def why_all_are_packed(tables: CheckedTables) -> str | None:
     settings = tables.settings
     if tables.users and len(tables.users.profiles) > 0:
         return "the features in [users]"
-    keys = ("events.basket", "output.audience_size", "output.save_model")
+    # An experiment sums each user's events at tonight's prices. Were only the active users' sums made anew, a
+    # change of prices would favour the arm that has more of them.
+    keys = ("events.basket", "output.audience_size", "output.save_model", "experiment.control")
     return next((key for key in keys if settings.value(key)), None)
 
 

@@ -23,7 +23,7 @@ from recs_core.pipeline.storing import model_manifest
 from recs_core.pipeline.update import update, with_users_of
 from recs_core.runs.auditing import AuditedRun
 from recs_core.runs.contents import RemadeLists, RunContents, Tables
-from recs_core.runs.user_tables import LISTS, OUTCOMES, USER_COUNTS
+from recs_core.runs.user_tables import LISTS, USER_COUNTS
 from recs_core.spark.caching import computed
 from recs_core.storage.layout import NAMED_LISTS_PREFIX
 
@@ -83,7 +83,10 @@ class Update:
         return tables, remade
 
     def _with_users_who_fell_behind(self, outdated: UserSet, fitted: FittedModel) -> tuple[UserSet, float]:
-        """Add to the `outdated` users as many idle ones as the check asks for, and return its loss too."""
+        """Add to the `outdated` users as many idle ones as the check asks for, and return its loss too.
+
+        The users who were active last come first, since they are the likeliest to come back and see a list.
+        """
         with self.data.timer.step("check carried lists") as step:
             verdict = check_carried_lists(fitted, self.data, self.checkpoint, outdated)
             step.summary = f"they lose {verdict.loss:.2%} of fresh lists' worth"
@@ -107,10 +110,10 @@ class Update:
         """Return the run's tables, in which the model's rows of all but these users are carried over."""
         fitted = users.kept_in(fitted)
         tables = self._tables(fitted, data)
-        for name in tables.keys() & {USER_COUNTS, OUTCOMES, "codes", "model/users"}:
+        for name in tables.keys() & {USER_COUNTS, "codes", "model/users"}:
             rows = cast(DataFrame, tables[name])
             carried = carried_rows(self.checkpoint, name, users.ids)
-            if name in (USER_COUNTS, OUTCOMES):  # The dataset also has users whose lists are carried.
+            if name == USER_COUNTS:  # The dataset also has users whose lists are carried.
                 rows = users.ids.rows_in(rows)
             if name == "model/users":
                 carried = renumbered(

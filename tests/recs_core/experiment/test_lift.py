@@ -60,6 +60,17 @@ def test_the_lift_is_a_share_of_the_control_groups_mean():
     assert lift.estimate == pytest.approx(0.25)
 
 
+def test_the_interval_clears_zero_when_the_estimate_clears_its_errors():
+    is_control = np.arange(1000) < 100
+    spread = np.resize([-3.0, 3.0], 1000)
+
+    for gap in np.arange(0.5, 1.2, 0.02):
+        outcomes = 4 + spread + gap * ~is_control
+        lift = measure_lift(*sums_by_arm(outcomes, np.zeros(1000), is_control), days=7)
+
+        assert (lift.interval[0] > 0) == (lift.estimate > nightly_z(7) * lift.standard_error)
+
+
 @pytest.mark.parametrize(("active_users", "days"), [(49, 30), (500, 6.9)])
 def test_there_is_no_interval_from_few_users_or_days(active_users, days):
     arm = ArmSums(1000, active_users, active_users, 0, active_users, 0, 0)
@@ -77,7 +88,7 @@ def test_half_the_lift_takes_over_four_times_as_long():
     ("estimate", "error", "days", "words"),
     [
         (None, 0, 4.5, "the first figures take 3 more days."),
-        (None, 0, 9, "at least 50 users with revenue in each group."),
+        (None, 0, 9, "more users with revenue, and at least 50 in each group."),
         (0.1, 0.01, 9, "have been shown to pay: revenue per user +10.0%, between +7.0% and +13.0%."),
         (-0.1, 0.01, 9, "shown to do worse"),
         (0.02, 0.01, 9, "showing a lift of 2.0% may take about 9 more days."),
