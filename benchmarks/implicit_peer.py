@@ -10,11 +10,17 @@ from implicit.cpu.als import AlternatingLeastSquares
 
 events, output = sys.argv[1:]
 log = pq.read_table(events, columns=["user", "item"])
-pairs = log["user"].to_numpy(), log["item"].to_numpy()
+# Ids are numbered without gaps, since the library keeps a vector for every number up to the largest.
+users, items = (column.combine_chunks().dictionary_encode() for column in log.columns)
+pairs = users.indices.to_numpy(), items.indices.to_numpy()
 counts = scipy.sparse.csr_matrix((np.ones(len(log), np.float32), pairs))
 als = AlternatingLeastSquares(factors=64, iterations=10, random_state=0)
 als.fit(counts, show_progress=False)
-users = np.unique(pairs[0])
-items, _ = als.recommend(users, counts[users], N=20)
-ranks = np.tile(np.arange(1, 21), len(users))
-pq.write_table(pa.table({"user": users.repeat(20), "item": items.ravel(), "rank": ranks}), output)
+user_rows = np.arange(counts.shape[0])
+listed, _ = als.recommend(user_rows, counts, N=20)
+lists = {
+    "user": users.dictionary.take(user_rows.repeat(20)),
+    "item": items.dictionary.take(listed.ravel()),
+    "rank": np.tile(np.arange(1, 21), len(user_rows)),
+}
+pq.write_table(pa.table(lists), output)

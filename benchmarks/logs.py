@@ -1,10 +1,11 @@
-"""Generated logs, each written once and kept under out/bench/."""
+"""The benchmarks' logs, each written once and kept under out/bench/. All but Globo are generated."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +18,21 @@ from recs_core.numerics.ranges import chunks
 from recs_core.sample.shop import Shop
 
 HOME = ROOT / "out" / "bench"
+TINY = Shop(4_000, 400, 200)
 SMALL = Shop(1_000_000, 20_000, 10_000)
 STANDARD = Shop(10_000_000, 200_000, 50_000)
 LAST_WEEK = datetime(2024, 6, 24, tzinfo=UTC)
+_GLOBOS_LAST_DAY = datetime(2017, 10, 16, tzinfo=UTC)  # After it there is only a thin tail.
 _ROWS_A_FILE = 1_000_000
+
+
+class TestedLog(NamedTuple):
+    """A log to make lists from, and a later period to score them on. Each folder has `events`."""
+
+    training: Path
+    whole: Path
+    period_length: str
+    last_training_period: str
 
 
 def generated(shop: Shop) -> Path:
@@ -31,14 +43,18 @@ def generated(shop: Shop) -> Path:
     return folder
 
 
-def with_a_week_to_test() -> tuple[Path, Path]:
+def with_a_week_to_test() -> TestedLog:
     """The standard log, and the same with one more week."""
     whole = generated(replace(STANDARD, events=10_450_000))
+    return TestedLog(_before(LAST_WEEK, whole, "before-the-last-week"), whole, "week", "2024-W25")
 
-    def earlier() -> pa.Table:
-        return (events := _events(whole)).filter(pc.less(events["time"], LAST_WEEK))
 
-    return _derived(HOME / "before-the-last-week" / "events", earlier).parent, whole
+def globo_with_a_day_to_test() -> TestedLog:
+    """Globo's real clicks, which must be in data/, as docs/quality.md describes."""
+    whole = _derived(HOME / "globo" / "events", lambda: pq.read_table("data/globo/events.parquet")).parent
+    return TestedLog(
+        _before(_GLOBOS_LAST_DAY, whole, "globo-before-the-last-day"), whole, "day", "2017-10-15"
+    )
 
 
 def in_deliveries(shop: Shop, count: int) -> list[Path]:
@@ -97,6 +113,14 @@ def tables_in(folder: Path) -> list[str]:
 def _events(folder: Path) -> pa.Table:
     events = pq.read_table(folder / "events", columns=["user", "item", "time"])
     return events.set_column(2, "time", events["time"].cast(pa.timestamp("us", "UTC")))
+
+
+def _before(end: datetime, log: Path, name: str) -> Path:
+    def earlier() -> pa.Table:
+        events = _events(log)
+        return events.filter(pc.less(events["time"], end))
+
+    return _derived(HOME / name / "events", earlier).parent
 
 
 def _derived(folder: Path, make: Callable[[], pa.Table], rows_a_file: int = _ROWS_A_FILE) -> Path:

@@ -73,6 +73,18 @@ def sizes() -> Rows:
     print_table("By step", iter(by_step))
 
 
+def growth() -> Rows:
+    """FIRE with default settings and the default heap, on the standard log and with ten times its users"""
+    yield ["Events", "Seconds", "Against the first", "Peak MB, JVM and Python", "Against the first"]
+    compile_kernels()
+    shops = (STANDARD, replace(STANDARD, events=100_000_000, users=2_000_000))
+    costs = [job("fire", OUT / "growth", *events_in(generated(shop))) for shop in shops]
+    megabytes = [cost.jvm_mb + cost.python_mb for cost in costs]
+    for shop, cost, peak in zip(shops, costs, megabytes, strict=True):
+        time_ratio = f"{cost.seconds / costs[0].seconds:.1f}×"
+        yield [f"{shop.events:,}", round(cost.seconds), time_ratio, peak, f"{peak / megabytes[0]:.1f}×"]
+
+
 def heap() -> Rows:
     """Ten runs of FIRE in a row with the ranker and the default heap, on 30 million events in one file"""
     yield ["Run", "Seconds", "JVM MB", "Python MB"]
@@ -153,4 +165,4 @@ def _step_rows(model: str, steps: dict[str, StepCost]) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, standard, features, skew, users, items, sizes, heap, embeddings, executors)
+    print_tables(__doc__, standard, features, skew, users, items, sizes, growth, heap, embeddings, executors)

@@ -1,14 +1,29 @@
-"""Our jobs beside their peers, for docs/performance.md: python benchmarks/speed.py [TABLE ...]"""
+"""Our jobs beside their peers, for docs/performance.md: python benchmarks/speed.py [TABLE ...]
+
+Beside a peer, a command's time is the median of three runs. TURNS=1 in the environment gives a quick look.
+"""
 
 import os
-import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from commands import FIXED, ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
-from logs import HOME, SMALL, STANDARD, events_in, generated, tables_in, with_a_week_to_test
+from logs import (
+    HOME,
+    SMALL,
+    STANDARD,
+    TINY,
+    TestedLog,
+    events_in,
+    generated,
+    globo_with_a_day_to_test,
+    tables_in,
+    with_a_week_to_test,
+)
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from tables import Rows, print_tables
@@ -25,6 +40,9 @@ HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
 CORES = os.cpu_count() or 1
 BEST_BLOCKS = 2 * CORES  # By the table `blocks`.
+TURNS = int(os.environ.get("TURNS", 3))
+ALS = "MLlib's ALS"
+IMPLICIT = "`implicit`, without Spark"
 OURS = {
     "FIRE": ("fire",),
     "FIRE, fixed blend": ("fire", FIXED),
@@ -37,29 +55,18 @@ def blocks() -> Rows:
     """MLlib's ALS on the standard log, by its number of blocks"""
     yield ["Blocks", "Seconds"]
     for count in (CORES, 2 * CORES, 4 * CORES):
-        yield [count, round(_als(with_a_week_to_test()[0] / "events", count).seconds)]
+        yield [count, round(_als(with_a_week_to_test().training / "events", count).seconds)]
 
 
 def peers() -> Rows:
     """Whole commands on the standard log, and NDCG@10 on the week after it"""
-    yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
-    log, whole = with_a_week_to_test()
-    compile_kernels()
-    OUT.mkdir(exist_ok=True)
-    als, library = "MLlib's ALS", "`implicit`, without Spark"
-    peer = measured("python", HERE / "implicit_peer.py", log / "events", OUT / "implicit.parquet")
-    costs = {als: _als(log / "events", BEST_BLOCKS), library: peer}
-    paths = {library: OUT / "implicit.parquet"}
-    for number, (title, (model, *settings)) in enumerate(OURS.items()):
-        costs[title] = job(model, OUT / str(number), *events_in(log), *settings, options=[HEAP])
-        paths[title] = latest_run(OUT / str(number) / model) / "recommendations"
+    return _beside_peers(with_a_week_to_test())
 
-    spark, paths[als] = start_spark("benchmark"), OUT / "als-unseen"
-    _unseen(spark, OUT / "als", log).write.parquet(str(paths[als]), mode="overwrite")
-    for title, cost in costs.items():
-        ratio, ndcg = costs[als].seconds / cost.seconds, _ndcg(spark, paths[title], whole)
-        yield [title, round(cost.seconds), f"{ratio:.1f}×", ndcg, cost.jvm_mb, cost.python_mb]
-    spark.stop()
+
+def globo() -> Rows:
+    """Whole commands on Globo's real clicks, and NDCG@10 on the day after them"""
+    log = globo_with_a_day_to_test()
+    return _beside_peers(log, f"period.length={log.period_length}")
 
 
 def scoring() -> Rows:
@@ -77,19 +84,18 @@ def scoring() -> Rows:
     yield [f"{seconds:.1f}", round(ours), round(dense), f"{ours / dense:.0%}"]
 
 
-def sample() -> Rows:
-    """`make run` beside a Spark job that counts ten rows: the medians of three, after one to set up"""
-    yield ["`make run`", "Ten rows", "Ratio"]
-    with tempfile.TemporaryDirectory() as folder:
-        (trivial := Path(folder) / "count.py").write_text(
-            "from pyspark.sql import SparkSession\nSparkSession.builder.getOrCreate().range(10).count()\n"
-        )
-        commands = (
-            ("make", "-C", ROOT, "run", f"ARGS=--set output.path={folder} {FIXED}"),
-            ("spark-submit", trivial),
-        )
-        runs = [[measured(*command).seconds for command in commands] for _ in range(4)]
-    ours, theirs = map(statistics.median, zip(*runs[1:], strict=True))
+def tiny() -> Rows:
+    """Seconds of FIRE's default job on 4,000 events, beside a Spark job that copies them through Python"""
+    yield ["FIRE", "The copy", "Ratio"]
+    log = generated(TINY)
+    compile_kernels()
+    costs = _median_costs(
+        {
+            "FIRE": partial(job, "fire", OUT / "tiny", *events_in(log)),
+            "copy": partial(measured, "spark-submit", HERE / "copy_peer.py", log / "events", OUT / "copy"),
+        }
+    )
+    ours, theirs = costs["FIRE"].seconds, costs["copy"].seconds
     yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}×"]
 
 
@@ -128,6 +134,47 @@ def subsets(spark: SparkSession) -> Rows:
         yield [name, *seconds[1:]]
 
 
+def _beside_peers(log: TestedLog, *our_settings: str) -> Rows:
+    yield ["Command", "Seconds", "Speed against ALS", "NDCG@10", "JVM MB", "Python MB"]
+    compile_kernels()
+    OUT.mkdir(exist_ok=True)
+    events = log.training / "events"
+    paths = {ALS: OUT / "als-unseen", IMPLICIT: OUT / "implicit.parquet"}
+    commands = {
+        ALS: partial(_als, events, BEST_BLOCKS),
+        IMPLICIT: partial(measured, "python", HERE / "implicit_peer.py", events, paths[IMPLICIT]),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for title, (model, *settings) in OURS.items():
+            flags = [*events_in(log.training), *our_settings, *settings]
+            commands[title] = partial(job, model, _folder_for(title, folder), *flags, options=[HEAP])
+        costs = _median_costs(commands)
+        for title, (model, *_) in OURS.items():
+            paths[title] = latest_run(_folder_for(title, folder) / model) / "recommendations"
+
+        spark = start_spark("benchmark")
+        _unseen(spark, OUT / "als", log.training).write.parquet(str(paths[ALS]), mode="overwrite")
+        for title, cost in costs.items():
+            ratio = f"{costs[ALS].seconds / cost.seconds:.1f}×"
+            ndcg = _ndcg(spark, paths[title], log)
+            yield [title, round(cost.seconds), ratio, ndcg, cost.jvm_mb, cost.python_mb]
+        spark.stop()
+
+
+def _folder_for(title: str, parent: str) -> Path:
+    return Path(parent, str(list(OURS).index(title)))
+
+
+def _median_costs(commands: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
+    """Run the commands in turns, so that a slow spell of the machine hits all. Keep each one's median run."""
+    turns = [{title: command() for title, command in commands.items()} for _ in range(TURNS)]
+    medians = {}
+    for title in commands:
+        by_time = sorted((turn[title] for turn in turns), key=lambda cost: cost.seconds)
+        medians[title] = by_time[TURNS // 2]
+    return medians
+
+
 def _als(events: Path, blocks: int) -> Cost:
     return measured("spark-submit", HEAP, HERE / "als_peer.py", events, OUT / "als", blocks)
 
@@ -140,15 +187,16 @@ def _unseen(spark: SparkSession, lists: Path, log: Path) -> DataFrame:
     )
 
 
-def _ndcg(spark: SparkSession, lists: Path, log: Path) -> float:
+def _ndcg(spark: SparkSession, lists: Path, log: TestedLog) -> float:
     settings = Settings(
-        events={"path": str(log / "events"), "time": "time"},
-        period={"length": "week"},
+        events={"path": str(log.whole / "events"), "time": "time"},
+        period={"length": log.period_length},
         output={"path": str(OUT)},
         evaluation={"models": [], "k": [10], "recommendations": {"path": str(lists)}},
     )
-    return backtest(spark, settings, requested_period("2024-W25", settings)).value(PRESENT, "ndcg")
+    period = requested_period(log.last_training_period, settings)
+    return backtest(spark, settings, period).value(PRESENT, "ndcg")
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, blocks, peers, scoring, sample, rules, subsets)
+    print_tables(__doc__, blocks, peers, globo, scoring, tiny, rules, subsets)
