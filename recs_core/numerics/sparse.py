@@ -38,8 +38,8 @@ class Csr(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Csr":
         """Return a matrix of these rows, in this order."""
-        is_one_index = isinstance(rows, np.ndarray) and rows.shape == (1,) and rows.dtype.kind == "i"
-        if is_one_index:  # As for a single visitor, whose list would wait for SciPy's checks.
+        # A single visitor's list would wait for SciPy's checks, so one row is taken without them.
+        if isinstance(rows, np.ndarray) and rows.shape == (1,) and rows.dtype.kind == "i":
             indptr, entries = entries_of(self.indptr, np.where(rows < 0, rows + self.height, rows))
             return csr(indptr, self.indices[entries], self.values[entries], self.width)
         return from_scipy(self.scipy()[rows])
