@@ -204,6 +204,13 @@ class Scorer(ABC):
         """
         return self.score_pairs(users, rows, items)
 
+    def yardsticks(self, users: Users, constraints: Constraints) -> np.ndarray | None:
+        """Return what to put in `Users.yardsticks`, so that any filter keeps these constraints' order.
+
+        Only the ranker needs any, since it measures an item against the user's best candidates.
+        """
+        return None
+
     def shortlists(self, users: Users, constraints: Constraints, added: Csr) -> Shortlists:
         """Find each user's best items, and score those and the items that the ranker has `added`.
 

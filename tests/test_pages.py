@@ -86,6 +86,12 @@ def test_named_lists_are_full_and_personal_and_follow_the_nights(shop):
     sale = shop.table("recommendations_sale")
     assert (sale.user.str[1:].astype(int) % 2 == sale.item.str[1:].astype(int) % 2).mean() > 0.8
 
+    # A named list agrees with the main one on the user's best item.
+    best = shop.table().query("rank == 1").merge(items, on="item")
+    assert len(best.query("discount > 0").merge(sale, on=["user", "item"])) == (best.discount > 0).sum() > 0
+    first_groups = shop.table("recommendations_aisles").query("rank == 1 and group_rank == 1")
+    assert first_groups.set_index("user").group.to_dict() == best.set_index("user").aisle.to_dict()
+
     before = [shop.table(table).astype(str) for table in TABLES]
     items.loc[items.item == sale.item.mode()[0], "discount"] = 0
     items.loc[items.item == "i7", "aisle"] = "aisle 0"
@@ -109,6 +115,10 @@ def test_named_lists_are_full_and_personal_and_follow_the_nights(shop):
 
 def test_a_list_without_items_is_empty_and_a_bad_one_is_refused(shop):
     shop.refuse("lists.sale.eligible=rebate > 0", events=wide_log(count=900), saying="lists.sale.eligible")
+    shop.refuse("lists.sale.eligible=rebate", saying="set items.columns")
+    shop.refuse("lists.sale.eligible=aisle", saying="The SQL 'aisle' fails")
+    shop.refuse("lists.eligible=discount > 0", saying="that is the name of a section")
+    shop.refuse("experiment.control=5", saying="0.05 for 5%")
     shop.refuse("lists.aisles.per=array(aisle)", saying="must have one value for each item")
 
     shop.publish(
@@ -118,6 +128,16 @@ def test_a_list_without_items_is_empty_and_a_bad_one_is_refused(shop):
     assert "No item is in [lists.sale]" in shop.said
     assert shop.table("recommendations_sale").empty
     assert len(shop.table("recommendations_short")) == 2 * shop.manifest["input"]["users"]
+
+
+def test_lists_that_are_short_for_good_are_carried(shop):
+    shop.settings += ["ranker.enabled=false", "items.category=aisle", "output.max_per_category=2"]
+    shop.settings += ["lists.none.eligible=discount > 1", "lists.few={per='price > 78',groups=5}"]
+    shop.publish(events=wide_log())
+
+    shop.publish(events=night(7))
+
+    assert shop.manifest["update"]["lists_carried"] > 500
 
 
 def test_the_control_group_gets_a_strangers_lists_and_is_compared_with_the_others(shop):

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from recs_core.config.section import Section
 
@@ -53,3 +53,11 @@ class ExperimentSettings(Section):
     """The share of the users who get an unknown visitor's list, such as 0.05."""
     name: str = Field("experiment", min_length=1)
     """Another name deals the users into groups again, and starts the measuring anew."""
+
+    @field_validator("control", mode="before")
+    @classmethod
+    def _is_a_share(cls, value: object) -> object:
+        """Refuse a percentage, or `true`, with a hint."""
+        if isinstance(value, int | float) and value >= 1:
+            raise ValueError("give a share of up to 0.5, such as 0.05 for 5%")
+        return value

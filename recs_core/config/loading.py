@@ -98,6 +98,8 @@ def _as_input_error(problem: Mapping[str, Any]) -> InputError:
     # A dict is a whole section, which is not quoted.
     if not isinstance(value, dict) and may_be_quoted(key, value):
         subject += f" = {value!r}"
+    if problem["type"] == "model_type":
+        return InputError(f"{subject}: that is the name of a section. Write [{key}], and its keys below.")
     message = f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
     lacks_brackets = problem["type"] == "list_type" and isinstance(value, str | int)
     if lacks_brackets:

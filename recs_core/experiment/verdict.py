@@ -4,7 +4,8 @@ import math
 
 from recs_core.experiment.lift import MIN_ACTIVE_USERS, MIN_DAYS, Lift, days_until_shown
 
-_LIFT_WORTH_FINDING = 0.05  # The wait is for this lift while the measured one is not above zero.
+# While the measured lift is not above zero, the wait is for this one, or for the largest still likely.
+_LIFT_WORTH_FINDING = 0.05
 _LONGEST_WAIT_DAYS = 365
 
 
@@ -27,7 +28,7 @@ def verdict(lift: Lift | None, measure: str, days: float) -> str:
     if high < 0:
         return f"The lists have been shown to do worse than an unknown visitor's list: {figures}."
 
-    sought = lift.estimate if lift.estimate > 0 else _LIFT_WORTH_FINDING
+    sought = lift.estimate if lift.estimate > 0 else min(_LIFT_WORTH_FINDING, high)
     more_days = days_until_shown(sought, lift.standard_error, days, _LONGEST_WAIT_DAYS)
     wait = f"about {_days(more_days)}" if more_days else "over a year, or a larger control group"
     return (

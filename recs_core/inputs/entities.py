@@ -181,7 +181,7 @@ def _parse(entity_table: EntityTable) -> _ParsedRows:
         Check(
             "SQL fails on a cell",
             table.any_sql_fails,
-            rejects.sql_failure_advice(table),
+            lambda: rejects.failing_cell_advice(table),
             drops_only_a_cell=True,
         ),
     ]

@@ -56,15 +56,24 @@ def decimal_comma_check(table: Table, text: Column) -> Check:
     return Check("comma in a number", text.rlike(r"^\s*[-+]?[\d.]*,\d+\s*$"), advice, is_fatal=True)
 
 
-def sql_failure_advice(table: Table) -> Advice:
-    """Advise on rows that SQL in the settings fails on."""
+def sql_failure_advice(table: Table, culprit: str | None = None) -> Advice:
+    """Advise on rows that SQL in the settings fails on. The `culprit` is that SQL, if it is known."""
+    subject = f"The SQL {culprit!r}" if culprit else f"SQL in [{table.section}]"
     comma, point = (Remedy(f"{table.section}.decimal", mark) for mark in ",.")
     return Advice(
-        f"SQL in [{table.section}] fails on that row, as a cast of text or a division by zero does. To get "
-        f"null there, write try_cast or try_divide. For a decimal comma, set {comma}, and for a comma "
-        f"that groups thousands, {point}.",
+        f"{subject} fails on that row, as a cast of text, a division by zero or a condition that is neither "
+        f"true nor false does. To get null there, write try_cast or try_divide. For a decimal comma, set "
+        f"{comma}, and for a comma that groups thousands, {point}.",
         [comma],
     )
+
+
+def failing_cell_advice(table: Table) -> Advice:
+    """Advise on cells that the SQL picked from a table fails on, and name the SQL that fails most often."""
+    failures = table.sql_failures or {}
+    [counts] = table.frame.where(~table.malformed).select(*map(F.count_if, failures.values())).collect()
+    _, culprit = max(zip(counts, failures, strict=True))
+    return sql_failure_advice(table, culprit)
 
 
 def first_reason(checks: list[Check]) -> Column:

@@ -157,7 +157,7 @@ class Table:
         if not matches and (nested_field := self._nested_field(sql)):
             return F.col(nested_field)
 
-        assignment = f"{self.section}.{setting} = {sql!r}"
+        assignment = self._assignment(setting, sql)
         is_meant_as_a_name = matches or _IDENTIFIER.fullmatch(sql)
         if is_meant_as_a_name:
             advice = self.missing_column_advice(sql)
@@ -192,7 +192,7 @@ class Table:
         try:
             self.type_of(column.cast("boolean"))  # Raises if Spark has no such cast.
         except AnalysisException:
-            column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be true or false.")
+            column = self.report_error(sql, f"{self._assignment(setting, sql)} must be true or false.")
         return F.coalesce(self._null_where_it_fails(sql, column.cast("boolean")), F.lit(False))
 
     def texts(self, setting: str, sql: str) -> Column:
@@ -207,7 +207,7 @@ class Table:
         """
         column = self.as_plain_number(self._column_or_expression(setting, sql))
         if not isinstance(self.type_of(column), NumericType | StringType | NullType):
-            column = self.report_error(sql, f"{self.section}.{setting} = {sql!r} must be a number.")
+            column = self.report_error(sql, f"{self._assignment(setting, sql)} must be a number.")
         return self._null_where_it_fails(sql, column.cast("double"))
 
     def as_plain_number(self, column: Column) -> Column:
@@ -320,6 +320,11 @@ class Table:
     def option_remedy(self, option: str, value: str | bool) -> Remedy:
         """Return the remedy that sets an option of Spark's reader for this table."""
         return Remedy(f"{self.section}.options.{option}", value)
+
+    def _assignment(self, setting: str, sql: str) -> str:
+        """Write a setting as in a config. A dotted key, such as `lists.sale.per`, is of another section."""
+        key = setting if "." in setting else f"{self.section}.{setting}"
+        return f"{key} = {sql!r}"
 
     def _origin_or(self, position: Column) -> Column:
         """Return the column `ORIGIN`, or for a table without it the present moment and this `position`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -112,15 +113,16 @@ class LoadedRun:
     def _visitor(self, user_id: pa.Array, market: str | None) -> Users:
         """Return the user's stored state, or an empty one. A `market` replaces the user's own."""
         rows = self._states.find(user_id)
-        visitor = users_from_table(rows, len(self._catalogue)) if len(rows) else self._stranger()
+        visitor = users_from_table(rows, len(self._catalogue)) if len(rows) else self._stranger
         visitor = replace(visitor, ids=user_id, neighbourhood=self._neighbourhood)
         if market is None:
             return visitor
         markets = pa.chunked_array([pa.ListArray.from_arrays([0, 1], as_texts([market]))])
         return replace(visitor, markets=market_bits(markets, self._catalogue.market_names))
 
+    @cached_property
     def _stranger(self) -> Users:
-        """Make a visitor of whom nothing is known, who may get the items of any market."""
+        """A visitor of whom nothing is known, who may get the items of any market."""
         stranger = self._users_scorer.unknown_users(1, len(self._catalogue))
         return replace(stranger, markets=self._catalogue.blank_users(stranger.ids).markets)
 

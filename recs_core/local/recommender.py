@@ -33,7 +33,7 @@ class LocalRecommender:
     def recommend(
         self,
         user: Any = None,
-        recent: Iterable[Any] = (),
+        recent: Iterable[Any] | None = None,
         top_n: int | None = None,
         market: str | None = None,
     ) -> pa.Table:
@@ -42,6 +42,7 @@ class LocalRecommender:
         Those are in the order in which they were seen, the latest last. Without them, a user gets their
         published list. `top_n` is by default the run's, and a `market` replaces the user's own.
         """
+        recent = () if recent is None else recent
         if isinstance(recent, str | bytes) or not isinstance(recent, Iterable):
             raise InputError(f"recent is a list of items: write [{recent!r}].")
         items = list(recent)

@@ -28,6 +28,7 @@ class RowsByUser:
         row_ranges = pa.table(self._row_ranges()).sort_by("hash").combine_chunks()
         index = _mapped(row_ranges.schema, row_ranges.to_batches())
         self._hashes, self._starts, self._lengths = (column.to_numpy() for column in index.columns)
+        self._no_rows = self._rows.schema.empty_table()  # Making it takes longer than a search.
 
     def batches(self) -> Iterator[pa.Table]:
         """Yield all rows, a few thousand at a time."""
@@ -44,7 +45,7 @@ class RowsByUser:
         own = [
             rows for rows in row_ranges if id_keys(rows[USER][:1].combine_chunks(), self._exactly).equals(key)
         ]
-        return pa.concat_tables(own) if own else self._rows.schema.empty_table()
+        return pa.concat_tables(own) if own else self._no_rows
 
     def _row_ranges(self) -> dict[str, np.ndarray]:
         """Find the hash of each range's user, its first row and its length."""

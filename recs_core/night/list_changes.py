@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from recs_core.config.settings import Settings
 from recs_core.numerics.arrow import take_or_null
 from recs_core.numerics.catalogue import Catalogue
 
@@ -31,3 +32,11 @@ class ListChanges(NamedTuple):
             has_joined=catalogue.eligible & (~has_stayed | has_gained_a_market),
             has_left=earlier.eligible & ~to_earlier.translate_rows(has_stayed),
         )
+
+
+def most_rows(name: str, settings: Settings, catalogue: Catalogue) -> int:
+    """Count the rows that a user can have in the table of this list, which few items or groups may limit."""
+    groups = catalogue.list_groups[name].filter(catalogue.on_list(name).eligible)
+    group_sizes = np.array(pc.value_counts(groups).field("counts"))
+    largest_sizes = np.sort(group_sizes)[::-1][: settings.lists[name].lists_per_user]
+    return int(np.minimum(largest_sizes, settings.top_n_of(name)).sum())

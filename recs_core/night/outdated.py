@@ -12,7 +12,7 @@ from recs_core.config.periods import DAY
 from recs_core.dataset.building import CheckedTables
 from recs_core.night.checkpoint import Checkpoint
 from recs_core.night.id_sets import item_set
-from recs_core.night.list_changes import ListChanges
+from recs_core.night.list_changes import ListChanges, most_rows
 from recs_core.numerics.catalogue import Catalogue
 from recs_core.runs.user_tables import LISTS, USER_COUNTS, USER_HASHES
 from recs_core.storage.differences import keys_whose_list_differs
@@ -109,22 +109,38 @@ def _has_joined_a_category(earlier: np.ndarray, current: np.ndarray) -> np.ndarr
     return (current >= 0) & ((earlier != usual) | (earlier < 0))
 
 
+def has_left_a_category(earlier: Catalogue, catalogue: Catalogue) -> bool:
+    """Say whether any item has left its earlier category, and so may have made room under the cap."""
+    indices = catalogue.index.find(earlier.ids)
+    is_kept = indices >= 0
+    # To leave a category is to join it, with the two runs swapped.
+    return bool(
+        is_kept.any()
+        and _has_joined_a_category(catalogue.categories[indices[is_kept]], earlier.categories[is_kept]).any()
+    )
+
+
 def _users_with_an_outdated_named_list(
     checkpoint: Checkpoint, tables: CheckedTables, changed_items: pa.Array
 ) -> Iterator[DataFrame]:
     """Find the users with a named list that holds an outdated item, or that could now be longer."""
     settings = tables.settings
-    for name, named_list in settings.lists.items():
+    earlier = checkpoint.catalogue
+    catalogue = tables.catalogue
+    for name in settings.lists:
         table = NAMED_LISTS_PREFIX + name
-        changes = ListChanges.of(name, checkpoint.catalogue, tables.catalogue)
-        item_ids = pa.concat_arrays([changed_items, checkpoint.catalogue.ids.filter(changes.has_left)])
+        changes = ListChanges.of(name, earlier, catalogue)
+        item_ids = pa.concat_arrays([changed_items, earlier.ids.filter(changes.has_left)])
         yield from _users_with_an_outdated_item(checkpoint, table, tables, item_ids)
 
         # A list from a few items may be short for good, so it is made anew only if it could have grown: an
         # item has joined, a seen item is allowed again, or an item has left a category that was at its cap.
-        may_allow_more = settings.output.exclude_seen_days or settings.output.max_per_category
-        if changes.has_joined.any() or may_allow_more:
-            row_count = settings.top_n_of(name) * named_list.lists_per_user
+        if (
+            changes.has_joined.any()
+            or settings.output.exclude_seen_days
+            or has_left_a_category(earlier, catalogue)
+        ):
+            row_count = max(most_rows(name, settings, items) for items in (earlier, catalogue))
             yield from _users_with_a_short_list(checkpoint, table, row_count)
 
 

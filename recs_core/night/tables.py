@@ -18,7 +18,6 @@ from recs_core.pipeline.storing import model_tables, tables_for_update
 from recs_core.runs.contents import Tables
 from recs_core.runs.user_tables import LISTS, OUTCOMES, USER_COUNTS, USER_HASHES
 from recs_core.storage.entries import Entry
-from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.tables.audiences import audiences
 
 
@@ -29,8 +28,7 @@ def run_tables(fitted: FittedModel, data: Dataset, previous: Entry | None) -> Ta
     """
     lists = recommend(fitted) if data.requests is None else recommend_in_contexts(fitted, data.requests)
     tables: Tables = {LISTS: lists, "similar_items": similar_items(fitted), "fallback": fallback(fitted)}
-    for name in fitted.settings.lists:
-        tables[NAMED_LISTS_PREFIX + name] = recommend_named(fitted, name)
+    tables.update(recommend_named(fitted))
     if fitted.settings.experiment:
         tables[OUTCOMES] = outcomes(data, start_of_experiment(previous, data))
     if size := fitted.settings.output.audience_size:

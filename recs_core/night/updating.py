@@ -25,7 +25,6 @@ from recs_core.runs.auditing import AuditedRun
 from recs_core.runs.contents import RemadeLists, RunContents, Tables
 from recs_core.runs.user_tables import LISTS, USER_COUNTS
 from recs_core.spark.caching import computed
-from recs_core.storage.layout import NAMED_LISTS_PREFIX
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,7 @@ class Update:
             if data.is_partial
             else self._tables(fitted, data)
         )
-        new_lists = {LISTS: remade.rows}
-        for name in data.settings.lists:
-            new_lists[NAMED_LISTS_PREFIX + name] = recommend_named(users.kept_in(fitted), name)
+        new_lists = {LISTS: remade.rows, **recommend_named(users.kept_in(fitted))}
         for table, rows in new_lists.items():
             tables[table] = carried_rows(self.checkpoint, table, users.ids).unionByName(rows)
         return tables, remade

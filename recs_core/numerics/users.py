@@ -38,6 +38,8 @@ class Users:
 
     contexts: pa.StructArray | None = None  # The context of each list, if not the model's default context.
     own_items: OwnItems | None = None  # The ranker fills this in.
+    # users × the ranker's personal scores, from `Scorer.yardsticks`. Only named lists are given any.
+    yardsticks: np.ndarray | None = None
     disliked: Csr | None = None  # users × items: what the user sent back or disliked, and so is no reason.
 
     @staticmethod
@@ -88,6 +90,7 @@ class Users:
             neighbourhood=self.neighbourhood,
             contexts=None if self.contexts is None else take_or_null(self.contexts, rows),
             own_items=None if self.own_items is None else self.own_items.take(rows),
+            yardsticks=None if self.yardsticks is None else take_or(self.yardsticks, rows, absent=0),
             disliked=None if self.disliked is None else self.disliked.take_or_empty(rows),
         )
 
@@ -105,7 +108,12 @@ class Users:
             return self
         blanked = self.take(np.where(is_marked, -1, np.arange(len(self))))
         return replace(
-            blanked, ids=self.ids, excluded=self.excluded, markets=self.markets, contexts=self.contexts
+            blanked,
+            ids=self.ids,
+            excluded=self.excluded,
+            markets=self.markets,
+            contexts=self.contexts,
+            yardsticks=self.yardsticks,
         )
 
     def excluding(self, rows: np.ndarray, items: np.ndarray) -> "Users":

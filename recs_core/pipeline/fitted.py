@@ -92,13 +92,13 @@ class FittedModel:
         """Put the scorer under the shop's rules, and under the filter and the length of `[lists.NAME]`."""
         named_list = self.settings.lists[name]
         catalogue = self.model.catalogue
-        list_maker = self._list_maker(self.scorer, catalogue.on_list(name))
-        list_maker = list_maker.constrained(top_n=self.settings.top_n_of(name))
+        overall = self._list_maker(self.scorer, catalogue.on_list(name))
+        list_maker = overall.constrained(top_n=self.settings.top_n_of(name))
         if named_list.per is None:
             return list_maker
         if named_list.per == self.settings.value("items.category"):  # Each list is then of one category.
             list_maker = list_maker.constrained(category_cap=0)
-        return GroupedListMaker.of(list_maker, catalogue.list_groups[name], named_list.groups)
+        return GroupedListMaker.of(overall, list_maker, catalogue.list_groups[name], named_list.groups)
 
     def with_users(self, users: Blocks[Users]) -> "FittedModel":
         """Return a copy whose model holds this state of its users."""

@@ -20,6 +20,7 @@ from recs_core.numerics.sharing import Shared
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.spark.blocks import Blocks
+from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.tables.contexts import in_contexts, warn_of_unknown_values
 from recs_core.tables.list_schema import list_schema
 from recs_core.tables.lists import ListMaker
@@ -37,12 +38,19 @@ def recommend(fitted: FittedModel, events: CheckedEvents | None = None) -> DataF
     return _lists(fitted.list_maker, users, _schema_of(fitted))
 
 
-def recommend_named(fitted: FittedModel, name: str) -> DataFrame:
-    """Make the lists of the section `[lists.NAME]`, for each served user of the model's own fit."""
-    schema = _schema_of(fitted)
-    if fitted.settings.lists[name].per:
-        schema = schema.add(GROUP, StringType()).add(GROUP_RANK, IntegerType())
-    return _lists(fitted.backend.broadcast(fitted.named_list_maker(name)), _served_users(fitted), schema)
+def recommend_named(fitted: FittedModel) -> dict[str, DataFrame]:
+    """Make the table of each section `[lists.NAME]`, for each served user of the model's own fit."""
+    if not fitted.settings.lists:
+        return {}
+    users = _with_yardsticks(fitted, _served_users(fitted))
+    tables = {}
+    for name, named_list in fitted.settings.lists.items():
+        schema = _schema_of(fitted)
+        if named_list.per:
+            schema = schema.add(GROUP, StringType()).add(GROUP_RANK, IntegerType())
+        list_maker = fitted.backend.broadcast(fitted.named_list_maker(name))
+        tables[NAMED_LISTS_PREFIX + name] = _lists(list_maker, users, schema)
+    return tables
 
 
 def fold_in(fitted: FittedModel, events: CheckedEvents) -> Blocks[Users]:
@@ -162,6 +170,15 @@ def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Us
 
 def _served_users(fitted: FittedModel) -> Blocks[Users]:
     return fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
+
+
+def _with_yardsticks(fitted: FittedModel, users: Blocks[Users]) -> Blocks[Users]:
+    """Have the ranker judge an item alike under any filter, by the user's best candidates without one."""
+    if fitted.ranker is None:
+        return users
+    list_maker = fitted.list_maker
+    yardsticks = users.map(lambda block: list_maker.value.yardsticks(block)).cache("yardsticks")
+    return users.zip_with(yardsticks, lambda block, by_user: replace(block, yardsticks=by_user))
 
 
 def _schema_of(fitted: FittedModel) -> StructType:

@@ -87,6 +87,14 @@ class RankedScorer(Scorer):
             result[scorable[pair_of_entry[entries]]] = scores[shortlist.requested_entries]
         return result
 
+    def yardsticks(self, users: Users, constraints: Constraints) -> np.ndarray | None:
+        """Return users × personal scores, with the largest of each among the user's candidates."""
+        rows, parts = [], []
+        for shortlist in shortlists(self.model, self.feature_tables.value, users, constraints):
+            rows.append(shortlist.rows)
+            parts.append(shortlist.yardsticks)
+        return np.concatenate(parts)[np.argsort(np.concatenate(rows))] if parts else None
+
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Yield the wrapped model's similar items. The ranker orders only lists for users and baskets."""
         return self.model.similar_items(items, constraints)

@@ -1,7 +1,8 @@
 """Users' candidates with their signals, made in the same way for training and for serving."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from recs_core.numerics.ranges import bounded_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.users import Users
 from recs_core.ranker.kernels.candidates import extra_candidates, first_occurrences
-from recs_core.ranker.kernels.signals import compute_signals
+from recs_core.ranker.kernels.signals import best_candidate_scores, compute_signals, visit_scores
 from recs_core.ranker.kernels.tables import FeatureTables, Signals, UserActivity
 from recs_core.scorer import Scorer
 
@@ -26,7 +27,8 @@ _MIN_BATCH_PAIRS = 1 << 16
 _MAX_BATCH_PAIRS = 1 << 18
 
 
-class Shortlist(NamedTuple):
+@dataclass(frozen=True)
+class Shortlist:
     """The items to score for a batch of users: their candidates, their cold items and any requested items."""
 
     rows: np.ndarray  # Each user's row among the users that `shortlists` was given.
@@ -36,13 +38,30 @@ class Shortlist(NamedTuple):
 
     # These three have a value for each entry of `pairs`.
     is_candidate: np.ndarray
-    signals: Signals
+    personal_scores: Signals  # The model's scores, and those from the user's visits.
     # The user's item that leads to the entry's item in the graphs of visits, or −1.
     preceding_items: np.ndarray
 
     # These two hold entries of `pairs`.
     cold_entries: np.ndarray  # users × positions: each user's best cold items, padded with −1.
     requested_entries: np.ndarray  # One for each requested pair of these users, in order.
+
+    feature_tables: FeatureTables
+
+    @property
+    def yardsticks(self) -> np.ndarray:
+        """users × personal scores: what each is divided by. Unless given, it is the best candidate's."""
+        if self.users.yardsticks is not None:
+            return self.users.yardsticks
+        return best_candidate_scores(self.personal_scores, self.pairs, self.is_candidate)
+
+    @cached_property
+    def signals(self) -> Signals:
+        """All that the ranker judges an entry of `pairs` by."""
+        own_items = self.users.own_items or OwnItems.none(len(self.users))
+        return compute_signals(
+            self.pairs, self.personal_scores, self.yardsticks, own_items, self.feature_tables
+        )
 
 
 def shortlists(
@@ -81,7 +100,7 @@ def _shortlist(
     constraints: Constraints,
     requested: Csr,
 ) -> Shortlist:
-    """Gather some users' items from the model and the ranker, remove repeats, and compute the signals.
+    """Gather some users' items from the model and the ranker, remove repeats, and score them.
 
     `rows` has these users' rows in their block. `requested`, users × items, has pairs that a caller wants
     scored. Those and the cold items get signals, but are no candidates for the ranked list.
@@ -116,17 +135,16 @@ def _shortlist(
     model_scores = {f"{model.parts[name]}.{name}": values[is_kept] for name, values in score_parts.items()}
     if not model_scores:
         model_scores = {"model.score": pairs.values}
-    signals, preceding_items = compute_signals(
-        pairs, is_candidate[is_kept], model_scores, activity, feature_tables
-    )
+    scores_from_visits, preceding_items = visit_scores(pairs, activity, feature_tables)
     return Shortlist(
         rows=rows,
         users=users,
         constraints=constraints,
         pairs=pairs,
         is_candidate=is_candidate[is_kept],
-        signals=signals,
+        personal_scores=model_scores | scores_from_visits,
         preceding_items=preceding_items,
         cold_entries=entry_in_pairs[is_cold].reshape(len(users), extra_start - cold_start),
         requested_entries=entry_in_pairs[is_requested],
+        feature_tables=feature_tables,
     )

@@ -35,8 +35,7 @@ class NamedLists(Rule):
         if table.section != "items":
             return {}
         return {
-            # The section is changed so that an error names the list's own setting.
-            f"list_{name}": _group_column(replace(table, section=f"lists.{name}"), settings)
+            f"list_{name}": _group_column(table, f"lists.{name}", settings)
             for name, settings in self.lists.items()
             if settings.eligible or settings.per
         }
@@ -58,14 +57,14 @@ class NamedLists(Rule):
         return replace(catalogue, list_groups=list_groups)
 
 
-def _group_column(items: Table, settings: ListSettings) -> Column:
+def _group_column(items: Table, section: str, settings: ListSettings) -> Column:
     """Return each item's value of `per`, or "" without that setting. It is null off the list."""
     group = F.lit("")
     if settings.per:
-        group = items.texts(setting="per", sql=settings.per)
-        if not isinstance(items.type_of(items.column("per", settings.per)), AtomicType | NullType):
-            message = f"{items.section}.per = {settings.per!r} must have one value for each item."
+        group = items.texts(setting=f"{section}.per", sql=settings.per)
+        if not isinstance(items.type_of(items.column(f"{section}.per", settings.per)), AtomicType | NullType):
+            message = f"{section}.per = {settings.per!r} must have one value for each item."
             group = items.report_error(settings.per, message)
     if settings.eligible:
-        group = F.when(items.condition(setting="eligible", sql=settings.eligible), group)
+        group = F.when(items.condition(setting=f"{section}.eligible", sql=settings.eligible), group)
     return group

@@ -101,6 +101,11 @@ class ListMaker:
             items[candidates.rows] = candidates.items[:, : items.shape[1]]
         return items
 
+    def yardsticks(self, users: Users) -> np.ndarray | None:
+        """Return the `Users.yardsticks` by which a named list orders its items as these lists would."""
+        users = users.as_unknown(self.in_control_group(users))
+        return self.scorer.yardsticks(users, self._constraints_on(users))
+
     def constrained(self, **changes: Any) -> "ListMaker":
         """Return a copy whose `user_constraints` have other values, such as another `top_n`."""
         return replace(self, user_constraints=self.user_constraints._replace(**changes))

@@ -4,8 +4,6 @@ A signal is named `group.name`, and has a value for each entry of `pairs`, a use
 candidates.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from recs_core.numerics.own_items import FACTS, OwnItems
@@ -15,7 +13,7 @@ from recs_core.ranker.kernels.pairs import feature_scores, graph_scores, reduce_
 from recs_core.ranker.kernels.signal_set import SignalSet
 from recs_core.ranker.kernels.tables import FeatureTables, Signals, UserActivity
 
-_MAX_SHARE = 2  # Only a pair that is no candidate can score above the user's best candidate.
+_MAX_SHARE = 2  # Only a pair that is no candidate for `recommendations` can score above the yardstick.
 _SMALL_SHARE = np.float32(0.02)  # Below this share, the logarithmic signal flattens toward zero.
 
 
@@ -27,39 +25,35 @@ def group_of(signal: str) -> str:
 
 def compute_signals(
     pairs: Csr,
-    is_candidate: np.ndarray,
-    model_scores: Mapping[str, np.ndarray],
-    activity: UserActivity,
+    personal_scores: Signals,
+    yardsticks: np.ndarray,
+    own_items: OwnItems,
     feature_tables: FeatureTables,
-) -> tuple[Signals, np.ndarray]:
-    """Compute every signal for each entry of `pairs`, whose rows must have no repeats.
+) -> Signals:
+    """Compute every signal for each entry of `pairs`, the shortlists, whose rows must have no repeats.
 
-    Also returns, for each entry, the user's item that leads to it most in the graphs of visits, or −1.
-
-    `pairs` is the shortlists, users × items, and `is_candidate` marks the entries that may be listed. Each of
-    `model_scores` and of the scores from the user's visits gives two signals: its share of the user's best
-    candidate's score, and a logarithm of that share. The rest describe the user, the item, and the user's
-    earlier events on the item.
+    Each of the `personal_scores` gives two signals: its share of the user's value in that score's column of
+    `yardsticks`, and a logarithm of that share. The rest describe the user, the item, and the user's earlier
+    events on the item.
     """
-    visit_scores, preceding_items = _visit_scores(pairs, activity, feature_tables)
     signals: Signals = {}
-    for name, scores in {**model_scores, **visit_scores}.items():
-        signals[name] = _share_of_best_candidate(scores, pairs, is_candidate)
+    for (name, scores), by_user in zip(personal_scores.items(), yardsticks.T, strict=True):
+        signals[name] = _share_of(by_user, scores, pairs)
         signals[f"{name}_log"] = np.log1p(signals[name] / _SMALL_SHARE)
 
     pairs_per_user = np.diff(pairs.indptr)
-    for name, by_user in _user_signals(activity.own_items, feature_tables).items():
+    for name, by_user in _user_signals(own_items, feature_tables).items():
         signals[name] = np.repeat(by_user.astype(np.float32), pairs_per_user)
     for name, by_item in feature_tables.items.items():
         signals[name] = by_item.take(pairs.indices)
 
     # That signal is log(1 + visits), so this recovers the count.
     visit_counts = np.expm1(signals["user.visits"])
-    signals |= _repeat_signals(pairs, activity.own_items, visit_counts, feature_tables.signal_set)
-    return signals, preceding_items
+    signals |= _repeat_signals(pairs, own_items, visit_counts, feature_tables.signal_set)
+    return signals
 
 
-def _visit_scores(
+def visit_scores(
     pairs: Csr, activity: UserActivity, feature_tables: FeatureTables
 ) -> tuple[Signals, np.ndarray]:
     """Score each entry by both graphs and by features, from the user's latest and from their recent visits.
@@ -85,14 +79,21 @@ def _visit_scores(
     return scores, preceding_items["recent"]
 
 
-def _share_of_best_candidate(scores: np.ndarray, pairs: Csr, is_candidate: np.ndarray) -> np.ndarray:
-    """Divide each entry's score by the largest among its user's candidates, so that users are comparable.
+def best_candidate_scores(personal_scores: Signals, pairs: Csr, is_candidate: np.ndarray) -> np.ndarray:
+    """Return users × scores: the largest value of each score among the user's candidates in `pairs`."""
+    columns = [
+        reduce_rows(np.maximum, scores * is_candidate, pairs.indptr) for scores in personal_scores.values()
+    ]
+    return np.stack(columns, axis=1)
 
-    `pairs` is users × items. A negative score counts as zero. An entry that is no candidate, such as a cold
-    item, can score above the best candidate, so the share is capped.
+
+def _share_of(yardsticks: np.ndarray, scores: np.ndarray, pairs: Csr) -> np.ndarray:
+    """Divide each entry's score by its user's yardstick, so that users are comparable.
+
+    `pairs` is users × items. A negative score counts as zero. An entry such as a cold item can score above
+    the yardstick, so the share is capped.
     """
-    best_scores = reduce_rows(np.maximum, scores * is_candidate, pairs.indptr)
-    divisors = np.repeat(np.maximum(best_scores, np.float32(1e-20)), np.diff(pairs.indptr))
+    divisors = np.repeat(np.maximum(yardsticks, np.float32(1e-20)), np.diff(pairs.indptr))
     return np.minimum(np.maximum(scores, 0) / divisors, _MAX_SHARE)
 
 

@@ -92,6 +92,7 @@ def test_half_the_lift_takes_over_four_times_as_long():
         (0.1, 0.01, 9, "have been shown to pay: revenue per user +10.0%, between +7.0% and +13.0%."),
         (-0.1, 0.01, 9, "shown to do worse"),
         (0.02, 0.01, 9, "showing a lift of 2.0% may take about 9 more days."),
+        (-0.01, 0.01, 9, "and +2.0%), and showing a lift of 2.0% may"),
         (-0.01, 0.2, 9, "showing a lift of 5.0% may take over a year, or a larger control group."),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from recs_core.night.outdated import outdated_items
+from recs_core.night.outdated import has_left_a_category, outdated_items
 from recs_core.numerics.catalogue import Catalogue
 
 EARLIER = replace(
@@ -42,3 +42,14 @@ def test_renumbered_categories_outdate_only_the_items_that_have_moved():
     earlier = replace(Catalogue.of(pa.array(range(6))), categories=np.array([0, 0, 1, 1, 1, 2], np.int32))
     catalogue = replace(earlier, categories=np.array([1, 2, 2, 2, 2, -1], np.int32))
     assert np.flatnonzero(outdated_items(earlier, catalogue, keeps_new_item_slots=False)).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("categories", "has_left"),
+    [([1, 1, 0], False), ([0, 0, 0], False), ([0, 2, 1], True), ([0, 0, -1], True)],
+)
+def test_only_an_item_that_leaves_its_category_makes_room_under_the_cap(categories, has_left):
+    earlier = replace(EARLIER, categories=np.array([0, 0, 1], np.int32))
+    assert (
+        has_left_a_category(earlier, replace(earlier, categories=np.array(categories, np.int32))) == has_left
+    )

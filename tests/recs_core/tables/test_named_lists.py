@@ -23,7 +23,7 @@ def test_each_user_gets_the_best_permitted_items_of_the_groups_with_their_best_i
     )
     maker = ListMaker(GivenScores(scores), pa.array(range(ITEMS)), [], rules, rules)
 
-    batches = GroupedListMaker.of(maker, pa.array(departments), GROUPS).recommendations(users)
+    batches = GroupedListMaker.of(maker, maker, pa.array(departments), GROUPS).recommendations(users)
 
     found = [row for batch in batches for row in batch.to_pylist()]
     expected = []
