@@ -86,12 +86,6 @@ def test_named_lists_are_full_and_personal_and_follow_the_nights(shop):
     sale = shop.table("recommendations_sale")
     assert (sale.user.str[1:].astype(int) % 2 == sale.item.str[1:].astype(int) % 2).mean() > 0.8
 
-    # A named list agrees with the main one on the user's best item.
-    best = shop.table().query("rank == 1").merge(items, on="item")
-    assert len(best.query("discount > 0").merge(sale, on=["user", "item"])) == (best.discount > 0).sum() > 0
-    first_groups = shop.table("recommendations_aisles").query("rank == 1 and group_rank == 1")
-    assert first_groups.set_index("user").group.to_dict() == best.set_index("user").aisle.to_dict()
-
     before = [shop.table(table).astype(str) for table in TABLES]
     items.loc[items.item == sale.item.mode()[0], "discount"] = 0
     items.loc[items.item == "i7", "aisle"] = "aisle 0"
@@ -111,6 +105,20 @@ def test_named_lists_are_full_and_personal_and_follow_the_nights(shop):
 
     assert "many items have joined [lists.sale]" in shop.said
     assert set(shop.table("recommendations_sale").item) == {"i10", "i11", "i12"}
+
+
+def test_named_lists_agree_with_the_main_list_on_the_order_of_their_items(shop, model):
+    shop.publish(*LISTS, "lists.some={eligible='price % 5 < 2',top_n=10}", events=wide_log(count=6000))
+    assert shop.manifest["ranker"]["used"] == (model == "fire")  # So both kinds of order are tried.
+
+    main = shop.table().merge(products(), on="item")
+    qualifying = main[main.price % 5 < 2]
+    shared = qualifying.merge(shop.table("recommendations_some"), on=["user", "item"]).sort_values("rank_x")
+    assert len(shared) == len(qualifying) > 500
+    assert shared.groupby("user").rank_y.is_monotonic_increasing.all()
+    first_groups = shop.table("recommendations_aisles").query("rank == 1 and group_rank == 1")
+    best_aisles = main.query("rank == 1").set_index("user").aisle
+    assert first_groups.set_index("user").group.to_dict() == best_aisles.to_dict()
 
 
 def test_a_list_without_items_is_empty_and_a_bad_one_is_refused(shop):

@@ -29,6 +29,7 @@ class GroupedListMaker:
     ) -> "GroupedListMaker":
         """Number the groups, from each item's value of `per`."""
         names = sorted_unique(values)
+        overall = overall.constrained(category_cap=0)  # The cap could hide a group's best item.
         return GroupedListMaker(overall, list_maker, names, indices_of(values, names), groups_per_user)
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
