@@ -23,12 +23,13 @@ DetailType = type | list[str]
 
 
 class Candidates(NamedTuple):
-    """Scored items for some lists. Each array but `rows` is lists × `Constraints.width`."""
+    """Scored items for some lists. Items, scores and details are lists × `Constraints.width`."""
 
     rows: np.ndarray  # For each list, its row among the users or items that the scorer was given.
     items: np.ndarray  # Item indices, best first. Unfilled places hold −1.
     scores: np.ndarray
     details: Mapping[str, np.ndarray] = {}  # The extra columns that `Scorer.details` names.
+    yardsticks: np.ndarray | None = None  # From the ranker: each list's row for `Users.yardsticks`.
 
     @staticmethod
     def concatenate(parts: Iterable["Candidates"]) -> "Candidates":
@@ -203,13 +204,6 @@ class Scorer(ABC):
         Pair n is the user in `rows[n]` and the item `items[n]`.
         """
         return self.score_pairs(users, rows, items)
-
-    def yardsticks(self, users: Users, constraints: Constraints) -> np.ndarray | None:
-        """Return what to put in `Users.yardsticks`, so that any filter keeps these constraints' order.
-
-        Only the ranker needs any, since it measures an item against the user's best candidates.
-        """
-        return None
 
     def shortlists(self, users: Users, constraints: Constraints, added: Csr) -> Shortlists:
         """Find each user's best items, and score those and the items that the ranker has `added`.

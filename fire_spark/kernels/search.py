@@ -57,21 +57,23 @@ def find_best(
             index = np.uint64(start + offset)
             personal_bound = _weighted_sum(terms, factors, index) + slack * scores.lengths[index]
             bounds[offset] = personal_bound * trend.multipliers[index] + trend.addends[index]
-            contender_count = np.int32(contender_count + np.int32(bounds[offset] >= min_score))
+            is_contender = (bounds[offset] >= min_score) & constraints.eligible[index]
+            contender_count = np.int32(contender_count + np.int32(is_contender))
         if contender_count == 0:
             continue
 
         for offset in range(size):
             item = start + offset
-            if bounds[offset] < min_score or loses_tie(bounds[offset], constraints.tie_rank[item], heap):
+            if not (constraints.eligible[np.uint64(item)] & (bounds[offset] >= min_score)):
                 continue
-            if constraints.eligible[item]:
-                score = blended_score(scores, item)
-                dot_count += int(slack > 0)
-                if score >= min_score and permits(constraints, row, item):
-                    offer_item(heap, best, score, item, constraints)
-                    # The margin allows for a bound that is rounded to just below its score.
-                    min_score = threshold_of(heap) - _ROUNDING_MARGIN * abs(threshold_of(heap))
+            if loses_tie(bounds[offset], constraints.tie_rank[item], heap):
+                continue
+            score = blended_score(scores, item)
+            dot_count += int(slack > 0)
+            if score >= min_score and permits(constraints, row, item):
+                offer_item(heap, best, score, item, constraints)
+                # The margin allows for a bound that is rounded to just below its score.
+                min_score = threshold_of(heap) - _ROUNDING_MARGIN * abs(threshold_of(heap))
     sort_heap(heap, best)
     return dot_count
 

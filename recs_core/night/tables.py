@@ -7,13 +7,7 @@ from recs_core.experiment.outcomes import outcomes, start_of_experiment
 from recs_core.night.checkpoint import user_counts
 from recs_core.pipeline.fitted import FittedModel
 from recs_core.pipeline.latest_events import latest_events
-from recs_core.pipeline.recommend import (
-    fallback,
-    recommend,
-    recommend_in_contexts,
-    recommend_named,
-    similar_items,
-)
+from recs_core.pipeline.recommend import fallback, list_tables, recommend_in_contexts, similar_items
 from recs_core.pipeline.storing import model_tables, tables_for_update
 from recs_core.runs.contents import Tables
 from recs_core.runs.user_tables import LISTS, OUTCOMES, USER_COUNTS, USER_HASHES
@@ -26,9 +20,13 @@ def run_tables(fitted: FittedModel, data: Dataset, previous: Entry | None) -> Ta
 
     `previous` is the run that this one follows, whose experiment may go on.
     """
-    lists = recommend(fitted) if data.requests is None else recommend_in_contexts(fitted, data.requests)
-    tables: Tables = {LISTS: lists, "similar_items": similar_items(fitted), "fallback": fallback(fitted)}
-    tables.update(recommend_named(fitted))
+    tables: Tables = {
+        **list_tables(fitted),
+        "similar_items": similar_items(fitted),
+        "fallback": fallback(fitted),
+    }
+    if data.requests is not None:
+        tables[LISTS] = recommend_in_contexts(fitted, data.requests)
     if fitted.settings.experiment:
         tables[OUTCOMES] = outcomes(data, start_of_experiment(previous, data))
     if size := fitted.settings.output.audience_size:

@@ -18,7 +18,7 @@ from recs_core.night.selecting import pack_users
 from recs_core.night.tables import checkpoint_tables, run_tables
 from recs_core.pipeline.fit import fit_bought_together
 from recs_core.pipeline.fitted import FittedModel
-from recs_core.pipeline.recommend import recommend, recommend_named
+from recs_core.pipeline.recommend import list_tables
 from recs_core.pipeline.storing import model_manifest
 from recs_core.pipeline.update import update, with_users_of
 from recs_core.runs.auditing import AuditedRun
@@ -68,13 +68,14 @@ class Update:
             data = pack_users(users, self.checkpoint, self.tables, self.model_class.block_rows(data.settings))
             fitted = with_users_of(fitted, data)
 
-        remade = self._remade_lists(users, fitted, loss)
+        new_lists = list_tables(users.kept_in(fitted))
+        remade = self._remade_lists(users, new_lists[LISTS], loss)
+        new_lists[LISTS] = remade.rows
         tables = (
             self._tables_with_carried_users(users, fitted, data)
             if data.is_partial
             else self._tables(fitted, data)
         )
-        new_lists = {LISTS: remade.rows, **recommend_named(users.kept_in(fitted))}
         for table, rows in new_lists.items():
             tables[table] = carried_rows(self.checkpoint, table, users.ids).unionByName(rows)
         return tables, remade
@@ -95,10 +96,10 @@ class Update:
             step.summary += f", so {users.count - outdated.count:,} more are made anew"
         return users, verdict.loss
 
-    def _remade_lists(self, users: UserSet, fitted: FittedModel, measured_loss: float) -> RemadeLists:
+    def _remade_lists(self, users: UserSet, lists: DataFrame, measured_loss: float) -> RemadeLists:
         """Make these users' lists now and keep them, since the table `changed` reads them too."""
         with self.data.timer.step("new lists") as step:
-            rows, _ = computed(fitted.backend, recommend(users.kept_in(fitted)), "new lists")
+            rows, _ = computed(self.data.backend, lists, "new lists")
             list_count = rows.where(F.col(RANK) == 1).count()
             step.sizes(lists=list_count)
         return RemadeLists(self.checkpoint.run, users.ids, rows, list_count, measured_loss)

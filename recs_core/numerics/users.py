@@ -38,7 +38,8 @@ class Users:
 
     contexts: pa.StructArray | None = None  # The context of each list, if not the model's default context.
     own_items: OwnItems | None = None  # The ranker fills this in.
-    # users × the ranker's personal scores, from `Scorer.yardsticks`. Only named lists are given any.
+    # users × the ranker's personal scores: what it divides each by. That is the user's best candidate's score
+    # in `recommendations`. Named lists are given these, so that a filter does not change the items' order.
     yardsticks: np.ndarray | None = None
     disliked: Csr | None = None  # users × items: what the user sent back or disliked, and so is no reason.
 

@@ -19,6 +19,7 @@ from recs_core.numerics.events import Timeline
 from recs_core.numerics.sharing import Shared
 from recs_core.numerics.users import Users
 from recs_core.pipeline.fitted import FittedModel
+from recs_core.runs.user_tables import LISTS
 from recs_core.spark.blocks import Blocks
 from recs_core.storage.layout import NAMED_LISTS_PREFIX
 from recs_core.tables.contexts import in_contexts, warn_of_unknown_values
@@ -38,12 +39,19 @@ def recommend(fitted: FittedModel, events: CheckedEvents | None = None) -> DataF
     return _lists(fitted.list_maker, users, _schema_of(fitted))
 
 
-def recommend_named(fitted: FittedModel) -> dict[str, DataFrame]:
-    """Make the table of each section `[lists.NAME]`, for each served user of the model's own fit."""
-    if not fitted.settings.lists:
-        return {}
-    users = _with_yardsticks(fitted, _served_users(fitted))
-    tables = {}
+def list_tables(fitted: FittedModel) -> dict[str, DataFrame]:
+    """Make `recommendations` and the table of each `[lists.NAME]`, for the model's served users."""
+    users = _served_users(fitted)
+    tables = {LISTS: recommend(fitted)}
+    if fitted.ranker and fitted.settings.lists:
+        # The pass that makes the main lists also finds the yardsticks by which the named ones are ranked.
+        main_maker = fitted.list_maker
+        main_lists, yardsticks = users.cache_parts(
+            "lists", lambda block: main_maker.value.recommendations_and_yardsticks(block), part_count=2
+        )
+        tables[LISTS] = main_lists.to_rows(iter, _schema_of(fitted))
+        users = users.zip_with(yardsticks, lambda block, by_user: replace(block, yardsticks=by_user))
+
     for name, named_list in fitted.settings.lists.items():
         schema = _schema_of(fitted)
         if named_list.per:
@@ -170,15 +178,6 @@ def _beside_known_users(fitted: FittedModel, rows: DataFrame) -> Blocks[tuple[Us
 
 def _served_users(fitted: FittedModel) -> Blocks[Users]:
     return fitted.model.users.map(lambda block: block.take(np.flatnonzero(block.served)))
-
-
-def _with_yardsticks(fitted: FittedModel, users: Blocks[Users]) -> Blocks[Users]:
-    """Have the ranker judge an item alike under any filter, by the user's best candidates without one."""
-    if fitted.ranker is None:
-        return users
-    list_maker = fitted.list_maker
-    yardsticks = users.map(lambda block: list_maker.value.yardsticks(block)).cache("yardsticks")
-    return users.zip_with(yardsticks, lambda block, by_user: replace(block, yardsticks=by_user))
 
 
 def _schema_of(fitted: FittedModel) -> StructType:

@@ -87,14 +87,6 @@ class RankedScorer(Scorer):
             result[scorable[pair_of_entry[entries]]] = scores[shortlist.requested_entries]
         return result
 
-    def yardsticks(self, users: Users, constraints: Constraints) -> np.ndarray | None:
-        """Return users × personal scores, with the largest of each among the user's candidates."""
-        rows, parts = [], []
-        for shortlist in shortlists(self.model, self.feature_tables.value, users, constraints):
-            rows.append(shortlist.rows)
-            parts.append(shortlist.yardsticks)
-        return np.concatenate(parts)[np.argsort(np.concatenate(rows))] if parts else None
-
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
         """Yield the wrapped model's similar items. The ranker orders only lists for users and baskets."""
         return self.model.similar_items(items, constraints)
@@ -185,7 +177,7 @@ class RankedScorer(Scorer):
         items = take_or(shortlist.pairs.indices, entries, -1)
         listed_scores = take_or(scores, entries, absent=0)
         if not self.has_details:
-            return Candidates(shortlist.rows, items, listed_scores)
+            return Candidates(shortlist.rows, items, listed_scores, yardsticks=shortlist.yardsticks)
         details = self.model.details_of(shortlist.users, items, shortlist.constraints)
         source_names = self.details.get(SOURCE)
         if isinstance(source_names, list):  # The model's lists have the columns `source` and `because`.
@@ -193,7 +185,7 @@ class RankedScorer(Scorer):
             details[SOURCE] = sources_of(groups, source_names, cold_count=shortlist.cold_entries.shape[1])
             add_sequence_reasons(details, self.feature_tables.value, shortlist, entries, groups)
         in_column_order = {name: details[name] for name in self.details}
-        return Candidates(shortlist.rows, items, listed_scores, in_column_order)
+        return Candidates(shortlist.rows, items, listed_scores, in_column_order, shortlist.yardsticks)
 
 
 def scorer_for_visits(

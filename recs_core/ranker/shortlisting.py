@@ -1,8 +1,7 @@
 """Users' candidates with their signals, made in the same way for training and for serving."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,43 +24,27 @@ _TYPICAL_EXTRA_CANDIDATES = 100  # About how many the ranker adds for a user, on
 _BATCH_PAIRS_PER_ITEM = 3
 _MIN_BATCH_PAIRS = 1 << 16
 _MAX_BATCH_PAIRS = 1 << 18
+_MIN_USERS_TO_NARROW = 3000  # So many repay a pass that takes the ineligible items out of the graphs.
 
 
-@dataclass(frozen=True)
-class Shortlist:
+class Shortlist(NamedTuple):
     """The items to score for a batch of users: their candidates, their cold items and any requested items."""
 
     rows: np.ndarray  # Each user's row among the users that `shortlists` was given.
     users: Users
     constraints: Constraints
+    yardsticks: np.ndarray  # As in `Users.yardsticks`.
     pairs: Csr  # users × items, without repeats. A row begins with the model's candidates, in their order.
 
     # These three have a value for each entry of `pairs`.
     is_candidate: np.ndarray
-    personal_scores: Signals  # The model's scores, and those from the user's visits.
+    signals: Signals
     # The user's item that leads to the entry's item in the graphs of visits, or −1.
     preceding_items: np.ndarray
 
     # These two hold entries of `pairs`.
     cold_entries: np.ndarray  # users × positions: each user's best cold items, padded with −1.
     requested_entries: np.ndarray  # One for each requested pair of these users, in order.
-
-    feature_tables: FeatureTables
-
-    @property
-    def yardsticks(self) -> np.ndarray:
-        """users × personal scores: what each is divided by. Unless given, it is the best candidate's."""
-        if self.users.yardsticks is not None:
-            return self.users.yardsticks
-        return best_candidate_scores(self.personal_scores, self.pairs, self.is_candidate)
-
-    @cached_property
-    def signals(self) -> Signals:
-        """All that the ranker judges an entry of `pairs` by."""
-        own_items = self.users.own_items or OwnItems.none(len(self.users))
-        return compute_signals(
-            self.pairs, self.personal_scores, self.yardsticks, own_items, self.feature_tables
-        )
 
 
 def shortlists(
@@ -79,6 +62,8 @@ def shortlists(
     item_count = users.excluded.width
     if requested is None:
         requested = sparse.empty(len(users), item_count)
+        if len(users) >= _MIN_USERS_TO_NARROW and not constraints.eligible.all():
+            feature_tables = feature_tables.leading_only_to(constraints.eligible)
     order = np.argsort(users.profiles, kind="stable")  # The users of one profile share work in the model.
     # An estimate of each user's pairs, which only sizes the batches of users.
     candidates_per_user = constraints.widened(_MODEL_CANDIDATES).width + _TYPICAL_EXTRA_CANDIDATES
@@ -100,7 +85,7 @@ def _shortlist(
     constraints: Constraints,
     requested: Csr,
 ) -> Shortlist:
-    """Gather some users' items from the model and the ranker, remove repeats, and score them.
+    """Gather some users' items from the model and the ranker, remove repeats, and compute the signals.
 
     `rows` has these users' rows in their block. `requested`, users × items, has pairs that a caller wants
     scored. Those and the cold items get signals, but are no candidates for the ranked list.
@@ -136,15 +121,19 @@ def _shortlist(
     if not model_scores:
         model_scores = {"model.score": pairs.values}
     scores_from_visits, preceding_items = visit_scores(pairs, activity, feature_tables)
+    personal_scores = model_scores | scores_from_visits
+    yardsticks = users.yardsticks
+    if yardsticks is None:
+        yardsticks = best_candidate_scores(personal_scores, pairs, is_candidate[is_kept])
     return Shortlist(
         rows=rows,
         users=users,
         constraints=constraints,
+        yardsticks=yardsticks,
         pairs=pairs,
         is_candidate=is_candidate[is_kept],
-        personal_scores=model_scores | scores_from_visits,
+        signals=compute_signals(pairs, personal_scores, yardsticks, activity.own_items, feature_tables),
         preceding_items=preceding_items,
         cold_entries=entry_in_pairs[is_cold].reshape(len(users), extra_start - cold_start),
         requested_entries=entry_in_pairs[is_requested],
-        feature_tables=feature_tables,
     )

@@ -75,6 +75,22 @@ class ListMaker:
 
     def recommendations(self, users: Users) -> Iterator[pa.RecordBatch]:
         """Yield the users' lists as rows of `list_schema`, and a column of contexts if the users have any."""
+        return (rows for rows, _ in self._rows_with_candidates(users))
+
+    def recommendations_and_yardsticks(self, users: Users) -> tuple[list[pa.RecordBatch], np.ndarray | None]:
+        """Return the users' lists, and the ranker's `Users.yardsticks`, or None for a block without users."""
+        batches, user_rows, yardsticks = [], [], []
+        for rows, candidates in self._rows_with_candidates(users):
+            assert candidates.yardsticks is not None
+            batches.append(rows)
+            user_rows.append(candidates.rows)
+            yardsticks.append(candidates.yardsticks)
+        if not batches:
+            return [], None
+        return batches, np.concatenate(yardsticks)[np.argsort(np.concatenate(user_rows))]
+
+    def _rows_with_candidates(self, users: Users) -> Iterator[tuple[pa.RecordBatch, Candidates]]:
+        """Yield the rows of a few hundred users' lists at a time, with the candidates that they show."""
         is_control = self.in_control_group(users)
         users = users.as_unknown(is_control)
         constraints = self._constraints_on(users)
@@ -90,7 +106,7 @@ class ListMaker:
                 fields[ARM] = arm_names(is_control[user_rows])
             if users.contexts is not None:
                 fields[CONTEXT] = users.contexts.take(user_rows)
-            yield pa.RecordBatch.from_pydict({USER: users.ids.take(user_rows), **fields})
+            yield pa.RecordBatch.from_pydict({USER: users.ids.take(user_rows), **fields}), candidates
 
     def best_items(self, users: Users) -> np.ndarray:
         """Return users × places of item indices, with −1 for none. No place is kept for cold items."""
@@ -100,11 +116,6 @@ class ListMaker:
         for candidates in self._candidates(users, constraints):
             items[candidates.rows] = candidates.items[:, : items.shape[1]]
         return items
-
-    def yardsticks(self, users: Users) -> np.ndarray | None:
-        """Return the `Users.yardsticks` by which a named list orders its items as these lists would."""
-        users = users.as_unknown(self.in_control_group(users))
-        return self.scorer.yardsticks(users, self._constraints_on(users))
 
     def constrained(self, **changes: Any) -> "ListMaker":
         """Return a copy whose `user_constraints` have other values, such as another `top_n`."""
@@ -269,6 +280,7 @@ def _take_columns(candidates: Candidates, columns: np.ndarray) -> Candidates:
         items=np.where(columns >= 0, take(candidates.items), np.int32(-1)),
         scores=take(candidates.scores),
         details={name: take(values) for name, values in candidates.details.items()},
+        yardsticks=candidates.yardsticks,
     )
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recs_core.numerics.matrix import keep_entries
 from recs_core.numerics.own_items import OwnItems
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.signal_set import SignalSet
@@ -47,6 +48,14 @@ class FeatureTables(NamedTuple):
             by_falling_trend = np.argsort(-items[name], kind="stable")
             trending.append(by_falling_trend[:_TRENDING_DEPTH].astype(np.int32))
         return FeatureTables(items, follows, near, features, trending, SignalSet.of(items))
+
+    def leading_only_to(self, is_eligible: np.ndarray) -> "FeatureTables":
+        """Take the other items out of the trends and the graphs' rows. Eligible ones keep their signals."""
+        return self._replace(
+            follows=keep_entries(self.follows, is_eligible[self.follows.indices]),
+            near=keep_entries(self.near, is_eligible[self.near.indices]),
+            trending=[items[is_eligible[items]] for items in self.trending],
+        )
 
 
 class UserActivity(NamedTuple):
