@@ -24,7 +24,9 @@ _TYPICAL_EXTRA_CANDIDATES = 100  # About how many the ranker adds for a user, on
 _BATCH_PAIRS_PER_ITEM = 3
 _MIN_BATCH_PAIRS = 1 << 16
 _MAX_BATCH_PAIRS = 1 << 18
-_MIN_USERS_TO_NARROW = 3000  # So many repay a pass that takes the ineligible items out of the graphs.
+# Taking the ineligible items out of the graphs copies them, which only many users and a narrow filter repay.
+_MIN_USERS_TO_NARROW = 3000
+_MAX_SHARE_TO_NARROW = 0.5
 
 
 class Shortlist(NamedTuple):
@@ -62,7 +64,7 @@ def shortlists(
     item_count = users.excluded.width
     if requested is None:
         requested = sparse.empty(len(users), item_count)
-        if len(users) >= _MIN_USERS_TO_NARROW and not constraints.eligible.all():
+        if len(users) >= _MIN_USERS_TO_NARROW and constraints.eligible.mean() <= _MAX_SHARE_TO_NARROW:
             feature_tables = feature_tables.leading_only_to(constraints.eligible)
     order = np.argsort(users.profiles, kind="stable")  # The users of one profile share work in the model.
     # An estimate of each user's pairs, which only sizes the batches of users.
