@@ -43,6 +43,7 @@ from fire_spark.kernels.terms import (
 from recs_core.config.fire import FireSettings
 from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.constraints import Constraints, blank_lists, select_cold
+from recs_core.numerics.prefetching import ROWS_AHEAD, prefetch_dense_row
 from recs_core.numerics.reasons import Reasons
 from recs_core.numerics.sparse import Csr
 
@@ -168,10 +169,11 @@ def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice
     needs_similar_items = has_item_side and (weights_of_terms[ITEM_FEATURES] != 0 or wants_cold_items)
 
     user_count = inputs.weights.height
-    head_size = _valid_head_size(inputs.weights.width // 8)  # A first guess: an eighth of the items.
+    # The first chunk is small, and shows how large a head these users need.
+    head_size = _MIN_HEAD_SIZE
+    chunk_size = _MIN_CHUNK_USERS
     start = 0
     while start < user_count:
-        chunk_size = int(np.clip(_MAX_CHUNK_CELLS // head_size, _MIN_CHUNK_USERS, _MAX_CHUNK_USERS))
         rows = slice(start, min(start + chunk_size, user_count))
         chunk = _Chunk(
             weights=inputs.weights.view(rows),
@@ -188,18 +190,19 @@ def _chunks(inputs: ScoreInputs, wants_cold_items: bool) -> Iterator[tuple[slice
         )
         yield rows, chunk
         head_size = _next_head_size(head_size, chunk.dot_counts.mean())
+        chunk_size = int(np.clip(_MAX_CHUNK_CELLS // head_size, _MIN_CHUNK_USERS, _MAX_CHUNK_USERS))
         start = rows.stop
 
 
 def _next_head_size(head_size: int, dots_per_user: float) -> int:
     """Size the head for the next users, from the single dot products that the last users needed after it.
 
-    The head is doubled if those cost more than its matrix product did, and halved if they cost far less. A
-    cost is counted in items of the head, and a single dot product costs as much as several.
+    The head at least doubles if those cost more than its matrix product did, and is halved if they cost far
+    less. A cost is counted in items of the head, and a single dot product costs as much as several.
     """
     cost_after_head = _SINGLE_DOT_COST * dots_per_user
     if cost_after_head > head_size:
-        return 2 * head_size
+        return _valid_head_size(max(2 * head_size, int(cost_after_head) // 2))
     if 8 * cost_after_head < head_size:
         return _valid_head_size(head_size // 2)
     return head_size
@@ -291,6 +294,8 @@ def _fill_shortlists(
         if width > length:
             select_cold(scores.terms[ITEM_FEATURES], constraints, user, best[length:])
         for entry in range(row_start, pairs.indptr[user + 1]):
+            coming_item = pairs.indices[min(entry + ROWS_AHEAD, len(pairs.indices) - 1)]
+            prefetch_dense_row(scores.vectors, coming_item)
             item = pairs.indices[entry]
             if item >= 0:
                 pairs.values[entry] = blended_score(scores, item)

@@ -9,6 +9,7 @@ import numpy as np
 
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.prefetching import ROWS_AHEAD, prefetch_dense_row
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 
@@ -29,6 +30,9 @@ def gram_times(matrix: Csr, basis: np.ndarray) -> np.ndarray:
     for row in range(len(matrix.indptr) - 1):
         projection[:] = 0
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            coming_item = matrix.indices[min(entry + ROWS_AHEAD, len(matrix.indices) - 1)]
+            prefetch_dense_row(basis, coming_item)
+            prefetch_dense_row(product, coming_item)
             value = matrix.values[entry]
             basis_row = basis[matrix.indices[entry]]
             for column in range(rank):

@@ -9,6 +9,7 @@ from fire_spark.kernels.filters import ItemFilters, Neighbourhood, SideFilter
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import kernel
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.vectors import add_sparse
 
 # The values of the column `source`. The numbers below index this list, and every array with a row per term.
 SOURCES = ["history", "user_features", "item_features", "repeat", "trend"]
@@ -165,6 +166,5 @@ def _add_own_weights(items: np.ndarray, weights: np.ndarray, factor: float, tota
 @kernel
 def _add_scaled_row(matrix: Csr, row: int, factor: np.float32, total: np.ndarray) -> None:
     """Add `factor` times one row of a sparse matrix to the dense row `total`."""
-    # Unsigned indices spare numba its check for negative ones.
-    for entry in range(np.uint64(matrix.indptr[row]), np.uint64(matrix.indptr[row + 1])):
-        total[np.uint32(matrix.indices[entry])] += factor * matrix.values[entry]
+    entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
+    add_sparse(total, factor, matrix.indices[entries], matrix.values[entries])

@@ -10,20 +10,16 @@ import numpy as np
 
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel, kernel
-from recs_core.numerics.heap import new_heap, offer
+from recs_core.numerics.cutting import SMALLEST_POSITIVE, keep_largest
+from recs_core.numerics.prefetching import ROWS_AHEAD, prefetch, prefetch_sparse_row
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
-from recs_core.numerics.support import NO_SUPPORT_NEEDED, NO_USER, Support, count_users
+from recs_core.numerics.support import NO_SUPPORT_NEEDED, NOBODY, Support, count_users
+from recs_core.numerics.vectors import add_sparse, take_sparse
 
 # These two bound the memory of the rows that are cut in one call of the kernel.
 _KEPT_ENTRIES_AT_ONCE = 1 << 22
 _DENSE_CELLS_AT_ONCE = 1 << 24
-
-# A positive float32's bin is its leading 12 bits: the exponent, and the first four bits of the fraction.
-_BIN_COUNT = 1 << 12
-_BIN_SHIFT = 19
-
-_SMALLEST_POSITIVE = float(np.finfo(np.float32).tiny)
 
 
 class _Cut(NamedTuple):
@@ -37,17 +33,20 @@ class _Cut(NamedTuple):
 
 
 class _RowBuffers(NamedTuple):
-    """Scratch arrays for one row of a product. All but `columns` are indexed by the product's column.
+    """Scratch arrays for one row of a product, each as long as the product is wide.
 
     A row is summed in float64 and compared in float32, so equal entries tie whatever the order of the sum.
     """
 
-    sums: np.ndarray  # float64. All zero between rows.
-    is_touched: np.ndarray  # Whether a term has been added to the column. All false between rows.
-    values: np.ndarray  # float32. The scaled sums.
-    columns: np.ndarray  # Begins with the row's touched columns, and later with those that pass the floor.
+    # These three are indexed by column.
+    sums: np.ndarray  # All zero between rows.
     user_counts: np.ndarray  # For `count_users`. All zero between rows.
-    last_users: np.ndarray  # For `count_users`. All `NO_USER` between rows.
+    last_users: np.ndarray  # For `count_users`.
+    # These four begin with the row's entries.
+    columns: np.ndarray
+    listed_sums: np.ndarray
+    listed_counts: np.ndarray
+    values: np.ndarray  # The scaled sums.
 
 
 def cut_product(
@@ -73,7 +72,7 @@ def cut_product(
     """
     width = right.width
     keep = min(keep or width, width)
-    floor = max(float(floor), _SMALLEST_POSITIVE)
+    floor = max(float(floor), SMALLEST_POSITIVE)
     if scales is None:
         scales = (np.ones(left.height), np.ones(width))
     row_scales, column_scales = scales
@@ -97,19 +96,14 @@ def cut_product(
 
 @allocating_kernel
 def add_product(left: Csr, right: Csr, total: np.ndarray) -> None:
-    """Add left · right to the dense matrix `total`. Each row is summed in float64 first.
-
-    The unsigned casts spare each access numba's check for a negative index.
-    """
+    """Add left · right to the dense matrix `total`. Each row is summed in float64 first."""
     sums = np.zeros(right.width)
     for row in range(len(total)):
         for left_entry in range(left.indptr[row], left.indptr[row + 1]):
             right_row = left.indices[left_entry]
             left_value = np.float64(left.values[left_entry])
-            start = np.uint64(right.indptr[right_row])
-            stop = np.uint64(right.indptr[right_row + 1])
-            for right_entry in range(start, stop):
-                sums[np.uint32(right.indices[right_entry])] += left_value * right.values[right_entry]
+            entries = slice(right.indptr[right_row], right.indptr[right_row + 1])
+            add_sparse(sums, left_value, right.indices[entries], right.values[entries])
         for column in range(right.width):
             total[row, column] += sums[column]
             sums[column] = 0
@@ -133,168 +127,106 @@ def _cut_rows(
     values = np.empty(height * cut.keep, np.float32)
     buffers = _RowBuffers(
         sums=np.zeros(right.width),
-        is_touched=np.zeros(right.width, np.bool_),
-        values=np.zeros(right.width, np.float32),
-        columns=np.empty(right.width + 1, np.int32),  # `_sum_row` writes one past the last touched column.
         user_counts=np.zeros(right.width, np.uint8),
-        last_users=np.full(right.width, NO_USER),
+        last_users=np.full(right.width, NOBODY),
+        columns=np.empty(right.width, np.int32),
+        listed_sums=np.empty(right.width),
+        listed_counts=np.empty(right.width, np.uint8),
+        values=np.empty(right.width, np.float32),
     )
     for row in range(height):
-        # `_sum_row` fills `buffers.sums`. Either scaling moves the sums to `buffers.values`, and puts the
-        # columns that reach the floor at the start of `buffers.columns`.
-        touched_count = _sum_row(left, right, row, buffers)
-        if cut.support.min_users > 0:
-            _drop_unsupported(left, right, row, cut.support, buffers, touched_count)
+        count = sum_row(left, right, row, buffers.sums, buffers.columns)
         if has_addend:
-            passing_count = _scale_dense_row(buffers, addend[row], row_scales[row], column_scales, cut.floor)
-        else:
-            passing_count = _scale_sparse_row(
-                buffers, touched_count, row_scales[row], column_scales, cut.floor
-            )
-        kept_columns = buffers.columns[:passing_count]
-        if cut.grain:
-            for column in kept_columns:
-                buffers.values[column] = np.rint(buffers.values[column] / cut.grain) * cut.grain
-        if passing_count > cut.keep:
-            kept_columns = largest_columns(buffers.values, kept_columns, cut.keep, cut.favoured[row])
-        for offset, column in enumerate(kept_columns):
-            indices[indptr[row] + offset] = column
-            values[indptr[row] + offset] = buffers.values[column]
-        indptr[row + 1] = indptr[row] + len(kept_columns)
+            count = _add_dense_row(addend[row], buffers)
+        if cut.support.min_users > 0:
+            count_users(left, right, row, cut.support, buffers.user_counts, buffers.last_users)
+        _take_sums(buffers, count, row_scales[row], column_scales, cut.support.min_users)
+        count = _cut_row(buffers.values[:count], buffers.columns[:count], cut, row)
+        for position in range(count):
+            indices[indptr[row] + position] = buffers.columns[position]
+            values[indptr[row] + position] = buffers.values[position]
+        indptr[row + 1] = indptr[row] + count
     entry_count = indptr[-1]
     return indptr, indices[:entry_count].copy(), values[:entry_count].copy()
 
 
 @kernel
-def _sum_row(left: Csr, right: Csr, row: int, buffers: _RowBuffers) -> int:
-    """Sum one row of left · right into `buffers.sums`, and return how many columns got a contribution.
+def sum_row(left: Csr, right: Csr, row: int, sums: np.ndarray, columns: np.ndarray) -> int:
+    """Add one row of left · right to `sums`, and list at the start of `columns` where it may have entries.
 
-    Those *touched* columns are listed at the start of `buffers.columns`, so that later steps skip the others.
-    The unsigned casts spare each access numba's check for a negative index.
+    Returns the length of that list. It repeats a column for each term, since checking for repeats would
+    take longer than the sum. If the terms outnumber the columns, it has each column once.
     """
-    touched_count = 0
+    width = right.width
+    last_entry = len(left.indices) - 1
+    count = 0
     for left_entry in range(left.indptr[row], left.indptr[row + 1]):
+        # Where a row lies must have arrived before the row itself can be asked for.
+        prefetch(right.indptr, left.indices[min(left_entry + 2 * ROWS_AHEAD, last_entry)])
+        prefetch_sparse_row(right, left.indices[min(left_entry + ROWS_AHEAD, last_entry)])
         right_row = left.indices[left_entry]
         left_value = np.float64(left.values[left_entry])
-        start = np.uint64(right.indptr[right_row])
-        stop = np.uint64(right.indptr[right_row + 1])
-        for right_entry in range(start, stop):
-            column = np.uint32(right.indices[right_entry])
-            buffers.sums[column] += left_value * right.values[right_entry]
-            # Every column is written, and only a new one is counted. A branch would often be mispredicted.
-            buffers.columns[np.uint32(touched_count)] = column
-            touched_count += not buffers.is_touched[column]
-            buffers.is_touched[column] = True
-    return touched_count
+        entries = slice(right.indptr[right_row], right.indptr[right_row + 1])
+        term_columns = right.indices[entries]
+        add_sparse(sums, left_value, term_columns, right.values[entries])
+        if count + len(term_columns) <= width:
+            for term in range(len(term_columns)):
+                columns[np.uint64(count + term)] = term_columns[term]
+        count += len(term_columns)
+    return count if count <= width else _list_all_columns(columns)
 
 
 @kernel
-def _drop_unsupported(
-    left: Csr, right: Csr, row: int, support: Support, buffers: _RowBuffers, touched_count: int
+def _list_all_columns(columns: np.ndarray) -> int:
+    for column in range(len(columns)):
+        columns[column] = column
+    return len(columns)
+
+
+@kernel
+def _add_dense_row(addend: np.ndarray, buffers: _RowBuffers) -> int:
+    """Add a dense row to the sums, list all columns, and return their number."""
+    for column in range(len(addend)):
+        buffers.sums[column] += addend[column]
+    return _list_all_columns(buffers.columns)
+
+
+@kernel
+def _take_sums(
+    buffers: _RowBuffers, count: int, row_scale: float, column_scales: np.ndarray, min_users: int
 ) -> None:
-    """Set a row's sums to zero where fewer than `support.min_users` users have added to them."""
-    count_users(left, right, row, support, buffers.user_counts, buffers.last_users)
-    for position in range(touched_count):
-        column = buffers.columns[position]
-        if buffers.user_counts[column] < support.min_users:
-            buffers.sums[column] = 0
-        buffers.user_counts[column] = 0
-        buffers.last_users[column] = NO_USER
+    """Give each of the `count` listed columns its scaled sum as its value, and clear the row's sums.
 
-
-@kernel
-def _scale_sparse_row(
-    buffers: _RowBuffers, touched_count: int, row_scale: float, column_scales: np.ndarray, floor: float
-) -> int:
-    """Scale one summed row of a sparse product into `buffers.values`, and count the entries ≥ `floor`.
-
-    The row's columns are the first `touched_count` of `buffers.columns`, which afterwards begins with the
-    counted ones. `buffers.sums` and `buffers.is_touched` are cleared for the next row.
+    A repeat of a column thus gets zero. So does a column with fewer than `min_users` users.
     """
-    passing_count = 0
-    for position in range(touched_count):
-        column = buffers.columns[position]
-        buffers.values[column] = buffers.sums[column] * row_scale * column_scales[column]
-        buffers.sums[column] = 0
-        buffers.is_touched[column] = False
-        # Every column is written, and the next overwrites one that failed. This avoids a branch.
-        buffers.columns[passing_count] = column
-        passing_count += buffers.values[column] >= floor
-    return passing_count
-
-
-@kernel
-def _scale_dense_row(
-    buffers: _RowBuffers, addend: np.ndarray, row_scale: float, column_scales: np.ndarray, floor: float
-) -> int:
-    """Scale a product's summed row plus `addend` into `buffers.values`, and count the entries ≥ `floor`.
-
-    `buffers.columns` afterwards begins with the counted columns. `buffers.sums` and `buffers.is_touched` are
-    cleared for the next row.
-    """
-    width = len(buffers.values)
-    # The floor has a loop of its own, so that this one compiles to vector instructions.
-    for column in range(width):
-        buffers.values[column] = (buffers.sums[column] + addend[column]) * row_scale * column_scales[column]
-        buffers.sums[column] = 0
-    buffers.is_touched[:] = False
-    passing_count = 0
-    for column in range(width):
-        # Every column is written, and the next overwrites one that failed. This avoids a branch.
-        buffers.columns[np.uint32(passing_count)] = column
-        passing_count += buffers.values[column] >= floor
-    return passing_count
+    columns = buffers.columns[:count]
+    take_sparse(buffers.sums, columns, buffers.listed_sums)
+    for position in range(count):
+        column_scale = column_scales[np.uint32(columns[position])]
+        buffers.values[position] = buffers.listed_sums[position] * row_scale * column_scale
+    if min_users > 0:
+        take_sparse(buffers.user_counts, columns, buffers.listed_counts)
+        for position in range(count):
+            buffers.values[position] *= np.float32(buffers.listed_counts[position] >= min_users)
 
 
 @allocating_kernel
-def largest_columns(
-    cells: np.ndarray, columns: np.ndarray, keep: int, favoured: int | np.int64
-) -> np.ndarray:
-    """Return the `keep` of these `columns` whose `cells` are largest, in any order.
+def _cut_row(values: np.ndarray, columns: np.ndarray, cut: _Cut, row: int) -> int:
+    """Move the entries that this row keeps to the front of its arrays, and return their number."""
+    favoured = cut.favoured[row]
+    if not cut.grain and favoured < 0:
+        return keep_largest(values, columns, cut.keep, cut.floor)
 
-    `cells` is a dense float32 row that is positive at the columns, of which there are more than `keep`. Ties
-    go to the smaller column, and the column `favoured` beats all others.
-
-    The cells are first counted in bins, by their leading bits. The *border* is the bin where the cut falls.
-    Columns in higher bins are kept and those in lower bins are dropped, so only the border needs a heap.
-    """
-    bits = cells.view(np.uint32)
-    bin_sizes = np.zeros(_BIN_COUNT, np.int32)
-    highest_bin = 0
-    for column in columns:
-        column_bin = _bin_of(bits[np.uint32(column)], column == favoured)
-        bin_sizes[column_bin] += 1
-        highest_bin = max(highest_bin, column_bin)
-
-    border = highest_bin
-    count_above_border = 0
-    while count_above_border + bin_sizes[border] < keep:
-        count_above_border += bin_sizes[border]
-        border -= 1
-
-    kept = np.zeros(keep, np.int32)
-    # A view: the heap writes its columns straight into the end of `kept`.
-    kept_from_border = kept[count_above_border:]
-    border_keys = new_heap(keep - count_above_border)
-    count = 0
-    for column in columns:
-        column_bin = _bin_of(bits[np.uint32(column)], column == favoured)
-        if column_bin > border:
-            kept[count] = column
-            count += 1
-        elif column_bin == border:
-            tie_rank = column
-            offer(border_keys, kept_from_border, cells[column], tie_rank, column)
-    return kept
-
-
-@kernel
-def _bin_of(bits: np.uint32, is_favoured: bool) -> int:
-    """Return the bin of a positive float32, given its bits. The last bin is kept for the favoured column.
-
-    A bin is a float's leading 12 bits, so larger values never have lower bins. Cutting a row counts its
-    entries by bin, and the favoured column is one that the cut must keep.
-    """
-    if is_favoured:
-        return _BIN_COUNT - 1
-    return int(np.int64(bits)) >> _BIN_SHIFT
+    count = keep_largest(values, columns, len(values), cut.floor)
+    favoured_value = np.float32(0)
+    for position in range(count):
+        if cut.grain:
+            values[position] = np.rint(values[position] / cut.grain) * cut.grain
+        if columns[position] == favoured:  # It goes through the cut as infinity.
+            favoured_value = values[position]
+            values[position] = np.inf
+    count = keep_largest(values[:count], columns, cut.keep, SMALLEST_POSITIVE)
+    for position in range(count):
+        if columns[position] == favoured:
+            values[position] = favoured_value
+    return count

@@ -15,7 +15,7 @@ from recs_core.numerics.compiled import allocating_kernel, kernel
 from recs_core.numerics.sparse import Csr
 
 MIN_USERS = 3
-NO_USER = -1.0
+NOBODY = -1
 
 
 class Support(NamedTuple):
@@ -34,26 +34,30 @@ def count_users(
 ) -> None:
     """Add to `counts` the distinct users behind each column of one row of left · right.
 
-    A count stops at `support.min_users`, so it fits in a byte. A stored zero counts for nobody. `last_users`
-    has the user who was last counted in each column, and must start as `NO_USER`.
+    A count stops at `support.min_users`, so it fits in a byte. A stored zero counts for nobody.
+
+    `last_users` has the user who was last counted in each column, and starts as `NOBODY`. A user goes by
+    their first entry in the row of `left`, which no other row shares, so it need not be cleared between rows.
     """
+    user = NOBODY
     for left_entry in range(left.indptr[row], left.indptr[row + 1]):
         if left.values[left_entry] <= 0:
             continue
         right_row = left.indices[left_entry]
-        user = support.row_users[right_row]
+        if user == NOBODY or support.row_users[right_row] != support.row_users[left.indices[user]]:
+            user = left_entry
         # Unsigned indices spare numba its check for negative ones.
         for entry in range(np.uint64(right.indptr[right_row]), np.uint64(right.indptr[right_row + 1])):
             column = np.uint32(right.indices[entry])
-            if counts[column] < support.min_users and right.values[entry] > 0 and last_users[column] != user:
-                counts[column] += 1
+            if right.values[entry] > 0:
+                # A branch on these two would often be mispredicted.
+                counts[column] += (counts[column] < support.min_users) & (last_users[column] != user)
                 last_users[column] = user
 
 
 @allocating_kernel
 def add_user_counts(left: Csr, right: Csr, support: Support, counts: np.ndarray) -> None:
     """Add the distinct users behind each entry of left · right to the dense matrix `counts`."""
-    last_users = np.empty(right.width)
+    last_users = np.full(right.width, NOBODY)
     for row in range(len(counts)):
-        last_users[:] = NO_USER
         count_users(left, right, row, support, counts[row], last_users)

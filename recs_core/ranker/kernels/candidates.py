@@ -4,8 +4,10 @@ import numpy as np
 
 from recs_core.numerics.compiled import allocating_kernel
 from recs_core.numerics.constraints import Constraints, blank_lists, first_permitted, select, select_per_row
-from recs_core.numerics.products import largest_columns
+from recs_core.numerics.cutting import SMALLEST_POSITIVE, keep_largest
+from recs_core.numerics.products import sum_row
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.vectors import take_sparse
 from recs_core.ranker.kernels.tables import FeatureTables, UserActivity
 
 _CANDIDATES_PER_GRAPH = 30
@@ -52,43 +54,18 @@ def fill_best_linked(weights: Csr, graph: Csr, constraints: Constraints, lists: 
     `weights` is users × items, and `graph` is items × items.
     """
     sums = np.zeros(graph.width, np.float32)  # One user's row of the product.
-    touched = np.empty(graph.width + 1, np.int32)  # Begins with the items whose sum is above zero.
-    for user in range(len(lists)):
-        touched_count = 0
-        for entry in range(weights.indptr[user], weights.indptr[user + 1]):
-            own_item = weights.indices[entry]
-            weight = weights.values[entry]
-            # For speed, indices are unsigned and there is no branch: every item is written to `touched`, and
-            # only an item whose sum was still zero advances the count. So no addend may be zero.
-            for edge in range(np.uint64(graph.indptr[own_item]), np.uint64(graph.indptr[own_item + 1])):
-                item = np.uint32(graph.indices[edge])
-                touched[np.uint32(touched_count)] = item
-                touched_count += sums[item] == 0
-                sums[item] += max(weight * graph.values[edge], np.float32(1e-30))
-        _select_largest(sums, touched[:touched_count], constraints, user, lists[user])
-        for item in touched[:touched_count]:
-            sums[np.uint32(item)] = 0
-
-
-@allocating_kernel
-def _select_largest(
-    scores: np.ndarray, items: np.ndarray, constraints: Constraints, row: int, best: np.ndarray
-) -> None:
-    """Fill `best` with the top-scoring `items` that `row` permits. `scores` covers the whole catalogue.
-
-    The items are those that a graph of visits links to one user's, and `row` is that user's row of the
-    constraints. `best` comes filled with −1, which stays at any place that finds no item.
-    """
-    # Twice as many items as the list holds are nearly always enough to fill it, so those are tried first.
-    first_try = 2 * len(best)
-    if first_try < len(items):
-        no_favoured_item = np.int64(-1)
-        top_items = largest_columns(scores, items, first_try, no_favoured_item)
-        select(scores[top_items], top_items, constraints, row, best)
-        is_full = best[-1] >= 0
-        if is_full:
-            return
-    select(scores[items], items, constraints, row, best)
+    items = np.empty(graph.width, np.int32)
+    scores = np.empty(graph.width, np.float32)
+    for user, best in enumerate(lists):
+        # Twice as many items as the list holds are nearly always enough to fill it, so those are tried first.
+        for tried_count in (2 * len(best), graph.width):
+            count = sum_row(weights, graph, user, sums, items)
+            take_sparse(sums, items[:count], scores)
+            count = keep_largest(scores[:count], items, tried_count, SMALLEST_POSITIVE)
+            select(scores[:count], items, constraints, user, best)
+            is_full = best[-1] >= 0
+            if is_full or count < tried_count:
+                break
 
 
 @allocating_kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from recs_core.numerics import sparse
 from recs_core.numerics.compiled import allocating_kernel
+from recs_core.numerics.prefetching import ROWS_AHEAD, prefetch_sparse_row
 from recs_core.numerics.sparse import Csr
 
 
@@ -50,6 +51,7 @@ def graph_scores(weights: Csr, graph: Csr, pairs: Csr) -> tuple[np.ndarray, np.n
         for entry in range(pairs.indptr[user], pairs.indptr[user + 1]):
             slot_of_item[pairs.indices[entry]] = entry + 1
         for own_entry in range(weights.indptr[user], weights.indptr[user + 1]):
+            prefetch_sparse_row(graph, weights.indices[min(own_entry + ROWS_AHEAD, len(weights.indices) - 1)])
             own_item = weights.indices[own_entry]
             weight = weights.values[own_entry]
             # Unsigned indices spare numba its check for negative ones.

@@ -30,3 +30,15 @@ def test_a_row_keeps_its_diagonal_among_equals():
     ones = from_scipy(np.ones((4, 1)))
     cut = cut_product(ones, ones.transposed(), keep=2, favoured=np.arange(ones.height)).scipy().toarray()
     assert cut.tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]]
+
+
+def test_a_wide_product_lists_only_the_columns_of_its_terms():
+    """With fewer terms than columns, a column that several terms share must still give one entry."""
+    random = np.random.default_rng(0)
+    left = small_integers(random, 12, 9)
+    right = np.hstack([small_integers(random, 9, 20), np.zeros((9, 200))])
+
+    cut = cut_product(from_scipy(left), from_scipy(right), keep=7)
+
+    np.testing.assert_array_equal(cut.scipy().toarray(), keep_largest(left @ right, 7))
+    assert cut.values.all()
