@@ -40,7 +40,7 @@ def hold_contest(examples: Examples, seed: int, favours_a_trend: bool) -> Contes
     """Learn a ranker, and choose the contender with the best NDCG.
 
     With `favours_a_trend`, the ranker gives extra weight to the trend that did best alone, which suits lists
-    for a later period. Learning overwrites `examples.signals`, so the rules are measured first.
+    for a later period.
     """
     signal_set = SignalSet.of(examples.names)
     signals = dict(zip(examples.names, examples.signals, strict=True))

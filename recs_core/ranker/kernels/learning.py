@@ -5,11 +5,13 @@ user counts in the validation, and the average of the networks, which is what se
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from recs_core.numerics import sparse
+from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
 from recs_core.ranker.kernels.measures import Quality
 from recs_core.ranker.kernels.network import Network, Scaling, average_networks, train_network
@@ -17,6 +19,10 @@ from recs_core.ranker.kernels.signals import group_of
 from recs_core.ranker.kernels.tables import Signals
 
 _FOLDS = 4
+_THREADS = 2  # NumPy does most of a step outside Python's lock, but not enough for more threads to pay.
+# The signals of so many pairs, or of so many users' pairs, fit in the processor's cache.
+_PAIRS_AT_ONCE = 8192
+_USERS_AT_ONCE = 32
 _FAVOURED_TREND_WEIGHT = 0.15
 # Brings a signal that is not standardised within the range that is not clipped.
 _SCALE_OF_RAW_SIGNALS = 1 / 16
@@ -62,8 +68,7 @@ class RankingModel(NamedTuple):
         """Make the network's inputs, pairs × standardised signals, where a pair is a user and an item."""
         # An update may find no item with features, and then has no signals of likeness.
         zeros = np.zeros_like(next(iter(signals.values())))
-        by_signal = np.stack([signals.get(name, zeros) for name in self.names])
-        return self.scaling.apply(by_signal).T
+        return self.scaling.apply([signals.get(name, zeros) for name in self.names]).T
 
 
 class Learned(NamedTuple):
@@ -78,7 +83,7 @@ def concatenate_examples(parts: Sequence[Examples]) -> Examples:
     """Join the examples of different users, which must have the same signals."""
     return Examples(
         names=parts[0].names,
-        signals=np.hstack([part.signals for part in parts]),
+        signals=np.hstack([part.signals for part in parts], dtype=np.float32),
         gains=sparse.stack(part.gains for part in parts),
         hashes=np.concatenate([part.hashes for part in parts]),
         splits=np.concatenate([part.splits for part in parts]),
@@ -90,31 +95,45 @@ def concatenate_examples(parts: Sequence[Examples]) -> Examples:
 def learn(examples: Examples, seed: int, favoured_trend: str | None = None) -> Learned:
     """Train a network for each fold of the examples, and return their average with its validation.
 
-    The signal `favoured_trend` gets a fixed extra weight in every network. To save memory, `examples.signals`
-    is standardised in place.
+    The signal `favoured_trend` gets a fixed extra weight in every network. A signal that never varied is
+    left out of the ranking model, such as those of features that the log lacks.
     """
-    scaling = Scaling.of(examples.signals)
-    inputs = np.ascontiguousarray(scaling.apply(examples.signals).T)
+    names, scaling, inputs = _standardised(examples)
     gains = examples.gains
     # The softmax's targets: the gains, scaled so that a user's add up to 1 on average.
     targets = gains.values / np.float32(gains.row_sums().mean())
     # Training adds noise to these signals, so that the network does not memorise single items.
-    is_item_signal = np.array([group_of(name) == "trend" for name in examples.names])
-
+    is_item_signal = np.array([group_of(name) == "trend" for name in names])
     folds = _folds_of(examples)
-    random = np.random.default_rng(seed)
-    networks = []
-    for fold in range(_FOLDS):
+
+    def network_without(fold: int) -> Network:
         training_rows = np.flatnonzero(folds != fold)
         # In this order, the batches do not depend on how the users were spread over blocks.
         training_rows = training_rows[np.argsort(examples.hashes[training_rows], kind="stable")]
+        random = np.random.default_rng([seed, fold])
         network = train_network(inputs, targets, gains.indptr, training_rows, is_item_signal, random)
-        if favoured_trend:
-            _favour(network, scaling, examples.names.index(favoured_trend))
-        networks.append(network)
+        if favoured_trend in names:
+            _favour(network, scaling, names.index(favoured_trend))
+        return network
 
-    quality, worth = _validate(networks, folds, examples, inputs, scaling)
-    return Learned(RankingModel(examples.names, scaling, average_networks(networks)), quality, worth)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        networks = list(threads.map(network_without, range(_FOLDS)))
+    quality, worth = _validate(networks, folds, examples, inputs, names)
+    served = average_networks(networks).without_idle_units()
+    return Learned(RankingModel(names, scaling, served), quality, worth)
+
+
+def _standardised(examples: Examples) -> tuple[list[str], Scaling, np.ndarray]:
+    """Return the names of the signals that vary, their scaling, and the network's inputs: pairs × signals."""
+    means, factors = Scaling.of(examples.signals)
+    # A network needs an input, so if no signal varies, all stay.
+    kept = np.flatnonzero(factors) if factors.any() else np.arange(len(factors))
+    scaling = Scaling(means[kept], factors[kept])
+    pair_count = examples.signals.shape[1]
+    inputs = np.empty((pair_count, len(kept)), np.float32)
+    for pairs in chunks(pair_count, _PAIRS_AT_ONCE):
+        inputs[pairs] = scaling.apply([examples.signals[signal, pairs] for signal in kept]).T
+    return [examples.names[signal] for signal in kept], scaling, inputs
 
 
 def _folds_of(examples: Examples) -> np.ndarray:
@@ -141,24 +160,25 @@ def _favour(network: Network, scaling: Scaling, signal: int) -> None:
 
 
 def _validate(
-    networks: list[Network], folds: np.ndarray, examples: Examples, inputs: np.ndarray, scaling: Scaling
+    networks: list[Network], folds: np.ndarray, examples: Examples, inputs: np.ndarray, names: list[str]
 ) -> tuple[Quality, dict[str, float]]:
     """Measure each network on its own fold, and return their joint quality and each group's *worth*.
 
     A group of signals, such as "trend", is worth the NDCG that is lost without it. `inputs` has the examples'
-    standardised signals, as pairs × signals.
+    standardised signals of these `names`, as pairs × signals.
     """
-    signal_groups = np.array([group_of(name) for name in examples.names])
-    # A signal that never varied has a scaling factor of zero.
-    varying_groups = set(signal_groups[scaling.factors > 0].tolist())
-    groups = sorted(varying_groups - {"user"})  # A user's own signals are the same for all their candidates.
+    signal_groups = np.array([group_of(name) for name in names])
+    # A user's own signals are the same for all their candidates.
+    groups = sorted(set(signal_groups.tolist()) - {"user"})
     masks = [signal_groups == group for group in groups]
 
     gains = examples.gains
     logits = np.zeros((1 + len(groups), len(inputs)), np.float32)
     for fold, network in enumerate(networks):
-        indptr, entries = sparse.entries_of(gains.indptr, np.flatnonzero(folds == fold))
-        logits[:, entries] = _logits_with_and_without(network, inputs[entries], indptr, masks)
+        rows = np.flatnonzero(folds == fold)
+        for batch in chunks(len(rows), _USERS_AT_ONCE):
+            indptr, entries = sparse.entries_of(gains.indptr, rows[batch])
+            logits[:, entries] = _logits_with_and_without(network, inputs[entries], indptr, masks)
     quality, *without_groups = (Quality.of(gains, scores, examples.user_count) for scores in logits)
     worth = {
         group: quality.ndcg - without.ndcg for group, without in zip(groups, without_groups, strict=True)

@@ -3,6 +3,7 @@
 It is trained with Adam on a softmax over each user's candidates.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ _HIDDEN_WEIGHT_DECAY = 3e-3
 # An item's signals are the same for all users, and one period shows few items that matter. Without noise, the
 # network would memorise those items.
 _ITEM_NOISE = 0.2
-_MAX_DEVIATIONS = 8  # A standardised signal is clipped at this many standard deviations.
+_MAX_DEVIATIONS = np.float32(8)  # A standardised signal is clipped at this many standard deviations.
+_MIN_REACH = 0.01  # What a hidden unit must add to a logit when its signals move by a standard deviation.
 _PAIRS_IN_CACHE = 1024  # The hidden units of this many pairs fit in the processor's cache.
 
 
@@ -44,15 +46,25 @@ class Scaling(NamedTuple):
         factors = np.divide(1, deviations, out=np.zeros(len(deviations)), where=deviations > 1e-5)
         return Scaling(means.astype(np.float32), factors.astype(np.float32))
 
-    def apply(self, signals: np.ndarray) -> np.ndarray:
-        """Standardise a matrix of signals × pairs in place, and return it.
+    def apply(self, signals: Sequence[np.ndarray]) -> np.ndarray:
+        """Standardise the signals, each with a value for every pair, into a matrix of signals × pairs.
 
         The factors are 1 / the standard deviations. Outliers are clipped, so that no signal can swamp a
         logit.
         """
-        signals -= self.means[:, None]
-        signals *= self.factors[:, None]
-        return np.clip(signals, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=signals)
+        inputs = np.empty((len(signals), len(signals[0])), np.float32)
+        for signal, mean, factor, row in zip(signals, self.means, self.factors, inputs, strict=True):
+            _standardise(np.asarray(signal, np.float32), mean, factor, row)
+        return inputs
+
+
+@kernel
+def _standardise(signal: np.ndarray, mean: np.float32, factor: np.float32, standardised: np.ndarray) -> None:
+    """Fill `standardised` with (signal − mean) · factor, clipped. NumPy would take three passes."""
+    for pair in range(len(signal)):
+        value = (signal[pair] - mean) * factor
+        value = value if value < _MAX_DEVIATIONS else _MAX_DEVIATIONS
+        standardised[pair] = value if value > -_MAX_DEVIATIONS else -_MAX_DEVIATIONS
 
 
 class Network(NamedTuple):
@@ -89,8 +101,18 @@ class Network(NamedTuple):
         A pair is a user and an item, and its inputs are its standardised signals. The slopes show which
         signals lift a listed item, for the column `source`.
         """
-        is_active = self.activations(inputs) > 0
-        return self.linear + (is_active * self.output) @ self.hidden.T
+        slopes_of_units = self.output[:, None] * self.hidden.T
+        slopes = np.empty(inputs.shape, np.float32)
+        for pairs in chunks(len(inputs), _PAIRS_IN_CACHE):
+            is_active = inputs[pairs] @ self.hidden > -self.biases
+            slopes[pairs] = self.linear + is_active.astype(np.float32) @ slopes_of_units
+        return slopes
+
+    def without_idle_units(self) -> "Network":
+        """Drop the hidden units that weight decay has all but erased. They would only cost time."""
+        reach = np.abs(self.output) * np.linalg.norm(self.hidden, axis=0)
+        is_kept = reach >= min(_MIN_REACH, reach.max())  # A network needs at least one unit.
+        return Network(self.linear, self.hidden[:, is_kept], self.biases[is_kept], self.output[is_kept])
 
 
 @kernel
@@ -203,10 +225,11 @@ def loss_gradient(network: Network, inputs: np.ndarray, targets: np.ndarray, ind
     target_per_odds = np.add.reduceat(targets, user_starts) / np.add.reduceat(odds, user_starts)
     errors = (odds * np.repeat(target_per_odds, pairs_per_user) - targets) / len(user_starts)
 
-    errors_at_active_units = (activations > 0) * errors[:, None]
+    is_active = (activations > 0).astype(inputs.dtype)
+    errors_at_active_units = is_active * errors[:, None]
     return Network(
         linear=errors @ inputs + _LINEAR_WEIGHT_DECAY * network.linear,
         hidden=(inputs.T @ errors_at_active_units) * network.output + _HIDDEN_WEIGHT_DECAY * network.hidden,
-        biases=errors_at_active_units.sum(axis=0) * network.output,
+        biases=(errors @ is_active) * network.output,
         output=errors @ activations + _HIDDEN_WEIGHT_DECAY * network.output,
     )

@@ -39,7 +39,7 @@ def compute_signals(
     signals: Signals = {}
     for (name, scores), by_user in zip(personal_scores.items(), yardsticks.T, strict=True):
         signals[name] = _share_of(by_user, scores, pairs)
-        signals[f"{name}_log"] = np.log1p(signals[name] / _SMALL_SHARE)
+        signals[f"{name}_log"] = np.log(1 + signals[name] / _SMALL_SHARE)  # `log1p` is not vectorised.
 
     pairs_per_user = np.diff(pairs.indptr)
     for name, by_user in _user_signals(own_items, feature_tables).items():

@@ -80,7 +80,8 @@ def test_validation_is_on_users_that_were_not_learned_from():
     marks = np.random.default_rng(1).random((200, USERS * CANDIDATES), np.float32)
     examples = examples._replace(signals=marks, names=[f"history.{number}" for number in range(200)])
     learned = learn(examples, seed=0)
-    assert dcg(examples.gains, learned.ranking_model.network.scores(examples.signals.T)).mean() > 0.5
+    inputs = learned.ranking_model.inputs(dict(zip(examples.names, marks, strict=True)))
+    assert dcg(examples.gains, learned.ranking_model.network.scores(inputs)).mean() > 0.5
     assert learned.quality.ndcg < 0.2
 
 
