@@ -202,6 +202,7 @@ def _decayed_matrix_and_recent_users(data: Dataset) -> tuple[Interactions, np.nd
             lambda events: decayed_matrix(events, settings.half_life_days, settings.decay),
             # Only so many of a user's heaviest items will be linked to each other in G.
             settings.max_user_items,
+            user_hashes,
         )
         # `matrix.rows` counts, for each item, the rows of W that hold it.
         step.sizes(entries=int(matrix.rows.sum()))
@@ -215,8 +216,7 @@ def _graph_filter(data: Dataset, matrix: Interactions) -> Csr:
     a sample of the users, which their hashes decide.
     """
     with data.timer.step("co-occurrence graph") as step:
-        hashes = data.users.map(lambda users: user_hashes(users.ids))
-        graph = cooccurrence_graph(matrix, data.settings.fire.neighbours, hashes=hashes)
+        graph = cooccurrence_graph(matrix, data.settings.fire.neighbours)
         step.sizes(edges=len(graph.values))
     return graph
 

@@ -39,7 +39,13 @@ def updated_graph(earlier_graph: Csr, earlier_degrees: np.ndarray, increment: In
         return sparse.stack(decayed_matrix(version, settings.half_life_days) for version in versions)
 
     item_count = len(data.catalogue)
-    matrix = interactions(increment.events, item_count, present_and_earlier_rows, settings.max_user_items)
+    matrix = interactions(
+        increment.events,
+        item_count,
+        present_and_earlier_rows,
+        settings.max_user_items,
+        hashes_of=lambda events: np.tile(user_hashes(events), 2),
+    )
     present_degrees = matrix.blocks.map(_degrees_of_present_rows).sum((item_count,))
     removed_degrees = matrix.degrees - present_degrees
 
@@ -57,7 +63,6 @@ def updated_graph(earlier_graph: Csr, earlier_degrees: np.ndarray, increment: In
         settings.neighbours,
         # The matrix's own degrees are those of the acting users alone.
         normalise=lambda weights, _: normalised(weights, all_degrees.value),
-        hashes=data.users.map(lambda users: np.tile(user_hashes(users.ids), 2)),
         update=GraphUpdate(start, reweigh=_with_earlier_rows_negated),
     )
     matrix.blocks.uncache()

@@ -119,7 +119,8 @@ class Model(ABC):
             scorer, to_model_index = broadcast.value
             return scorer.fold_in(users.reindexed(to_model_index), events.reindexed(to_model_index))
 
-        return self.with_folded_users(data.users.zip_with(data.events, fold_in).cache("folded users"))
+        users = data.users.zip_with(data.events, fold_in).cache("folded users")
+        return self.with_folded_users(users.computed())
 
     def with_folded_users(self, users: Blocks[Users]) -> Self:
         """Return the model with these users, whom its scorer has folded in block by block."""

@@ -72,7 +72,7 @@ def cache_queries(data: Dataset, space: FeatureSpace, rating_range: tuple[float,
 def cache_sessions(data: Dataset) -> Blocks[np.ndarray]:
     """Find each user's latest items, which are the session of their next list."""
     settings = data.settings.dfm
-    return data.events.map(lambda events: latest_sessions(events, settings)).cache("sessions")
+    return data.events.map(lambda events: latest_sessions(events, settings)).cache("sessions").computed()
 
 
 def _collect_event_values(data: Dataset) -> _EventValues:

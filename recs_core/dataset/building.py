@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recs_core import limits
-from recs_core.columns import FINGERPRINT, ID, LABEL, USER
+from recs_core.columns import ID, LABEL, USER, WEIGHT
 from recs_core.config.settings import Settings
 from recs_core.console import StepTimer
 from recs_core.dataset import id_warnings
@@ -163,7 +162,9 @@ def _all_rows(tables: CheckedTables) -> DataFrame:
     They are the events, the rows of the users table, and the excluded pairs of user and item. A row of the
     users table has a fingerprint, a hash of its features. The user's label, a name to display, stays out.
     """
-    rows = tables.events.usable.withColumn(FINGERPRINT, F.lit(None).cast("long"))
+    rows = tables.events.usable
+    if not (tables.settings.events.weight or tables.settings.history):
+        rows = rows.drop(WEIGHT)  # Every weight is 1, and each column costs seconds on its way to Python.
     if tables.users:
         listed = tables.users.listed.withColumnRenamed(ID, USER).drop(LABEL)
         rows = rows.unionByName(listed, allowMissingColumns=True)

@@ -9,7 +9,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from recs_core import limits
 from recs_core.numerics import sparse
@@ -40,20 +39,25 @@ class Interactions:
     degrees: np.ndarray  # For each item, the sum of its column of W.
     rows: np.ndarray  # For each item, how many rows of W hold it.
     product_counts: np.ndarray  # For each item, the total length of those rows: the work for its row of G.
+    hashes: Blocks[np.ndarray] | None  # The `user_hashes` of each row of W, if they were asked for.
 
 
 def interactions(
-    events: Blocks[EventBlock], item_count: int, matrix_of: Callable[[EventBlock], Csr], longest_row: int
+    events: Blocks[EventBlock],
+    item_count: int,
+    matrix_of: Callable[[EventBlock], Csr],
+    longest_row: int,
+    hashes_of: Callable[[EventBlock], np.ndarray] | None = None,
 ) -> Interactions:
     """Cache W, of which `matrix_of` makes each block from its events, and sum W's totals by item.
 
     An item's totals are its degree, the number of W's rows that hold it, and its product count: the
     multiplications that its row of G = NᵀN takes. Only the `longest_row` heaviest items of a row of W will
-    link to each other in G, or all for 0.
+    link to each other in G, or all for 0. `hashes_of` gives the `user_hashes` of a block's rows of W.
     """
     max_row_length = longest_row or item_count
 
-    def with_item_totals(events: EventBlock) -> tuple[Csr, Totals]:
+    def with_item_totals(events: EventBlock) -> tuple[Csr, Totals, np.ndarray | None]:
         """Make a block of W, and its share of the totals as items × (degree, row count, product count).
 
         An item's product count is the number of multiplications that its row of G = NᵀN takes. The counts
@@ -65,16 +69,19 @@ def interactions(
         degrees = np.bincount(weights.indices, weights.values, weights.width)
         row_counts = np.bincount(weights.indices, minlength=weights.width)
         product_counts = np.bincount(weights.indices, products_per_entry, weights.width)
-        return weights, Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
+        totals = Totals.of(np.stack([degrees, row_counts, product_counts], axis=1, dtype=float))
+        return weights, totals, hashes_of(events) if hashes_of else None
 
-    blocks, totals = events.cache_parts("W by row", with_item_totals, part_count=2)
+    blocks, totals, hashes = events.cache_parts("W by row", with_item_totals, part_count=3)
     degrees, row_counts, product_counts = totals.reduce((item_count, 3)).T.copy()
-    return Interactions(blocks, longest_row, degrees, row_counts, product_counts)
+    return Interactions(
+        blocks, longest_row, degrees, row_counts, product_counts, hashes if hashes_of else None
+    )
 
 
-def user_hashes(ids: pa.Array) -> np.ndarray:
+def user_hashes(events: EventBlock) -> np.ndarray:
     """Return the number by which `cooccurrence_graph` samples each user, and tells the user from others."""
-    return hash_ids(ids, _SAMPLE_SEED)
+    return hash_ids(events.users, _SAMPLE_SEED)
 
 
 class GraphUpdate(NamedTuple):
@@ -107,15 +114,14 @@ def cooccurrence_graph(
     matrix: Interactions,
     neighbours: int,
     normalise: Callable[[Csr, np.ndarray], Csr] = normalised,
-    hashes: Blocks[np.ndarray] | None = None,
     min_users: int = 0,
     may_sample: bool = True,
     update: GraphUpdate | None = None,
 ) -> Csr:
     """Compute G = NᵀN, items × items, and keep the `neighbours` largest entries of each row, or all for 0.
 
-    `normalise` makes a block of N from a block of W and the items' degrees. `hashes` has the `user_hashes` of
-    each row of W. With them and `may_sample`, a popular item's row in a large log is summed from a sample.
+    `normalise` makes a block of N from a block of W and the items' degrees. If the matrix has `hashes`, and
+    with `may_sample`, a popular item's row in a large log is summed from a sample.
 
     With `min_users`, which needs the hashes, an entry is dropped unless the rows of so many distinct users
     hold both its items. A sample can only count too few. An `update` adds to a graph, and not to nothing.
@@ -139,7 +145,7 @@ def cooccurrence_graph(
     )
 
     is_large = matrix.product_counts.sum() > _EXACT_PRODUCTS
-    is_sampled = may_sample and hashes is not None and neighbours > 0 and is_large
+    is_sampled = may_sample and matrix.hashes is not None and neighbours > 0 and is_large
     budgets = sampling_budgets(matrix.product_counts, matrix.rows) if is_sampled else matrix.product_counts
     item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
     plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, _sampling_rates(matrix, budgets)))
@@ -173,8 +179,8 @@ def cooccurrence_graph(
         return without_residue(rows)
 
     if is_sampled or min_users > 0:
-        assert hashes is not None
-        terms = matrix.blocks.zip_with(hashes, terms_of_block)
+        assert matrix.hashes is not None
+        terms = matrix.blocks.zip_with(matrix.hashes, terms_of_block)
     else:
         terms = matrix.blocks.map(terms_of_block)
     graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)

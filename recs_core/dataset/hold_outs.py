@@ -167,41 +167,42 @@ def _is_enough(stretches: list[SurveyedHoldOut], needs: SplitNeeds) -> bool:
 def survey(data: Dataset, hold_outs: list[HoldOut]) -> list[SurveyedHoldOut]:
     """Find in one pass what each of these hold-outs, the latest first, would leave for training."""
 
-    def survey_block(events: EventBlock) -> tuple[Totals, Totals, np.ndarray]:
+    def survey_block(events: EventBlock) -> tuple[Totals, ...]:
         """Return each item's first training time and its labels in the latest stretch, and the counts."""
         is_training, is_held_out = hold_outs[0].mark(events)
         first_times = np.full(events.catalogue_size, _AFTER_ALL_EVENTS)
         np.minimum.at(first_times, events.items[is_training], events.times[is_training])
         label_counts = np.bincount(events.items[is_held_out & is_label(events)], minlength=len(first_times))
         earliest = Totals.of(first_times, combine=np.minimum, blank=_AFTER_ALL_EVENTS)
-        return earliest, Totals.of(label_counts), _block_counts(events, hold_outs)
+        return earliest, Totals.of(label_counts.astype(float)), *_block_counts(events, hold_outs)
 
-    first_times, label_counts, counts = data.events.cache_parts("survey", survey_block, part_count=3)
-    first_training_times = first_times.reduce((len(data.catalogue),))
-    labels_by_item = label_counts.reduce((len(data.catalogue),)).astype(float)
+    by_item = (len(data.catalogue),)
+    shapes = [by_item, by_item, (len(hold_outs),), (len(hold_outs), 3)]
+    by_block = data.events.map(survey_block).cache("survey")
+    first_training_times, labels_by_item, latest_times, sums = by_block.reduce_each(shapes)
     effective_items = labels_by_item.sum() ** 2 / max(np.sum(labels_by_item**2), 1)
-    by_block = np.stack(counts.collect())
-    latest_times = by_block[:, :, 0].max(axis=0).tolist()
-    sums = by_block[:, :, 1:].sum(axis=0).tolist()
     return [
         SurveyedHoldOut(
             hold_out, first_training_times <= hold_out.cut, effective_items, latest_time, *own_sums
         )
-        for hold_out, latest_time, own_sums in zip(hold_outs, latest_times, sums, strict=True)
+        for hold_out, latest_time, own_sums in zip(
+            hold_outs, latest_times.tolist(), sums.tolist(), strict=True
+        )
     ]
 
 
-def _block_counts(events: EventBlock, hold_outs: list[HoldOut]) -> np.ndarray:
-    """Return a row for each hold-out, with one block's part of the last four fields of `SurveyedHoldOut`."""
+def _block_counts(events: EventBlock, hold_outs: list[HoldOut]) -> tuple[Totals, Totals]:
+    """Return a block's part of each hold-out's latest training time, and of its three counts."""
     user_rows = events.user_rows
     can_be_label = is_label(events)
     is_labelled_so_far = np.zeros(len(events.users), bool)
-    rows = []
+    latest_times = []
+    counts = []
     for hold_out in hold_outs:
         is_training, is_held_out = hold_out.mark(events)
         is_labelled = np.zeros(len(events.users), bool)
         is_labelled[user_rows[is_held_out & can_be_label]] = True
         is_labelled_so_far |= is_labelled
-        latest_time = events.times.max(initial=NEVER, where=is_training)
-        rows.append([latest_time, *map(np.count_nonzero, (is_training, is_labelled, is_labelled_so_far))])
-    return np.array(rows, np.int64)
+        latest_times.append(np.where(is_training, events.times, NEVER).max(initial=NEVER))
+        counts.append([np.count_nonzero(mask) for mask in (is_training, is_labelled, is_labelled_so_far)])
+    return Totals.of(np.array(latest_times), combine=np.maximum, blank=NEVER), Totals.of(np.array(counts))

@@ -117,8 +117,7 @@ class Packer:
         is_user = is_listed | events.has_events
         users = replace(
             self.catalogue.blank_users(ids),
-            # A fingerprint is a hash of a user's features, and leads to their profile.
-            profiles=self.user_profiles.find(listed[FINGERPRINT]),
+            profiles=self._profiles_of(listed),
             served=is_user,
             activity=events.activity,
         )
@@ -159,6 +158,12 @@ class Packer:
         known = known_users.take(match_ids(ids, known_users.ids, self.exact_users))
         users = replace(known, ids=ids, served=np.ones(len(ids), bool), activity=events.activity)
         return apply_to_users(self.rules, users, events, self.catalogue), events
+
+    def _profiles_of(self, listed: pa.Table) -> np.ndarray:
+        """Find each user's profile by their fingerprint, a hash of their features in the users table."""
+        if FINGERPRINT not in listed.column_names:  # There is no such table.
+            return np.full(len(listed), -1, np.int32)
+        return self.user_profiles.find(listed[FINGERPRINT])
 
     def _events(self, rows: pa.Table, ids: pa.Array, user_rows: np.ndarray, items: np.ndarray) -> EventBlock:
         """Pack the rows that are events: those with a time, and with an item that the catalogue has.

@@ -61,15 +61,14 @@ def _partners(
 ) -> Csr:
     """Find each item's closest partners in `events`: the dataset's blocks, in the catalogue's index."""
     matrix_of = partial(decayed_matrix, half_life_days=_HALF_LIFE_DAYS)
-    matrix = interactions(events, len(catalogue), matrix_of, _MAX_USER_ITEMS)
+    matrix = interactions(events, len(catalogue), matrix_of, _MAX_USER_ITEMS, user_hashes)
     item_scales = data.backend.broadcast(np.where(catalogue.eligible, 1, _INELIGIBLE_SCALE))
 
     def normalise(weights: Csr, degrees: np.ndarray) -> Csr:
         block = normalised(weights, degrees)
         return block.with_values(block.values * item_scales.value[block.indices])
 
-    hashes = data.users.map(lambda users: user_hashes(users.ids))
-    pairs = cooccurrence_graph(matrix, _partner_count(data), normalise, hashes, MIN_USERS, update=update)
+    pairs = cooccurrence_graph(matrix, _partner_count(data), normalise, MIN_USERS, update=update)
     matrix.blocks.uncache()
     return pairs
 

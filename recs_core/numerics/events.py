@@ -168,7 +168,7 @@ def pack_events(events: pa.Table, users: pa.Array, catalogue_size: int, timeline
     user_rows = events[USER].to_numpy()
     items = events[ITEM].to_numpy()
     times = events[TIME].to_numpy()
-    weights = events[WEIGHT].to_numpy()
+    weights = events[WEIGHT].to_numpy() if WEIGHT in events.column_names else np.ones(len(events))
     # Whether each event makes its item count as seen, and whether it is of a kind that lists are to predict.
     seen = _flags_or_true(events, SEEN)
     is_target = _flags_or_true(events, IS_TARGET)

@@ -50,29 +50,23 @@ def count_totals(data: Dataset, index: ItemIndex, signal_set: SignalSet) -> Rank
     user_share = _sampled_user_share(data, item_count)
     seed = data.settings.seed
 
-    def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, Csr]:
+    def summarise_block(events: EventBlock) -> tuple[tuple[Totals, ...], Csr]:
         """Return a block's part of the sums, the extremes and the degrees, and its visits × items."""
         own_items = visits.own_items(events, signal_set.kinds)
         sums = Totals.of(items.item_sums(own_items, events, signal_set))
         visit_matrix = visits.visit_matrix(_sampled(events, user_share, seed))
-        return (
-            sums,
-            _extremes(own_items, item_count),
-            Totals.of(visits.visit_degrees(visit_matrix)),
-            visit_matrix,
-        )
+        degrees = Totals.of(visits.visit_degrees(visit_matrix))
+        return (sums, _extremes(own_items, item_count), degrees), visit_matrix
 
-    # Each of the 4 results of `summarise_block` becomes blocks of its own.
-    sums, extremes, degrees, visit_matrices = data.events_in(index).cache_parts(
-        "visits", summarise_block, part_count=4
-    )
+    by_block, visit_matrices = data.events_in(index).cache_parts("visits", summarise_block, part_count=2)
+    sums, extremes, degrees = by_block.reduce_each(_shapes(item_count, signal_set))
     no_graph = sparse.empty(item_count, item_count)
     totals = RankerTotals(
-        sums=sums.reduce((item_count, len(items.sum_names(signal_set)))),
-        extremes=extremes.reduce((item_count, 2), itemsize=4),
+        sums=sums,
+        extremes=extremes,
         follows=no_graph,
         near=no_graph,
-        degrees=degrees.reduce((item_count,)),
+        degrees=degrees,
         user_share=user_share,
         signal_set=signal_set,
     )
@@ -97,7 +91,7 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
     def sums_of(events: EventBlock) -> np.ndarray:
         return items.item_sums(visits.own_items(events, signal_set.kinds), events, signal_set)
 
-    def summarise_block(events: EventBlock) -> tuple[Totals, Totals, Totals, tuple[Csr, Csr]]:
+    def summarise_block(events: EventBlock) -> tuple[tuple[Totals, ...], tuple[Csr, Csr]]:
         """Return what a block adds to the sums, extremes and degrees, and its visits now and before."""
         sums = added_share(events, sums_of)
         sampled = _sampled(events, user_share, seed)
@@ -105,11 +99,10 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
         before = visits.visit_matrix(sampled.without_new_events())
         degrees = visits.visit_degrees(present) - visits.visit_degrees(before)
         extremes = _extremes(visits.own_items(events), item_count)
-        return Totals.of(sums), extremes, Totals.of(degrees), (present, before)
+        return (Totals.of(sums), extremes, Totals.of(degrees)), (present, before)
 
-    sums, extremes, degrees, visit_matrices = increment.events.cache_parts(
-        "visits", summarise_block, part_count=4
-    )
+    by_block, visit_matrices = increment.events.cache_parts("visits", summarise_block, part_count=2)
+    sums, extremes, degrees = by_block.reduce_each(_shapes(item_count, signal_set))
     mapping = increment.from_earlier
     aged_sums = mapping.translate_rows(items.aged_sums(earlier.sums, signal_set, increment.elapsed_days))
     aged_extremes = mapping.translate_rows(
@@ -118,11 +111,11 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
     earlier_degrees = mapping.translate_rows(earlier.degrees)
     totals = RankerTotals(
         # Rounding may leave less than zero.
-        sums=np.maximum(aged_sums + sums.reduce(aged_sums.shape), 0),
-        extremes=np.maximum(aged_extremes, extremes.reduce(aged_extremes.shape, itemsize=4)),
+        sums=np.maximum(aged_sums + sums, 0),
+        extremes=np.maximum(aged_extremes, extremes),
         follows=mapping.translate_graph(earlier.follows),
         near=mapping.translate_graph(earlier.near),
-        degrees=np.maximum(earlier_degrees + degrees.reduce((item_count,)), 0),
+        degrees=np.maximum(earlier_degrees + degrees, 0),
         user_share=user_share,
         signal_set=signal_set,
     )
@@ -182,6 +175,11 @@ def _with_graphs(
         follows.append(follows_rows)
         near.append(near_rows)
     return totals._replace(follows=follows.finished(), near=near.finished())
+
+
+def _shapes(item_count: int, signal_set: SignalSet) -> list[tuple[int, ...]]:
+    """Return the shapes of the sums, the extremes and the degrees."""
+    return [(item_count, len(items.sum_names(signal_set))), (item_count, 2), (item_count,)]
 
 
 def _extremes(own_items: OwnItems, item_count: int) -> Totals:

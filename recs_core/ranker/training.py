@@ -168,7 +168,10 @@ def collect_examples(
         scorer, feature_tables, constraints = broadcast.value
         users, labels = block
         examples = examples_of(scorer, feature_tables, constraints, users, labels)
-        return examples, examples.signals.nbytes if examples else 0
+        if examples is None:
+            return None, 0
+        signals = examples.signals.astype(np.float16)  # Three digits are enough, and halve the transfer.
+        return examples._replace(signals=signals), signals.nbytes
 
     # The 2 results are cached apart, so that the sizes can be read first. Large examples go through disk.
     blocks, sizes = cases.cache_parts("examples", examples_with_size, part_count=2)

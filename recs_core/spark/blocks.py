@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from math import ceil
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -55,6 +56,7 @@ RESULT_BYTES = 32 << 20  # What one task may bring back to a driver with the def
 _JOB_BYTES = 128 << 20  # What one Spark job may bring back. A larger result comes in pieces.
 _PIECE_BYTES = 8 << 20  # The size of such a piece.
 _RANGE_BYTES = 8 << 20  # The size of one range of a large sum. Its task gets as much from every block.
+_MAX_ITEMSIZE = 8
 
 _unused_labels = itertools.count()
 
@@ -257,6 +259,14 @@ class Blocks(Generic[T]):
         [cached] = self.cache_parts(name, lambda value: (value,), part_count=1)
         return cached
 
+    def computed(self) -> "Blocks[T]":
+        """Fill the cache of these blocks now, and return them.
+
+        A zip would fill it while its own worker waits, and so start a second Python worker on each core.
+        """
+        self.frame.write.format("noop").save(mode="append")
+        return self
+
     def cache_parts(
         self, name: str, parts: Callable[[T], tuple[Any, ...]], part_count: int
     ) -> "list[Blocks[Any]]":
@@ -313,8 +323,7 @@ class Blocks(Generic[T]):
         combined on the executors, by range of rows.
         """
         array_bytes = int(np.prod(shape)) * itemsize
-        fits_on_the_driver = array_bytes * self.count <= 2 * RESULT_BYTES
-        if fits_on_the_driver:
+        if self._fits_on_the_driver(array_bytes):
             return combine_totals(self.collect())
 
         row_count = shape[0]
@@ -323,6 +332,16 @@ class Blocks(Generic[T]):
         # Each block sends the part of its totals within range n to the new block n.
         by_range = self.shuffle(len(ranges), lambda totals: enumerate(map(totals.between, ranges)))
         return np.concatenate(by_range.map(combine_totals).collect(array_bytes))
+
+    def reduce_each(self: "Blocks[tuple[Totals, ...]]", shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+        """Combine several totals, of these `shapes`, as `reduce` does. Small ones share one Spark job.
+
+        Large ones read the blocks once each, so those should be cached.
+        """
+        all_bytes = _MAX_ITEMSIZE * sum(int(np.prod(shape)) for shape in shapes)
+        if self._fits_on_the_driver(all_bytes):
+            return [combine_totals(parts) for parts in zip(*self.collect(), strict=True)]
+        return [self.map(itemgetter(number)).reduce(shape) for number, shape in enumerate(shapes)]
 
     def to_rows(
         self, batches: Callable[[T], Iterable[pa.RecordBatch]], schema: StructType | str
@@ -362,6 +381,10 @@ class Blocks(Generic[T]):
         unpack = self.unpack if is_cells_already else _unpack_pickle
         labelled_cells = cells.withColumn("address", F.lit(label))
         return Blocks(self.backend, labelled_cells, self.count, unpack, labels=(label,))
+
+    def _fits_on_the_driver(self, block_bytes: int) -> bool:
+        """Say whether the driver can take so many bytes from every block in one Spark job."""
+        return block_bytes * self.count <= 2 * RESULT_BYTES
 
     def _value_cells(self) -> DataFrame:
         """Return each block's pickled value, as cells in the block's own partition."""

@@ -89,6 +89,8 @@ class Classic(Runtime):
             return rows
 
         delete_in(Path(SparkFiles.getRootDirectory()))
+        if not copy_prefixes:  # No file was sent.
+            return
         # Spark cannot send a task to each executor. A task for each core comes closest.
         task_count = self.cores()
         tasks = self.spark.range(task_count, numPartitions=task_count)

@@ -92,7 +92,11 @@ def shares_of_baskets(
     item_factors = data.backend.broadcast(factors)
     # W, with a row for each basket in place of each user.
     baskets = interactions(
-        data.events, len(data.catalogue), lambda events: _basket_matrix(events, weigh), _MAX_BASKET_ITEMS
+        data.events,
+        len(data.catalogue),
+        lambda events: _basket_matrix(events, weigh),
+        _MAX_BASKET_ITEMS,
+        _basket_user_hashes,
     )
 
     def normalise(weights: Csr, _degrees: np.ndarray) -> Csr:
@@ -101,8 +105,7 @@ def shares_of_baskets(
 
     # The graph keeps more items than a list shows, since the rules remove some.
     neighbours = _NEIGHBOURS_PER_PLACE * top_n
-    hashes = data.events.map(_basket_user_hashes)
-    graph = cooccurrence_graph(baskets, neighbours, normalise, hashes, min_users, may_sample=False)
+    graph = cooccurrence_graph(baskets, neighbours, normalise, min_users, may_sample=False)
     baskets.blocks.uncache()
     # Divide row i by factors[i], and by i's degree, which is the weight of its baskets. A zero gives zero.
     row_scales = sparse.inverse_root(baskets.degrees * factors) ** 2
@@ -154,7 +157,7 @@ def _basket_matrix(events: EventBlock, weigh: BasketWeights) -> Csr:
 def _basket_user_hashes(events: EventBlock) -> np.ndarray:
     """Return the hash of the user of each row of `_basket_matrix`."""
     basket_events, starts = _events_by_basket(events)
-    return user_hashes(events.users)[events.user_rows[basket_events[starts]]]
+    return user_hashes(events)[events.user_rows[basket_events[starts]]]
 
 
 def _events_by_basket(events: EventBlock) -> tuple[np.ndarray, np.ndarray]:
