@@ -12,6 +12,7 @@ from dfm_spark.kernels.factors import Parameters
 from dfm_spark.scorer import USER_VECTORS, DfmScorer, build_scorer
 from dfm_spark.stored_factors import OBJECTIVE_NUMBERS, load_machine, parameters_of
 from dfm_spark.training.queries import cache_queries, cache_sessions, feature_space, features_and_rating_range
+from dfm_spark.training.selection import has_full_sample
 from dfm_spark.training.summary import summarize
 from dfm_spark.training.train import train
 from dfm_spark.updating import TrainingTotals, update_items
@@ -91,6 +92,11 @@ class Dfm(Model):
                     real_gram=trained.real.user_totals.query_gram,
                 ),
             )
+
+    def choices(self) -> dict[str, Any]:
+        """Return the objective's coefficients, unless a larger log would choose on a larger sample."""
+        report = self.training_report
+        return report["choice"] if has_full_sample(report["chosen_on"]) else {}
 
     @classmethod
     def why_not_updated(cls, settings: Settings) -> str | None:

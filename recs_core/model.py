@@ -77,6 +77,10 @@ class Model(ABC):
         `stored` has the saved folder, and the settings, catalogue, users and trend, which are read already.
         """
 
+    def choices(self) -> dict[str, Any]:
+        """Return the settings that this fit searched for, if a fit on more of the same log can keep them."""
+        return {}
+
     @classmethod
     def why_not_updated(cls, settings: Settings) -> str | None:
         """Say why every run with these settings must refit, or return None if it may `update` instead.

@@ -13,7 +13,7 @@ import numpy as np
 from recs_core.numerics.ranges import chunks
 
 _MIN_VARIANCE = 1e-9  # The codes do not span a direction in which they vary less.
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 4096  # So many products of bits add up exactly in float32.
 
 
 class Delegate(NamedTuple):
@@ -34,8 +34,7 @@ def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
     size = extended.shape[1]
     moments = np.zeros((size, size))
     for rows in chunks(len(extended), _CHUNK_ROWS):
-        in_float64 = extended[rows].astype(float)
-        moments += in_float64.T @ in_float64
+        moments += extended[rows].T @ extended[rows]
     return moments
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from dfm_spark.kernels.objective import Objective, loss_curvature, loss_slope, predict
 from dfm_spark.kernels.quadratic import descend
 from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.prefetching import ROWS_AHEAD, prefetch_dense_row
 from recs_core.numerics.sparse import Csr
 from recs_core.numerics.vectors import add_scaled
 
@@ -201,8 +202,9 @@ def _add_entry_terms(
 
 @kernel
 def _gather_towers(towers: np.ndarray, indices: np.ndarray, gathered: np.ndarray) -> None:
-    """Set `gathered` to `towers[indices]`. In a loop that only copies, the reads from memory can overlap."""
+    """Set `gathered` to `towers[indices]`."""
     for row in range(len(indices)):
+        prefetch_dense_row(towers, indices[min(row + ROWS_AHEAD, len(indices) - 1)])
         source = towers[indices[row]]
         target = gathered[row]
         for coordinate in range(len(target)):

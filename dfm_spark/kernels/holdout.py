@@ -23,6 +23,8 @@ _HELD_OUT_SHARE = 0.15
 _MAX_RANKED_QUERIES = 3000
 _QUERIES_PER_CHUNK = 128
 _HALF_CREDIT_RANK = 15
+_POPULAR_RIVALS = 3000
+_OTHER_RIVALS = 3000
 
 
 class QuerySplit(NamedTuple):
@@ -85,8 +87,8 @@ def _ranking_credit(
     """Measure how high a model ranks the held-out items, on an evenly spaced sample of the queries.
 
     A held-out entry with the weight W earns W / (1 + rank / 15). Its rank counts from 0, among the items that
-    the user does not have in training. W is divided by the user's number of held-out entries, so that users
-    count alike however many queries they have.
+    the user does not have in training, and with many items is estimated from a sample. W is divided by the
+    user's number of held-out entries, so that users count alike however many queries they have.
     """
     user_rows = training.user_rows
     training_by_user = training.entries_by_user
@@ -94,30 +96,59 @@ def _ranking_credit(
     queries = np.flatnonzero(held_out.has_entries)
     sampled_queries = queries[:: 1 + len(queries) // _MAX_RANKED_QUERIES]
 
+    rivals, rival_weights = _rivals(training.entries)
+    rival_towers = item_towers[rivals]
+    rival_of_item = np.full(len(item_towers), len(rivals))  # The other items go to a spare last column.
+    rival_of_item[rivals] = np.arange(len(rivals))
+
     credit = 0.0
     for chunk in chunks(len(sampled_queries), _QUERIES_PER_CHUNK):
         rows = sampled_queries[chunk]
         scaled_towers = np.float32(scale) * query_towers[rows]
         scaled_towers[:, -1] = 1  # The product then adds the item's bias. The query's bias changes no rank.
-        scores = scaled_towers @ item_towers.T
-        seen = training_by_user.take(user_rows[rows])
-        scores[seen.rows, seen.indices] = -np.inf
-
         labels = held_out.take(rows)
+        label_scores = np.einsum("ij,ij->i", scaled_towers[labels.rows], item_towers[labels.indices])
+        scores = np.empty((len(rows), len(rivals) + 1), np.float32)
+        scores[:, :-1] = scaled_towers @ rival_towers.T
+        seen = training_by_user.take(user_rows[rows])
+        scores[seen.rows, rival_of_item[seen.indices]] = -np.inf
+
+        ranks = _ranks(scores, rival_weights, labels.rows, rival_of_item[labels.indices], label_scores)
         weights = labels.values / held_out_counts[user_rows[rows]][labels.rows]
-        credit += np.sum(weights / (1 + _ranks(scores, labels) / _HALF_CREDIT_RANK))
+        credit += np.sum(weights / (1 + ranks / _HALF_CREDIT_RANK))
     return credit
 
 
+def _rivals(entries: Csr) -> tuple[np.ndarray, np.ndarray]:
+    """Choose the items that a held-out item is ranked against, and say how many items each stands for.
+
+    They are the most popular items, and an evenly spaced sample of the others.
+    """
+    by_popularity = np.argsort(-np.bincount(entries.indices, minlength=entries.width), kind="stable")
+    popular = by_popularity[:_POPULAR_RIVALS]
+    others = by_popularity[_POPULAR_RIVALS:]
+    stride = 1 + len(others) // _OTHER_RIVALS
+    rivals = np.concatenate([popular, others[::stride]])
+    return rivals, np.where(np.arange(len(rivals)) < len(popular), 1, stride).astype(np.int32)
+
+
 @allocating_kernel
-def _ranks(scores: np.ndarray, entries: Csr) -> np.ndarray:
-    """For each entry, count the other items that score at least as high in its row of queries × items."""
-    ranks = np.zeros(len(entries.indices))
-    for row, item_scores in enumerate(scores):
-        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            entry_score = item_scores[entries.indices[entry]]
-            count = np.int32(0)  # A vector register holds twice as many int32 as int64.
-            for item in range(len(item_scores)):
-                count = np.int32(count + np.int32(item_scores[item] >= entry_score))
-            ranks[entry] = count - 1
+def _ranks(
+    scores: np.ndarray, weights: np.ndarray, rows: np.ndarray, own_columns: np.ndarray, own_scores: np.ndarray
+) -> np.ndarray:
+    """Estimate each held-out entry's rank: the `weights` of the other rivals that score at least as high.
+
+    `scores` is queries × rivals. Entry n is of the query `rows[n]`, and has the column `own_columns[n]`.
+    """
+    ranks = np.zeros(len(rows))
+    for entry, row in enumerate(rows):
+        rival_scores = scores[row]
+        own_column = own_columns[entry]
+        is_rival = own_column < len(weights)
+        # Equal codes must tie, so a rival's score is taken from the same product as the others'.
+        own_score = rival_scores[own_column] if is_rival else own_scores[entry]
+        count = np.int32(0)  # A vector register holds twice as many int32 as int64.
+        for rival in range(len(weights)):
+            count = np.int32(count + weights[rival] * np.int32(rival_scores[rival] >= own_score))
+        ranks[entry] = count - (weights[own_column] if is_rival else 0)
     return ranks

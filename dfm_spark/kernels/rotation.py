@@ -17,7 +17,7 @@ def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
     sample = vectors[:: 1 + len(vectors) // _MAX_SAMPLE_ROWS]
     rotation, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(bits, bits)))
     for _ in range(_ROUNDS):
-        signs = np.sign(sample @ rotation.astype(np.float32))
+        signs = np.copysign(np.float32(1), sample @ rotation.astype(np.float32))
         rotation = rotation_onto(sample, signs)
     return rotation
 

@@ -14,12 +14,14 @@ from dfm_spark.kernels.descent import update_ids
 from dfm_spark.kernels.factors import Factors, count_flips
 from dfm_spark.kernels.items import ItemRange, QueryBatch, plan_passes, update_item_range
 from dfm_spark.kernels.objective import Objective, all_pairs_loss, observed_loss, predict_entries
+from dfm_spark.kernels.packed_queries import PackedBatch, RoundedTowers, UnpackedBatches
 from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock, with_new_users
 from recs_core.numerics.ranges import even_ranges
+from recs_core.numerics.sparse import Csr
 from recs_core.spark.blocks import RESULT_BYTES
 
 _ITEM_COST_IN_ENTRIES = 30  # An item's descent costs about as much as reading so many of its entries.
-_PASSES_PER_TASK = 4
+_PASSES_PER_TASK = 12
 
 
 class _ItemStepInputs(NamedTuple):
@@ -91,14 +93,20 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
         _ItemStepInputs(factors, delegates, machine.summary, machine.user_totals.query_gram, objective)
     )
 
-    def to_query_batch(block: UserBlock) -> QueryBatch:
-        return QueryBatch(block.queries.entries, block.query_towers(inputs.value.factors.shared, objective))
+    # One byte holds a bit exactly, and a real value well enough. A sum of several features' codes gets two,
+    # since a flip may gain very little, and must never raise the objective.
+    sums_codes = objective.binary and machine.summary.is_query_feature.any()
+    step_type = np.int16 if sums_codes else np.int8
 
-    def update_range(items: slice, query_batches: Iterable[QueryBatch]) -> _UpdatedItems:
-        return _update_and_measure(items, query_batches, inputs.value)
+    def entries_and_towers(block: UserBlock) -> tuple[Csr, RoundedTowers]:
+        towers = block.query_towers(inputs.value.factors.shared, objective)
+        return block.queries.entries, RoundedTowers.of(towers, step_type)
 
-    query_batches = machine.user_blocks.map(to_query_batch)
-    updated_ranges = query_batches.shuffle_by_range(_item_ranges(machine), QueryBatch.for_items, update_range)
+    def update_range(items: slice, received: Iterable[PackedBatch]) -> _UpdatedItems:
+        return _update_and_measure(items, UnpackedBatches(received), inputs.value)
+
+    queries = machine.user_blocks.map(entries_and_towers)
+    updated_ranges = queries.shuffle_by_range(_item_ranges(machine), PackedBatch.for_items, update_range)
     results = updated_ranges.collect(factors.items.nbytes)  # The argument estimates the results' bytes.
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.

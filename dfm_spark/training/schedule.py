@@ -107,21 +107,25 @@ def noise_ridge(objective: Objective, summary: DataSummary) -> float:
     return singular_value * max(objective.confidence, 1 / summary.typical_value) / 2
 
 
+def rotation_for_signs(real: FactorizationMachine, earlier: Factors | None = None) -> np.ndarray:
+    """Find the rotation after which the signs of the real-valued vectors make the best codes.
+
+    With the codes of an `earlier` run, it is the one that fits the vectors to those.
+    """
+    # `:-1` takes the vectors, without the bias or weight in the last column.
+    if earlier is None:
+        return best_rotation(real.item_towers()[real.summary.is_trained_item, :-1], real.summary.seed)
+    return rotation_onto(real.factors.items[:, :-1], earlier.items[:, :-1])
+
+
 def take_signs(
-    real: FactorizationMachine, objective: Objective, earlier: Factors | None = None
+    real: FactorizationMachine, objective: Objective, rotation: np.ndarray, earlier: Factors | None = None
 ) -> FactorizationMachine:
     """Turn a real-valued machine into one with codes, by rotating its vectors and taking their signs.
 
-    A feature with a code from an `earlier` run keeps that code. The rotation is then the one that fits the
-    other features to those codes.
+    A feature with a code from an `earlier` run keeps that code.
     """
     summary = real.summary
-    # `:-1` takes the vectors, without the bias or weight in the last column.
-    if earlier is None:
-        rotation = best_rotation(real.item_towers()[summary.is_trained_item, :-1], summary.seed)
-    else:
-        rotation = rotation_onto(real.factors.items[:, :-1], earlier.items[:, :-1])
-
     factors = Factors(
         items=to_codes(real.factors.items, summary.is_trained_item, rotation),
         shared=to_codes(real.factors.shared, summary.is_trained_feature, rotation),

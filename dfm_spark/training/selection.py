@@ -13,7 +13,7 @@ from dfm_spark.kernels.holdout import held_out_quality, hold_out_entries, sample
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.queries import Queries
 from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock
-from dfm_spark.training.schedule import fit_real_factors, rounds_on_codes, take_signs
+from dfm_spark.training.schedule import fit_real_factors, rotation_for_signs, rounds_on_codes, take_signs
 from dfm_spark.training.summary import summarize
 from recs_core.config.dfm import DfmSettings
 from recs_core.numerics.sparse import Csr
@@ -77,6 +77,11 @@ def choose_settings(queries: Blocks[UserBlock], summary: DataSummary, settings: 
 
     trials = queries.shuffle(task_count, sample_for_every_task).numbered().map(search_in_task).collect()
     return max(trials, key=lambda trial: trial.quality).choice
+
+
+def has_full_sample(entry_count: int) -> bool:
+    """Say whether a log is so large that a choice on more of it would be made on no larger a sample."""
+    return entry_count >= _SAMPLE_ENTRIES
 
 
 def build_objective(choice: Choice, settings: DfmSettings, summary: DataSummary) -> Objective:
@@ -177,6 +182,7 @@ def _search(
     summary = summarize(queries, item_features.take(split.items), settings.objective == "ranking", seed)
     objective = build_objective(start, settings, summary)
     real = fit_real_factors(queries, summary, settings.bits, objective, _REAL_ROUNDS, start.ridge)
+    rotation = rotation_for_signs(real)
 
     def quality_of(machine: FactorizationMachine) -> float:
         [block] = machine.user_blocks.collect()
@@ -185,7 +191,7 @@ def _search(
         return held_out_quality(split.held_out, split.training, query_towers, item_towers, machine.objective)
 
     def quality_of_codes(choice: Choice) -> float:
-        codes = take_signs(real, build_objective(choice, settings, summary))
+        codes = take_signs(real, build_objective(choice, settings, summary), rotation)
         for improved, _ in rounds_on_codes(codes, _CODE_ROUNDS, min_gain=0):
             codes = improved
         return quality_of(codes)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from dfm_spark.kernels.features import FeatureSpace
 from dfm_spark.kernels.objective import Objective
 from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock
-from dfm_spark.training.schedule import fit_real_factors, rounds_on_codes, take_signs
+from dfm_spark.training.schedule import fit_real_factors, rotation_for_signs, rounds_on_codes, take_signs
 from dfm_spark.training.selection import Choice, build_objective, choose_settings
 from dfm_spark.warm_start import WarmStart, read_warm_start
 from recs_core.console import log
@@ -49,7 +49,8 @@ def train(
             summary.is_trained_feature,
             summary.entry_count,
         )
-        choice = Choice(**warm.choice) if warm else choose_settings(queries, summary, settings)
+        earlier_choice = warm.choice if warm else data.earlier_choices
+        choice = Choice(**earlier_choice) if earlier_choice else choose_settings(queries, summary, settings)
         objective = build_objective(choice, settings, summary)
         shown = ("scale", "confidence", "penalty") if objective.ranking else ("scale", "penalty")
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
@@ -78,7 +79,8 @@ def _train_codes(
     max_rounds = min(settings.rounds, _WARM_ROUNDS) if warm else settings.rounds
     reports = []
     with data.timer.step("discrete rounds") as step:
-        codes = take_signs(real, objective, warm.codes if warm else None)
+        earlier = warm.codes if warm else None
+        codes = take_signs(real, objective, rotation_for_signs(real, earlier), earlier)
         for improved, report in rounds_on_codes(codes, max_rounds, _MIN_GAIN):
             codes = improved
             reports.append(report._asdict())

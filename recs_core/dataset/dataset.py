@@ -1,7 +1,9 @@
 """The result of ingest, and what every model is fitted on."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -56,6 +58,8 @@ class Dataset:
     row_counts: RowCounts
     # Whether the blocks have only some users, as in an update. The catalogue and the counts are the log's.
     is_partial: bool = False
+    # The `Model.choices` of a fit on a training split of this log, which the whole log's fit may take over.
+    earlier_choices: Mapping[str, Any] = field(default_factory=dict)
     recent_users_cache: dict[float, np.ndarray] = field(default_factory=dict)  # By half-life.
 
     @property

@@ -45,7 +45,7 @@ def _fit_with_ranker(model_class: type[Model], data: Dataset, previous: Previous
 
     # The ranker comes first, so that its model of the training split is freed before the whole log's is made.
     training = train_ranker(model_class, data)
-    model = model_class.fit(data, previous)
+    model = model_class.fit(replace(data, earlier_choices=training.model_choices), previous)
     fitted = replace(FittedModel.of(model, data), ranker_report=training.as_json())
     # There is a ranking model only if the blend lost. Its signals are then computed from the whole log.
     if training.ranking_model:

@@ -1,6 +1,6 @@
 """Training the ranker: fit the model on training splits, and learn from what their users chose next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ class RankerTraining(NamedTuple):
     choice: Choice = "fixed blend"
     ranking_model: RankingModel | None = None  # Orders candidates as the ranker or the rule does.
     scores: ValidationScores | None = None  # None if training did not get as far as validation.
+    model_choices: Mapping[str, Any] = {}  # The `Model.choices` of the model that was fitted on a split.
 
     @staticmethod
     def of(contest: Contest, tested_on: str) -> "RankerTraining":
@@ -72,7 +73,9 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
     try:
         with data.timer.step("fit the training split") as step, side_data.backend:
             splits = splits_for_learning(side_data, data.settings.ranker.horizon_days, _NEEDS)
-            examples = user_examples(model_class, splits, signal_set_of(data))
+            model = fit_training_split(model_class, splits[0])
+            model_choices = model.choices()
+            examples = user_examples(model, splits, signal_set_of(data))
             step.sizes(
                 splits=len(splits), sampled_users=examples.user_count, examples=len(examples.gains.values)
             )
@@ -82,7 +85,8 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
     with data.timer.step("learn the ranker") as step:
         contest = hold_contest(examples, data.settings.seed, favours_a_trend=bool(data.settings.events.time))
         step.sizes(signals=len(examples.names))
-    return RankerTraining.of(contest, f"{splits[0].description} for {examples.user_count:,} lists")
+    training = RankerTraining.of(contest, f"{splits[0].description} for {examples.user_count:,} lists")
+    return training._replace(model_choices=model_choices)
 
 
 def why_not_ranked(model_class: type[Model], settings: Settings) -> str | None:
@@ -103,10 +107,10 @@ def origin_of_lists(report: dict[str, Any]) -> str:
     return f"The lists come from the {origin}"
 
 
-def user_examples(model_class: type[Model], splits: list[Split], signal_set: SignalSet) -> Examples:
+def user_examples(oldest_model: Model, splits: list[Split], signal_set: SignalSet) -> Examples:
     """Make the examples for users' lists: each sampled user's candidates as of each split, with labels."""
     parts = []
-    for number, (split, model) in enumerate(zip(splits, _models_of(model_class, splits), strict=True)):
+    for number, (split, model) in enumerate(zip(splits, _models_of(oldest_model, splits), strict=True)):
         # The signals need to know how often and how lately each user had each of their items.
         model = replace(model, users=with_own_items(split.training, model, signal_set))
         for part in collect_examples(model, split, labelled_users(model, split), signal_set):
@@ -115,9 +119,9 @@ def user_examples(model_class: type[Model], splits: list[Split], signal_set: Sig
     return enough_examples(parts, splits[0])
 
 
-def _models_of(model_class: type[Model], splits: list[Split]) -> Iterator[Model]:
-    """Yield a model of each training split: a fit of the oldest, and then an update for each other."""
-    model = fit_training_split(model_class, splits[0])
+def _models_of(model: Model, splits: list[Split]) -> Iterator[Model]:
+    """Yield the `model` of the oldest training split, and then its update for each later split."""
+    model_class = type(model)
     yield model
     for earlier, split in pairwise(splits):
         if model_class.why_not_updated(split.training.settings):

@@ -32,7 +32,7 @@ class Examples(NamedTuple):
     """The candidates of the sampled users who have a *hit*: a candidate that they went on to choose."""
 
     names: list[str]  # Of the signals.
-    signals: np.ndarray  # signals × the entries of `gains`
+    signals: np.ndarray  # signals × the entries of `gains`. The driver has them in float16.
     # users × items, with an entry for each candidate. The model's own come first, in the model's order.
     # The gains are scaled so that the user's ideal list has a DCG of 1.
     gains: Csr
@@ -83,7 +83,7 @@ def concatenate_examples(parts: Sequence[Examples]) -> Examples:
     """Join the examples of different users, which must have the same signals."""
     return Examples(
         names=parts[0].names,
-        signals=np.hstack([part.signals for part in parts], dtype=np.float32),
+        signals=np.hstack([part.signals for part in parts]),
         gains=sparse.stack(part.gains for part in parts),
         hashes=np.concatenate([part.hashes for part in parts]),
         splits=np.concatenate([part.splits for part in parts]),

@@ -41,8 +41,8 @@ class Scaling(NamedTuple):
         The ranker's network gets (signal − mean) · factor. The factor is 1 / the standard deviation, or zero
         for a signal that never varied.
         """
-        means = signals.mean(axis=1, dtype=float)
-        deviations = np.array([signal.std(dtype=float) for signal in signals])
+        moments = [(signal.mean(), signal.std()) for signal in (row.astype(float) for row in signals)]
+        means, deviations = np.transpose(moments)
         factors = np.divide(1, deviations, out=np.zeros(len(deviations)), where=deviations > 1e-5)
         return Scaling(means.astype(np.float32), factors.astype(np.float32))
 

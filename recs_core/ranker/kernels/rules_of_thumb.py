@@ -24,7 +24,8 @@ class RuleOfThumb(NamedTuple):
     weights: dict[str, float]  # By signal.
 
     def scores(self, signals: Signals) -> np.ndarray:
-        return np.sum([np.float32(weight) * signals[name] for name, weight in self.weights.items()], axis=0)
+        terms = (weight * signals[name].astype(np.float32) for name, weight in self.weights.items())
+        return np.sum(list(terms), axis=0)
 
 
 def trend_rules(signal_set: SignalSet) -> dict[str, RuleOfThumb]:

@@ -12,7 +12,13 @@ from dfm_spark.kernels.objective import Objective
 from dfm_spark.kernels.shared import STEP_SIZES
 from dfm_spark.training import shared_step
 from dfm_spark.training.id_steps import update_items
-from dfm_spark.training.schedule import fit_real_factors, rounds_on_codes, steps_of_round, take_signs
+from dfm_spark.training.schedule import (
+    fit_real_factors,
+    rotation_for_signs,
+    rounds_on_codes,
+    steps_of_round,
+    take_signs,
+)
 from tests.support.tiny_dfm import BITS, brute_objective, groups, tiny_problem
 
 OBJECTIVES = {
@@ -30,9 +36,14 @@ def start(objective, seed, rounds):
     return fit_real_factors(*tiny_problem(seed, objective.ranking), BITS, objective, rounds)
 
 
+def first_codes(objective, seed, rounds):
+    real = start(objective, seed, rounds)
+    return take_signs(real, objective, rotation_for_signs(real))
+
+
 @pytest.mark.parametrize("binary", [False, True])
 def test_no_step_raises_the_objective_and_each_can_lower_it(objective, seed, binary):
-    machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 0)
+    machine = first_codes(objective, seed, 1) if binary else start(objective, seed, 0)
     values = [brute_objective(machine)]
     for step in steps_of_round() * 4:
         machine = step(machine)
@@ -74,13 +85,13 @@ def test_shared_features_are_left_alone_once_a_step_gains_too_little(objective, 
 
 
 def test_the_reported_objective_is_the_true_one(objective, seed):
-    for machine, report in rounds_on_codes(take_signs(start(objective, seed, 2), objective), 3, 0):
+    for machine, report in rounds_on_codes(first_codes(objective, seed, 2), 3, 0):
         assert report.objective == pytest.approx(brute_objective(machine), rel=1e-4, abs=1e-2)
 
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_the_items_step_does_not_depend_on_what_memory_holds(objective, seed, binary, monkeypatch):
-    machine = take_signs(start(objective, seed, 1), objective) if binary else start(objective, seed, 1)
+    machine = first_codes(objective, seed, 1) if binary else start(objective, seed, 1)
     expected = update_items(machine)
     for towers, hessians in ((4, 3), (12, 1)):
         monkeypatch.setattr(items, "_MAX_TOWERS", towers)
@@ -91,7 +102,7 @@ def test_the_items_step_does_not_depend_on_what_memory_holds(objective, seed, bi
 
 
 def test_at_convergence_no_single_flip_helps(objective, seed):
-    *_, (machine, report) = rounds_on_codes(take_signs(start(objective, seed, 2), objective), 150, 1e-7)
+    *_, (machine, report) = rounds_on_codes(first_codes(objective, seed, 2), 150, 1e-7)
     user_delegate = best_delegate(machine.user_totals.code_moments)
     delegates = [
         np.concatenate(

@@ -43,7 +43,7 @@ def last_split(data):
 def signals_by_user(data):
     """The candidates and signals of each user that has a hit, by the split and that user's random number."""
     splits = splits_for_learning(data, needs=SplitNeeds(wanted_cases=10_000, max_splits=2))
-    examples = user_examples(Fire, splits, signal_set_of(data))
+    examples = user_examples(Fire.fit(splits[0].training), splits, signal_set_of(data))
     keys = zip(examples.splits, examples.hashes, strict=True)
     spans = map(slice, examples.gains.indptr, examples.gains.indptr[1:])
     return {

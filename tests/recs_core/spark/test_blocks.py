@@ -1,4 +1,5 @@
 import os
+import time
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from pyspark.sql import functions as F
 from recs_core.spark import blocks
 from recs_core.spark.blocks import Blocks
 from recs_core.spark.messages import partition_addresses
+from recs_core.spark.totals import Totals
 
 
 @pytest.mark.parametrize("parts", [1, 7, 200])
@@ -88,6 +90,24 @@ def test_a_large_sum_is_added_on_the_executors(spark, backend, monkeypatch):
     monkeypatch.setattr(blocks, "_RANGE_BYTES", 70)
     arrays = list(np.random.default_rng(0).integers(9, size=(3, 10, 3)) * (np.arange(10) % 3)[:, None])
     np.testing.assert_array_equal(Blocks.from_values(backend, arrays).sum((10, 3)), sum(arrays))
+
+
+@pytest.mark.parametrize("result_bytes", [100, 10_000])
+def test_several_totals_are_combined_each_in_its_own_way(backend, monkeypatch, result_bytes):
+    monkeypatch.setattr(blocks, "RESULT_BYTES", result_bytes)
+    arrays = np.random.default_rng(0).integers(9, size=(3, 10, 3))
+    by_block = [(Totals.of(array), Totals.of(array[:, 0], np.maximum)) for array in arrays]
+
+    sums, maxima = Blocks.from_values(backend, by_block).reduce_each([(10, 3), (10,)])
+
+    np.testing.assert_array_equal(sums, arrays.sum(axis=0))
+    np.testing.assert_array_equal(maxima, arrays[:, :, 0].max(axis=0))
+
+
+def test_computed_blocks_are_not_computed_again(backend):
+    times = Blocks.from_values(backend, [0]).map(lambda _: time.time()).cache("times").computed()
+    after_computing = time.time()
+    assert times.collect()[0] < after_computing
 
 
 @pytest.mark.classic

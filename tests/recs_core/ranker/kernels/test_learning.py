@@ -98,3 +98,21 @@ def test_with_several_splits_validation_is_on_splits_that_were_not_learned_from(
         return learn(told._replace(splits=told_splits), seed=0).quality.ndcg
 
     assert ndcg_with(splits) < 0.2 < 0.35 < ndcg_with(np.zeros(USERS, int))
+
+
+def test_a_signal_that_never_varies_is_left_out():
+    examples = examples_where(lambda signals: signals[1].argmax(axis=1))
+    examples.signals[2] = 3
+    learned = learn(examples, seed=0, favoured_trend="trend.day")
+    assert learned.ranking_model.names == ["history.P3", "sequence.follows"]
+    assert learned.quality.ndcg > 0.9
+
+
+def test_only_idle_units_are_dropped_and_one_always_stays():
+    network = random_network(np.random.default_rng(0))
+    network.output[1] = 1e-4
+    inputs = np.random.default_rng(1).normal(size=(9, 4))
+    smaller = network.without_idle_units()
+    assert len(smaller.output) == 2
+    np.testing.assert_allclose(smaller.scores(inputs), network.scores(inputs), atol=1e-2)
+    assert len(network._replace(output=1e-9 * network.output).without_idle_units().output) == 1
