@@ -13,6 +13,7 @@ from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
 
+from dfm_spark.training.train import REAL_ROUNDS
 from recs_core import Settings
 from recs_core.numerics.arrow import as_matrix
 from recs_core.sample.shop import Shop
@@ -85,6 +86,26 @@ def growth() -> Rows:
         yield [f"{shop.events:,}", round(cost.seconds), time_ratio, peak, f"{peak / megabytes[0]:.1f}×"]
 
 
+def catalogues() -> Rows:
+    """Default runs on growing catalogues, with 5 events an item: the peak of the driver's Python"""
+    yield ["Items", "Model", "Seconds", "Driver MB"]
+    compile_kernels()
+    for item_count in (100_000, 300_000, 1_000_000):
+        log = generated(Shop(5 * item_count, item_count // 10, item_count))
+        for model in MODELS:
+            cost = job(model, OUT / "catalogues", *events_in(log), f"items.path={log}/items")
+            yield [f"{item_count:,}", model, round(cost.seconds), cost.driver_mb]
+
+
+def shuffles() -> Rows:
+    """MB that one of DFM's rounds shuffles, on logs with 50 events a user"""
+    yield ["Events", "Items", "On real values", "On codes"]
+    for shop in (Shop(3_000_000, 60_000, 15_000), STANDARD, Shop(30_000_000, 600_000, 150_000)):
+        _, steps = job_by_step("dfm", OUT, *events_in(generated(shop)), FIXED, "dfm.rounds=1")
+        real_round = steps["real-valued start"].shuffle_mb / REAL_ROUNDS
+        yield [f"{shop.events:,}", f"{shop.items:,}", round(real_round), steps["discrete rounds"].shuffle_mb]
+
+
 def heap() -> Rows:
     """Ten runs of FIRE in a row with the ranker and the default heap, on 30 million events in one file"""
     yield ["Run", "Seconds", "JVM MB", "Python MB"]
@@ -113,7 +134,7 @@ def embeddings() -> Rows:
 
 
 def executors() -> Rows:
-    """Seconds of a backfill's steps on a standalone cluster: medians of three turns. Needs `make dist`."""
+    """Seconds of a default backfill on a standalone cluster: medians of three. Needs `make dist`."""
     yield ["Model", "Period", "One executor", "Two", "Ratio", "Its range"]
     periods = "2024-05", "2024-06"  # The first also pays for loading Python and compiling the JVM's code.
     flags = [
@@ -121,7 +142,6 @@ def executors() -> Rows:
         "..".join(periods),
         *events_in(generated(STANDARD)),
         "guard={events=0,users=0}",
-        FIXED,
     ]
 
     def seconds(cluster: Cluster, model: str, cores: int) -> list[float]:
@@ -165,4 +185,18 @@ def _step_rows(model: str, steps: dict[str, StepCost]) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, standard, features, skew, users, items, sizes, growth, heap, embeddings, executors)
+    print_tables(
+        __doc__,
+        standard,
+        features,
+        skew,
+        users,
+        items,
+        sizes,
+        growth,
+        catalogues,
+        shuffles,
+        heap,
+        embeddings,
+        executors,
+    )

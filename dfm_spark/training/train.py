@@ -13,7 +13,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.runs.warm_start import PreviousRun
 from recs_core.spark.blocks import Blocks
 
-_REAL_ROUNDS = 6
+REAL_ROUNDS = 6
 _WARM_ROUNDS = 2  # Of each stage, after a warm start.
 _MIN_GAIN = 3e-3  # The rounds on the codes stop once one gains less than this share of the loss.
 
@@ -56,7 +56,7 @@ def train(
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
 
     with data.timer.step("real-valued start") as step:
-        rounds = _WARM_ROUNDS if warm else _REAL_ROUNDS
+        rounds = _WARM_ROUNDS if warm else REAL_ROUNDS
         earlier = warm.real if warm else None
         real = fit_real_factors(queries, summary, settings.bits, objective, rounds, choice.ridge, earlier)
         step.sizes(factors=settings.bits, rounds=rounds)

@@ -50,6 +50,9 @@ def _compile(function: F, counts_references: bool) -> F:
     # numba raises this if no cache folder is writable, as in some containers. Each process then compiles.
     with suppress(RuntimeError):
         compiled._cache = _FunctionCache(function)
+    # A task's closure may name a kernel. numba would pickle its source, which each worker would then compile
+    # without the cache. Pickled by name, it is imported.
+    compiled.__reduce_ex__ = lambda protocol: function.__qualname__
     return compiled
 
 

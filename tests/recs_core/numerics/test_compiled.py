@@ -3,6 +3,8 @@
 import fcntl
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.util import module_from_spec, spec_from_file_location
@@ -11,8 +13,10 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from pyspark import cloudpickle
 
 from recs_core.numerics.compiled import allocating_kernel, kernel
+from recs_core.numerics.vectors import dot
 
 SOURCE = "from recs_core.numerics.compiled import kernel\n@kernel\ndef double(x):\n    return {factor} * x\n"
 
@@ -89,3 +93,12 @@ def test_a_plain_kernel_counts_no_references_and_so_cannot_allocate():
     assert len(allocating_kernel(lambda size: np.zeros(size))(3)) == 3
     with pytest.raises(Exception, match="NRT"):
         kernel(lambda size: np.empty(size).sum())(3)
+
+
+def test_a_kernel_in_a_tasks_closure_is_imported_and_so_keeps_its_cache():
+    pickled = cloudpickle.dumps(lambda: dot)
+    program = (
+        "import pickle, sys; from recs_core.numerics.vectors import dot; "
+        "assert pickle.load(sys.stdin.buffer)() is dot"
+    )
+    subprocess.run([sys.executable, "-c", program], input=pickled, check=True)
