@@ -6,6 +6,7 @@ map of that row. The map depends only on the *moments*, the Gram matrix of all t
 a fixed random vector, and supplies the directions that the codes do not span.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +31,10 @@ def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
     The noise is random by `seed`, and supplies any direction that the codes lack. The matrices of several
     blocks add up, so the driver finds the users' delegate without holding their codes.
     """
-    extended = _extend_codes(factors, seed)
-    size = extended.shape[1]
-    moments = np.zeros((size, size))
-    for rows in chunks(len(extended), _CHUNK_ROWS):
-        moments += extended[rows].T @ extended[rows]
+    bits = factors.shape[1] - 1
+    moments = np.zeros((2 * bits + 1, 2 * bits + 1))
+    for _, extended in _extended_codes(factors, seed):
+        moments += extended.T @ extended
     return moments
 
 
@@ -81,7 +81,10 @@ def delegate_rows(factors: np.ndarray, seed: int, delegate: Delegate) -> np.ndar
     A row is a linear map of (code, random noise, 1). For the same noise, pass the same `seed` as to
     `code_moments`.
     """
-    return _extend_codes(factors, seed) @ delegate.mapping
+    result = np.empty((len(factors), delegate.mapping.shape[1]), np.float32)
+    for rows, extended in _extended_codes(factors, seed):
+        result[rows] = extended @ delegate.mapping
+    return result
 
 
 def no_delegate_rows(factors: np.ndarray) -> np.ndarray:
@@ -103,13 +106,15 @@ def _complete_basis(basis: np.ndarray, noise: np.ndarray, moments: np.ndarray) -
     return outside_basis @ eigenvectors[:, strongest] / np.sqrt(eigenvalues[strongest])
 
 
-def _extend_codes(factors: np.ndarray, seed: int) -> np.ndarray:
-    """Return the row (code, noise, 1) for each factor, or zeros for a factor without a code.
+def _extended_codes(factors: np.ndarray, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield some rows of the factors at a time, each as (code, noise, 1), or as zeros if it has no code.
 
     The delegate is a linear map of these rows. The noise supplies directions that the codes do not span, and
     the 1 lets the map subtract the means.
     """
-    codes = factors[:, :-1]  # Without the weights.
-    noise = np.random.default_rng(seed).random(codes.shape, np.float32) - np.float32(0.5)
-    one_if_coded = np.abs(codes[:, :1])  # A bit is ±1, and a factor without a code has zeros.
-    return np.hstack([codes, noise * one_if_coded, one_if_coded])
+    random = np.random.default_rng(seed)
+    for rows in chunks(len(factors), _CHUNK_ROWS):
+        codes = factors[rows, :-1]  # Without the weights.
+        noise = random.random(codes.shape, np.float32) - np.float32(0.5)
+        one_if_coded = np.abs(codes[:, :1])  # A bit is ±1, and a factor without a code has zeros.
+        yield rows, np.hstack([codes, noise * one_if_coded, one_if_coded])

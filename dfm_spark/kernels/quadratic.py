@@ -1,4 +1,4 @@
-"""Descent on one feature's factor: by flips of its bits, or by conjugate gradients on its real values.
+"""Coordinate descent on one feature's factor: its bits or real values, and last its weight.
 
 With all other factors fixed, a change Δ of the factor changes the objective by
 
@@ -6,7 +6,7 @@ With all other factors fixed, a change Δ of the factor changes the objective by
 
 g is the `gradient` and H the `hessian`, both halved. Z is the `jacobian`, which has a row for each entry of
 the feature: the derivative of the entry's ŷ by the factor, times the square root of the loss's curvature.
-Z is kept apart from H because multiplying it out would cost more than the few steps do.
+Z is kept apart from H because multiplying it out would cost more than the few sweeps do.
 """
 
 import numpy as np
@@ -16,7 +16,8 @@ from recs_core.numerics.vectors import add_scaled, dot
 
 FLIP_TOLERANCE = 1e-5  # A flip that gains less than this share of its curvature gains only rounding error.
 _MAX_BIT_SWEEPS = 50
-_REAL_STEPS = 3
+_REAL_SWEEPS = 4  # Conjugate gradients are faster, but gave worse lists on a log with a high confidence.
+_VECTOR_LENGTH = 32  # The compiler vectorises a loop in steps of so many numbers, and not the remainder.
 
 
 @allocating_kernel
@@ -28,22 +29,28 @@ def descend(
     binary: bool,
     fit_weight: bool,
 ) -> None:
-    """Lower the objective by changing one `factor`, in place. It is a code if `binary`.
+    """Lower the objective by coordinate descent on one `factor`, in place. It is a code if `binary`.
 
     A change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ, for the `gradient` g, the
     `hessian` H and the `jacobian` Z. Z has a row for each entry that H does not include. The weight, which is
     the last coordinate, changes only if `fit_weight`.
 
-    `gradient` ends as the gradient at the new factor.
+    `gradient` is overwritten. If `jacobian` has no rows, it ends as the gradient at the new factor.
     """
     curvatures = np.empty_like(gradient)
     _fill_curvatures(hessian, jacobian, curvatures)
     if not fit_weight:
-        curvatures[-1] = 0  # A coordinate without curvature stays as it is.
+        curvatures[-1] = 0  # The sweeps skip a coordinate without curvature.
     if binary:
         sweep_bits(factor, hessian, jacobian, gradient, curvatures)
     else:
-        _follow_conjugate_gradients(factor, hessian, jacobian, gradient, curvatures)
+        # Z's columns are padded with zeros to whole vector registers, so that the loops over them are
+        # vectorised.
+        padded_length = (len(jacobian) + _VECTOR_LENGTH - 1) // _VECTOR_LENGTH * _VECTOR_LENGTH
+        jacobian_columns = np.zeros((len(gradient), padded_length), np.float32)
+        _transpose(jacobian, jacobian_columns)
+        entry_changes = np.zeros(padded_length, np.float32)  # Z Δ, for the change Δ so far.
+        _sweep_real_values(factor, hessian, jacobian_columns, gradient, curvatures, entry_changes)
 
 
 @kernel
@@ -75,49 +82,42 @@ def sweep_bits(
             _change_coordinate(factor, bits, weight_change, hessian, jacobian, gradient)
 
 
-@allocating_kernel
-def _follow_conjugate_gradients(
+@kernel
+def _sweep_real_values(
     factor: np.ndarray,
     hessian: np.ndarray,
-    jacobian: np.ndarray,
+    jacobian_columns: np.ndarray,
     gradient: np.ndarray,
     curvatures: np.ndarray,
+    entry_changes: np.ndarray,
 ) -> None:
-    """Move a real-valued factor by a few steps of the conjugate gradient method, and update its `gradient`.
+    """Set each coordinate of a real-valued factor to its best value in turn, for a few sweeps.
 
-    The gradient is divided by the `curvatures`, the diagonal of H + ZᵀZ, since a weight's is far from a
-    vector's. Each step goes to the minimum along its direction, so none raises the objective.
+    A change Δ of the factor changes the objective by 2 gᵀΔ + Δᵀ (H + ZᵀZ) Δ, where H is the `hessian`, Zᵀ is
+    `jacobian_columns`, and `curvatures` is the diagonal of H + ZᵀZ. A coordinate with a curvature of 0 stays.
+
+    For the change Δ so far, `gradient` holds g + H Δ, and `entry_changes`, which starts as zeros, holds Z Δ.
+    The true gradient is thus `gradient` + Zᵀ `entry_changes`.
     """
-    size = len(factor)
-    scratch = np.zeros((3, size), np.float32)
-    scaled_gradient, direction, gradient_change = scratch[0], scratch[1], scratch[2]
-    earlier_length = np.float32(np.inf)
-    for _ in range(_REAL_STEPS):
-        for coordinate in range(size):
-            curvature = curvatures[coordinate]
-            scaled_gradient[coordinate] = gradient[coordinate] / curvature if curvature > 0 else 0
-        squared_length = dot(gradient, scaled_gradient)
-        momentum = squared_length / earlier_length
-        for coordinate in range(size):
-            direction[coordinate] = momentum * direction[coordinate] - scaled_gradient[coordinate]
-
-        _multiply(hessian, jacobian, direction, gradient_change)
-        curvature_along = dot(direction, gradient_change)
-        if not (curvature_along > 0 and squared_length > 0):  # The factor is at its minimum.
-            break
-        step = squared_length / curvature_along
-        add_scaled(factor, step, direction)
-        add_scaled(gradient, step, gradient_change)
-        earlier_length = squared_length
+    for _ in range(_REAL_SWEEPS):
+        for coordinate in range(len(factor)):
+            if curvatures[coordinate] > 0:
+                slope = gradient[coordinate] + dot(jacobian_columns[coordinate], entry_changes)
+                change = -slope / curvatures[coordinate]
+                factor[coordinate] += change
+                add_scaled(gradient, change, hessian[coordinate])
+                add_scaled(entry_changes, change, jacobian_columns[coordinate])
 
 
 @kernel
-def _multiply(hessian: np.ndarray, jacobian: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
-    """Fill `product` with (H + ZᵀZ) · `vector`, for the `hessian` H and the `jacobian` Z."""
-    for coordinate in range(len(vector)):
-        product[coordinate] = dot(vector, hessian[coordinate])
-    for entry in range(len(jacobian)):
-        add_scaled(product, dot(vector, jacobian[entry]), jacobian[entry])
+def _transpose(matrix: np.ndarray, transposed: np.ndarray) -> None:
+    """Copy the matrix's columns into the rows of `transposed`, in bands of rows that stay in the cache."""
+    for start in range(0, len(matrix), _VECTOR_LENGTH):
+        band = matrix[start : start + _VECTOR_LENGTH]
+        for column in range(matrix.shape[1]):
+            target = transposed[column, start : start + _VECTOR_LENGTH]
+            for row in range(len(band)):
+                target[row] = band[row, column]
 
 
 @kernel
@@ -144,7 +144,7 @@ def _change_coordinate(
 def _fill_curvatures(hessian: np.ndarray, jacobian: np.ndarray, curvatures: np.ndarray) -> None:
     """Fill `curvatures` with the diagonal of a factor's whole Hessian: `hessian` + ZᵀZ, for the `jacobian` Z.
 
-    Both kinds of descent size each coordinate's step by it.
+    Coordinate descent needs it to size each coordinate's step.
     """
     for coordinate in range(len(hessian)):
         curvatures[coordinate] = hessian[coordinate, coordinate]

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 
 from dfm_spark.model import Dfm
+from dfm_spark.training.selection import Choice
 from fire_spark.model import Fire
 from recs_core import InputError, Settings
 from recs_core.config.periods import DAY
 from recs_core.dataset import hold_outs
 from recs_core.dataset.hold_outs import HoldOut, SplitNeeds, learning_horizon
 from recs_core.dataset.splitting import split_whole, splits_for_learning
+from recs_core.pipeline.fit import fit
 from recs_core.ranker import training
 from recs_core.ranker.feature_tables import signal_set_of
 from recs_core.ranker.training import train_ranker, user_examples, why_not_ranked
@@ -216,3 +218,22 @@ def test_a_column_that_is_not_there_is_named(data_of, tmp_path, sections, messag
 def test_only_its_own_setting_turns_the_ranker_off(model, blend):
     assert why_not_ranked(model, Settings(**blend)) is None
     assert "turns the ranker off" in why_not_ranked(model, Settings(**blend, ranker={"enabled": False}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sample_entries", "searches"), [(2000, 1), (1_000_000, 2)])
+def test_dfm_searches_for_its_settings_again_only_if_its_sample_would_grow(
+    data_of, monkeypatch, sample_entries, searches
+):
+    monkeypatch.setattr("dfm_spark.training.selection._SAMPLE_ENTRIES", sample_entries)
+    choices = []
+
+    def numbered_choice(*_):
+        choices.append(Choice(scale=0.01, confidence=2.0 + len(choices), penalty=0))
+        return choices[-1]
+
+    monkeypatch.setattr("dfm_spark.training.train.choose_settings", numbered_choice)
+    fitted = fit(Dfm, data_of(walks(), dfm={"bits": 8, "rounds": 1}), similar_items=False)
+
+    assert len(choices) == searches
+    assert fitted.model.training_report["choice"] == choices[-1]._asdict()
