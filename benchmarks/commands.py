@@ -50,7 +50,7 @@ def measured(*command: object) -> Cost:
 
 def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
     """From scratch, whatever `output` holds. The `options` are spark-submit's."""
-    fresh = f"output.path={output}", f"{model}.warm_start=false", "guard={events=0,users=0}"
+    fresh = f"output.path={output}", f"{model}.warm_start=false", "guard={events=0,users=0,same_shop=false}"
     return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
 
 

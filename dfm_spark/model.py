@@ -77,7 +77,9 @@ class Dfm(Model):
             real = Parameters(trained.real.objective, trained.real.factors)
             user_parts = data.users.zip(sessions, trained.codes.user_factors, trained.real.user_factors)
             return cls(
-                scorer=build_scorer(settings, data.catalogue.profiles, space, rating_range, codes, real),
+                scorer=build_scorer(
+                    settings, data.catalogue.profiles, space, rating_range, codes, real, data.backend.stack
+                ),
                 catalogue=data.catalogue,
                 users=user_parts.map(lambda parts: _with_vectors(*parts)),
                 trend=data.trend(settings.trend_half_life_days),
@@ -113,7 +115,9 @@ class Dfm(Model):
             factors = previous.run.read("model/factors")
             contexts = {name: values_of(factors, f"context.{name}") for name in manifest["contexts"]}
             space = feature_space(data, contexts)
-            real_factors, code_factors = renumbered_factors(factors, manifest, data.catalogue.ids, space)
+            real_factors, code_factors = renumbered_factors(
+                factors, manifest, data.catalogue.ids, space, data.backend.stack
+            )
             codes, real = parameters_of(manifest, code_factors, real_factors)
 
             grams = previous.run.read(_QUERY_GRAMS)
@@ -129,7 +133,13 @@ class Dfm(Model):
             step.sizes(moved=updated.moved_count)
         return cls(
             scorer=build_scorer(
-                settings, data.catalogue.profiles, space, (0, 0), updated.codes, updated.real
+                settings,
+                data.catalogue.profiles,
+                space,
+                (0, 0),
+                updated.codes,
+                updated.real,
+                data.backend.stack,
             ),
             catalogue=data.catalogue,
             users=data.users,

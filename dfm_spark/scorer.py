@@ -24,6 +24,7 @@ from recs_core.numerics.constraints import Constraints
 from recs_core.numerics.events import EventBlock
 from recs_core.numerics.ranges import chunks
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import Stack, by_pieces, stack_in_memory
 from recs_core.numerics.users import Users
 from recs_core.scorer import Candidates, Scorer
 from recs_core.tables.similar_items import EXACT_ITEMS, search_similar
@@ -186,6 +187,7 @@ def build_scorer(
     rating_range: tuple[float, float],
     codes: Parameters,
     real: Parameters,
+    stack: Stack = stack_in_memory,
 ) -> DfmScorer:
     """Prepare the trained parameters for scoring: sum the items' towers, and pack their codes into words.
 
@@ -198,15 +200,18 @@ def build_scorer(
     profile_rows = item_profiles % len(profile_vectors)
     models = ScoringModels.of(
         packed_items=pack_items(codes.factors.items, codes.objective.scale, profile_rows),
-        codes=tower_model(codes, item_features),
-        real=tower_model(real, item_features),
+        codes=tower_model(codes, item_features, stack),
+        real=tower_model(real, item_features, stack),
         user_profiles=space.user_profiles,
         # With no rows, the search skips the term of the items' features.
         item_profile_vectors=profile_vectors if profile_vectors.any() else profile_vectors[:0],
     )
 
     # Similar items are compared by code, so an item without events gets one from its features.
-    similarity_factors = _with_codes_from_features(codes.factors.items, models.codes.item_towers)
+    def similarity_factors_of(items: slice) -> np.ndarray:
+        return _with_codes_from_features(codes.factors.items[items], models.codes.item_towers[items])
+
+    similarity_factors = by_pieces(stack, len(item_profiles), similarity_factors_of)
     similarity_codes = pack_items(similarity_factors, scale=1, profiles=profile_rows)
     # A large catalogue is clustered, so that similar items need not be searched among all.
     is_large_catalogue = len(item_profiles) > EXACT_ITEMS
@@ -215,10 +220,10 @@ def build_scorer(
     return DfmScorer(settings, space, rating_range, models, similarity_codes, clusters, hashed_features)
 
 
-def tower_model(parameters: Parameters, item_features: Csr) -> TowerModel:
+def tower_model(parameters: Parameters, item_features: Csr, stack: Stack) -> TowerModel:
     """Prepare one model for scoring: sum each item's tower. `item_features` is x as items × features."""
     objective, factors = parameters
-    item_towers = factors.item_towers(item_features, objective)
+    item_towers = factors.item_towers(item_features, objective, stack)
     return TowerModel(objective, factors.shared, item_towers, factors.intercept)
 
 

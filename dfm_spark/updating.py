@@ -54,8 +54,8 @@ def update_items(
     data = increment.data
     settings = data.settings.dfm
     item_features = space.item_profiles.take(data.catalogue.profiles)
-    code_model = tower_model(codes, item_features)
-    real_model = tower_model(real, item_features)
+    code_model = tower_model(codes, item_features, data.backend.stack)
+    real_model = tower_model(real, item_features, data.backend.stack)
     broadcast = data.backend.broadcast((space, (code_model, real_model), has_code(codes.factors.items)))
 
     def new_entries_and_counts(block: tuple[Users, EventBlock]) -> tuple[QueryBatch, QueryBatch, np.ndarray]:

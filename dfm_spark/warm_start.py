@@ -15,6 +15,7 @@ from recs_core.columns import ITEM
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.sources import feature_keys
 from recs_core.numerics.arrow import as_lists, as_matrix, ids_as_text, indices_of
+from recs_core.numerics.stacking import Stack, by_pieces
 from recs_core.runs.warm_start import PreviousRun
 
 _MAX_GROWTH = 2  # Settings are chosen anew once the log has grown or shrunk by more than this factor.
@@ -51,8 +52,8 @@ def factor_table(real: Factors, codes: Factors, item_ids: pa.Array, space: Featu
         {
             "field": fields,
             "value": values,
-            "real": as_lists(np.concatenate([real.items, real.shared])),
-            "code": as_lists(np.concatenate([codes.items, codes.shared])),
+            "real": pa.chunked_array([as_lists(real.items), as_lists(real.shared)]),
+            "code": pa.chunked_array([as_lists(codes.items), as_lists(codes.shared)]),
         }
     )
 
@@ -77,6 +78,7 @@ def read_warm_start(
     is_trained_item: np.ndarray,
     is_trained_feature: np.ndarray,
     entry_count: int,
+    stack: Stack,
 ) -> WarmStart | None:
     """Return the previous run's chosen settings and factors, in this run's order of items and features.
 
@@ -96,10 +98,8 @@ def read_warm_start(
     if not 1 / _MAX_GROWTH <= growth <= _MAX_GROWTH:
         return None
 
-    real, codes = renumbered_factors(table, manifest, item_ids, space)
-    for factors in (real, codes):
-        factors.items[~is_trained_item] = 0
-        factors.shared[~is_trained_feature] = 0
+    is_trained = np.concatenate([is_trained_item, is_trained_feature])
+    real, codes = renumbered_factors(table, manifest, item_ids, space, stack, is_wanted=is_trained)
     is_stored_item = indices_of(ids_as_text(item_ids), values_of(table, ITEM)) >= 0
     if np.sum(is_stored_item & is_trained_item) < is_trained_item.sum() / 2:
         return None
@@ -107,19 +107,32 @@ def read_warm_start(
 
 
 def renumbered_factors(
-    table: pa.Table, manifest: dict[str, Any], item_ids: pa.Array, space: FeatureSpace
+    table: pa.Table,
+    manifest: dict[str, Any],
+    item_ids: pa.Array,
+    space: FeatureSpace,
+    stack: Stack,
+    is_wanted: np.ndarray | bool = True,
 ) -> tuple[Factors, Factors]:
-    """Return a run's real-valued factors and its codes for these items and features. New ones have zeros."""
+    """Return a run's real-valued factors and its codes for these items and features.
+
+    New ones have zeros. So do those that `is_wanted` leaves out, a mask of the items and then the features.
+    """
     keys = _join_keys(*_fields_and_values(item_ids, space))
     stored_keys = _join_keys(table["field"], table["value"]).combine_chunks()
-    stored_rows = indices_of(keys, stored_keys)  # −1 for what the run lacks.
-    is_new_item, is_new_feature = np.split(stored_rows < 0, [len(item_ids)])
-    # A row of −1 reads row 0, and is then set to zero.
-    real, codes = factors_from_table(table.take(stored_rows.clip(0)), manifest, len(item_ids))
-    for factors in (real, codes):
-        factors.items[is_new_item] = 0
-        factors.shared[is_new_feature] = 0
-    return real, codes
+    stored_rows = np.where(is_wanted, indices_of(keys, stored_keys), -1)  # −1 for what the run lacks.
+
+    def read(column: str, intercept: float) -> Factors:
+        stored = by_pieces(stack, len(table), lambda rows: as_matrix(table[column][rows]))
+        matrix = by_pieces(stack, len(keys), lambda rows: _rows_or_zeros(stored, stored_rows[rows]))
+        return Factors(matrix[: len(item_ids)], matrix[len(item_ids) :], intercept)
+
+    return read("real", manifest["real_intercept"]), read("code", manifest["intercept"])
+
+
+def _rows_or_zeros(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Take these rows of the matrix. Row −1 gives zeros."""
+    return np.where(rows[:, None] >= 0, matrix[rows], np.float32(0))
 
 
 def values_of(table: pa.Table, field: str) -> pa.Array:

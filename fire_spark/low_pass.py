@@ -15,7 +15,6 @@ from recs_core.dataset.cooccurrence import Interactions
 from recs_core.numerics import sparse
 from recs_core.numerics.matrix import normalised
 from recs_core.numerics.sparse import Csr
-from recs_core.spark import spool
 from recs_core.spark.blocks import Blocks
 
 _MAX_FREQUENT_ITEMS = 100_000
@@ -68,11 +67,9 @@ def singular_vectors(
     has_rare_items = len(frequent_items) < item_count
     if has_rare_items and basis.size > 0:
         exact_eigenvalues = _squared_singular_values(blocks, basis)
-        folder = blocks.backend.local_folder  # With all items, V may be too large for the driver's memory.
-        extended = spool.concatenated(
-            folder, extend_to_all_items(graph, frequent_items, basis, exact_eigenvalues)
-        )
-        basis = spool.concatenated(folder, orthonormalise_in_pieces(extended))
+        # With all items, V may be too large for the driver's memory, and so is stacked on its disk.
+        extended = blocks.stack(extend_to_all_items(graph, frequent_items, basis, exact_eigenvalues))
+        basis = blocks.stack(orthonormalise_in_pieces(extended))
         # Orthonormalising has mixed the directions, and each new one gets the mean σ² of its parts.
         mixture = (basis.T @ extended) ** 2
         eigenvalues = mixture @ exact_eigenvalues / mixture.sum(axis=1)

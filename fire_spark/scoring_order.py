@@ -45,7 +45,7 @@ def in_scoring_order(
     folder = data.backend.local_folder
     filters = ItemFilters.of(
         graph=spool.stacked(folder, map(graph_rows, pieces)),
-        vectors=spool.concatenated(folder, map(vector_rows, pieces)),
+        vectors=data.backend.stack(map(vector_rows, pieces)),
         degrees=degrees[order],
         side=item_side,
         profiles=data.catalogue.profiles[order],

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recs_core.numerics.ranges import chunks
+from recs_core.numerics.stacking import Stack, stack_in_memory
 
 _MIN_VARIANCE = 1e-9  # The codes do not span a direction in which they vary less.
 _CHUNK_ROWS = 4096  # So many products of bits add up exactly in float32.
@@ -33,7 +34,7 @@ def code_moments(factors: np.ndarray, seed: int) -> np.ndarray:
     """
     bits = factors.shape[1] - 1
     moments = np.zeros((2 * bits + 1, 2 * bits + 1))
-    for _, extended in _extended_codes(factors, seed):
+    for extended in _extended_codes(factors, seed):
         moments += extended.T @ extended
     return moments
 
@@ -75,16 +76,15 @@ def best_delegate(moments: np.ndarray) -> Delegate:
     return Delegate(mapping.astype(np.float32), agreement, imbalance)
 
 
-def delegate_rows(factors: np.ndarray, seed: int, delegate: Delegate) -> np.ndarray:
+def delegate_rows(
+    factors: np.ndarray, seed: int, delegate: Delegate, stack: Stack = stack_in_memory
+) -> np.ndarray:
     """Return these factors' rows of the delegate, as features × bits: what each code is pulled toward.
 
     A row is a linear map of (code, random noise, 1). For the same noise, pass the same `seed` as to
     `code_moments`.
     """
-    result = np.empty((len(factors), delegate.mapping.shape[1]), np.float32)
-    for rows, extended in _extended_codes(factors, seed):
-        result[rows] = extended @ delegate.mapping
-    return result
+    return stack(extended @ delegate.mapping for extended in _extended_codes(factors, seed))
 
 
 def no_delegate_rows(factors: np.ndarray) -> np.ndarray:
@@ -106,15 +106,15 @@ def _complete_basis(basis: np.ndarray, noise: np.ndarray, moments: np.ndarray) -
     return outside_basis @ eigenvectors[:, strongest] / np.sqrt(eigenvalues[strongest])
 
 
-def _extended_codes(factors: np.ndarray, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _extended_codes(factors: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     """Yield some rows of the factors at a time, each as (code, noise, 1), or as zeros if it has no code.
 
     The delegate is a linear map of these rows. The noise supplies directions that the codes do not span, and
     the 1 lets the map subtract the means.
     """
     random = np.random.default_rng(seed)
-    for rows in chunks(len(factors), _CHUNK_ROWS):
+    for rows in chunks(len(factors), _CHUNK_ROWS) or [slice(0, 0)]:
         codes = factors[rows, :-1]  # Without the weights.
         noise = random.random(codes.shape, np.float32) - np.float32(0.5)
         one_if_coded = np.abs(codes[:, :1])  # A bit is ±1, and a factor without a code has zeros.
-        yield rows, np.hstack([codes, noise * one_if_coded, one_if_coded])
+        yield np.hstack([codes, noise * one_if_coded, one_if_coded])

@@ -6,6 +6,7 @@ import numpy as np
 
 from dfm_spark.kernels.objective import Objective, sum_towers
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import Stack, by_pieces, stack_in_memory
 
 
 class Factors(NamedTuple):
@@ -15,16 +16,22 @@ class Factors(NamedTuple):
     shared: np.ndarray  # shared features × (bits + 1)
     intercept: float  # w0
 
-    def item_towers(self, item_features: Csr, objective: Objective) -> np.ndarray:
+    def item_towers(
+        self, item_features: Csr, objective: Objective, stack: Stack = stack_in_memory
+    ) -> np.ndarray:
         """Return each item's tower, with the model's intercept added to its bias, the last column.
 
         `item_features` is x as items × shared features.
         """
-        towers = sum_towers(self.items, item_features, self.shared, objective)
-        # NumPy would round a plain float, as read from a manifest, to float32 before adding it. It rounds
-        # an np.float64, as training gives, after adding it. A loaded model must give the same towers.
-        towers[:, -1] += np.float64(self.intercept)
-        return towers
+
+        def towers_of(items: slice) -> np.ndarray:
+            towers = sum_towers(self.items[items], item_features.take(items), self.shared, objective)
+            # NumPy would round a plain float, as read from a manifest, to float32 before adding it. It rounds
+            # an np.float64, as training gives, after adding it. A loaded model must give the same towers.
+            towers[:, -1] += np.float64(self.intercept)
+            return towers
+
+        return by_pieces(stack, len(self.items), towers_of)
 
 
 class Parameters(NamedTuple):

@@ -17,7 +17,7 @@ def trained_items_gram(model: TowerModel, is_trained_item: np.ndarray) -> np.nda
 
     `is_trained_item` marks the items that had entries in training.
     """
-    return all_pairs_gram(model.item_towers[is_trained_item], model.objective)
+    return all_pairs_gram(model.item_towers, model.objective, is_trained_item)
 
 
 def fit_user_factors(queries: Queries, model: TowerModel, item_gram: np.ndarray) -> np.ndarray:

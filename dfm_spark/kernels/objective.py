@@ -151,34 +151,42 @@ def loss_curvature(value: float, objective: Objective) -> float:
     return 1.0
 
 
-def all_pairs_gram(towers: np.ndarray, objective: Objective) -> np.ndarray:
+def all_pairs_gram(
+    towers: np.ndarray, objective: Objective, is_counted: np.ndarray | None = None
+) -> np.ndarray:
     """Sum up one side's towers in a Gram matrix Y, so that ranking can cover all pairs without visiting them.
 
     Each tower (q, bias) is extended to z = (scale · q, 1, bias), and Y = Σ zᵀz has bits + 2 rows. A
     tower h of the other side has ŷ = ⟨(h, 1), z⟩, so its Σ ŷ² over all `towers` is (h, 1) Y (h, 1)ᵀ. The
-    loss of ratings has no such sum, and so their Y is zero.
+    loss of ratings has no such sum, and so their Y is zero. With `is_counted`, only its towers count.
     """
     size = towers.shape[1] + 1
     gram = np.zeros((size, size))
     if not objective.ranking:
         return gram
     for rows in chunks(len(towers), _GRAM_CHUNK_ROWS):
-        vectors = towers[rows, :-1]
-        biases = towers[rows, -1:]
+        counted = towers[rows] if is_counted is None else towers[rows][is_counted[rows]]
+        vectors = counted[:, :-1]
+        biases = counted[:, -1:]
         extended = np.hstack([objective.scale * vectors, np.ones_like(biases), biases])
         gram += extended.T @ extended
     return gram
 
 
-def all_pairs_loss(towers: np.ndarray, other_side_gram: np.ndarray, objective: Objective) -> float:
+def all_pairs_loss(
+    towers: np.ndarray,
+    other_side_gram: np.ndarray,
+    objective: Objective,
+    is_counted: np.ndarray | None = None,
+) -> float:
     """Sum ŷ² over all pairs of these towers with the other side's, which is a term of the ranking loss.
 
     `other_side_gram` is the Gram matrix of the other side's rows (scale · vector, 1, bias). The sum is its
-    inner product with Σ (h, 1)ᵀ(h, 1) over the `towers` h. It is zero for ratings.
+    inner product with Σ (h, 1)ᵀ(h, 1) over the `towers` h, or those in `is_counted`. It is zero for ratings.
     """
     bits = towers.shape[1] - 1
     # The scale is in `other_side_gram` already.
-    gram = all_pairs_gram(towers, objective._replace(scale=1.0))
+    gram = all_pairs_gram(towers, objective._replace(scale=1.0), is_counted)
     # `gram` is in the order (vector, 1, bias), and (h, 1) is in the order (vector, bias, 1).
     last_two_swapped = [*range(bits), bits + 1, bits]
     return float(np.sum(gram[np.ix_(last_two_swapped, last_two_swapped)] * other_side_gram))

@@ -6,15 +6,15 @@ _ROUNDS = 30
 _MAX_SAMPLE_ROWS = 20_000
 
 
-def best_rotation(vectors: np.ndarray, seed: int) -> np.ndarray:
+def best_rotation(vectors: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
     """Find the bits × bits rotation after which the vectors lose least by being replaced with their signs.
 
-    This is iterative quantisation (Gong and Lazebnik), on an evenly spaced sample of the vectors.
+    This is iterative quantisation (Gong and Lazebnik), on an evenly spaced sample of these `rows`.
 
     Rotating all vectors alike changes no score, so this gives the best codes to start from.
     """
     bits = vectors.shape[1]
-    sample = vectors[:: 1 + len(vectors) // _MAX_SAMPLE_ROWS]
+    sample = vectors[rows[:: 1 + len(rows) // _MAX_SAMPLE_ROWS]]
     rotation, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(bits, bits)))
     for _ in range(_ROUNDS):
         signs = np.copysign(np.float32(1), sample @ rotation.astype(np.float32))

@@ -107,13 +107,20 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
 
     queries = machine.user_blocks.map(entries_and_towers)
     updated_ranges = queries.shuffle_by_range(_item_ranges(machine), PackedBatch.for_items, update_range)
-    results = updated_ranges.collect(factors.items.nbytes)  # The argument estimates the results' bytes.
+    losses, error_sums = [], []
+
+    def factors_of(updated: _UpdatedItems) -> np.ndarray:
+        """Note a range's two sums as its factors pass on to the driver's disk."""
+        losses.append(updated.loss)
+        error_sums.append(updated.error_sum)
+        return updated.factors
+
+    item_factors = queries.stack(map(factors_of, updated_ranges.iterate(size=factors.items.nbytes)))
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.
     entry_count = machine.summary.entry_count
-    mean_error = sum(result.error_sum for result in results) / entry_count
-    loss = sum(result.loss for result in results) - entry_count * mean_error**2
-    item_factors = np.concatenate([result.factors for result in results])
+    mean_error = sum(error_sums) / entry_count
+    loss = sum(losses) - entry_count * mean_error**2
     new_factors = Factors(item_factors, factors.shared, factors.intercept - mean_error)
     return replace(machine, factors=new_factors, loss=loss)
 

@@ -1,6 +1,7 @@
 """The state of training between two steps, for the real-valued model and for the codes alike.
 
-The users' factors stay in the users' blocks. The driver holds those of the items and of the shared features.
+The users' factors stay in the users' blocks. The driver has those of the shared features in memory, and
+those of the items on its disk.
 """
 
 from collections.abc import Mapping
@@ -83,7 +84,7 @@ class FactorizationMachine:
 
     def item_towers(self) -> np.ndarray:
         """Return every item's tower under the current factors, as items × (bits + 1)."""
-        return self.factors.item_towers(self.summary.item_features, self.objective)
+        return self.factors.item_towers(self.summary.item_features, self.objective, self.queries.stack)
 
     def item_towers_and_gram(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the towers of all items, and a Gram matrix of the towers of the items that have entries.
@@ -91,7 +92,7 @@ class FactorizationMachine:
         That matrix gives a query's Σ ŷ² over all those items, which the ranking loss needs, in one product.
         """
         towers = self.item_towers()
-        return towers, all_pairs_gram(towers[self.summary.is_trained_item], self.objective)
+        return towers, all_pairs_gram(towers, self.objective, self.summary.is_trained_item)
 
     def delegate_of(self, factors: np.ndarray) -> Delegate:
         """Find the delegate of the codes of all items, or of all shared features, from their Gram matrix."""
@@ -104,7 +105,7 @@ class FactorizationMachine:
         """
         if not self.objective.binary:
             return no_delegate_rows(factors)
-        return delegate_rows(factors, self.summary.seed, self.delegate_of(factors))
+        return delegate_rows(factors, self.summary.seed, self.delegate_of(factors), self.queries.stack)
 
 
 def with_new_users(machine: FactorizationMachine, updated: AnyBlocks[UserBlock]) -> FactorizationMachine:

@@ -24,6 +24,7 @@ from dfm_spark.training.machine import (
     with_short_lineage,
 )
 from dfm_spark.training.shared_step import update_shared
+from recs_core.numerics.stacking import Stack, by_pieces
 from recs_core.spark.local_blocks import AnyBlocks
 
 Step = Callable[[FactorizationMachine], FactorizationMachine]
@@ -75,7 +76,7 @@ def fit_real_factors(
     `ridge_multiplier` times an estimate from the log's shape.
     """
     # After a warm start a new item starts at zero, since noise would distort the users' first update.
-    factors = _random_factors(summary, bits) if earlier is None else earlier
+    factors = _random_factors(summary, bits, queries.stack) if earlier is None else earlier
     real_objective = objective.relaxed(ridge_multiplier * noise_ridge(objective, summary))
     machine = _machine_with_zero_users(queries, factors, summary, real_objective)
     for round_index in range(rounds):
@@ -114,7 +115,8 @@ def rotation_for_signs(real: FactorizationMachine, earlier: Factors | None = Non
     """
     # `:-1` takes the vectors, without the bias or weight in the last column.
     if earlier is None:
-        return best_rotation(real.item_towers()[real.summary.is_trained_item, :-1], real.summary.seed)
+        trained_items = np.flatnonzero(real.summary.is_trained_item)
+        return best_rotation(real.item_towers()[:, :-1], trained_items, real.summary.seed)
     return rotation_onto(real.factors.items[:, :-1], earlier.items[:, :-1])
 
 
@@ -126,17 +128,23 @@ def take_signs(
     A feature with a code from an `earlier` run keeps that code.
     """
     summary = real.summary
+
+    def codes_of(vectors: np.ndarray, is_trained: np.ndarray, earlier_codes: np.ndarray | None) -> np.ndarray:
+        """Return the codes of all items, or of all shared features."""
+
+        def piece(rows: slice) -> np.ndarray:
+            codes = to_codes(vectors[rows], is_trained[rows], rotation)
+            if earlier_codes is None:
+                return codes
+            return np.where(has_code(earlier_codes[rows])[:, None], earlier_codes[rows], codes)
+
+        return by_pieces(real.queries.stack, len(vectors), piece)
+
     factors = Factors(
-        items=to_codes(real.factors.items, summary.is_trained_item, rotation),
-        shared=to_codes(real.factors.shared, summary.is_trained_feature, rotation),
-        intercept=real.factors.intercept,
+        items=codes_of(real.factors.items, summary.is_trained_item, earlier.items if earlier else None),
+        shared=codes_of(real.factors.shared, summary.is_trained_feature, earlier.shared if earlier else None),
+        intercept=(earlier or real.factors).intercept,
     )
-    if earlier is not None:
-        factors = Factors(
-            items=np.where(has_code(earlier.items)[:, None], earlier.items, factors.items),
-            shared=np.where(has_code(earlier.shared)[:, None], earlier.shared, factors.shared),
-            intercept=earlier.intercept,
-        )
 
     def with_user_codes(block: UserBlock) -> UserBlock:
         is_trained_user = block.queries.entries_by_user.has_entries
@@ -189,12 +197,18 @@ def objective_value(machine: FactorizationMachine, agreement: float) -> float:
     )
 
 
-def _random_factors(summary: DataSummary, bits: int) -> Factors:
+def _random_factors(summary: DataSummary, bits: int, stack: Stack) -> Factors:
     """Return the factors to start training from: zeros, but a small random vector for items with entries."""
     random = np.random.default_rng(summary.seed)
-    items = random.standard_normal((summary.item_features.height, bits + 1), np.float32)
-    items *= np.float32(_INITIAL_DEVIATION) * summary.is_trained_item[:, None]
-    items[:, -1] = 0  # The weights.
+
+    def random_items(rows: slice) -> np.ndarray:
+        is_trained = summary.item_entry_counts[rows] > 0
+        factors = random.standard_normal((len(is_trained), bits + 1), np.float32)
+        factors *= np.float32(_INITIAL_DEVIATION) * is_trained[:, None]
+        factors[:, -1] = 0  # The weights.
+        return factors
+
+    items = by_pieces(stack, summary.item_features.height, random_items)
     shared = np.zeros((summary.item_features.width, bits + 1), np.float32)  # By shared feature.
     return Factors(items, shared, intercept=0.0)
 

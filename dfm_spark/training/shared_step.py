@@ -193,7 +193,7 @@ def _losses_varying_items(machine: FactorizationMachine, candidates: list[np.nda
     # The driver has the queries' Gram matrix, and so needs no blocks for the rest of the loss.
     all_pairs = []
     for shared in candidates:
-        item_towers = machine.factors._replace(shared=shared).item_towers(summary.item_features, objective)
-        trained_towers = item_towers[summary.is_trained_item]
-        all_pairs.append(all_pairs_loss(trained_towers, machine.user_totals.query_gram, objective))
+        item_towers = replace(machine, factors=machine.factors._replace(shared=shared)).item_towers()
+        query_gram = machine.user_totals.query_gram
+        all_pairs.append(all_pairs_loss(item_towers, query_gram, objective, summary.is_trained_item))
     return observed + all_pairs

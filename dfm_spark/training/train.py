@@ -48,6 +48,7 @@ def train(
             summary.is_trained_item,
             summary.is_trained_feature,
             summary.entry_count,
+            data.backend.stack,
         )
         earlier_choice = warm.choice if warm else data.earlier_choices
         choice = Choice(**earlier_choice) if earlier_choice else choose_settings(queries, summary, settings)

@@ -2,16 +2,17 @@
 
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from math import ceil
 from typing import Self, TypeVar
 
+import numpy as np
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
-from recs_core.spark import gateway
+from recs_core.spark import gateway, spool
 from recs_core.spark.broadcast import Broadcast, write_broadcast
 from recs_core.spark.messages import RECORDS_PER_BATCH, cell_bytes
 from recs_core.spark.runtimes import runtime_of
@@ -87,6 +88,10 @@ class Backend:
         broadcast = write_broadcast(path, value)
         self.runtime.send_file(path)
         return broadcast
+
+    def stack(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
+        """Join arrays along their first axis on the driver's disk, and map the result into memory."""
+        return spool.concatenated(self.local_folder, pieces)
 
     def uncache(self) -> None:
         """Free the cached frames. The broadcast files stay, so Spark can compute the frames again."""

@@ -120,6 +120,10 @@ class Blocks(Generic[T]):
         """
         return self.backend.block_count(size, block_size)
 
+    def stack(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
+        """Join arrays of the driver on its disk. `LocalBlocks` has the same call, which uses memory."""
+        return self.backend.stack(pieces)
+
     def map(self, function: Callable[[T], U]) -> "Blocks[U]":
         """Apply a function to each block's value, in whichever task next reads the block.
 

@@ -3,12 +3,13 @@
 Each method means what the method of the same name means in blocks.py.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from recs_core.numerics.stacking import stack_in_memory
 from recs_core.spark.blocks import Blocks
 
 T = TypeVar("T")
@@ -36,6 +37,10 @@ class LocalBlocks(Generic[T]):
     def block_count(self, size: float, block_size: float) -> int:
         """Return the present number of blocks, whatever the sizes: one process gains nothing from more."""
         return len(self.values)
+
+    def stack(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
+        """Join arrays along their first axis, in memory."""
+        return stack_in_memory(pieces)
 
     def map(self, function: Callable[[T], U]) -> "LocalBlocks[U]":
         """Apply a function to each block's value, at once and in this process."""
@@ -89,6 +94,10 @@ class LocalBlocks(Generic[T]):
     def collect(self, size: float = 0) -> list[T]:
         """Return the blocks' values. `size`, an estimate of their bytes, matters only to Spark's `Blocks`."""
         return self.values
+
+    def iterate(self, size: float = 0) -> Iterator[T]:
+        """Yield the blocks' values."""
+        return iter(self.values)
 
     def sum(self: "LocalBlocks[np.ndarray]", shape: tuple[int, ...], itemsize: int = 8) -> np.ndarray:
         """Add up the blocks' arrays. `shape` and `itemsize` matter only to Spark's `Blocks`."""

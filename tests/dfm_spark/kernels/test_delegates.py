@@ -33,4 +33,6 @@ def test_a_group_no_larger_than_its_bits_has_no_delegate():
 
 def test_the_rotation_undoes_a_turn_of_the_square():
     corners = np.float32([[1, 1], [1, -1], [-1, 1], [-1, -1]]) @ np.float32([[0.8, 0.6], [-0.6, 0.8]])
-    np.testing.assert_allclose(np.abs(corners @ best_rotation(corners, 0)), 1, atol=1e-5)
+    np.testing.assert_allclose(
+        np.abs(corners @ best_rotation(corners, np.arange(len(corners)), 0)), 1, atol=1e-5
+    )

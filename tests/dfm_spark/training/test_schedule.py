@@ -125,3 +125,10 @@ def test_the_towers_are_the_same_with_the_intercept_read_from_a_manifest(objecti
     machine = start(objective, seed, 2)
     stored = machine.factors._replace(intercept=json.loads(json.dumps(machine.factors.intercept)))
     np.testing.assert_array_equal(replace(machine, factors=stored).item_towers(), machine.item_towers())
+
+
+def test_training_does_not_depend_on_the_pieces_that_the_items_come_in(objective, seed, monkeypatch):
+    [(expected, _)] = rounds_on_codes(first_codes(objective, seed, 2), 1, 0)
+    monkeypatch.setattr("recs_core.numerics.stacking._ROWS_AT_ONCE", 5)
+    [(found, _)] = rounds_on_codes(first_codes(objective, seed, 2), 1, 0)
+    np.testing.assert_array_equal(found.factors.items, expected.factors.items)
