@@ -13,7 +13,6 @@ from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
 
-from dfm_spark.training.train import REAL_ROUNDS
 from recs_core import Settings
 from recs_core.numerics.arrow import as_matrix
 from recs_core.sample.shop import Shop
@@ -98,12 +97,12 @@ def catalogues() -> Rows:
 
 
 def shuffles() -> Rows:
-    """MB that one of DFM's rounds shuffles, on logs with 50 events a user"""
-    yield ["Events", "Items", "On real values", "On codes"]
+    """MB that DFM's training shuffles, on logs with 50 events a user"""
+    yield ["Events", "Items", "Six rounds on real values", "A round on codes"]
     for shop in (Shop(3_000_000, 60_000, 15_000), STANDARD, Shop(30_000_000, 600_000, 150_000)):
         _, steps = job_by_step("dfm", OUT, *events_in(generated(shop)), FIXED, "dfm.rounds=1")
-        real_round = steps["real-valued start"].shuffle_mb / REAL_ROUNDS
-        yield [f"{shop.events:,}", f"{shop.items:,}", round(real_round), steps["discrete rounds"].shuffle_mb]
+        shuffled = [steps[name].shuffle_mb for name in ("real-valued start", "discrete rounds")]
+        yield [f"{shop.events:,}", f"{shop.items:,}", *shuffled]
 
 
 def heap() -> Rows:

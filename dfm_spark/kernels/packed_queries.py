@@ -1,19 +1,18 @@
-"""Queries as they are shuffled to the tasks that update the items, in about a quarter of their bytes.
+"""Queries as they reach the tasks that update the items.
 
-A query goes to every range of items that it touches, so on a large log its tower is most of the shuffle.
-The tower's vector is sent as whole multiples of its own *unit*:
+A query goes to every range of items that it touches. Its entries go once, and its tower in every round.
+The tower's vector is sent as whole multiples of its own *unit*, in a quarter of the bytes:
 
     vector [0.5, −0.1, 0.3]   →   unit 0.5 / 127, steps [127, −25, 76]
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dfm_spark.kernels.items import QueryBatch
-from recs_core.numerics import sparse
 from recs_core.numerics.sparse import Csr
 
 
@@ -42,43 +41,24 @@ class RoundedTowers(NamedTuple):
         return towers
 
 
-class PackedBatch(NamedTuple):
-    """One block's message to a range of items: a `QueryBatch` in the smallest types that hold it."""
+def entries_in_range(entries: Csr, items: slice) -> Csr:
+    """Return a block's entries among these items, for the queries that have any. Items count from zero."""
+    in_range = entries.between(items)
+    return in_range.take(in_range.has_entries)
 
-    entry_counts: np.ndarray  # By query.
-    items: np.ndarray
-    values: np.ndarray
-    item_count: int
-    towers: RoundedTowers
 
-    @staticmethod
-    def for_items(queries: tuple[Csr, RoundedTowers], items: slice) -> "PackedBatch":
-        """Pack the queries that have entries among these items, which are then numbered from zero."""
-        all_entries, towers = queries
-        entries = all_entries.between(items)
-        rows = np.flatnonzero(entries.has_entries)
-        return PackedBatch(
-            entry_counts=_in_smallest_type(np.diff(entries.indptr)[rows]),
-            items=_in_smallest_type(entries.indices),
-            values=entries.values,
-            item_count=entries.width,
-            towers=towers.take(rows),
-        )
-
-    def unpacked(self) -> QueryBatch:
-        entries = sparse.csr(sparse.offsets(self.entry_counts), self.items, self.values, self.item_count)
-        return QueryBatch(entries, self.towers.as_floats())
+def towers_for_range(entries: Csr, towers: RoundedTowers, items: slice) -> RoundedTowers:
+    """Return the towers of the queries that `entries_in_range` keeps."""
+    return towers.take(entries.between(items).has_entries)
 
 
 @dataclass(frozen=True)
-class UnpackedBatches:
-    """A task's messages, which are unpacked one at a time. It can be iterated many times."""
+class ReceivedQueries:
+    """A task's queries, which are read one block at a time. It can be iterated many times."""
 
-    received: Iterable[PackedBatch]
+    messages: Iterable[Any]  # Each block's `entries_in_range`, followed by its `towers_for_range`.
 
     def __iter__(self) -> Iterator[QueryBatch]:
-        return (batch.unpacked() for batch in self.received)
-
-
-def _in_smallest_type(numbers: np.ndarray) -> np.ndarray:
-    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+        messages = iter(self.messages)
+        for entries in messages:
+            yield QueryBatch(entries, next(messages).as_floats())

@@ -3,9 +3,9 @@
 No score has two users or two items, so all users can move at once, and so can all items.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,23 @@ from dfm_spark.kernels.descent import update_ids
 from dfm_spark.kernels.factors import Factors, count_flips
 from dfm_spark.kernels.items import ItemRange, QueryBatch, plan_passes, update_item_range
 from dfm_spark.kernels.objective import Objective, all_pairs_loss, observed_loss, predict_entries
-from dfm_spark.kernels.packed_queries import PackedBatch, RoundedTowers, UnpackedBatches
-from dfm_spark.training.machine import DataSummary, FactorizationMachine, UserBlock, with_new_users
+from dfm_spark.kernels.packed_queries import (
+    ReceivedQueries,
+    RoundedTowers,
+    entries_in_range,
+    towers_for_range,
+)
+from dfm_spark.training.machine import (
+    DataSummary,
+    EntriesByItem,
+    FactorizationMachine,
+    UserBlock,
+    with_new_users,
+)
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.spark.blocks import RESULT_BYTES
+from recs_core.spark.local_blocks import AnyBlocks
 
 _ITEM_COST_IN_ENTRIES = 30  # An item's descent costs about as much as reading so many of its entries.
 _PASSES_PER_TASK = 12
@@ -98,15 +110,18 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
     sums_codes = objective.binary and machine.summary.is_query_feature.any()
     step_type = np.int16 if sums_codes else np.int8
 
-    def entries_and_towers(block: UserBlock) -> tuple[Csr, RoundedTowers]:
-        towers = block.query_towers(inputs.value.factors.shared, objective)
-        return block.queries.entries, RoundedTowers.of(towers, step_type)
+    ranges, cached_entries = machine.entries_by_item
 
-    def update_range(items: slice, received: Iterable[PackedBatch]) -> _UpdatedItems:
-        return _update_and_measure(items, UnpackedBatches(received), inputs.value)
+    def send_towers(block: UserBlock) -> Iterator[tuple[int, RoundedTowers]]:
+        towers = RoundedTowers.of(block.query_towers(inputs.value.factors.shared, objective), step_type)
+        return enumerate(towers_for_range(block.queries.entries, towers, items) for items in ranges)
 
-    queries = machine.user_blocks.map(entries_and_towers)
-    updated_ranges = queries.shuffle_by_range(_item_ranges(machine), PackedBatch.for_items, update_range)
+    def update_range(numbered: tuple[int, Iterable[Any]]) -> _UpdatedItems:
+        number, messages = numbered
+        return _update_and_measure(ranges[number], ReceivedQueries(messages), inputs.value)
+
+    towers = machine.user_blocks.shuffle(len(ranges), send_towers)
+    updated_ranges = cached_entries.alternating_with(towers).numbered().map(update_range)
     losses, error_sums = [], []
 
     def factors_of(updated: _UpdatedItems) -> np.ndarray:
@@ -115,7 +130,7 @@ def update_items(machine: FactorizationMachine) -> FactorizationMachine:
         error_sums.append(updated.error_sum)
         return updated.factors
 
-    item_factors = queries.stack(map(factors_of, updated_ranges.iterate(size=factors.items.nbytes)))
+    item_factors = towers.stack(map(factors_of, updated_ranges.iterate(size=factors.items.nbytes)))
 
     # The best w0 makes the mean error zero, which lowers the squared error by its square for each entry.
     entry_count = machine.summary.entry_count
@@ -154,18 +169,30 @@ def _update_and_measure(
     return _UpdatedItems(factors.items, loss, error_sum)
 
 
-def _item_ranges(machine: FactorizationMachine) -> list[slice]:
+def send_entries_to_items(
+    queries: AnyBlocks[UserBlock], summary: DataSummary, item_factors: np.ndarray
+) -> EntriesByItem:
+    """Shuffle the entries to the tasks that will update their items, and keep them there for all rounds."""
+    ranges = _item_ranges(queries, summary, item_factors)
+
+    def send_entries(block: UserBlock) -> Iterator[tuple[int, Csr]]:
+        return enumerate(entries_in_range(block.queries.entries, items) for items in ranges)
+
+    return EntriesByItem(ranges, queries.shuffle(len(ranges), send_entries).cache_messages("entries by item"))
+
+
+def _item_ranges(
+    queries: AnyBlocks[UserBlock], summary: DataSummary, item_factors: np.ndarray
+) -> list[slice]:
     """Cut the items into a range for each task, with about equal work.
 
     The ranges are few, since each gets its own copy of the query towers that it needs. There are enough
     that a task makes few passes over its queries, and returns no more than the driver can take at once.
     """
-    summary = machine.summary
-    item_factors = machine.factors.items
     # A pass reads the queries once, for as many items as fit in a task's memory.
     passes = plan_passes(summary.item_entry_counts, summary.query_count, item_factors.shape[1])
     tasks_for_passes = len(passes) / _PASSES_PER_TASK
     tasks_for_results = item_factors.nbytes / RESULT_BYTES
     # Turns the estimate into a whole number of Spark tasks that suits the cluster.
-    task_count = machine.user_blocks.block_count(max(tasks_for_passes, tasks_for_results), 1)
+    task_count = queries.block_count(max(tasks_for_passes, tasks_for_results), 1)
     return even_ranges(summary.item_entry_counts + _ITEM_COST_IN_ENTRIES, task_count)

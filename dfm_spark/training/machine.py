@@ -67,11 +67,19 @@ class UserTotals(NamedTuple):
     flips: int
 
 
+class EntriesByItem(NamedTuple):
+    """The queries' entries, at the tasks that update the items. They stay the same throughout training."""
+
+    ranges: list[slice]  # Of the items, one for each task.
+    messages: Any  # For each range, the cached messages with each block's entries. Local if the queries are.
+
+
 @dataclass(frozen=True)
 class FactorizationMachine:
     """One model, between two steps of its training. A step returns a new machine."""
 
     queries: AnyBlocks[UserBlock]  # Cached once, without factors.
+    entries_by_item: EntriesByItem
     user_factors: Any  # Blocks of arrays, local if `queries` are. Each update of the users caches new ones.
     user_blocks: AnyBlocks[UserBlock]  # The queries joined with the factors.
     factors: Factors

@@ -14,7 +14,7 @@ from dfm_spark.kernels.delegates import best_delegate, code_moments
 from dfm_spark.kernels.factors import Factors, count_flips, has_code
 from dfm_spark.kernels.objective import Objective, balance_term, penalty_term
 from dfm_spark.kernels.rotation import best_rotation, rotation_onto, to_codes
-from dfm_spark.training.id_steps import update_items, update_users
+from dfm_spark.training.id_steps import send_entries_to_items, update_items, update_users
 from dfm_spark.training.machine import (
     DataSummary,
     FactorizationMachine,
@@ -152,7 +152,14 @@ def take_signs(
 
     # The users are still the real-valued ones here, until `with_new_users` replaces them.
     machine = FactorizationMachine(
-        real.queries, real.user_factors, real.user_blocks, factors, summary, objective, real.user_totals
+        real.queries,
+        real.entries_by_item,
+        real.user_factors,
+        real.user_blocks,
+        factors,
+        summary,
+        objective,
+        real.user_totals,
     )
     return with_new_users(machine, real.user_blocks.map(with_user_codes))
 
@@ -216,7 +223,7 @@ def _random_factors(summary: DataSummary, bits: int, stack: Stack) -> Factors:
 def _machine_with_zero_users(
     queries: AnyBlocks[UserBlock], factors: Factors, summary: DataSummary, objective: Objective
 ) -> FactorizationMachine:
-    """Make the machine that training starts from, in which every user's factor is zero. No Spark job runs."""
+    """Make the machine that training starts from, in which every user's factor is zero."""
     factor_size = factors.items.shape[1]
 
     def with_zero_factors(block: UserBlock) -> UserBlock:
@@ -232,7 +239,10 @@ def _machine_with_zero_users(
         penalty=0,
         flips=0,
     )
-    return FactorizationMachine(queries, user_factors, users, factors, summary, objective, zero_totals)
+    entries_by_item = send_entries_to_items(queries, summary, factors.items)
+    return FactorizationMachine(
+        queries, entries_by_item, user_factors, users, factors, summary, objective, zero_totals
+    )
 
 
 def _run_steps(machine: FactorizationMachine, steps: list[Step]) -> FactorizationMachine:

@@ -13,7 +13,7 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.runs.warm_start import PreviousRun
 from recs_core.spark.blocks import Blocks
 
-REAL_ROUNDS = 6
+_REAL_ROUNDS = 6
 _WARM_ROUNDS = 2  # Of each stage, after a warm start.
 _MIN_GAIN = 3e-3  # The rounds on the codes stop once one gains less than this share of the loss.
 
@@ -57,12 +57,13 @@ def train(
         step.summary = ", ".join(f"{name} {getattr(objective, name):.3g}" for name in shown)
 
     with data.timer.step("real-valued start") as step:
-        rounds = _WARM_ROUNDS if warm else REAL_ROUNDS
+        rounds = _WARM_ROUNDS if warm else _REAL_ROUNDS
         earlier = warm.real if warm else None
         real = fit_real_factors(queries, summary, settings.bits, objective, rounds, choice.ridge, earlier)
         step.sizes(factors=settings.bits, rounds=rounds)
 
     codes, round_reports = _train_codes(data, real, objective, warm)
+    codes.entries_by_item.messages.uncache()
     report = {
         "choice": choice._asdict(),
         # The log's size when the coefficients were chosen. Warm starts end once it is far from that.

@@ -165,6 +165,24 @@ class Blocks(Generic[T]):
         # An `Inbox` keeps a partition's cells on local disk, and unpickles the messages as it is iterated.
         return Blocks(self.backend, cells.repartition(count, "address"), count, Inbox)
 
+    def cache_messages(self, name: str) -> "Blocks[T]":
+        """Keep what a `shuffle` has delivered on the executors, so that it need not be sent again."""
+        # The senders get even numbers, which leaves the odd ones to `alternating_with`.
+        cells = self.frame.withColumn("sender", 2 * F.col("sender"))
+        cached, uncache = self.backend.cache(cells, name, StorageLevel.DISK_ONLY)
+        return replace(self, frame=cached, uncache=uncache)
+
+    def alternating_with(
+        self: "Blocks[Iterable[Any]]", later: "Blocks[Iterable[Any]]"
+    ) -> "Blocks[Iterable[Any]]":
+        """Follow each sender's cached messages with its messages of a `later` shuffle to as many blocks.
+
+        Unlike in a zip, the messages stay on disk, so a task can get more than its memory holds.
+        """
+        later_cells = later.frame.withColumn("sender", 2 * F.col("sender") + 1)
+        cells = self.backend.runtime.zip_partitions([self.frame, later_cells], F.lit(True), self.count)
+        return Blocks(self.backend, cells, self.count, later.unpack)
+
     def checkpointed(self) -> "Blocks[T]":
         """Return the same blocks without their lineage, so that a lost executor's cannot be computed again.
 

@@ -5,6 +5,7 @@ Each method means what the method of the same name means in blocks.py.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -58,19 +59,18 @@ class LocalBlocks(Generic[T]):
                 inboxes[receiver].append(message)
         return LocalBlocks(list(inboxes))
 
+    def cache_messages(self, name: str) -> "LocalBlocks[T]":
+        """Return the same blocks, whose messages are in memory already."""
+        return self
+
+    def alternating_with(self: "LocalBlocks[Any]", later: Any) -> "LocalBlocks[Iterable[Any]]":
+        """Follow each message with its sender's message in `later`. Each sender must have one in both."""
+        pairs_by_block = (zip(*inboxes, strict=True) for inboxes in self.zip(later).values)
+        return LocalBlocks([list(chain.from_iterable(pairs)) for pairs in pairs_by_block])
+
     def checkpointed(self) -> "LocalBlocks[T]":
         """Return the same blocks: plain values have no lineage to cut."""
         return self
-
-    def shuffle_by_range(
-        self, ranges: list[slice], cut: Callable[[T, slice], U], combine: Callable[[slice, Iterable[U]], V]
-    ) -> "LocalBlocks[V]":
-        """Make one block for each range of items, by combining what `cut` takes from every block for it."""
-        combined = []
-        for item_range in ranges:
-            messages = [cut(value, item_range) for value in self.values]
-            combined.append(combine(item_range, messages))
-        return LocalBlocks(combined)
 
     def zip(self, *others: Any) -> "LocalBlocks[tuple[Any, ...]]":
         """Join the blocks of the same number, of these and the `others`, into a tuple of their values."""

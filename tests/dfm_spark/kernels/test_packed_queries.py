@@ -1,10 +1,13 @@
-import pickle
-
 import numpy as np
 import pytest
 
 from dfm_spark.kernels.items import QueryBatch
-from dfm_spark.kernels.packed_queries import PackedBatch, RoundedTowers
+from dfm_spark.kernels.packed_queries import (
+    ReceivedQueries,
+    RoundedTowers,
+    entries_in_range,
+    towers_for_range,
+)
 from recs_core.numerics import sparse
 
 
@@ -35,14 +38,9 @@ def test_a_range_gets_its_entries_with_their_towers(items):
     entries = sparse.from_entries(rows, columns, random.random(500), (50, 70_001))
     codes = np.sign(towers(50))
 
-    found = PackedBatch.for_items((entries, RoundedTowers.of(codes, np.int8)), items).unpacked()
+    rounded = RoundedTowers.of(codes, np.int8)
+    [found] = ReceivedQueries([entries_in_range(entries, items), towers_for_range(entries, rounded, items)])
 
     expected = QueryBatch(entries, codes).for_items(items)
     np.testing.assert_array_equal(found.entries.scipy().toarray(), expected.entries.scipy().toarray())
     np.testing.assert_array_equal(found.towers, expected.towers)
-
-
-def test_a_query_with_one_entry_takes_under_a_third_of_the_bytes():
-    entries = sparse.one_hot(np.arange(1000), 1000)
-    packed = PackedBatch.for_items((entries, RoundedTowers.of(towers(1000), np.int8)), slice(0, 1000))
-    assert len(pickle.dumps(packed)) < 0.3 * len(pickle.dumps(packed.unpacked()))

@@ -83,6 +83,15 @@ def test_a_part_can_go_through_its_messages_twice(spark, backend):
     assert received.map(lambda mail: "".join([*mail, *mail])).collect() == ["abcabc", "ABCABC"]
 
 
+def test_cached_messages_alternate_with_those_of_each_later_shuffle(backend):
+    senders = Blocks.from_values(backend, ["a", "b", "c"])
+    cached = senders.shuffle(2, lambda name: enumerate([name, name.upper()])).cache_messages("letters")
+    for mark in "!?":
+        later = senders.shuffle(2, lambda name, mark=mark: enumerate([mark, name * 500_000]))
+        received = cached.alternating_with(later).map(lambda mail: "".join(text[-1] for text in mail))
+        assert received.numbered().collect() == [(0, f"a{mark}b{mark}c{mark}"), (1, "AaBbCc")]
+
+
 def test_a_large_sum_is_added_on_the_executors(spark, backend, monkeypatch):
     monkeypatch.setattr(blocks, "RESULT_BYTES", 200)
     monkeypatch.setattr(blocks, "_JOB_BYTES", 200)
