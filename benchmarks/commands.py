@@ -16,6 +16,7 @@ import psutil
 
 ROOT = Path(__file__).parents[1]
 FIXED = "ranker.enabled=false"  # For the tables that measure a model alone.
+_NO_GUARD = "guard={events=0,users=0,lists=0,log=0,same_shop=false}"  # One folder takes runs of many logs.
 
 
 class Cost(NamedTuple):
@@ -50,7 +51,7 @@ def measured(*command: object) -> Cost:
 
 def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
     """From scratch, whatever `output` holds. The `options` are spark-submit's."""
-    fresh = f"output.path={output}", f"{model}.warm_start=false", "guard={events=0,users=0,same_shop=false}"
+    fresh = f"output.path={output}", f"{model}.warm_start=false", _NO_GUARD
     return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
 
 
