@@ -221,7 +221,7 @@ def test_only_its_own_setting_turns_the_ranker_off(model, blend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sample_entries", "searches"), [(2000, 1), (1_000_000, 2)])
+@pytest.mark.parametrize(("sample_entries", "searches"), [(500, 1), (1_000_000, 2)])
 def test_dfm_searches_for_its_settings_again_only_if_its_sample_would_grow(
     data_of, monkeypatch, sample_entries, searches
 ):
