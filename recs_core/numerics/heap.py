@@ -1,4 +1,4 @@
-"""The one top-k routine: a min-heap of the best entries so far. Every list and every cut of a graph uses it.
+"""The top-k routine of every list: a min-heap of the best entries so far. cutting.py cuts a graph's rows.
 
 A heap is two equally long arrays. `keys` orders the entries, and `indices` says which item or column each
 entry stands for. The worst entry is at position 0, and the children of position p are at 2p + 1 and 2p + 2.
@@ -78,20 +78,6 @@ def loses_tie(bound: float | np.float32, tie_rank: int, keys: np.ndarray) -> boo
     `keys[0]` is the key of the heap's worst entry, which orders by score and then by tie rank.
     """
     return bool(bound == 0 and key_of(bound, tie_rank) < keys[0])
-
-
-@kernel
-def offer(
-    keys: np.ndarray, indices: np.ndarray, score: float | np.float32, tie_rank: int, index: int
-) -> None:
-    """Put `index` into the heap in place of the worst entry, if its score beats that entry.
-
-    The heap is two arrays, which change in place. `indices` has its items or columns, and `keys` orders them
-    by score and then by the smaller tie rank. The worst entry is at position 0.
-    """
-    key = key_of(score, tie_rank)
-    if key > keys[0]:
-        replace_entry(keys, indices, len(keys), 0, key, index)
 
 
 @kernel

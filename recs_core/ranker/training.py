@@ -74,7 +74,6 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
         with data.timer.step("fit the training split") as step, side_data.backend:
             splits = splits_for_learning(side_data, data.settings.ranker.horizon_days, _NEEDS)
             model = fit_training_split(model_class, splits[0])
-            model_choices = model.choices()
             examples = user_examples(model, splits, signal_set_of(data))
             step.sizes(
                 splits=len(splits), sampled_users=examples.user_count, examples=len(examples.gains.values)
@@ -86,7 +85,7 @@ def train_ranker(model_class: type[Model], data: Dataset) -> RankerTraining:
         contest = hold_contest(examples, data.settings.seed, favours_a_trend=bool(data.settings.events.time))
         step.sizes(signals=len(examples.names))
     training = RankerTraining.of(contest, f"{splits[0].description} for {examples.user_count:,} lists")
-    return training._replace(model_choices=model_choices)
+    return training._replace(model_choices=model.choices())
 
 
 def why_not_ranked(model_class: type[Model], settings: Settings) -> str | None:
