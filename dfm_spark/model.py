@@ -179,7 +179,7 @@ class Dfm(Model):
     @classmethod
     def load(cls, stored: StoredModel) -> Self:
         """Rebuild the codes, the real-valued model and their scorer from a loadable run."""
-        scorer, codes, real = load_machine(stored)
+        scorer, codes, real = load_machine(stored, stored.users.backend.stack)
         return cls(
             scorer=scorer,
             catalogue=stored.catalogue,

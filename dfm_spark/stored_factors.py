@@ -12,14 +12,15 @@ from dfm_spark.scorer import DfmScorer, build_scorer
 from dfm_spark.warm_start import factors_from_table, values_of
 from recs_core.numerics.arrow import as_csr
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import Stack, stack_in_memory
 from recs_core.numerics.users import Users
 from recs_core.runs.stored_items import StoredItems
 
 OBJECTIVE_NUMBERS = ("scale", "confidence", "penalty", "balance")  # As the manifest keeps them.
 
 
-def load_machine(stored: StoredItems) -> tuple[DfmScorer, Parameters, Parameters]:
-    """Return the scorer, the codes and the real-valued model."""
+def load_machine(stored: StoredItems, stack: Stack) -> tuple[DfmScorer, Parameters, Parameters]:
+    """Return the scorer, the codes and the real-valued model. `stack` holds the items' towers."""
     manifest = stored.entry.manifest
     item_count = len(stored.catalogue)
     # This table has a row for each item, and then one for each shared feature.
@@ -30,14 +31,14 @@ def load_machine(stored: StoredItems) -> tuple[DfmScorer, Parameters, Parameters
     space = _feature_space(stored, shared_features=factors[item_count:])
     lowest, highest = manifest["ratings"] or (0, 0)  # Ranking ignores the range.
     scorer = build_scorer(
-        stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real
+        stored.settings.dfm, stored.catalogue.profiles, space, (lowest, highest), codes, real, stack
     )
     return scorer, codes, real
 
 
 def load_locally(stored: StoredItems, blocks: Iterable[Users]) -> tuple[DfmScorer, None]:
     """Return the scorer for one process. It needs nothing of other users, so their `blocks` are not read."""
-    scorer, _, _ = load_machine(stored)
+    scorer, _, _ = load_machine(stored, stack_in_memory)
     return scorer, None
 
 

@@ -14,7 +14,7 @@ from dfm_spark.kernels.features import FeatureSpace
 from recs_core.columns import ITEM
 from recs_core.config.dfm import DfmSettings
 from recs_core.config.sources import feature_keys
-from recs_core.numerics.arrow import as_lists, as_matrix, ids_as_text, indices_of
+from recs_core.numerics.arrow import as_lists, as_matrix, ids_as_text, indices_of, take_or
 from recs_core.numerics.stacking import Stack, by_pieces
 from recs_core.runs.warm_start import PreviousRun
 
@@ -123,21 +123,16 @@ def renumbered_factors(
     stored_rows = np.where(is_wanted, indices_of(keys, stored_keys), -1)  # −1 for what the run lacks.
 
     def read(column: str, intercept: float) -> Factors:
-        stored = by_pieces(stack, len(table), lambda rows: as_matrix(table[column][rows]))
-        matrix = by_pieces(stack, len(keys), lambda rows: _rows_or_zeros(stored, stored_rows[rows]))
+        stored = as_matrix(table[column])
+        matrix = by_pieces(stack, len(keys), lambda rows: take_or(stored, stored_rows[rows], absent=0))
         return Factors(matrix[: len(item_ids)], matrix[len(item_ids) :], intercept)
 
     return read("real", manifest["real_intercept"]), read("code", manifest["intercept"])
 
 
-def _rows_or_zeros(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Take these rows of the matrix. Row −1 gives zeros."""
-    return np.where(rows[:, None] >= 0, matrix[rows], np.float32(0))
-
-
 def values_of(table: pa.Table, field: str) -> pa.Array:
     """Return the values of one field, such as "user.country", that have a row in `model/factors`."""
-    return table.filter(pc.field("field") == field)["value"].combine_chunks()
+    return table["value"].filter(pc.equal(table["field"], field)).combine_chunks()
 
 
 def _fields_and_values(item_ids: pa.Array, space: FeatureSpace) -> tuple[pa.Array, pa.Array]:

@@ -13,7 +13,7 @@ from fire_spark.neighbourhoods import with_neighbourhoods
 from fire_spark.scorer import FireScorer
 from fire_spark.scoring_order import in_scoring_order
 from fire_spark.sides import fit_side
-from fire_spark.updating import updated_basis, updated_graph
+from fire_spark.updating import stored_basis, update_basis, updated_graph
 from recs_core import limits
 from recs_core.columns import ITEM, USER
 from recs_core.config.settings import Settings
@@ -21,7 +21,6 @@ from recs_core.dataset.cooccurrence import Interactions, cooccurrence_graph, int
 from recs_core.dataset.dataset import Dataset
 from recs_core.dataset.increment import Increment
 from recs_core.model import Model, ModelTables, StoredModel
-from recs_core.numerics import sparse
 from recs_core.numerics.arrow import as_matrix, as_vector
 from recs_core.numerics.events import as_trend, decayed_matrix
 from recs_core.numerics.item_index import ItemIndex
@@ -85,13 +84,11 @@ class Fire(Model):
             )
             earlier_degrees = as_vector(item_table["degree"])
             updated = updated_graph(stored_filters.edges_in(item_table), earlier_degrees, increment)
-            # The stored vectors are D_I^½ V.
-            scales = sparse.inverse_root(earlier_degrees).astype(np.float32)
-            earlier_low_pass = LowPass(
-                basis=as_matrix(item_table["vector"]) * scales[:, None],
+            low_pass = LowPass(
+                basis=stored_basis(as_matrix(item_table["vector"]), earlier_degrees, increment),
                 eigenvalues=as_vector(previous.run.read(_EIGENVALUES)["value"]),
             )
-            low_pass = updated_basis(earlier_low_pass, updated, increment)
+            update_basis(low_pass, updated)
             step.sizes(edges=len(updated.graph.values))
         return cls._assembled(data, previous, updated.graph, updated.degrees, low_pass, recent_users)
 

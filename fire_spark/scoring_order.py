@@ -11,7 +11,6 @@ from recs_core.dataset.dataset import Dataset
 from recs_core.numerics import sparse
 from recs_core.numerics.ranges import bounded_ranges
 from recs_core.numerics.sparse import Csr
-from recs_core.spark import spool
 
 _NUMBERS_AT_ONCE = 4_000_000  # The filters are copied to disk in pieces of this size, to bound the memory.
 
@@ -42,9 +41,8 @@ def in_scoring_order(
     # G and V are copied to the driver's disk in pieces, so that memory never holds a second whole copy.
     row_sizes = np.diff(graph.indptr)[order] + basis.shape[1]
     pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, min_length=1)]
-    folder = data.backend.local_folder
     filters = ItemFilters.of(
-        graph=spool.stacked(folder, map(graph_rows, pieces)),
+        graph=data.backend.stack_sparse(map(graph_rows, pieces)),
         vectors=data.backend.stack(map(vector_rows, pieces)),
         degrees=degrees[order],
         side=item_side,

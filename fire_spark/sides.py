@@ -25,7 +25,6 @@ from recs_core.numerics.profiles import Profiles
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.runs.warm_start import PreviousRun
-from recs_core.spark import spool
 from recs_core.spark.backend import Backend
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
 
@@ -94,7 +93,7 @@ def _similarity_matrix(
             return cosine_similarity(vectors, units, settings.threshold, settings.neighbours, earlier)
         return clustered_cosine_similarity(vectors, clusters, units, settings.threshold, settings.neighbours)
 
-    similarity = spool.stacked(backend.local_folder, ranges.map(rows_of_range).iterate(result_bytes))
+    similarity = backend.stack_sparse(ranges.map(rows_of_range).iterate(result_bytes))
     if clusters is None:
         return similarity
     return similarity.take(np.argsort(clusters.members))  # The rows came cluster by cluster.

@@ -13,9 +13,11 @@ from fire_spark.low_pass import LowPass
 from recs_core.dataset.cooccurrence import GraphUpdate, cooccurrence_graph, interactions, user_hashes
 from recs_core.dataset.increment import Increment
 from recs_core.numerics import sparse
+from recs_core.numerics.arrow import take_or
 from recs_core.numerics.events import EventBlock, decayed_matrix, time_decay
 from recs_core.numerics.matrix import normalised
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import by_pieces
 
 _MIN_EARLIER_SHARE = 0.5  # Of its degree. An item with less is mostly new, and gets a new row of V.
 
@@ -56,7 +58,7 @@ def updated_graph(earlier_graph: Csr, earlier_degrees: np.ndarray, increment: In
     earlier_shares = decayed_degrees * sparse.inverse_root(degrees) ** 2
 
     scales = np.sqrt(earlier_shares).astype(np.float32)
-    start = increment.from_earlier.translate_graph(earlier_graph).scaled(scales, scales)
+    start = increment.translate_graph(earlier_graph, scales)
     all_degrees = data.backend.broadcast(degrees)
     graph = cooccurrence_graph(
         matrix,
@@ -69,12 +71,22 @@ def updated_graph(earlier_graph: Csr, earlier_degrees: np.ndarray, increment: In
     return UpdatedGraph(graph, degrees, earlier_shares)
 
 
-def updated_basis(earlier: LowPass, updated: UpdatedGraph, increment: Increment) -> LowPass:
+def stored_basis(vectors: np.ndarray, earlier_degrees: np.ndarray, increment: Increment) -> np.ndarray:
+    """Return the earlier run's V in the dataset's item index, from its low-pass `vectors`, D_I^½ V."""
+    earlier_rows = increment.from_earlier.source_indices
+    scales = take_or(sparse.inverse_root(earlier_degrees), earlier_rows, absent=0).astype(np.float32)
+
+    def rows_of(items: slice) -> np.ndarray:
+        return take_or(vectors, earlier_rows[items], absent=0) * scales[items, None]
+
+    return by_pieces(increment.data.backend.stack, len(earlier_rows), rows_of)
+
+
+def update_basis(low_pass: LowPass, updated: UpdatedGraph) -> None:
     """Give the new and the mostly new items a row of V from their neighbours in G. The other rows stay."""
-    basis = increment.from_earlier.translate_rows(earlier.basis)
+    basis = low_pass.basis
     items = np.flatnonzero((updated.earlier_shares < _MIN_EARLIER_SHARE) & (updated.degrees > 0))
-    basis[items] = rows_from_graph(updated.graph.take(items), basis, earlier.eigenvalues)
-    return LowPass(basis, earlier.eigenvalues)
+    basis[items] = rows_from_graph(updated.graph.take(items), basis, low_pass.eigenvalues)
 
 
 def _degrees_of_present_rows(both: Csr) -> np.ndarray:

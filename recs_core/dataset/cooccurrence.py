@@ -18,7 +18,6 @@ from recs_core.numerics.hash_sampling import hash_ids
 from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised, without_residue
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
-from recs_core.spark import spool
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
 from recs_core.spark.totals import Totals
 
@@ -185,7 +184,7 @@ def cooccurrence_graph(
         terms = matrix.blocks.map(terms_of_block)
     graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)
     parts = graph_blocks.iterate(_BYTES_PER_ENTRY * max_row_lengths.sum())
-    return spool.stacked(terms.backend.local_folder, parts)
+    return terms.backend.stack_sparse(parts)
 
 
 def _item_ranges(matrix: Interactions, budgets: np.ndarray, max_row_lengths: np.ndarray) -> list[slice]:

@@ -16,6 +16,8 @@ from recs_core.config.periods import DAY, Period
 from recs_core.dataset.dataset import Dataset
 from recs_core.numerics.events import EventBlock, recent_users
 from recs_core.numerics.item_index import ItemIndex, ItemMapping
+from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import by_pieces
 from recs_core.spark.blocks import Blocks
 
 
@@ -56,6 +58,21 @@ class Increment:
         return replace(
             self, events=self.events.map(lambda events: events.reindexed(mapping.value)), index=index
         )
+
+    def translate_graph(self, earlier: Csr, item_scales: np.ndarray | None = None) -> Csr:
+        """Renumber both sides of the earlier run's items × items, on the driver's disk.
+
+        An item that the earlier run lacked has no entries. With `item_scales`, which go by the present
+        index, each entry is multiplied by the scales of both its items.
+        """
+        mapping = self.from_earlier
+        earlier_rows = mapping.source_indices
+
+        def rows_of(items: slice) -> Csr:
+            rows = mapping.translate_columns(earlier.take_or_empty(earlier_rows[items]))
+            return rows if item_scales is None else rows.scaled(item_scales[items], item_scales)
+
+        return by_pieces(self.data.backend.stack_sparse, len(self.index), rows_of)
 
     def updated_trend_counts(self, earlier_counts: np.ndarray, half_life_days: float) -> np.ndarray:
         """Update each item's decayed count of users, from which the trend is made: `Dataset.recent_users`."""

@@ -15,6 +15,7 @@ from recs_core.numerics.catalogue import Catalogue
 from recs_core.numerics.events import EventBlock, decayed_matrix
 from recs_core.numerics.matrix import keep_entries, normalised
 from recs_core.numerics.sparse import Csr
+from recs_core.numerics.stacking import by_pieces
 from recs_core.numerics.support import MIN_USERS
 from recs_core.spark.blocks import Blocks
 
@@ -40,7 +41,7 @@ def updated_supported_pairs(earlier: Csr, increment: Increment, catalogue: Catal
     That is for the items with room for more partners, such as new ones. A pair that needs other users too
     waits for the next refit. `increment` is in the catalogue's index.
     """
-    pairs = increment.from_earlier.translate_graph(earlier)
+    pairs = increment.translate_graph(earlier)
     has_room = np.diff(pairs.indptr) < _partner_count(increment.data)
     if not has_room.any():
         return pairs
@@ -53,7 +54,12 @@ def updated_supported_pairs(earlier: Csr, increment: Increment, catalogue: Catal
     update = GraphUpdate(start=sparse.empty(pairs.height, pairs.width), reweigh=only_wanted_rows)
     added = _partners(increment.data, increment.events, catalogue, update).scipy()
     # Support holds both ways, and so a new item also becomes a partner of items that have no room.
-    return sparse.from_scipy(pairs.scipy() + added + added.T)
+    both_ways = sparse.from_scipy(added + added.T)
+
+    def rows_of(items: slice) -> Csr:
+        return sparse.add(pairs.take(items), both_ways.take(items))
+
+    return by_pieces(increment.data.backend.stack_sparse, pairs.height, rows_of)
 
 
 def _partners(

@@ -41,9 +41,10 @@ def take_or_null(values: Any, rows: np.ndarray) -> Any:
 
 def take_or(values: np.ndarray, rows: np.ndarray, absent: float) -> np.ndarray:
     """Take these rows of a NumPy array. Row −1 gives a row that is filled with `absent`."""
-    # NumPy reads row −1 as the last row, so the filler goes there.
-    last_row = np.full((1, *values.shape[1:]), absent, values.dtype)
-    return np.concatenate([values, last_row])[rows]
+    taken = np.full(rows.shape + values.shape[1:], absent, values.dtype)
+    is_present = rows >= 0
+    taken[is_present] = values[rows[is_present]]
+    return taken
 
 
 def flatten(lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
@@ -61,7 +62,7 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
 
 def as_matrix(lists: pa.ChunkedArray, width: int = 0) -> np.ndarray:
     """Return a dense matrix with a row for each of the equally long lists. No lists give 0 × `width`."""
-    values = as_vector(pc.list_flatten(lists))
+    values = _values_of_lists(lists)
     if len(lists) > 0:
         width = len(values) // len(lists)
     return values.reshape(len(lists), width)
@@ -80,9 +81,25 @@ def as_csr(indices: pa.ChunkedArray, values: pa.ChunkedArray | None, width: int)
     This undoes `csr_lists`. Without `values`, the entries are ones.
     """
     indptr = offsets(np.array(pc.list_value_length(indices)))
-    flat_indices = np.array(pc.list_flatten(indices))
-    flat_values = np.ones(len(flat_indices)) if values is None else np.array(pc.list_flatten(values))
+    flat_indices = _values_of_lists(indices)
+    flat_values = np.ones(len(flat_indices), np.float32) if values is None else _values_of_lists(values)
     return csr(indptr, flat_indices, flat_values, width)
+
+
+def _values_of_lists(lists: pa.ChunkedArray) -> np.ndarray:
+    """Return all the lists' numbers in a row, as a writable array that shares their memory if it can.
+
+    A model's matrix that was read onto the driver's disk thus stays there.
+    """
+    values = pc.list_flatten(lists)
+    is_one_piece = isinstance(values, pa.ChunkedArray) and values.num_chunks == 1 and len(values) > 0
+    if not is_one_piece:
+        return as_vector(values)
+    # Arrow's own conversion would give a read-only view, even of a writable buffer.
+    [piece] = values.chunks
+    _, buffer = piece.buffers()
+    numbers = np.frombuffer(buffer, piece.to_numpy().dtype, count=piece.offset + len(piece))
+    return np.require(numbers[piece.offset :], requirements=["W", "A"])
 
 
 def matrix_table(matrix: np.ndarray | Csr) -> pa.Table:

@@ -46,10 +46,6 @@ class ItemMapping:
         renumbered = matrix._replace(indices=self.translate(matrix.indices), width=self.target_size)
         return keep_entries(renumbered, renumbered.indices != NO_ITEM)
 
-    def translate_graph(self, graph: Csr) -> Csr:
-        """Renumber both sides of a matrix of items × items. An item that the source lacks has no entries."""
-        return self.translate_columns(graph).take_or_empty(self.source_indices)
-
 
 @dataclass(frozen=True)
 class ItemIndex:

@@ -113,8 +113,8 @@ def updated_totals(earlier: RankerTotals, increment: Increment) -> RankerTotals:
         # Rounding may leave less than zero.
         sums=np.maximum(aged_sums + sums, 0),
         extremes=np.maximum(aged_extremes, extremes),
-        follows=mapping.translate_graph(earlier.follows),
-        near=mapping.translate_graph(earlier.near),
+        follows=increment.translate_graph(earlier.follows),
+        near=increment.translate_graph(earlier.near),
         degrees=np.maximum(earlier_degrees + degrees, 0),
         user_share=user_share,
         signal_set=signal_set,

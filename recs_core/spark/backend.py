@@ -12,6 +12,7 @@ import numpy as np
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
+from recs_core.numerics.sparse import Csr
 from recs_core.spark import gateway, spool
 from recs_core.spark.broadcast import Broadcast, write_broadcast
 from recs_core.spark.messages import RECORDS_PER_BATCH, cell_bytes
@@ -53,8 +54,7 @@ class Backend:
     @cached_property
     def local_folder(self) -> str:
         """The driver's scratch folder, which holds the broadcast files, and takes spools too."""
-        # Only the folder of this path matters, so any file name would do.
-        return os.path.dirname(self.runtime.local_path(self.file_prefix))
+        return self.runtime.local_folder()
 
     def block_count(self, size: float, block_size: float) -> int:
         """Return how many blocks to cut work of `size` into, so that no block is above `block_size`.
@@ -84,7 +84,7 @@ class Backend:
 
     def broadcast(self, value: T) -> Broadcast[T]:
         """Write a value to a file that the workers get, and return a handle for tasks to read it with."""
-        path = self.runtime.local_path(f"{self.file_prefix}-{uuid.uuid4().hex[:12]}")
+        path = os.path.join(self.local_folder, f"{self.file_prefix}-{uuid.uuid4().hex[:12]}")
         broadcast = write_broadcast(path, value)
         self.runtime.send_file(path)
         return broadcast
@@ -92,6 +92,10 @@ class Backend:
     def stack(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
         """Join arrays along their first axis on the driver's disk, and map the result into memory."""
         return spool.concatenated(self.local_folder, pieces)
+
+    def stack_sparse(self, pieces: Iterable[Csr]) -> Csr:
+        """Put sparse matrices one below the other on the driver's disk, and map the result into memory."""
+        return spool.stacked(self.local_folder, pieces)
 
     def uncache(self) -> None:
         """Free the cached frames. The broadcast files stay, so Spark can compute the frames again."""

@@ -52,9 +52,9 @@ class Classic(Runtime):
         """Yield the values of a large frame with one binary column, collecting a partition at a time."""
         return gateway.each_binary(frame)
 
-    def local_path(self, name: str) -> str:
-        """Return the path at which to write a broadcast file of this name: in the driver's `SparkFiles`."""
-        return SparkFiles.get(name)
+    def local_folder(self) -> str:
+        """Return the driver's folder of `SparkFiles`, which lies in `spark.local.dir`."""
+        return SparkFiles.getRootDirectory()
 
     def send_file(self, path: str) -> None:
         """Send a broadcast file of the driver to the workers, which find it by name in `SparkFiles`."""

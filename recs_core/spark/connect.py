@@ -1,6 +1,5 @@
 """Spark Connect, whose client has no JVM, no RDDs and no Hadoop."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from pathlib import Path
@@ -69,9 +68,9 @@ class Connect(Runtime):
             values = numbered.where(F.col("query") == query).drop("query")
             yield from (bytes(value) for (value,) in values.toLocalIterator())
 
-    def local_path(self, name: str) -> str:
-        """Return the path at which to write a broadcast file of this name: in the client's scratch folder."""
-        return os.path.join(_client_folder().name, name)
+    def local_folder(self) -> str:
+        """Return the client's scratch folder, which is deleted when the process ends."""
+        return _client_folder().name
 
     def send_file(self, path: str) -> None:
         """Send a broadcast file of the client to the workers, which find it by name in `SparkFiles`."""

@@ -46,8 +46,8 @@ class Runtime(ABC):
         """Yield the values of a large frame with one binary column, collecting a partition at a time."""
 
     @abstractmethod
-    def local_path(self, name: str) -> str:
-        """Return the path on the driver at which to write a broadcast file of this name, for `send_file`."""
+    def local_folder(self) -> str:
+        """Return the driver's scratch folder, which takes spools and the files for `send_file`."""
 
     @abstractmethod
     def send_file(self, path: str) -> None:

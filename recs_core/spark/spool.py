@@ -34,7 +34,8 @@ class Spool:
             file.flush()
             if file.tell() == 0:  # An empty file cannot be mapped.
                 return np.zeros(shape, self._dtype)
-            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            # Changes go to the file too, so that they take no memory either.
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE)
             return np.frombuffer(memory, self._dtype).reshape(shape)
 
 

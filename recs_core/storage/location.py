@@ -18,6 +18,7 @@ from recs_core.errors import StoreError, first_line
 from recs_core.spark.filesystem import FileSystem, Status
 from recs_core.spark.gateway import SPARK_ERRORS, STORE_ERRORS
 from recs_core.spark.runtimes import runtime_of
+from recs_core.spark.spooled_tables import read_spooled
 from recs_core.storage.layout import POINTER, RUNS, is_entry
 
 # On the stores of these schemes a file can be seen half written, so a new file is renamed into place.
@@ -144,15 +145,18 @@ class Location:
             self.write_text(text)
 
     def read_table(self) -> pa.Table:
-        """Bring a Parquet folder to the driver. This takes no Spark job, so the JVM's limits do not apply."""
-        with tempfile.TemporaryDirectory() as scratch:
+        """Bring a Parquet folder to the driver, where a model's matrices stay on disk, mapped into memory.
+
+        This takes no Spark job, so the JVM's limits do not apply.
+        """
+        with self._scratch_folder() as scratch:
             local_folder = Path(scratch, "table")
             self.files.download(self.uri, local_folder)
-            return pq.read_table(local_folder)
+            return read_spooled(local_folder, runtime_of(self.spark).local_folder())
 
     def copy_table_to(self, target: "Location") -> None:
         """Copy a Parquet folder's files through the driver's disk, so that the rows keep their order."""
-        with tempfile.TemporaryDirectory() as scratch:
+        with self._scratch_folder() as scratch:
             local_folder = Path(scratch, "table")
             self.files.download(self.uri, local_folder)
             for file in local_folder.glob("[!._]*"):
@@ -162,7 +166,7 @@ class Location:
         """Write a table that the driver holds as a Parquet folder, with no Spark job."""
         # The bytes of a row group, divided by the bytes of a row. The + 1 is for an empty table.
         rows_per_group = max(len(table) * _ROW_GROUP_BYTES // (table.nbytes + 1), 1)
-        with tempfile.TemporaryDirectory() as scratch:
+        with self._scratch_folder() as scratch:
             local_file = Path(scratch, "part-00000.parquet")
             pq.write_table(table, local_file, row_group_size=rows_per_group, use_dictionary=False)
             self.files.upload(local_file, (self / local_file.name).uri)
@@ -177,6 +181,10 @@ class Location:
     def _spare(self) -> "Location":
         """A second copy of this JSON file, for stores where a file is missing while a rename replaces it."""
         return self.parent / f".{self.name}.spare"
+
+    def _scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
+        """Make a folder for a `with` block, on the disk that Spark's settings give the driver."""
+        return tempfile.TemporaryDirectory(dir=runtime_of(self.spark).local_folder())
 
     def _root_and_path(self) -> tuple[str, str]:
         """Split the URI: s3a://shop/out/a into s3a://shop and /out/a, or file:/a into file: and /a."""
