@@ -6,23 +6,27 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
 ROOT = Path(__file__).parents[1]
 FIXED = "ranker.enabled=false"  # For the tables that measure a model alone.
 _NO_GUARD = "guard={events=0,users=0,lists=0,log=0,same_shop=false}"  # One folder takes runs of many logs.
+TURNS = int(os.environ.get("TURNS", 3))  # Of each command, for a median. TURNS=1 gives a quick look.
+
+Key = TypeVar("Key")
 
 
 class Cost(NamedTuple):
     seconds: float
     jvm_mb: int
     driver_mb: int  # Of Python alone.
+    disk_mb: int  # The most that the disk of the temporary folder has grown by.
     python_samples: dict[float, int]  # MB of the driver and the workers together, by the time of day.
 
     @property
@@ -32,6 +36,7 @@ class Cost(NamedTuple):
 
 def measured(*command: object) -> Cost:
     jvm_mb, driver_mb, samples, started = 0, 0, {}, time.perf_counter()
+    disk_samples = [_disk_megabytes()]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # As Spark's and implicit's docs advise.
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(list(map(str, command)), stdout=said, stderr=said, env=environment)
@@ -39,6 +44,7 @@ def measured(*command: object) -> Cost:
             sizes = _megabytes(process)
             samples[time.time()] = sizes["driver"] + sizes["workers"]
             jvm_mb, driver_mb = max(jvm_mb, sizes["java"]), max(driver_mb, sizes["driver"])
+            disk_samples.append(_disk_megabytes())
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
         seconds = time.perf_counter() - started
@@ -46,13 +52,23 @@ def measured(*command: object) -> Cost:
         if process.returncode:
             ending = "".join(line for line in said if not line.startswith("\tat "))[-5000:]
             raise subprocess.SubprocessError(f"{' '.join(map(str, command))} failed:\n{ending}")
-    return Cost(seconds, jvm_mb, driver_mb, samples)
+    return Cost(seconds, jvm_mb, driver_mb, max(disk_samples) - disk_samples[0], samples)
 
 
 def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> Cost:
     """From scratch, whatever `output` holds. The `options` are spark-submit's."""
     fresh = f"output.path={output}", f"{model}.warm_start=false", _NO_GUARD
     return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
+
+
+def median_costs(commands: dict[Key, Callable[[], Cost]]) -> dict[Key, Cost]:
+    """Run the commands in turns, so that a slow spell of the machine hits all. Keep each one's median run."""
+    turns = [{title: command() for title, command in commands.items()} for _ in range(TURNS)]
+    medians = {}
+    for title in commands:
+        by_time = sorted((turn[title] for turn in turns), key=lambda cost: cost.seconds)
+        medians[title] = by_time[TURNS // 2]
+    return medians
 
 
 @cache
@@ -67,10 +83,16 @@ def latest_run(home: Path) -> Path:
     return home / json.loads((home / "latest.json").read_text())["run"]
 
 
-def step_seconds(home: Path, period: str | None = None) -> dict[str, float]:
-    """Of the latest run, or of the only one for the `period`."""
-    (run,) = home.glob(f"runs/{period}-*") if period else [latest_run(home)]
-    return json.loads((run / "manifest.json").read_text())["seconds"]
+def latest_manifest(home: Path) -> dict[str, Any]:
+    return json.loads((latest_run(home) / "manifest.json").read_text())
+
+
+def step_seconds(home: Path) -> dict[str, float]:
+    return latest_manifest(home)["seconds"]
+
+
+def _disk_megabytes() -> int:
+    return psutil.disk_usage(tempfile.gettempdir()).used >> 20
 
 
 def _megabytes(process: psutil.Process) -> Counter[str]:

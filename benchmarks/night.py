@@ -1,11 +1,10 @@
 """A night's run against a rebuild, for docs/updates.md: python benchmarks/night.py [TABLE ...]"""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from commands import ROOT, compile_kernels, latest_run, measured
+from commands import ROOT, compile_kernels, latest_manifest, measured
 from logs import in_deliveries
 from tables import Rows, print_tables
 
@@ -79,8 +78,7 @@ def _job(model: str, folders: list[Path], output: Path, *settings: str) -> _Run:
     names = ",".join(folder.name for folder in folders)
     usual = [f"events.path={folders[0].parent}/{{{names}}}", "events.time=time", f"output.path={output}"]
     cost = measured("spark-submit", ROOT / f"jobs/{model}_period.py", "--set", *usual, *settings)
-    manifest = json.loads((latest_run(output / model) / "manifest.json").read_text())
-    return _Run(cost.seconds, manifest["update"])
+    return _Run(cost.seconds, latest_manifest(output / model)["update"])
 
 
 def _share_made(runs: list[_Run]) -> str:

@@ -2,13 +2,34 @@
 
 import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from commands import FIXED, Cost, compile_kernels, job, latest_run, measured, step_seconds
-from logs import HOME, STANDARD, embedded_items, events_in, generated, in_one_file, skewed, tables_in
+from commands import (
+    FIXED,
+    Cost,
+    compile_kernels,
+    job,
+    latest_manifest,
+    latest_run,
+    measured,
+    median_costs,
+    step_seconds,
+)
+from logs import (
+    HOME,
+    STANDARD,
+    embedded_items,
+    events_in,
+    generated,
+    in_deliveries,
+    in_one_file,
+    skewed,
+    tables_in,
+)
 from standalone import Cluster, standalone
 from steps import StepCost, job_by_step
 from tables import Rows, print_table, print_tables
@@ -47,29 +68,17 @@ def skew() -> Rows:
     return _compared(events_in(skewed()))
 
 
-def users() -> Rows:
-    """With ten times the users and events"""
-    return _compared(events_in(generated(replace(STANDARD, events=100_000_000, users=2_000_000))))
-
-
-def items() -> Rows:
-    """With 1 million items and 20 million events"""
-    log = generated(Shop(20_000_000, 400_000, 1_000_000))
-    return _compared([*events_in(log), f"items.path={log}/items"])  # Some have no event.
-
-
 def sizes() -> Rows:
-    """FIRE on 1/500, 1/100 and 1/20 of a log with 10 billion events, 100 million users and 5 million items"""
-    shuffling = ["pack users", "co-occurrence graph", "singular vectors"]
-    yield ["Events", "Seconds", *(f"MB shuffled: {x}" for x in shuffling), "Driver MB", "Python MB", "JVM MB"]
+    """FIRE's fixed blend on the standard log, and with 10 and 100 times its users. It takes an hour."""
+    yield ["Events", "Seconds", "Driver MB", "Python MB", "JVM MB", "Disk MB"]
     compile_kernels()
     by_step = [["Events", "Step", *StepCost._fields]]
-    for part in (500, 100, 20):
-        shop = Shop(10_000_000_000 // part, 100_000_000 // part, 5_000_000 // part)
-        cost, steps = job_by_step("fire", OUT, *events_in(generated(shop)), FIXED)
-        shuffled = [steps[name].shuffle_mb for name in shuffling]
-        yield [shop.events, round(cost.seconds), *shuffled, cost.driver_mb, cost.python_mb, cost.jvm_mb]
-        by_step += _step_rows(str(shop.events), steps)
+    for shop in map(_with_more_users, (1, 10, 100)):
+        with tempfile.TemporaryDirectory() as output:
+            cost, steps = job_by_step("fire", Path(output), *events_in(generated(shop)), FIXED)
+        events = f"{shop.events:,}"
+        yield [events, round(cost.seconds), cost.driver_mb, cost.python_mb, cost.jvm_mb, cost.disk_mb]
+        by_step += _step_rows(events, steps)
     print_table("By step", iter(by_step))
 
 
@@ -77,23 +86,36 @@ def growth() -> Rows:
     """FIRE with default settings and the default heap, on the standard log and with ten times its users"""
     yield ["Events", "Seconds", "Against the first", "Peak MB, JVM and Python", "Against the first"]
     compile_kernels()
-    shops = (STANDARD, replace(STANDARD, events=100_000_000, users=2_000_000))
-    costs = [job("fire", OUT / "growth", *events_in(generated(shop))) for shop in shops]
-    megabytes = [cost.jvm_mb + cost.python_mb for cost in costs]
-    for shop, cost, peak in zip(shops, costs, megabytes, strict=True):
-        time_ratio = f"{cost.seconds / costs[0].seconds:.1f}×"
-        yield [f"{shop.events:,}", round(cost.seconds), time_ratio, peak, f"{peak / megabytes[0]:.1f}×"]
+    shops = [STANDARD, _with_more_users(10)]
+    commands = {
+        shop.events: partial(job, "fire", OUT / "growth", *events_in(generated(shop))) for shop in shops
+    }
+    costs = median_costs(commands)
+    first = costs[STANDARD.events]
+    for events, cost in costs.items():
+        peak = cost.jvm_mb + cost.python_mb
+        time_ratio = f"{cost.seconds / first.seconds:.1f}×"
+        memory_ratio = f"{peak / (first.jvm_mb + first.python_mb):.2f}×"
+        yield [f"{events:,}", round(cost.seconds), time_ratio, peak, memory_ratio]
 
 
 def catalogues() -> Rows:
-    """Default runs on growing catalogues, with 5 events an item: the peak of the driver's Python"""
-    yield ["Items", "Model", "Seconds", "Driver MB"]
+    """Default runs on growing catalogues, with 5 events an item: a fit, and then an update that adds 1%"""
+    yield ["Model", "Items", "Run", "Seconds", "Driver MB", "Disk MB"]
     compile_kernels()
-    for item_count in (100_000, 300_000, 1_000_000):
-        log = generated(Shop(5 * item_count, item_count // 10, item_count))
-        for model in MODELS:
-            cost = job(model, OUT / "catalogues", *events_in(log), f"items.path={log}/items")
-            yield [f"{item_count:,}", model, round(cost.seconds), cost.driver_mb]
+    for item_count, model in product((100_000, 300_000, 1_000_000), MODELS):
+        shop = Shop(5 * item_count, item_count // 10, item_count)
+        with tempfile.TemporaryDirectory() as folder:
+            # Some items have no event, so the items table is needed to reach the count.
+            settings = [
+                "events.time=time",
+                f"items.path={generated(shop)}/items",
+                f"history.path={folder}/history",
+            ]
+            for delivery in in_deliveries(shop, 1):
+                cost = job(model, Path(folder), "--set", f"events.path={delivery}", *settings)
+                kind = latest_manifest(Path(folder, model))["update"]["kind"]
+                yield [model, f"{item_count:,}", kind, round(cost.seconds), cost.driver_mb, cost.disk_mb]
 
 
 def shuffles() -> Rows:
@@ -133,31 +155,23 @@ def embeddings() -> Rows:
 
 
 def executors() -> Rows:
-    """Seconds of a default backfill on a standalone cluster: medians of three. Needs `make dist`."""
-    yield ["Model", "Period", "One executor", "Two", "Ratio", "Its range"]
-    periods = "2024-05", "2024-06"  # The first also pays for loading Python and compiling the JVM's code.
-    flags = [
-        "--period",
-        "..".join(periods),
-        *events_in(generated(STANDARD)),
-        "guard={events=0,users=0}",
-    ]
+    """FIRE with default settings on the standard log, on a standalone cluster. It needs `make dist`."""
+    yield ["Executors", "Seconds", "Speed against one"]
+    log = events_in(generated(STANDARD))
 
-    def seconds(cluster: Cluster, model: str, cores: int) -> list[float]:
-        with tempfile.TemporaryDirectory() as out:
-            measured(
-                *cluster.submit(model, *flags, f"output.path={out}", f"{model}.warm_start=false", cores=cores)
-            )
-            return [sum(step_seconds(Path(out, model), period).values()) for period in periods]
+    def run(cluster: Cluster, cores: int) -> Cost:
+        with tempfile.TemporaryDirectory() as output:
+            return measured(*cluster.submit("fire", *log, f"output.path={output}", cores=cores))
 
     with tempfile.TemporaryDirectory() as folder, standalone(Path(folder), confined=True) as cluster:
-        for model in MODELS:
-            with tempfile.TemporaryDirectory() as out:  # Compiles the executors' kernels.
-                measured(*cluster.submit(model, "--set", f"output.path={out}"))
-            turns = [[seconds(cluster, model, cores) for cores in (1, 2)] for _ in range(3)]
-            for period, (one, two) in zip(periods, np.transpose(turns), strict=True):
-                low, middle, high = (f"{ratio:.2f}×" for ratio in sorted(one / two))
-                yield [model, period, round(np.median(one)), round(np.median(two)), middle, f"{low}–{high}"]
+        run(cluster, cores=2)  # This compiles the executors' kernels.
+        costs = median_costs({cores: partial(run, cluster, cores) for cores in (1, 2)})
+    for cores, cost in costs.items():
+        yield [cores, round(cost.seconds), f"{costs[1].seconds / cost.seconds:.2f}×"]
+
+
+def _with_more_users(factor: int) -> Shop:
+    return replace(STANDARD, events=factor * STANDARD.events, users=factor * STANDARD.users)
 
 
 @cache
@@ -189,8 +203,6 @@ if __name__ == "__main__":
         standard,
         features,
         skew,
-        users,
-        items,
         sizes,
         growth,
         catalogues,

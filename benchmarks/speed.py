@@ -6,12 +6,11 @@ Beside a peer, a command's time is the median of three runs. TURNS=1 in the envi
 import os
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from commands import FIXED, ROOT, Cost, compile_kernels, job, latest_run, measured, step_seconds
+from commands import FIXED, ROOT, Cost, compile_kernels, job, latest_run, measured, median_costs, step_seconds
 from logs import (
     HOME,
     SMALL,
@@ -40,7 +39,6 @@ HERE, OUT = Path(__file__).parent, HOME / "speed"
 HEAP = "--driver-memory=4g"  # ALS spills with less.
 CORES = os.cpu_count() or 1
 BEST_BLOCKS = 2 * CORES  # By the table `blocks`.
-TURNS = int(os.environ.get("TURNS", 3))
 ALS = "MLlib's ALS"
 IMPLICIT = "`implicit`, without Spark"
 OURS = {
@@ -89,7 +87,7 @@ def tiny() -> Rows:
     yield ["FIRE", "The copy", "Ratio"]
     log = generated(TINY)
     compile_kernels()
-    costs = _median_costs(
+    costs = median_costs(
         {
             "FIRE": partial(job, "fire", OUT / "tiny", *events_in(log)),
             "copy": partial(measured, "spark-submit", HERE / "copy_peer.py", log / "events", OUT / "copy"),
@@ -148,7 +146,7 @@ def _beside_peers(log: TestedLog, *our_settings: str) -> Rows:
         for title, (model, *settings) in OURS.items():
             flags = [*events_in(log.training), *our_settings, *settings]
             commands[title] = partial(job, model, _folder_for(title, folder), *flags, options=[HEAP])
-        costs = _median_costs(commands)
+        costs = median_costs(commands)
         for title, (model, *_) in OURS.items():
             paths[title] = latest_run(_folder_for(title, folder) / model) / "recommendations"
 
@@ -163,16 +161,6 @@ def _beside_peers(log: TestedLog, *our_settings: str) -> Rows:
 
 def _folder_for(title: str, parent: str) -> Path:
     return Path(parent, str(list(OURS).index(title)))
-
-
-def _median_costs(commands: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
-    """Run the commands in turns, so that a slow spell of the machine hits all. Keep each one's median run."""
-    turns = [{title: command() for title, command in commands.items()} for _ in range(TURNS)]
-    medians = {}
-    for title in commands:
-        by_time = sorted((turn[title] for turn in turns), key=lambda cost: cost.seconds)
-        medians[title] = by_time[TURNS // 2]
-    return medians
 
 
 def _als(events: Path, blocks: int) -> Cost:
