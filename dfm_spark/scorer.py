@@ -46,7 +46,7 @@ class DfmScorer(Scorer):
     models: ScoringModels
     similarity_codes: PackedItems  # The codes by which items are compared with each other.
     clusters: Clusters | None  # Of the `similarity_codes`, in a large catalogue.
-    item_features: ItemFeatures | None  # None if no item has features.
+    hashed_features: ItemFeatures | None  # None if no item has features.
 
     details: ClassVar = {"code_score": float}
 
@@ -88,9 +88,9 @@ class DfmScorer(Scorer):
 
     def similar_by_features(self, items: np.ndarray, constraints: Constraints) -> Csr:
         """Return a row for each item, with the weighted cosines of the items nearest to it in features."""
-        if self.item_features is None:
+        if self.hashed_features is None:
             return sparse.empty(len(items), len(constraints.eligible))
-        cosines = nearest_in_features(self.item_features, items, constraints)
+        cosines = nearest_in_features(self.hashed_features, items, constraints)
         return cosines.with_values(_FEATURE_WEIGHT * cosines.values)
 
     def similar_items(self, items: np.ndarray, constraints: Constraints) -> Iterator[Candidates]:
@@ -191,7 +191,10 @@ def build_scorer(
 ) -> DfmScorer:
     """Prepare the trained parameters for scoring: sum the items' towers, and pack their codes into words.
 
-    `space` numbers the shared features, and `item_profiles` has each item's profile, or −1 for none.
+    It also prepares the search for similar items, by their codes and by their features.
+
+    `space` numbers the shared features, and `item_profiles` has each item's profile, or −1 for none. `stack`
+    decides whether the arrays by item lie in memory or on the driver's disk.
     """
     item_features = space.item_profiles.take(item_profiles)
     # Σ x b over each item profile's features. The last column, the weights, is left out.

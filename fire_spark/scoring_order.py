@@ -29,7 +29,7 @@ def in_scoring_order(
     new_indices = np.argsort(order).astype(np.int32)
     whole_graph = graph.scipy()
 
-    def graph_rows(items: np.ndarray) -> Csr:
+    def renumbered_rows(items: np.ndarray) -> Csr:
         """Take these items' rows of G, and renumber their columns to the model's item index."""
         rows = sparse.from_scipy(whole_graph[items])
         return rows._replace(indices=new_indices[rows.indices])
@@ -42,7 +42,7 @@ def in_scoring_order(
     row_sizes = np.diff(graph.indptr)[order] + basis.shape[1]
     pieces = [order[rows] for rows in bounded_ranges(row_sizes, _NUMBERS_AT_ONCE, min_length=1)]
     filters = ItemFilters.of(
-        graph=data.backend.stack_sparse(map(graph_rows, pieces)),
+        graph=data.backend.stack_sparse(map(renumbered_rows, pieces)),
         vectors=data.backend.stack(map(vector_rows, pieces)),
         degrees=degrees[order],
         side=item_side,

@@ -55,8 +55,9 @@ def updated_graph(earlier_graph: Csr, earlier_degrees: np.ndarray, increment: In
     [decay] = time_decay(np.array([increment.earlier_period.start]), data.period, settings.half_life_days)
     decayed_degrees = decay * increment.from_earlier.translate_rows(earlier_degrees)
     degrees = np.maximum(decayed_degrees - removed_degrees, 0) + present_degrees
-    earlier_shares = decayed_degrees * sparse.inverse_root(degrees) ** 2
+    earlier_shares = decayed_degrees * sparse.inverse(degrees)
 
+    # G is C over the roots of its two items' degrees. These scales decay C, and swap in the new degrees.
     scales = np.sqrt(earlier_shares).astype(np.float32)
     start = increment.translate_graph(earlier_graph, scales)
     all_degrees = data.backend.broadcast(degrees)

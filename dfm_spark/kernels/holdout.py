@@ -138,7 +138,9 @@ def _ranks(
 ) -> np.ndarray:
     """Estimate each held-out entry's rank: the `weights` of the other rivals that score at least as high.
 
-    `scores` is queries × rivals. Entry n is of the query `rows[n]`, and has the column `own_columns[n]`.
+    `scores` has a row for each query, and a column for each rival. Entry n is of the query `rows[n]`, and its
+    item has the column `own_columns[n]`. An item that is no rival has a spare last column, whose numbers mean
+    nothing, so its score is in `own_scores[n]`.
     """
     ranks = np.zeros(len(rows))
     for entry, row in enumerate(rows):

@@ -11,7 +11,7 @@ import numpy as np
 from dfm_spark.kernels.objective import Objective, loss_curvature, loss_slope, predict
 from dfm_spark.kernels.quadratic import FLIP_TOLERANCE, descend
 from recs_core.numerics.compiled import allocating_kernel
-from recs_core.numerics.sparse import Csr, inverse_root
+from recs_core.numerics.sparse import Csr, inverse, inverse_root
 
 STEP_SIZES = (1, 1 / 2, 1 / 4, 1 / 10, 1 / 40)  # The shares of a full move that are proposed.
 _WEIGHTS_ONLY_STEP_SIZE = 1 / 4
@@ -240,7 +240,7 @@ def _move_weights_only(
     at once. The weight is the last column of each array, and stays unless `fit_weight`.
     """
     step_size = _WEIGHTS_ONLY_STEP_SIZE if fit_weight else 0.0
-    inverse_curvatures = inverse_root(curvatures[:, -1]) ** 2  # Zero for a weight without curvature.
+    inverse_curvatures = inverse(curvatures[:, -1])  # Zero for a weight without curvature.
     factors = current.copy()
     factors[:, -1] -= step_size * gradients[:, -1] * inverse_curvatures
     return factors

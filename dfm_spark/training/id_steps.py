@@ -170,10 +170,10 @@ def _update_and_measure(
 
 
 def send_entries_to_items(
-    queries: AnyBlocks[UserBlock], summary: DataSummary, item_factors: np.ndarray
+    queries: AnyBlocks[UserBlock], summary: DataSummary, factor_size: int
 ) -> EntriesByItem:
     """Shuffle the entries to the tasks that will update their items, and keep them there for all rounds."""
-    ranges = _item_ranges(queries, summary, item_factors)
+    ranges = _item_ranges(queries, summary, factor_size)
 
     def send_entries(block: UserBlock) -> Iterator[tuple[int, Csr]]:
         return enumerate(entries_in_range(block.queries.entries, items) for items in ranges)
@@ -181,18 +181,17 @@ def send_entries_to_items(
     return EntriesByItem(ranges, queries.shuffle(len(ranges), send_entries).cache_messages("entries by item"))
 
 
-def _item_ranges(
-    queries: AnyBlocks[UserBlock], summary: DataSummary, item_factors: np.ndarray
-) -> list[slice]:
+def _item_ranges(queries: AnyBlocks[UserBlock], summary: DataSummary, factor_size: int) -> list[slice]:
     """Cut the items into a range for each task, with about equal work.
 
     The ranges are few, since each gets its own copy of the query towers that it needs. There are enough
     that a task makes few passes over its queries, and returns no more than the driver can take at once.
     """
     # A pass reads the queries once, for as many items as fit in a task's memory.
-    passes = plan_passes(summary.item_entry_counts, summary.query_count, item_factors.shape[1])
+    passes = plan_passes(summary.item_entry_counts, summary.query_count, factor_size)
     tasks_for_passes = len(passes) / _PASSES_PER_TASK
-    tasks_for_results = item_factors.nbytes / RESULT_BYTES
+    factor_bytes = len(summary.item_entry_counts) * factor_size * np.float32().itemsize
+    tasks_for_results = factor_bytes / RESULT_BYTES
     # Turns the estimate into a whole number of Spark tasks that suits the cluster.
     task_count = queries.block_count(max(tasks_for_passes, tasks_for_results), 1)
     return even_ranges(summary.item_entry_counts + _ITEM_COST_IN_ENTRIES, task_count)

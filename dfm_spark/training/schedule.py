@@ -209,7 +209,7 @@ def _random_factors(summary: DataSummary, bits: int, stack: Stack) -> Factors:
     random = np.random.default_rng(summary.seed)
 
     def random_items(rows: slice) -> np.ndarray:
-        is_trained = summary.item_entry_counts[rows] > 0
+        is_trained = summary.is_trained_item[rows]
         factors = random.standard_normal((len(is_trained), bits + 1), np.float32)
         factors *= np.float32(_INITIAL_DEVIATION) * is_trained[:, None]
         factors[:, -1] = 0  # The weights.
@@ -239,9 +239,15 @@ def _machine_with_zero_users(
         penalty=0,
         flips=0,
     )
-    entries_by_item = send_entries_to_items(queries, summary, factors.items)
     return FactorizationMachine(
-        queries, entries_by_item, user_factors, users, factors, summary, objective, zero_totals
+        queries=queries,
+        entries_by_item=send_entries_to_items(queries, summary, factor_size),
+        user_factors=user_factors,
+        user_blocks=users,
+        factors=factors,
+        summary=summary,
+        objective=objective,
+        user_totals=zero_totals,
     )
 
 

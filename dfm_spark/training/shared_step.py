@@ -112,7 +112,7 @@ def _sum_derivatives(
         shared, item_towers, _, item_features, is_trained_item = broadcast.value
         entries = block.queries.entries
         query_towers = block.query_towers(shared, objective)
-        query_gram = all_pairs_gram(query_towers[entries.has_entries], objective)
+        query_gram = all_pairs_gram(query_towers, objective, is_counted=entries.has_entries)
         features = _zero_other_rows(item_features, is_trained_item)
         return shared_derivatives(
             entries.transposed(), features, item_towers, query_towers, query_gram, shared, objective

@@ -68,7 +68,7 @@ def approximate_similar_items(
     for rows in chunks(len(items), _ITEMS_AT_ONCE):
         chunk_items = items[rows].astype(np.int32)
         # The query of a user with one item is α v / D_I of that item.
-        query_scales = settings.low_pass * sparse.inverse_root(filters.degrees[chunk_items]) ** 2
+        query_scales = settings.low_pass * sparse.inverse(filters.degrees[chunk_items])
         queries = filters.vectors[chunk_items] * query_scales.astype(np.float32)[:, None]
         lists = blank_lists(len(chunk_items), length)
         scores = np.zeros(lists.shape, np.float32)

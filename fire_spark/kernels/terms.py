@@ -33,7 +33,7 @@ def low_pass_queries(weights: Csr, filters: ItemFilters, alpha: float) -> np.nda
     `weights` is W, D_I holds the items' degrees, and α = `alpha` is the weight of the low-pass term.
     """
     degrees = filters.degrees[weights.indices]
-    scales = alpha * sparse.inverse_root(degrees) ** 2  # α / D_I, as the vectors hold a D_I^½.
+    scales = alpha * sparse.inverse(degrees)  # α / D_I, as the vectors hold a D_I^½.
     scaled_weights = weights.with_values(weights.values * scales)
     return scaled_weights.scipy() @ filters.vectors
 

@@ -19,6 +19,7 @@ from recs_core.numerics.matrix import keep_entries, mark_heaviest, normalised, w
 from recs_core.numerics.ranges import even_ranges
 from recs_core.numerics.sparse import Csr
 from recs_core.spark.blocks import RESULT_BYTES, Blocks
+from recs_core.spark.broadcast import Broadcast
 from recs_core.spark.totals import Totals
 
 _ENTRIES_PER_ITEM_BLOCK = 25_000_000
@@ -106,7 +107,8 @@ class _ItemPlan(NamedTuple):
 
     degrees: np.ndarray
     budgets: np.ndarray  # The number of products to spend on the row.
-    sampling_rates: np.ndarray  # As `sample_terms` takes them. Infinity for a row that is summed exactly.
+    # As `sample_terms` takes them, with infinity for a row that is summed exactly. None if all rows are.
+    sampling_rates: np.ndarray | None
 
 
 def cooccurrence_graph(
@@ -123,22 +125,25 @@ def cooccurrence_graph(
     with `may_sample`, a popular item's row in a large log is summed from a sample.
 
     With `min_users`, which needs the hashes, an entry is dropped unless the rows of so many distinct users
-    hold both its items. A sample can only count too few. An `update` adds to a graph, and not to nothing.
+    hold both its items. A sample can only count too few.
+
+    With `update`, the sum starts from `update.start`. That has no counts of users, so it must be empty if
+    there is a `min_users`.
 
     Each task takes a range of items, and a row of N goes once to every range that it touches. With the ranges
     {0, 1} and {2, 3}, a row with the items {0, 1} goes to the first alone, and one with {1, 3} to both. A
     task can then sum its rows of G whole.
     """
     item_count = len(matrix.degrees)
-    # An item with too few users can have no entry, so nothing is spent on it.
+    start = update.start if update else sparse.empty(item_count, item_count)
+    assert min_users == 0 or len(start.values) == 0
+    # An item's product count is the number of multiplications that its exact row of G takes. An item with
+    # too few users can have no entry, so nothing is spent on it.
     matrix = replace(matrix, product_counts=np.where(matrix.rows >= min_users, matrix.product_counts, 0))
     if not matrix.product_counts.any():
-        return update.start if update else sparse.empty(item_count, item_count)
-    # An item's product count is the number of multiplications that its exact row of G takes. Its budget,
-    # below, is the number that will be spent on that row.
+        return start
     max_neighbours = min(neighbours or item_count, item_count)
-    start_lengths = np.diff(update.start.indptr) if update else 0
-    max_row_lengths = np.minimum(matrix.product_counts + start_lengths, max_neighbours)
+    max_row_lengths = np.minimum(matrix.product_counts + np.diff(start.indptr), max_neighbours)
     limits.GRAPH_ENTRIES.check(
         max_row_lengths.sum(), f"With {neighbours} neighbours, the co-occurrence graph"
     )
@@ -146,45 +151,58 @@ def cooccurrence_graph(
     is_large = matrix.product_counts.sum() > _EXACT_PRODUCTS
     is_sampled = may_sample and matrix.hashes is not None and neighbours > 0 and is_large
     budgets = sampling_budgets(matrix.product_counts, matrix.rows) if is_sampled else matrix.product_counts
-    item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
-    plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, _sampling_rates(matrix, budgets)))
-    longest_row = matrix.longest_row  # Workers get the functions below, so those must not refer to `matrix`.
-    reweigh = update.reweigh if update else None
-    start = matrix.blocks.broadcast(update.start) if update and len(update.start.values) > 0 else None
-
-    def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
-        """Turn a block of W into its *terms* of G: N[u, i] · N[u, :] for each row u and item i.
-
-        Only a row's `longest_row` heaviest items take part. `row_hashes` says whose each row is.
-        """
-        is_kept = mark_heaviest(weights, longest_row) & (plan.value.budgets[weights.indices] > 0)
-        rows = keep_entries(normalise(weights, plan.value.degrees), is_kept)
-        terms = Terms(coefficients=rows, user_rows=rows)
-        if is_sampled:
-            assert row_hashes is not None
-            terms = sample_terms(rows, weights.values[is_kept], plan.value.sampling_rates, row_hashes)
-        if reweigh:
-            terms = terms._replace(coefficients=reweigh(terms.coefficients))
-        return terms._replace(hashes=row_hashes) if min_users > 0 else terms
+    sampling_rates = _sampling_rates(matrix, budgets) if is_sampled else None
+    plan = matrix.blocks.broadcast(_ItemPlan(matrix.degrees, budgets, sampling_rates))
+    terms = _terms(matrix, plan, normalise, update.reweigh if update else None, counts_users=min_users > 0)
+    earlier_graph = matrix.blocks.broadcast(start) if len(start.values) > 0 else None
 
     def sum_range(items: slice, received: Iterable[Terms]) -> Csr:
         """Sum and cut this range of G's rows, from the parts of N that all blocks have sent for it."""
-        product_counts = plan.value.budgets[items]
-        if start is None:
-            return graph_rows(received, product_counts, item_count, neighbours, min_users)
-        start_rows = start.value.take(items)
-        product_counts = product_counts + np.diff(start_rows.indptr)
-        rows = graph_rows(_TermsFromStart(start_rows, received), product_counts, item_count, neighbours)
+        row_budgets = plan.value.budgets[items]
+        if earlier_graph is None:
+            return graph_rows(received, row_budgets, item_count, neighbours, min_users)
+        start_rows = earlier_graph.value.take(items)
+        row_budgets = row_budgets + np.diff(start_rows.indptr)
+        rows = graph_rows(_TermsFromStart(start_rows, received), row_budgets, item_count, neighbours)
         return without_residue(rows)
 
-    if is_sampled or min_users > 0:
-        assert matrix.hashes is not None
-        terms = matrix.blocks.zip_with(matrix.hashes, terms_of_block)
-    else:
-        terms = matrix.blocks.map(terms_of_block)
+    item_ranges = _item_ranges(matrix, budgets, max_row_lengths)
     graph_blocks = terms.shuffle_by_range(item_ranges, Terms.for_items, sum_range)
     parts = graph_blocks.iterate(_BYTES_PER_ENTRY * max_row_lengths.sum())
     return terms.backend.stack_sparse(parts)
+
+
+def _terms(
+    matrix: Interactions,
+    plan: Broadcast[_ItemPlan],
+    normalise: Callable[[Csr, np.ndarray], Csr],
+    reweigh: Callable[[Csr], Csr] | None,
+    counts_users: bool,
+) -> Blocks[Terms]:
+    """Turn each block of W into its *terms* of G: N[u, i] · N[u, :] for each row u and item i.
+
+    Only a row's `matrix.longest_row` heaviest items take part. If the graph `counts_users`, the terms keep
+    the hash of each row's user.
+    """
+    longest_row = matrix.longest_row  # Workers get the function below, so it must not refer to `matrix`.
+
+    def terms_of_block(weights: Csr, row_hashes: np.ndarray | None = None) -> Terms:
+        degrees, budgets, sampling_rates = plan.value
+        is_kept = mark_heaviest(weights, longest_row) & (budgets[weights.indices] > 0)
+        rows = keep_entries(normalise(weights, degrees), is_kept)
+        terms = Terms(coefficients=rows, user_rows=rows)
+        if sampling_rates is not None:
+            assert row_hashes is not None
+            terms = sample_terms(rows, weights.values[is_kept], sampling_rates, row_hashes)
+        if reweigh:
+            terms = terms._replace(coefficients=reweigh(terms.coefficients))
+        return terms._replace(hashes=row_hashes) if counts_users else terms
+
+    needs_hashes = counts_users or plan.value.sampling_rates is not None
+    if not needs_hashes:
+        return matrix.blocks.map(terms_of_block)
+    assert matrix.hashes is not None
+    return matrix.blocks.zip_with(matrix.hashes, terms_of_block)
 
 
 def _item_ranges(matrix: Interactions, budgets: np.ndarray, max_row_lengths: np.ndarray) -> list[slice]:

@@ -48,8 +48,8 @@ WHOLE_NUMBER_AS_FLOAT = r"^(-?\d+)\.0+$"  # Such as 17850.0. The group is the in
 class Table:
     """A DataFrame as it was read, with the settings that describe it.
 
-    Where a method takes `key` and `sql`, they are a setting's name within `section` and its value. The value
-    is a column's name or a SQL expression, and the key is only for messages.
+    Where a method takes `setting` and `sql`, they are a setting's name within `section` and its value. The
+    value is a column's name or a SQL expression, and the name is only for messages.
     """
 
     section: str  # The config section of its settings, such as "events".

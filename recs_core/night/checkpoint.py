@@ -123,7 +123,7 @@ def user_counts(data: Dataset) -> DataFrame:
     return data.users.zip(data.events).to_rows(rows_of, schema)
 
 
-def user_hashes(tables: CheckedTables) -> DataFrame | None:
+def user_input_hashes(tables: CheckedTables) -> DataFrame | None:
     """Return `model/user_hashes`, or None if the input has nothing of users but their events."""
     frames = [tables.excluded_pairs, tables.requests]
     if tables.users:

@@ -7,7 +7,7 @@ from recs_core.console import log
 from recs_core.dataset.building import CheckedTables
 from recs_core.model import Model
 from recs_core.night.checking import sampled_users
-from recs_core.night.checkpoint import Checkpoint, items_hash, user_hashes
+from recs_core.night.checkpoint import Checkpoint, items_hash, user_input_hashes
 from recs_core.night.deciding import Decision, confirm
 from recs_core.night.id_sets import UserSet
 from recs_core.night.outdated import (
@@ -37,7 +37,7 @@ def plan_run(
             log.info(f"  The model is refitted, since {reason}.")
         return Refit(model_class, tables, pack(tables, block_rows), reason)
 
-    hashes = user_hashes(tables)
+    hashes = user_input_hashes(tables)
     if hashes is not None:
         hashes, _ = computed(tables.backend, hashes, "users' hashes")
     users_to_measure = [sampled_users(checkpoint), *_users_for_health(checkpoint, tables, runs)]

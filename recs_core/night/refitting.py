@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from recs_core.dataset.building import CheckedTables
 from recs_core.dataset.dataset import Dataset
 from recs_core.model import Model
-from recs_core.night.checkpoint import LastRefit, checkpoint_manifest, user_hashes
+from recs_core.night.checkpoint import LastRefit, checkpoint_manifest, user_input_hashes
 from recs_core.night.deciding import why_never_updated
 from recs_core.night.tables import checkpoint_tables, run_tables
 from recs_core.pipeline.fit import fit, fit_basket_ranker, fit_bought_together
@@ -35,7 +35,7 @@ class Refit:
         warm_start = audited.warm_start.run.name if audited.warm_start and fitted.model.started_warm else None
         manifest = model_manifest(fitted) | {"warm_start": warm_start}
         if not why_never_updated(self.model_class, data.settings):
-            tables |= checkpoint_tables(fitted, data, user_hashes(self.tables))
+            tables |= checkpoint_tables(fitted, data, user_input_hashes(self.tables))
             this_refit = LastRefit(data.latest, data.period.start, self.tables.events.rows)
             manifest |= checkpoint_manifest(self.tables, data, this_refit)
         return RunContents(tables, manifest, "refit", self.reason)

@@ -197,6 +197,11 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def inverse(sums: np.ndarray) -> np.ndarray:
+    """Return 1 / sum for each sum, in float64. A sum of zero gives zero."""
+    return np.divide(1, sums, out=np.zeros(len(sums)), where=sums > 0, dtype=np.float64)
+
+
 def inverse_root(sums: np.ndarray) -> np.ndarray:
     """Return 1 / √sum for each sum, in float64. A sum of zero gives zero."""
     return np.divide(1, np.sqrt(sums), out=np.zeros(len(sums)), where=sums > 0)

@@ -24,8 +24,9 @@ def signal_set_of(data: Dataset) -> SignalSet:
 def feature_tables_of(totals: RankerTotals, data: Dataset, catalogue: Catalogue) -> FeatureTables:
     """Make the items' signals from their `totals`, which are numbered as the model's `catalogue` is.
 
-    The tables also have the graphs of visits, and each item's feature vector, for its likeness to a user's
-    items.
+    The group "trend" has all signals that the log gives an item, such as its popularity and its age. The
+    tables also have the graphs of which items come after an item's visits, and in or before them; and each
+    item's feature vector, for its likeness to a user's items.
     """
     trends = items.item_signals(totals.sums, totals.extremes, totals.signal_set)
     if data.settings.value("items.published"):

@@ -49,7 +49,7 @@ class RankerTraining(NamedTuple):
             f"the fixed blend's {scores.fixed_ndcg:.4f} "
             f"and the best rule's {scores.rule_ndcg:.4f} ({scores.rule}), tested on {tested_on}"
         )
-        return RankerTraining(reason, *contest)
+        return RankerTraining(reason, contest.choice, contest.ranking_model, scores)
 
     def as_json(self) -> dict[str, Any]:
         """Return the manifest's entry `ranker`.
@@ -119,7 +119,11 @@ def user_examples(oldest_model: Model, splits: list[Split], signal_set: SignalSe
 
 
 def _models_of(model: Model, splits: list[Split]) -> Iterator[Model]:
-    """Yield the `model` of the oldest training split, and then its update for each later split."""
+    """Yield the `model` of the oldest training split, and then a model of each later split.
+
+    A split marks its events after the previous cut as new, and the model is updated by those. A model that
+    has no update is fitted anew.
+    """
     model_class = type(model)
     yield model
     for earlier, split in pairwise(splits):

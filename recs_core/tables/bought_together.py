@@ -93,7 +93,7 @@ def shares_of_baskets(
     # W, with a row for each basket in place of each user.
     baskets = interactions(
         data.events,
-        len(data.catalogue),
+        item_count,
         lambda events: _basket_matrix(events, weigh),
         _MAX_BASKET_ITEMS,
         _basket_user_hashes,
@@ -103,12 +103,11 @@ def shares_of_baskets(
         """Return an N for which G[i, j] is factors[i] · factors[j] · the weight of the baskets with both."""
         return weights.with_values(np.sqrt(weights.values) * item_factors.value[weights.indices])
 
-    # The graph keeps more items than a list shows, since the rules remove some.
     neighbours = _NEIGHBOURS_PER_PLACE * top_n
     graph = cooccurrence_graph(baskets, neighbours, normalise, min_users, may_sample=False)
     baskets.blocks.uncache()
     # Divide row i by factors[i], and by i's degree, which is the weight of its baskets. A zero gives zero.
-    row_scales = sparse.inverse_root(baskets.degrees * factors) ** 2
+    row_scales = sparse.inverse(baskets.degrees * factors)
     scores = graph.scaled(by_row=row_scales, by_column=np.ones(item_count))
     # A list has other eligible items that share a market with its item. Ties go to the higher degree.
     constraints = data.catalogue.constraints(baskets.degrees, top_n).for_similar_items(np.arange(item_count))

@@ -18,10 +18,13 @@ from recs_core.spark.runtimes import to_arrow
 
 
 def read_requests(table: Table, ids: IdColumns, settings: Settings) -> DataFrame:
-    """Return a table's distinct requests as the columns user and context, a struct of text values."""
+    """Return a table's distinct requests as the columns user and context, a struct of text values.
+
+    The table has a column under each context's name. The SQL that made the events' contexts is not applied.
+    """
     table = ids.select(table, USER)
     context_values = [
-        value_text(table.column(setting="context", sql=name)).alias(name)
+        value_text(table.column(setting="events.context", sql=name)).alias(name)
         for name in settings.events.named_contexts
     ]
     return table.frame.select(USER, F.struct(*context_values).alias(CONTEXT)).distinct()
