@@ -40,8 +40,16 @@ class Step:
 
     def sizes(self, **counts: int) -> None:
         """Set the summary from counts, leaving out zeros: `new_items=1200` reads "1,200 new items"."""
-        phrases = [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count]
+        phrases = [_counted(count, name.replace("_", " ")) for name, count in counts.items() if count]
         self.summary = ", ".join(phrases)
+
+
+def _counted(count: int, plural: str) -> str:
+    """Put a count before a regular English plural, such as "entries", or before its singular."""
+    if count != 1:
+        return f"{count:,} {plural}"
+    singular = re.sub(r"(?<=ch)es\b|s\b", "", plural.replace("ies", "y"))
+    return f"1 {singular}"
 
 
 @dataclass

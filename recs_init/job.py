@@ -44,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with exiting_on_expected_failure(_COMMAND, Redactor()):
         if flags.output and (flags.output.exists() or not flags.output.parent.is_dir()):
             raise InputError(f"Give --output a new file in a folder that exists, not {flags.output}.")
+        print("Reading the files, and trying a config on them …", file=sys.stderr)
         text, is_readable = config_for(start_spark(_COMMAND), flags.files, flags.encoding)
         if flags.output:
             flags.output.write_text(text, encoding="utf-8")

@@ -78,7 +78,7 @@ def _show_list(title: str, rows: list[ListRow], catalogue: Catalogue) -> None:
         reason_item = item_to_show_as_reason(row)
         if reason_item is not None:
             reason += f"; goes with {_one_line_label(reason_item, catalogue)}"
-        log.info(f"  {row[RANK]}. {label:<40.40} {row[SCORE]:7.3g}  {reason}".rstrip())
+        log.info(f"  {row[RANK]}. {label:<40.40} {row[SCORE]:7.4f}  {reason}".rstrip())
 
 
 def _one_line_label(item: object, catalogue: Catalogue) -> str:

@@ -27,7 +27,7 @@ def why_nothing_is_carried(checkpoint: Checkpoint, tables: CheckedTables) -> str
     earlier = checkpoint.catalogue
     catalogue = tables.catalogue
     if checkpoint.run.manifest["guard"]["served"] < settings.update.min_users:
-        return "there are fewer users than update.min_users"
+        return f"there are fewer users than update.min_users, {settings.update.min_users:,}"
     if settings.update.max_loss == 0:
         return "update.max_loss is 0"
     if tables.requests is not None:
