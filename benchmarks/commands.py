@@ -61,6 +61,12 @@ def job(model: str, output: Path, *flags: str, options: Iterable[str] = ()) -> C
     return measured("spark-submit", *options, ROOT / f"jobs/{model}_period.py", *flags, "--set", *fresh)
 
 
+def nightly_job(model: str, output: Path, *settings: str) -> Cost:
+    """As a schedule runs it: with the guard on, and free to update the latest run in `output`."""
+    script = ROOT / f"jobs/{model}_period.py"
+    return measured("spark-submit", script, "--set", "events.time=time", f"output.path={output}", *settings)
+
+
 def median_costs(commands: dict[Key, Callable[[], Cost]]) -> dict[Key, Cost]:
     """Run the commands in turns, so that a slow spell of the machine hits all. Keep each one's median run."""
     turns = [{title: command() for title, command in commands.items()} for _ in range(TURNS)]

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from commands import ROOT, compile_kernels, latest_manifest, measured
+from commands import compile_kernels, latest_manifest, nightly_job
 from logs import in_deliveries
 from tables import Rows, print_tables
 
@@ -76,8 +76,7 @@ def _rebuild(model: str, folders: list[Path]) -> float:
 def _job(model: str, folders: list[Path], output: Path, *settings: str) -> _Run:
     """Run the model's job with default settings on the events in these folders, which lie side by side."""
     names = ",".join(folder.name for folder in folders)
-    usual = [f"events.path={folders[0].parent}/{{{names}}}", "events.time=time", f"output.path={output}"]
-    cost = measured("spark-submit", ROOT / f"jobs/{model}_period.py", "--set", *usual, *settings)
+    cost = nightly_job(model, output, f"events.path={folders[0].parent}/{{{names}}}", *settings)
     return _Run(cost.seconds, latest_manifest(output / model)["update"])
 
 

@@ -17,6 +17,7 @@ from commands import (
     latest_run,
     measured,
     median_costs,
+    nightly_job,
     step_seconds,
 )
 from logs import (
@@ -108,12 +109,11 @@ def catalogues() -> Rows:
         with tempfile.TemporaryDirectory() as folder:
             # Some items have no event, so the items table is needed to reach the count.
             settings = [
-                "events.time=time",
                 f"items.path={generated(shop)}/items",
                 f"history.path={folder}/history",
             ]
             for delivery in in_deliveries(shop, 1):
-                cost = job(model, Path(folder), "--set", f"events.path={delivery}", *settings)
+                cost = nightly_job(model, Path(folder), f"events.path={delivery}", *settings)
                 kind = latest_manifest(Path(folder, model))["update"]["kind"]
                 yield [model, f"{item_count:,}", kind, round(cost.seconds), cost.driver_mb, cost.disk_mb]
 
