@@ -107,9 +107,11 @@ def test_named_lists_are_full_and_personal_and_follow_the_nights(shop):
     assert set(shop.table("recommendations_sale").item) == {"i10", "i11", "i12"}
 
 
-def test_named_lists_agree_with_the_main_list_on_the_order_of_their_items(shop, model):
-    shop.publish(*LISTS, "lists.some={eligible='price % 5 < 2',top_n=10}", events=wide_log(count=6000))
-    assert shop.manifest["ranker"]["used"] == (model == "fire")  # So both kinds of order are tried.
+@pytest.mark.parametrize("has_ranker", [True, False])
+def test_named_lists_agree_with_the_main_list_on_the_order_of_their_items(shop, has_ranker):
+    some = "lists.some={eligible='price % 5 < 2',top_n=10}"
+    shop.publish(*LISTS, some, f"ranker.enabled={json.dumps(has_ranker)}", events=wide_log(count=6000))
+    assert (shop.manifest["ranker"]["choice"] != "fixed blend") == has_ranker
 
     main = shop.table().merge(products(), on="item")
     qualifying = main[main.price % 5 < 2]
