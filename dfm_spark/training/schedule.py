@@ -152,14 +152,14 @@ def take_signs(
 
     # The users are still the real-valued ones here, until `with_new_users` replaces them.
     machine = FactorizationMachine(
-        real.queries,
-        real.entries_by_item,
-        real.user_factors,
-        real.user_blocks,
-        factors,
-        summary,
-        objective,
-        real.user_totals,
+        queries=real.queries,
+        entries_by_item=real.entries_by_item,
+        user_factors=real.user_factors,
+        user_blocks=real.user_blocks,
+        factors=factors,
+        summary=summary,
+        objective=objective,
+        user_totals=real.user_totals,
     )
     return with_new_users(machine, real.user_blocks.map(with_user_codes))
 
@@ -207,9 +207,10 @@ def objective_value(machine: FactorizationMachine, agreement: float) -> float:
 def _random_factors(summary: DataSummary, bits: int, stack: Stack) -> Factors:
     """Return the factors to start training from: zeros, but a small random vector for items with entries."""
     random = np.random.default_rng(summary.seed)
+    is_trained_item = summary.is_trained_item
 
     def random_items(rows: slice) -> np.ndarray:
-        is_trained = summary.is_trained_item[rows]
+        is_trained = is_trained_item[rows]
         factors = random.standard_normal((len(is_trained), bits + 1), np.float32)
         factors *= np.float32(_INITIAL_DEVIATION) * is_trained[:, None]
         factors[:, -1] = 0  # The weights.
