@@ -233,7 +233,7 @@ def _low_pass_basis(
         low_pass = singular_vectors(
             matrix, graph, frequent_items, settings.rank, passes, data.settings.seed, start
         )
-        step.summary = f"{len(low_pass.eigenvalues)} vectors, {passes} {'pass' if passes == 1 else 'passes'}"
+        step.sizes(vectors=len(low_pass.eigenvalues), passes=passes)
     return low_pass, start is not None
 
 

@@ -48,7 +48,7 @@ def _counted(count: int, plural: str) -> str:
     """Put a count before a regular English plural, such as "entries", or before its singular."""
     if count != 1:
         return f"{count:,} {plural}"
-    singular = re.sub(r"(?<=ch)es\b|s\b", "", plural.replace("ies", "y"))
+    singular = re.sub(r"(?<=ch|ss)es\b|s\b", "", plural.replace("ies", "y"))
     return f"1 {singular}"
 
 

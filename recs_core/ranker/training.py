@@ -18,7 +18,7 @@ from recs_core.numerics.holding_out import Labels
 from recs_core.numerics.users import Users
 from recs_core.ranker.examples import examples_of
 from recs_core.ranker.feature_tables import feature_tables_of, signal_set_of, with_own_items
-from recs_core.ranker.kernels.contest import Choice, Contest, ValidationScores, hold_contest
+from recs_core.ranker.kernels.contest import Contender, Contest, ValidationScores, hold_contest
 from recs_core.ranker.kernels.learning import Examples, RankingModel, concatenate_examples
 from recs_core.ranker.kernels.measures import VALIDATION_TOP_N
 from recs_core.ranker.kernels.signal_set import SignalSet
@@ -35,7 +35,7 @@ class RankerTraining(NamedTuple):
     """The outcome of training a ranker."""
 
     reason: str  # Why the lists come from the choice, as the end of a sentence.
-    choice: Choice = "fixed blend"
+    choice: Contender = "fixed blend"
     ranking_model: RankingModel | None = None  # Orders candidates as the ranker or the rule does.
     scores: ValidationScores | None = None  # None if training did not get as far as validation.
     model_choices: Mapping[str, Any] = {}  # The `Model.choices` of the model that was fitted on a split.

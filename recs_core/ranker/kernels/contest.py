@@ -9,7 +9,7 @@ from recs_core.ranker.kernels.measures import Quality
 from recs_core.ranker.kernels.rules_of_thumb import RuleOfThumb, personal_rules, trend_rules
 from recs_core.ranker.kernels.signal_set import SignalSet
 
-Choice = Literal["ranker", "fixed blend", "rule"]
+Contender = Literal["ranker", "fixed blend", "rule"]
 
 
 class ValidationScores(NamedTuple):
@@ -31,7 +31,7 @@ class ValidationScores(NamedTuple):
 class Contest(NamedTuple):
     """The winner, with the function that orders candidates as it does."""
 
-    choice: Choice
+    choice: Contender
     ranking_model: RankingModel | None  # None for the fixed blend.
     scores: ValidationScores
 

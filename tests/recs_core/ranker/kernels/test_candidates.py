@@ -5,6 +5,7 @@ from recs_core.numerics import sparse
 from recs_core.numerics.constraints import blank_lists, first_permitted
 from recs_core.ranker.kernels import candidates
 from recs_core.ranker.kernels.pairs import edge_weights, feature_scores, graph_scores
+from recs_core.ranker.kernels.tables import FeatureTables
 from tests.support.rules import best_of, filled, permitted, random_rules
 
 USERS, ITEMS, TOP_N = 9, 40, 5
@@ -36,6 +37,25 @@ def test_trending_candidates_are_the_first_permitted_ones(random):
     first_permitted(order, rules, best)
     for row in range(USERS):
         assert filled(best[row]) == order[permitted(rules, row)[order]][:TOP_N].tolist()
+
+
+def test_tables_that_lead_only_to_eligible_items_give_the_same_candidates(random):
+    weights, follows, near = (random_matrix(random, height, ITEMS)[1] for height in (USERS, ITEMS, ITEMS))
+    rules = random_rules(random, USERS, ITEMS, TOP_N)
+    tables = FeatureTables.of({"trend.day": random.random(ITEMS)}, follows, near, sparse.empty(ITEMS, 0))
+    narrowed = tables.leading_only_to(rules.eligible)
+
+    def found_in(tables):
+        lists = [blank_lists(USERS, TOP_N) for _ in range(3)]
+        candidates.fill_best_linked(weights, tables.follows, rules, lists[0])
+        candidates.fill_best_linked(weights, tables.near, rules, lists[1])
+        first_permitted(tables.trending[0], rules, lists[2])
+        return np.array(lists)
+
+    np.testing.assert_array_equal(found_in(narrowed), found_in(tables))
+    led_to = np.concatenate([narrowed.follows.indices, narrowed.near.indices, *narrowed.trending])
+    assert not rules.eligible.all()
+    assert rules.eligible[led_to].all()
 
 
 def test_sums_at_pairs_equal_the_dense_products(random):
