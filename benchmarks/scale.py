@@ -70,7 +70,7 @@ def skew() -> Rows:
 
 
 def sizes() -> Rows:
-    """FIRE's fixed blend on the standard log, and with 10 and 100 times its users. It takes an hour."""
+    """FIRE's fixed blend on the standard log, and with 10 and 100 times its users. It needs 70 GB of disk."""
     yield ["Events", "Seconds", "Driver MB", "Python MB", "JVM MB", "Disk MB"]
     compile_kernels()
     by_step = [["Events", "Step", *StepCost._fields]]
